@@ -1,0 +1,3 @@
+"""The `signaldb-cli` command."""
+
+__all__: list[str] = []

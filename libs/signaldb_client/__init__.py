@@ -1,0 +1,3 @@
+"""The Python SDK: a typed client for the HTTP API."""
+
+__all__: list[str] = []

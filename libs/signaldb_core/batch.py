@@ -1,0 +1,40 @@
+"""The unit that is acknowledged, logged and stored: all of one request, or none of it."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.columns import NO_ROWS
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rejection:
+    """Records that were refused or altered. Kept because exporters hide the answer that says so."""
+
+    reason: str  # A short fixed code, such as `invalid_span_id`.
+    detail: str
+    count: int
+
+
+def _no_rows() -> pa.Table:
+    return NO_ROWS
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Batch:
+    place: DatasetKey
+    ingest_id: str  # 32 hex digits. A resend has the same one.
+    signal: str  # logs, traces, metrics or upload.
+    arrived_ns: int
+    # Set on an upload, whose ingest id lasts as long as this run.
+    upload_run_id: str | None = None
+    origins: pa.Table = field(default_factory=_no_rows)
+    results: pa.Table = field(default_factory=_no_rows)
+    logs: pa.Table = field(default_factory=_no_rows)
+    spans: pa.Table = field(default_factory=_no_rows)
+    rejections: tuple[Rejection, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return int(self.results.num_rows + self.logs.num_rows + self.spans.num_rows)

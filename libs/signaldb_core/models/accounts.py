@@ -1,0 +1,104 @@
+"""Tenants, datasets and API keys."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, StringConstraints
+
+from signaldb_core.access import SCOPES
+from signaldb_core.models.base import Answer, Moment, Omittable, Request, Text
+
+ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+
+
+def _known_scope(scope: str) -> str:
+    if scope not in SCOPES:
+        raise ValueError(f"unknown scope; choose from {', '.join(SCOPES)}")
+    return scope
+
+
+Id = Annotated[str, StringConstraints(strip_whitespace=True, pattern=ID_PATTERN)]
+Name = Annotated[Text, Field(min_length=1, max_length=256)]
+Scopes = Annotated[list[Annotated[str, AfterValidator(_known_scope)]], Field(min_length=1, max_length=100)]
+DatasetIds = Annotated[list[Id], Field(min_length=1, max_length=1000)]
+
+
+class NewTenant(Request):
+    id: Id
+    name: Name
+    default_dataset: Id = "default"
+
+
+class TenantChange(Request):
+    """Fields that are left out stay as they are; null turns a limit off."""
+
+    name: Name | None = None
+    retention_days: int | None = Field(default=None, ge=1, le=36_500)
+    records_per_second: int | None = Field(default=None, ge=1, le=10**9)
+
+
+class Tenant(Answer):
+    id: str
+    slug: str
+    name: str
+    default_dataset: str
+    retention_days: int | None = None
+    records_per_second: int | None = None
+
+
+class TenantList(Answer):
+    tenants: list[Tenant]
+
+
+class NewDataset(Request):
+    name: Id
+
+
+class Dataset(Answer):
+    id: str
+    slug: str
+    is_default: bool
+
+
+class DatasetList(Answer):
+    datasets: list[Dataset]
+
+
+class NewApiKey(Request):
+    name: Name | None = None
+    scopes: Scopes
+    dataset_ids: DatasetIds | None = None
+
+
+class ApiKeyChange(Request):
+    """Fields that are left out stay as they are; a null `dataset_ids` frees the key."""
+
+    name: Name | None = None
+    scopes: Scopes | None = None
+    dataset_ids: DatasetIds | None = None
+
+
+class ApiKey(Answer):
+    id: str
+    name: str | None
+    scopes: list[str]
+    dataset_ids: list[str] | None
+    created_at: Moment
+    key: Omittable[str | None] = Field(default=None, description="The secret. Shown once, on creation.")
+
+
+class ApiKeyList(Answer):
+    api_keys: list[ApiKey]
+
+
+class WhoAmI(Answer):
+    tenant: Tenant
+    dataset: str
+    datasets: list[Dataset]
+    default_dataset: str
+    dataset_ids: list[str] | None
+    granted_tenants: list[str]
+    scopes: list[str]
+    key_id: str
+    # Callers are keys, never people. These two are here for clients written against SignalDB.
+    user_id: str | None = None
+    memberships: list[str] = []

@@ -1,0 +1,73 @@
+"""What all API shapes have in common."""
+
+from datetime import datetime
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+
+_T = TypeVar("_T")
+
+Verdict = Literal["pass", "fail"]
+Direction = Literal["higher", "lower", "neutral"]
+
+# A field that answers leave out when it is empty.
+Omittable = Annotated[_T, Field(exclude_if=lambda value: value is None or value == [])]
+
+
+def _rfc3339(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+Moment = Annotated[
+    datetime,
+    PlainSerializer(_rfc3339, when_used="json"),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+
+
+def _without_nul(text: str) -> str:
+    return text.replace("\0", "\ufffd")
+
+
+# Text from a request that reaches the store, which cannot hold NUL.
+Text = Annotated[str, AfterValidator(_without_nul)]
+
+
+class Answer(BaseModel):
+    """Unknown fields are ignored, so that an older client can read a newer server."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True, defer_build=True)
+
+
+class Request(BaseModel):
+    """Unknown fields are refused, so that a misspelt one is not silently dropped."""
+
+    model_config = ConfigDict(
+        validate_by_name=True, serialize_by_alias=True, defer_build=True, extra="forbid", allow_inf_nan=False
+    )
+
+
+class Window(Answer):
+    """A time range, as the request gave it."""
+
+    start: str = Field(alias="from")
+    end: str = Field(alias="to")
+
+
+class Link(Answer):
+    href: str
+    method: Omittable[str | None] = None
+
+
+class ErrorDetail(Answer):
+    row: Omittable[int | None] = None
+    column: Omittable[str | None] = None
+    reason: str
+
+
+class ErrorBody(Answer):
+    status: Literal["error"] = "error"
+    error_type: str = Field(alias="errorType")
+    error: str
+    retry_after_ms: Omittable[int | None] = Field(default=None, alias="retryAfterMs")
+    details: Omittable[list[ErrorDetail]] = []

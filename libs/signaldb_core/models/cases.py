@@ -1,0 +1,110 @@
+"""Cases, their results and their traces."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from signaldb_core.models.base import Answer, Moment, Omittable, Verdict
+from signaldb_core.models.comparison import CaseChange, Cell, ToolCall
+
+# The first five need a baseline.
+CaseFilter = Literal[
+    "regressions", "improvements", "unchanged", "unjudged", "missing", "all", "failing", "errors", "flaky"
+]
+
+
+class CaseRow(Answer):
+    case_id: str
+    category: Omittable[str | None] = None
+    verdict: Verdict | None = Field(description="`fail` when any evaluator fails the case.")
+    cells: dict[str, Cell] = Field(description="By evaluator.")
+    trace_id: str | None
+    task_error: Omittable[str | None] = None
+    baseline_cells: Omittable[dict[str, Cell] | None] = None
+    change: Omittable[CaseChange | None] = None
+
+
+class CaseList(Answer):
+    run_id: str
+    baseline_run_id: Omittable[str | None] = None
+    total_cases: int
+    offset: int
+    returned: int
+    has_more: bool
+    cases: list[CaseRow]
+
+
+class Result(Answer):
+    name: str | None = Field(description="The evaluator; null for a task error.")
+    time: Moment
+    verdict: Verdict | None = Field(description="Under the pass rule.")
+    score: Omittable[float | None] = None
+    label: Omittable[str | None] = None
+    error: Omittable[str | None] = None
+    task_error: Omittable[str | None] = None
+    explanation: Omittable[str | None] = None
+    evaluator: Omittable[str | None] = None
+    trial: Omittable[int | None] = None
+    run_id: Omittable[str | None] = None
+    case_id: Omittable[str | None] = None
+    trace_id: Omittable[str | None] = None
+    span_id: Omittable[str | None] = None
+
+
+class SpanEvent(Answer):
+    name: str
+    time_ns: int
+    attributes: dict[str, JsonValue] = {}
+
+
+class Span(Answer):
+    span_id: str
+    parent_span_id: str | None
+    depth: int
+    name: str
+    service_name: Omittable[str | None] = None
+    start_ns: int
+    duration_ms: float
+    status: Literal["unset", "ok", "error"]
+    status_message: Omittable[str | None] = None
+    operation: Omittable[str | None] = None
+    tool_name: Omittable[str | None] = None
+    tokens_in: Omittable[int | None] = None
+    tokens_out: Omittable[int | None] = None
+    attributes: dict[str, JsonValue] = {}
+    events: Omittable[list[SpanEvent]] = []
+    results: Omittable[list[Result]] = []
+
+
+class Trace(Answer):
+    trace_id: str
+    total_spans: int
+    offset: int = 0
+    has_more: bool = False
+    spans: list[Span] = Field(description="The tree, depth first, with children by start time.")
+    results: Omittable[list[Result]] = Field(default=[], description="Those that name no stored span.")
+
+
+class CaseInRun(Answer):
+    run_id: str
+    version: str | None
+    input: str | None
+    output: str | None
+    category: Omittable[str | None] = None
+    task_error: Omittable[str | None] = None
+    latency_ms: float | None
+    tokens: float | None
+    cells: dict[str, Cell]
+    total_results: int
+    results: list[Result]
+    trace_id: str | None
+    trace: Omittable[Trace | None] = None
+
+
+class Case(Answer):
+    case_id: str
+    candidate: CaseInRun | None = Field(description="Null when only the baseline ran the case.")
+    baseline: Omittable[CaseInRun | None] = None
+    change: Omittable[CaseChange | None] = None
+    tools: Omittable[list[ToolCall] | None] = None
+    warnings: Omittable[list[str]] = []

@@ -1,0 +1,81 @@
+"""Two runs, compared."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from signaldb_core.models.base import Answer, Direction, Omittable, Verdict
+from signaldb_core.models.runs import Figures, Run
+
+Outcome = Literal["regression", "improvement", "unchanged", "baseline_only"]
+
+
+class Cell(Answer):
+    """All results of one evaluator on one case of one run."""
+
+    mean: float | None
+    pass_rate: float | None
+    verdict: Verdict | None
+    errors: int
+
+
+class Delta(Answer):
+    d: float
+    unit: Literal["score", "pass_rate"]
+
+
+class EvaluatorComparison(Answer):
+    name: str
+    direction: Direction = "higher"
+    baseline: Figures
+    candidate: Figures
+    delta: Delta | None
+    worse: int
+    better: int
+
+
+class Counts(Answer):
+    regressions: int
+    improvements: int
+    unchanged: int
+    no_baseline: int = Field(description="Regressions that only the candidate ran.")
+    baseline_only: int
+    unjudged: int = Field(description="Cases that the baseline judged and the candidate could not.")
+
+
+class EvaluatorChange(Answer):
+    name: str
+    change: Literal["worse", "better", "failing", "unjudged"]
+    baseline: Cell | None
+    candidate: Cell | None
+    explanation: Omittable[str | None] = Field(default=None, description="The candidate's judge, shortened.")
+
+
+class ToolCall(Answer):
+    name: str
+    kind: Literal["same", "skipped", "reordered", "repeated", "new"]
+
+
+class CaseChange(Answer):
+    case_id: str
+    outcome: Outcome
+    no_baseline: bool
+    delta: float
+    category: Omittable[str | None] = None
+    evaluators: list[EvaluatorChange] = Field(description="Those that moved, `better` last.")
+    task_error: Omittable[str | None] = None
+    baseline_trace_id: str | None
+    candidate_trace_id: str | None
+    tools: Omittable[list[ToolCall] | None] = None
+
+
+class Comparison(Answer):
+    baseline: Run
+    candidate: Run
+    evaluators: list[EvaluatorComparison]
+    counts: Counts
+    regressions: list[CaseChange]
+    regressions_truncated: bool
+    unjudged: list[CaseChange] = []
+    baseline_only: list[str] = []
+    warnings: Omittable[list[str]] = []

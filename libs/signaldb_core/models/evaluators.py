@@ -1,0 +1,29 @@
+"""How an evaluator's results are read."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from signaldb_core.models.base import Direction, Request, Text
+
+Labels = Annotated[list[Annotated[Text, Field(min_length=1, max_length=256)]], Field(max_length=100)]
+
+
+class EvaluatorSettings(Request):
+    """A null field is not set: what the harness sent applies, and then the default."""
+
+    direction: Direction | None = None
+    pass_threshold: float | None = None
+    min_change: float | None = Field(default=None, ge=0)
+    scale: tuple[float, float] | None = None
+    pass_labels: Labels | None = None
+    fail_labels: Labels | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.scale and self.scale[0] >= self.scale[1]:
+            raise ValueError("scale must run from a lower number to a higher one")
+        passing = {label.lower() for label in self.pass_labels or ()}
+        if both := sorted(passing & {label.lower() for label in self.fail_labels or ()}):
+            raise ValueError(f"the label {both[0]!r} cannot both pass and fail")
+        return self

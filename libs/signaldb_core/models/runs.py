@@ -1,0 +1,70 @@
+"""Runs and their figures."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from signaldb_core.models.base import Answer, Moment, Omittable, Window
+
+Interval = tuple[float, float]
+
+
+class Figures(Answer):
+    """One evaluator's results in one run. Unknown is null, never 0."""
+
+    results: int = Field(description="Errors included.")
+    errors: int
+    mean: float | None
+    pass_rate: float | None
+    pass_rate_interval: Interval | None = None
+    mean_interval: Interval | None = None
+    flake: Omittable[float | None] = None
+    pass_hat_k: Omittable[dict[str, float] | None] = None
+
+
+class EvaluatorFigures(Figures):
+    name: str
+
+
+class Latency(Answer):
+    p50: float
+    p95: float
+
+
+class RunFigures(Answer):
+    """All that a run's results and spans say about it."""
+
+    results: int
+    cases: int
+    errors: int = Field(description="Results whose evaluator failed.")
+    task_errors: int = Field(default=0, description="Trials in which the agent itself crashed.")
+    unlinked: int = Field(description="Results without a trace id.")
+    pass_rate: float | None
+    evaluators: list[EvaluatorFigures]
+    latency_ms: Latency | None = None
+    tokens: float | None = Field(default=None, description="Mean per trial.")
+    cost_usd: float | None = Field(default=None, description="Mean per trial.")
+    cost_source: Omittable[str | None] = None
+
+
+class Run(RunFigures):
+    run_id: str
+    set: str | None
+    set_version: Omittable[str | None] = None
+    agent: str | None
+    version: str | None
+    started_at: Moment | None = Field(description="Null only for a local file.")
+    last_result_at: Moment | None
+    status: Literal["running", "complete", "partial"]
+    status_reasons: Omittable[list[str]] = []
+    pinned: bool = False
+    previous_run_id: Omittable[str | None] = None
+
+
+class RunList(Answer):
+    window: Window
+    total_runs: int
+    returned: int
+    truncated: bool
+    note: Omittable[str | None] = None
+    runs: list[Run]

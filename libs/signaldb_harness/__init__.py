@@ -1,0 +1,3 @@
+"""Runs an agent on test cases and judges its answers, on the client side."""
+
+__all__: list[str] = []

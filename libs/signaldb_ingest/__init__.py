@@ -1,0 +1,3 @@
+"""Turns OTLP exports and uploaded rows into batches for a writer."""
+
+__all__: list[str] = []

@@ -1,0 +1,18 @@
+"""What the services that receive data need from a writer, in this process or another."""
+
+from concurrent.futures import Future
+from typing import Protocol
+
+from signaldb_core.batch import Batch
+
+
+class Writer(Protocol):
+    def submit(self, batch: Batch) -> Future[None]:
+        """Start making the batch durable, without blocking. The future completes once it is.
+
+        Submitting a batch again stores nothing twice. The future fails with `Unavailable` when the
+        backlog is full or no writer answers; the batch may then still be stored.
+        """
+
+    def wait_until_stored(self, timeout: float) -> bool:
+        """Wait until all that any writer has acknowledged so far is queryable, or was set aside."""

@@ -1,0 +1,3 @@
+"""Tables, the two engines, tenants and keys, and every SQL statement."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The store's Alembic history."""
+
+__all__: list[str] = []

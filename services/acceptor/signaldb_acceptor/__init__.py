@@ -1,0 +1,3 @@
+"""OTLP over gRPC and HTTP."""
+
+__all__: list[str] = []

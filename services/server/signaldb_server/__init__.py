@@ -1,0 +1,3 @@
+"""The `signaldb` command."""
+
+__all__: list[str] = []

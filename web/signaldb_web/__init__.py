@@ -1,0 +1,3 @@
+"""The Evaluate pages."""
+
+__all__: list[str] = []
