@@ -1,3 +1,6 @@
-"""The Python SDK: a typed client for the HTTP API."""
+"""The Python SDK: a typed client of the HTTP API. Answers are the models in `signaldb_core.models`."""
 
-__all__: list[str] = []
+from signaldb_client.client import Client
+from signaldb_core.errors import SignalDBError
+
+__all__ = ["Client", "SignalDBError"]

@@ -1,0 +1,20 @@
+"""The client, put together from one class of calls per subject."""
+
+from signaldb_client.accounts import AccountCalls
+from signaldb_client.comparisons import ComparisonCalls
+from signaldb_client.ingests import IngestCalls
+from signaldb_client.overviews import OverviewCalls
+from signaldb_client.runs import RunCalls
+
+
+class Client(
+    AccountCalls,
+    ComparisonCalls,
+    IngestCalls,
+    OverviewCalls,
+    RunCalls,
+):
+    """Every route of the HTTP API. Safe to share between threads.
+
+    A call that fails raises the `SignalDBError` that the server did, or `Unavailable` without an answer.
+    """

@@ -1,0 +1,49 @@
+"""Comparisons, and the cases and traces behind them."""
+
+from signaldb_client.connection import Connection, segment
+from signaldb_core.models.cases import Case, CaseList, Trace
+from signaldb_core.models.comparison import Comparison
+
+
+class ComparisonCalls(Connection):
+    def compare(
+        self,
+        baseline: str,
+        candidate: str,
+        *,
+        agent: str | None = None,
+        set: str | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        limit: int | None = None,
+        offset: int | None = None,
+        tools: bool = False,
+    ) -> Comparison:
+        """Each side is a run id, `latest:VERSION`, `@previous` or `@pinned`. `limit` caps the regressions."""
+        sides = {"baseline": baseline, "candidate": candidate, "agent": agent, "set": set}
+        page = {"from": start, "to": end, "limit": limit, "offset": offset, "tools": tools}
+        return self._call(Comparison, "GET", "/evals/compare", {**sides, **page})
+
+    def cases(
+        self,
+        run: str,
+        *,
+        baseline: str | None = None,
+        only: str | None = None,
+        evaluator: str | None = None,
+        category: str | None = None,
+        search: str | None = None,
+        tools: bool = False,
+        limit: int | None = None,
+        offset: int | None = None,
+    ) -> CaseList:
+        """List a run's cases, alone or against a baseline. `only` is a `models.cases.CaseFilter`."""
+        filters = {"only": only, "evaluator": evaluator, "category": category, "search": search}
+        page = {"run": run, "baseline": baseline, "tools": tools, "limit": limit, "offset": offset}
+        return self._call(CaseList, "GET", "/evals/cases", {**filters, **page})
+
+    def case(self, run: str, case_id: str, *, baseline: str | None = None) -> Case:
+        return self._call(Case, "GET", "/evals/case", {"run": run, "case": case_id, "baseline": baseline})
+
+    def trace(self, trace_id: str, *, limit: int | None = None, offset: int | None = None) -> Trace:
+        return self._call(Trace, "GET", f"/traces/{segment(trace_id)}", {"limit": limit, "offset": offset})

@@ -1,0 +1,227 @@
+"""One server, one key, and the sending of a request. Each subject's calls build on this."""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Self
+from urllib.parse import quote
+
+import httpx
+
+from signaldb_client.answers import Model, hide, not_the_api, read_error, read_model
+from signaldb_client.retries import REPEATABLE_METHODS, wait_before_retry
+from signaldb_core import __version__
+from signaldb_core.errors import BadData, SignalDBError, TimedOut, Unavailable
+from signaldb_core.models.accounts import ID_PATTERN
+
+DEFAULT_URL = "http://localhost:3000"
+
+Params = Mapping[str, str | int | float | bool | None]
+# Called with the bytes moved so far, and their total when it is known.
+Progress = Callable[[int, int | None], None]
+
+_API = "/api/v1"
+_CHUNK_BYTES = 256 * 1024
+_CONNECT_SECONDS = 10.0
+# No proxy can reach this machine's loopback, whatever HTTP_PROXY says.
+_DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+
+
+class Connection:
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        api_key: str | None = None,
+        *,
+        tenant_id: str | None = None,
+        dataset_id: str | None = None,
+        retry: bool = True,
+        timeout: float = 120.0,
+    ) -> None:
+        """`api_key` is a tenant's key, or the admin key. `timeout` is the longest silence, in seconds."""
+        self._key = (api_key or "").strip() or None
+        self.url = _checked_url(url, self._key)
+        self._retry, self._timeout = retry, timeout
+        self._http = httpx.Client(
+            headers=_headers(self._key, tenant_id, dataset_id),
+            timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            follow_redirects=False,
+            mounts=_DIRECT,
+        )
+
+    @classmethod
+    def from_env(
+        cls,
+        *,
+        url: str | None = None,
+        api_key: str | None = None,
+        tenant_id: str | None = None,
+        dataset_id: str | None = None,
+        retry: bool | None = None,
+    ) -> Self:
+        """Take whatever is not given from the `SIGNALDB_*` variables."""
+
+        def setting(given: str | None, name: str) -> str | None:
+            return given if given is not None else os.environ.get(f"SIGNALDB_{name}") or None
+
+        if retry is None:
+            retry = os.environ.get("SIGNALDB_NO_RETRY", "").lower() not in ("1", "true", "yes", "on")
+        url = setting(url, "URL")
+        return cls(
+            DEFAULT_URL if url is None else url,
+            setting(api_key, "API_KEY"),
+            tenant_id=setting(tenant_id, "TENANT_ID"),
+            dataset_id=setting(dataset_id, "DATASET_ID"),
+            retry=retry,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(
+        self, model: type[Model], method: str, path: str, params: Params | None = None, *, json: object = None
+    ) -> Model:
+        return read_model(self._send(method, path, params, json=json), model, self.url)
+
+    def _delete(self, path: str, params: Params | None = None) -> None:
+        if self._send("DELETE", path, params).status_code != 204:
+            raise not_the_api(self.url)
+
+    def _download(self, path: str, params: Params, into: IO[bytes], progress: Progress | None) -> None:
+        response = self._send("GET", path, params, stream=True)
+        try:
+            if response.headers.get("content-type", "").startswith("text/html"):
+                raise not_the_api(self.url)
+            length = response.headers.get("content-length")
+            with self._network():
+                for chunk in response.iter_bytes():
+                    into.write(chunk)
+                    if progress:
+                        progress(response.num_bytes_downloaded, int(length) if length else None)
+        finally:
+            response.close()
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        params: Params | None = None,
+        *,
+        json: object = None,
+        content: bytes | None = None,
+        progress: Progress | None = None,
+        repeatable: bool = False,
+        stream: bool = False,
+    ) -> httpx.Response:
+        """Return a 2xx answer or raise. `repeatable` marks a POST that is safe to send twice."""
+        repeatable = repeatable or method in REPEATABLE_METHODS
+        for attempt in itertools.count(1):
+            request = self._request(method, path, params or {}, json, content, progress)
+            status, retry_after = None, None
+            try:
+                with self._network():
+                    response = self._http.send(request, stream=stream)
+                    if response.is_success:
+                        return response
+                    response.read()
+            except Unavailable as lost:
+                error: SignalDBError = lost
+            else:
+                error = read_error(response, self.url, self._key)
+                status, retry_after = response.status_code, error.retry_after
+            wait = wait_before_retry(attempt, status, retry_after, repeatable=repeatable)
+            if wait is None or not self._retry:
+                break
+            time.sleep(wait)
+        raise error
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        params: Params,
+        json: object,
+        content: bytes | None,
+        progress: Progress | None,
+    ) -> httpx.Request:
+        try:
+            return self._http.build_request(
+                method,
+                self.url + _API + path,
+                params={name: value for name, value in params.items() if value is not None},
+                json=json,
+                content=None if content is None else _chunks(content, progress),
+                headers=None if content is None else {"Content-Length": str(len(content))},
+            )
+        except UnicodeEncodeError:
+            raise BadData("a name or value is not valid UTF-8") from None
+        except httpx.InvalidURL:
+            raise BadData("a name or value is too long to send") from None
+
+    @contextmanager
+    def _network(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ReadTimeout, httpx.WriteTimeout):
+            raise TimedOut(f"{self.url} did not answer within {self._timeout:g} seconds") from None
+        except httpx.RequestError as error:
+            never_sent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            what = "cannot reach" if never_sent else "lost the connection to"
+            cause = re.sub(r"^\[Errno -?[0-9]+\] ", "", str(error)).rstrip(".") or type(error).__name__
+            raise Unavailable(f"{what} {self.url}: {hide(cause, self._key)}", retry_after=None) from None
+
+
+def segment(name: str) -> str:
+    """Put an id in a path, where `..` or `a/b` would name another route."""
+    if name in ("", ".", "..") or "/" in name:
+        raise BadData(f"{name[:80]!r} is not an id")
+    return quote(name, safe="", errors="replace")
+
+
+def _chunks(content: bytes, progress: Progress | None) -> Iterator[bytes]:
+    for start in range(0, len(content), _CHUNK_BYTES):
+        yield content[start : start + _CHUNK_BYTES]
+        if progress:
+            progress(min(start + _CHUNK_BYTES, len(content)), len(content))
+
+
+def _checked_url(url: str, key: str | None) -> str:
+    url = url.strip()
+    if "@" in url:
+        raise BadData("the server's URL must not hold a user or password: give the API key apart")
+    try:
+        parts = httpx.URL(url)
+        parts.raw_host.decode().encode("idna")  # The resolver does this, and raises on an empty label.
+        usable = parts.scheme in ("http", "https") and parts.host and 0 < (parts.port or 80) < 65536
+    except (httpx.InvalidURL, UnicodeError):
+        usable = False
+    if not usable or re.search(r"[\s?#]", url):
+        shown = re.sub(r"(?s)(?<=[?#]).+", "...", hide(url, key))[:80]
+        raise BadData(f"{shown!r} is not a server's URL: write one like {DEFAULT_URL}")
+    return url.rstrip("/").removesuffix(_API)
+
+
+def _headers(key: str | None, tenant_id: str | None, dataset_id: str | None) -> dict[str, str]:
+    headers = {"User-Agent": f"signaldb-evals/{__version__}"}
+    if key:
+        if odd := re.search(r"[^!-~]", key):
+            raise BadData(
+                f"the key has a space, a line break or a non-ASCII character at position {odd.start() + 1}: "
+                "copy it again"
+            )
+        headers["Authorization"] = f"Bearer {key}"
+    for what, given in (("Tenant", tenant_id), ("Dataset", dataset_id)):
+        if name := (given or "").strip():
+            if not re.fullmatch(ID_PATTERN, name):
+                raise BadData(f"the {what.lower()} id must be 1 to 64 letters, digits, `_` or `-`")
+            headers[f"X-{what}-ID"] = name
+    return headers

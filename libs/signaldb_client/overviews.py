@@ -1,0 +1,30 @@
+"""Agents and evaluators over a time range, and how an evaluator's results are read."""
+
+from signaldb_client.connection import Connection
+from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.overviews import AgentList, EvaluatorList
+
+
+class OverviewCalls(Connection):
+    def agents(
+        self,
+        *,
+        source: str | None = None,
+        agent: str | None = None,
+        start: str | None = None,
+        end: str | None = None,
+    ) -> AgentList:
+        """`source` is `offline` (the default), `production` or `both`."""
+        params = {"source": source, "agent": agent, "from": start, "to": end}
+        return self._call(AgentList, "GET", "/evals/agents", params)
+
+    def evaluators(self, *, start: str | None = None, end: str | None = None) -> EvaluatorList:
+        return self._call(EvaluatorList, "GET", "/evals/evaluators", {"from": start, "to": end})
+
+    def evaluator_settings(self, name: str) -> EvaluatorSettings:
+        return self._call(EvaluatorSettings, "GET", "/evals/evaluator", {"name": name})
+
+    def set_evaluator_settings(self, name: str, settings: EvaluatorSettings) -> EvaluatorSettings:
+        """Replace all of the evaluator's settings. They apply to stored runs too."""
+        body = settings.model_dump(mode="json")
+        return self._call(EvaluatorSettings, "PUT", "/evals/evaluator", {"name": name}, json=body)
