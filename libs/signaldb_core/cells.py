@@ -1,0 +1,94 @@
+"""A run's results, pooled by trial and by cell: one evaluator on one case."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from signaldb_core import arrays
+from signaldb_core.arrays import Ints
+from signaldb_core.columns import TASK_ERROR
+from signaldb_core.models.comparison import Cell
+from signaldb_core.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES
+
+
+class Rows:
+    """A results table as arrays. Cases and evaluators are positions in `cases` and `names`.
+
+    A result without a case id is a case of its own, numbered from `len(cases)` up to `units`.
+    """
+
+    def __init__(self, results: pa.Table, verdict: NDArray[np.int8]) -> None:
+        self.table = results
+        self.verdict = verdict
+        self.names, self.name = arrays.encode(results, "name")
+        self.cases, self.case = arrays.encode(results, "case_id")
+        self.is_result = arrays.ints(results, "kind", 0) != TASK_ERROR
+        self.errored = arrays.present(results, "error") & self.is_result
+        self.crashed = arrays.present(results, "task_error") | ~self.is_result
+        self.score = np.where(self.errored | ~self.is_result, np.nan, arrays.floats(results, "score"))
+
+        loose = np.flatnonzero(self.case < 0)
+        self.units = len(self.cases) + len(loose)
+        self.case[loose[np.lexsort((self.score[loose], verdict[loose]))]] = np.arange(
+            len(self.cases), self.units
+        )
+
+        indexes, index = np.unique(arrays.ints(results, "trial", -1), return_inverse=True)
+        keys, self.trial = arrays.group(self.case * len(indexes) + index)
+        self.trials = len(keys)
+        self.trial_case = keys // max(len(indexes), 1)
+        self.trial_crashed = arrays.tally(self.trial, self.trials, self.crashed) > 0
+        self.crashes = arrays.tally(self.trial_case, self.units, self.trial_crashed)  # Per case.
+
+    @cached_property
+    def traces(self) -> tuple[list[str], Ints]:
+        return arrays.encode(self.table, "trace_id")
+
+    @cached_property
+    def time_ns(self) -> Ints:
+        return arrays.ints(self.table, "time_ns", 0)
+
+    def earliest(self, codes: Ints, groups: Ints, size: int) -> Ints:
+        """Each group's code on its earliest row that has one."""
+        return arrays.pick(codes, arrays.firsts(groups, size, codes >= 0, self.time_ns, codes))
+
+    def case_texts(self, column: str) -> list[str | None]:
+        """Each case's earliest value of a column."""
+        texts, codes = self.traces if column == "trace_id" else arrays.encode(self.table, column)
+        choices = np.array([*texts, None], dtype=object)
+        return list(choices[self.earliest(codes, self.case, self.units)[: len(self.cases)]])
+
+
+class Cells:
+    """One entry per cell, by evaluator and then by case."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.row = np.flatnonzero(rows.is_result & (rows.name >= 0))  # The rows that are in a cell.
+        keys, self.of_row = arrays.group(rows.name[self.row] * rows.units + rows.case[self.row])
+        self.name, self.case = np.divmod(keys, max(rows.units, 1))
+        self.has_case = self.case < len(rows.cases)
+
+        verdict = rows.verdict[self.row]
+        self.results = np.bincount(self.of_row, minlength=len(keys))
+        self.errors = self.count(rows.errored)
+        self.passes = arrays.tally(self.of_row, len(keys), verdict == PASS)
+        self.fails = arrays.tally(self.of_row, len(keys), verdict == FAIL)
+        self.mean = arrays.group_means(self.of_row, len(keys), rows.score[self.row])
+        self.verdict = np.where(
+            self.passes + self.fails == 0, NO_VERDICT, np.where(self.passes >= self.fails, PASS, FAIL)
+        )
+        self.judged = (self.verdict != NO_VERDICT) | ~np.isnan(self.mean)
+
+    def count(self, rows: arrays.Flags) -> Ints:
+        """How many of each cell's results are among `rows`."""
+        return arrays.tally(self.of_row, len(self.name), rows[self.row])
+
+    def cell(self, index: int) -> Cell:
+        return Cell(
+            mean=arrays.known(self.mean[index]),
+            pass_rate=arrays.share(self.passes[index], self.passes[index] + self.fails[index]),
+            verdict=VERDICT_NAMES[self.verdict[index]],
+            errors=int(self.errors[index]),
+        )

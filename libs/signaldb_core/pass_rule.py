@@ -1,0 +1,169 @@
+"""The pass rule: an error has no verdict; else the harness's verdict, the label or the score decides."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from signaldb_core import arrays
+from signaldb_core.arrays import Ints
+from signaldb_core.columns import TASK_ERROR
+from signaldb_core.models.base import Direction, Verdict
+from signaldb_core.models.evaluators import EvaluatorSettings
+
+PASS, FAIL, NO_VERDICT = 1, 0, -1
+VERDICT_NAMES: Mapping[int, Verdict | None] = {PASS: "pass", FAIL: "fail", NO_VERDICT: None}
+PASS_LABELS = frozenset({"pass", "passed", "true", "yes", "correct", "safe"})
+FAIL_LABELS = frozenset({"fail", "failed", "false", "no", "incorrect", "unsafe"})
+
+_DIRECTIONS: Mapping[str, Direction] = {"higher": "higher", "lower": "lower", "neutral": "neutral"}
+_SIGNS = {"higher": 1, "lower": -1, "neutral": 0}
+
+Scale = tuple[float, float]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rule:
+    """How one evaluator's results are read. Labels are lower-case."""
+
+    direction: Direction = "higher"
+    pass_threshold: float = 0.5
+    min_change: float = 0.05
+    scale: Scale = (0.0, 1.0)
+    pass_labels: frozenset[str] = PASS_LABELS
+    fail_labels: frozenset[str] = FAIL_LABELS
+    # Assumed: neither set by a user nor sent by the harness.
+    direction_assumed: bool = True
+    scale_assumed: bool = True
+    threshold_assumed: bool = True
+
+    @property
+    def sign(self) -> int:
+        """Multiply a change by this, and a gain is positive."""
+        return _SIGNS[self.direction]
+
+    def label_verdict(self, label: str) -> int:
+        label = label.lower()
+        return PASS if label in self.pass_labels else FAIL if label in self.fail_labels else NO_VERDICT
+
+
+DEFAULT_RULE = Rule()
+
+
+def rule_for(
+    settings: EvaluatorSettings | None,
+    *,
+    direction: Direction | None = None,
+    scale: Scale | None = None,
+    seen: Scale | None = None,
+) -> Rule:
+    """Settings win, then the `direction` and `scale` that the harness sent. `seen` is the scores' range."""
+    settings = settings or EvaluatorSettings()
+    direction, scale = settings.direction or direction, settings.scale or scale
+    passing = frozenset(label.lower() for label in settings.pass_labels or ())
+    failing = frozenset(label.lower() for label in settings.fail_labels or ())
+    threshold, min_change = settings.pass_threshold, settings.min_change
+    return Rule(
+        direction=direction or DEFAULT_RULE.direction,
+        pass_threshold=DEFAULT_RULE.pass_threshold if threshold is None else threshold,
+        min_change=DEFAULT_RULE.min_change if min_change is None else min_change,
+        scale=scale or _assumed_scale(seen),
+        # A label that a user lists leaves the other side's default list.
+        pass_labels=PASS_LABELS - failing if settings.pass_labels is None else passing,
+        fail_labels=FAIL_LABELS - passing if settings.fail_labels is None else failing,
+        direction_assumed=direction is None,
+        scale_assumed=scale is None,
+        threshold_assumed=threshold is None,
+    )
+
+
+def _assumed_scale(seen: Scale | None) -> Scale:
+    if seen is None or 0 <= seen[0] <= seen[1] <= 1:
+        return DEFAULT_RULE.scale
+    low, high = seen
+    return seen if low < high else (min(low, 0.0), max(high, 0.0))
+
+
+def rules_for(tables: Sequence[pa.Table], settings: Mapping[str, EvaluatorSettings]) -> dict[str, Rule]:
+    """A rule for each evaluator in the tables or the settings.
+
+    Of what the harness sent, a later table wins, and within a table the newest result.
+    """
+    directions: dict[str, Direction] = {}
+    scales: dict[str, Scale] = {}
+    ranges: dict[str, Scale] = {}
+    found = set(settings)
+    for table in tables:
+        names, name = arrays.encode(table, "name")
+        found.update(names)
+        newest_first = ~arrays.ints(table, "time_ns", 0)
+        directions |= _sent_directions(table, names, name, newest_first)
+        scales |= _sent_scales(table, names, name, newest_first)
+        for evaluator, (low, high) in _score_ranges(table, names, name).items():
+            before = ranges.get(evaluator, (low, high))
+            ranges[evaluator] = min(low, before[0]), max(high, before[1])
+    return {
+        each: rule_for(
+            settings.get(each), direction=directions.get(each), scale=scales.get(each), seen=ranges.get(each)
+        )
+        for each in sorted(found)
+    }
+
+
+def _sent_directions(table: pa.Table, names: list[str], name: Ints, order: Ints) -> dict[str, Direction]:
+    texts, sent = arrays.encode(table, "direction")
+    valid = np.array([*(text in _DIRECTIONS for text in texts), False])[sent]
+    rows = arrays.firsts(name, len(names), valid & (name >= 0), order, sent)
+    return {each: _DIRECTIONS[texts[sent[row]]] for each, row in zip(names, rows, strict=True) if row >= 0}
+
+
+def _sent_scales(table: pa.Table, names: list[str], name: Ints, order: Ints) -> dict[str, Scale]:
+    low, high = arrays.floats(table, "scale_min"), arrays.floats(table, "scale_max")
+    rows = arrays.firsts(name, len(names), (low < high) & (name >= 0), order, low, high)
+    return {
+        each: (float(low[row]), float(high[row])) for each, row in zip(names, rows, strict=True) if row >= 0
+    }
+
+
+def _score_ranges(table: pa.Table, names: list[str], name: Ints) -> dict[str, Scale]:
+    score = arrays.floats(table, "score") + 0.0
+    counted = ~np.isnan(score) & (name >= 0) & ~arrays.present(table, "error")
+    low, high = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+    np.minimum.at(low, name[counted], score[counted])
+    np.maximum.at(high, name[counted], score[counted])
+    return {each: (a, b) for each, a, b in zip(names, low.tolist(), high.tolist(), strict=True) if a <= b}
+
+
+def verdicts(results: pa.Table, rules: Mapping[str, Rule]) -> NDArray[np.int8]:
+    """PASS, FAIL or NO_VERDICT for each row."""
+    names, name = arrays.encode(results, "name")
+    by_name = [*(rules.get(each, DEFAULT_RULE) for each in names), DEFAULT_RULE]  # The last is for no name.
+    sign = np.array([rule.sign for rule in by_name])[name]
+    threshold = np.array([rule.pass_threshold for rule in by_name])[name]
+
+    score = arrays.floats(results, "score")
+    verdict = np.where(np.isnan(score), NO_VERDICT, sign * score >= sign * threshold)
+
+    labels, label = arrays.encode(results, "label")
+    if labels:
+        rows = np.flatnonzero(label >= 0)
+        pairs, pair = arrays.group((name[rows] + 1) * len(labels) + label[rows])
+        said = np.array(
+            [
+                by_name[key // len(labels) - 1].label_verdict(labels[key % len(labels)])
+                for key in pairs.tolist()
+            ]
+        )[pair]
+        verdict[rows] = np.where(said == NO_VERDICT, verdict[rows], said)
+
+    texts, sent = arrays.encode(results, "verdict")
+    for code, text in ((PASS, "pass"), (FAIL, "fail")):
+        if text in texts:
+            verdict[sent == texts.index(text)] = code
+
+    # A judge that timed out says nothing about the agent.
+    silent = arrays.present(results, "error") | (arrays.ints(results, "kind", 0) == TASK_ERROR)
+    verdict[silent | (sign == 0)] = NO_VERDICT
+    return verdict.astype(np.int8)

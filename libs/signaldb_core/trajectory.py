@@ -1,0 +1,120 @@
+"""What an agent did in a case: its spans, its tool calls and its messages."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from pydantic import JsonValue
+
+from signaldb_core import arrays
+from signaldb_core.models.comparison import ToolCall
+from signaldb_core.span_tree import SpanTree
+
+# Aligning takes time and memory by the square of the length, so longer lists are aligned block by block.
+# Every call is still listed, and only `same` and `reordered` can then be mistaken for each other.
+ALIGNED_CALLS = 1000
+
+_Step = tuple[Literal["same", "removed", "added"], str]
+
+
+def case_spans(spans: pa.Table, span_ids_judged: Iterable[str | None], shared: bool) -> pa.Table:
+    """The spans of one trace that belong to a case, each once, by start time.
+
+    That is all of them, unless cases share the trace: then those at or below a judged span.
+    """
+    tree = SpanTree(spans)
+    if not shared or not spans.num_rows:
+        return tree.spans
+    wanted = set(span_ids_judged)
+    judged = np.array([span_id in wanted for span_id in tree.spans["span_id"].to_pylist()])
+    return tree.spans.filter(tree.nearest(judged) >= 0)
+
+
+def tool_calls(spans: pa.Table) -> list[str]:
+    """The names of the tools that were called, by start time."""
+    ordered = SpanTree(spans).spans
+    if "operation" not in ordered.column_names:
+        return []
+    columns = [name for name in ("operation", "tool_name", "name") if name in ordered.column_names]
+    return [
+        span.get("tool_name") or span.get("name") or ""
+        for span in ordered.select(columns).to_pylist()
+        if span["operation"] == "execute_tool"
+    ]
+
+
+def diff_tools(baseline: Sequence[str] | None, candidate: Sequence[str]) -> list[ToolCall]:
+    """Mark the candidate's calls against the baseline's. None is a baseline without a trace."""
+    if baseline is None:
+        return [ToolCall(name=name, kind="same") for name in candidate]
+    steps = [
+        step
+        for start in range(0, max(len(baseline), len(candidate)), ALIGNED_CALLS)
+        for step in _align(baseline[start : start + ALIGNED_CALLS], candidate[start : start + ALIGNED_CALLS])
+    ]
+    totals, so_far, called_before = Counter(steps), Counter[_Step](), set(baseline)
+    calls = []
+    for step in steps:
+        edit, name = step
+        so_far[step] += 1
+        moved = so_far[step] <= min(totals["removed", name], totals["added", name])
+        if edit == "same":
+            calls.append(ToolCall(name=name, kind="same"))
+        elif edit == "added" and moved:
+            calls.append(ToolCall(name=name, kind="reordered"))
+        elif edit == "added":
+            calls.append(ToolCall(name=name, kind="repeated" if name in called_before else "new"))
+        elif not moved:
+            calls.append(ToolCall(name=name, kind="skipped"))
+    return calls
+
+
+def _align(before: Sequence[str], after: Sequence[str]) -> Iterator[_Step]:
+    """Walk a longest common subsequence from the front, removing first on ties."""
+    _, codes = arrays.encode(pa.table({"name": pa.array([*before, *after], pa.string())}), "name")
+    # common[i, j] is the length of the longest common subsequence of before[i:] and after[j:].
+    common = np.zeros((len(before) + 1, len(after) + 1), dtype=np.int16)
+    for i in reversed(range(len(before))):
+        best = np.maximum(common[i + 1, :-1], common[i + 1, 1:] + (codes[len(before) :] == codes[i]))
+        common[i, :-1] = np.maximum.accumulate(best[::-1])[::-1]
+    i = j = 0
+    while i < len(before) or j < len(after):
+        if i < len(before) and j < len(after) and before[i] == after[j]:
+            yield "same", before[i]
+            i, j = i + 1, j + 1
+        elif j == len(after) or (i < len(before) and common[i + 1, j] >= common[i, j + 1]):
+            yield "removed", before[i]
+            i += 1
+        else:
+            yield "added", after[j]
+            j += 1
+
+
+def message_text(value: JsonValue, role: str | None) -> str | None:
+    """The last text of `role` (None for any) in a `gen_ai.*.messages` value. Other text is kept as it is."""
+    messages = value
+    if isinstance(value, str):
+        try:
+            messages = orjson.loads(value)
+        except orjson.JSONDecodeError:
+            return value
+    turns = [
+        (message.get("role"), parts)
+        for message in (messages if isinstance(messages, list) else ())
+        if isinstance(message, dict) and isinstance(parts := message.get("parts"), list)
+    ]
+    if not turns:
+        return value if isinstance(value, str) else None
+    texts = [
+        content
+        for speaker, parts in turns
+        if role in (None, speaker)
+        for part in parts
+        if isinstance(part, dict)
+        and part.get("type") == "text"
+        and isinstance(content := part.get("content"), str)
+    ]
+    return texts[-1] if texts else None
