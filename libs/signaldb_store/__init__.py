@@ -1,3 +1,8 @@
 """Tables, the two engines, tenants and keys, and every SQL statement."""
 
-__all__: list[str] = []
+from signaldb_store.authenticator import Authenticator
+from signaldb_store.commits import WalPosition
+from signaldb_store.database import Unstorable
+from signaldb_store.store import Store
+
+__all__ = ["Authenticator", "Store", "Unstorable", "WalPosition"]

@@ -47,6 +47,6 @@ class QuarantinedBatch(Answer):
 
 
 class IngestHealth(Answer):
-    last_stored_at: Moment | None
+    last_received_at: Moment | None
     rejections: list[RecentRejection] = Field(description="Newest first.")
     quarantined: list[QuarantinedBatch]

@@ -1,0 +1,136 @@
+"""Turns a request's headers into a caller."""
+
+import re
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from signaldb_core.access import Caller
+from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized, Unavailable
+from signaldb_core.models.accounts import ID_PATTERN
+from signaldb_store.accounts import Accounts, Grant, hash_key
+
+# How soon a key that another process revoked stops working here.
+FRESH_SECONDS = 10
+# How long verified keys keep working while the database is down.
+OUTAGE_SECONDS = 3600
+_RETRY_SECONDS = 5
+_MAX_KEYS = 10_000
+_ID = re.compile(ID_PATTERN)
+
+
+@dataclass(frozen=True, slots=True)
+class _Verified:
+    grant: Grant
+    at: float
+    changes: int
+
+
+def bearer_key(authorization: str | None) -> str:
+    scheme, _, key = (authorization or "").strip().partition(" ")
+    if scheme and scheme.lower() != "bearer":
+        raise BadData("the Authorization header must be `Bearer` followed by an API key")
+    if not key.strip():
+        raise Unauthorized("an API key is required: send it as `Authorization: Bearer KEY`")
+    return key.strip()
+
+
+class Authenticator:
+    def __init__(self, accounts: Accounts, clock: Callable[[], float] = time.monotonic) -> None:
+        self._accounts, self._clock = accounts, clock
+        self._verified: dict[str, _Verified] = {}
+        self._down_until = float("-inf")
+        self._lock = threading.Lock()
+
+    def authenticate(
+        self, authorization: str | None, tenant_id: str | None, dataset_id: str | None
+    ) -> Caller:
+        return self.authenticate_hash(hash_key(bearer_key(authorization)), tenant_id, dataset_id)
+
+    def authenticate_hash(self, key_hash: str, tenant_id: str | None, dataset_id: str | None) -> Caller:
+        tenant_id, dataset_id = _checked_id("tenant", tenant_id), _checked_id("dataset", dataset_id)
+        if caller := self._recall(key_hash, tenant_id, dataset_id):
+            return caller
+        try:
+            grant = self._verify([key_hash]).get(key_hash)
+        except Unavailable:
+            if (grant := self._trusted(key_hash)) is None:
+                raise
+        if grant is None:
+            raise Unauthorized("the API key is unknown or was revoked")
+        return _caller(grant, tenant_id, dataset_id)
+
+    def remembered(
+        self, authorization: str | None, tenant_id: str | None, dataset_id: str | None
+    ) -> Caller | None:
+        """As `authenticate`, but never waits for the database: None means ask that instead."""
+        key_hash = hash_key(bearer_key(authorization))
+        return self._recall(key_hash, _checked_id("tenant", tenant_id), _checked_id("dataset", dataset_id))
+
+    def refresh(self) -> None:
+        """Verify all remembered keys anew, so that an outage cannot revive one that was revoked."""
+        with self._lock:
+            key_hashes = list(self._verified)
+        if key_hashes:
+            self._verify(key_hashes)
+
+    def _recall(self, key_hash: str, tenant_id: str | None, dataset_id: str | None) -> Caller | None:
+        grant = self._trusted(key_hash)
+        try:
+            return _caller(grant, tenant_id, dataset_id) if grant else None
+        except SignalDBError:
+            return None  # The dataset may have been created since.
+
+    def _trusted(self, key_hash: str) -> Grant | None:
+        if (verified := self._verified.get(key_hash)) is None:
+            return None
+        now = self._clock()
+        if now < self._down_until:
+            return verified.grant if now - verified.at < OUTAGE_SECONDS else None
+        is_fresh = now - verified.at < FRESH_SECONDS and verified.changes == self._accounts.changes
+        return verified.grant if is_fresh else None
+
+    def _verify(self, key_hashes: list[str]) -> dict[str, Grant]:
+        started, changes = self._clock(), self._accounts.changes
+        try:
+            grants = self._accounts.grants(key_hashes)
+        except Unavailable:
+            self._down_until = self._clock() + _RETRY_SECONDS
+            raise
+        self._down_until = float("-inf")
+        with self._lock:
+            for key_hash in key_hashes:
+                if key_hash in grants:
+                    self._verified[key_hash] = _Verified(grants[key_hash], started, changes)
+                else:
+                    self._verified.pop(key_hash, None)
+            while len(self._verified) > _MAX_KEYS:
+                del self._verified[next(iter(self._verified))]
+        return grants
+
+
+def _checked_id(kind: str, value: str | None) -> str | None:
+    value = (value or "").strip()
+    if value and not _ID.match(value):
+        raise BadData(f"a {kind} id is 1 to 64 letters, digits, `_` or `-`")
+    return value or None
+
+
+def _caller(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> Caller:
+    tenant, confined = grant.tenant, grant.key.dataset_ids
+    if tenant_id not in (None, tenant.id):
+        raise Forbidden(f"this API key does not belong to the tenant {tenant_id}")
+    if dataset_id is None:
+        dataset_id = confined[0] if confined and len(confined) == 1 else tenant.default_dataset
+    if dataset_id not in grant.places or (confined and dataset_id not in confined):
+        raise Forbidden(f"the dataset {dataset_id} does not exist, or this API key may not use it")
+    return Caller(
+        key_id=grant.key.id,
+        place=grant.places[dataset_id],
+        tenant_id=tenant.id,
+        dataset_id=dataset_id,
+        scopes=frozenset(grant.key.scopes),
+        dataset_ids=tuple(confined) if confined else None,
+        records_per_second=tenant.records_per_second,
+    )

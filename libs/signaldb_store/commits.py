@@ -1,0 +1,278 @@
+"""Stores batches exactly once.
+
+Writers share a database without deadlock because each takes its row locks table by table in one
+order, and within a table by primary key.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import Insert, insert
+
+from signaldb_core.batch import Batch, Rejection
+from signaldb_core.errors import Unavailable
+from signaldb_store import rows, tables
+from signaldb_store.database import Database, Unstorable, driver_error
+
+_INGESTS = pa.schema(
+    [
+        ("tenant", pa.int64()),
+        ("dataset", pa.int64()),
+        ("ingest_id", pa.string()),
+        ("arrived_ns", pa.int64()),
+        ("upload_run_id", pa.string()),
+    ]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class WalPosition:
+    wal_id: str
+    sequence: int
+
+
+class Commits:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def commit(self, batches: Sequence[Batch], position: WalPosition | None) -> int:
+        """Store the rows, their ingest ids and the WAL position in one transaction.
+
+        Committing a batch again changes nothing, so replay is always safe. Returns how many batches
+        had been stored before.
+
+        Raises:
+            Unavailable: Outcome unknown; try the same batches again.
+            Unstorable: One of them will never fit, and nothing was stored.
+        """
+        try:
+            with self._database.write({batch.place.tenant for batch in batches}) as connection:
+                wanted = _without_deleted(connection, batches) if batches else []
+                fresh = self._claim(connection, wanted) if wanted else []
+                if fresh:
+                    self._insert(connection, fresh)
+                _advance(connection, position)
+        except Unavailable:
+            raise
+        except Exception as error:
+            # Only the kind of error is passed on: its text may quote the data.
+            cause = driver_error(error)
+            if self._database.refuses_data(cause) or isinstance(cause, ValueError | KeyError | TypeError):
+                raise Unstorable(f"the store refused the batch ({type(cause).__name__})") from error
+            raise Unavailable(f"the store cannot be written to ({type(cause).__name__})") from error
+        return len(wanted) - len(fresh)
+
+    def set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
+        """Record that a batch could not be stored, so that reads of its runs can say so."""
+        row = tables.place_values(batch.place) | {"arrived_ns": batch.arrived_ns}
+        with self._database.write([batch.place.tenant]) as connection:
+            connection.execute(
+                insert(tables.quarantined).on_conflict_do_nothing(),
+                [
+                    row | {"ingest_id": batch.ingest_id, "reason": reason, "run_id": _storable(run_id)}
+                    for run_id in sorted(_run_ids(batch)) or [""]
+                ],
+            )
+            _advance(connection, position)
+
+    def position(self, wal_id: str) -> int:
+        """The last sequence number of this WAL that is stored, or 0."""
+        positions = tables.wal_positions
+        with self._database.read() as connection:
+            return connection.scalar(sa.select(positions.c.sequence).where(positions.c.wal_id == wal_id)) or 0
+
+    def open_wal(self, wal_id: str) -> None:
+        """Note that this log may hold acknowledged batches from now on."""
+        statement = insert(tables.wal_positions).values(wal_id=wal_id, sequence=0, is_open=True)
+        with self._database.write() as connection:
+            connection.execute(
+                statement.on_conflict_do_update(index_elements=["wal_id"], set_={"is_open": True})
+            )
+
+    def close_wal(self, wal_id: str) -> None:
+        positions = tables.wal_positions
+        with self._database.write() as connection:
+            connection.execute(positions.update().where(positions.c.wal_id == wal_id).values(is_open=False))
+
+    def open_wals(self) -> set[str]:
+        positions = tables.wal_positions
+        with self._database.read() as connection:
+            return set(connection.scalars(sa.select(positions.c.wal_id).where(positions.c.is_open)))
+
+    def forget_ingests(self, before_ns: int) -> None:
+        """End the deduplication of older OTLP exports, and drop the rejections of that age."""
+        ingests, rejections = tables.ingests, tables.rejections
+        with self._database.write() as connection:
+            connection.execute(
+                ingests.delete().where(ingests.c.arrived_ns < before_ns, ingests.c.upload_run_id.is_(None))
+            )
+            connection.execute(rejections.delete().where(rejections.c.arrived_ns < before_ns))
+
+    def _claim(self, connection: sa.Connection, batches: Sequence[Batch]) -> list[Batch]:
+        """Return the batches that no writer has stored yet. The primary key decides."""
+        by_id: dict[tuple[Any, ...], Batch] = {}
+        for batch in batches:
+            by_id.setdefault((batch.place.tenant, batch.place.dataset, batch.ingest_id), batch)
+        values = [(*key, batch.arrived_ns, batch.upload_run_id) for key, batch in by_id.items()]
+        claims = pa.table(list(map(list, zip(*values, strict=True))), schema=_INGESTS)
+        key = list(tables.ingests.primary_key)
+        won = self._merge(connection, tables.ingests, claims, returning=key)
+        _clear_quarantine(connection, by_id)
+        claimed = {tuple(row) for row in won}
+        return [batch for key, batch in by_id.items() if key in claimed]
+
+    def _insert(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
+        laid_out = rows.BatchRows(batches, self._database.new_ids(connection, len(batches)))
+        results = laid_out.results
+        hours = rows.hour_changes(results, laid_out.spans)
+        self._merge(connection, tables.origins, laid_out.origins)
+        if "run_id" in results.column_names:
+            results = self._attach_runs(connection, results)
+        self._merge(connection, tables.hours, hours, _add_to_hour)
+        for table, records in (
+            (tables.results, results),
+            (tables.logs, laid_out.logs),
+            (tables.spans, laid_out.spans),
+            (tables.rejections, _rejection_rows(batches)),
+        ):
+            if records.num_rows:
+                self._database.append(connection, table, records)
+
+    def _attach_runs(self, connection: sa.Connection, results: pa.Table) -> pa.Table:
+        """Create or extend the results' runs, and swap each run id for the internal one."""
+        changes = rows.run_changes(results)
+        if changes.num_rows:
+            changes = changes.append_column("run", [self._database.new_ids(connection, changes.num_rows)])
+            wanted = [tables.runs.c[name] for name in ("dataset", "run_id", "run")]
+            stored = self._merge(connection, tables.runs, changes, _extend_run, wanted)
+            datasets, run_ids, runs = (pa.array(column) for column in zip(*stored, strict=True))
+            found = pc.index_in(
+                _run_keys(results["dataset"], results["run_id"]), _run_keys(datasets, run_ids)
+            )
+            results = results.append_column("run", runs.take(found))
+        return results.drop_columns("run_id")
+
+    def _merge(
+        self,
+        connection: sa.Connection,
+        table: sa.Table,
+        new: pa.Table,
+        update: Callable[[Insert], dict[str, Any]] | None = None,
+        returning: Sequence[sa.Column[Any]] = (),
+    ) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+        if not new.num_rows:
+            return []
+        key = [column.name for column in table.primary_key]
+        with self._database.staged(connection, new.sort_by([(name, "ascending") for name in key])) as source:
+            statement = insert(table).from_select(new.column_names, source.select())
+            if update:
+                statement = statement.on_conflict_do_update(index_elements=key, set_=update(statement))
+            else:
+                statement = statement.on_conflict_do_nothing()
+            if returning:
+                return connection.execute(statement.returning(*returning)).all()
+            connection.execute(statement)
+            return []
+
+
+def _run_keys(datasets: pa.Array, run_ids: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(datasets.cast(pa.string()), run_ids, " ")
+
+
+def _extend_run(statement: Insert) -> dict[str, Any]:
+    old, new = tables.runs.c, statement.excluded
+    values: dict[str, Any] = {"results": old.results + new.results}
+    values |= {name: sa.func.least(old[name], new[name]) for name in ("started_ns", "first_batch")}
+    for name in ("last_result_ns", "last_arrival_ns", "last_batch"):
+        values[name] = sa.func.greatest(old[name], new[name])
+    for name in tables.RUN_IDENTITY:
+        time = f"{name}_ns"
+        # The value breaks a tie, so that the order of arrival never matters.
+        earlier = (new[time] < old[time]) | ((new[time] == old[time]) & (new[name] < old[name]))
+        values[name] = sa.case((old[name].is_(None) | earlier, new[name]), else_=old[name])
+        values[time] = sa.func.least(old[time], new[time])
+    return values
+
+
+def _add_to_hour(statement: Insert) -> dict[str, Any]:
+    return {
+        name: tables.hours.c[name] + statement.excluded[name] for name in ("result_changes", "span_changes")
+    }
+
+
+def _advance(connection: sa.Connection, position: WalPosition | None) -> None:
+    if position is not None:
+        statement = insert(tables.wal_positions).values(wal_id=position.wal_id, sequence=position.sequence)
+        furthest = sa.func.greatest(tables.wal_positions.c.sequence, statement.excluded.sequence)
+        connection.execute(
+            statement.on_conflict_do_update(index_elements=["wal_id"], set_={"sequence": furthest})
+        )
+
+
+def _clear_quarantine(connection: sa.Connection, stored: dict[tuple[Any, ...], Batch]) -> None:
+    held = tables.quarantined
+    tenants = {key[0] for key in stored}
+    query = sa.select(held.c.tenant, held.c.dataset, held.c.ingest_id).where(held.c.tenant.in_(tenants))
+    for key in sorted({tuple(row) for row in connection.execute(query.distinct())} & stored.keys()):
+        batch = stored[key]
+        connection.execute(held.delete().where(tables.within(held, batch.place), held.c.ingest_id == key[2]))
+
+
+def _without_deleted(connection: sa.Connection, batches: Sequence[Batch]) -> list[Batch]:
+    """Drop what was on its way when its dataset or run was deleted."""
+    datasets, deleted = tables.datasets, tables.deleted_runs
+    tenants = {batch.place.tenant for batch in batches}
+    alive = set(connection.scalars(sa.select(datasets.c.dataset).where(datasets.c.tenant.in_(tenants))))
+    oldest = min(batch.arrived_ns for batch in batches)
+    recent = deleted.select().where(deleted.c.tenant.in_(tenants), deleted.c.deleted_ns >= oldest)
+    tombstones = connection.execute(recent).all()
+    kept = []
+    for batch in batches:
+        if batch.place.dataset not in alive:
+            continue
+        gone = {
+            row.run_id
+            for row in tombstones
+            if row.dataset == batch.place.dataset and row.deleted_ns >= batch.arrived_ns
+        }
+        # An upload leaves no ingest id behind, so that the same file can be uploaded anew.
+        if batch.upload_run_id not in gone:
+            kept.append(_without_runs(batch, gone) if gone and gone & _run_ids(batch) else batch)
+    return kept
+
+
+def _without_runs(batch: Batch, run_ids: set[str]) -> Batch:
+    left = batch.results.filter(pc.invert(pc.is_in(batch.results["run_id"], pa.array(list(run_ids)))))
+    dropped = Rejection(
+        reason="run_deleted",
+        detail="these results were sent before their run was deleted",
+        count=batch.results.num_rows - left.num_rows,
+    )
+    return replace(batch, results=left, rejections=(*batch.rejections, dropped))
+
+
+def _run_ids(batch: Batch) -> set[str]:
+    if "run_id" not in batch.results.column_names:
+        return set()
+    return set(batch.results["run_id"].unique().drop_null().to_pylist())
+
+
+def _storable(run_id: str) -> str:
+    """A batch that is set aside may hold anything, and recording it must not fail in turn."""
+    return run_id.replace("\0", "\ufffd")[:256]
+
+
+def _rejection_rows(batches: Sequence[Batch]) -> pa.Table:
+    return pa.Table.from_pylist(
+        [
+            tables.place_values(batch.place)
+            | {"arrived_ns": batch.arrived_ns, "signal": batch.signal}
+            | {"reason": rejection.reason, "detail": rejection.detail, "count": rejection.count}
+            for batch in batches
+            for rejection in batch.rejections
+        ]
+    )

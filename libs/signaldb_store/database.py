@@ -1,0 +1,105 @@
+"""What the store needs from an engine beyond portable SQL."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import pyarrow as pa
+from sqlalchemy import BigInteger, Boolean, Connection, Engine, Float, Integer, Select, Table, func, select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.sql import FromClause
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.errors import Unavailable
+from signaldb_store import tables
+
+
+class Unstorable(Exception):
+    """The database refuses the data itself, so trying again will not help."""
+
+
+class Database(ABC):
+    engine: Engine
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self._outages_as_unavailable(), self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self, tenants: Collection[int] = (), *, alone: bool = False) -> Iterator[Connection]:
+        """One durable transaction. With `alone`, no other writes to those tenants run meanwhile."""
+        with self._outages_as_unavailable(), self._write(sorted(tenants), alone) as connection:
+            yield connection
+
+    @contextmanager
+    def write_cache(self) -> Iterator[Connection]:
+        """A transaction on the rollups, which does not queue behind ingest."""
+        with self._outages_as_unavailable(), self._write_cache() as connection:
+            yield connection
+
+    def new_ids(self, connection: Connection, count: int) -> list[int]:
+        numbers = func.generate_series(1, count).table_valued("n")
+        return sorted(connection.scalars(select(tables.ids.next_value()).select_from(numbers)))
+
+    def fetch(self, connection: Connection, query: Select[*tuple[Any, ...]]) -> pa.Table:
+        """Run a query into Arrow columns, of the same types on every engine."""
+        parts = list(self.stream(connection, query))
+        return pa.concat_tables(parts) if parts else arrow_schema(query).empty_table()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _outages_as_unavailable(self) -> Iterator[None]:
+        try:
+            yield
+        except PoolTimeout as error:
+            raise Unavailable("the database is busy; try again shortly") from error
+        except Exception as error:
+            if self._is_outage(driver_error(error)):
+                raise Unavailable("the database is unavailable; try again shortly") from error
+            raise
+
+    @abstractmethod
+    def stream(self, connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
+        """As `fetch`, in parts of bounded size."""
+
+    @abstractmethod
+    def append(self, connection: Connection, table: Table, rows: pa.Table) -> None:
+        """Insert in bulk. Columns that `rows` leaves out are null."""
+
+    @abstractmethod
+    def staged(self, connection: Connection, rows: pa.Table) -> AbstractContextManager[FromClause]:
+        """Offer `rows` to SQL as a table."""
+
+    @abstractmethod
+    def spans_by_hash(self, place: DatasetKey, hashes: Collection[int]) -> FromClause:
+        """A dataset's spans with these trace hashes, read through the index."""
+
+    @abstractmethod
+    def refuses_data(self, error: BaseException) -> bool:
+        """Whether a driver's error is about the rows, rather than the database's state."""
+
+    @abstractmethod
+    def _is_outage(self, error: BaseException) -> bool: ...
+
+    @abstractmethod
+    def _write(self, tenants: list[int], alone: bool) -> AbstractContextManager[Connection]: ...
+
+    @abstractmethod
+    def _write_cache(self) -> AbstractContextManager[Connection]: ...
+
+
+def driver_error(error: BaseException) -> BaseException:
+    return error.orig if isinstance(error, DBAPIError) and error.orig else error
+
+
+def arrow_schema(query: Select[*tuple[Any, ...]]) -> pa.Schema:
+    kinds = ((BigInteger, pa.int64()), (Integer, pa.int32()), (Float, pa.float64()), (Boolean, pa.bool_()))
+    return pa.schema(
+        (name, next((arrow for sql, arrow in kinds if isinstance(column.type, sql)), pa.string()))
+        for name, column in query.selected_columns.items()
+    )

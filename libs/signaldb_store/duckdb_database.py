@@ -1,0 +1,152 @@
+"""The embedded engine: one file, one process."""
+
+import os
+import shutil
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.sql import FromClause
+
+import signaldb_migrations
+from signaldb_core.access import DatasetKey
+from signaldb_core.errors import CannotStart
+from signaldb_store import tables, versions
+from signaldb_store.database import Database, arrow_schema, driver_error
+
+FILE_NAME = "store.duckdb"
+_STREAM_ROWS = 16_384
+_SETTINGS = {
+    # Pinned, so that a newer DuckDB does not write a file that the last release cannot open.
+    "storage_compatibility_version": "v2.0.0",
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    # Each checkpoint rewrites the last row group of every table, so they should be rare.
+    "checkpoint_threshold": "128MB",
+}
+
+
+def _engine(path: Path, *, read_only: bool = False, **settings: str) -> sa.Engine:
+    return sa.create_engine(
+        sa.URL.create("duckdb", database=str(path)),
+        connect_args={"read_only": read_only, "config": _SETTINGS | settings},
+        pool_size=8,
+        max_overflow=56,
+        hide_parameters=True,
+    )
+
+
+def _migrate_a_copy(path: Path) -> None:
+    """Migrations may rebuild tables, so a crash must find either the old file or the new one."""
+    copy = path.with_suffix(".migrating")
+    for leftover in (copy, Path(f"{copy}.wal")):
+        leftover.unlink(missing_ok=True)
+    if path.exists():
+        with _connected(path) as connection:
+            connection.exec_driver_sql("CHECKPOINT")
+        shutil.copyfile(path, copy)
+    with _connected(copy) as connection:
+        signaldb_migrations.upgrade(connection)
+        connection.commit()
+        connection.exec_driver_sql("CHECKPOINT")
+    copy.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _connected(path: Path, *, read_only: bool = False) -> Iterator[sa.Connection]:
+    engine = _engine(path, read_only=read_only)
+    try:
+        with engine.connect() as connection:
+            yield connection
+    finally:
+        engine.dispose()
+
+
+def _is_current(path: Path) -> bool:
+    if not path.exists():
+        return False
+    # Read-only, so that a store which needs a newer program is left untouched.
+    with _connected(path, read_only=True) as connection:
+        return versions.check(connection) == "current"
+
+
+class DuckDatabase(Database):
+    def __init__(self, data_dir: Path, memory_limit: str) -> None:
+        path = data_dir.resolve() / FILE_NAME
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not _is_current(path):
+                _migrate_a_copy(path)
+            self.engine = _engine(path, memory_limit=memory_limit)
+            self.engine.connect().close()
+        except (OSError, sa.exc.DBAPIError, duckdb.Error) as error:
+            cause = str(driver_error(error)).splitlines()[0]
+            if "lock" in cause:
+                cause = "another process has it open. Stop that one, or choose another --data-dir"
+            raise CannotStart(f"cannot open {path}: {cause}") from error
+        # DuckDB aborts one of two transactions that touch a row; taking turns avoids that.
+        self._writing = threading.Lock()
+        self._caching = threading.Lock()
+        self._views = count()
+
+    def stream(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
+        compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+        values = [compiled.params[name] for name in compiled.positiontup or ()]
+        schema = arrow_schema(query)
+        for part in _driver(connection).sql(compiled.string, params=values).to_arrow_reader(_STREAM_ROWS):
+            yield pa.Table.from_arrays(part.columns, names=schema.names).cast(schema)
+
+    def append(self, connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
+        with self.staged(connection, rows) as source:
+            connection.execute(table.insert().from_select(rows.column_names, source.select()))
+
+    @contextmanager
+    def staged(self, connection: sa.Connection, rows: pa.Table) -> Iterator[FromClause]:
+        name = f"staged_{next(self._views)}"
+        _driver(connection).register(name, rows)
+        yield sa.table(name, *(sa.column(f.name, tables.SQL_TYPES[f.type]) for f in rows.schema))
+        # After a failure the rollback drops the view.
+        _driver(connection).unregister(name)
+
+    def spans_by_hash(self, place: DatasetKey, hashes: Collection[int]) -> FromClause:
+        # DuckDB uses an index only when its column is the scan's sole filter.
+        found = sa.select(tables.spans).where(tables.spans.c.trace_hash.in_(hashes))
+        indexed = found.cte("indexed").prefix_with("MATERIALIZED")
+        return indexed.select().where(tables.within(indexed, place)).subquery()
+
+    def refuses_data(self, error: BaseException) -> bool:
+        return isinstance(error, duckdb.DataError | duckdb.IntegrityError | duckdb.InvalidInputException)
+
+    def _is_outage(self, error: BaseException) -> bool:
+        if isinstance(error, duckdb.FatalException):
+            # After a failed write DuckDB refuses everything until the file is opened anew.
+            self.engine.dispose()
+            return True
+        return isinstance(error, duckdb.OperationalError)
+
+    @contextmanager
+    def _write(self, tenants: list[int], alone: bool) -> Iterator[sa.Connection]:
+        with self._writing, self._caching if alone else nullcontext(), self.engine.begin() as connection:
+            yield connection
+
+    @contextmanager
+    def _write_cache(self) -> Iterator[sa.Connection]:
+        with self._caching, self.engine.begin() as connection:
+            yield connection
+
+
+def _driver(connection: sa.Connection) -> Any:
+    if not connection.in_transaction():
+        connection.begin()
+    return connection.connection.driver_connection

@@ -1,0 +1,30 @@
+"""Each dataset's settings for its evaluators."""
+
+from sqlalchemy.dialects.postgresql import insert
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_store.database import Database
+from signaldb_store.tables import evaluator_settings as table
+from signaldb_store.tables import place_values, within
+
+
+class Evaluators:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def settings(self, place: DatasetKey) -> dict[str, EvaluatorSettings]:
+        with self._database.read() as connection:
+            found = connection.execute(table.select().where(within(table, place)))
+            return {row.name: EvaluatorSettings.model_validate_json(row.settings) for row in found}
+
+    def replace_settings(self, place: DatasetKey, name: str, settings: EvaluatorSettings) -> None:
+        with self._database.write([place.tenant]) as connection:
+            if settings.model_dump(exclude_none=True):
+                body = {"settings": settings.model_dump_json(exclude_none=True)}
+                statement = insert(table).values(name=name, **place_values(place), **body)
+                connection.execute(
+                    statement.on_conflict_do_update(index_elements=table.primary_key, set_=body)
+                )
+            else:
+                connection.execute(table.delete().where(within(table, place), table.c.name == name))

@@ -1,0 +1,178 @@
+"""The shared engine: any number of processes."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import sqlalchemy as sa
+from psycopg import sql
+from pyarrow import csv
+from sqlalchemy.sql import FromClause
+
+import signaldb_migrations
+from signaldb_core.access import DatasetKey
+from signaldb_core.errors import CannotStart
+from signaldb_store import tables, versions
+from signaldb_store.database import Database, arrow_schema, driver_error
+
+_STREAM_BYTES = 8 << 20
+_COPY_ROWS = 8192
+# Tenants' locks use their ids, which start at 1.
+_MIGRATION_LOCK = 0
+# The URL may override these. Without them a database that vanishes holds a writer for minutes.
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+    "application_name": "signaldb",
+}
+_URL_FORM = "postgresql://USER:PASSWORD@HOST:5432/DATABASE"
+
+
+def _parse_url(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise CannotStart(f"the database URL cannot be read: write it as {_URL_FORM}") from None
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise CannotStart(f"the database URL must look like {_URL_FORM}; leave it out to use DuckDB")
+    if "@" in (url.host or ""):
+        raise CannotStart("the database URL has an @ in its password: write that character as %40")
+    return url.set(drivername="postgresql+psycopg", query=_CONNECTION_DEFAULTS | dict(url.query))
+
+
+def _prepare_session(connection: psycopg.Connection[Any], _record: object) -> None:
+    # Compiling costs these short queries more than it saves, and floats must read back exactly.
+    connection.execute("SET jit = off; SET extra_float_digits = 3")
+    # The WAL is trimmed once a commit returns, so a commit has to be on disk by then.
+    connection.execute(
+        "SELECT set_config('synchronous_commit', 'on', false)"
+        " WHERE current_setting('synchronous_commit') = 'off'"
+    )
+    connection.commit()
+
+
+class PostgresDatabase(Database):
+    def __init__(self, database_url: str, *, migrate: bool) -> None:
+        url = _parse_url(database_url)
+        self.engine = sa.create_engine(
+            url,
+            # Tenants differ too much in size for one prepared plan to suit them all.
+            connect_args={"prepare_threshold": None, "client_encoding": "utf8"},
+            pool_size=5,
+            max_overflow=15,
+            pool_timeout=10,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+        sa.event.listen(self.engine, "connect", _prepare_session)
+        try:
+            self._open(migrate)
+        except sa.exc.DBAPIError as error:
+            self.close()
+            cause = str(driver_error(error)).splitlines()[0]
+            raise CannotStart(
+                f"cannot use the database {url.database}: {cause}. Check the database URL"
+            ) from None
+        except CannotStart:
+            self.close()
+            raise
+
+    def _open(self, migrate: bool) -> None:
+        with self.engine.begin() as connection:
+            if (encoding := connection.scalar(sa.text("SHOW server_encoding"))) != "UTF8":
+                raise CannotStart(f"the database's encoding is {encoding}: create it with ENCODING 'UTF8'")
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            state = versions.check(connection)
+            if state == "older" and not migrate:
+                raise CannotStart("the database is from an older release: run `signaldb migrate` first")
+            if state != "current":
+                signaldb_migrations.upgrade(connection)
+
+    def stream(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
+        compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+        schema = arrow_schema(query)
+        statement = f"COPY ({compiled.string}) TO STDOUT (FORMAT csv)".encode()
+        with _driver(connection).cursor() as cursor, cursor.copy(statement, compiled.params) as copy:
+            lines = bytearray()
+            for line in copy:
+                lines += line
+                if len(lines) >= _STREAM_BYTES:
+                    yield _parse_csv(lines, schema)
+                    lines = bytearray()
+            if lines:
+                yield _parse_csv(lines, schema)
+
+    def append(self, connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
+        statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(
+            sql.Identifier(table.name), sql.SQL(", ").join(map(sql.Identifier, rows.column_names))
+        )
+        with _driver(connection).cursor() as cursor, cursor.copy(statement) as copy:
+            for part in rows.to_batches(_COPY_ROWS):
+                # Arrow quotes all text and leaves nulls bare, which is how COPY tells them apart.
+                lines = pa.BufferOutputStream()
+                csv.write_csv(part, lines, csv.WriteOptions(include_header=False))
+                copy.write(memoryview(lines.getvalue()))
+
+    @contextmanager
+    def staged(self, connection: sa.Connection, rows: pa.Table) -> Iterator[FromClause]:
+        kinds = {f.name: tables.SQL_TYPES[f.type] for f in rows.schema}
+        arrays = (sa.literal(rows[name].to_pylist(), sa.ARRAY(kind)) for name, kind in kinds.items())
+        named = (sa.column(name, kind) for name, kind in kinds.items())
+        yield sa.func.unnest(*arrays).table_valued(*named).render_derived()
+
+    def spans_by_hash(self, place: DatasetKey, hashes: Collection[int]) -> FromClause:
+        spans = tables.spans
+        return spans.select().where(tables.within(spans, place), spans.c.trace_hash.in_(hashes)).subquery()
+
+    def refuses_data(self, error: BaseException) -> bool:
+        return isinstance(
+            error, psycopg.DataError | psycopg.IntegrityError | psycopg.errors.ProgramLimitExceeded
+        )
+
+    def _is_outage(self, error: BaseException) -> bool:
+        passing = psycopg.OperationalError | psycopg.InterfaceError | psycopg.errors.ReadOnlySqlTransaction
+        return isinstance(error, passing) and not self.refuses_data(error)
+
+    @contextmanager
+    def _write(self, tenants: list[int], alone: bool) -> Iterator[sa.Connection]:
+        lock = sa.func.pg_advisory_xact_lock if alone else sa.func.pg_advisory_xact_lock_shared
+        with self.engine.begin() as connection:
+            if tenants:
+                tenant = sa.func.unnest(sa.literal(tenants, sa.ARRAY(sa.BigInteger))).column_valued()
+                connection.execute(sa.select(lock(tenant)))
+            yield connection
+
+    @contextmanager
+    def _write_cache(self) -> Iterator[sa.Connection]:
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql("SET LOCAL synchronous_commit = off; SET LOCAL lock_timeout = '1s'")
+            yield connection
+
+
+def _driver(connection: sa.Connection) -> psycopg.Connection[Any]:
+    if not connection.in_transaction():
+        connection.begin()
+    driver: Any = connection.connection.driver_connection
+    return driver  # type: ignore[no-any-return]
+
+
+def _parse_csv(lines: bytearray, schema: pa.Schema) -> pa.Table:
+    # A line to skip comes first, or Arrow would take a value's leading U+FEFF for a byte-order mark.
+    text = b"-\n" + lines
+    return csv.read_csv(
+        pa.BufferReader(text),
+        csv.ReadOptions(column_names=schema.names, skip_rows=1, block_size=len(text) + 1, use_threads=False),
+        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=schema,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            true_values=["t"],
+            false_values=["f"],
+        ),
+    )

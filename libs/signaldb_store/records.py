@@ -1,0 +1,126 @@
+"""Reads results and spans as Arrow columns."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.sql import ColumnElement, FromClause
+
+from signaldb_core import columns
+from signaldb_core.access import DatasetKey
+from signaldb_core.times import HOUR, MAX_NS
+from signaldb_store.database import Database
+from signaldb_store.rows import trace_hashes
+from signaldb_store.runs import StoredRun, of_run
+from signaldb_store.tables import origins, results, runs, spans, within
+
+_IN_ORDER = (results.c.time_ns, results.c.batch, results.c.position)
+_ORIGIN = [column for column in origins.c if not column.primary_key]
+_RESULT_NAMES = [name for name in columns.RESULTS.names if name not in ("origin", "run_id")]
+_SPAN_NAMES = [name for name in columns.SPANS.names if name != "origin"]
+
+
+class Records:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def scoring(self, run: StoredRun) -> pa.Table:
+        """A run's results as `columns.SCORING`, in no order."""
+        return self._fetch(_results(columns.SCORING.names).where(of_run(run)))
+
+    def production(self, place: DatasetKey, hour: int) -> pa.Table:
+        """One hour's production results, as `columns.SCORING` with `agent` and `version`."""
+        query = _results([*columns.SCORING.names, "agent", "version"]).where(
+            within(results, place),
+            results.c.run.is_(None),
+            results.c.time_ns.between(hour * HOUR, min((hour + 1) * HOUR - 1, MAX_NS)),
+        )
+        return self._fetch(query)
+
+    def of_cases(
+        self,
+        run: StoredRun,
+        case_ids: Collection[str],
+        names: Sequence[str] = _RESULT_NAMES,
+        limit: int | None = None,
+    ) -> pa.Table:
+        """Some cases' results, earliest first."""
+        query = _results(names).where(of_run(run), results.c.case_id.in_(case_ids))
+        return self._fetch(query.order_by(*_IN_ORDER).limit(limit))
+
+    def of_trace(self, place: DatasetKey, trace_id: str, limit: int) -> pa.Table:
+        """The results that refer to a trace, earliest first, with their `run_id`."""
+        [trace_hash] = trace_hashes(pa.array([trace_id])).to_pylist()
+        query = (
+            _results(_RESULT_NAMES)
+            .add_columns(runs.c.run_id)
+            .outerjoin_from(results, runs, _same_place(runs, results) & (runs.c.run == results.c.run))
+            .where(within(results, place), results.c.trace_hash == trace_hash, results.c.trace_id == trace_id)
+        )
+        return self._fetch(query.order_by(*_IN_ORDER).limit(limit))
+
+    def everything(self, run: StoredRun) -> Iterator[pa.Table]:
+        """All that is stored of a run's results, with resource and scope, earliest first, in parts."""
+        query = _results([*_RESULT_NAMES, "arrived_ns"]).add_columns(*_ORIGIN)
+        query = query.outerjoin_from(results, origins, _its_origin(results)).where(of_run(run))
+        with self._database.read() as connection:
+            yield from self._database.stream(connection, query.order_by(*_IN_ORDER))
+
+    def cases_with_text(self, run: StoredRun, text: str) -> set[str]:
+        """The cases whose explanation, input or output contains the text, in the case given or lower."""
+        searched = (results.c.explanation, results.c.input, results.c.output, results.c.task_error)
+        # The engines fold case differently beyond ASCII, so neither is asked to.
+        forms = {text, text.lower(), text.capitalize()}
+        matches = sa.or_(*(sa.func.strpos(column, form) > 0 for column in searched for form in forms))
+        query = sa.select(results.c.case_id).where(of_run(run), results.c.case_id.is_not(None), matches)
+        return set(self._fetch(query.distinct())["case_id"].to_pylist())
+
+    def run_outlines(self, run: StoredRun) -> pa.Table:
+        """The spans of every trace that the run's results refer to, as `columns.SPAN_OUTLINES`."""
+        judged = sa.select(results.c.trace_hash).where(of_run(run))
+        found = spans.select().where(within(spans, run.place), spans.c.trace_hash.in_(judged)).subquery()
+        return self._fetch(_once_each(found, columns.SPAN_OUTLINES.names))
+
+    def outlines(self, place: DatasetKey, trace_ids: Collection[str]) -> pa.Table:
+        """The spans of a few traces, as `columns.SPAN_OUTLINES`."""
+        return self._fetch(_once_each(self._of_traces(place, trace_ids), columns.SPAN_OUTLINES.names))
+
+    def spans(self, place: DatasetKey, trace_id: str, span_ids: Collection[str] | None = None) -> pa.Table:
+        """A trace's spans, or some of them, in full and with their resource and scope."""
+        found = self._of_traces(place, [trace_id])
+        if span_ids is not None:
+            found = found.select().where(found.c.span_id.in_(span_ids)).subquery()
+        once = _once_each(found, [*_SPAN_NAMES, "tenant", "dataset", "origin"]).subquery()
+        query = sa.select(*(once.c[name] for name in _SPAN_NAMES), *_ORIGIN)
+        return self._fetch(query.outerjoin_from(once, origins, _its_origin(once)))
+
+    def _of_traces(self, place: DatasetKey, trace_ids: Collection[str]) -> FromClause:
+        hashes = trace_hashes(pa.array(list(trace_ids), pa.string())).to_pylist()
+        found = self._database.spans_by_hash(place, hashes)
+        return found.select().where(found.c.trace_id.in_(trace_ids)).subquery()
+
+    def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
+        with self._database.read() as connection:
+            return self._database.fetch(connection, query)
+
+
+def _results(names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(*(results.c[name] for name in names))
+
+
+def _same_place(left: FromClause, right: FromClause) -> ColumnElement[bool]:
+    return (left.c.tenant == right.c.tenant) & (left.c.dataset == right.c.dataset)
+
+
+def _its_origin(records: FromClause) -> ColumnElement[bool]:
+    return _same_place(origins, records) & (origins.c.origin == records.c.origin)
+
+
+def _once_each(found: FromClause, names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
+    """A span that was sent in two different exports is stored twice; the first copy counts."""
+    copy = sa.func.row_number().over(
+        partition_by=(found.c.trace_id, found.c.span_id), order_by=(found.c.batch, found.c.position)
+    )
+    numbered = sa.select(*(found.c[name] for name in names), copy.label("copy")).subquery()
+    return sa.select(*(numbered.c[name] for name in names)).where(numbered.c["copy"] == 1)

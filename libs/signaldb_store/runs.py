@@ -1,0 +1,193 @@
+"""Finding, closing, pinning and deleting runs."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.sql import ColumnElement, FromClause
+
+from signaldb_core.access import DatasetKey
+from signaldb_store import tables
+from signaldb_store.database import Database
+from signaldb_store.tables import results, runs, spans, within
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredRun:
+    place: DatasetKey
+    run: int
+    run_id: str
+    agent: str | None
+    version: str | None
+    set: str | None
+    set_version: str | None
+    started_ns: int
+    last_result_ns: int
+    last_arrival_ns: int
+    first_batch: int
+    last_batch: int
+    results: int
+    closed_ns: int | None
+    pinned_ns: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunFilter:
+    """A null field matches every run. A run is in a window if any part of it is."""
+
+    agent: str | None = None
+    version: str | None = None
+    set: str | None = None
+    window: tuple[int, int] | None = None
+
+
+_COLUMNS = [runs.c[field.name] for field in fields(StoredRun) if field.name != "place"]
+_NEWEST_FIRST = (runs.c.started_ns.desc(), runs.c.run_id)
+
+
+def of_run(run: StoredRun, table: FromClause = results) -> ColumnElement[bool]:
+    """Selects a run's results. Its range of batches lets DuckDB skip the rest of the table."""
+    batches = table.c.batch.between(run.first_batch, run.last_batch)
+    return within(table, run.place) & (table.c.run == run.run) & batches
+
+
+class Runs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, place: DatasetKey, run_id: str) -> StoredRun | None:
+        return self._first(place, runs.c.run_id == run_id)
+
+    def matching(self, place: DatasetKey, wanted: RunFilter, limit: int, offset: int = 0) -> list[StoredRun]:
+        """Newest start first."""
+        query = _select(place, *_conditions(wanted)).order_by(*_NEWEST_FIRST).limit(limit).offset(offset)
+        with self._database.read() as connection:
+            return [StoredRun(place=place, **row._mapping) for row in connection.execute(query)]
+
+    def count(self, place: DatasetKey, wanted: RunFilter) -> int:
+        query = sa.select(sa.func.count()).where(within(runs, place), *_conditions(wanted))
+        with self._database.read() as connection:
+            return connection.execute(query).scalar_one()
+
+    def latest(
+        self, place: DatasetKey, wanted: RunFilter, *, like: StoredRun | None, other_than: StoredRun | None
+    ) -> StoredRun | None:
+        """The run with the newest result. `like` supplies the agent and set that `wanted` leaves open."""
+        conditions = _conditions(wanted) + _alike(wanted, like)
+        if other_than:
+            conditions.append(runs.c.run != other_than.run)
+        return self._first(place, *conditions, order=(runs.c.last_result_ns.desc(), runs.c.run_id))
+
+    def pinned(self, place: DatasetKey, wanted: RunFilter, *, like: StoredRun | None) -> list[StoredRun]:
+        """The pinned runs that match, last pinned first."""
+        query = _select(place, runs.c.pinned_ns.is_not(None), *_conditions(wanted), *_alike(wanted, like))
+        with self._database.read() as connection:
+            found = connection.execute(query.order_by(runs.c.pinned_ns.desc()))
+            return [StoredRun(place=place, **row._mapping) for row in found]
+
+    def previous_ids(self, place: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
+        """For each run that has one, the newest that started before it with the same agent and set."""
+        earlier = runs.alias("earlier")
+        previous = (
+            sa.select(earlier.c.run_id)
+            .where(within(earlier, place), earlier.c.started_ns < runs.c.started_ns)
+            .where(*(earlier.c[name].is_not_distinct_from(runs.c[name]) for name in ("agent", "set")))
+            .order_by(earlier.c.started_ns.desc(), earlier.c.run_id)
+            .limit(1)
+        )
+        query = sa.select(runs.c.run_id, previous.scalar_subquery()).where(
+            within(runs, place), runs.c.run_id.in_([run.run_id for run in later])
+        )
+        with self._database.read() as connection:
+            return {run_id: before for run_id, before in connection.execute(query) if before is not None}
+
+    def close(self, run: StoredRun) -> None:
+        """End `running` now. A result that arrives later opens the run again."""
+        with self._database.write([run.place.tenant]) as connection:
+            closed_ns = sa.func.greatest(runs.c.last_arrival_ns, time.time_ns())
+            connection.execute(runs.update().where(_is(run)).values(closed_ns=closed_ns))
+
+    def pin(self, run: StoredRun) -> None:
+        """Make this the one approved baseline of its agent and set."""
+        with self._database.write([run.place.tenant], alone=True) as connection:
+            rivals = runs.update().where(within(runs, run.place), runs.c.pinned_ns.is_not(None))
+            connection.execute(rivals.where(*_alike(RunFilter(), run)).values(pinned_ns=None))
+            connection.execute(runs.update().where(_is(run)).values(pinned_ns=time.time_ns()))
+
+    def unpin(self, run: StoredRun) -> None:
+        with self._database.write([run.place.tenant]) as connection:
+            connection.execute(runs.update().where(_is(run)).values(pinned_ns=None))
+
+    def delete(self, run: StoredRun) -> None:
+        with self._database.write([run.place.tenant], alone=True) as connection:
+            delete_runs(connection, run.place, runs.c.run == run.run)
+
+    def _first(
+        self, place: DatasetKey, *conditions: ColumnElement[bool], order: Sequence[ColumnElement[Any]] = ()
+    ) -> StoredRun | None:
+        with self._database.read() as connection:
+            row = connection.execute(_select(place, *conditions).order_by(*order).limit(1)).first()
+        return StoredRun(place=place, **row._mapping) if row else None
+
+
+def delete_runs(connection: sa.Connection, place: DatasetKey, which: ColumnElement[bool]) -> None:
+    """Remove runs with their results, and the traces that no other result refers to.
+
+    The transaction must have the tenant to itself.
+    """
+    chosen = within(runs, place) & which
+    numbers, run_ids = sa.select(runs.c.run).where(chosen), sa.select(runs.c.run_id).where(chosen)
+    theirs = within(results, place) & results.c.run.in_(numbers)
+    other = results.alias("other")
+    shared = sa.exists().where(
+        within(other, place),
+        other.c.trace_hash == results.c.trace_hash,
+        other.c.run.is_(None) | other.c.run.not_in(numbers),
+    )
+    traces = sa.select(results.c.trace_hash, results.c.trace_id).where(theirs, ~shared)
+    ingests, held, rollups = tables.ingests, tables.quarantined, tables.rollups
+    graves = sa.select(
+        runs.c.tenant, runs.c.dataset, runs.c.run_id, sa.literal(time.time_ns(), sa.BigInteger)
+    )
+    bury = insert(tables.deleted_runs).from_select(tables.deleted_runs.c.keys(), graves.where(chosen))
+    for statement in (
+        spans.delete().where(
+            within(spans, place), sa.tuple_(spans.c.trace_hash, spans.c.trace_id).in_(traces)
+        ),
+        results.delete().where(theirs),
+        ingests.delete().where(within(ingests, place), ingests.c.upload_run_id.in_(run_ids)),
+        held.delete().where(within(held, place), held.c.run_id.in_(run_ids)),
+        rollups.delete().where(
+            within(rollups, place), rollups.c.kind == "run", rollups.c.subject.in_(numbers)
+        ),
+        bury.on_conflict_do_update(
+            index_elements=["tenant", "dataset", "run_id"], set_={"deleted_ns": bury.excluded.deleted_ns}
+        ),
+        runs.delete().where(chosen),
+    ):
+        connection.execute(statement)
+
+
+def _select(place: DatasetKey, *conditions: ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(*_COLUMNS).where(within(runs, place), *conditions)
+
+
+def _is(run: StoredRun) -> ColumnElement[bool]:
+    return within(runs, run.place) & (runs.c.run_id == run.run_id) & (runs.c.run == run.run)
+
+
+def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
+    named = {"agent": wanted.agent, "version": wanted.version, "set": wanted.set}
+    conditions = [runs.c[name] == value for name, value in named.items() if value is not None]
+    if wanted.window:
+        conditions += [runs.c.last_result_ns >= wanted.window[0], runs.c.started_ns <= wanted.window[1]]
+    return conditions
+
+
+def _alike(wanted: RunFilter, like: StoredRun | None) -> list[ColumnElement[bool]]:
+    if like is None:
+        return []
+    return [runs.c[name] == getattr(like, name) for name in ("agent", "set") if getattr(wanted, name) is None]

@@ -1,0 +1,62 @@
+"""One handle on everything that is stored."""
+
+from pathlib import Path
+from typing import Self
+
+import sqlalchemy as sa
+
+from signaldb_store import tables
+from signaldb_store.accounts import Accounts
+from signaldb_store.commits import Commits
+from signaldb_store.database import Database
+from signaldb_store.evaluator_settings import Evaluators
+from signaldb_store.ingests import Ingests
+from signaldb_store.records import Records
+from signaldb_store.rollups import Rollups
+from signaldb_store.runs import Runs
+
+
+class Store:
+    """Safe to share between threads. Any call may raise `Unavailable`."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.accounts = Accounts(database)
+        self.commits = Commits(database)
+        self.evaluators = Evaluators(database)
+        self.ingests = Ingests(database)
+        self.records = Records(database)
+        self.rollups = Rollups(database)
+        self.runs = Runs(database)
+        with database.read() as connection:
+            self.uuid: str = connection.execute(sa.select(tables.store_info.c.uuid)).scalar_one()
+
+    @classmethod
+    def open(
+        cls,
+        *,
+        data_dir: Path,
+        database_url: str | None = None,
+        migrate: bool = False,
+        duckdb_memory_limit: str = "512MB",
+    ) -> Self:
+        """Open Postgres if given a URL, else the DuckDB file in `data_dir`. Raises `CannotStart`.
+
+        An empty store gets its tables. An older one is migrated: on DuckDB always, and on Postgres,
+        where other processes may be using it, only with `migrate`.
+        """
+        # Each driver is slow to import, and only one is needed.
+        if database_url:
+            from signaldb_store.postgres_database import PostgresDatabase
+
+            return cls(PostgresDatabase(database_url, migrate=migrate))
+        from signaldb_store.duckdb_database import DuckDatabase
+
+        return cls(DuckDatabase(data_dir, duckdb_memory_limit))
+
+    def ping(self) -> None:
+        with self.database.read() as connection:
+            connection.execute(sa.select(tables.store_info.c.uuid))
+
+    def close(self) -> None:
+        self.database.close()

@@ -1,0 +1,220 @@
+"""The schema, as the newest migration leaves it. A test holds the two equal.
+
+Every data table leads with `tenant`, and every statement filters on it, so that Citus can shard by it.
+"""
+
+from typing import Any
+
+import pyarrow as pa
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, Sequence, Table, Text
+from sqlalchemy.sql import ColumnElement, FromClause
+from sqlalchemy.types import TypeEngine
+
+from signaldb_core import columns
+from signaldb_core.access import DatasetKey
+
+metadata = MetaData()
+
+# Tenants, datasets, runs and batches draw their internal ids from here, so that none is ever reused.
+ids = Sequence("ids", metadata=metadata)
+
+# DuckDB sorts text by code point; this makes Postgres do the same.
+TEXT = Text().with_variant(Text(collation="C"), "postgresql")
+SQL_TYPES: dict[pa.DataType, TypeEngine[Any]] = {
+    pa.string(): TEXT,
+    pa.int64(): BigInteger(),
+    pa.int32(): Integer(),
+    pa.float64(): Double(),
+    pa.bool_(): Boolean(),
+}
+
+
+def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _columns(schema: pa.Schema, *, without: tuple[str, ...]) -> list[Column[Any]]:
+    return [Column(f.name, SQL_TYPES[f.type], quote=True) for f in schema if f.name not in without]
+
+
+def _records(name: str, schema: pa.Schema, *extra: Column[Any]) -> Table:
+    """No primary key: on DuckDB one makes appends several times slower, and serves no read."""
+    return Table(
+        name,
+        metadata,
+        _required("tenant"),
+        _required("dataset"),
+        _required("batch"),
+        _required("position", Integer),
+        _required("arrived_ns"),
+        Column("origin", BigInteger),
+        Column("trace_hash", BigInteger),
+        *extra,
+        *_columns(schema, without=("origin", "run_id")),
+    )
+
+
+store_info = Table(
+    "store_info",
+    metadata,
+    _key("uuid", TEXT),
+    # A program whose STORE_FORMAT is lower than this must not open the store.
+    _required("oldest_format", Integer),
+    _required("first_key_issued", Boolean),
+)
+
+wal_positions = Table(
+    "wal_positions",
+    metadata,
+    _key("wal_id", TEXT),
+    _required("sequence"),
+    # True from a writer's start until it has drained: its log may hold acknowledged batches.
+    Column("is_open", Boolean),
+)
+
+tenants = Table(
+    "tenants",
+    metadata,
+    _key("tenant"),
+    Column("id", TEXT, nullable=False, unique=True),
+    _required("name", TEXT),
+    _required("default_dataset", TEXT),
+    Column("retention_days", Integer),
+    Column("records_per_second", Integer),
+)
+
+datasets = Table("datasets", metadata, _key("tenant"), _key("id", TEXT), _required("dataset"))
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    _key("key_hash", TEXT),
+    _required("tenant"),
+    _required("id", TEXT),
+    Column("name", TEXT),
+    _required("scopes", TEXT),  # Separated by spaces, as `dataset_ids` is.
+    Column("dataset_ids", TEXT),
+    _required("created_ns"),
+)
+
+ingests = Table(
+    "ingests",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("ingest_id", TEXT),
+    _required("arrived_ns"),
+    Column("upload_run_id", TEXT),
+)
+
+# One row for each run in a batch that was set aside; `run_id` is empty for a batch without runs.
+quarantined = Table(
+    "quarantined",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("ingest_id", TEXT),
+    _key("run_id", TEXT),
+    _required("arrived_ns"),
+    _required("reason", TEXT),
+)
+
+rejections = Table(
+    "rejections",
+    metadata,
+    _required("tenant"),
+    _required("dataset"),
+    _required("arrived_ns"),
+    _required("signal", TEXT),
+    _required("reason", TEXT),
+    _required("detail", TEXT),
+    _required("count"),
+)
+
+# For each of these the earliest result with a value wins, so a run also keeps that result's time.
+RUN_IDENTITY = ("agent", "version", "set", "set_version")
+
+runs = Table(
+    "runs",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("run_id", TEXT),
+    _required("run"),
+    *(Column(name, TEXT, quote=True) for name in RUN_IDENTITY),
+    *(Column(f"{name}_ns", BigInteger) for name in RUN_IDENTITY),
+    _required("started_ns"),
+    _required("last_result_ns"),
+    _required("last_arrival_ns"),
+    _required("first_batch"),
+    _required("last_batch"),
+    _required("results"),  # Only grows, so it also tells whether a rollup is stale.
+    Column("closed_ns", BigInteger),
+    Column("pinned_ns", BigInteger),
+)
+
+deleted_runs = Table(
+    "deleted_runs", metadata, _key("tenant"), _key("dataset"), _key("run_id", TEXT), _required("deleted_ns")
+)
+
+# Counts changes to each hour's production results and spans, which tells whether a rollup is stale.
+hours = Table(
+    "hours",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("hour"),
+    _required("result_changes"),
+    _required("span_changes"),
+)
+
+# Each distinct resource and scope once, under a hash of its content.
+origins = Table(
+    "origins",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("origin"),
+    *_columns(columns.ORIGINS, without=("origin",)),
+)
+
+results = _records("results", columns.RESULTS, Column("run", BigInteger))
+logs = _records("logs", columns.LOGS)
+spans = _records("spans", columns.SPANS)
+
+evaluator_settings = Table(
+    "evaluator_settings",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("name", TEXT),
+    _required("settings", TEXT),  # JSON.
+)
+
+# A disposable cache: outside backups and the compatibility promise.
+rollups = Table(
+    "rollups",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("kind", TEXT),
+    _key("subject"),  # A run's internal id, or an hour.
+    _required("body", TEXT),
+)
+
+
+def data_tables() -> list[Table]:
+    """The tables whose rows belong to one dataset."""
+    return [table for table in metadata.sorted_tables if "dataset" in table.c and table is not datasets]
+
+
+def within(table: FromClause, place: DatasetKey) -> ColumnElement[bool]:
+    return (table.c.tenant == place.tenant) & (table.c.dataset == place.dataset)
+
+
+def place_values(place: DatasetKey) -> dict[str, int]:
+    return {"tenant": place.tenant, "dataset": place.dataset}

@@ -1,0 +1,186 @@
+"""The first tables."""
+
+import uuid
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+BIGINT, INT, FLOAT, BOOL = sa.BigInteger(), sa.Integer(), sa.Double(), sa.Boolean()
+
+
+def _keys(kind: Any, names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, primary_key=True, autoincrement=False) for name in names.split()]
+
+
+def _required(kind: Any, names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name in names.split()]
+
+
+def _optional(kind: Any, names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, quote=True) for name in names.split()]
+
+
+def upgrade() -> None:
+    op.execute("CREATE SEQUENCE ids")
+    info = op.create_table(
+        "store_info",
+        *_keys(TEXT, "uuid"),
+        *_required(INT, "oldest_format"),
+        *_required(BOOL, "first_key_issued"),
+    )
+    op.create_table(
+        "wal_positions", *_keys(TEXT, "wal_id"), *_required(BIGINT, "sequence"), *_optional(BOOL, "is_open")
+    )
+    op.create_table(
+        "tenants",
+        *_keys(BIGINT, "tenant"),
+        *_required(TEXT, "id name default_dataset"),
+        *_optional(INT, "retention_days records_per_second"),
+        sa.UniqueConstraint("id"),
+    )
+    op.create_table("datasets", *_keys(BIGINT, "tenant"), *_keys(TEXT, "id"), *_required(BIGINT, "dataset"))
+    op.create_table(
+        "api_keys",
+        *_keys(TEXT, "key_hash"),
+        *_required(BIGINT, "tenant"),
+        *_required(TEXT, "id"),
+        *_optional(TEXT, "name"),
+        *_required(TEXT, "scopes"),
+        *_optional(TEXT, "dataset_ids"),
+        *_required(BIGINT, "created_ns"),
+    )
+    op.create_table(
+        "ingests",
+        *_keys(BIGINT, "tenant dataset"),
+        *_keys(TEXT, "ingest_id"),
+        *_required(BIGINT, "arrived_ns"),
+        *_optional(TEXT, "upload_run_id"),
+    )
+    op.create_table(
+        "quarantined",
+        *_keys(BIGINT, "tenant dataset"),
+        *_keys(TEXT, "ingest_id run_id"),
+        *_required(BIGINT, "arrived_ns"),
+        *_required(TEXT, "reason"),
+    )
+    op.create_table(
+        "rejections",
+        *_required(BIGINT, "tenant dataset arrived_ns"),
+        *_required(TEXT, "signal reason detail"),
+        *_required(BIGINT, "count"),
+    )
+    op.create_table(
+        "runs",
+        *_keys(BIGINT, "tenant dataset"),
+        *_keys(TEXT, "run_id"),
+        *_required(BIGINT, "run"),
+        *_optional(TEXT, "agent version set set_version"),
+        *_optional(BIGINT, "agent_ns version_ns set_ns set_version_ns"),
+        *_required(BIGINT, "started_ns last_result_ns last_arrival_ns first_batch last_batch results"),
+        *_optional(BIGINT, "closed_ns pinned_ns"),
+    )
+    op.create_table(
+        "deleted_runs",
+        *_keys(BIGINT, "tenant dataset"),
+        *_keys(TEXT, "run_id"),
+        *_required(BIGINT, "deleted_ns"),
+    )
+    op.create_table(
+        "hours", *_keys(BIGINT, "tenant dataset hour"), *_required(BIGINT, "result_changes span_changes")
+    )
+    op.create_table(
+        "origins",
+        *_keys(BIGINT, "tenant dataset origin"),
+        *_optional(TEXT, "service_name resource_attributes resource_schema_url scope_name scope_version"),
+        *_optional(TEXT, "scope_attributes scope_schema_url"),
+    )
+    op.create_table(
+        "results",
+        *_required(BIGINT, "tenant dataset batch"),
+        *_required(INT, "position"),
+        *_required(BIGINT, "arrived_ns"),
+        *_optional(BIGINT, "origin trace_hash run time_ns observed_ns"),
+        *_optional(TEXT, "trace_id span_id"),
+        *_optional(INT, "trace_flags severity_number"),
+        *_optional(TEXT, "severity_text body attributes"),
+        *_optional(INT, "kind"),
+        *_optional(TEXT, "source agent version set set_version case_id"),
+        *_optional(BIGINT, "trial"),
+        *_optional(TEXT, "name evaluator"),
+        *_optional(FLOAT, "score"),
+        *_optional(TEXT, "label verdict error explanation direction"),
+        *_optional(FLOAT, "scale_min scale_max latency_ms"),
+        *_optional(BIGINT, "tokens_in tokens_out"),
+        *_optional(FLOAT, "cost_usd"),
+        *_optional(TEXT, "category input output task_error"),
+    )
+    op.create_table(
+        "logs",
+        *_required(BIGINT, "tenant dataset batch"),
+        *_required(INT, "position"),
+        *_required(BIGINT, "arrived_ns"),
+        *_optional(BIGINT, "origin trace_hash time_ns observed_ns"),
+        *_optional(TEXT, "trace_id span_id"),
+        *_optional(INT, "trace_flags"),
+        *_optional(TEXT, "event_name"),
+        *_optional(INT, "severity_number"),
+        *_optional(TEXT, "severity_text body attributes"),
+    )
+    op.create_table(
+        "spans",
+        *_required(BIGINT, "tenant dataset batch"),
+        *_required(INT, "position"),
+        *_required(BIGINT, "arrived_ns"),
+        *_optional(BIGINT, "origin trace_hash"),
+        *_optional(TEXT, "trace_id span_id parent_span_id name"),
+        *_optional(BIGINT, "start_ns end_ns"),
+        *_optional(INT, "status_code"),
+        *_optional(TEXT, "operation tool_name provider model"),
+        *_optional(BIGINT, "tokens_in tokens_out"),
+        *_optional(FLOAT, "cost_usd"),
+        *_optional(INT, "kind"),
+        *_optional(TEXT, "status_message trace_state"),
+        *_optional(INT, "trace_flags"),
+        *_optional(TEXT, "attributes events links"),
+    )
+    op.create_table(
+        "evaluator_settings",
+        *_keys(BIGINT, "tenant dataset"),
+        *_keys(TEXT, "name"),
+        *_required(TEXT, "settings"),
+    )
+    op.create_table(
+        "rollups",
+        *_keys(BIGINT, "tenant dataset"),
+        *_keys(TEXT, "kind"),
+        *_keys(BIGINT, "subject"),
+        *_required(TEXT, "body"),
+    )
+    op.execute(info.insert().values(uuid=str(uuid.uuid4()), oldest_format=1, first_key_issued=False))
+    _create_indexes()
+
+
+def _create_indexes() -> None:
+    if op.get_bind().dialect.name == "duckdb":
+        # Its zone maps serve every other read, and each index slows appends.
+        op.create_index("spans_by_trace", "spans", ["trace_hash"])
+        return
+    for name, table, columns, condition in (
+        ("results_by_run", "results", "tenant run", "run IS NOT NULL"),
+        ("results_by_time", "results", "tenant dataset time_ns", None),
+        ("results_by_trace", "results", "tenant trace_hash", "trace_hash IS NOT NULL"),
+        ("logs_by_time", "logs", "tenant dataset time_ns", None),
+        ("spans_by_trace", "spans", "tenant trace_hash", None),
+        ("spans_by_time", "spans", "tenant dataset start_ns", None),
+        ("runs_by_start", "runs", "tenant dataset started_ns", None),
+        ("ingests_by_age", "ingests", "arrived_ns", "upload_run_id IS NULL"),
+        ("rejections_by_time", "rejections", "tenant dataset arrived_ns", None),
+    ):
+        op.create_index(
+            name, table, columns.split(), postgresql_where=sa.text(condition) if condition else None
+        )

@@ -1,0 +1,49 @@
+"""A tenant of its own on a running server."""
+
+import json
+
+import httpx
+
+from signaldb_core.models.accounts import NewApiKey
+from support.batches import make_batch, new_caller
+
+ADMIN_KEY = "admin-key-for-the-test-suite"
+
+
+class Tenant:
+    def __init__(self, server):
+        self.server = server
+        self.key, self.caller = new_caller(server.store)
+        self.id, self.place = self.caller.tenant_id, self.caller.place
+        self.headers = {"Authorization": f"Bearer {self.key}"}
+        # Certificates are slow to load, and no test server here uses them.
+        self.http = httpx.Client(
+            base_url=f"{server.api_url}/api/v1", headers=self.headers, timeout=60, verify=False
+        )
+        self.env = {"SIGNALDB_URL": server.api_url, "SIGNALDB_API_KEY": self.key}
+
+    def new_key(self, *scopes, dataset_ids=None):
+        wanted = NewApiKey(scopes=list(scopes), dataset_ids=dataset_ids)
+        return self.server.store.accounts.create_key(self.id, wanted).key
+
+    def get(self, path, **params):
+        answer = self.http.get(path, params=params)
+        assert answer.status_code == 200, answer.text
+        return answer.json()
+
+    def upload(self, run_id, rows, *, agent="triage", version="1", set="golden"):
+        answer = self.http.post(
+            "/evals/results",
+            params={"agent": agent, "version": version, "set": set, "run_id": run_id, "format": "jsonl"},
+            content="\n".join(map(json.dumps, rows)),
+        )
+        assert answer.status_code == 201, answer.text
+        return answer.json()
+
+    def put(self, results=(), **fields):
+        """Store rows directly, for what no upload can say: times, spans, production results."""
+        self.server.store.commits.commit([make_batch(self.place, results, **fields)], None)
+
+    def settle(self):
+        """Wait until all that was acknowledged is queryable."""
+        assert self.server.writer.wait_until_stored(30)
