@@ -1,3 +1,7 @@
 """Turns OTLP exports and uploaded rows into batches for a writer."""
 
-__all__: list[str] = []
+from signaldb_ingest.otlp import read_export
+from signaldb_ingest.rate_limiter import RateLimiter
+from signaldb_ingest.writer import Writer
+
+__all__ = ["RateLimiter", "Writer", "read_export"]

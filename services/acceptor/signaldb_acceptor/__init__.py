@@ -1,3 +1,5 @@
-"""OTLP over gRPC and HTTP."""
+"""Receives OTLP over gRPC and HTTP."""
 
-__all__: list[str] = []
+from signaldb_acceptor.acceptor import Acceptor
+
+__all__ = ["Acceptor"]

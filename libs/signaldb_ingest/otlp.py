@@ -1,0 +1,156 @@
+"""One OTLP export becomes one batch."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from signaldb_core import columns
+from signaldb_core.access import DatasetKey
+from signaldb_core.batch import Batch
+from signaldb_ingest import columnar, limits
+from signaldb_ingest.limits import Refused, Tally
+from signaldb_ingest.otlp_json import JsonReader
+from signaldb_ingest.otlp_metrics import count_data_points
+from signaldb_ingest.otlp_protobuf import SMALL_RECORD_BYTES, ProtobufReader
+from signaldb_ingest.records import Log, Scope, Span
+from signaldb_ingest.rows import Row, Rows, Source, origin_row, source_of, table_of
+
+# Below this many records, setting up the columns costs more than it saves.
+MIN_COLUMNAR_RECORDS = 24
+# Records are decoded in pieces, so that a large export's working memory is that of a small one.
+_PIECE_RECORDS, _PIECE_BYTES = 2048, 2 << 20
+
+_SCHEMAS = {"results": columns.RESULTS, "logs": columns.LOGS, "spans": columns.SPANS}
+_POSITIONED = {name: schema.append(pa.field("position", pa.int64())) for name, schema in _SCHEMAS.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    batch: Batch
+    rejected: int  # Log records, spans or data points that the batch leaves out.
+
+
+def read_export(body: bytes, *, signal: str, is_json: bool, place: DatasetKey, arrived_ns: int) -> Export:
+    """Read a decompressed export of logs, traces or metrics. Nothing in its batch can be refused by a store.
+
+    Raises:
+        BadData: The body as a whole cannot be decoded.
+        TooLarge: It holds too many records or values.
+    """
+    tally = Tally()
+    builder = _Builder(signal, arrived_ns, tally, room=len(body) + limits.MAX_GROWTH_BYTES)
+    if signal == "metrics":
+        refusal = Refused("metrics_not_stored", "this server stores logs and traces, not metrics")
+        tally.reject(refusal, count_data_points(body, is_json, tally))
+    elif is_json:
+        builder.add_json(body)
+    else:
+        builder.add_protobuf(body)
+    fingerprint = hashlib.sha256(f"otlp/{place.tenant}/{place.dataset}/{signal}/".encode())
+    fingerprint.update(body)
+    batch = Batch(
+        place=place,
+        ingest_id=fingerprint.hexdigest()[:32],
+        signal=signal,
+        arrived_ns=arrived_ns,
+        rejections=tally.rejections(),
+        **builder.tables(),
+    )
+    return Export(batch, tally.rejected)
+
+
+@dataclass(slots=True)
+class _Piece:
+    records: list[Any] = field(default_factory=list)
+    origins: list[int] = field(default_factory=list)
+
+
+class _Builder:
+    def __init__(self, signal: str, arrived_ns: int, tally: Tally, room: int) -> None:
+        self._signal, self._arrived_ns, self._tally, self._room = signal, arrived_ns, tally, room
+        self._origins: list[Row] = []
+        self._sources: list[Source] = []
+        self._parts: dict[str, list[pa.Table]] = {name: [] for name in _SCHEMAS}
+
+    def add_json(self, body: bytes) -> None:
+        reader = JsonReader(self._tally)
+        decode: Callable[[Any], Log | Span] = reader.log if self._signal == "logs" else reader.span
+        for piece in _cut(self._gather(reader.scopes(body, self._signal)), lambda _: 0):
+            self._keep(self._rows(piece, range(len(piece.records)), lambda raw: reader.read(decode, raw)))
+
+    def add_protobuf(self, body: bytes) -> None:
+        reader = ProtobufReader(self._tally)
+        decode: Callable[[bytes], Log | Span] = reader.log if self._signal == "logs" else reader.span
+        whole = self._gather(reader.scopes(body))
+        for piece in (
+            [whole]
+            if len(body) <= _PIECE_BYTES and len(whole.records) <= _PIECE_RECORDS
+            else _cut(whole, len)
+        ):
+            records, decoded = piece.records, None
+            if len(records) >= MIN_COLUMNAR_RECORDS and max(map(len, records)) <= SMALL_RECORD_BYTES:
+                decoded = columnar.decode(
+                    self._signal, records, piece.origins, self._sources, reader, self._arrived_ns
+                )
+            odd = decoded.odd if decoded else range(len(records))
+            self._keep(self._rows(piece, odd, lambda raw: reader.read(decode, raw)), decoded)
+
+    def _gather(self, scopes: Iterable[Scope[Any]]) -> _Piece:
+        whole = _Piece()
+        for scope in scopes:
+            if scope.records:
+                number = len(self._sources)
+                self._sources.append(source_of(number, scope.origin))
+                self._origins.append(row := origin_row(number, scope.origin))
+                self._use(sum(len(value) for value in row.values() if isinstance(value, str)))
+                whole.records += scope.records
+                whole.origins += [number] * len(scope.records)
+        return whole
+
+    def _rows(self, piece: _Piece, positions: Iterable[int], decode: Callable[[Any], Log | Span]) -> Rows:
+        rows = Rows(self._arrived_ns, self._tally)
+        for position in positions:
+            try:
+                # Whatever rewrites records, or finds results in a harness's own form, goes between these.
+                record = decode(piece.records[position])
+                rows.add(record, self._sources[piece.origins[position]], position)
+            except Refused as refusal:
+                self._tally.reject(refusal)
+        return rows
+
+    def _keep(self, rows: Rows, decoded: columnar.Decoded | None = None) -> None:
+        for name, schema in _POSITIONED.items():
+            table = table_of(getattr(rows, name), schema)
+            if decoded and (plain := getattr(decoded, name)).num_rows:
+                table = columns.stack([plain, table]).sort_by("position") if table.num_rows else plain
+            if table.num_rows:
+                self._use(table.get_total_buffer_size())
+                self._parts[name].append(table)
+
+    def _use(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise limits.too_much(f"its own size plus {limits.MAX_GROWTH_BYTES >> 20} MiB once decoded")
+
+    def tables(self) -> dict[str, Any]:
+        tables = {}
+        for name, parts in self._parts.items():
+            if parts:
+                table = parts[0] if len(parts) == 1 else columns.stack(parts)
+                filled = {
+                    n for n, c in zip(table.column_names, table.columns, strict=True) if c.null_count < len(c)
+                }
+                tables[name] = table.select([n for n in _SCHEMAS[name].names if n in filled])
+        return tables | {"origins": table_of(self._origins, columns.ORIGINS)} if tables else {}
+
+
+def _cut(whole: _Piece, size_of: Callable[[Any], int]) -> Iterator[_Piece]:
+    start = size = 0
+    for end, record in enumerate(whole.records, 1):
+        size += size_of(record)
+        if size >= _PIECE_BYTES or end - start == _PIECE_RECORDS or end == len(whole.records):
+            yield _Piece(whole.records[start:end], whole.origins[start:end])
+            start, size = end, 0

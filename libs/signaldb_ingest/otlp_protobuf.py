@@ -1,0 +1,185 @@
+"""Reads OTLP/protobuf: the envelope at once, and records one at a time."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from signaldb_core.columns import MAX_VALUE_BYTES
+from signaldb_core.errors import BadData
+from signaldb_ingest import limits, wire
+from signaldb_ingest.limits import Refused
+from signaldb_ingest.messages import MESSAGES
+from signaldb_ingest.records import (
+    SPAN_ID_BYTES,
+    TRACE_ID_BYTES,
+    Attributes,
+    Event,
+    Link,
+    Log,
+    Origin,
+    Reader,
+    Scope,
+    Span,
+)
+
+# Whatever it holds, a record up to this size is within every limit on a record's size.
+SMALL_RECORD_BYTES = 128 << 10
+
+# Both levels of the envelope number their fields alike, for every signal.
+_HEADER, _ITEM, _SCHEMA_URL = 1, 2, 3
+_STRING, _ARRAY, _MAP, _BYTES = 1, 5, 6, 7
+
+
+class ProtobufReader(Reader):
+    def scopes(self, body: bytes) -> Iterator[Scope[bytes]]:
+        try:
+            for number, start, end in wire.fields(body, 0, len(body), self.tally):
+                self.tally.add_origin()
+                if number == 1:
+                    yield from self._scopes_of_resource(body, start, end)
+        except DecodeError as error:
+            raise BadData(
+                f"the body is not an OTLP protobuf export ({error}); "
+                "JSON needs Content-Type: application/json, and a compressed body its Content-Encoding"
+            ) from None
+
+    def _scopes_of_resource(self, body: bytes, start: int, end: int) -> Iterator[Scope[bytes]]:
+        header, scopes, resource_url = self._level(body, start, end)
+        resource: Attributes | Refused
+        try:
+            resource = self.read(self._resource, header)
+        except Refused as refusal:
+            resource = refusal
+        for scope_start, scope_end in scopes:
+            self.tally.add_origin()
+            header, records, scope_url = self._level(body, scope_start, scope_end)
+            self.tally.add_records(len(records))
+            if isinstance(resource, Refused):
+                self.tally.reject(resource, len(records))
+                continue
+            try:
+                origin = self.read(self._origin, (resource, resource_url, header, scope_url))
+            except Refused as refusal:
+                self.tally.reject(refusal, len(records))
+                continue
+            yield Scope(origin, [body[first:last] for first, last in records])
+
+    def _level(self, body: bytes, start: int, end: int) -> tuple[bytes, list[tuple[int, int]], bytes]:
+        header, items, schema_url = b"", [], b""
+        for number, first, last in wire.fields(body, start, end, self.tally):
+            if number == _ITEM:
+                items.append((first, last))
+                if len(items) > limits.MAX_RECORDS:
+                    raise limits.too_much(f"{limits.MAX_RECORDS:,} records")
+                continue
+            self.tally.add_values(1)
+            if number == _HEADER:
+                header = body[first:last]
+            elif number == _SCHEMA_URL:
+                schema_url = body[first:last]
+        return header, items, schema_url
+
+    def _resource(self, data: bytes) -> Attributes:
+        return self._attributes(self._parse("Resource", data).attributes)
+
+    def _origin(self, parts: tuple[Attributes, bytes, bytes, bytes]) -> Origin:
+        resource, resource_url, data, scope_url = parts
+        scope = self._parse("InstrumentationScope", data)
+        return Origin(
+            resource=resource,
+            resource_schema_url=self._text(resource_url),
+            scope_name=self._text(scope.name),
+            scope_version=self._text(scope.version),
+            scope_attributes=self._attributes(scope.attributes),
+            scope_schema_url=self._text(scope_url),
+        )
+
+    def log(self, data: bytes) -> Log:
+        log = self._parse("LogRecord", data)
+        return Log(
+            time_ns=log.time_unix_nano,
+            observed_ns=log.observed_time_unix_nano,
+            trace_id=self.hex_id(log.trace_id, TRACE_ID_BYTES),
+            span_id=self.hex_id(log.span_id, SPAN_ID_BYTES),
+            flags=log.flags,
+            event_name=self._text(log.event_name),
+            severity_number=log.severity_number,
+            severity_text=self._text(log.severity_text),
+            body=self._value(log.body, 0),
+            attributes=self._attributes(log.attributes),
+        )
+
+    def span(self, data: bytes) -> Span:
+        span = self._parse("Span", data)
+        self.tally.add_records(len(span.events) + len(span.links))
+        return Span(
+            trace_id=self.hex_id(span.trace_id, TRACE_ID_BYTES),
+            span_id=self.hex_id(span.span_id, SPAN_ID_BYTES),
+            parent_span_id=self.hex_id(span.parent_span_id, SPAN_ID_BYTES),
+            trace_state=self._text(span.trace_state),
+            flags=span.flags,
+            name=self._text(span.name),
+            kind=span.kind,
+            start_ns=span.start_time_unix_nano,
+            end_ns=span.end_time_unix_nano,
+            status_code=span.status.code,
+            status_message=self._text(span.status.message),
+            attributes=self._attributes(span.attributes),
+            events=[
+                Event(
+                    name=self._text(event.name),
+                    time_ns=event.time_unix_nano,
+                    attributes=self._attributes(event.attributes),
+                )
+                for event in span.events
+            ],
+            links=[
+                Link(
+                    trace_id=self.hex_id(link.trace_id, TRACE_ID_BYTES),
+                    span_id=self.hex_id(link.span_id, SPAN_ID_BYTES),
+                    attributes=self._attributes(link.attributes),
+                )
+                for link in span.links
+            ],
+        )
+
+    def array(self, data: bytes) -> list[Any]:
+        return self._array(self._parse("ArrayValue", data).values, 1)
+
+    def map(self, data: bytes) -> Attributes:
+        return self._attributes(self._parse("KeyValueList", data).values, 1)
+
+    def _parse(self, name: str, data: bytes) -> Any:
+        message = MESSAGES[name]
+        try:
+            if len(data) > SMALL_RECORD_BYTES:
+                wire.check_size(data, message.DESCRIPTOR, self.tally)
+            return message.FromString(data)
+        except DecodeError:
+            raise Refused("undecodable", f"a {name} is damaged, or its values are nested too deep") from None
+
+    def _text(self, data: bytes) -> str:
+        # Four bytes past the limit hold a whole character past it, so the text is still cut and marked.
+        return self.mend(data[: MAX_VALUE_BYTES + 4].decode(errors="replace")) if data else ""
+
+    def _attributes(self, pairs: Sequence[Any], depth: int = 0) -> Attributes:
+        self.count(len(pairs), depth)
+        return {self._text(pair.key): self._value(pair.value, depth) for pair in pairs}
+
+    def _array(self, items: Sequence[Any], depth: int) -> list[Any]:
+        self.count(len(items), depth)
+        return [self._value(item, depth) for item in items]
+
+    def _value(self, message: Any, depth: int) -> Any:
+        for field, value in message.ListFields():
+            number = field.number
+            if number == _STRING:
+                return self._text(value)
+            if number == _ARRAY:
+                return self._array(value.values, depth + 1)
+            if number == _MAP:
+                return self._attributes(value.values, depth + 1)
+            return self._text(b64encode(value)) if number == _BYTES else value
+        return None

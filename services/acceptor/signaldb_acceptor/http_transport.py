@@ -1,0 +1,132 @@
+"""OTLP over HTTP."""
+
+import asyncio
+import io
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from signaldb_acceptor import receiver as shared
+from signaldb_acceptor.compression import read_encoding, too_large
+from signaldb_acceptor.receiver import Receiver, Submitted
+from signaldb_acceptor.status import UnsupportedType, status_of
+from signaldb_core.access import Caller
+from signaldb_core.errors import BadData, NotFound, RateLimited, SignalDBError, Unavailable
+from signaldb_ingest.limits import quoted
+
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+# Decoding a body this small takes less time than handing it to a thread.
+_INLINE_BYTES = 2048
+_THREADS = 32
+
+
+def http_app(receiver: Receiver) -> Starlette:
+    # Threads of its own, so that a flood of exports never holds up queries.
+    threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="otlp-http")
+    routes = [
+        Route(f"/v1/{signal}{slash}", _Endpoint(receiver, threads, signal).export, methods=["POST"])
+        for signal in shared.SIGNALS
+        for slash in ("", "/")
+    ]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
+    # Exporters take a redirect for success, and lose the batch.
+    app.router.redirect_slashes = False
+    return app
+
+
+class _Endpoint:
+    def __init__(self, receiver: Receiver, threads: ThreadPoolExecutor, signal: str) -> None:
+        self._receiver, self._threads, self._signal = receiver, threads, signal
+
+    async def export(self, request: Request) -> Response:
+        caller = None
+        try:
+            with self._receiver.serving(self._signal, "http"):
+                caller = await self._authenticate(request)
+                with self._receiver.admitting(caller, self._signal):
+                    submitted = await self._submit(request, caller)
+                    await _durable(submitted)
+                    return _answer(request, submitted.acknowledge())
+        except SignalDBError as error:
+            response = _answer(request, status_of(error), error.status)
+            if error.retry_after is not None:
+                response.headers["Retry-After"] = str(math.ceil(error.retry_after))
+            if caller and isinstance(error, RateLimited):
+                rate = str(caller.records_per_second)
+                response.headers.update({"X-RateLimit-Limit": rate, "X-RateLimit-Burst": rate})
+            return response
+
+    async def _authenticate(self, request: Request) -> Caller:
+        authenticator, credentials = self._receiver.authenticator, shared.credentials(request.headers)
+        return authenticator.remembered(*credentials) or await asyncio.get_running_loop().run_in_executor(
+            self._threads, authenticator.authenticate, *credentials
+        )
+
+    async def _submit(self, request: Request, caller: Caller) -> Submitted:
+        receiver, media_type = self._receiver, _media_type(request)
+        if media_type not in (_JSON, _PROTOBUF, "application/protobuf", ""):
+            raise UnsupportedType(
+                f"Content-Type {quoted(media_type)} is not supported: use {_PROTOBUF} or {_JSON}"
+            )
+        is_json, encoding = media_type == _JSON, read_encoding(request.headers.get("content-encoding", ""))
+        with receiver.room.lease(caller.place.tenant) as hold:
+            body = await self._read(request, hold)
+            if encoding is None and len(body) <= _INLINE_BYTES:
+                return receiver.submit_plain(caller, self._signal, body, is_json=is_json)
+            submit = partial(receiver.submit, caller, self._signal, body, is_json=is_json, encoding=encoding)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, submit)
+
+    async def _read(self, request: Request, hold: Callable[[int, float], None]) -> bytes:
+        limit = self._receiver.max_bytes
+        if int(request.headers.get("content-length", 0)) > limit:
+            raise too_large(limit)
+        body = io.BytesIO()
+        try:
+            async with asyncio.timeout(shared.BODY_TIMEOUT):
+                async for chunk in request.stream():
+                    if (size := body.tell() + len(chunk)) > limit:
+                        raise too_large(limit)
+                    # Room is taken as bytes come, so a sender that stalls holds only what it has sent.
+                    hold(size, 0)
+                    body.write(chunk)
+        except TimeoutError:
+            raise Unavailable(f"the body did not arrive within {shared.BODY_TIMEOUT:g} seconds") from None
+        except ClientDisconnect:
+            raise BadData("the sender hung up before the body ended") from None
+        return body.getvalue()
+
+
+async def _durable(submitted: Submitted) -> None:
+    try:
+        async with asyncio.timeout(shared.WRITE_TIMEOUT):
+            # Shielded, since the writer completes its future whether or not anyone still waits.
+            await asyncio.shield(asyncio.wrap_future(submitted.durable))
+    except TimeoutError:
+        raise shared.not_durable() from None
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _answer(request: Request, message: Message, status: int = 200) -> Response:
+    if _media_type(request) == _JSON:
+        return Response(MessageToJson(message, indent=None), status, media_type=_JSON)
+    return Response(message.SerializeToString(), status, media_type=_PROTOBUF)
+
+
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    status = status_of(NotFound("this port takes OTLP: POST to /v1/logs or /v1/traces"))
+    response = _answer(request, status, error.status_code)
+    response.headers.update(error.headers or {})
+    return response

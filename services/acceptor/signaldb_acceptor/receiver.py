@@ -1,0 +1,180 @@
+"""The one export path: authorize, inflate, decode, charge the tenant, hand to the writer, answer."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from google.protobuf.message import Message
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from signaldb_acceptor import metrics
+from signaldb_acceptor.compression import inflate, too_large
+from signaldb_acceptor.room import Room, busy
+from signaldb_core.access import Caller, DatasetKey
+from signaldb_core.batch import Batch, Rejection
+from signaldb_core.errors import SignalDBError, Unavailable
+from signaldb_core.text import clean
+from signaldb_ingest import RateLimiter, Writer, read_export
+
+# Seconds. Exporters give up after ten by default.
+BODY_TIMEOUT = 30.0
+WRITE_TIMEOUT = 30.0
+TURN_TIMEOUT = 5.0
+# A dataset's refused requests are noted at most this often for each reason.
+NOTE_INTERVAL = 10.0
+# Larger exports are decoded one at a time, apart from the others.
+ORDINARY_BODY_BYTES = 4 << 20
+MIN_ROOM_BYTES = 64 << 20
+
+_RESPONSES: dict[str, tuple[type[Message], str]] = {
+    "logs": (ExportLogsServiceResponse, "rejected_log_records"),
+    "traces": (ExportTraceServiceResponse, "rejected_spans"),
+    "metrics": (ExportMetricsServiceResponse, "rejected_data_points"),
+}
+SIGNALS = tuple(_RESPONSES)
+
+_log = logging.getLogger("signaldb.acceptor")
+
+
+class Authenticator(Protocol):
+    def authenticate(
+        self, authorization: str | None, tenant_id: str | None, dataset_id: str | None, /
+    ) -> Caller:
+        """May block on the database."""
+
+    def remembered(
+        self, authorization: str | None, tenant_id: str | None, dataset_id: str | None, /
+    ) -> Caller | None:
+        """Never blocks."""
+
+
+def credentials(headers: Mapping[str, str]) -> tuple[str | None, str | None, str | None]:
+    return headers.get("authorization"), headers.get("x-tenant-id"), headers.get("x-dataset-id")
+
+
+def not_durable() -> Unavailable:
+    return Unavailable("the export was not made durable in time: send it again")
+
+
+@dataclass(frozen=True, slots=True)
+class Submitted:
+    """An export on its way to the writer. It holds no rows, so waiting for it takes no memory."""
+
+    durable: Future[None]
+    signal: str
+    counts: dict[str, int]
+    rejected: int
+    rejections: tuple[Rejection, ...]
+
+    def acknowledge(self) -> Message:
+        """Count the export, which is now durable, and return its answer."""
+        for kind, count in self.counts.items():
+            if count:
+                metrics.ACCEPTED.labels(kind).inc(count)
+        for rejection in self.rejections:
+            metrics.REJECTED.labels(self.signal, rejection.reason).inc(rejection.count)
+        response, rejected_field = _RESPONSES[self.signal]
+        if not self.rejections:
+            return response()
+        message = "; ".join(f"{r.reason} ({r.count}): {r.detail}" for r in self.rejections)
+        return response(partial_success={rejected_field: self.rejected, "error_message": message})
+
+
+class Receiver:
+    def __init__(
+        self, writer: Writer, authenticator: Authenticator, limiter: RateLimiter, max_bytes: int
+    ) -> None:
+        self.authenticator = authenticator
+        self.max_bytes = max_bytes
+        self.room = Room(max(max_bytes, MIN_ROOM_BYTES))
+        self._writer, self._limiter = writer, limiter
+        self._ordinary_turn, self._large_turn = threading.Semaphore(2), threading.Semaphore(1)
+        self._notes_lock = threading.Lock()
+        # When each kind of refusal was last noted, and how many have gone unnoted since.
+        self._notes: dict[tuple[DatasetKey, str, str], tuple[float, int]] = {}
+
+    @contextmanager
+    def serving(self, signal: str, transport: str) -> Iterator[None]:
+        """Time and count one request. Only a `SignalDBError` comes out."""
+        with metrics.REQUEST_SECONDS.labels(signal, transport).time():
+            try:
+                yield
+            except SignalDBError as error:
+                metrics.REFUSED.labels(signal, error.error_type).inc()
+                raise
+            except Exception as error:
+                _log.exception("an OTLP %s export failed", signal)
+                metrics.REFUSED.labels(signal, "internal").inc()
+                # Exporters drop a batch on 500, and keep it on 503.
+                raise Unavailable("the server failed on this export; its log says why") from error
+
+    @contextmanager
+    def admitting(self, caller: Caller, signal: str) -> Iterator[None]:
+        """Check the caller before its body is read, and note for its dataset any refusal from here on."""
+        try:
+            caller.require(f"{signal}:write")
+            self._limiter.admit(caller, 0)
+            yield
+        except SignalDBError as error:
+            self._note(caller, signal, error)
+            raise
+
+    def submit(
+        self, caller: Caller, signal: str, body: bytes, *, is_json: bool, encoding: str | None
+    ) -> Submitted:
+        """Wait for a turn to inflate and decode the body, then hand it to the writer."""
+        for turn, limit in (
+            (self._ordinary_turn, min(ORDINARY_BODY_BYTES, self.max_bytes)),
+            (self._large_turn, self.max_bytes),
+        ):
+            if not turn.acquire(timeout=TURN_TIMEOUT):
+                raise busy()
+            try:
+                if (plain := inflate(body, encoding, limit)) is not None:
+                    return self.submit_plain(caller, signal, plain, is_json=is_json)
+            finally:
+                turn.release()
+        raise too_large(self.max_bytes)
+
+    def submit_plain(self, caller: Caller, signal: str, body: bytes, *, is_json: bool) -> Submitted:
+        """Like `submit`, for a body that is not compressed. It never waits."""
+        export = read_export(
+            body, signal=signal, is_json=is_json, place=caller.place, arrived_ns=time.time_ns()
+        )
+        batch = export.batch
+        self._limiter.admit(caller, batch.rows)
+        # Metrics come every minute from every process, and would crowd out the rejections that matter.
+        if batch.rows or (batch.rejections and signal != "metrics"):
+            durable = self._writer.submit(batch)
+        else:
+            durable = Future()
+            durable.set_result(None)
+        counts = {"result": batch.results.num_rows, "log": batch.logs.num_rows, "span": batch.spans.num_rows}
+        return Submitted(durable, signal, counts, export.rejected, batch.rejections)
+
+    def _note(self, caller: Caller, signal: str, error: SignalDBError) -> None:
+        """Best effort: nobody waits for the note to be stored."""
+        kind, now = (caller.place, signal, error.error_type), time.monotonic()
+        with self._notes_lock:
+            last, unnoted = self._notes.get(kind, (now - NOTE_INTERVAL, 0))
+            due = now >= last + NOTE_INTERVAL or kind not in self._notes
+            self._notes[kind] = (now, 0) if due else (last, unnoted + 1)
+        if due:
+            detail = clean(f"a whole request was refused: {error}")
+            self._writer.submit(
+                Batch(
+                    place=caller.place,
+                    ingest_id=uuid.uuid4().hex,
+                    signal=signal,
+                    arrived_ns=time.time_ns(),
+                    rejections=(Rejection(reason=error.error_type, detail=detail, count=unnoted + 1),),
+                )
+            )
