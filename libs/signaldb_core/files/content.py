@@ -1,0 +1,70 @@
+"""A file's bytes, and the views of them that readers share. Each is worked out once."""
+
+import codecs
+import re
+from functools import cached_property
+from typing import Any
+
+from signaldb_core.errors import BadData, Problem
+from signaldb_core.files import json_text
+from signaldb_core.files.options import Limits, ReadOptions
+from signaldb_core.files.problems import invalid
+
+_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
+
+
+class Content:
+    def __init__(self, data: bytes, options: ReadOptions, limits: Limits) -> None:
+        self.data, self.options, self.limits = data, options, limits
+        self.is_zip = data.startswith(b"PK\x03\x04")
+        self._is_utf8 = codecs.lookup(options.encoding or "utf-8").name == "utf-8"
+
+    @cached_property
+    def text(self) -> bytes:
+        """The file as valid UTF-8, without a byte-order mark."""
+        if self._is_utf8 and self.data.isascii():
+            return self.data
+        encoding = self.options.encoding or "UTF-8"
+        try:
+            decoded = self.data.decode(encoding)
+            return (self.data if self._is_utf8 else decoded.encode()).removeprefix(codecs.BOM_UTF8)
+        except UnicodeError as error:
+            raise BadData(
+                f"the file is not valid {encoding} (at byte {getattr(error, 'start', 0):,}): save it as"
+                " UTF-8, or name its encoding with --encoding or the content type's charset"
+            ) from None
+
+    @cached_property
+    def _start(self) -> tuple[bytes, int]:
+        # Not `text` for UTF-8, so that a table's format is known before its encoding is checked.
+        data = self.data if self._is_utf8 else self.text
+        blank = _START.match(data)
+        return data, blank.end() if blank else 0
+
+    def starts_with(self, *marks: bytes) -> bool:
+        data, start = self._start
+        return data.startswith(marks, start)
+
+    @cached_property
+    def _first_line(self) -> tuple[Any, bool]:
+        data, start = self._start
+        end = data.find(b"\n", start) + 1 or len(data)
+        try:
+            return json_text.parse(data[start:end]), not re.compile(rb"\S").search(data, end)
+        except json_text.BadJson:
+            return None, False
+
+    @property
+    def first_object(self) -> dict[str, Any]:
+        """The object on the first line. Empty if that is anything else."""
+        value, _ = self._first_line
+        return value if isinstance(value, dict) else {}
+
+    @cached_property
+    def document(self) -> Any:
+        """The whole file as one JSON value."""
+        value, is_all = self._first_line
+        try:
+            return value if is_all else json_text.parse(self.text)
+        except json_text.BadJson as error:
+            raise invalid([Problem(row=error.line, reason=str(error))]) from None

@@ -1,0 +1,53 @@
+"""One reader for each harness's files. Each gives `Trial`s, which are checked like any table's rows."""
+
+from signaldb_core.errors import BadData
+from signaldb_core.files.content import Content
+from signaldb_core.files.harnesses import (
+    beetle,
+    evalbeacon,
+    inspect,
+    junit,
+    promptfoo,
+    pydantic_evals,
+    strands,
+)
+from signaldb_core.files.harnesses.trials import to_results
+from signaldb_core.files.table import ResultsFile
+
+_READERS = {
+    "inspect": inspect.read,
+    "promptfoo": promptfoo.read,
+    "junit": junit.read,
+    "beetle": beetle.read,
+    "evalbeacon": evalbeacon.read,
+    "pydantic-evals": pydantic_evals.read,
+    "strands": strands.read,
+}
+_HOLD_SYSTEMS = ("promptfoo", "evalbeacon")
+
+# The keys that give away a harness's document, or one line of its JSONL.
+_SIGNATURES = (
+    ("inspect", {"version", "status", "eval"}),
+    ("promptfoo", {"evalId", "results"}),
+    ("promptfoo", {"results", "config", "shareableUrl"}),
+    ("promptfoo", promptfoo.ROW_KEYS),
+    ("beetle", {"schema_version", "manifest", "results"}),
+    ("beetle", beetle.ROW_KEYS),
+    ("evalbeacon", {"schema_version", "dataset_version", "results"}),
+    ("evalbeacon", {"schema_version", "baseline", "candidate", "gate"}),
+    ("pydantic-evals", {"name", "cases", "failures"}),
+    ("strands", {"scores", "cases", "test_passes"}),
+)
+
+
+def writer_of(document: object) -> str | None:
+    # Our own rows may carry any other keys.
+    if not isinstance(document, dict) or {"case_id", "name"} <= document.keys():
+        return None
+    return next((format for format, keys in _SIGNATURES if keys <= document.keys()), None)
+
+
+def read(format: str, content: Content) -> ResultsFile:
+    if content.options.system is not None and format not in _HOLD_SYSTEMS:
+        raise BadData(f"this {format} file holds one system, so there is none to choose")
+    return to_results(_READERS[format](content), format, content.limits)

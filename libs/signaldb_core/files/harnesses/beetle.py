@@ -1,0 +1,85 @@
+"""beetle's `report.json`, and its `cases.jsonl`, which has the same rows without the manifest."""
+
+from typing import Any, Literal
+
+from signaldb_core.files.content import Content
+from signaldb_core.files.harnesses.shapes import Items, Shape, dig, require_version, shaped, shaped_lines
+from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash
+
+ROW_KEYS = {"case_id", "trial", "status", "scores"}
+
+
+class _Score(Shape):
+    name: str
+    value: Any = None
+    status: Literal["pass", "fail", "error", "timeout"]
+    reason: str | None = None
+
+
+class _Row(Shape):
+    case_id: str | int
+    trial: int
+    status: str
+    scores: Items[_Score]
+    output: Any = None
+    error: str | None = None
+    duration_ms: Any = None
+
+
+class _Evaluator(Shape):
+    name: str
+    score_range: tuple[float, float] | None = None
+    higher_is_better: bool = True
+
+
+class _Manifest(Shape):
+    suite_hash: str
+    evaluators: Items[_Evaluator]
+
+
+class _Report(Shape):
+    schema_version: int
+    manifest: _Manifest
+    results: Items[_Row]
+
+
+def read(content: Content) -> Report:
+    if content.first_object.keys() >= ROW_KEYS:
+        return Report(
+            trials=(_trial(row, {}) for row in shaped_lines(_Row, content, "a beetle result")),
+            warnings=["cases.jsonl gives no evaluator's direction or scale: report.json does"],
+        )
+    require_version(dig(content.document, "schema_version"), 1, "a beetle report")
+    report = shaped(_Report, content.document, "a beetle report")
+    evaluators = {evaluator.name: evaluator for evaluator in report.manifest.evaluators}
+    return Report(
+        trials=(_trial(row, evaluators) for row in report.results),
+        set=f"suite-{report.manifest.suite_hash[:12]}",
+        set_version=report.manifest.suite_hash,
+    )
+
+
+def _trial(row: _Row, evaluators: dict[str, _Evaluator]) -> Trial:
+    # A trial's status is also `error` when only an evaluator failed.
+    crashed = not row.scores and row.status not in ("pass", "fail")
+    return Trial(
+        case_id=str(row.case_id),
+        trial=row.trial,
+        scores=[_score(score, evaluators.get(score.name)) for score in row.scores],
+        task_error=row.error or row.status if crashed else None,
+        latency_ms=row.duration_ms,
+        output=row.output,
+    )
+
+
+def _score(found: _Score, evaluator: _Evaluator | None) -> Score:
+    if found.status in ("pass", "fail"):
+        score = Score(
+            name=found.name, score=found.value, passed=found.status == "pass", explanation=found.reason
+        )
+    else:
+        score = crash(found.reason, found.name)
+    if evaluator:
+        score.direction = "higher" if evaluator.higher_is_better else "lower"
+        score.scale = evaluator.score_range
+    return score

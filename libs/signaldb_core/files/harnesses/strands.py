@@ -1,0 +1,79 @@
+"""A Strands Evals report: parallel lists, with an entry for each case and evaluator."""
+
+from collections import Counter
+from typing import Any
+
+from signaldb_core.files.content import Content
+from signaldb_core.files.harnesses.shapes import Items, Shape, dig, shaped
+from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, fingerprint
+from signaldb_core.files.problems import refusal
+
+# Strands scores a crash as 0, and only the start of the reason tells it from a real one.
+_TASK_FAILED, _EVALUATOR_FAILED = "An error occurred:", "Evaluator error:"
+
+
+class _Case(Shape):
+    name: str | None = None
+    evaluator: str | None = None
+    input: Any = None
+    actual_output: Any = None
+    metadata: Any = None
+
+
+class _Detail(Shape):
+    label: str | None = None
+
+
+class _Report(Shape):
+    evaluator_name: str | None = None
+    cases: Items[_Case]
+    scores: Items[Any]
+    test_passes: Items[bool]
+    reasons: Items[str | None]
+    detailed_results: Items[Items[_Detail]] = []
+
+
+def read(content: Content) -> Report:
+    report = shaped(_Report, content.document, "a Strands report")
+    details = report.detailed_results or [[] for _ in report.cases]
+    if (
+        len(
+            {
+                len(items)
+                for items in (report.cases, report.scores, report.test_passes, report.reasons, details)
+            }
+        )
+        > 1
+    ):
+        raise refusal("not a Strands report: its lists of cases, scores and reasons differ in length")
+    trials: dict[tuple[str, int], Trial] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+    for case, value, passed, reason, parts in zip(
+        report.cases, report.scores, report.test_passes, report.reasons, details, strict=True
+    ):
+        case_id = case.name or f"input-{fingerprint(case.input)}"
+        name = case.evaluator or report.evaluator_name or "overall"
+        number = seen[case_id, name]
+        seen[case_id, name] += 1
+        trial = trials.setdefault(
+            (case_id, number),
+            Trial(
+                case_id=case_id,
+                trial=number,
+                category=dig(case.metadata, "category"),
+                input=case.input,
+                output=case.actual_output,
+            ),
+        )
+        reason = reason or ""
+        if reason.startswith(_TASK_FAILED) and not passed:
+            trial.task_error = reason.removeprefix(_TASK_FAILED)
+        elif reason.startswith(_EVALUATOR_FAILED) and not passed:
+            trial.scores.append(crash(reason.removeprefix(_EVALUATOR_FAILED).strip(), name))
+        elif parts and all(part.label == "NOT_APPLICABLE" for part in parts):
+            trial.scores.append(
+                Score(name=name, label="not_applicable", explanation=reason)
+            )  # Its 0 is filler.
+        else:
+            trial.scores.append(Score(name=name, score=value, passed=passed, explanation=reason))
+    return Report(trials=trials.values())

@@ -1,0 +1,173 @@
+"""What every harness's file is read into."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from signaldb_core.columns import MAX_IDENTITY_BYTES
+from signaldb_core.files.cells import MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
+from signaldb_core.files.harnesses.shapes import dig
+from signaldb_core.files.json_text import shallow
+from signaldb_core.files.options import Limits
+from signaldb_core.files.problems import refusal, too_many_rows
+from signaldb_core.files.table import Cells, ResultsFile, check
+from signaldb_core.text import clean, fits
+
+
+@dataclass(slots=True, kw_only=True)
+class Score:
+    name: str
+    score: object = None  # Anything but a finite number is an evaluator error, unless `passed` is given.
+    label: str | None = None
+    passed: bool | None = None  # The harness's own verdict.
+    error: str | None = None
+    explanation: str | None = None
+    evaluator: str | None = None
+    direction: str | None = None
+    scale: tuple[float, float] | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Trial:
+    """One attempt at one case. With a `task_error` the agent crashed, and any scores are dropped."""
+
+    case_id: str
+    trial: int | None = None
+    scores: list[Score] = field(default_factory=list)
+    task_error: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    category: object = None
+    latency_ms: object = None
+    tokens_in: object = None
+    tokens_out: object = None
+    cost_usd: object = None
+    input: object = None
+    output: object = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Report:
+    trials: Iterable[Trial]
+    agent: object = None
+    version: object = None
+    set: object = None
+    set_version: object = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def said(metadata: object, what: str) -> Any:
+    """The `agent` or `version` that a user wrote into a harness's free-form metadata."""
+    keys = {"agent": ("agent", "agent_name"), "version": ("agent_version", "version")}[what]
+    return next((value for key in keys if (value := dig(metadata, key))), None)
+
+
+def crash(message: str | None, name: str) -> Score:
+    """An evaluator's failure. Its type is the exception's name, where the message starts with one."""
+    named = re.match(r"([A-Z]\w{0,80}(?:Error|Exception|Timeout))\b", message or "")
+    return Score(name=name, error=named[1] if named else "evaluator_error", explanation=message)
+
+
+def fingerprint(value: object) -> str:
+    """Stands in for the id of a case that has none, and is the same in every run."""
+    return hashlib.sha256(json.dumps(shallow(value), sort_keys=True).encode()).hexdigest()[:12]
+
+
+def to_results(report: Report, format: str, limits: Limits) -> ResultsFile:
+    cells = Cells(rows=0, columns={})
+    set_version = _identity(report.set_version)
+    text_bytes = unscored = 0
+    for trial in report.trials:
+        unscored += not trial.scores and trial.task_error is None
+        for row in _rows(trial):
+            if cells.rows == limits.rows:
+                raise too_many_rows(limits.rows)
+            for name, value in (*row.items(), ("set_version", set_version)):
+                if value is not None:
+                    column = cells.columns.setdefault(name, [])
+                    column += [None] * (cells.rows - len(column))
+                    column.append(value)
+                    text_bytes += len(value) if isinstance(value, str) else 0
+            if text_bytes > limits.text_bytes:
+                raise refusal(f"its results would hold more than {limits.text_bytes >> 20:,} MiB of text")
+            cells.rows += 1
+    for column in cells.columns.values():
+        column += [None] * (cells.rows - len(column))
+    cells.warnings = report.warnings + (
+        [f"trials left out because they have no score: {unscored:,}"] * bool(unscored)
+    )
+    return replace(
+        check(cells, format, limits),
+        agent=_identity(report.agent),
+        version=_identity(report.version),
+        set=_set_name(report.set),
+    )
+
+
+def _rows(trial: Trial) -> Iterable[dict[str, object]]:
+    trace_id = _valid("trace_id", trial.trace_id)
+    shared = {
+        "case_id": _identity(trial.case_id, MAX_CASE_ID_BYTES),
+        "trial": trial.trial,
+        "trace_id": trace_id,
+        "span_id": trace_id and _valid("span_id", trial.span_id),
+        "category": _identity(trial.category),
+    }
+    # These count once for a trial, so only its first row carries them.
+    once = {
+        "latency_ms": shallow(trial.latency_ms),
+        "tokens_in": shallow(trial.tokens_in),
+        "tokens_out": shallow(trial.tokens_out),
+        "cost_usd": shallow(trial.cost_usd),
+        "input": None if trial.input is None else as_text(shallow(trial.input)),
+        "output": None if trial.output is None else as_text(shallow(trial.output)),
+    }
+    if trial.task_error is not None:
+        yield shared | once | {"task_error": trial.task_error.strip() or "the task failed"}
+        return
+    for score in trial.scores:
+        yield shared | once | _outcome(score)
+        once = {}
+
+
+def _outcome(score: Score) -> dict[str, object]:
+    number = _valid("score", float(score.score) if isinstance(score.score, bool) else score.score)
+    label = (score.label or "").strip() or None
+    usable = number is not None or label is not None or score.passed is not None
+    return {
+        "name": _identity(score.name),
+        "score": number,
+        "label": label,
+        "verdict": None if score.passed is None else "pass" if score.passed else "fail",
+        "error": (score.error or "").strip() or (None if usable else "invalid_score"),
+        "explanation": score.explanation,
+        "evaluator": score.evaluator,
+        "direction": score.direction,
+        "scale_min": score.scale and score.scale[0],
+        "scale_max": score.scale and score.scale[1],
+    }
+
+
+def _valid(column: str, value: object) -> object:
+    try:
+        return None if value is None else STRICT[column].one(value)
+    except BadCell:
+        return None
+
+
+def _identity(value: object, limit: int = MAX_IDENTITY_BYTES) -> str | None:
+    """Users cannot shorten a harness's ids, so a long one ends in its fingerprint and stays distinct."""
+    if not isinstance(value, str | int | float):
+        return None
+    text = clean(str(value)).strip()
+    if fits(text, limit):
+        return text or None
+    return f"{text.encode()[: limit - 13].decode(errors='ignore')}~{fingerprint(text)}"
+
+
+def _set_name(value: object) -> str | None:
+    slug = re.sub(r"[^a-z0-9._-]+", "-", (_identity(value) or "").lower()).strip("._-")
+    return (_identity(slug, 128) or "").replace("~", "-") or None

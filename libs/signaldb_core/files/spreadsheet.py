@@ -1,0 +1,80 @@
+"""What spreadsheets do to cells: numbers in the user's locale, and text run as a formula."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from signaldb_core.files.cells import NUMBER, BadCell, Number
+from signaldb_core.files.problems import quoted
+from signaldb_core.files.table import Cells, listed
+
+# The apostrophe itself is guarded too, so that taking one off always gives back the text.
+_NEEDS_GUARD = r"^([=+\-@'\s\p{Z}＝＋－＠])"
+_MAX_NUMBER_LENGTH = 64
+
+
+def _spelling(mark: str, groupers: str) -> re.Pattern[str]:
+    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:[{groupers} '’\xa0\u202f][0-9]{{3}})+"
+    return re.compile(rf"([+−-]?)({whole})(?:[{mark}]([0-9]+))?([eE][+-]?[0-9]{{1,3}})?\s?(%?)")
+
+
+_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+
+
+def guard(text: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    return pc.replace_substring_regex(text, _NEEDS_GUARD, r"'\1", max_replacements=1)
+
+
+def unguard(cells: Any) -> pa.Array:
+    text = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
+    return pc.if_else(pc.starts_with(text, "'"), pc.utf8_slice_codeunits(text, 1), text)
+
+
+def respell_numbers(cells: Cells, names: Iterable[str]) -> None:
+    """Rewrite `0,5`, `1,234.5` and `85%` plainly. The file's other numbers say what `1,234` means."""
+    columns = {name: cells.columns[name] for name in names}
+    if all(
+        not isinstance(column, list) and Number().whole(column) is not None for column in columns.values()
+    ):
+        return
+    texts = {name: listed(column) for name, column in columns.items()}
+    readings = {text: _readings(text.strip()) for text in set().union(*texts.values()) if text}
+    marks = {next(iter(reading)) for reading in readings.values() if len(reading) == 1}
+    plain = {text: _choose(text, reading, marks) for text, reading in readings.items()}
+    for name, column in texts.items():
+        cells.columns[name] = [plain.get(text) for text in column]
+
+
+def _readings(text: str) -> dict[str, str]:
+    """The number that the text spells, for each decimal mark under which it spells one."""
+    readings = {}
+    for mark, spelling in _SPELLINGS.items():
+        if len(text) <= _MAX_NUMBER_LENGTH and (match := spelling.fullmatch(text)) and (match[2] or match[3]):
+            sign, whole, fraction, exponent, percent = match.groups("")
+            number = (
+                sign.replace("−", "-")
+                + re.sub("[^0-9]", "", whole)
+                + (fraction and "." + fraction)
+                + exponent
+            )
+            readings[mark] = str(Decimal(number).scaleb(-2)) if percent else number
+    return readings
+
+
+def _choose(text: str, readings: dict[str, str], marks: set[str]) -> str | BadCell:
+    if len(set(readings.values())) < 2:
+        return next(iter(readings.values()), text)
+    if NUMBER.fullmatch(text.strip().rstrip("% ").lstrip("−")):
+        if "," not in marks:
+            return readings["."]
+    elif len(marks) == 1:
+        return readings[next(iter(marks))]
+    return BadCell(
+        f"{quoted(text)} could mean {' or '.join(readings.values())}: save the file without thousands"
+        " separators, and with a point as its decimal mark"
+    )
