@@ -3,6 +3,7 @@
 from concurrent.futures import Future
 from typing import Protocol
 
+from signaldb_core.access import DatasetKey
 from signaldb_core.batch import Batch
 
 
@@ -14,5 +15,8 @@ class Writer(Protocol):
         backlog is full or no writer answers; the batch may then still be stored.
         """
 
-    def wait_until_stored(self, timeout: float) -> bool:
-        """Wait until all that any writer has acknowledged so far is queryable, or was set aside."""
+    def wait_until_stored(self, timeout: float, place: DatasetKey | None = None) -> bool:
+        """Wait until all that any writer has acknowledged so far is queryable, or was set aside.
+
+        Given a place, it waits for that dataset's batches only.
+        """

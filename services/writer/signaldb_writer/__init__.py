@@ -1,3 +1,21 @@
 """The write-ahead log and the loop that commits it to the store."""
 
-__all__: list[str] = []
+from signaldb_writer.committer import Chore
+from signaldb_writer.disk import lock_folder
+from signaldb_writer.local import LocalWriter
+from signaldb_writer.remote.cluster import Cluster
+from signaldb_writer.remote.peers import host_port
+from signaldb_writer.remote.protocol import Membership
+from signaldb_writer.remote.service import writer_service
+from signaldb_writer.settings import WriterSettings
+
+__all__ = [
+    "Chore",
+    "Cluster",
+    "LocalWriter",
+    "Membership",
+    "WriterSettings",
+    "host_port",
+    "lock_folder",
+    "writer_service",
+]

@@ -1,0 +1,3 @@
+from signaldb_server.main import main
+
+main()

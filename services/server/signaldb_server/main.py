@@ -1,0 +1,27 @@
+"""The `signaldb` command."""
+
+import sys
+
+import typer
+
+from signaldb_core.errors import SignalDBError
+from signaldb_server import wal_commands
+from signaldb_server.serve import migrate, serve
+
+app = typer.Typer(
+    help="Stores LLM and agent eval results, and says whether the new version got worse.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(serve)
+app.command()(migrate)
+app.add_typer(wal_commands.app, name="wal")
+
+
+def main() -> None:
+    try:
+        app(prog_name="signaldb")
+    except SignalDBError as error:
+        typer.echo(f"error: {' '.join(str(error).splitlines())}", err=True)
+        sys.exit(2)

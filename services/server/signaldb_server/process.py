@@ -1,0 +1,187 @@
+"""Wires the chosen roles into one process."""
+
+import logging
+import threading
+from contextlib import ExitStack
+from typing import Self
+
+import grpc
+from starlette.types import ASGIApp
+
+from signaldb_core.errors import Unavailable
+from signaldb_ingest import RateLimiter, Writer
+from signaldb_server.listeners import GrpcListener, HttpListener, check_certificates, take_port
+from signaldb_server.monitoring import Monitored, timed
+from signaldb_server.settings import Listener, Settings
+from signaldb_store import Authenticator, Store
+from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, writer_service
+
+_KEY_CHECK_SECONDS = 5
+
+_log = logging.getLogger(__name__)
+
+
+def open_store(settings: Settings, stack: ExitStack, *, own_folder: bool, migrate: bool = False) -> Store:
+    """Open the store, and lock the data folder if this process writes there."""
+    # A folder in use stops the start before the store is touched, and a wrong URL before one is made.
+    lock_first = own_folder and (settings.database_url is None or settings.data_dir.exists())
+    if lock_first:
+        stack.enter_context(lock_folder(settings.data_dir))
+    store = Store.open(
+        data_dir=settings.data_dir,
+        database_url=settings.database_url,
+        migrate=migrate,
+        duckdb_memory_limit=f"{int(settings.duckdb_memory_bytes)}B",
+    )
+    stack.callback(store.close)
+    if own_folder and not lock_first:
+        stack.enter_context(lock_folder(settings.data_dir))
+    return store
+
+
+def _authenticator(store: Store, stack: ExitStack) -> Authenticator:
+    """One whose keys are checked again in the background, so that requests need not wait for that."""
+    authenticator, closing = Authenticator(store.accounts), threading.Event()
+
+    def keep_fresh() -> None:
+        while not closing.wait(_KEY_CHECK_SECONDS):
+            try:
+                authenticator.refresh()
+            except Unavailable:
+                pass
+            except Exception as error:
+                _log.warning("cannot check the keys in use", exc_info=error)
+
+    thread = threading.Thread(target=keep_fresh, name="signaldb-keys", daemon=True)
+    thread.start()
+    stack.callback(thread.join, timeout=1)
+    stack.callback(closing.set)
+    return authenticator
+
+
+class Server:
+    """Serves on background threads. It is ready on entry, and drains on exit."""
+
+    store: Store
+    writer: Writer
+    first_key: str | None = None
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.addresses: dict[Listener, str] = {}
+        self._local: LocalWriter | None = None
+        self._listeners: list[HttpListener | GrpcListener] = []
+        self._stack = ExitStack()
+
+    @property
+    def api_url(self) -> str:
+        return self.addresses["api"]
+
+    @property
+    def otlp_http_url(self) -> str:
+        return self.addresses["otlp_http"]
+
+    @property
+    def otlp_grpc_target(self) -> str:
+        return self.addresses["otlp_grpc"]
+
+    @property
+    def failure(self) -> str | None:
+        """What only a restart can cure."""
+        return self._local.failure if self._local else None
+
+    def __enter__(self) -> Self:
+        settings = self.settings
+        with ExitStack() as stack:
+            check_certificates(settings.tls)
+            sockets = {name: stack.enter_context(take_port(settings, name)) for name in settings.ports}
+            self.store = open_store(settings, stack, own_folder="writer" in settings.roles)
+            membership = Membership(cluster_key=settings.cluster_key or "", store_id=self.store.uuid)
+            self._start_writer(stack, membership)
+            stack.callback(self._stop_listeners)
+            for name, service in self._services(membership, _authenticator(self.store, stack)).items():
+                listener: HttpListener | GrpcListener
+                if isinstance(service, Monitored):
+                    listener = HttpListener(service, sockets[name], settings, name)
+                else:
+                    listener = GrpcListener(service, sockets[name], settings, name)
+                self._listeners.append(listener)
+                self.addresses[name] = listener.address
+            if "query" in settings.roles:
+                # Last, because a start that failed afterwards would never show it.
+                self.first_key = self.store.accounts.first_key()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _start_writer(self, stack: ExitStack, membership: Membership) -> None:
+        settings = self.settings
+        if "writer" in settings.roles:
+            self.writer = self._local = LocalWriter(self.store, settings.data_dir, settings.writer)
+            stack.callback(self._local.close, settings.drain_timeout.total_seconds())
+        if settings.database_url:  # Other processes may write to it too.
+            self.writer = cluster = Cluster(
+                store=self.store,
+                local=self._local,
+                urls=settings.writer_urls,
+                membership=membership,
+                trusted=settings.tls.ca_file.read_bytes() if settings.tls.ca_file else None,
+            )
+            stack.callback(cluster.close)
+
+    def _services(
+        self, membership: Membership, authenticator: Authenticator
+    ) -> dict[Listener, Monitored | grpc.Server]:
+        # Each role imports its own code, so that a process starts without the others'.
+        settings, limiter = self.settings, RateLimiter()
+        services: dict[Listener, Monitored | grpc.Server] = {}
+        if self._local and "writer" in settings.ports:
+            services["writer"] = writer_service(self._local, membership)
+        if "query" in settings.roles:
+            from signaldb_query import create_app
+
+            app = create_app(
+                store=self.store,
+                writer=self.writer,
+                authenticator=authenticator,
+                limiter=limiter,
+                admin_key=settings.admin_key,
+            )
+            services["api"] = self._monitored(timed(app))
+        elif "api" in settings.ports:
+            services["api"] = self._monitored(None)
+        if "acceptor" in settings.roles:
+            from signaldb_acceptor import Acceptor
+
+            acceptor = Acceptor(
+                writer=self.writer,
+                authenticator=authenticator,
+                limiter=limiter,
+                max_request_body_bytes=settings.acceptor.max_request_body_bytes,
+            )
+            services["otlp_http"] = self._monitored(acceptor.http_app())
+            services["otlp_grpc"] = acceptor.grpc_server()
+        return services
+
+    def _monitored(self, app: ASGIApp | None) -> Monitored:
+        return Monitored(app, health=self._unhealthy, readiness=self._unready)
+
+    def _unhealthy(self) -> str | None:
+        return "the writer has failed: see the log, and restart" if self.failure else None
+
+    def _unready(self) -> str | None:
+        # A process that takes batches stays ready without the store, or its senders would be cut off.
+        if set(self.settings.roles) == {"query"}:
+            try:
+                self.store.ping()
+            except Unavailable:
+                return "the store is not answering"
+        return self._unhealthy()
+
+    def _stop_listeners(self) -> None:
+        for listener in self._listeners:
+            listener.begin_stop()
+        for listener in self._listeners:
+            listener.wait_stopped()

@@ -1,0 +1,110 @@
+"""`signaldb serve` and `signaldb migrate`. They import the server late, so that `--help` is quick."""
+
+import logging
+import signal
+import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from signaldb_core.errors import SignalDBError
+from signaldb_server.options import Config, DatabaseUrl, DataDir
+
+if TYPE_CHECKING:
+    from signaldb_server.process import Server
+
+_log = logging.getLogger(__name__)
+_LABELS = {"api": "API", "otlp_http": "OTLP/HTTP", "otlp_grpc": "OTLP/gRPC", "writer": "Writer"}
+
+
+def _port(purpose: str, default: int) -> Any:
+    return typer.Option(metavar="PORT", help=purpose, show_default=str(default))
+
+
+def serve(
+    config: Config = None,
+    data_dir: DataDir = None,
+    database_url: DatabaseUrl = None,
+    host: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Where every listener binds.", show_default="127.0.0.1"),
+    ] = None,
+    port: Annotated[int | None, _port("The HTTP API.", 3000)] = None,
+    otlp_http_port: Annotated[int | None, _port("OTLP over HTTP.", 4318)] = None,
+    otlp_grpc_port: Annotated[int | None, _port("OTLP over gRPC.", 4317)] = None,
+    role: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--role", metavar="ROLE", help="acceptor, writer or query. Repeatable.", show_default="all"
+        ),
+    ] = None,
+    writer_port: Annotated[int | None, _port("Where a writer takes other processes' batches.", 4319)] = None,
+    writer_url: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Writers, as grpc://host:port. Repeatable.")
+    ] = None,
+) -> None:
+    """Take eval results and answer questions about them, until stopped.
+
+    Every setting also has a SIGNALDB_* variable: see docs/configuration.md.
+    """
+    from signaldb_server.configuration import load_settings
+    from signaldb_server.logs import configure_logs
+    from signaldb_server.process import Server
+
+    flags = {
+        "data_dir": data_dir,
+        "database_url": database_url,
+        "host": host,
+        "port": port,
+        "otlp_http_port": otlp_http_port,
+        "otlp_grpc_port": otlp_grpc_port,
+        "roles": role,
+        "writer_port": writer_port,
+        "writer_urls": writer_url,
+    }
+    settings = load_settings(config, flags)
+    configure_logs(settings)
+    signals = _catch_signals()
+    with Server(settings) as server:
+        _announce(server)
+        while not signals and not server.failure:
+            time.sleep(0.1)
+        _log.info("draining")
+    if server.failure:
+        raise SignalDBError(server.failure)
+    _log.info("stopped")
+
+
+def migrate(config: Config = None, data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
+    """Create the store's tables, or bring them up to this version."""
+    from signaldb_server.configuration import load_store_settings
+    from signaldb_server.process import open_store
+
+    settings = load_store_settings(config, data_dir=data_dir, database_url=database_url)
+    with ExitStack() as stack:
+        store = open_store(settings, stack, own_folder=settings.database_url is None, migrate=True)
+        typer.echo(f"Store {store.uuid} is up to date.")
+
+
+def _catch_signals() -> list[int]:
+    caught: list[int] = []  # Not an Event: a handler that takes a lock can deadlock its own thread.
+
+    def on_signal(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once, and loses nothing.
+        caught.append(number)
+
+    signal.signal(signal.SIGINT, on_signal)
+    signal.signal(signal.SIGTERM, on_signal)
+    return caught
+
+
+def _announce(server: "Server") -> None:
+    # The key goes to standard output alone, which is kept apart from the log.
+    if server.first_key:
+        typer.echo("This key for the tenant `default` is shown only once:\n")
+        typer.echo(f"  export SIGNALDB_API_KEY={server.first_key}\n")
+    for listener, address in sorted(server.addresses.items()):
+        typer.echo(f"{_LABELS[listener]:<10} {address}")
+    typer.echo("Ready.")
+    _log.info("ready", extra={"roles": server.settings.roles, "listeners": list(server.addresses.values())})

@@ -1,0 +1,129 @@
+"""Every setting of `signaldb`. docs/configuration.md is the reference."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar, get_args
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    FilePath,
+    model_validator,
+)
+from pydantic_settings import NoDecode
+
+from signaldb_writer.settings import Duration, WriterSettings
+
+Role = Literal["acceptor", "writer", "query"]
+Listener = Literal["api", "otlp_http", "otlp_grpc", "writer"]
+
+_T = TypeVar("_T")
+_STRICT = ConfigDict(extra="forbid", frozen=True)
+
+
+def _split(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _writer_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.hostname and parts.port and url.rstrip("/") in (f"{s}://{parts.netloc}" for s in _SCHEMES):
+            parts.hostname.encode("idna")
+            return url
+    except ValueError:
+        pass
+    raise ValueError("write each like grpc://writer:4319, or grpcs://writer:4319 for TLS")
+
+
+def _key(key: str) -> str:
+    key = key.strip()  # A secret made from a file ends in a newline.
+    if not (key and key.isascii() and key.isprintable()):
+        raise ValueError("use printable ASCII characters, as it travels in a header")
+    return key
+
+
+_SCHEMES = ("grpc", "grpcs")
+_List = Annotated[tuple[_T, ...], NoDecode, BeforeValidator(_split)]
+_Port = Annotated[int, Field(ge=0, le=65535)]
+_Key = Annotated[str, AfterValidator(_key)]
+
+
+class AcceptorSettings(BaseModel):
+    model_config = _STRICT
+
+    max_request_body_bytes: ByteSize = Field(default=ByteSize(64 << 20), gt=0, le=1 << 30)
+
+
+class TlsSettings(BaseModel):
+    model_config = _STRICT
+
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    listeners: _List[Listener] = get_args(Listener)
+    ca_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("give both cert_file and key_file, or neither")
+        return self
+
+    def covers(self, listener: Listener) -> bool:
+        return self.cert_file is not None and listener in self.listeners
+
+
+class Settings(BaseModel):
+    """Holds only what it is given. `load_settings` is what reads the environment and a file."""
+
+    model_config = _STRICT
+
+    roles: _List[Role] = Field(default=get_args(Role), min_length=1)
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path("signaldb-data")
+    database_url: str | None = Field(default=None, repr=False)
+    duckdb_memory_bytes: ByteSize = Field(default=ByteSize(512 << 20), ge=128 << 20, le=1 << 50)
+    host: str = Field(default="127.0.0.1", min_length=1)
+    port: _Port = 3000
+    otlp_http_port: _Port = 4318
+    otlp_grpc_port: _Port = 4317
+    writer_port: _Port = 4319
+    writer_urls: _List[Annotated[str, AfterValidator(_writer_url)]] = ()
+    admin_key: _Key | None = Field(default=None, repr=False)
+    cluster_key: Annotated[_Key, Field(min_length=16)] | None = Field(default=None, repr=False)
+    drain_timeout: Duration = timedelta(seconds=20)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+    acceptor: AcceptorSettings = AcceptorSettings()
+    writer: WriterSettings = WriterSettings()
+    tls: TlsSettings = TlsSettings()
+
+    @model_validator(mode="after")
+    def _roles_can_work(self) -> Self:
+        split = set(self.roles) != set(get_args(Role))
+        if self.database_url is None and (split or self.writer_urls):
+            raise ValueError(
+                "the embedded store serves one process with all roles: "
+                "drop --role and --writer-url, or give --database-url for Postgres"
+            )
+        if "writer" not in self.roles and not self.writer_urls:
+            raise ValueError("without the writer role, say where the writers are with --writer-url")
+        if self.cluster_key is None and (self.writer_urls or set(self.roles) == {"writer"}):
+            raise ValueError("separate processes need a shared secret: set SIGNALDB_CLUSTER_KEY on each")
+        return self
+
+    @property
+    def ports(self) -> dict[Listener, int]:
+        """The listeners that these roles open."""
+        ports: dict[Listener, int] = {}
+        if "query" in self.roles or "writer" in self.roles:
+            ports["api"] = self.port
+        if "acceptor" in self.roles:
+            ports |= {"otlp_http": self.otlp_http_port, "otlp_grpc": self.otlp_grpc_port}
+        if "writer" in self.roles and self.cluster_key and self.database_url:
+            ports["writer"] = self.writer_port
+        return ports

@@ -1,0 +1,192 @@
+"""Moves batches from the log to the store, many to a transaction, and runs the chores in between."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from signaldb_core.batch import Batch
+from signaldb_core.errors import CannotStart
+from signaldb_core.times import SECOND
+from signaldb_store import Store, Unstorable, WalPosition
+from signaldb_writer import metrics
+from signaldb_writer.backlog import Backlog
+from signaldb_writer.encoding import NewerBatch, decode
+from signaldb_writer.quarantine import Quarantine
+from signaldb_writer.settings import WriterSettings
+from signaldb_writer.wal.log import Record, Wal
+
+# One transaction's limits, which are also all that is held in memory while the store is down.
+COMMIT_BYTES = 24 << 20
+COMMIT_BATCHES = 4096
+
+_FIRST_RETRY, _SLOWEST_RETRY = 0.05, 2.0
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Chore:
+    """Runs at start and then every so often, never at the same time as this writer's commits."""
+
+    name: str
+    every_seconds: float
+    run: Callable[[], object]
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    sequence: int
+    size: int
+    batch: Batch | None  # None where a salvage found the batch lost.
+
+
+class Committer:
+    def __init__(
+        self,
+        *,
+        store: Store,
+        wal: Wal,
+        backlog: Backlog,
+        quarantine: Quarantine,
+        settings: WriterSettings,
+        chores: Sequence[Chore],
+        on_failure: Callable[[str], None],
+    ) -> None:
+        self._commits, self._ingests = store.commits, store.ingests
+        self._wal, self._backlog, self._quarantine = wal, backlog, quarantine
+        self._linger, self._on_failure = settings.commit_interval.total_seconds(), on_failure
+        self._dedup_window_ns = int(settings.ingest_dedup_window.total_seconds() * SECOND)
+        self._reached_ns = 0  # When the last stored batch arrived.
+        own = [
+            Chore("forget_ingests", 300, self._forget_ingests),
+            Chore("replay_set_aside", 1, self._replay_set_aside),
+            # Undoes a `signaldb wal forget` that named a living writer.
+            Chore("announce_log", 60, lambda: store.commits.open_wal(wal.id)),
+            # A quiet writer would otherwise keep stored, and maybe since deleted, data for ever.
+            Chore("trim_log", 60, lambda: wal.trim(backlog.stored, current_too=True)),
+        ]
+        self._due = dict.fromkeys([*own, *chores], 0.0)
+        self._groups: deque[list[_Entry]] = deque()  # Read from the log, in order, and not stored yet.
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="signaldb-commit", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._backlog.close()
+        self._thread.join(timeout=10)
+
+    @property
+    def running(self) -> bool:
+        return self._thread.is_alive()
+
+    def _run(self) -> None:
+        delay = 0.0
+        while not self._stopping.wait(delay):
+            try:
+                self._step()
+            except (CannotStart, NewerBatch) as error:
+                self._on_failure(str(error))
+                return
+            except Exception as error:
+                # Whatever went wrong, the batches are still in the log, and committing twice is safe.
+                metrics.COMMIT_FAILURES.inc()
+                if not delay:
+                    _log.warning("cannot commit; batches wait in the log", exc_info=error)
+                delay = min(max(delay * 2, _FIRST_RETRY), _SLOWEST_RETRY)
+            else:
+                if delay:
+                    _log.info("committing again")
+                delay = 0.0
+
+    def _step(self) -> None:
+        if not self._groups:
+            self._run_chores()
+            idle = min(self._due.values()) - time.monotonic()
+            through = self._backlog.gather(timeout=idle, linger=self._linger, enough=COMMIT_BYTES)
+            if records := self._wal.read(through, COMMIT_BYTES, COMMIT_BATCHES):
+                self._groups.append(self._decode(records))
+        while self._groups:
+            self._store_first_group()
+        self._wal.trim(self._backlog.stored)
+
+    @staticmethod
+    def _decode(records: list[Record]) -> list[_Entry]:
+        try:
+            return [
+                _Entry(r.sequence, len(r.payload), decode(r.payload) if r.payload else None) for r in records
+            ]
+        except NewerBatch:
+            raise
+        except Exception as error:
+            # The log has been read past these records, so carrying on would skip them.
+            raise CannotStart(
+                f"cannot decode batches {records[0].sequence} to {records[-1].sequence} of the log "
+                f"({type(error).__name__}); they are kept: start again"
+            ) from error
+
+    def _store_first_group(self) -> None:
+        group = self._groups[0]
+        position = WalPosition(self._wal.id, group[-1].sequence)
+        batches = [entry.batch for entry in group if entry.batch]
+        try:
+            self._commit(batches, position)
+        except Unstorable as refusal:
+            if len(group) > 1:
+                half = len(group) // 2
+                self._groups[0] = group[half:]
+                self._groups.appendleft(group[:half])
+                return
+            self._set_aside(batches[0], str(refusal), position)
+        self._groups.popleft()
+        self._reached_ns = batches[-1].arrived_ns if batches else self._reached_ns
+        self._backlog.note_stored(position.sequence, sum(entry.size for entry in group))
+
+    def _commit(self, batches: list[Batch], position: WalPosition | None) -> None:
+        started = time.perf_counter()
+        duplicates = self._commits.commit(batches, position)
+        metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
+        metrics.DUPLICATES.inc(duplicates)
+        metrics.STORED.inc(len(batches) - duplicates)
+
+    def _set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
+        self._quarantine.keep(batch)  # First, because once the position moves the log may be trimmed.
+        self._commits.set_aside(batch, reason, position)
+        metrics.QUARANTINED.set(len(self._quarantine.paths()))
+        # The reason may quote a value, so it goes to the tenant and not to the operator's log.
+        _log.error("the store refused a batch, which was set aside", extra={"ingest_id": batch.ingest_id})
+
+    def _forget_ingests(self) -> None:
+        # A resend that waits in the log, however long, must still find the id of its first copy.
+        now_ns = time.time_ns() if self._backlog.stored == self._backlog.logged else self._reached_ns
+        self._commits.forget_ingests(max(now_ns - self._dedup_window_ns, 0))
+
+    def _replay_set_aside(self) -> None:
+        for path in self._quarantine.to_replay():
+            batch = self._quarantine.read(path)
+            if batch is None:
+                _log.error("a set-aside batch is damaged", extra={"file": str(path)})
+                self._quarantine.put_back(path)
+                continue
+            try:
+                # If a resend got through since, its ingest id may be forgotten by now.
+                if self._ingests.status(batch.place, batch.ingest_id).status == "quarantined":
+                    self._commit([batch], None)
+                _log.info("replayed a set-aside batch", extra={"ingest_id": batch.ingest_id})
+            except Unstorable as refusal:
+                self._set_aside(batch, str(refusal), None)
+            path.unlink()
+        metrics.QUARANTINED.set(len(self._quarantine.paths()))
+
+    def _run_chores(self) -> None:
+        for chore, due in self._due.items():
+            if time.monotonic() >= due:
+                try:
+                    chore.run()
+                except Exception as error:
+                    metrics.CHORE_FAILURES.labels(chore.name).inc()
+                    _log.warning("a chore failed", exc_info=error, extra={"chore": chore.name})
+                self._due[chore] = time.monotonic() + chore.every_seconds

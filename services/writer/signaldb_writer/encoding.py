@@ -1,0 +1,82 @@
+"""A batch as bytes, for the log and for the wire. docs/wal-format.md gives the layout."""
+
+import struct
+from functools import lru_cache
+
+import orjson
+import pyarrow as pa
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.batch import Batch, Rejection
+from signaldb_core.errors import SignalDBError
+
+VERSION = 1
+
+_PREFIX = struct.Struct("<HI")  # Version, and the length of the description.
+_TABLES = ("origins", "results", "logs", "spans")
+
+
+class NewerBatch(SignalDBError):
+    def __init__(self, version: int) -> None:
+        super().__init__(
+            f"a batch has format {version} and this program reads up to {VERSION}: upgrade signaldb"
+        )
+
+
+def encode(batch: Batch) -> bytes:
+    messages: list[pa.Buffer] = []
+    sizes = {}
+    for name in _TABLES:
+        table = getattr(batch, name)
+        if table.num_rows:
+            parts = [table.schema.serialize(), *(chunk.serialize() for chunk in table.to_batches())]
+            sizes[name] = [part.size for part in parts]
+            messages += parts
+    description = orjson.dumps(
+        {
+            "tenant": batch.place.tenant,
+            "dataset": batch.place.dataset,
+            "ingest_id": batch.ingest_id,
+            "signal": batch.signal,
+            "arrived_ns": batch.arrived_ns,
+            "upload_run_id": batch.upload_run_id,
+            "rejections": batch.rejections,
+            "tables": sizes,
+        }
+    )
+    # Arrow reads its buffers in place, and wants them on 8-byte boundaries.
+    description += b" " * (-(_PREFIX.size + len(description)) % 8)
+    return b"".join([_PREFIX.pack(VERSION, len(description)), description, *messages])
+
+
+def decode(data: bytes) -> Batch:
+    version, length = _PREFIX.unpack_from(data)
+    if version > VERSION:
+        raise NewerBatch(version)
+    offset = _PREFIX.size + length
+    description = orjson.loads(data[_PREFIX.size : offset])
+    buffer = pa.py_buffer(data)
+    tables = {}
+    for name, (schema_size, *chunk_sizes) in description["tables"].items():
+        schema = _schema(data[offset : offset + schema_size])
+        offset += schema_size
+        chunks = []
+        for size in chunk_sizes:
+            chunks.append(pa.ipc.read_record_batch(buffer.slice(offset, size), schema))
+            offset += size
+        tables[name] = pa.Table.from_batches(chunks, schema)
+    return Batch(
+        place=DatasetKey(description["tenant"], description["dataset"]),
+        ingest_id=description["ingest_id"],
+        signal=description["signal"],
+        arrived_ns=description["arrived_ns"],
+        upload_run_id=description["upload_run_id"],
+        rejections=tuple(Rejection(**fields) for fields in description["rejections"]),
+        **tables,
+    )
+
+
+@lru_cache(maxsize=256)
+def _schema(message: bytes) -> pa.Schema:
+    # A sender repeats a few sets of columns, and reading one costs as much as reading a small batch.
+    return pa.ipc.read_schema(pa.py_buffer(message))

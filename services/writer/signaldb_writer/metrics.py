@@ -1,0 +1,18 @@
+"""What a writer reports to Prometheus."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+
+FSYNC_SECONDS = Histogram("signaldb_wal_fsync_seconds", "Time to sync the log.", buckets=_SECONDS)
+BACKLOG_BYTES = Gauge("signaldb_wal_backlog_bytes", "Size of the batches that await the store.")
+BACKLOG_BATCHES = Gauge("signaldb_wal_backlog_batches", "Acknowledged batches that await the store.")
+BACKLOG_LIMIT = Gauge("signaldb_wal_backlog_limit_bytes", "Backlog at which the writer refuses batches.")
+REFUSED = Counter("signaldb_wal_refused_batches", "Batches that senders must send again.", ["reason"])
+COMMIT_SECONDS = Histogram("signaldb_commit_seconds", "Time of one store transaction.", buckets=_SECONDS)
+COMMIT_FAILURES = Counter("signaldb_commit_failures", "Store transactions that had to be tried again.")
+STORED = Counter("signaldb_stored_batches", "Batches that were stored.")
+DUPLICATES = Counter("signaldb_duplicate_batches", "Resent batches that were dropped.")
+QUARANTINED = Gauge("signaldb_quarantined_batches", "Batches that this writer has set aside.")
+CHORE_FAILURES = Counter("signaldb_chore_failures", "Periodic jobs that failed.", ["chore"])
+WRITER_FAILURES = Counter("signaldb_writer_call_failures", "Batches that a remote writer did not take.")

@@ -1,0 +1,1 @@
+"""Writers in other processes, reached over gRPC."""

@@ -1,0 +1,132 @@
+"""All the writers of one store, as one `signaldb_ingest.Writer`."""
+
+import logging
+import queue
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import grpc
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.batch import Batch
+from signaldb_core.errors import TooLarge, Unavailable
+from signaldb_store import Store
+from signaldb_writer import metrics
+from signaldb_writer.encoding import encode
+from signaldb_writer.local import LocalWriter
+from signaldb_writer.remote.peers import Peer, Peers
+from signaldb_writer.remote.protocol import MAX_BATCH_BYTES, Membership, WaitAnswer, WaitRequest
+
+# An OpenTelemetry exporter gives up after 10 seconds, so a second writer must get its turn well before.
+_SUBMIT_SECONDS = 4
+_SLOWEST_BYTES_PER_SECOND = 10 << 20
+_WAIT_ROUND_SECONDS = 2
+_WAIT_PAUSE_SECONDS = 0.2
+_NETWORK_SECONDS = 1
+
+_log = logging.getLogger(__name__)
+
+
+class Cluster:
+    """Batches go to this process's own writer if it has one, else to the others in turn."""
+
+    def __init__(
+        self,
+        *,
+        store: Store,
+        local: LocalWriter | None,
+        urls: Sequence[str],
+        membership: Membership,
+        trusted: bytes | None = None,
+    ) -> None:
+        self._commits, self._local = store.commits, local
+        self._headers = tuple(membership.headers.items())
+        self._peers = Peers(urls, trusted)
+
+    def submit(self, batch: Batch) -> Future[None]:
+        if self._local:
+            return self._local.submit(batch)
+        durable: Future[None] = Future()
+        durable.set_running_or_notify_cancel()
+        payload = encode(batch)
+        if len(payload) > MAX_BATCH_BYTES:
+            durable.set_exception(TooLarge("the request's records take over 1 GiB: send fewer at a time"))
+        else:
+            self._offer(payload, iter(self._peers.in_turn()), durable)
+        return durable
+
+    def wait_until_stored(self, timeout: float, place: DatasetKey | None = None) -> bool:
+        # The store says which logs may hold batches. DNS cannot: a dead writer drops out of it.
+        deadline = time.monotonic() + timeout
+        try:
+            awaited = self._commits.open_wals()
+            if self._local:
+                if not self._local.wait_until_stored(_until(deadline), place):
+                    return False
+                awaited -= {self._local.wal_id}
+            while awaited := self._ask_all(awaited, min(_until(deadline), _WAIT_ROUND_SECONDS), place):
+                if not _until(deadline):
+                    _log.warning(
+                        "writers have not confirmed that their batches are stored; "
+                        "if one's volume is lost for good, run `signaldb wal forget` with its id",
+                        extra={"wal_ids": sorted(awaited)},
+                    )
+                    return False
+                time.sleep(min(_WAIT_PAUSE_SECONDS, _until(deadline)))
+                awaited &= self._commits.open_wals()
+        except Unavailable:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._peers.close()
+
+    def _offer(self, payload: bytes, peers: Iterator[Peer], durable: Future[None]) -> None:
+        """A writer that failed may have logged the batch all the same; its ingest id makes that safe."""
+        timeout = _SUBMIT_SECONDS + len(payload) / _SLOWEST_BYTES_PER_SECOND
+        for peer in peers:
+            with suppress(ValueError):  # Its address has just left DNS, and its channel was closed.
+                call = peer.submit.future(payload, timeout=timeout, metadata=self._headers)
+                call.add_done_callback(partial(self._answered, payload, peer, peers, durable))
+                return
+        durable.set_exception(Unavailable("no writer can take the request now: send it again"))
+
+    def _answered(
+        self, payload: bytes, peer: Peer, others: Iterator[Peer], durable: Future[None], call: Any
+    ) -> None:
+        if call.code() == grpc.StatusCode.OK:
+            peer.note_success()
+            durable.set_result(None)
+        else:
+            metrics.WRITER_FAILURES.inc()
+            peer.note_failure(call.code(), call.details())
+            self._offer(payload, others, durable)
+
+    def _ask_all(self, awaited: set[str], timeout: float, place: DatasetKey | None) -> set[str]:
+        """Return the logs that are still awaited."""
+        if not awaited:
+            return awaited
+        request = WaitRequest(timeout=timeout, place=place).model_dump_json().encode()
+        answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        calls = {}
+        for peer in self._peers.all():
+            with suppress(ValueError):
+                call = peer.wait.future(request, timeout=timeout + _NETWORK_SECONDS, metadata=self._headers)
+                calls[call] = peer
+                call.add_done_callback(answers.put)
+        while calls and awaited:
+            call = answers.get()
+            peer = calls.pop(call)
+            if call.code() != grpc.StatusCode.OK:
+                peer.note_failure(call.code(), call.details())
+            elif (answer := WaitAnswer.model_validate_json(call.result())).stored:
+                awaited = awaited - {answer.wal_id}
+        return awaited
+
+
+def _until(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0)

@@ -1,0 +1,1 @@
+"""The write-ahead log: numbered, opaque records in checksummed files."""

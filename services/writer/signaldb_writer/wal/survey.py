@@ -1,0 +1,93 @@
+"""Reads a whole log without changing it, and tells a torn tail from damage."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from signaldb_writer.wal.segment import (
+    Gap,
+    Identity,
+    first_sequence,
+    read_identity,
+    scan,
+    segment_paths,
+)
+
+
+@dataclass(slots=True, kw_only=True)
+class Segment:
+    path: Path
+    size: int
+    last_sequence: int  # One before its first, while it is empty.
+    records: int = 0
+    torn_at: int | None = None  # Where an append that was never acknowledged starts.
+    damage: list[str] = field(default_factory=list)  # In its own bytes.
+    misfit: str | None = None  # With the file before it.
+
+    @property
+    def faults(self) -> list[str]:
+        return [self.misfit, *self.damage] if self.misfit else self.damage
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    identity: Identity | None  # None when no header can be read.
+    segments: list[Segment]
+
+    @property
+    def records(self) -> int:
+        return sum(segment.records for segment in self.segments)
+
+    @property
+    def damaged(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.faults]
+
+
+def survey(folder: Path, identity: Identity | None = None) -> Survey:
+    try:
+        return _survey(folder, identity)
+    except FileNotFoundError as error:
+        if Path(error.filename) in segment_paths(folder):
+            raise
+        return survey(folder, identity)  # A running writer trimmed the log meanwhile.
+
+
+def _survey(folder: Path, identity: Identity | None) -> Survey:
+    paths = segment_paths(folder)
+    identities = [read_identity(path) for path in paths]
+    identity = identity or next(filter(None, identities), None)
+    segments: list[Segment] = []
+    for path, own in zip(paths, identities, strict=True):
+        segment = Segment(path=path, size=path.stat().st_size, last_sequence=first_sequence(path) - 1)
+        if own is None:
+            segment.damage.append("bad header at byte 0")
+        elif own != identity:
+            segment.damage.append(f"the file is from another log ({own.wal_id})")
+        if segments and not segments[-1].damage and segments[-1].last_sequence != segment.last_sequence:
+            segment.misfit = (
+                f"it starts at batch {first_sequence(path)}, "
+                f"but the file before it ends at batch {segments[-1].last_sequence}"
+            )
+        if identity:
+            _read_frames(segment, identity, is_last=path == paths[-1])
+        segments.append(segment)
+    return Survey(identity, segments)
+
+
+def _read_frames(segment: Segment, identity: Identity, *, is_last: bool) -> None:
+    gaps: list[tuple[Gap, int, int]] = []  # Each with the last sequence and the count before it.
+    marked = 0
+    for item in scan(segment.path, identity):
+        if isinstance(item, Gap):
+            gaps.append((item, segment.last_sequence, segment.records))
+            continue
+        segment.last_sequence = item.sequence
+        if item.payload is None:
+            marked = item.end
+        else:
+            segment.records += 1
+    for gap, last_sequence, records in gaps:
+        if is_last and gap.start >= marked:
+            # A disk writes unsynced pages in any order, so whole records may follow a torn one.
+            segment.torn_at, segment.last_sequence, segment.records = gap.start, last_sequence, records
+            break
+        segment.damage.append(f"bad checksum at byte {gap.start}, after batch {last_sequence}")
