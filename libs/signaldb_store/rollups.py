@@ -40,7 +40,7 @@ class Rollups:
             within(rollups, place), rollups.c.kind == kind, rollups.c.subject.in_(subjects)
         )
         with self._database.read() as connection:
-            return {subject: body for subject, body in connection.execute(query)}
+            return {row.subject: row.body for row in connection.execute(query)}
 
     def save(self, place: DatasetKey, kind: Kind, bodies: Mapping[int, str]) -> None:
         """A read must not fail for its cache's sake, so an outage here is passed over."""

@@ -42,6 +42,8 @@ class RunFilter:
     version: str | None = None
     set: str | None = None
     window: tuple[int, int] | None = None
+    pinned: bool = False
+    other_than: StoredRun | None = None
 
 
 _COLUMNS = [runs.c[field.name] for field in fields(StoredRun) if field.name != "place"]
@@ -59,34 +61,33 @@ class Runs:
         self._database = database
 
     def get(self, place: DatasetKey, run_id: str) -> StoredRun | None:
-        return self._first(place, runs.c.run_id == run_id)
+        return next(iter(self._read(place, _select(place, runs.c.run_id == run_id))), None)
 
     def matching(self, place: DatasetKey, wanted: RunFilter, limit: int, offset: int = 0) -> list[StoredRun]:
         """Newest start first."""
         query = _select(place, *_conditions(wanted)).order_by(*_NEWEST_FIRST).limit(limit).offset(offset)
-        with self._database.read() as connection:
-            return [StoredRun(place=place, **row._mapping) for row in connection.execute(query)]
+        return self._read(place, query)
 
     def count(self, place: DatasetKey, wanted: RunFilter) -> int:
         query = sa.select(sa.func.count()).where(within(runs, place), *_conditions(wanted))
         with self._database.read() as connection:
             return connection.execute(query).scalar_one()
 
-    def latest(
-        self, place: DatasetKey, wanted: RunFilter, *, like: StoredRun | None, other_than: StoredRun | None
-    ) -> StoredRun | None:
-        """The run with the newest result. `like` supplies the agent and set that `wanted` leaves open."""
-        conditions = _conditions(wanted) + _alike(wanted, like)
-        if other_than:
-            conditions.append(runs.c.run != other_than.run)
-        return self._first(place, *conditions, order=(runs.c.last_result_ns.desc(), runs.c.run_id))
+    def newest_of_each(self, place: DatasetKey, wanted: RunFilter, like: StoredRun | None) -> list[StoredRun]:
+        """For each agent and set, the match with the newest result.
 
-    def pinned(self, place: DatasetKey, wanted: RunFilter, *, like: StoredRun | None) -> list[StoredRun]:
-        """The pinned runs that match, last pinned first."""
-        query = _select(place, runs.c.pinned_ns.is_not(None), *_conditions(wanted), *_alike(wanted, like))
-        with self._database.read() as connection:
-            found = connection.execute(query.order_by(runs.c.pinned_ns.desc()))
-            return [StoredRun(place=place, **row._mapping) for row in found]
+        `like` supplies the agent and set that `wanted` leaves open.
+        """
+        rank = sa.func.row_number().over(
+            partition_by=(runs.c.agent, runs.c.set), order_by=(runs.c.last_result_ns.desc(), runs.c.run_id)
+        )
+        ranked = (
+            _select(place, *_conditions(wanted), *_alike(wanted, like))
+            .add_columns(rank.label("rank"))
+            .subquery()
+        )
+        query = sa.select(*(ranked.c[column.name] for column in _COLUMNS)).where(ranked.c.rank == 1)
+        return self._read(place, query.order_by(ranked.c.run_id))
 
     def previous_ids(self, place: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
         """For each run that has one, the newest that started before it with the same agent and set."""
@@ -125,12 +126,9 @@ class Runs:
         with self._database.write([run.place.tenant], alone=True) as connection:
             delete_runs(connection, run.place, runs.c.run == run.run)
 
-    def _first(
-        self, place: DatasetKey, *conditions: ColumnElement[bool], order: Sequence[ColumnElement[Any]] = ()
-    ) -> StoredRun | None:
+    def _read(self, place: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
         with self._database.read() as connection:
-            row = connection.execute(_select(place, *conditions).order_by(*order).limit(1)).first()
-        return StoredRun(place=place, **row._mapping) if row else None
+            return [StoredRun(place=place, **row._mapping) for row in connection.execute(query)]
 
 
 def delete_runs(connection: sa.Connection, place: DatasetKey, which: ColumnElement[bool]) -> None:
@@ -184,6 +182,10 @@ def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
     conditions = [runs.c[name] == value for name, value in named.items() if value is not None]
     if wanted.window:
         conditions += [runs.c.last_result_ns >= wanted.window[0], runs.c.started_ns <= wanted.window[1]]
+    if wanted.pinned:
+        conditions.append(runs.c.pinned_ns.is_not(None))
+    if wanted.other_than:
+        conditions.append(runs.c.run != wanted.other_than.run)
     return conditions
 
 

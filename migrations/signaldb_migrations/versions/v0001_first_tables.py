@@ -10,7 +10,7 @@ revision = "0001"
 down_revision = None
 
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
-BIGINT, INT, FLOAT, BOOL = sa.BigInteger(), sa.Integer(), sa.Double(), sa.Boolean()
+BIGINT, INT, FLOAT, BOOL = sa.BigInteger, sa.Integer, sa.Double, sa.Boolean
 
 
 def _keys(kind: Any, names: str) -> list[sa.Column[Any]]:

@@ -1,3 +1,5 @@
-"""The HTTP API."""
+"""The HTTP API, and the reads and writes behind it that MCP tools and pages share."""
 
-__all__: list[str] = []
+from signaldb_query.app import create_app
+
+__all__ = ["create_app"]

@@ -1,0 +1,47 @@
+"""Puts the routes together."""
+
+from fastapi import FastAPI
+
+from signaldb_core import __version__
+from signaldb_core.models.base import ErrorBody
+from signaldb_ingest import RateLimiter, Writer
+from signaldb_query.context import Service
+from signaldb_query.routes import accounts, comparisons, ingests, overviews, refusals, runs
+from signaldb_store import Authenticator, Store
+
+_ROUTERS = (
+    runs.router,
+    comparisons.router,
+    overviews.router,
+    ingests.router,
+    accounts.router,
+)
+
+
+def create_app(
+    *,
+    store: Store,
+    writer: Writer,
+    authenticator: Authenticator,
+    limiter: RateLimiter,
+    admin_key: str | None = None,
+) -> FastAPI:
+    app = FastAPI(
+        title="signaldb-evals",
+        version=__version__,
+        # FastAPI's own documentation pages load their scripts from another site.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        # Keys travel in a header, which another site's form cannot send, so any content type is safe.
+        strict_content_type=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={status: {"model": ErrorBody} for status in ("4XX", "5XX")},
+    )
+    app.state.service = Service(
+        store=store, writer=writer, authenticator=authenticator, limiter=limiter, admin_key=admin_key
+    )
+    refusals.install(app)
+    for router in _ROUTERS:
+        app.include_router(router, prefix="/api/v1")
+    return app

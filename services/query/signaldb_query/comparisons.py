@@ -1,0 +1,151 @@
+"""Loads a run, or two, from the store, and compares them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from signaldb_core import explanations, trajectory
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.columns import NO_ROWS
+from signaldb_core.compare import RunPair
+from signaldb_core.errors import BadData
+from signaldb_core.models.comparison import CaseChange, Comparison
+from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.runs import Run
+from signaldb_core.pass_rule import rules_for
+from signaldb_core.scoring import ScoredRun
+from signaldb_query.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.references import ANYWHERE, Lookup, find, find_pair
+from signaldb_query.runs import describe
+from signaldb_query.summaries import judged_spans
+from signaldb_store.runs import StoredRun
+
+_EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    stored: StoredRun
+    results: pa.Table
+    scored: ScoredRun
+    set_aside: bool
+
+    @cached_property
+    def run(self) -> Run:
+        return describe(self.stored, self.scored.figures(), set_aside=self.set_aside)
+
+    def case_spans(self, case_id: str, trace_id: str, spans: pa.Table) -> pa.Table:
+        """Those of `spans` that belong to the case. Some harnesses put a whole run in one trace."""
+        linked = self.results.select(["case_id", "trace_id", "span_id"]).filter(
+            pc.field("trace_id") == trace_id
+        )
+        own = linked.filter(pc.field("case_id") == case_id)
+        shared = own.num_rows < linked.num_rows - linked["case_id"].null_count
+        in_trace = spans.filter(pc.field("trace_id") == trace_id)
+        return trajectory.case_spans(in_trace, own["span_id"].to_pylist(), shared)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sides:
+    baseline: Side | None
+    candidate: Side
+    caught_up: bool
+
+    @cached_property
+    def pair(self) -> RunPair:
+        if self.baseline is None:
+            raise BadData("this needs a baseline to compare with")
+        return RunPair(self.baseline.scored, self.candidate.scored)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why results may be missing. A comparison warns of these, and a gate cannot decide."""
+        late = "the writers have not stored all that they acknowledged, so results may be missing"
+        return [late] * (not self.caught_up) + [
+            f"some results of {side.stored.run_id!r} could not be stored and were set aside"
+            for side in (self.baseline, self.candidate)
+            if side and side.set_aside
+        ]
+
+
+def load(
+    context: Context,
+    baseline: str | None,
+    candidate: str,
+    lookup: Lookup = ANYWHERE,
+    *,
+    with_spans: bool = True,
+    settings: Mapping[str, EvaluatorSettings] | None = None,
+) -> Sides:
+    """Both sides are read under the same rules. Latency, tokens and cost need `with_spans`."""
+    context.caller.require(*READ_RESULTS)
+    store, place = context.store, context.place
+    caught_up = context.catch_up(DECISION_WAIT_SECONDS)
+    runs: Sequence[StoredRun] = (
+        [find(context, candidate, lookup)]
+        if baseline is None
+        else find_pair(context, baseline, candidate, lookup)
+    )
+    tables = [store.records.scoring(run) for run in runs]
+    rules = rules_for(tables, store.evaluators.settings(place) if settings is None else settings)
+    set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
+    sides = [
+        Side(
+            stored=run,
+            results=results,
+            scored=ScoredRun(results, rules, judged_spans(context, run, results) if with_spans else NO_ROWS),
+            set_aside=run.run_id in set_aside,
+        )
+        for run, results in zip(runs, tables, strict=True)
+    ]
+    return Sides(baseline=None if baseline is None else sides[0], candidate=sides[-1], caught_up=caught_up)
+
+
+def compare(
+    context: Context,
+    baseline: str,
+    candidate: str,
+    lookup: Lookup = ANYWHERE,
+    *,
+    limit: int = 50,
+    offset: int = 0,
+    tools: bool = False,
+) -> Comparison:
+    sides = load(context, baseline, candidate, lookup)
+    assert sides.baseline is not None
+    comparison = sides.pair.report(sides.baseline.run, sides.candidate.run, limit, offset)
+    comparison.warnings[:0] = sides.doubts
+    explain(context, sides, [*comparison.regressions, *comparison.unjudged])
+    if tools:
+        mark_tools(context, sides, comparison.regressions)
+    return comparison
+
+
+def explain(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> None:
+    """Add what the candidate's judges said."""
+    if case_ids := {change.case_id for change in changes if change.evaluators}:
+        results = context.store.records.of_cases(sides.candidate.stored, case_ids, _EXPLAINING)
+        explanations.explain(changes, results, sides.candidate.scored.rules)
+
+
+def mark_tools(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> None:
+    """Add the candidate's tool calls, marked against the baseline's."""
+    context.caller.require("traces:read")
+    traces = {
+        trace for each in changes for trace in (each.baseline_trace_id, each.candidate_trace_id) if trace
+    }
+    spans = context.store.records.outlines(context.place, traces)
+
+    def calls(side: Side | None, case_id: str, trace_id: str | None) -> list[str] | None:
+        # A trace that never arrived must not read as one in which every tool was skipped.
+        own = side.case_spans(case_id, trace_id, spans) if side and trace_id else NO_ROWS
+        return trajectory.tool_calls(own) if own.num_rows else None
+
+    for change in changes:
+        if (after := calls(sides.candidate, change.case_id, change.candidate_trace_id)) is not None:
+            change.tools = trajectory.diff_tools(
+                calls(sides.baseline, change.case_id, change.baseline_trace_id), after
+            )

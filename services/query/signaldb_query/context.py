@@ -1,0 +1,40 @@
+"""What every read and write is given."""
+
+from dataclasses import dataclass
+
+from signaldb_core.access import Caller, DatasetKey
+from signaldb_ingest import RateLimiter, Writer
+from signaldb_store import Authenticator, Store
+
+# How long an answer waits for acknowledged batches to be stored: one that decides, and a list.
+DECISION_WAIT_SECONDS = 10.0
+LIST_WAIT_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Service:
+    store: Store
+    writer: Writer
+    authenticator: Authenticator
+    limiter: RateLimiter
+    admin_key: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """One caller's request. Functions that take it check the scopes that they need themselves."""
+
+    service: Service
+    caller: Caller
+
+    @property
+    def store(self) -> Store:
+        return self.service.store
+
+    @property
+    def place(self) -> DatasetKey:
+        return self.caller.place
+
+    def catch_up(self, seconds: float = LIST_WAIT_SECONDS) -> bool:
+        """Wait for the dataset's acknowledged batches. False if some may still be missing."""
+        return self.service.writer.wait_until_stored(seconds, self.place)

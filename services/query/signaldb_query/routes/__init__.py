@@ -1,0 +1,1 @@
+"""HTTP routes: thin wrappers that read parameters and call the functions beside this package."""

@@ -1,0 +1,46 @@
+import pytest
+
+from signaldb_core.errors import Unauthorized, Unavailable
+from signaldb_store import Authenticator
+from signaldb_store.accounts import Accounts
+from support.batches import new_caller
+
+
+class Elsewhere:
+    """Another process's view of the accounts, with a clock to move and a database to take away."""
+
+    def __init__(self, store):
+        self.accounts, self.now, self.is_down = Accounts(store.database), 0.0, False
+        self.changes = 0
+        self.authenticator = Authenticator(self, lambda: self.now)
+
+    def grants(self, key_hashes):
+        if self.is_down:
+            raise Unavailable("down")
+        return self.accounts.grants(key_hashes)
+
+    def tenant_of(self, key, after=0):
+        self.now += after
+        return self.authenticator.authenticate(f"Bearer {key}", None, None).tenant_id
+
+
+def test_a_key_revoked_in_another_process_stops_within_thirty_seconds(service):
+    (key, caller), elsewhere = new_caller(service.store), Elsewhere(service.store)
+    assert elsewhere.tenant_of(key) == caller.tenant_id
+    service.store.accounts.revoke_key(caller.tenant_id, caller.key_id)
+    with pytest.raises(Unauthorized):
+        elsewhere.tenant_of(key, after=30)
+
+
+def test_only_verified_keys_outlast_an_outage_and_only_for_an_hour(service):
+    (key, caller), (revoked, gone), (unseen, _) = (new_caller(service.store) for _ in range(3))
+    elsewhere = Elsewhere(service.store)
+    assert [elsewhere.tenant_of(each) for each in (key, revoked)] == [caller.tenant_id, gone.tenant_id]
+    service.store.accounts.revoke_key(gone.tenant_id, gone.key_id)
+    elsewhere.authenticator.refresh()
+
+    elsewhere.is_down = True
+    assert elsewhere.tenant_of(key, after=3500) == caller.tenant_id
+    for other, after in ((revoked, 0), (unseen, 0), (key, 101)):
+        with pytest.raises(Unavailable):
+            elsewhere.tenant_of(other, after)
