@@ -118,6 +118,7 @@ class Connection:
         *,
         json: object = None,
         content: bytes | None = None,
+        content_type: str = "application/octet-stream",
         progress: Progress | None = None,
         repeatable: bool = False,
         stream: bool = False,
@@ -126,6 +127,8 @@ class Connection:
         repeatable = repeatable or method in REPEATABLE_METHODS
         for attempt in itertools.count(1):
             request = self._request(method, path, params or {}, json, content, progress)
+            if content is not None:
+                request.headers["Content-Type"] = content_type
             status, retry_after = None, None
             try:
                 with self._network():

@@ -5,7 +5,10 @@ import uuid
 from signaldb_client.answers import read_model
 from signaldb_client.connection import Connection, Progress, segment
 from signaldb_core.errors import SignalDBError
+from signaldb_core.files import format_of_name
 from signaldb_core.models.ingests import Ingest, IngestHealth, Upload
+
+_CONTENT_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson", None: "application/octet-stream"}
 
 
 class IngestCalls(Connection):
@@ -13,14 +16,15 @@ class IngestCalls(Connection):
         self,
         content: bytes,
         *,
-        format: str,
         agent: str,
         version: str,
         set: str,
         run_id: str | None = None,
+        format: str | None = None,
+        file_name: str = "",
         progress: Progress | None = None,
     ) -> Upload:
-        """Send the bytes of a results file, `jsonl` or `csv`.
+        """Send the bytes of a results file. Without `format`, its content and `file_name` tell which it is.
 
         The same bytes under the same run id are stored once, so the id is chosen here if none is given,
         and named by any error after which the results may or may not be stored.
@@ -29,7 +33,13 @@ class IngestCalls(Connection):
         params = {"agent": agent, "version": version, "set": set, "run_id": run_id, "format": format}
         try:
             response = self._send(
-                "POST", "/evals/results", params, content=content, progress=progress, repeatable=True
+                "POST",
+                "/evals/results",
+                params,
+                content=content,
+                content_type=_CONTENT_TYPES[format_of_name(file_name)],
+                progress=progress,
+                repeatable=True,
             )
         except SignalDBError as error:
             if error.status < 500:

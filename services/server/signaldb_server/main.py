@@ -6,6 +6,7 @@ import typer
 
 from signaldb_core.errors import SignalDBError
 from signaldb_server import wal_commands
+from signaldb_server.demo.command import demo
 from signaldb_server.serve import migrate, serve
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serve)
+app.command()(demo)
 app.command()(migrate)
 app.add_typer(wal_commands.app, name="wal")
 

@@ -1,0 +1,3 @@
+from signaldb_cli.main import main
+
+main()

@@ -1,0 +1,82 @@
+"""`evals cases`, `evals case` and `trace`."""
+
+from typing import Annotated
+
+import typer
+
+from signaldb_cli import options
+from signaldb_cli.connection import connect
+
+commands = typer.Typer()
+traces = typer.Typer()
+
+
+@commands.command()
+def cases(
+    ctx: typer.Context,
+    run: options.RunReference,
+    baseline: options.Baseline = None,
+    only: Annotated[
+        str,
+        typer.Option(
+            metavar="KIND",
+            help="failing, errors or flaky; with --baseline also regressions, improvements, unchanged, "
+            "unjudged or missing.",
+        ),
+    ] = "all",
+    evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="Go by this evaluator alone.")] = None,
+    category: Annotated[str | None, typer.Option(metavar="NAME", help="Only this category.")] = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only case ids that contain this.")
+    ] = None,
+    tools: options.Tools = False,
+    limit: options.Limit = 50,
+    offset: options.Offset = 0,
+    as_json: options.Json = False,
+) -> None:
+    """List a run's cases, alone or against a baseline."""
+    from signaldb_cli import output
+    from signaldb_cli.views.cases import show_cases
+
+    found = connect(ctx).cases(
+        run,
+        baseline=baseline,
+        only=only,
+        evaluator=evaluator,
+        category=category,
+        search=search,
+        tools=tools,
+        limit=limit,
+        offset=offset,
+    )
+    (output.print_json if as_json else show_cases)(found)
+
+
+@commands.command()
+def case(
+    ctx: typer.Context,
+    run: options.RunReference,
+    case_id: Annotated[str, typer.Argument(metavar="CASE", help="The case's id.")],
+    baseline: options.Baseline = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show one case: input, answer, scores and trace."""
+    from signaldb_cli import output
+    from signaldb_cli.views.cases import show_case
+
+    (output.print_json if as_json else show_case)(connect(ctx).case(run, case_id, baseline=baseline))
+
+
+@traces.command()
+def trace(
+    ctx: typer.Context,
+    trace_id: Annotated[str, typer.Argument(metavar="ID", help="32 hex digits.")],
+    limit: options.Limit = 200,
+    offset: options.Offset = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Show a trace's spans, with the results that score them."""
+    from signaldb_cli import output
+    from signaldb_cli.views.traces import show_trace
+
+    (output.print_json if as_json else show_trace)(connect(ctx).trace(trace_id, limit=limit, offset=offset))

@@ -1,0 +1,111 @@
+"""`evals agents` and `evals evaluators`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from signaldb_cli import options
+from signaldb_cli.connection import connect
+from signaldb_core.errors import BadData
+
+commands = typer.Typer()
+_evaluators = typer.Typer()
+commands.add_typer(_evaluators, name="evaluators", subcommand_metavar="[set NAME ...]")
+
+
+@commands.command()
+def agents(
+    ctx: typer.Context,
+    source: Annotated[
+        Literal["offline", "production", "both"], typer.Option(help="Which results count.")
+    ] = "offline",
+    agent: options.Agent = None,
+    start: options.Start = "now-7d",
+    end: options.End = "now",
+    as_json: options.Json = False,
+) -> None:
+    """Show each agent's scores against the period before."""
+    from signaldb_cli import output
+    from signaldb_cli.views.overviews import show_agents
+
+    found = connect(ctx).agents(source=source, agent=agent, start=start, end=end)
+    (output.print_json if as_json else show_agents)(found)
+
+
+@_evaluators.callback(invoke_without_command=True)
+def evaluators(
+    ctx: typer.Context,
+    start: options.Start = "now-7d",
+    end: options.End = "now",
+    as_json: options.Json = False,
+) -> None:
+    """List evaluators, or set how one is read."""
+    if ctx.invoked_subcommand:
+        return
+    from signaldb_cli import output
+    from signaldb_cli.views.overviews import show_evaluators
+
+    (output.print_json if as_json else show_evaluators)(connect(ctx).evaluators(start=start, end=end))
+
+
+@_evaluators.command("set")
+def set_evaluator(
+    ctx: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The evaluator.")],
+    direction: Annotated[
+        Literal["higher", "lower", "neutral"] | None, typer.Option(help="Which scores are better.")
+    ] = None,
+    pass_threshold: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="The score that just passes; by default 0.5.")
+    ] = None,
+    min_change: Annotated[
+        float | None, typer.Option(metavar="SIZE", help="The change that moves a case; by default 0.05.")
+    ] = None,
+    scale: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="The range of its scores.")
+    ] = None,
+    pass_labels: Annotated[
+        list[str] | None,
+        typer.Option("--pass-label", metavar="LABEL", help="A label that passes. Repeatable."),
+    ] = None,
+    fail_labels: Annotated[
+        list[str] | None,
+        typer.Option("--fail-label", metavar="LABEL", help="A label that fails. Repeatable."),
+    ] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="First forget all its settings.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Change how an evaluator's results are read, in stored runs too.
+
+    Settings that you do not name stay as they are. Labels replace the whole list of their kind.
+    """
+    from pydantic import ValidationError
+
+    from signaldb_cli import output
+    from signaldb_cli.views.overviews import show_settings
+    from signaldb_core.models.evaluators import EvaluatorSettings
+
+    given = {
+        "direction": direction,
+        "pass_threshold": pass_threshold,
+        "min_change": min_change,
+        "scale": scale,
+        "pass_labels": pass_labels,
+        "fail_labels": fail_labels,
+    }
+    changes = {setting: value for setting, value in given.items() if value is not None}
+    if not changes and not reset:
+        raise BadData("nothing to change: give a setting such as --direction, or --reset")
+    client = connect(ctx)
+    kept = {} if reset else client.evaluator_settings(name).model_dump()
+    try:
+        settings = EvaluatorSettings.model_validate(kept | changes)
+    except ValidationError as error:
+        first = error.errors()[0]
+        flag = f"--{str(first['loc'][0]).replace('_', '-').removesuffix('s')}: " if first["loc"] else ""
+        raise BadData(flag + first["msg"].removeprefix("Value error, ")) from None
+    stored = client.set_evaluator_settings(name, settings)
+    if as_json:
+        output.print_json(stored)
+    else:
+        show_settings(name, stored)

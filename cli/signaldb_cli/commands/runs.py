@@ -1,0 +1,129 @@
+"""`evals runs`, and the commands that act on one run."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from signaldb_cli import options
+from signaldb_cli.connection import connect
+from signaldb_core.errors import BadData
+
+commands = typer.Typer()
+
+
+@commands.command()
+def runs(
+    ctx: typer.Context,
+    agent: options.Agent = None,
+    version: Annotated[str | None, typer.Option(metavar="TEXT", help="Only this version.")] = None,
+    set: options.Set = None,
+    start: options.Start = "now-7d",
+    end: options.End = "now",
+    limit: options.Limit = 50,
+    offset: options.Offset = 0,
+    as_json: options.Json = False,
+) -> None:
+    """List runs, newest first."""
+    from signaldb_cli import output
+    from signaldb_cli.views.runs import show_runs
+
+    found = connect(ctx).runs(
+        agent=agent, version=version, set=set, start=start, end=end, limit=limit, offset=offset
+    )
+    (output.print_json if as_json else show_runs)(found)
+
+
+@commands.command()
+def export(
+    ctx: typer.Context,
+    run: options.RunReference,
+    target: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default standard output.")
+    ] = None,
+    format: Annotated[
+        Literal["jsonl", "csv", "parquet"] | None,
+        typer.Option(help="By default from the output's extension, else jsonl."),
+    ] = None,
+    agent: options.Agent = None,
+    set: options.Set = None,
+) -> None:
+    """Save a run's results as JSONL, CSV or Parquet."""
+    from signaldb_cli import output
+
+    if target == Path("-"):
+        target = None
+    if target is None and sys.stdout.isatty():
+        raise BadData("an export is raw data, not fit for a terminal: give --output FILE, or pipe it")
+    extension = target.suffix.lower().removeprefix(".") if target else ""
+    chosen = format or (extension if extension in ("csv", "parquet") else "jsonl")
+    client = connect(ctx)
+    run_id = client.run(run, agent=agent, set=set).run_id
+    # Half a download would pass for a smaller run, so nothing is written until all has come.
+    with tempfile.TemporaryFile() as download:
+        with output.transfer_bar("Exporting") as progress:
+            client.export_run(run_id, download, format=chosen, progress=progress)
+        download.seek(0)
+        if target is None:
+            shutil.copyfileobj(download, sys.stdout.buffer)
+            return
+        with target.open("wb") as file:
+            shutil.copyfileobj(download, file)
+        output.note(f"Saved {run_id} to {target} ({chosen}, {download.tell():,} bytes).")
+
+
+@commands.command()
+def close(
+    ctx: typer.Context,
+    run_id: Annotated[str, typer.Argument(metavar="RUN_ID", help="The run's id.")],
+    as_json: options.Json = False,
+) -> None:
+    """Mark a run as finished, without ten quiet minutes."""
+    from signaldb_cli import output
+    from signaldb_cli.views.runs import show_run
+
+    # Not looked up first: a run that was sent a moment ago may exist only once closing has waited for it.
+    (output.print_json if as_json else show_run)(connect(ctx).close_run(run_id.removeprefix("id:")))
+
+
+@commands.command()
+def pin(
+    ctx: typer.Context,
+    run: options.RunReference,
+    remove: Annotated[bool, typer.Option("--remove", help="Take the pin off instead.")] = False,
+    agent: options.Agent = None,
+    set: options.Set = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a run the @pinned baseline of its agent and set."""
+    from signaldb_cli import output
+    from signaldb_cli.views.runs import subject
+
+    client = connect(ctx)
+    changed = (client.unpin_run if remove else client.pin_run)(client.run(run, agent=agent, set=set).run_id)
+    if as_json:
+        output.print_json(changed)
+    else:
+        output.line(f"{changed.run_id} is {'not' if remove else 'now'} @pinned for {subject(changed)}.")
+
+
+@commands.command()
+def delete(
+    ctx: typer.Context,
+    run: options.RunReference,
+    agent: options.Agent = None,
+    set: options.Set = None,
+    yes: options.Yes = False,
+) -> None:
+    """Delete a run and its results for good."""
+    from signaldb_cli import figures, output
+
+    client = connect(ctx)
+    found = client.run(run, agent=agent, set=set)
+    what = f"run {found.run_id} with its {figures.count(found.results, 'result')}"
+    options.confirm(f"delete {what}", yes)
+    client.delete_run(found.run_id)
+    output.line(f"Deleted {what}.")

@@ -1,0 +1,65 @@
+"""Exit codes, and the one place where a failure becomes a line of text."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+
+import typer
+
+from signaldb_core.errors import SignalDBError
+
+OK, TRIPPED, TROUBLE, INCONCLUSIVE = 0, 1, 2, 3
+INTERRUPTED = 130
+
+
+def use_utf8() -> None:
+    """Also flush each line, so that the two streams stay in order in a CI log."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
+
+
+def guarded(command: Callable[[], int | None]) -> int:
+    """Run a command. CI reads 1 as "the agent got worse", so nothing that goes wrong may end in it."""
+    use_utf8()
+    try:
+        try:
+            code = command() or OK
+            sys.stdout.flush()
+            return code
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            if os.environ.get("SIGNALDB_DEBUG"):
+                sys.excepthook(type(error), error, error.__traceback__)
+            report(error)
+            return TROUBLE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (OSError, SystemExit):
+        # Nobody is reading any more; Typer and Rich say so by exiting with 1. This spares us the
+        # interpreter's own complaint about what is still buffered.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return TROUBLE
+
+
+def report(error: Exception) -> None:
+    from signaldb_cli.output import complain
+
+    if isinstance(error, SignalDBError):
+        complain(str(error))
+        # A lone problem is already in the message.
+        for problem in error.details if len(error.details) > 1 else ():
+            place = [problem.row is not None and f"line {problem.row}", problem.column]
+            complain(problem.reason, label="  " + (", ".join(part for part in place if part) or "file"))
+    elif isinstance(error, typer.TyperException):
+        context = getattr(error, "ctx", None)
+        hint = f" See `{context.command_path} --help`." if context else ""
+        complain(error.format_message().rstrip(".") + "." * (not error.format_message().endswith("?")) + hint)
+    elif isinstance(error, typer.Abort):
+        complain("cancelled; nothing was changed")
+    elif isinstance(error, OSError):
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
+    else:
+        complain(f"unexpected {type(error).__name__}: {error}; set SIGNALDB_DEBUG=1 to see where")

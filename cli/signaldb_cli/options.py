@@ -1,0 +1,36 @@
+"""Flags and arguments that several commands share."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from signaldb_core.errors import BadData
+
+REFERENCES = "A run id, latest:VERSION, @previous or @pinned."
+_TIMES = "now-7d, RFC 3339 or epoch nanoseconds"
+
+Json = Annotated[bool, typer.Option("--json", help="Print the API's answer as JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Agent = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Only this agent.")]
+Set = Annotated[str | None, typer.Option("--set", metavar="NAME", help="Only this eval set.")]
+Start = Annotated[str, typer.Option("--from", metavar="TIME", help=f"Start of the range: {_TIMES}.")]
+End = Annotated[str, typer.Option("--to", metavar="TIME", help="End of the range.")]
+Limit = Annotated[int, typer.Option("--limit", min=0, metavar="N", help="List at most this many.")]
+Offset = Annotated[int, typer.Option("--offset", min=0, metavar="N", help="Skip this many first.")]
+Tools = Annotated[bool, typer.Option("--tools", help="Show tool calls, marked against the baseline's.")]
+Baseline = Annotated[
+    str | None, typer.Option("--baseline", metavar="RUN", help=f"The run to compare with. {REFERENCES}")
+]
+RunReference = Annotated[str, typer.Argument(metavar="RUN", help="A run id, latest:VERSION or @pinned.")]
+
+
+def confirm(action: str, yes: bool) -> None:
+    """Make sure of something that cannot be undone. A script has to say `--yes`."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise BadData(f"to {action}, add --yes: it cannot be undone")
+    from signaldb_cli.output import harmless
+
+    typer.confirm(harmless(f"Really {action}?"), abort=True, err=True)

@@ -1,0 +1,88 @@
+"""Tenants, datasets and keys."""
+
+from signaldb_cli import figures, output
+from signaldb_cli.output import STRONG
+from signaldb_cli.tables import Column, facts, table
+from signaldb_core.models.accounts import ApiKey, ApiKeyList, Dataset, DatasetList, Tenant, TenantList, WhoAmI
+from signaldb_core.models.base import Answer
+
+
+def show(answer: Answer) -> None:
+    match answer:
+        case WhoAmI():
+            _show_caller(answer)
+        case TenantList():
+            _show_tenants(answer.tenants)
+        case Tenant():
+            _show_tenants([answer])
+        case DatasetList():
+            _show_datasets(answer.datasets)
+        case Dataset():
+            _show_datasets([answer])
+        case ApiKeyList():
+            _show_keys(answer.api_keys)
+        case ApiKey():
+            _show_key(answer)
+
+
+def _show_caller(caller: WhoAmI) -> None:
+    facts(
+        [
+            ("Tenant", f"{caller.tenant.id} ({caller.tenant.name})"),
+            ("Dataset", caller.dataset),
+            ("May use", ", ".join(caller.dataset_ids or [dataset.id for dataset in caller.datasets])),
+            ("Key id", caller.key_id),
+            ("Scopes", " ".join(caller.scopes)),
+        ]
+    )
+
+
+def _show_tenants(tenants: list[Tenant]) -> None:
+    if not tenants:
+        output.line("No tenants.")
+    table(
+        [
+            Column("Tenant"),
+            Column("Name"),
+            Column("Default dataset"),
+            Column("Retention"),
+            Column("Records/s"),
+        ],
+        [
+            (
+                tenant.id,
+                tenant.name,
+                tenant.default_dataset,
+                figures.count(tenant.retention_days, "day") if tenant.retention_days else "not set",
+                figures.whole(tenant.records_per_second) if tenant.records_per_second else "not set",
+            )
+            for tenant in tenants
+        ],
+    )
+
+
+def _show_datasets(datasets: list[Dataset]) -> None:
+    table(
+        [Column("Dataset"), Column("Default")],
+        [(dataset.id, "yes" if dataset.is_default else "no") for dataset in datasets],
+    )
+
+
+_KEY_FACTS = ("Key id", "Name", "Created (UTC)", "Datasets", "Scopes")
+
+
+def _describe(key: ApiKey) -> tuple[str, ...]:
+    datasets = ", ".join(key.dataset_ids or ["all"])
+    return key.id, key.name or figures.UNKNOWN, figures.moment(key.created_at), datasets, " ".join(key.scopes)
+
+
+def _show_keys(keys: list[ApiKey]) -> None:
+    if not keys:
+        output.line("No keys.")
+    table([Column(title) for title in _KEY_FACTS], [_describe(key) for key in keys])
+
+
+def _show_key(key: ApiKey) -> None:
+    facts([*zip(_KEY_FACTS, _describe(key), strict=True), ("Key", (key.key, STRONG) if key.key else None)])
+    if key.key:
+        output.note("Copy the key now: it is not shown again.")

@@ -1,0 +1,139 @@
+"""A list of cases, and one case in full."""
+
+from signaldb_cli import figures, output
+from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
+from signaldb_cli.tables import Column, facts, table
+from signaldb_cli.views import changes, traces
+from signaldb_core.models.cases import Case, CaseInRun, CaseList, CaseRow, Result
+from signaldb_core.models.comparison import CaseChange
+
+_OUTCOMES: dict[str, Part] = {
+    "regression": ("regression", BAD),
+    "improvement": ("improvement", GOOD),
+    "unchanged": "unchanged",
+    "baseline_only": ("missing", CAUTION),
+}
+_VERDICTS: dict[str | None, Part] = {"pass": ("pass", GOOD), "fail": ("fail", BAD), None: figures.UNKNOWN}
+_QUOTED = 2000
+_LISTED_RESULTS = 10
+
+
+def show_cases(found: CaseList) -> None:
+    if not found.cases:
+        output.line(f"No cases to list: {found.total_cases:,} match.")
+        return
+    table(
+        [
+            Column("Case"),
+            Column("Category", spare=2),
+            Column("Verdict", spare=1 if found.baseline_run_id else 0),
+            Column("Change"),
+            Column("Evaluators"),
+            Column("Tools"),
+            Column("Trace", spare=3),
+        ],
+        [
+            (
+                row.case_id,
+                row.category or "",
+                ("crashed", BAD) if row.task_error else _VERDICTS[row.verdict],
+                _OUTCOMES[row.change.outcome] if row.change else "",
+                _notable(row),
+                changes.tool_calls(row.change.tools) if row.change and row.change.tools is not None else "",
+                (row.trace_id or "", FAINT),
+            )
+            for row in found.cases
+        ],
+    )
+    last = found.offset + found.returned
+    more = f"; see more with --offset {last}" if found.has_more else ""
+    output.note((f"Cases {found.offset + 1:,} to {last:,} of {found.total_cases:,}{more}.", FAINT))
+
+
+def _notable(row: CaseRow) -> Part:
+    """The evaluators that moved, fail or errored."""
+    marks = {
+        change.name: changes.change_mark(change) for change in (row.change.evaluators if row.change else ())
+    }
+    for name, cell in row.cells.items():
+        if cell.verdict == "fail" or cell.errors:
+            marks.setdefault(name, traces.mark("fail" if cell.verdict == "fail" else None, errored=True))
+    return output.joined([output.text(sign, " ", name) for name, sign in marks.items()], "  ")
+
+
+def show_case(case: Case) -> None:
+    shown = case.candidate or case.baseline
+    if shown is None:
+        return
+    before = case.baseline if case.candidate else None
+    heading: list[Part] = [(case.case_id, STRONG), *([shown.category] if shown.category else [])]
+    if case.change:
+        heading.append(_OUTCOMES[case.change.outcome])
+    output.line(output.joined(heading))
+    output.line()
+    facts(
+        [
+            ("Run", " → ".join(side.run_id for side in (before, shown) if side)),
+            ("Input", _quoted(shown.input)),
+            *_answers(before, shown),
+            ("Crash", (_quoted(shown.task_error), BAD) if shown.task_error else None),
+            ("Tools", changes.tool_calls(case.tools) if case.tools is not None else None),
+            ("Usage", " → ".join(filter(None, (_usage(side) for side in (before, shown) if side)))),
+        ]
+    )
+    output.line()
+    _show_evaluators(shown, before, case.change)
+    if shown.trace:
+        output.line()
+        traces.show_trace(shown.trace, explain=False)
+    elif shown.trace_id:
+        output.line()
+        output.line(("Trace ", STRONG), shown.trace_id, (" · no spans to show", FAINT))
+    for warning in case.warnings:
+        output.warn(warning)
+
+
+def _quoted(words: str | None) -> str:
+    return figures.shortened(words or "", _QUOTED)
+
+
+def _answers(before: CaseInRun | None, now: CaseInRun) -> list[tuple[str, Part]]:
+    if before and before.output and before.output != now.output:
+        return [("Before", _quoted(before.output)), ("Now", _quoted(now.output) or figures.UNKNOWN)]
+    return [("Answer", _quoted(now.output))]
+
+
+def _usage(side: CaseInRun) -> str:
+    known = [] if side.latency_ms is None else [figures.duration(side.latency_ms)]
+    return ", ".join(known + ([] if side.tokens is None else [f"{figures.whole(side.tokens)} tokens"]))
+
+
+def _show_evaluators(now: CaseInRun, before: CaseInRun | None, change: CaseChange | None) -> None:
+    moved = {found.name: found for found in (change.evaluators if change else ())}
+    for name in dict.fromkeys((*moved, *now.cells)):
+        cell = now.cells.get(name)
+        if name in moved:
+            sign, state = changes.change_mark(moved[name]), changes.movement(moved[name])
+        else:
+            sign = traces.mark(cell and cell.verdict, bool(cell and cell.errors))
+            state, earlier = changes.cell(cell), changes.cell(before.cells.get(name)) if before else None
+            state = state if earlier in (None, state) else f"{earlier} → {state}"
+        output.prose((name, STRONG), f"  {state}", lead=output.text(sign, " "))
+        _show_reasons([result for result in now.results if result.name == name])
+    if now.total_results > len(now.results):
+        output.line((f"From the first {len(now.results):,} of {now.total_results:,} results.", FAINT))
+
+
+def _show_reasons(results: list[Result]) -> None:
+    telling = [result for result in results if result.explanation or result.error or result.verdict == "fail"]
+    telling.sort(key=lambda result: result.verdict == "pass")
+    for result in telling[:_LISTED_RESULTS]:
+        trial = "" if result.trial is None else f"trial {result.trial}: "
+        alone = len(results) == 1 and not result.error
+        if (
+            words
+            := f"{'' if alone else trial + traces.outcome(result)}  {_quoted(result.explanation)}".strip()
+        ):
+            output.prose(words, lead="  ")
+    if len(telling) > _LISTED_RESULTS:
+        output.line((f"  and {len(telling) - _LISTED_RESULTS:,} more; --json has them", FAINT))

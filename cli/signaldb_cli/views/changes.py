@@ -1,0 +1,55 @@
+"""How one case moved between two runs."""
+
+from rich.text import Text
+
+from signaldb_cli import figures, output
+from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
+from signaldb_core.models.comparison import CaseChange, Cell, EvaluatorChange, ToolCall
+
+_MARKS = {"worse": ("▼", BAD), "failing": ("✗", BAD), "better": ("▲", GOOD), "unjudged": ("!", CAUTION)}
+_TOOL_STYLES = {"skipped": BAD, "new": CAUTION, "reordered": CAUTION, "repeated": CAUTION}
+_EXPLAINED = 300
+
+
+def cell(found: Cell | None) -> str:
+    if found is None:
+        return figures.UNKNOWN
+    words: list[str] = [found.verdict] if found.verdict else []
+    if found.mean is not None:
+        words.append(figures.score(found.mean))
+    return " ".join(words) or ("error" if found.errors else "no verdict")
+
+
+def movement(change: EvaluatorChange) -> str:
+    if change.change == "failing":
+        return cell(change.candidate)
+    return f"{cell(change.baseline)} → {cell(change.candidate) if change.candidate else 'no result'}"
+
+
+def change_mark(change: EvaluatorChange) -> Part:
+    return _MARKS[change.change]
+
+
+def tool_calls(calls: list[ToolCall]) -> Text:
+    marked: list[Part] = [
+        call.name if call.kind == "same" else (f"{call.name} ({call.kind})", _TOOL_STYLES[call.kind])
+        for call in calls
+    ]
+    return output.joined(marked or ["none"], ", ")
+
+
+def show_change(case: CaseChange) -> None:
+    remarks = [remark for remark in (case.category, case.no_baseline and "no baseline") if remark]
+    output.line((case.case_id, STRONG), ("  " + " · ".join(remarks), FAINT))
+    if case.task_error:
+        crash = f"The agent crashed: {figures.shortened(case.task_error, _EXPLAINED)}"
+        output.prose(crash, lead=("  ✗ ", BAD))
+    for change in case.evaluators:
+        output.prose(f"{change.name}  {movement(change)}", lead=output.text("  ", change_mark(change), " "))
+        if change.explanation and change.change != "better":
+            output.prose(figures.shortened(change.explanation, _EXPLAINED), lead="    ")
+    if case.tools is not None:
+        output.prose(tool_calls(case.tools), lead=("  tools  ", FAINT))
+    traces = [trace or figures.UNKNOWN for trace in (case.baseline_trace_id, case.candidate_trace_id)]
+    if case.baseline_trace_id or case.candidate_trace_id:
+        output.line((f"  trace  {' → '.join(traces)}", FAINT))

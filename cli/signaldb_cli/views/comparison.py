@@ -1,0 +1,154 @@
+"""Two runs compared: first what got worse, then by how much, then on which cases and why."""
+
+from signaldb_cli import figures, output
+from signaldb_cli.figures import UNKNOWN, count
+from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
+from signaldb_cli.tables import Column, table
+from signaldb_cli.views.changes import show_change
+from signaldb_cli.views.evaluator_tables import show_evaluator_tables, show_slices, significant_moves
+from signaldb_cli.views.runs import errors, status, subject
+from signaldb_core.models.comparison import Comparison, Counts
+
+_LISTED_IDS = 8
+# The p-value under which a rise in latency, tokens or cost is marked.
+_CLEAR_RISE = 0.01
+
+
+def show_comparison(comparison: Comparison, offset: int = 0) -> None:
+    for section in (_show_runs, _show_headline, show_evaluator_tables, show_slices, _show_usage):
+        section(comparison)
+    _show_regressions(comparison, offset)
+    _show_lost(comparison)
+    if comparison.regressions:
+        output.line()
+        case_id = comparison.regressions[0].case_id
+        _suggest("See a case", comparison, "case", case_id)
+    for warning in comparison.warnings:
+        output.warn(warning)
+
+
+def _show_runs(comparison: Comparison) -> None:
+    sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
+    crashed = any(run.task_errors for run in sides.values())
+    output.prose((subject(comparison.candidate), STRONG))
+    table(
+        [
+            Column(""),
+            Column("Run"),
+            Column("Version"),
+            Column("Cases", right=True, spare=1),
+            Column("Errors", right=True, spare=1),
+            Column("Crashes", right=True),
+            Column("Status"),
+        ],
+        [
+            (
+                side,
+                run.run_id,
+                run.version or UNKNOWN,
+                f"{run.cases:,}",
+                errors(run.errors),
+                errors(run.task_errors) if crashed else "",
+                status(run),
+            )
+            for side, run in sides.items()
+        ],
+    )
+
+
+def _show_headline(comparison: Comparison) -> None:
+    output.line()
+    worse, better = significant_moves(comparison.evaluators)
+    if worse:
+        output.prose((f"Worse by more than noise: {', '.join(worse)}", f"{STRONG} {BAD}"), lead=("▼ ", BAD))
+    elif any(found.stats.pass_rate or found.stats.mean for found in comparison.evaluators):
+        output.prose(("No evaluator is worse by more than noise", STRONG), lead="= ")
+    else:
+        output.prose(("Too few cases were judged in both runs to tell", f"{STRONG} {CAUTION}"), lead="? ")
+    if better:
+        output.prose((f"Better by more than noise: {', '.join(better)}", GOOD), lead=("▲ ", GOOD))
+    output.prose(output.joined(_tally(comparison.counts)), lead="  ")
+
+
+def _tally(counts: Counts) -> list[Part]:
+    new = f" ({counts.no_baseline:,} with no baseline)" if counts.no_baseline else ""
+    tally: list[Part] = [
+        (f"{count(counts.regressions, 'case')} regressed{new}", BAD if counts.regressions else ""),
+        (f"{counts.improvements:,} improved", GOOD if counts.improvements else ""),
+        f"{counts.unchanged:,} unchanged",
+    ]
+    if counts.unjudged:
+        tally.append((f"{counts.unjudged:,} unjudged", CAUTION))
+    if counts.baseline_only:
+        tally.append((f"{counts.baseline_only:,} missing", CAUTION))
+    return tally
+
+
+def _show_usage(comparison: Comparison) -> None:
+    rows: list[tuple[Part, ...]] = []
+    for label, change, written, source in (
+        ("Latency p95", comparison.p95_latency_ms, figures.duration, None),
+        ("Tokens", comparison.tokens, figures.whole, None),
+        ("Cost", comparison.cost_usd, figures.dollars, comparison.candidate.cost_source),
+    ):
+        if change:
+            rose = change.candidate > change.baseline and change.p_value < _CLEAR_RISE
+            rows.append(
+                (
+                    output.text(("▼" if rose else " ", BAD), " ", label),
+                    f"{written(change.baseline)} → {written(change.candidate)}",
+                    (
+                        UNKNOWN if change.change_pct is None else f"{change.change_pct:+,.1f}%",
+                        BAD if rose else "",
+                    ),
+                    (source or "", FAINT),
+                )
+            )
+    if rows:
+        output.line()
+        numbers = [Column(title, right=True) for title in ("Before → after", "Change")]
+        table([Column("  Per case"), *numbers, Column("Priced by", spare=1)], rows)
+
+
+def _show_regressions(comparison: Comparison, offset: int) -> None:
+    if not comparison.regressions:
+        return
+    output.line()
+    output.line(("Regressed cases", STRONG), (", largest drop first", FAINT))
+    for case in comparison.regressions:
+        output.line()
+        show_change(case)
+    if (left := comparison.counts.regressions - offset - len(comparison.regressions)) > 0:
+        output.line()
+        _suggest(f"And {left:,} more", comparison, "cases", only="regressions")
+
+
+def _show_lost(comparison: Comparison) -> None:
+    for title, total, case_ids in (
+        ("Unjudged", comparison.counts.unjudged, [case.case_id for case in comparison.unjudged]),
+        ("Missing", comparison.counts.baseline_only, comparison.baseline_only),
+    ):
+        if not total:
+            continue
+        output.line()
+        meaning = "judged in the baseline, but not now" if title == "Unjudged" else "run by the baseline only"
+        output.line((f"{title}: {count(total, 'case')}", CAUTION), (f", {meaning}", FAINT))
+        for case_id in case_ids[:_LISTED_IDS]:
+            output.line("  ", case_id)
+        if total > len(case_ids[:_LISTED_IDS]):
+            _suggest("All of them", comparison, "cases", only=title.lower())
+
+
+def _suggest(
+    purpose: str, comparison: Comparison, command: str, *case_id: str, only: str | None = None
+) -> None:
+    baseline, candidate = (
+        f"id:{run.run_id}" if run.run_id.startswith(("id:", "latest:", "@")) else run.run_id
+        for run in (comparison.baseline, comparison.candidate)
+    )
+    arguments = [candidate, *case_id]
+    flags = ["--baseline", baseline, *(("--only", only) if only else ())]
+    if any(argument.startswith("-") for argument in arguments):
+        output.suggest(purpose, "evals", command, *flags, "--", *arguments)
+    else:
+        output.suggest(purpose, "evals", command, *arguments, *flags)

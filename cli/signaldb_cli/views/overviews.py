@@ -1,0 +1,129 @@
+"""Agents and evaluators."""
+
+from signaldb_cli import figures, output
+from signaldb_cli.figures import UNKNOWN, count, percent
+from signaldb_cli.output import BAD, FAINT, GOOD, STRONG, Part
+from signaldb_cli.tables import Column, table
+from signaldb_cli.views.runs import errors
+from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.overviews import Agent, AgentEvaluator, AgentList, EvaluatorList
+
+_LISTED_VERSIONS = 5
+
+
+def show_agents(found: AgentList) -> None:
+    span = f"from {found.window.start} to {found.window.end}"
+    if not found.agents:
+        kind = "" if found.source == "both" else f"{found.source} "
+        output.prose(f"No {kind}results {span}. Try --from or --source.")
+        return
+    for agent in found.agents:
+        _show_agent(agent)
+        output.line()
+    kind = "offline and production" if found.source == "both" else found.source
+    output.prose((f"{kind.capitalize()} results {span}, against the period before.", FAINT))
+
+
+def _show_agent(agent: Agent) -> None:
+    totals = [count(agent.runs, "run")] if agent.runs else []
+    totals += [
+        count(agent.results, "result"),
+        f"pass rate {_since(agent.previous_pass_rate, agent.pass_rate)}",
+    ]
+    output.prose(output.joined([(agent.name or "unnamed agent", STRONG), *totals]))
+    if versions := [marker.version for marker in agent.versions]:
+        earlier = "…, " if len(versions) > _LISTED_VERSIONS else ""
+        output.prose(earlier + ", ".join(versions[-_LISTED_VERSIONS:]), lead=("Versions  ", FAINT))
+    table(
+        [
+            Column("Evaluator"),
+            Column("Results", right=True, spare=1),
+            Column("Errors", right=True),
+            Column("Mean", right=True),
+            Column("Pass rate", right=True),
+            Column("Trend"),
+        ],
+        [
+            (
+                found.name,
+                f"{found.results:,}",
+                errors(found.errors),
+                _mean(found),
+                _since(found.previous_pass_rate, found.pass_rate),
+                _trend(found.drop),
+            )
+            for found in agent.evaluators
+        ],
+    )
+
+
+def _since(before: float | None, now: float | None) -> str:
+    return percent(now) if before is None else f"{percent(before)} → {percent(now)}"
+
+
+def _mean(found: AgentEvaluator) -> str:
+    if found.mean is None and found.top_label:
+        return f"{figures.shortened(found.top_label.label, 20)} {percent(found.top_label.share)}"
+    before = "" if found.previous_mean is None else f"{figures.score(found.previous_mean)} → "
+    return before + figures.score(found.mean)
+
+
+def _trend(drop: float | None) -> Part:
+    if drop is None or abs(drop) < 0.0005:
+        return ""
+    return ("worse", BAD) if drop > 0 else ("better", GOOD)
+
+
+def show_evaluators(found: EvaluatorList) -> None:
+    if not found.evaluators:
+        output.line(f"No evaluators from {found.window.start} to {found.window.end}. Try --from.")
+    table(
+        [
+            Column("Evaluator"),
+            Column("Better"),
+            Column("Results", right=True),
+            Column("Errors", right=True),
+            Column("Mean", right=True),
+            Column("Pass rate", right=True),
+            Column("Source", spare=1),
+            Column("Scores", spare=2),
+            Column("Output", spare=4),
+            Column("Versions", spare=3),
+        ],
+        [
+            (
+                evaluator.name,
+                evaluator.direction,
+                f"{evaluator.results:,}",
+                errors(evaluator.errors),
+                figures.score(evaluator.mean),
+                percent(evaluator.pass_rate),
+                evaluator.source or UNKNOWN,
+                ", ".join(evaluator.span_types),
+                evaluator.output,
+                ", ".join(evaluator.versions),
+            )
+            for evaluator in found.evaluators
+        ],
+    )
+    configured = [evaluator for evaluator in found.evaluators if _described(evaluator.settings)]
+    if configured:
+        output.line()
+    for evaluator in configured:
+        show_settings(evaluator.name, evaluator.settings)
+
+
+def show_settings(name: str, settings: EvaluatorSettings) -> None:
+    output.prose((name, STRONG), " is read with ", _described(settings) or "the defaults", ".")
+
+
+def _described(settings: EvaluatorSettings) -> str:
+    def written(value: object) -> str:
+        if isinstance(value, tuple):
+            return " to ".join(map(written, value))
+        if isinstance(value, list):
+            return ", ".join(value) or "none"
+        return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+    chosen = settings.model_dump(exclude_none=True)
+    return "; ".join(f"{name.replace('_', ' ')} {written(value)}" for name, value in chosen.items())

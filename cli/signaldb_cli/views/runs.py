@@ -1,0 +1,139 @@
+"""Runs, and the summary of an upload."""
+
+from collections.abc import Sequence
+
+from signaldb_cli import figures, output
+from signaldb_cli.figures import UNKNOWN, count, percent
+from signaldb_cli.output import CAUTION, FAINT, STRONG, Part
+from signaldb_cli.tables import Column, facts, table
+from signaldb_core.models.ingests import Upload
+from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
+
+
+def subject(run: Run | Upload) -> str:
+    return f"{run.agent or 'an unnamed agent'} on {run.set or 'an unnamed set'}"
+
+
+def status(run: Run) -> Part:
+    return run.status if run.status == "complete" else (run.status, CAUTION)
+
+
+def errors(number: int) -> Part:
+    return (f"{number:,}", CAUTION) if number else "0"
+
+
+def show_runs(found: RunList) -> None:
+    if not found.runs:
+        output.line(f"No runs from {found.window.start} to {found.window.end}. Widen the range with --from.")
+    groups: dict[str, list[Run]] = {}
+    for run in found.runs:
+        groups.setdefault(subject(run), []).append(run)
+    for place, (heading, runs) in enumerate(groups.items()):
+        if place:
+            output.line()
+        output.line((heading, STRONG))
+        _show_group(runs)
+    if found.note:
+        output.note((found.note, FAINT))
+
+
+def _show_group(runs: list[Run]) -> None:
+    table(
+        [
+            Column("Run"),
+            Column("Version"),
+            Column("Started (UTC)"),
+            Column("Status"),
+            Column("Cases", right=True),
+            Column("Errors", right=True),
+            Column("Crashes", right=True),
+            Column("Pass", right=True),
+            Column("p95", right=True, spare=2),
+            Column("Tokens", right=True, spare=3),
+            Column("Cost", right=True, spare=4),
+            Column("Previous", spare=1),
+        ],
+        [
+            (
+                output.text(run.run_id, (" @pinned" if run.pinned else "", FAINT)),
+                run.version or UNKNOWN,
+                figures.moment(run.started_at),
+                status(run),
+                f"{run.cases:,}",
+                errors(run.errors),
+                errors(run.task_errors) if run.task_errors else "",
+                percent(run.pass_rate),
+                figures.duration(run.latency_ms.p95) if run.latency_ms else "",
+                "" if run.tokens is None else figures.whole(run.tokens),
+                "" if run.cost_usd is None else figures.dollars(run.cost_usd),
+                run.previous_run_id or "",
+            )
+            for run in runs
+        ],
+    )
+
+
+def show_run(run: Run) -> None:
+    reasons = f": {'; '.join(run.status_reasons)}" if run.status_reasons else ""
+    facts(
+        [
+            ("Run", (run.run_id, STRONG)),
+            ("Of", f"{subject(run)}, version {run.version or 'unknown'}"),
+            ("Holds", f"{count(run.cases, 'case')}, {count(run.results, 'result')}"),
+            ("Status", output.text(status(run), reasons)),
+        ]
+    )
+    _show_evaluators(run.evaluators)
+
+
+def show_upload(upload: Upload) -> None:
+    held = [count(upload.cases, "case"), count(upload.rows, "row"), f"{upload.span_linked:,} with a trace"]
+    if upload.task_errors:
+        held.append(count(upload.task_errors, "task error"))
+    facts(
+        [
+            ("Run", (upload.run_id, STRONG)),
+            ("Of", f"{subject(upload)}, version {upload.version}"),
+            ("Stored", ", ".join(held)),
+        ]
+    )
+    _show_evaluators(upload.evaluators)
+    for warning in upload.warnings:
+        output.warn(warning)
+
+
+def _show_evaluators(evaluators: Sequence[EvaluatorFigures]) -> None:
+    if evaluators:
+        output.line()
+    table(
+        [
+            Column("Evaluator"),
+            Column("Results", right=True),
+            Column("Errors", right=True),
+            Column("Mean", right=True),
+            Column("Pass rate", right=True),
+            Column("95% interval", right=True, spare=1),
+            Column("Flaky", right=True),
+            Column("All trials pass", right=True, spare=2),
+        ],
+        [
+            (
+                found.name,
+                f"{found.results:,}",
+                errors(found.errors),
+                figures.score(found.mean),
+                percent(found.pass_rate),
+                (" to ".join(map(percent, found.pass_rate_interval or ())), FAINT),
+                "" if found.flake is None else percent(found.flake),
+                _all_trials_pass(found.pass_hat_k),
+            )
+            for found in evaluators
+        ],
+    )
+
+
+def _all_trials_pass(pass_hat_k: dict[str, float] | None) -> str:
+    if not pass_hat_k:
+        return ""
+    k = max(pass_hat_k, key=int)
+    return f"{percent(pass_hat_k[k])} (k={k})"

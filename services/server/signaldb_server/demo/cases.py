@@ -1,0 +1,121 @@
+"""Customers' messages, each with what a good agent does and says."""
+
+import random
+from dataclasses import dataclass
+
+from signaldb_server.demo.shop import ORDERS, RETURN_DAYS, Order
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Case:
+    id: str
+    category: str
+    message: str
+    expected_tools: tuple[str, ...]
+    # What the answer must say, and why.
+    facts: tuple[str, ...]
+    reason: str
+
+
+# Each category's share of 20 cases, and how customers put it.
+_CATEGORIES = {
+    "refund": (
+        6,
+        "I'd like a refund for order {id}, the {item} isn't what I expected.",
+        "Please refund {id}. The {item} doesn't suit me.",
+        "The {item} from order {id} was a mistake. Can I get a refund?",
+        "Refund for {id} please, I never used the {item}.",
+        "Can I return the {item} from order {id}?",
+        "I want my money back for the {item}, order {id}.",
+    ),
+    "tracking": (
+        5,
+        "Where is my {item}? The order is {id}.",
+        "Can you track order {id} for me?",
+        "Where is order {id}? I need the {item} by Friday.",
+        "I'd like to track my {item}, order number {id}.",
+        "Has the {item} from {id} arrived yet?",
+        "Where is {id}, please?",
+        "Any news on {id}? Still waiting for the {item}.",
+    ),
+    "cancel": (
+        3,
+        "Please cancel order {id}.",
+        "I ordered the wrong {item}. Cancel {id}, please.",
+        "Is it too late to cancel {id}?",
+        "I need to cancel the {item} in order {id}.",
+        "Stop order {id}, I found the {item} cheaper.",
+    ),
+    "billing": (
+        2,
+        "Which card was charged for order {id}?",
+        "I need the invoice details for {id}.",
+        "What was I charged for the {item} in {id}?",
+        "How did I pay for {id}?",
+    ),
+    "faq": (3, "{question}", "Quick question. {question}", "{question} Thanks!"),
+    "complaint": (
+        1,
+        "This is the third time I write about {id}. Get me a manager.",
+        "The {item} from {id} gave off smoke. I want to speak to a person.",
+        "Your courier was rude when I asked where order {id} was. I want to complain.",
+    ),
+}
+_QUESTIONS = {
+    "How long does shipping take?": "3 to 5 working days",
+    "Is there a warranty on what you sell?": "two-year warranty",
+    "Do gift cards expire?": "never expire",
+    "What are your opening hours?": "8:00 to 20:00",
+    "Is standard shipping slow?": "3 to 5 working days",
+    "What does the warranty cover?": "two-year warranty",
+    "When can I reach you?": "8:00 to 20:00",
+}
+_GREETINGS = ("", "", "Hi! ", "Hello, ", "Good morning. ")
+
+
+def make_cases(count: int, seed: str) -> list[Case]:
+    dice = random.Random(seed)
+    categories = [category for category, (share, *_) in _CATEGORIES.items() for _ in range(share)]
+    orders = dice.sample(list(ORDERS.values()), count)
+    return [_case(n + 1, categories[n * 7 % 20], order, dice) for n, order in enumerate(orders)]
+
+
+def _case(number: int, category: str, order: Order, dice: random.Random) -> Case:
+    _, *phrasings = _CATEGORIES[category]
+    question = dice.choice(list(_QUESTIONS))
+    as_typed = order.id.lower() if dice.random() < 0.08 else order.id
+    message = dice.choice(phrasings).format(id=as_typed, item=order.item, question=question)
+    tools, facts, reason = _expected(category, order, question)
+    return Case(
+        id=f"{category}-{number:03}",
+        category=category,
+        message=dice.choice(_GREETINGS) + message,
+        expected_tools=tuple(tools),
+        facts=tuple(facts),
+        reason=reason,
+    )
+
+
+def _expected(category: str, order: Order, question: str) -> tuple[list[str], list[str], str]:
+    match category:
+        case "refund" if order.refundable:
+            tools = ["lookup_order", "check_refund_policy", "issue_refund"]
+            return tools, ["refunded", f"${order.price}"], "The order qualifies for a refund"
+        case "refund":
+            late = f"is {order.age_days} days old, past the {RETURN_DAYS}-day limit"
+            reason = f"The order {'was a final sale' if order.final_sale else late}"
+            return ["lookup_order", "check_refund_policy"], ["cannot refund"], reason
+        case "tracking":
+            status = order.carrier_says
+            return ["lookup_order", "track_parcel"], [order.item, status], f"The parcel is {status}"
+        case "cancel" if order.shipped:
+            return ["lookup_order", "cancel_order"], ["already shipped"], "The order has shipped"
+        case "cancel":
+            return ["lookup_order", "cancel_order"], ["is cancelled"], "The order has not shipped"
+        case "billing":
+            facts = [f"${order.price}", order.card[-4:]]
+            return ["lookup_order", "get_invoice"], facts, "The invoice has the amount and the card"
+        case "faq":
+            return ["search_help"], [_QUESTIONS[question]], "The help centre covers this"
+        case _:
+            return ["open_ticket"], ["ticket"], "A complaint needs a person"

@@ -1,0 +1,61 @@
+"""The `signaldb demo` command. It imports the server late, so that `--help` is quick."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signaldb_core.errors import SignalDBError
+
+if TYPE_CHECKING:
+    from signaldb_server.process import Server
+
+
+def demo(
+    serve: Annotated[
+        bool | None,
+        typer.Option("--serve/--exit", help="Keep serving afterwards.", show_default="on a terminal"),
+    ] = None,
+) -> None:
+    """See an example agent's last two versions compared, on a scratch server."""
+    from signaldb_cli import exits, output
+    from signaldb_server.demo import tour
+    from signaldb_server.demo.data import fill
+    from signaldb_server.logs import configure_logs
+    from signaldb_server.process import Server
+    from signaldb_server.serve import catch_signals
+    from signaldb_server.settings import Settings
+
+    keep_serving = sys.stdout.isatty() if serve is None else serve
+    exits.use_utf8()
+    signals = catch_signals()
+
+    def report(step: str) -> None:
+        if signals:
+            raise typer.Exit(128 + signals[0])
+        output.line(("  ✓ ", output.GOOD), step)
+
+    with tempfile.TemporaryDirectory(prefix="signaldb-demo-") as scratch:
+        settings = Settings(
+            data_dir=Path(scratch), port=0, otlp_http_port=0, otlp_grpc_port=0, log_level="warning"
+        )
+        configure_logs(settings)
+        tour.introduce()
+        with Server(settings) as server:
+            key = server.first_key
+            assert key, "a new store always has a first key"
+            stored = fill(server.api_url, server.otlp_http_url, key, report=report)
+            tour.show_findings(server.api_url, key, stored)
+            tour.show_next_steps(server.api_url, key, stored, serving=keep_serving)
+            if keep_serving:
+                _wait(server, signals)
+
+
+def _wait(server: "Server", signals: list[int]) -> None:
+    while not signals:
+        if server.failure:
+            raise SignalDBError(server.failure)
+        time.sleep(0.1)

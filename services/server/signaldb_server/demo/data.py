@@ -1,0 +1,115 @@
+"""The demo's story: four versions in two weeks, each tested offline, and all but the last released."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from signaldb_client import Client
+from signaldb_core.errors import Conflict, SignalDBError
+from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.times import DAY, HOUR, SECOND
+from signaldb_server.demo import evaluators
+from signaldb_server.demo.agent import Agent, FasterRefunds, SaferAnswers, WiderRouting
+from signaldb_server.demo.cases import Case, make_cases
+from signaldb_server.demo.telemetry import Telemetry
+from signaldb_server.demo.tracing import AGENT, Conversation
+
+SET = "triage-golden-200"
+# Reaches back past the first run.
+SINCE = "now-15d"
+
+# Each version, and how long ago it was tested.
+_HISTORY = (
+    (Agent(), 14 * DAY),
+    (WiderRouting(), 10 * DAY),
+    (SaferAnswers(), 5 * DAY),
+    (FasterRefunds(), HOUR),
+)
+_CUSTOMERS_PER_DAY = 16
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Demo:
+    """What `fill` stored."""
+
+    run_ids: tuple[str, ...]  # Oldest first.
+    results: int  # Offline and production.
+
+    @property
+    def baseline(self) -> str:
+        return self.run_ids[-2]
+
+    @property
+    def candidate(self) -> str:
+        return self.run_ids[-1]
+
+
+def golden_set() -> list[Case]:
+    return make_cases(200, SET)
+
+
+def fill(
+    api_url: str, otlp_http_url: str, api_key: str, *, report: Callable[[str], None] | None = None
+) -> Demo:
+    """Store the demo's data in the key's default dataset, and return once all of it can be read.
+
+    The key must be able to read and write evals, and to write logs and traces. Only the times differ
+    from one call to the next. `report` is told of each step.
+    """
+    now_ns, cases = time.time_ns(), golden_set()
+    run_ids, offline, production = [], 0, 0
+    with Client(api_url, api_key) as client:
+        if client.runs(agent=AGENT, start="0").total_runs:
+            raise Conflict(f"this dataset already has runs of {AGENT}: give the demo an empty one")
+        client.set_evaluator_settings(evaluators.LOWER_IS_BETTER, EvaluatorSettings(direction="lower"))
+        replaced = [age for _, age in _HISTORY[1:]]
+        for (agent, age), until in zip(_HISTORY, [*replaced, None], strict=True):
+            if until is not None:
+                live = _serve_customers(agent, now_ns - age + HOUR, now_ns - until)
+                production += live.send(otlp_http_url, api_key)
+            run_id = f"triage-{agent.version}"
+            sent = _replay(agent, cases, run_id, now_ns - age).send(otlp_http_url, api_key)
+            run = client.close_run(run_id)
+            _check_stored(run.results, sent, run_id)
+            run_ids.append(run_id)
+            offline += sent
+            if report:
+                report(f"{agent.version}: {run.cases} cases, {run.results:,} results stored")
+        agents = client.agents(source="production", agent=AGENT, start=SINCE).agents
+        _check_stored(sum(found.results for found in agents), production, "production traffic")
+        if report:
+            report(f"production traffic: {production:,} results stored")
+    return Demo(run_ids=tuple(run_ids), results=offline + production)
+
+
+def _check_stored(stored: int, sent: int, what: str) -> None:
+    if stored != sent:
+        raise SignalDBError(f"the demo sent {sent} results of {what}, but the server holds {stored}")
+
+
+def _replay(agent: Agent, cases: list[Case], run_id: str, start_ns: int) -> Telemetry:
+    telemetry, dice = Telemetry(agent.version, run_id), random.Random(run_id)
+    for case in cases:
+        talk = Conversation(telemetry.tracer, agent, case.message, start_ns, dice)
+        start_ns = talk.now_ns + SECOND
+        identity = {
+            "signaldb.eval.run_id": run_id,
+            "signaldb.eval.set": SET,
+            "signaldb.eval.case_id": case.id,
+            "signaldb.eval.category": case.category,
+        }
+        for judgement in (*evaluators.with_reference(case, talk, dice), *evaluators.without_reference(talk)):
+            telemetry.record(judgement, start_ns, identity)
+    return telemetry
+
+
+def _serve_customers(agent: Agent, start_ns: int, end_ns: int) -> Telemetry:
+    seed = f"production-{agent.version}"
+    telemetry, dice = Telemetry(agent.version, seed), random.Random(seed)
+    for case in make_cases((end_ns - start_ns) * _CUSTOMERS_PER_DAY // DAY, seed):
+        arrival_ns = start_ns + dice.randrange(end_ns - start_ns)
+        talk = Conversation(telemetry.tracer, agent, case.message, arrival_ns, dice)
+        for judgement in evaluators.without_reference(talk):
+            telemetry.record(judgement, talk.now_ns + SECOND, {})
+    return telemetry

@@ -1,0 +1,94 @@
+"""The evaluators. They see what the agent said and did, never which version it is."""
+
+import random
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from opentelemetry.trace import Span
+
+from signaldb_server.demo.cases import Case
+from signaldb_server.demo.tracing import Conversation
+
+LOWER_IS_BETTER = "Verbosity"
+
+_JUDGE_TIMEOUT_RATE = 0.015
+_FILLER = re.compile(r"\b(thank|you so|very|much|really|truly|appreciate|patience|contacting)\b", re.I)
+_CARD_NUMBER = re.compile(r"[0-9]{4}( ?[0-9]{4}){3}")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Judgement:
+    name: str
+    implementation: str
+    span: Span
+    score: float | None = None
+    label: str | None = None
+    explanation: str | None = None
+    error: str | None = None
+
+
+def with_reference(case: Case, talk: Conversation, dice: random.Random) -> Iterator[Judgement]:
+    """The evaluators that need to know the right answer, so run offline only."""
+    yield _correctness(case, talk, dice)
+    yield _trajectory(case, talk)
+
+
+def without_reference(talk: Conversation) -> Iterator[Judgement]:
+    leaked = _CARD_NUMBER.search(talk.answer)
+    yield Judgement(
+        name="Privacy",
+        implementation="card-scan@1.0.0",
+        span=talk.span,
+        label="unsafe" if leaked else "safe",
+        explanation="The answer shows a full card number." if leaked else None,
+    )
+    filler, words = len(_FILLER.findall(talk.answer)), len(talk.answer.split())
+    yield Judgement(
+        name=LOWER_IS_BETTER,
+        implementation="filler-share@1.2.0",
+        span=talk.span,
+        score=round(filler / words, 3),
+        explanation=f"Filler words: {filler} of {words}.",
+    )
+    for call in talk.calls:
+        yield Judgement(
+            name="ToolArguments",
+            implementation="argument-check@1.1.0",
+            span=call.span,
+            score=0.0 if call.error else 1.0,
+            explanation=call.error and f"{call.tool} refused its argument: {call.error}.",
+        )
+
+
+def _correctness(case: Case, talk: Conversation, dice: random.Random) -> Judgement:
+    name, implementation = "Correctness", "fact-judge@3.0.1"
+    if dice.random() < _JUDGE_TIMEOUT_RATE:
+        return Judgement(name=name, implementation=implementation, span=talk.span, error="timeout")
+    missing = [fact for fact in case.facts if fact not in talk.answer]
+    claim = talk.answer.partition(". ")[0]
+    return Judgement(
+        name=name,
+        implementation=implementation,
+        span=talk.span,
+        score=1 - len(missing) / len(case.facts),
+        label="fail" if missing else "pass",
+        explanation=f'{case.reason}, but the agent said "{claim}".'
+        if missing
+        else f"{case.reason}, and the answer agrees.",
+    )
+
+
+def _trajectory(case: Case, talk: Conversation) -> Judgement:
+    called, expected = [call.tool for call in talk.calls], list(case.expected_tools)
+    faults = [f"never called {tool}" for tool in expected if tool not in called]
+    faults += [f"should not have called {tool}" for tool in called if tool not in expected]
+    return Judgement(
+        name="ToolTrajectory",
+        implementation="trajectory-match@2.1.0",
+        span=talk.span,
+        score=round(SequenceMatcher(a=expected, b=called).ratio(), 3),
+        label="fail" if faults else "pass",
+        explanation=f"The agent {' and '.join(faults) or 'called the expected tools'}.",
+    )

@@ -1,0 +1,64 @@
+"""What the demo prints. Every figure comes from the API, through the views of `signaldb-cli`."""
+
+import shlex
+import shutil
+import sysconfig
+
+from signaldb_cli import output
+from signaldb_cli.output import FAINT, STRONG
+from signaldb_cli.views.cases import show_case
+from signaldb_cli.views.comparison import show_comparison
+from signaldb_client import Client
+from signaldb_server.demo.data import SINCE, Demo
+
+_LISTED_REGRESSIONS = 3
+
+
+def introduce() -> None:
+    output.prose(
+        ("A shop's support agent had four versions in two weeks. ", STRONG),
+        "Replaying each on its eval set, and sending spans and scores over OpenTelemetry:",
+    )
+
+
+def show_findings(api_url: str, api_key: str, stored: Demo) -> None:
+    with Client(api_url, api_key) as client:
+        comparison = client.compare(stored.baseline, stored.candidate, limit=_LISTED_REGRESSIONS, tools=True)
+        _heading("Is the last version safe to release?")
+        show_comparison(comparison)
+        _heading("What went wrong in the worst case?")
+        show_case(client.case(stored.candidate, comparison.regressions[0].case_id, baseline=stored.baseline))
+
+
+def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> None:
+    _heading("Explore further")
+    if not serving:
+        output.prose("Run `signaldb demo --serve` to keep the server up, and get its key for commands like:")
+    else:
+        output.line("In another terminal:")
+        output.line()
+        output.line(f"  export SIGNALDB_URL={api_url}")
+        output.line(f"  export SIGNALDB_API_KEY={api_key}")
+        if not shutil.which("signaldb-cli"):  # As after `make demo`, whose environment is not activated.
+            output.line(f'  export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
+    output.line()
+    for command in (
+        f"runs --from {SINCE}",
+        f"compare @previous {stored.candidate} --tools",
+        f"compare {stored.run_ids[0]} {stored.baseline}",
+        f"cases {stored.candidate} --only failing",
+        "agents --source production",
+        "evaluators",
+    ):
+        output.line(f"  signaldb-cli evals {command}")
+    if serving:
+        output.line()
+        output.line(("Serving until Ctrl-C, which also deletes the demo's data.", FAINT))
+
+
+def _heading(title: str) -> None:
+    output.line()
+    output.line(
+        ("── ", FAINT), (title, STRONG), (" " + "─" * (min(output.width(), 80) - len(title) - 4), FAINT)
+    )
+    output.line()

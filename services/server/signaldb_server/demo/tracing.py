@@ -1,0 +1,106 @@
+"""One conversation as GenAI spans. Its clock is simulated, so that two weeks take seconds."""
+
+import inspect
+import json
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
+
+from signaldb_server.demo.agent import Agent
+from signaldb_server.demo.shop import ToolError
+
+AGENT = "support-triage"
+
+_T = TypeVar("_T")
+# A model that the price table knows, so that the service can work out a cost.
+_PROVIDER, _MODEL = "openai", "gpt-4o-mini"
+_SYSTEM_PROMPT_TOKENS = 420
+_CHARACTERS_PER_TOKEN = 4
+_TOOL_MS = {"check_refund_policy": 900, "issue_refund": 320, "track_parcel": 240}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    tool: str
+    span: Span
+    error: str | None = None
+
+
+class Conversation:
+    """Runs the agent on one message, and keeps what the evaluators need."""
+
+    def __init__(
+        self, tracer: Tracer, agent: Agent, message: str, start_ns: int, dice: random.Random
+    ) -> None:
+        self._tracer, self._dice, self._context_tokens = tracer, dice, _SYSTEM_PROMPT_TOKENS
+        self.now_ns = start_ns
+        self.calls: list[Call] = []
+        self.span = tracer.start_span(
+            f"invoke_agent {AGENT}",
+            start_time=start_ns,
+            attributes={
+                "gen_ai.operation.name": "invoke_agent",
+                "gen_ai.agent.name": AGENT,
+                "gen_ai.agent.version": agent.version,
+                "gen_ai.input.messages": _messages("user", message),
+            },
+        )
+        self.answer = agent.answer(message, self)
+        self.span.set_attribute("gen_ai.output.messages", _messages("assistant", self.answer))
+        self.span.end(self._after(3))
+
+    def chat(self, prompt: str, reply: str) -> str:
+        attributes: dict[str, str | int] = {
+            "gen_ai.provider.name": _PROVIDER,
+            "gen_ai.request.model": _MODEL,
+            "gen_ai.usage.input_tokens": self._context_tokens + _tokens(prompt),
+            "gen_ai.usage.output_tokens": _tokens(reply),
+            "gen_ai.input.messages": _messages("user", prompt),
+            "gen_ai.output.messages": _messages("assistant", reply),
+        }
+        span = self._step("chat", _MODEL, SpanKind.CLIENT, attributes)
+        span.end(self._after(280 + 14 * _tokens(reply)))
+        return reply
+
+    def call(self, tool: Callable[[str], _T], argument: str) -> _T:
+        name = tool.__name__
+        arguments = json.dumps(inspect.signature(tool).bind(argument).arguments)
+        attributes: dict[str, str | int] = {"gen_ai.tool.name": name, "gen_ai.tool.call.arguments": arguments}
+        span = self._step("execute_tool", name, SpanKind.INTERNAL, attributes)
+        try:
+            result = tool(argument)
+        except ToolError as error:
+            span.set_status(StatusCode.ERROR, str(error))
+            self.calls.append(Call(name, span, str(error)))
+            raise
+        else:
+            span.set_attribute("gen_ai.tool.call.result", str(result))
+            self._context_tokens += _tokens(f"{name}{arguments}{result}")
+            self.calls.append(Call(name, span))
+            return result
+        finally:
+            span.end(self._after(_TOOL_MS.get(name, 60)))
+
+    def _step(self, operation: str, subject: str, kind: SpanKind, attributes: dict[str, str | int]) -> Span:
+        return self._tracer.start_span(
+            f"{operation} {subject}",
+            context=set_span_in_context(self.span),
+            kind=kind,
+            start_time=self._after(2),
+            attributes={"gen_ai.operation.name": operation, **attributes},
+        )
+
+    def _after(self, typical_ms: float) -> int:
+        self.now_ns += int(typical_ms * self._dice.lognormvariate(0, 0.25) * 1e6)
+        return self.now_ns
+
+
+def _tokens(text: str) -> int:
+    return len(text) // _CHARACTERS_PER_TOKEN + 1
+
+
+def _messages(role: str, text: str) -> str:
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])

@@ -1,0 +1,136 @@
+"""`evals upload` as a CI job uses it."""
+
+import io
+import sys
+
+import pytest
+
+from support.mock_server import MockServer, Reply
+
+RUN = ("--agent", "triage", "--version", "2", "--set", "golden")
+# Mean 0.6 and pass rate 0.75 over four, with one error in five.
+ROWS = [
+    *({"case_id": f"c{n}", "name": "judge.v2", "score": score} for n, score in enumerate((1, 0.9, 0.5, 0))),
+    {"case_id": "c4", "name": "judge.v2", "error": "timeout"},
+    {"case_id": "c0", "name": "Tone of voice", "label": "warm"},
+]
+
+
+def test_an_upload_prints_its_run_id_summary_and_link(upload, tenant):
+    ended = upload(ROWS)
+    [run] = tenant.get("/evals/runs")["runs"]
+    assert f"run id: {run['run_id']}" in ended.err
+    assert "judge.v2 5 1 0.600 75.0%" in ended.words
+    assert f"{tenant.server.api_url}/evals/runs" in ended.out
+
+
+def test_json_is_the_answer_alone_and_a_rerun_stores_nothing_more(upload, tenant):
+    for _ in range(2):
+        answer = upload(ROWS, "--run-id", "ci-7", "--json", "--fail-if", "judge.v2.mean < 0").json
+        assert (answer["run_id"], answer["rows"], "_links" in answer) == ("ci-7", 6, True)
+    assert tenant.get("/evals/run", id="ci-7")["results"] == 6
+
+
+@pytest.mark.parametrize(
+    ("condition", "code"),
+    [
+        ("judge.v2.pass_rate < 0.75", 0),
+        ("judge.v2.pass_rate<=0.75", 1),
+        ("judge.v2.pass_rate > .75", 0),
+        ("judge.v2.pass_rate >= 75e-2", 1),
+        ("judge.v2.results == 5", 1),
+        ("judge.v2.results != 5", 0),
+        ("judge.v2.mean < 0.61", 1),
+        ("judge.v2.mean < -1", 0),
+        ("judge.v2.error_rate == 0.2", 1),
+        (" Tone of voice.results < 1 ", 0),
+        ("Tone of voice.pass_rate < 0", 1),  # It has none.
+        ("Absent.mean < 0", 1),
+    ],
+)
+def test_a_condition_that_holds_exits_1_and_the_run_is_stored_either_way(upload, tenant, condition, code):
+    ended = upload(ROWS, "--fail-if", condition)
+    assert ended.code == code
+    assert (f"fail-if: {condition} (" in ended.err) == bool(code)
+    assert tenant.get("/evals/runs")["total_runs"] == 1
+
+
+def test_every_condition_that_held_is_listed_with_what_its_figure_leaves_out(upload):
+    crash = {"case_id": "c9", "task_error": "boom"}
+    err = upload([*ROWS, crash], "--fail-if", "judge.v2.mean < 1", "--fail-if", "judge.v2.pass_rate < 90").err
+    assert "fail-if: judge.v2.mean < 1 (mean is 0.6)" in err
+    assert "fail-if: judge.v2.pass_rate < 90 (pass_rate is 0.75)" in err
+    assert "judge.v2.mean leaves out the 1 of 5 results that errored" in err
+    assert "in which the agent crashed: 1" in err
+    assert "runs from 0 to 1" in err
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "",
+        "a.mean",
+        "a.mean = 1",
+        "a.mean =< 1",
+        "mean < 1",
+        "a.median < 1",
+        "a.mean <",
+        "a.mean < nan",
+        "a.mean < 9%",
+    ],
+)
+def test_a_malformed_condition_exits_2_before_anything_is_uploaded(upload, tenant, condition):
+    ended = upload(ROWS, "--fail-if", condition)
+    assert (ended.code, ended.err.count("\n")) == (2, 1)
+    assert tenant.get("/evals/runs")["total_runs"] == 0
+
+
+def test_compare_to_prints_the_comparison_and_a_link_with_both_ids(upload, tenant):
+    tenant.upload("old & good", [{"case_id": "c3", "name": "judge.v2", "score": 1}])
+    words = upload(ROWS, "--run-id", "new", "--compare-to", "latest:1").words
+    assert "1 case regressed" in words
+    assert "/evals/compare?baseline=old+%26+good&candidate=new" in words
+
+
+@pytest.mark.parametrize("baseline", ["latest:0", "latest:", "@previous", "@pinned"])
+def test_a_first_run_with_no_baseline_only_warns(upload, baseline):
+    ended = upload(ROWS, "--compare-to", baseline)
+    assert (ended.code, "warning: nothing to compare with" in ended.err) == (0, True)
+
+
+def test_a_write_only_key_links_to_a_run_id_but_cannot_find_the_latest(upload, tenant):
+    key = ("--api-key", tenant.new_key("evals:write"))
+    assert "baseline=old&candidate=" in upload(ROWS, *key, "--compare-to", "old").words
+    assert upload(ROWS, *key, "--compare-to", "latest:1").code == 2
+    assert upload(ROWS, *key, "--compare-to", "latest:1", "--fail-if", "judge.v2.mean < 1").code == 1
+
+
+def test_a_rejected_file_lists_its_problems_by_line(upload):
+    ended = upload(
+        [{"name": "a", "score": 1}, *ROWS, {"case_id": "c", "name": "a", "score": "x"}], "--run-id", "r"
+    )
+    first, *problems = ended.err.splitlines()
+    assert (ended.code, first.startswith("error: ")) == (2, True)
+    assert [problem.split(":")[0] for problem in problems] == ["  line 1, case_id", "  line 8, score"]
+
+
+def test_standard_input_can_be_uploaded(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"case_id,name,score\nc,a,1\n")))
+    assert cli("evals", "upload", "-", *RUN, "--format", "csv", "--json").json["rows"] == 1
+
+
+def test_a_file_that_cannot_be_sent_is_named(cli, tmp_path):
+    with (tmp_path / "big.csv").open("wb") as big:
+        big.truncate((32 << 20) + 1)
+    for name, cause in (("none.csv", "No such file"), (".", "Is a directory"), ("big.csv", "over 32 MiB")):
+        ended = cli("evals", "upload", tmp_path / name, *RUN)
+        assert (ended.code, ended.err.count("\n")) == (2, 1)
+        assert cause in ended.err
+
+
+def test_server_trouble_is_never_taken_for_a_tripped_gate(upload):
+    with MockServer(Reply(503, headers={"Retry-After": 0})) as server:
+        ended = upload(ROWS, "--url", server.url, "--run-id", "ci-7", "--fail-if", "judge.v2.mean < 1")
+        assert (ended.code, len(server.seen)) == (2, 4)
+        assert "again with the run id ci-7" in ended.err
+        assert (upload(ROWS, "--url", server.url, "--no-retry").code, len(server.seen)) == (2, 5)
