@@ -134,7 +134,7 @@ class Rows:
             kind, digits = ("trace", 32) if span.trace_id is None else ("span", 16)
             raise Refused(
                 f"invalid_{kind}_id",
-                f"the span {quoted(span.name)} was refused: its {kind} id must be {digits} hex digits, not all 0",
+                f"the span {quoted(span.name)} was refused: it needs a {kind} id of {digits} hex digits",
             )
         _check_times(span.start_ns, span.end_ns, *(event.time_ns for event in span.events))
         start_ns = span.start_ns or span.end_ns or self.arrived_ns

@@ -23,7 +23,7 @@ class Room:
 
     @contextmanager
     def lease(self, tenant: int) -> Iterator[Callable[[int, float], None]]:
-        """Give `hold(size, wait)`, which sets the bytes held or, after `wait` seconds, raises `Unavailable`."""
+        """Give `hold(size, wait)`. It sets the bytes held, or raises `Unavailable` after waiting."""
         held = 0
 
         def hold(size: int, wait: float) -> None:

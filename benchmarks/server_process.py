@@ -1,0 +1,74 @@
+"""A real `signaldb serve` process on loopback, with a scratch data folder and a fresh tenant."""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import httpx
+import psutil
+
+from signaldb_core.access import DATA_SCOPES
+
+
+class ServerProcess:
+    def __init__(self, process: "subprocess.Popen[str]", admin_key: str) -> None:
+        assert process.stdout is not None
+        addresses = {}
+        for line in process.stdout:
+            if line.strip() == "Ready.":
+                break
+            label, _, address = line.strip().partition(" ")
+            addresses[label] = address.strip()
+        else:
+            raise SystemExit("the server did not start: see its log above")
+        self.otlp_http_url, self.otlp_grpc_target = addresses["OTLP/HTTP"], addresses["OTLP/gRPC"]
+        self.api = httpx.Client(base_url=f"{addresses['API']}/api/v1", timeout=300)
+        self.peak_bytes = 0
+        self._admin = {"authorization": f"Bearer {admin_key}"}
+        self._process = psutil.Process(process.pid)
+
+    def new_tenant(self) -> dict[str, str]:
+        """Return the headers that act as it."""
+        name = f"bench-{secrets.token_hex(4)}"
+        self.api.post("/tenants", json={"id": name, "name": name}, headers=self._admin).raise_for_status()
+        made = self.api.post(f"/tenants/{name}/api-keys", json={"scopes": DATA_SCOPES}, headers=self._admin)
+        return {"authorization": f"Bearer {made.raise_for_status().json()['key']}"}
+
+    def get(self, path: str, headers: dict[str, str], **params: Any) -> Any:
+        return self.api.get(path, headers=headers, params=params).raise_for_status().json()
+
+    def cpu_seconds(self) -> float:
+        times = self._process.cpu_times()
+        return float(times.user + times.system)
+
+    def watch_memory(self, stopped: threading.Event) -> None:
+        with suppress(psutil.NoSuchProcess):
+            while not stopped.wait(0.02):
+                self.peak_bytes = max(self.peak_bytes, self._process.memory_info().rss)
+
+
+@contextmanager
+def serving(database_url: str | None = None) -> Iterator[ServerProcess]:
+    """The data folder is made in the working directory, since a temporary one may be in memory."""
+    admin_key, stopped = secrets.token_hex(16), threading.Event()
+    env = {key: value for key, value in os.environ.items() if not key.startswith("SIGNALDB_")}
+    env |= {"SIGNALDB_ADMIN_KEY": admin_key, "SIGNALDB_LOG_LEVEL": "warning"}
+    with tempfile.TemporaryDirectory(prefix="signaldb-bench-", dir=".") as folder:
+        command = [sys.executable, "-m", "signaldb_server", "serve", "--data-dir", folder]
+        command += ["--port", "0", "--otlp-http-port", "0", "--otlp-grpc-port", "0"]
+        command += ["--database-url", database_url] if database_url else []
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                server = ServerProcess(process, admin_key)
+                threading.Thread(target=server.watch_memory, args=(stopped,), daemon=True).start()
+                with server.api:
+                    yield server
+            finally:
+                stopped.set()
+                process.terminate()
