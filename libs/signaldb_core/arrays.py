@@ -94,6 +94,14 @@ def firsts(groups: Ints, size: int, where: Flags, *order: Ints | Floats) -> Ints
     return chosen
 
 
+def sole(groups: Ints, members: Ints, size: int) -> Ints:
+    """Each group's member, if it has exactly one."""
+    low, high = np.full(size, np.iinfo(np.int64).max), np.full(size, -1)
+    np.minimum.at(low, groups, members)
+    np.maximum.at(high, groups, members)
+    return np.where(low == high, high, -1)
+
+
 def pick(values: Ints, rows: Ints) -> Ints:
     """`values[rows]`, with -1 where a row is -1."""
     return np.append(values, -1)[rows]
@@ -115,9 +123,7 @@ def group_means(groups: Ints, size: int, values: Floats) -> Floats:
         if (huge := np.isinf(means)).any():
             means[huge] = (np.bincount(groups, values * _SHRINK, size) / counts / _SHRINK)[huge]
     # Rounding must not move the mean of equal values off that value.
-    low, high = np.full(size, np.inf), np.full(size, -np.inf)
-    np.minimum.at(low, groups, values)
-    np.maximum.at(high, groups, values)
+    low, high = _bounds(groups, size, values)
     return np.minimum(np.maximum(means, low), high) + 0.0
 
 
@@ -129,6 +135,28 @@ def mean(values: Floats) -> float | None:
     low, high = float(values.min()), float(values.max())
     shrink = _SHRINK if max(-low, high) > LARGEST * _SHRINK else 1.0
     return min(max(math.fsum((values * shrink).tolist()) / len(values) / shrink, low), high) + 0.0
+
+
+def ranges(groups: Ints, size: int, values: Floats) -> dict[int, tuple[float, float]]:
+    """The lowest and highest known value of each group that has one."""
+    known = ~np.isnan(values) & (groups >= 0)
+    low, high = _bounds(groups[known], size, values[known] + 0.0)
+    return {
+        at: ends
+        for at, ends in enumerate(zip(low.tolist(), high.tolist(), strict=True))
+        if ends[0] <= ends[1]
+    }
+
+
+def _bounds(groups: Ints, size: int, values: Floats) -> tuple[Floats, Floats]:
+    low, high = np.full(size, np.inf), np.full(size, -np.inf)
+    np.minimum.at(low, groups, values)
+    np.maximum.at(high, groups, values)
+    return low, high
+
+
+def all_zero_or_one(*values: Floats) -> bool:
+    return all(((each == 0) | (each == 1)).all() for each in values)
 
 
 def difference(after: Floats, before: Floats) -> Floats:

@@ -10,7 +10,7 @@ from signaldb_core import arrays
 from signaldb_core.arrays import Ints
 from signaldb_core.columns import TASK_ERROR
 from signaldb_core.models.comparison import Cell
-from signaldb_core.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES
+from signaldb_core.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES, usable_scores
 
 
 class Rows:
@@ -20,14 +20,14 @@ class Rows:
     """
 
     def __init__(self, results: pa.Table, verdict: NDArray[np.int8]) -> None:
-        self.table = results
+        self.table = results.combine_chunks()  # Picking rows out of many chunks is slow.
         self.verdict = verdict
         self.names, self.name = arrays.encode(results, "name")
         self.cases, self.case = arrays.encode(results, "case_id")
         self.is_result = arrays.ints(results, "kind", 0) != TASK_ERROR
         self.errored = arrays.present(results, "error") & self.is_result
         self.crashed = arrays.present(results, "task_error") | ~self.is_result
-        self.score = np.where(self.errored | ~self.is_result, np.nan, arrays.floats(results, "score"))
+        self.score = usable_scores(results)
 
         loose = np.flatnonzero(self.case < 0)
         self.units = len(self.cases) + len(loose)
@@ -41,6 +41,7 @@ class Rows:
         self.trial_case = keys // max(len(indexes), 1)
         self.trial_crashed = arrays.tally(self.trial, self.trials, self.crashed) > 0
         self.crashes = arrays.tally(self.trial_case, self.units, self.trial_crashed)  # Per case.
+        self.survived = ~self.trial_crashed[self.trial]
 
     @cached_property
     def traces(self) -> tuple[list[str], Ints]:
@@ -52,13 +53,27 @@ class Rows:
 
     def earliest(self, codes: Ints, groups: Ints, size: int) -> Ints:
         """Each group's code on its earliest row that has one."""
-        return arrays.pick(codes, arrays.firsts(groups, size, codes >= 0, self.time_ns, codes))
+        has_one = codes >= 0
+        agreed = arrays.sole(groups[has_one], codes[has_one], size)  # The usual thing, which needs no sort.
+        disputed = arrays.firsts(groups, size, has_one & (agreed[groups] < 0), self.time_ns, codes)
+        return np.where(agreed >= 0, agreed, arrays.pick(codes, disputed))
 
-    def case_texts(self, column: str) -> list[str | None]:
-        """Each case's earliest value of a column."""
-        texts, codes = self.traces if column == "trace_id" else arrays.encode(self.table, column)
-        choices = np.array([*texts, None], dtype=object)
-        return list(choices[self.earliest(codes, self.case, self.units)[: len(self.cases)]])
+    @cached_property
+    def categories(self) -> tuple[list[str], Ints]:
+        """The categories, and each case's."""
+        names, category = arrays.encode(self.table, "category")
+        return names, self.earliest(category, self.case, self.units)[: len(self.cases)]
+
+    def first_text(self, column: str, rows: arrays.Flags) -> str | None:
+        """A column's text on the earliest of `rows` that has one."""
+        if column not in self.table.column_names:
+            return None
+        chosen = np.flatnonzero(rows)
+        texts = zip(self.time_ns[chosen].tolist(), self.table[column].take(chosen).to_pylist(), strict=True)
+        return min((each for each in texts if each[1] is not None), default=(0, None))[1]
+
+    def case_text(self, column: str, case: int) -> str | None:
+        return self.first_text(column, self.case == case)
 
 
 class Cells:
@@ -75,6 +90,7 @@ class Cells:
         self.errors = self.count(rows.errored)
         self.passes = arrays.tally(self.of_row, len(keys), verdict == PASS)
         self.fails = arrays.tally(self.of_row, len(keys), verdict == FAIL)
+        self.scores = self.count(~np.isnan(rows.score))
         self.mean = arrays.group_means(self.of_row, len(keys), rows.score[self.row])
         self.verdict = np.where(
             self.passes + self.fails == 0, NO_VERDICT, np.where(self.passes >= self.fails, PASS, FAIL)

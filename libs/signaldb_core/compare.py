@@ -1,12 +1,12 @@
 """Two runs, case by case."""
 
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
-from signaldb_core import arrays
+from signaldb_core import advice, arrays, paired
+from signaldb_core.alignment import Alignment, SliceKey, Tags
 from signaldb_core.arrays import Flags, Ints
 from signaldb_core.models.cases import CaseFilter
 from signaldb_core.models.comparison import (
@@ -17,12 +17,15 @@ from signaldb_core.models.comparison import (
     EvaluatorChange,
     EvaluatorComparison,
     Outcome,
+    Slice,
+    SliceEvaluator,
+    Stats,
+    UsageChange,
 )
 from signaldb_core.models.runs import Figures, Run
-from signaldb_core.pass_rule import FAIL, NO_VERDICT, Rule
+from signaldb_core.paired import PairedTest, UsageMetric
+from signaldb_core.pass_rule import FAIL, NO_VERDICT
 from signaldb_core.scoring import ScoredRun
-
-_T = TypeVar("_T", bound=np.generic)
 
 # Both are numbered in the order in which they are listed.
 REGRESSION, IMPROVEMENT, UNCHANGED, BASELINE_ONLY = range(4)
@@ -44,56 +47,16 @@ _FILTERS = {
 _NO_FIGURES = Figures(results=0, errors=0, mean=None, pass_rate=None)
 
 
-class Side:
-    """One run, lined up with the pair's cases and cells."""
+class RunPair(Alignment):
+    """Score both runs under the same rules. `tags` gives each case's eval-set tags, for the slices."""
 
-    def __init__(self, run: ScoredRun, cases: Ints, case_count: int, cells: Ints, cell_count: int) -> None:
-        self.run = run
-        self.case = np.full(case_count, -1)  # The run's own number for each of the pair's cases.
-        self.case[cases] = np.arange(len(cases))
-        self.cell = np.full(cell_count, -1)
-        self.cell[cells] = np.flatnonzero(run.cells.has_case)
-        self.ran: Flags = self.case >= 0
-        self.verdict = self.by_cell(run.cells.verdict, NO_VERDICT)
-        self.mean = self.by_cell(run.cells.mean, np.nan)
-        self.judged = self.by_cell(run.cells.judged, False)
-
-    def by_cell(self, values: NDArray[_T], absent: float) -> NDArray[_T]:
-        return np.append(values, np.array(absent, dtype=values.dtype))[self.cell]
-
-    def by_case(self, values: NDArray[_T], absent: float) -> NDArray[_T]:
-        return np.append(values, np.array(absent, dtype=values.dtype))[self.case]
-
-    def text(self, texts: list[str | None], case: int) -> str | None:
-        return texts[int(self.case[case])] if self.ran[case] else None
-
-
-class RunPair:
-    """Cases and evaluators are those of either run; cells are by evaluator and then by case.
-
-    Score both runs under the same rules.
-    """
-
-    def __init__(self, baseline: ScoredRun, candidate: ScoredRun) -> None:
-        self.baseline, self.candidate = baseline, candidate
-        self.cases, *cases = arrays.merge(baseline.rows.cases, candidate.rows.cases)
-        self.names, *names = arrays.merge(baseline.rows.names, candidate.rows.names)
-        size = len(self.cases)
-        keys = [
-            name[cells.name[cells.has_case]] * size + case[cells.case[cells.has_case]]
-            for cells, name, case in zip((baseline.cells, candidate.cells), names, cases, strict=True)
-        ]
-        union, cell = arrays.group(np.concatenate(keys))
-        self.name, self.case = np.divmod(union, max(size, 1))
-        self.before = Side(baseline, cases[0], size, cell[: len(keys[0])], len(union))
-        self.after = Side(candidate, cases[1], size, cell[len(keys[0]) :], len(union))
-        self.rules: list[Rule] = [candidate.rules.get(name) or baseline.rule(name) for name in self.names]
+    def __init__(self, baseline: ScoredRun, candidate: ScoredRun, tags: Tags | None = None) -> None:
+        super().__init__(baseline, candidate, tags)
         self.moves, self.gains = self._cell_moves()
 
     def _cell_moves(self) -> tuple[Ints, arrays.Floats]:
         """How each cell moved, and what it adds to its case's delta."""
-        before, after = self.before, self.after
-        sign = np.array([rule.sign for rule in self.rules])[self.name]
+        before, after, sign = self.before, self.after, self.sign
         least = np.array([rule.min_change for rule in self.rules])[self.name]
         change = arrays.difference(after.mean, before.mean)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -123,14 +86,16 @@ class RunPair:
         return self._outcomes(self.moves)
 
     @cached_property
-    def categories(self) -> list[str | None]:
-        """The candidate's, else the baseline's: a crashed case may carry none."""
-        before = np.array([*self.baseline.categories, None], dtype=object)[self.before.case]
-        after = np.array([*self.candidate.categories, None], dtype=object)[self.after.case]
-        return [new or old for old, new in zip(before, after, strict=True)]
+    def tests(self) -> list[PairedTest]:
+        return paired.overall_tests(self)
 
-    def cases_of(self, cells: Flags) -> Flags:
-        return arrays.tally(self.case, len(self.cases), cells) > 0
+    @cached_property
+    def slice_tests(self) -> dict[SliceKey, list[PairedTest]]:
+        return paired.slice_tests(self, self.tests)
+
+    @cached_property
+    def usage_changes(self) -> dict[UsageMetric, tuple[UsageChange, Ints] | None]:
+        return {metric: paired.usage_change(self, metric) for metric in get_args(UsageMetric)}
 
     def _outcomes(self, moves: Ints) -> Ints:
         return np.select(
@@ -139,12 +104,12 @@ class RunPair:
             UNCHANGED,
         )
 
-    def ordered(self, chosen: Flags, outcomes: Ints | None = None) -> list[str]:
+    def order(self, chosen: Flags, outcomes: Ints | None = None) -> Ints:
         """Regressions from the largest drop, then improvements and the rest from the largest gain."""
         cases = np.flatnonzero(chosen)
         outcome, delta = (self.outcomes if outcomes is None else outcomes)[cases], self.deltas[cases]
         order = np.lexsort((np.where(outcome == REGRESSION, delta, -delta), outcome))
-        return [self.cases[case] for case in cases[order].tolist()]
+        return cases[order]
 
     def case_ids(
         self, only: CaseFilter = "all", evaluator: str | None = None, category: str | None = None
@@ -163,21 +128,22 @@ class RunPair:
             case "regressions" | "improvements" | "unchanged" | "missing":
                 chosen &= outcomes == _FILTERS[only]
         if category is not None:
-            chosen &= np.array([each == category for each in self.categories], dtype=np.bool_)
-        return self.ordered(chosen, outcomes)
+            chosen &= self.among(self.slices.get(("category", category), []))
+        return self.ids(self.order(chosen, outcomes))
 
     def change(self, case_id: str) -> CaseChange | None:
         case = arrays.position(self.cases, case_id)
-        if case is None:
-            return None
+        return None if case is None else self._change(case)
+
+    def _change(self, case: int) -> CaseChange:
         before, after = self.before, self.after
         moved = [cell for cell in np.flatnonzero(self.case == case).tolist() if self.moves[cell] != UNMOVED]
         return CaseChange(
-            case_id=case_id,
+            case_id=self.cases[case],
             outcome=_OUTCOMES[self.outcomes[case]],
             no_baseline=not before.ran[case],
             delta=float(self.deltas[case]),
-            category=self.categories[case],
+            category=self.category(case),
             evaluators=[
                 EvaluatorChange(
                     name=self.names[self.name[cell]],
@@ -187,9 +153,9 @@ class RunPair:
                 )
                 for cell in sorted(moved, key=lambda cell: int(self.moves[cell]))
             ],
-            task_error=after.text(self.candidate.task_errors, case),
-            baseline_trace_id=before.text(self.baseline.trace_ids, case),
-            candidate_trace_id=after.text(self.candidate.trace_ids, case),
+            task_error=after.text("task_error", case),
+            baseline_trace_id=before.text("trace_id", case),
+            candidate_trace_id=after.text("trace_id", case),
         )
 
     def counts(self) -> Counts:
@@ -203,24 +169,56 @@ class RunPair:
             unjudged=int(self.cases_of(self.moves == UNJUDGED).sum()),
         )
 
-    def report(self, baseline: Run, candidate: Run, limit: int = 50, offset: int = 0) -> Comparison:
+    def report(
+        self, baseline: Run, candidate: Run, limit: int = 50, offset: int = 0, *, alpha: float = 0.05
+    ) -> Comparison:
         """`offset` pages the regressions; the unjudged and baseline-only lists hold their first `limit`."""
-        regressions = self.ordered(self.outcomes == REGRESSION)
+        regressions = self.order(self.outcomes == REGRESSION)
+        unjudged = self.order(self.cases_of(self.moves == UNJUDGED))
+        usage = {metric: found[0] for metric, found in self.usage_changes.items() if found}
         return Comparison(
             baseline=baseline.model_copy(update={"previous_run_id": None}),
             candidate=candidate.model_copy(update={"previous_run_id": None}),
-            evaluators=self._evaluators(),
+            evaluators=self._evaluators(alpha),
             counts=self.counts(),
-            regressions=self._changes(regressions[offset : offset + limit]),
+            regressions=[self._change(case) for case in regressions[offset : offset + limit].tolist()],
             regressions_truncated=offset + limit < len(regressions),
-            unjudged=self._changes(self.ordered(self.cases_of(self.moves == UNJUDGED))[:limit]),
-            baseline_only=self.ordered(~self.after.ran)[:limit],
+            unjudged=[self._change(case) for case in unjudged[:limit].tolist()],
+            baseline_only=self.ids(np.flatnonzero(~self.after.ran)[:limit]),
+            slices=[self._slice(key, alpha) for key in self.slice_tests],
+            p95_latency_ms=usage.get("latency_ms"),
+            tokens=usage.get("tokens"),
+            cost_usd=usage.get("cost_usd"),
+            warnings=self._warnings(baseline, candidate),
         )
 
-    def _changes(self, case_ids: list[str]) -> list[CaseChange]:
-        return [change for case_id in case_ids if (change := self.change(case_id))]
+    def _warnings(self, baseline: Run, candidate: Run) -> list[str]:
+        warnings = [
+            *advice.version_differences(self, baseline, candidate),
+            *advice.scale_warnings(self.baseline, self.candidate),
+            *advice.threshold_warnings(self.baseline, self.candidate),
+            *advice.left_out_warnings(self),
+        ]
+        if (tested := len(self.slice_tests)) < len(self.slices):
+            warnings.append(
+                f"Only the {tested:,} largest of {len(self.slices):,} categories and tags are tested."
+            )
+        return warnings
 
-    def _evaluators(self) -> list[EvaluatorComparison]:
+    def _slice(self, key: SliceKey, alpha: float) -> Slice:
+        outcomes = self.outcomes[self.slices[key]]
+        stats = paired.stats_by_evaluator(self.slice_tests[key], alpha)
+        return Slice(
+            kind=key[0],
+            name=key[1],
+            cases=len(outcomes),
+            regressions=int((outcomes == REGRESSION).sum()),
+            improvements=int((outcomes == IMPROVEMENT).sum()),
+            evaluators=[SliceEvaluator(name=name, stats=each) for name, each in stats.items()],
+        )
+
+    def _evaluators(self, alpha: float) -> list[EvaluatorComparison]:
+        stats = paired.stats_by_evaluator(self.tests, alpha)
         before, after = self.baseline.compared_figures, self.candidate.compared_figures
         worse = arrays.tally(self.name, len(self.names), self.moves == WORSE).tolist()
         better = arrays.tally(self.name, len(self.names), self.moves == BETTER).tolist()
@@ -233,6 +231,7 @@ class RunPair:
                 delta=_delta(before.get(name, _NO_FIGURES), after.get(name, _NO_FIGURES)),
                 worse=worse[index],
                 better=better[index],
+                stats=stats.get(name) or Stats(),
             )
             for index, name in enumerate(self.names)
             if name in before or name in after

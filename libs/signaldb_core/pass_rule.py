@@ -8,10 +8,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from signaldb_core import arrays
-from signaldb_core.arrays import Ints
+from signaldb_core.arrays import Flags, Floats, Ints
 from signaldb_core.columns import TASK_ERROR
 from signaldb_core.models.base import Direction, Verdict
 from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.scales import Scale, assumed_scale
 
 PASS, FAIL, NO_VERDICT = 1, 0, -1
 VERDICT_NAMES: Mapping[int, Verdict | None] = {PASS: "pass", FAIL: "fail", NO_VERDICT: None}
@@ -20,8 +21,6 @@ FAIL_LABELS = frozenset({"fail", "failed", "false", "no", "incorrect", "unsafe"}
 
 _DIRECTIONS: Mapping[str, Direction] = {"higher": "higher", "lower": "lower", "neutral": "neutral"}
 _SIGNS = {"higher": 1, "lower": -1, "neutral": 0}
-
-Scale = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,7 +68,7 @@ def rule_for(
         direction=direction or DEFAULT_RULE.direction,
         pass_threshold=DEFAULT_RULE.pass_threshold if threshold is None else threshold,
         min_change=DEFAULT_RULE.min_change if min_change is None else min_change,
-        scale=scale or _assumed_scale(seen),
+        scale=scale or assumed_scale(seen),
         # A label that a user lists leaves the other side's default list.
         pass_labels=PASS_LABELS - failing if settings.pass_labels is None else passing,
         fail_labels=FAIL_LABELS - passing if settings.fail_labels is None else failing,
@@ -77,13 +76,6 @@ def rule_for(
         scale_assumed=scale is None,
         threshold_assumed=threshold is None,
     )
-
-
-def _assumed_scale(seen: Scale | None) -> Scale:
-    if seen is None or 0 <= seen[0] <= seen[1] <= 1:
-        return DEFAULT_RULE.scale
-    low, high = seen
-    return seen if low < high else (min(low, 0.0), max(high, 0.0))
 
 
 def rules_for(tables: Sequence[pa.Table], settings: Mapping[str, EvaluatorSettings]) -> dict[str, Rule]:
@@ -101,9 +93,9 @@ def rules_for(tables: Sequence[pa.Table], settings: Mapping[str, EvaluatorSettin
         newest_first = ~arrays.ints(table, "time_ns", 0)
         directions |= _sent_directions(table, names, name, newest_first)
         scales |= _sent_scales(table, names, name, newest_first)
-        for evaluator, (low, high) in _score_ranges(table, names, name).items():
-            before = ranges.get(evaluator, (low, high))
-            ranges[evaluator] = min(low, before[0]), max(high, before[1])
+        for index, (low, high) in arrays.ranges(name, len(names), usable_scores(table)).items():
+            before = ranges.get(names[index], (low, high))
+            ranges[names[index]] = min(low, before[0]), max(high, before[1])
     return {
         each: rule_for(
             settings.get(each), direction=directions.get(each), scale=scales.get(each), seen=ranges.get(each)
@@ -127,13 +119,15 @@ def _sent_scales(table: pa.Table, names: list[str], name: Ints, order: Ints) -> 
     }
 
 
-def _score_ranges(table: pa.Table, names: list[str], name: Ints) -> dict[str, Scale]:
-    score = arrays.floats(table, "score") + 0.0
-    counted = ~np.isnan(score) & (name >= 0) & ~arrays.present(table, "error")
-    low, high = np.full(len(names), np.inf), np.full(len(names), -np.inf)
-    np.minimum.at(low, name[counted], score[counted])
-    np.maximum.at(high, name[counted], score[counted])
-    return {each: (a, b) for each, a, b in zip(names, low.tolist(), high.tolist(), strict=True) if a <= b}
+def _is_silent(results: pa.Table) -> Flags:
+    """A judge that timed out says nothing about the agent, and a crash is no judge's word."""
+    crashed: Flags = arrays.ints(results, "kind", 0) == TASK_ERROR
+    return arrays.present(results, "error") | crashed
+
+
+def usable_scores(results: pa.Table) -> Floats:
+    """The scores that count toward a mean."""
+    return np.where(_is_silent(results), np.nan, arrays.floats(results, "score"))
 
 
 def verdicts(results: pa.Table, rules: Mapping[str, Rule]) -> NDArray[np.int8]:
@@ -163,7 +157,5 @@ def verdicts(results: pa.Table, rules: Mapping[str, Rule]) -> NDArray[np.int8]:
         if text in texts:
             verdict[sent == texts.index(text)] = code
 
-    # A judge that timed out says nothing about the agent.
-    silent = arrays.present(results, "error") | (arrays.ints(results, "kind", 0) == TASK_ERROR)
-    verdict[silent | (sign == 0)] = NO_VERDICT
+    verdict[_is_silent(results) | (sign == 0)] = NO_VERDICT
     return verdict.astype(np.int8)

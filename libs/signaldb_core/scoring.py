@@ -7,13 +7,14 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from signaldb_core import arrays
-from signaldb_core.arrays import Flags, Floats
+from signaldb_core import arrays, statistics
+from signaldb_core.arrays import Flags, Floats, Ints
 from signaldb_core.cells import Cells, Rows
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.models.cases import CaseRow
-from signaldb_core.models.runs import EvaluatorFigures, Figures, Latency, RunFigures
+from signaldb_core.models.runs import EvaluatorFigures, Figures, Interval, Latency, RunFigures
 from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, NO_VERDICT, PASS, VERDICT_NAMES, Rule, verdicts
+from signaldb_core.scales import Ruler, Scale, assumed_scale
 from signaldb_core.usage import Usage, percentile, usage_of
 
 RunFilter = Literal["all", "failing", "errors", "flaky"]
@@ -36,16 +37,21 @@ class ScoredRun:
         return usage_of(self.rows, self._spans)
 
     @cached_property
-    def categories(self) -> list[str | None]:
-        return self.rows.case_texts("category")
+    def score_ranges(self) -> dict[str, Scale]:
+        names = self.rows.names
+        return {
+            names[at]: ends for at, ends in arrays.ranges(self.rows.name, len(names), self.rows.score).items()
+        }
 
     @cached_property
-    def trace_ids(self) -> list[str | None]:
-        return self.rows.case_texts("trace_id")
-
-    @cached_property
-    def task_errors(self) -> list[str | None]:
-        return self.rows.case_texts("task_error")
+    def decided_by_score(self) -> list[str]:
+        """The evaluators that have a verdict with neither a label nor the harness's word behind it."""
+        rows = self.rows
+        told = arrays.present(rows.table, "label") | arrays.present(rows.table, "verdict")
+        bare = arrays.tally(
+            rows.name, len(rows.names), (rows.verdict != NO_VERDICT) & ~told & (rows.name >= 0)
+        )
+        return [rows.names[index] for index in np.flatnonzero(bare).tolist()]
 
     def figures(self) -> RunFigures:
         rows, usage = self.rows, self.usage
@@ -77,29 +83,52 @@ class ScoredRun:
 
     def _figures_of(self, counted: Flags) -> dict[str, Figures]:
         cells, names = self.cells, self.rows.names
-        rows = cells.row[counted[cells.of_row]]
+        chosen, rows = np.flatnonzero(counted), cells.row[counted[cells.of_row]]
         return {
-            name: self._evaluator_figures(
-                self.rule(name), np.flatnonzero(counted)[own], self.rows.score[rows[its]]
-            )
+            name: self._evaluator_figures(name, chosen[own], self.rows.score[rows[its]])
             for name, own, its in zip(
                 names,
-                arrays.members(cells.name[counted], len(names)),
+                arrays.members(cells.name[chosen], len(names)),
                 arrays.members(self.rows.name[rows], len(names)),
                 strict=True,
             )
             if len(own)
         }
 
-    def _evaluator_figures(self, rule: Rule, own: arrays.Ints, scores: Floats) -> Figures:
+    def _evaluator_figures(self, name: str, own: Ints, scores: Floats) -> Figures:
         cells = self.cells
-        passes, fails = cells.passes[own], cells.fails[own]
-        return Figures(
+        figures = Figures(
             results=int(cells.results[own].sum()),
             errors=int(cells.errors[own].sum()),
             mean=arrays.mean(scores),
-            pass_rate=arrays.share(passes.sum(), passes.sum() + fails.sum()),
+            pass_rate=None,
         )
+        if len(rated := own[cells.verdict[own] != NO_VERDICT]):
+            passes, trials = cells.passes[rated], cells.passes[rated] + cells.fails[rated]
+            figures.pass_rate = int(passes.sum()) / int(trials.sum())
+            figures.pass_rate_interval = statistics.wilson(
+                figures.pass_rate, statistics.effective_cases(trials)
+            )
+            if trials.max() > 1:
+                figures.flake = float(((passes > 0) & (passes < trials)).mean())
+                figures.pass_hat_k = statistics.pass_hat_k(passes, trials)
+        if figures.mean is not None:
+            scored = own[cells.scores[own] > 0]
+            figures.mean_interval = self._mean_interval(name, figures.mean, scored, scores[~np.isnan(scores)])
+        return figures
+
+    def _mean_interval(self, name: str, mean: float, own: Ints, scores: Floats) -> Interval:
+        # An assumed scale is taken from this run alone, so that a comparison shows the run's usual interval.
+        rule = self.rule(name)
+        ruler = Ruler.covering(
+            assumed_scale(self.score_ranges[name]) if rule.scale_assumed else rule.scale, scores
+        )
+        cases = statistics.effective_cases(self.cells.scores[own])
+        if ruler.is_unit and arrays.all_zero_or_one(scores):
+            return statistics.wilson(mean, cases)
+        variance = statistics.padded_variance(ruler.shares(self.cells.mean[own]), 0.0)
+        low, high = statistics.t_interval(float(ruler.shares(np.array(mean))), variance, cases, 0.0)
+        return min(ruler.score(low), mean), max(ruler.score(high), mean)
 
     def case_row(self, case_id: str) -> CaseRow | None:
         case = arrays.position(self.rows.cases, case_id)
@@ -109,11 +138,11 @@ class ScoredRun:
         given = [verdict for verdict in self.cells.verdict[own].tolist() if verdict != NO_VERDICT]
         return CaseRow(
             case_id=case_id,
-            category=self.categories[case],
+            category=self.rows.case_text("category", case),
             verdict=VERDICT_NAMES[min(given, default=NO_VERDICT)],
-            cells={self.rows.names[self.cells.name[index]]: self.cells.cell(index) for index in own},
-            trace_id=self.trace_ids[case],
-            task_error=self.task_errors[case],
+            cells={self.rows.names[self.cells.name[index]]: self.cells.cell(index) for index in own.tolist()},
+            trace_id=self.rows.case_text("trace_id", case),
+            task_error=self.rows.case_text("task_error", case),
         )
 
     def case_usage(self, case_id: str) -> tuple[float | None, float | None]:
@@ -130,7 +159,8 @@ class ScoredRun:
         """Failing cases first, then by id. With `evaluator`, only its results are looked at."""
         chosen = self.matching(only, evaluator)
         if category is not None:
-            chosen &= np.array([each == category for each in self.categories], dtype=np.bool_)
+            names, categories = self.rows.categories
+            chosen &= categories == arrays.position(names, category)
         failing = self.matching("failing", evaluator)
         order = [*np.flatnonzero(chosen & failing).tolist(), *np.flatnonzero(chosen & ~failing).tolist()]
         return [self.rows.cases[case] for case in order]

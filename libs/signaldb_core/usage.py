@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from signaldb_core import arrays, prices
-from signaldb_core.arrays import Flags, Floats, Ints
+from signaldb_core.arrays import Flags, Floats
 from signaldb_core.cells import Rows
 from signaldb_core.columns import SPAN_OUTLINES, complete
 from signaldb_core.span_tree import SpanTree
@@ -74,10 +74,10 @@ class _TrialSpans:
         union, ours, theirs = arrays.merge(traces, span_traces)
 
         linked = np.flatnonzero(trial_trace >= 0)
-        by_trace = _sole(ours[trial_trace[linked]], linked, len(union))
+        by_trace = arrays.sole(ours[trial_trace[linked]], linked, len(union))
         judged_span = tree.find(rows.table, "span_id")
         judging = (judged_span >= 0) & (row_trace == trial_trace[rows.trial])
-        by_span = _sole(judged_span[judging], rows.trial[judging], spans.num_rows)
+        by_span = arrays.sole(judged_span[judging], rows.trial[judging], spans.num_rows)
         self._judged = arrays.tally(judged_span, spans.num_rows, judging) > 0
 
         whole = arrays.pick(by_trace, arrays.pick(theirs, span_trace))
@@ -109,7 +109,7 @@ class _TrialSpans:
         """The wanted trials' cost, and which were priced. One call without a price makes it unknown."""
         sent = _amounts(self._tree.spans, "cost_usd")
         stated = ~np.isnan(sent) & (self._trial >= 0)
-        # A stated cost covers the calls below it, so the highest one counts, and only calls outside are priced.
+        # A stated cost covers the calls below it: the highest one counts, and only other calls are priced.
         covered = self._tree.nearest(stated) >= 0
         to_price = self._counted & ~covered & wanted[self._trial]
         cost = sent.copy()
@@ -121,11 +121,3 @@ class _TrialSpans:
 
     def _total(self, values: Floats, where: Flags) -> Floats:
         return np.bincount(self._trial[where], values[where], self._trials).astype(np.float64)
-
-
-def _sole(groups: Ints, members: Ints, size: int) -> Ints:
-    """Each group's member, if it has exactly one."""
-    low, high = np.full(size, np.iinfo(np.int64).max), np.full(size, -1)
-    np.minimum.at(low, groups, members)
-    np.maximum.at(high, groups, members)
-    return np.where(low == high, high, -1)

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from signaldb_core.models.base import Answer, Direction, Omittable, Verdict
-from signaldb_core.models.runs import Figures, Run
+from signaldb_core.models.runs import Figures, Interval, Run
 
 Outcome = Literal["regression", "improvement", "unchanged", "baseline_only"]
 
@@ -24,6 +24,23 @@ class Delta(Answer):
     unit: Literal["score", "pass_rate"]
 
 
+class PairedStats(Answer):
+    """A change on the cases that both runs judged: candidate minus baseline, in the figure's own unit."""
+
+    cases: int
+    delta: float
+    interval: Interval
+    p_value: float = Field(description="Two-sided.")
+    p_adjusted: float = Field(description="By Holm's method, across the comparison's tests or its slices'.")
+    significant: bool
+    detectable: float | None = Field(description="The smallest drop found with 80% power; null if none is.")
+
+
+class Stats(Answer):
+    pass_rate: PairedStats | None = Field(default=None, description="A task error counts as a failed trial.")
+    mean: PairedStats | None = None
+
+
 class EvaluatorComparison(Answer):
     name: str
     direction: Direction = "higher"
@@ -32,6 +49,33 @@ class EvaluatorComparison(Answer):
     delta: Delta | None
     worse: int
     better: int
+    stats: Stats = Field(default_factory=Stats)
+
+
+class SliceEvaluator(Answer):
+    name: str
+    stats: Stats
+
+
+class Slice(Answer):
+    """The cases of one category or eval-set tag."""
+
+    kind: Literal["category", "tag"]
+    name: str
+    cases: int
+    regressions: int
+    improvements: int
+    evaluators: list[SliceEvaluator]
+
+
+class UsageChange(Answer):
+    """On the cases that have the figure in both runs."""
+
+    cases: int
+    baseline: float
+    candidate: float
+    change_pct: float | None = Field(description="Null for a rise from zero.")
+    p_value: float = Field(description="One-sided, for a rise: a paired t on logarithms.")
 
 
 class Counts(Answer):
@@ -78,4 +122,8 @@ class Comparison(Answer):
     regressions_truncated: bool
     unjudged: list[CaseChange] = []
     baseline_only: list[str] = []
+    slices: list[Slice] = []
+    p95_latency_ms: UsageChange | None = None
+    tokens: UsageChange | None = Field(default=None, description="Mean per case.")
+    cost_usd: UsageChange | None = Field(default=None, description="Mean per case.")
     warnings: Omittable[list[str]] = []

@@ -1,0 +1,141 @@
+"""Warnings about how results were read, each with the way to put it right."""
+
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from signaldb_core import arrays
+from signaldb_core.alignment import Alignment
+from signaldb_core.models.runs import Run
+from signaldb_core.pass_rule import Rule
+from signaldb_core.scoring import ScoredRun
+
+MAX_NAMED = 10
+
+
+def listed(names: Sequence[str], total: int | None = None) -> str:
+    """The first few of `names`, which may themselves be the first of `total`."""
+    shown = names[:MAX_NAMED]
+    rest = (total or len(names)) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "") if shown else f"{rest:,} not listed"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _command(name: str, options: str) -> str:
+    quoted = shlex.quote(name)
+    arguments = f"{options} -- {quoted}" if name.startswith("-") else f"{quoted} {options}"
+    return f"signaldb-cli evals evaluators set {arguments}"
+
+
+def _number(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
+def _span(low: float, high: float) -> str:
+    return f"{low:g} to {high:g}"
+
+
+def _midpoint(low: float, high: float) -> str:
+    return f"--pass-threshold {low / 2 + high / 2:.6g}"
+
+
+def scale_warnings(*runs: ScoredRun) -> list[str]:
+    """Evaluators whose scores do not fit the scale or threshold that they are read with."""
+    seen: dict[str, tuple[Rule, float, float]] = {}
+    for run in runs:
+        for name, (low, high) in run.score_ranges.items():
+            _, lowest, highest = seen.get(name, (None, low, high))
+            seen[name] = run.rule(name), min(low, lowest), max(high, highest)
+    warnings = {name: text for name in sorted(seen) if (text := _scale_warning(name, *seen[name]))}
+    rest = list(warnings)[MAX_NAMED:]
+    more = [f"The scores of {listed(rest)} do not fit their settings either."] if rest else []
+    return [*list(warnings.values())[:MAX_NAMED], *more]
+
+
+def _scale_warning(name: str, rule: Rule, low: float, high: float) -> str | None:
+    if not rule.sign:
+        return None
+    bottom, top = min(rule.scale[0], low), max(rule.scale[1], high)
+    threshold = f" {_midpoint(bottom, top)}" if rule.threshold_assumed else ""
+    fix = _command(name, f"--direction {rule.direction} --scale {_number(bottom)} {_number(top)}{threshold}")
+    passing = f"passes at 0.5 or {'more' if rule.sign > 0 else 'less'}"
+    if rule.scale_assumed and (low < 0 or high > 1):
+        problem = f"has scores from {_span(low, high)} and no scale"
+        problem += f", and still {passing}" if rule.threshold_assumed else ""
+    elif (bottom, top) != rule.scale:
+        problem = f"has scores from {_span(low, high)}, outside its scale of {_span(*rule.scale)}"
+    else:
+        return None
+    return f"{name} {problem}. Check these values, then run: {fix}"
+
+
+def threshold_warnings(*runs: ScoredRun) -> list[str]:
+    """Evaluators with a scale other than 0 to 1, whose verdicts still come from the default threshold."""
+    rules = {name: run.rule(name) for run in runs for name in run.decided_by_score}
+    return [
+        f"{name} has a scale of {_span(*rule.scale)} but the default pass threshold of 0.5. "
+        f"Check this value, then run: {_command(name, _midpoint(*rule.scale))}"
+        for name, rule in sorted(rules.items())
+        if rule.threshold_assumed and not rule.scale_assumed and rule.scale != (0, 1)
+    ][:MAX_NAMED]
+
+
+def direction_note(pair: Alignment) -> list[str]:
+    """Only a score has a direction; a label or verdict says which way is good."""
+    scored = pair.baseline.score_ranges.keys() | pair.candidate.score_ranges.keys()
+    assumed = [
+        name
+        for name, rule in zip(pair.names, pair.rules, strict=True)
+        if rule.direction_assumed and name in scored
+    ]
+    if not assumed:
+        return []
+    fix = _command(assumed[0] if len(assumed) == 1 else "NAME", "--direction lower")
+    return [
+        f"Higher scores are assumed to be better for {listed(assumed)}. "
+        f"If not, set direction under [evaluators] in the policy, or run: {fix}"
+    ]
+
+
+def version_differences(pair: Alignment, baseline: Run, candidate: Run) -> list[str]:
+    """What differs between the runs, apart from the agent, that could move the scores."""
+    found = []
+    if baseline.set != candidate.set and baseline.set and candidate.set:
+        found.append(f"The runs are of different eval sets: {baseline.set} and {candidate.set}.")
+    elif baseline.set_version != candidate.set_version and baseline.set_version and candidate.set_version:
+        found.append(
+            f"The eval set's version changed from {baseline.set_version} to {candidate.set_version}."
+        )
+    before, after = _evaluator_versions(pair.baseline), _evaluator_versions(pair.candidate)
+    changed = [
+        f"{name} from {listed(before[name])} to {listed(after[name])}"
+        for name in before
+        if name in after and before[name] != after[name]
+    ]
+    if changed:
+        found.append(f"An evaluator's version changed, which may move its scores: {listed(changed)}.")
+    return found
+
+
+def _evaluator_versions(run: ScoredRun) -> dict[str, list[str]]:
+    versions, version = arrays.encode(run.rows.table, "evaluator")
+    named = (version >= 0) & (run.rows.name >= 0)
+    found: dict[str, list[str]] = {}
+    for key in arrays.group(run.rows.name[named] * len(versions) + version[named])[0].tolist():
+        found.setdefault(run.rows.names[key // len(versions)], []).append(versions[key % len(versions)])
+    return found
+
+
+def left_out_warnings(pair: Alignment) -> list[str]:
+    found = []
+    for role, run in (("baseline", pair.baseline), ("candidate", pair.candidate)):
+        rows = run.rows
+        if count := int(np.sum(rows.is_result & ((rows.name < 0) | (rows.case >= len(rows.cases))))):
+            found.append(
+                f"Left out for want of a case id or evaluator name: {counted(count, 'result')} of the {role}."
+            )
+    return found

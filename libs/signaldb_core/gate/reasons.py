@@ -1,0 +1,21 @@
+"""What the gate's checks have in common."""
+
+import numpy as np
+
+from signaldb_core.alignment import Alignment
+from signaldb_core.arrays import Ints
+from signaldb_core.models.gate import MAX_REASON_CASES, Decision, Reason
+
+# For lost cases, latency and cost, which at 5% each would use up the chance of a false alarm.
+SURE_P = 0.01
+
+
+def reason(pair: Alignment, decision: Decision, gate: str, detail: str, cases: Ints | None = None) -> Reason:
+    cases = np.zeros(0, dtype=np.int64) if cases is None else cases
+    return Reason(
+        gate=gate,
+        decision=decision,
+        detail=detail,
+        cases=pair.ids(cases[:MAX_REASON_CASES]),
+        total_cases=len(cases),
+    )

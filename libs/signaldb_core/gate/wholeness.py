@@ -1,0 +1,155 @@
+"""Whether both runs are whole enough to be judged: missing cases, missing evaluators and lost trials."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal
+
+import numpy as np
+
+from signaldb_core import arrays, statistics
+from signaldb_core.advice import counted, listed
+from signaldb_core.alignment import Side
+from signaldb_core.arrays import Flags, Ints
+from signaldb_core.compare import RunPair
+from signaldb_core.gate.reasons import SURE_P, reason
+from signaldb_core.losses import Loss, losses, uploaded_twice
+from signaldb_core.models.gate import Policy, Reason
+
+LOST_TRIALS_NEEDED = 3  # One timeout in a small suite is bad luck.
+LOST_REVIEW_P = 0.15
+MAX_NEW_CASES = 0.2
+
+
+def repeated_uploads(pair: RunPair) -> Iterator[Reason]:
+    for role, side in (("baseline", pair.before), ("candidate", pair.after)):
+        if len(cases := np.flatnonzero(uploaded_twice(side))):
+            detail = (
+                f"Two uploads to the {role} hold the same evaluator and trial for "
+                f"{counted(len(cases), 'case')}, as when a CI job is run again. "
+                "Give each attempt its own run id."
+            )
+            yield reason(pair, "error", "duplicate_results", detail, cases)
+
+
+def removed_from_set(pair: RunPair, removed_cases: Collection[str]) -> Flags:
+    found = [case for each in removed_cases if (case := arrays.position(pair.cases, each)) is not None]
+    return pair.among(found) & ~pair.after.ran
+
+
+def coverage(pair: RunPair, policy: Policy, removed: Flags) -> Iterator[Reason]:
+    """Whether the candidate ran what the baseline ran, and the two have enough in common."""
+    before, after = pair.before, pair.after
+    missing = np.flatnonzero(~after.ran & ~removed)
+    if len(missing) > policy.max_missing_cases:
+        detail = (
+            f"The candidate has no result for {len(missing):,} of the baseline's "
+            f"{counted(int(before.ran.sum()), 'case')} (limit {policy.max_missing_cases}). "
+            "A crashed agent often sends nothing."
+        )
+        yield reason(pair, "fail", "max_missing_cases", detail, missing)
+
+    expected = (before.cell >= 0) & ~removed[pair.case]
+    lacking = [
+        index
+        for index, own in enumerate(pair.cells_of)
+        if expected[own].any() and not (after.cell[own] >= 0).any()
+    ]
+    if lacking:
+        detail = f"The candidate has no result from {listed([pair.names[index] for index in lacking])}."
+        cases = np.flatnonzero(pair.cases_of(expected & np.isin(pair.name, lacking)))
+        yield reason(pair, "fail", "missing_evaluator", detail, cases)
+
+    shared = len(np.unique(np.concatenate([np.zeros(0), *(test.cases for test in pair.tests if test.sign)])))
+    if shared < (needed := max(policy.min_cases, 1)):
+        detail = f"The runs share {counted(shared, 'judged case')}, and a decision takes {needed:,}."
+        yield reason(pair, "inconclusive", "min_cases", detail)
+
+    new, ran = np.flatnonzero(~before.ran), int(after.ran.sum())
+    if len(new) / ran > MAX_NEW_CASES:
+        detail = (
+            f"The baseline did not run {len(new):,} of the candidate's {counted(ran, 'case')} "
+            f"(limit {MAX_NEW_CASES:.0%}). Run the baseline on the same cases."
+        )
+        yield reason(pair, "inconclusive", "no_baseline", detail, new)
+
+
+def lost_trials(pair: RunPair, policy: Policy) -> Iterator[Reason]:
+    before, after = pair.before, pair.after
+    ran = [(before.cell[own] >= 0).any() for own in pair.cells_of]
+    still_runs = [(after.cell[own] >= 0).any() for own in pair.cells_of]
+    candidate = losses(pair, after, before)
+    # An evaluator that a run lacks altogether is another reason, or a note.
+    yield from _error_rates(pair, policy, "baseline", before, _only(losses(pair, before, None), ran))
+    yield from _error_rates(pair, policy, "candidate", after, _only(candidate, still_runs))
+    both = [old and new for old, new in zip(ran, still_runs, strict=True)]
+    yield from _more_lost(pair, policy, _only(losses(pair, before, after), both), _only(candidate, both))
+
+
+def _only(found: list[Loss], evaluators: list[np.bool_]) -> list[Loss]:
+    return [loss for loss, kept in zip(found, [True, *evaluators], strict=True) if kept]
+
+
+def _error_rates(
+    pair: RunPair, policy: Policy, role: Literal["baseline", "candidate"], side: Side, found: list[Loss]
+) -> Iterator[Reason]:
+    needed = LOST_TRIALS_NEEDED if policy.max_error_rate else 1
+    over = [
+        loss
+        for loss in found
+        if loss.lost >= max(min(needed, loss.trials), 1) and loss.lost / loss.trials > policy.max_error_rate
+    ]
+    for loss in over:
+        if loss.evaluator is not None and over[0].evaluator is None and loss.lost == loss.crashed:
+            continue  # The crashes have been named once.
+        size = f"{loss.lost:,} of the {role}'s {counted(loss.trials, 'trial')}"
+        rate = f"({loss.lost / loss.trials:.1%}, limit {policy.max_error_rate * 100:g}%)"
+        if loss.evaluator is None:
+            detail = f"The agent crashed in {size} {rate}."
+        else:
+            causes = (("errored", loss.errored), ("crashed", loss.crashed), ("without a result", loss.absent))
+            why = ", ".join(f"{count:,} {cause}" for cause, count in causes if count)
+            detail = f"{loss.evaluator} lost {size} {rate}: {why}."
+        if example := _first_error(side, loss):
+            detail += f" First error: {example}"
+        if role == "baseline":
+            yield reason(pair, "error", "baseline_errors", detail, loss.cases)
+        else:
+            yield reason(pair, "fail", "max_error_rate", detail, loss.cases)
+
+
+def _first_error(side: Side, loss: Loss) -> str | None:
+    rows = side.run.rows
+    column, chosen = "task_error", rows.crashed
+    if loss.evaluator is not None and loss.errored:
+        column, chosen = "error", rows.errored & (rows.name == arrays.position(rows.names, loss.evaluator))
+    text = rows.first_text(column, chosen) if loss.errored or loss.crashed else None
+    return text and " ".join(text[:200].split())
+
+
+def _more_lost(pair: RunPair, policy: Policy, before: list[Loss], after: list[Loss]) -> Iterator[Reason]:
+    """Lost cases drop out of the figures, so a candidate must not lose more of them than chance explains."""
+    groups = [(old.evaluator, old.cases, new.cases) for old, new in zip(before, after, strict=True)]
+    lost_to = {f"were lost to {name}" if name else "crashed": (old, new) for name, old, new in groups}
+    lost_to["were lost to an error or crash"] = (
+        np.concatenate([old for _, old, _ in groups]),
+        np.concatenate([new for _, _, new in groups]),
+    )
+    tests: dict[bytes, tuple[str, Ints, int]] = {}
+    for what, (old_cases, new_cases) in lost_to.items():
+        old, new = pair.among(old_cases) & pair.shared, pair.among(new_cases) & pair.shared
+        if (old != new).any():  # Evaluators that lost the very same cases are one test.
+            only_new, only_old = np.flatnonzero(new & ~old), np.flatnonzero(old & ~new)
+            tests.setdefault(only_new.tobytes() + b"|" + only_old.tobytes(), (what, only_new, len(only_old)))
+    p_values = statistics.holm([statistics.mcnemar(len(new), old) for _, new, old in tests.values()])
+    rises = [(p, *test) for p, test in zip(p_values, tests.values(), strict=True) if len(test[1]) > test[2]]
+    for p, what, cases, in_baseline in sorted(rises, key=lambda rise: rise[0]):
+        rise = len(cases) - in_baseline
+        detail = (
+            f"More cases {what}: {len(cases):,} in the candidate alone, "
+            f"against {in_baseline:,} in the baseline alone (p = {p:.2g})."
+        )
+        if p < SURE_P:
+            yield reason(pair, "fail", "lost_cases", detail, cases)
+            return
+        if p < LOST_REVIEW_P and rise >= LOST_TRIALS_NEEDED and rise / pair.shared.sum() > policy.review_drop:
+            yield reason(pair, "inconclusive", "lost_cases", f"{detail} Run those cases again.", cases)
+            return

@@ -1,0 +1,137 @@
+"""A release gate's policy and its answer."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
+
+from signaldb_core.models.base import Answer, Request, Text
+from signaldb_core.models.comparison import Comparison
+from signaldb_core.models.evaluators import EvaluatorSettings
+
+Decision = Literal["error", "fail", "inconclusive", "pass"]
+
+# In the order in which they decide.
+EXIT_CODES: Mapping[Decision, int] = {"error": 2, "fail": 1, "inconclusive": 3, "pass": 0}
+MAX_REASON_CASES = 100
+
+
+def _is_number(value: object) -> object:
+    if isinstance(value, bool | str):
+        raise ValueError("must be a number")
+    return value
+
+
+def _as_id(value: object) -> object:
+    """Case ids are often numbers, and a results file reads those as text too."""
+    return str(value) if type(value) is int else value
+
+
+_NUMBER = BeforeValidator(_is_number)
+Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
+Percent = Annotated[float, Field(ge=0), _NUMBER]
+Count = Annotated[int, Field(ge=0, lt=2**63), _NUMBER]
+
+
+class Policy(Request):
+    """What a gate lets through. Sizes of drops are shares of the evaluator's scale."""
+
+    alpha: Annotated[float, Field(ge=1e-9, lt=1), _NUMBER] = 0.05
+    min_effect: Share = 0.01
+    review_drop: Share = 0.05
+    min_cases: Count = 5
+    max_error_rate: Share = 0.10
+    max_missing_cases: Count = 0
+    max_p95_latency_increase_pct: Percent | None = Field(
+        default=None, description="A hard limit. Null is 50, with an allowance for noise."
+    )
+    max_cost_increase_pct: Percent | None = Field(
+        default=None, description="A hard limit. Null is 25, with an allowance for noise."
+    )
+    max_tokens_increase_pct: Percent | None = None
+    max_pass_rate_drop: Share | None = None
+    max_regressions: Count | None = None
+    must_pass: list[Annotated[Text, BeforeValidator(_as_id)]] = Field(
+        default=[], max_length=10_000, description="Case ids, categories or tags."
+    )
+    require_same_versions: StrictBool = False
+    evaluators: dict[Text, EvaluatorSettings] = Field(
+        default={}, max_length=1_000, description="Settings for this gate alone, laid over the stored ones."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_keys(cls, policy: object) -> object:
+        if isinstance(policy, dict):
+            _refuse_unknown_keys(policy, cls, "")
+            evaluators = policy.get("evaluators")
+            for name, settings in evaluators.items() if isinstance(evaluators, dict) else ():
+                if isinstance(settings, dict):
+                    _refuse_unknown_keys(settings, EvaluatorSettings, f" for the evaluator {name[:60]!r}")
+        return policy
+
+    def strict(self) -> Self:
+        """For deterministic suites: no case may regress."""
+        return self.model_copy(update={"max_regressions": 0})
+
+
+def _refuse_unknown_keys(given: Mapping[str, object], model: type[Request], place: str) -> None:
+    if unknown := [key for key in given if key not in model.model_fields]:
+        raise ValueError(
+            f"unknown key {unknown[0][:60]!r}{place}; the valid keys are {', '.join(model.model_fields)}"
+        )
+
+
+class Reason(Answer):
+    """One thing that keeps the candidate from passing."""
+
+    gate: str = Field(description="The check that tripped: a policy key where there is one.")
+    decision: Decision = Field(description="What this reason alone would decide.")
+    detail: str
+    cases: list[str] = Field(default=[], description=f"The first {MAX_REASON_CASES}, worst first.")
+    total_cases: int = 0
+
+
+class Gate(Answer):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "oneOf": [
+                {
+                    "properties": {
+                        "decision": {"const": decision},
+                        "exit_code": {"const": code},
+                        "reasons": {"minItems": 1} if code else {"maxItems": 0},
+                    }
+                }
+                for decision, code in EXIT_CODES.items()
+            ]
+        }
+    )
+
+    schema_version: str = "1.0"
+    decision: Decision
+    exit_code: int
+    reasons: list[Reason] = Field(description="Those that decided come first.")
+    notes: list[str] = Field(description="The comparison's warnings are among them.")
+    policy: Policy | None = Field(description="Null when it could not be read.")
+    comparison: Comparison | None = Field(description="Null when there were not two runs to compare.")
+
+    @classmethod
+    def decide(
+        cls, reasons: list[Reason], notes: list[str], policy: Policy | None, comparison: Comparison | None
+    ) -> Self:
+        reasons = sorted(reasons, key=lambda reason: list(EXIT_CODES).index(reason.decision))
+        decision: Decision = reasons[0].decision if reasons else "pass"
+        return cls(
+            decision=decision,
+            exit_code=EXIT_CODES[decision],
+            reasons=reasons,
+            notes=notes,
+            policy=policy,
+            comparison=comparison,
+        )
+
+    @classmethod
+    def refusal(cls, gate: str, detail: str, policy: Policy | None = None) -> Self:
+        """The answer when nothing could be compared: a bad policy, an unknown run, no server."""
+        return cls.decide([Reason(gate=gate, decision="error", detail=detail)], [], policy, None)
