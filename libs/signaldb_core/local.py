@@ -1,11 +1,10 @@
 """Comparing and gating two results files, with no server."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from signaldb_core import arrays
-from signaldb_core.columns import NO_ROWS
 from signaldb_core.compare import RunPair
 from signaldb_core.explanations import explain
 from signaldb_core.gate import GateRun, gate
@@ -21,7 +20,9 @@ from signaldb_core.scoring import ScoredRun
 class LocalRun:
     name: str  # Stands in for the run id: usually the file's path.
     results: pa.Table
-    spans: pa.Table = field(default_factory=lambda: NO_ROWS)
+    agent: str | None = None
+    version: str | None = None
+    set: str | None = None
 
 
 def compare_files(
@@ -30,7 +31,7 @@ def compare_files(
     """Of a policy, only `alpha` and the evaluators' settings apply."""
     policy = policy or Policy()
     rules = rules_for([baseline.results, candidate.results], settings_under(policy, {}))
-    before, after = (ScoredRun(side.results, rules, side.spans) for side in (baseline, candidate))
+    before, after = (ScoredRun(side.results, rules) for side in (baseline, candidate))
     comparison = RunPair(before, after).report(
         _identity(baseline).model_copy(update=dict(before.figures())),
         _identity(candidate).model_copy(update=dict(after.figures())),
@@ -46,24 +47,19 @@ def gate_files(
     baseline: LocalRun, candidate: LocalRun, policy: Policy | None = None, *, limit: int = 50
 ) -> Gate:
     before, after = (
-        GateRun(run=_identity(side), results=side.results, spans=side.spans) for side in (baseline, candidate)
+        GateRun(run=_identity(side), results=side.results) for side in (baseline, candidate)
     )
     return gate(before, after, policy or Policy(), limit=limit)
 
 
 def _identity(side: LocalRun) -> Run:
     """The run without its figures, which depend on the rules."""
-
-    def stated(column: str) -> str | None:
-        return next(iter(arrays.encode(side.results, column)[0]), None)
-
     whole = arrays.present(side.results, "trace_id") & ~arrays.present(side.results, "error")
     return Run(
         run_id=side.name,
-        set=stated("set"),
-        set_version=stated("set_version"),
-        agent=stated("agent"),
-        version=stated("version"),
+        set=side.set,
+        agent=side.agent,
+        version=side.version,
         started_at=None,
         last_result_at=None,
         status="complete" if whole.all() else "partial",

@@ -6,6 +6,7 @@ two-sided. SciPy is slow to load, so it is imported on first use.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -67,19 +68,15 @@ def mcnemar(down: int, up: int) -> float:
     return float(bdtr(fewer, flips, 0.5) + (bdtr(fewer - 1, flips, 0.5) if fewer else 0.0))
 
 
+@lru_cache(maxsize=4096)  # Slices and 0/1 means ask for the same counts again and again.
 def tango(down: int, up: int, cases: int) -> Interval:
     """The score interval for a change of a rate over paired cases (Tango, 1998)."""
 
-    def distance(change: float) -> tuple[float, float]:
-        linear = (2 * cases - up + down) * change - up - down
-        root = math.sqrt(max(linear**2 + 8 * cases * down * change * (1 - change), 0.0))
-        likeliest_down = (root - linear) / (4 * cases)
-        variance = cases * (2 * likeliest_down + change * (1 - change))
-        return abs(up - down - cases * change), _Z * math.sqrt(max(variance, 0.0))
-
     def fits(change: float) -> bool:
-        gap, allowed = distance(change)
-        return gap <= allowed
+        linear = (2 * cases - up + down) * change - up - down
+        spread = change * (1 - change)
+        likeliest_down = (math.sqrt(abs(linear**2 + 8 * cases * down * spread)) - linear) / (4 * cases)
+        return (up - down - cases * change) ** 2 <= _Z**2 * cases * (2 * likeliest_down + spread)
 
     seen = (up - down) / cases
     return _edge(fits, seen, -1.0), _edge(fits, seen, 1.0)
@@ -160,6 +157,7 @@ def detectable_shift(variance: float, cases: int, alpha: float) -> float | None:
     return shift if shift <= 1 else None
 
 
+@lru_cache(maxsize=4096)
 def detectable_flips(flips: int, cases: int, alpha: float) -> float | None:
     """Likewise for a rate, where the drop's own flips add to those already seen."""
     level, power = _normal_quantiles(alpha)
