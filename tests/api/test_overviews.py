@@ -84,7 +84,7 @@ def test_evaluators_say_what_they_score_and_where_they_ran(tenant):
         ('{"treshold": 1}', 422, "`treshold`"),
         ('{"scale": [5, 1]}', 422, "lower number"),
         ('{"pass_threshold": NaN}', 422, "finite"),
-        ('{"pass_labels": ["\\ud83d"]}', 422, "`pass_labels.0`"),
+        ('{"\\ud83d": 1}', 422, "`"),
         ('{"scale": ', 400, "not JSON"),
         ("[" * 100_000, 400, "body"),
     ],
@@ -94,3 +94,8 @@ def test_bad_settings_are_refused_with_the_cause(tenant, body, status, cause):
     answer = tenant.http.put("/evals/evaluator", params={"name": "E"}, content=body)
     assert (answer.status_code, cause in answer.json()["error"]) == (status, True), answer.text
     assert tenant.get("/evals/evaluators")["evaluators"] == []
+
+
+def test_text_that_a_database_cannot_hold_is_replaced_in_settings(tenant):
+    tenant.http.put("/evals/evaluator", params={"name": "E"}, content='{"pass_labels": ["a\\u0000\\ud83d"]}')
+    assert tenant.get("/evals/evaluator", name="E")["pass_labels"] == ["a\ufffd\ufffd"]

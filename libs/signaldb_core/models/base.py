@@ -5,6 +5,8 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
+from signaldb_core.text import clean
+
 _T = TypeVar("_T")
 
 Verdict = Literal["pass", "fail"]
@@ -25,12 +27,8 @@ Moment = Annotated[
 ]
 
 
-def _without_nul(text: str) -> str:
-    return text.replace("\0", "\ufffd")
-
-
-# Text from a request that reaches the store, which cannot hold NUL.
-Text = Annotated[str, AfterValidator(_without_nul)]
+# Text from a request that reaches the store, which cannot hold NUL or half an emoji.
+Text = Annotated[str, AfterValidator(clean)]
 
 
 class Answer(BaseModel):
@@ -42,9 +40,7 @@ class Answer(BaseModel):
 class Request(BaseModel):
     """Unknown fields are refused, so that a misspelt one is not silently dropped."""
 
-    model_config = ConfigDict(
-        validate_by_name=True, serialize_by_alias=True, defer_build=True, extra="forbid", allow_inf_nan=False
-    )
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True, extra="forbid", allow_inf_nan=False)
 
 
 class Window(Answer):
