@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from signaldb_core.files.options import FORMATS, ReadOptions, format_of_name
+from signaldb_core.files.options import FORMATS, MAX_FILE_BYTES, ReadOptions, format_of_name
 
 if TYPE_CHECKING:
     from signaldb_core.files.reading import read_results
     from signaldb_core.files.table import ResultsFile
 
-__all__ = ["FORMATS", "ReadOptions", "ResultsFile", "format_of_name", "read_results"]
+__all__ = ["FORMATS", "MAX_FILE_BYTES", "ReadOptions", "ResultsFile", "format_of_name", "read_results"]
 
 
 def __getattr__(name: str) -> object:

@@ -7,6 +7,7 @@ from typing import Any
 
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
+from signaldb_core.files.cells import EXPORT_MARK
 from signaldb_core.files.options import Limits, ReadOptions
 from signaldb_core.files.problems import invalid
 
@@ -44,6 +45,10 @@ class Content:
     def starts_with(self, *marks: bytes) -> bool:
         data, start = self._start
         return data.startswith(marks, start)
+
+    @property
+    def may_be_export(self) -> bool:
+        return EXPORT_MARK.encode() in self._start[0]
 
     @cached_property
     def _first_line(self) -> tuple[Any, bool]:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from signaldb_core.errors import BadData
 
 MIB = 1 << 20
-MAX_UPLOAD_BYTES = 32 * MIB
+MAX_FILE_BYTES = 32 * MIB
 MAX_SCORE_COLUMNS = 1000
 
 TABLE_FORMATS = ("csv", "jsonl")
@@ -15,6 +15,11 @@ FORMATS = (
     *TABLE_FORMATS,
     *("inspect", "promptfoo", "junit", "beetle", "evalbeacon", "pydantic-evals", "strands"),
 )
+
+MEDIA_TYPES = {
+    "csv": ("text/csv", "text/tab-separated-values"),
+    "jsonl": ("application/x-ndjson", "application/jsonl", "application/x-jsonlines"),
+}
 
 _EXTENSIONS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 # Python offers these as codecs, but no file is saved in them, and punycode takes quadratic time.

@@ -8,21 +8,42 @@ from signaldb_core.models.base import Answer, Link, Moment, Omittable
 from signaldb_core.models.runs import EvaluatorFigures
 
 
-class Upload(Answer):
+class UploadedEvaluator(EvaluatorFigures):
+    scored: int = Field(default=0, description="The results that `mean` is taken over.")
+    judged: int = Field(default=0, description="The results that have a verdict.")
+
+
+class UploadSummary(Answer):
+    """One file's figures, whatever else its run holds."""
+
+    rows: int
+    cases: int
+    span_linked: int = Field(description="Rows with a trace id.")
+    run_level: int
+    task_errors: int = 0
+    evaluators: list[UploadedEvaluator]
+    warnings: Omittable[list[str]] = []
+
+
+class Upload(UploadSummary):
     run_id: str
     agent: str
     version: str
     set: str
-    rows: int
-    cases: int
-    span_linked: int
-    run_level: int
-    task_errors: int = 0
-    evaluators: list[EvaluatorFigures]
     ingest_id: str
     queryable: bool = Field(description="If false, the upload is safe in the log: poll `ingest_id`.")
-    warnings: Omittable[list[str]] = []
     links: dict[str, Link] = Field(alias="_links")
+
+
+class UploadPreview(UploadSummary):
+    """What a dry run found. Nothing was stored."""
+
+    format: str
+    columns: list[str] = Field(description="The upload columns that hold a value.")
+    agent: str | None = Field(description="As given, else as the file says, else as its linked spans do.")
+    version: str | None
+    set: str | None
+    missing: list[str] = Field(description="Which of agent, version and set the upload must still be given.")
 
 
 class Ingest(Answer):

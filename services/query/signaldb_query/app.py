@@ -6,11 +6,13 @@ from signaldb_core import __version__
 from signaldb_core.models.base import ErrorBody
 from signaldb_ingest import RateLimiter, Writer
 from signaldb_query.context import Service
-from signaldb_query.routes import accounts, comparisons, ingests, overviews, refusals, runs
+from signaldb_query.routes import accounts, comparisons, exports, ingests, overviews, refusals, runs, uploads
 from signaldb_store import Authenticator, Store
 
 _ROUTERS = (
+    uploads.router,
     runs.router,
+    exports.router,
     comparisons.router,
     overviews.router,
     ingests.router,

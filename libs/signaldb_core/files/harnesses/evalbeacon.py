@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.shapes import Items, Shape, choose_system, dig, require_version, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash
+from signaldb_core.files.harnesses.trials import Report, Score, Trial
 
 _WHAT = "an EvalBeacon report"
 
@@ -74,10 +74,8 @@ def _trial(result: _Result, run: _Run) -> Trial:
         trial.scores = [
             Score(name="overall", score=passed, passed=passed, explanation=reasons, evaluator=version)
         ]
-    elif reasons.lower().startswith("judge"):
-        trial.scores = [crash(reasons, "overall"), crash(reasons, "judge")]
     else:
-        trial.task_error = reasons
+        trial.task_error = reasons  # A failed judge is reported in the same way.
     if judge := result.judge:
         trial.scores.append(
             Score(

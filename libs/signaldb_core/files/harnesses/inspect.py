@@ -53,6 +53,7 @@ class _Log(Shape):
 class _Score(Shape):
     value: Any = None
     explanation: str | None = None
+    reason: str | None = None
 
 
 class _Usage(Shape):
@@ -177,13 +178,13 @@ def _question(sample: _Sample) -> Any:
 def _trials(scored: list[_Scored], log: _Log) -> Iterator[Trial]:
     names = _score_names(scored, log.eval.scorers or [])
     for sample in scored:
+        if any(found.reason == "excluded" for found in sample.scores.values()):
+            continue  # By `inspect log exclude`.
         for scorer, found in sample.scores.items():
             values = (
                 found.value if isinstance(found.value, dict) else dict.fromkeys(names[scorer], found.value)
             )
-            sample.trial.scores += [
-                _score(names[scorer][key], value, found.explanation) for key, value in values.items()
-            ]
+            sample.trial.scores += [_score(names[scorer][key], value, found) for key, value in values.items()]
         if sample.scorer_error is not None:
             lost = [
                 name for scorer in names if scorer not in sample.scores for name in names[scorer].values()
@@ -221,8 +222,10 @@ def _score_names(scored: list[_Scored], declared: list[_Scorer]) -> dict[str, di
     }
 
 
-def _score(name: str, value: object, explanation: str | None) -> Score:
+def _score(name: str, value: object, found: _Score) -> Score:
+    if found.reason in ("grader_failed", "scoring_failed"):
+        return Score(name=name, error=found.reason, explanation=found.explanation)
     if not isinstance(value, str) or NUMBER.fullmatch(value):
-        return Score(name=name, score=value, explanation=explanation)
+        return Score(name=name, score=value, explanation=found.explanation)
     number, passed = _GRADES.get(value, (_WORDS.get(value.lower()), None))
-    return Score(name=name, score=number, label=value, passed=passed, explanation=explanation)
+    return Score(name=name, score=number, label=value, passed=passed, explanation=found.explanation)

@@ -70,7 +70,7 @@ def read(content: Content) -> Report:
             trial.task_error = reason.removeprefix(_TASK_FAILED)
         elif reason.startswith(_EVALUATOR_FAILED) and not passed:
             trial.scores.append(crash(reason.removeprefix(_EVALUATOR_FAILED).strip(), name))
-        elif parts and all(part.label == "NOT_APPLICABLE" for part in parts):
+        elif passed and parts and all(part.label == "not_applicable" for part in parts):
             trial.scores.append(
                 Score(name=name, label="not_applicable", explanation=reason)
             )  # Its 0 is filler.

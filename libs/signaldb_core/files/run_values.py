@@ -1,0 +1,49 @@
+"""The agent, version and set of an upload: as the user gives them, else as the file says."""
+
+import re
+from collections.abc import Mapping
+
+from signaldb_core.columns import MAX_IDENTITY_BYTES
+from signaldb_core.errors import BadData
+from signaldb_core.files.problems import quoted
+from signaldb_core.files.table import ResultsFile
+from signaldb_core.text import clean, fits
+
+Values = Mapping[str, str | None]
+
+_SET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,127}")
+
+
+def run_values(given: Values, file: ResultsFile) -> dict[str, str | None]:
+    return check_run_values(
+        {name: getattr(file, name) if value is None else value for name, value in given.items()}
+    )
+
+
+def check_run_values(values: Values) -> dict[str, str | None]:
+    """Return them as they are stored. A blank one is an error: in CI it is a variable that was not set."""
+    return {name: None if value is None else _checked(name, clean(value)) for name, value in values.items()}
+
+
+def missing_run_values(values: Values) -> list[str]:
+    return [name for name, value in values.items() if value is None]
+
+
+def require_run_values(values: Values) -> dict[str, str]:
+    if missing := missing_run_values(values):
+        flags = ", ".join(f"--{name}" for name in missing)
+        raise BadData(
+            f"the file does not name its {' or '.join(missing)}: give {flags} (over HTTP, in the query)"
+        )
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _checked(name: str, value: str) -> str:
+    if name == "set" and not _SET_NAME.fullmatch(value):
+        raise BadData(
+            f"set {quoted(value)} must be 1 to 128 of a-z, 0-9, `.`, `_` and `-`,"
+            " starting with a letter or digit"
+        )
+    if not value.strip() or not fits(value.strip()):
+        raise BadData(f"{name} must be 1 to {MAX_IDENTITY_BYTES} bytes, not counting spaces around it")
+    return value.strip()

@@ -1,0 +1,48 @@
+"""A run's results, with everything that is stored of them, as a file."""
+
+from collections.abc import Generator
+from contextlib import closing
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.errors import Unavailable
+from signaldb_core.files import writing
+from signaldb_query.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.references import Lookup, find
+from signaldb_store.runs import StoredRun
+
+ExportFormat = Literal["jsonl", "csv", "parquet"]
+
+_WRITERS = {"jsonl": writing.to_jsonl, "csv": writing.to_csv, "parquet": writing.to_parquet}
+
+
+def export_run(
+    context: Context,
+    reference: str,
+    format: ExportFormat,
+    *,
+    agent: str | None = None,
+    set: str | None = None,
+) -> tuple[str, Generator[bytes, None, None]]:
+    """The run's id, and the file in pieces. Close the pieces if you stop early: they hold a connection."""
+    context.caller.require(*READ_RESULTS)
+    if not context.catch_up(DECISION_WAIT_SECONDS):
+        raise Unavailable("acknowledged results are still being stored, so the export could lack some")
+    run = find(context, reference, Lookup(agent=agent, set=set))
+    return run.run_id, _pieces(context, run, format)
+
+
+def _pieces(context: Context, run: StoredRun, format: ExportFormat) -> Generator[bytes, None, None]:
+    with closing(_tables(context, run)) as tables:
+        yield from _WRITERS[format](tables)
+
+
+def _tables(context: Context, run: StoredRun) -> Generator[pa.Table, None, None]:
+    for table in context.store.records.everything(run):
+        for name in ("agent", "version", "set", "set_version"):
+            filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
+            table = table.set_column(table.schema.get_field_index(name), name, filled)
+        yield table.append_column("run_id", pa.repeat(run.run_id, table.num_rows))

@@ -1,0 +1,170 @@
+"""Our own CSV and JSONL."""
+
+import dataclasses
+
+import pytest
+
+from signaldb_core.files import format_of_name
+from signaldb_core.files.options import UPLOAD_LIMITS
+from support.files import jsonl, problems, read, refused, rows, rows_of
+
+ROW = {"case_id": "c", "name": "Correct", "score": 1}
+TRACE, SPAN = "ab" * 16, "cd" * 8
+
+
+def test_every_column_is_read_alike_from_both_formats():
+    row = {
+        "case_id": "c", "name": "n", "score": -0.25, "label": "Odd", "error": "Timeout", "explanation": "why",
+        "trace_id": TRACE, "span_id": SPAN, "evaluator": "judge@2", "trial": 3, "latency_ms": 12.5,
+        "tokens_in": 100, "tokens_out": 20, "cost_usd": 0.01, "category": "billing", "input": "q",
+        "output": "a", "task_error": "late crash", "verdict": "fail", "direction": "lower", "scale_min": -1.0,
+        "scale_max": 5.0, "set_version": "v3",
+    }  # fmt: skip
+    csv = ",".join(row) + ",other\n" + ",".join(map(str, row.values())) + ",ignored\n"
+    assert rows(csv) == rows(jsonl({**row, "other": [1], "agent": "ignored"})) == [row]
+    assert read(jsonl({**row, "agent": "ignored"})).agent is None
+
+
+def test_text_is_trimmed_and_json_scalars_become_text():
+    given = {"case_id": 7, "name": " n\u00a0", "label": True, "explanation": " ", "evaluator": 1.5}
+    given |= {"score": " 0.5 ", "trial": "2", "trace_id": TRACE.upper(), "error": None, "Score": 9}
+    assert rows(jsonl(given)) == [
+        {
+            "case_id": "7",
+            "name": "n",
+            "score": 0.5,
+            "label": "true",
+            "trace_id": TRACE,
+            "evaluator": "1.5",
+            "trial": 2,
+        }
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "column", "reason"),
+    [
+        ({"case_id": " "}, "case_id", "required"),
+        ({"name": None}, "name", "required"),
+        ({"case_id": "é" * 65}, "case_id", "longer than 128 bytes"),
+        ({"name": "n" * 257}, "name", "longer than 256 bytes"),
+        ({"name": ["n"]}, "name", "not an array"),
+        ({"label": {}}, "label", "not an object"),
+        ({"score": "N/A"}, "score", "'N/A' is not a finite number"),
+        ({"score": True}, "score", "not a finite number"),
+        ({"score": float("nan")}, "score", "not a finite number"),
+        ({"score": "1e999"}, "score", "not a finite number"),
+        ({"score": 10**400}, "score", "not a finite number"),
+        ({"score": "1_0"}, "score", "not a finite number"),
+        ({"score": ""}, None, "needs a score, a label or an error"),
+        ({"trial": 1.0}, "trial", "not a non-negative integer"),
+        ({"trial": -1}, "trial", "not a non-negative integer"),
+        ({"trial": 2**63}, "trial", "not a non-negative integer"),
+        ({"trace_id": "ab"}, "trace_id", "not 32 hex"),
+        ({"trace_id": "0" * 32}, "trace_id", "all zeros"),
+        ({"trace_id": TRACE, "span_id": "g" * 16}, "span_id", "not 16 hex"),
+        ({"span_id": SPAN}, "span_id", "needs a trace_id"),
+    ],
+)
+def test_a_bad_cell_is_named_by_line_and_column(change, column, reason):
+    [(row, found, why)] = problems(jsonl(ROW) + b"\n" + jsonl(ROW | change))
+    assert (row, found) == (3, column)
+    assert reason in why
+
+
+def test_ids_of_exactly_the_limit_are_kept():
+    [row] = rows(jsonl(ROW | {"case_id": "é" * 64, "name": "n" * 256}))
+    assert (row["case_id"], row["name"]) == ("é" * 64, "n" * 256)
+
+
+def test_problems_come_in_file_order_with_their_total():
+    error = refused(b'{"score": "x"}\n[1]\n{"case_id": \n' + jsonl(*[{"case_id": "c", "score": 1}] * 200))
+    assert [(found.row, found.column) for found in error.details[:6]] == [
+        (1, "score"), (1, "case_id"), (1, "name"), (2, None), (3, None), (4, "name"),
+    ]  # fmt: skip
+    assert (len(error.details), error.details[-1].row) == (100, 98)
+    assert str(error).endswith("(205 problems in all)")
+    assert (
+        str(refused(jsonl({"case_id": "c", "score": 1}))) == "invalid results file: row 1, `name`: required"
+    )
+
+
+def test_a_csv_problem_is_on_the_line_that_its_row_starts_on():
+    csv = 'case_id,name,score,explanation\na,n,1,"two\nlines"\n\nb,n,oops,"x\ny"\n'
+    assert [(row, column) for row, column, _ in problems(csv)] == [(5, "score")]
+    assert problems(csv + "c,n,1\n")[1] == (7, None, "has 3 fields, but the header has 4")
+
+
+def test_a_stray_quote_cannot_swallow_rows():
+    for rest in ("b,n,0,fine\n", 'b,n,0,"fine"\n'):
+        assert problems('case_id,name,score,explanation\na,n,1,"oops\n' + rest)[0][:2] == (2, None)
+
+
+@pytest.mark.parametrize("lines", [b'{"case_id":"c",\n"name":"n","score":1}', jsonl(ROW).strip() * 2])
+def test_a_line_holds_exactly_one_object(lines):
+    assert problems(jsonl(ROW) + lines)[0][:2] == (2, None)
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "reason"),
+    [
+        ("", None, "no results"),
+        ("case_id,name,score\n", None, "no results"),
+        ("case_id,score\na,1\nb,1\n", "name", "missing"),
+        ("case_id,name,score,SCORE\na,n,1,1\n", "score", "more than once"),
+    ],
+)
+def test_a_fault_of_the_whole_file_has_no_row(content, column, reason):
+    [(row, found, why)] = problems(content)
+    assert (row, found) == (None, column)
+    assert reason in why
+
+
+@pytest.mark.parametrize(("header", "line"), [(b"", jsonl(ROW)), (b"case_id,name,score\n", b"c,n,1\n")])
+def test_the_row_limit_is_exact(header, line):
+    limits = dataclasses.replace(UPLOAD_LIMITS, rows=50)
+    assert len(rows(header + line * 50, limits=limits)) == 50
+    assert "more than 50 rows" in problems(header + line * 51, limits=limits)[0][2]
+
+
+def test_a_task_error_needs_only_a_case():
+    crash = {"case_id": "c", "task_error": "boom"}
+    assert rows(jsonl(crash, crash | {"name": "n"})) == [{"kind": 1, **crash}] * 2
+    assert rows(jsonl(ROW | {"task_error": False})) == [ROW]
+    assert problems(jsonl(crash | {"score": 0})) == [(1, "name", "required")]
+
+
+def test_a_bad_optional_value_only_warns():
+    bad = ROW | {
+        "latency_ms": "slow",
+        "tokens_in": -1,
+        "tokens_out": 20.0,
+        "verdict": "maybe",
+        "input": {"q": 1},
+    }
+    file = read(jsonl(ROW, bad, bad))
+    assert rows_of(file)[1] == ROW | {"tokens_out": 20, "input": '{"q": 1}'}
+    assert file.warnings[0] == "`latency_ms`: 2 values left out (row 2: 'slow' is not a finite number)"
+    assert len(file.warnings) == 3
+
+
+def test_text_that_no_store_could_hold_is_repaired():
+    for text, stored in (("a\0b", "a\ufffdb"), ("half \ud83d", "half \ufffd")):
+        assert rows(jsonl(ROW | {"explanation": text}))[0]["explanation"] == stored
+    file = read(jsonl(ROW | {"explanation": "x" * (2**20 + 1)}))
+    assert rows_of(file)[0]["explanation"].endswith("[cut at 1 MiB]")
+    assert "1 value cut" in file.warnings[0]
+
+
+def test_jsonl_takes_a_byte_order_mark_and_attribute_names():
+    named = {
+        "signaldb.eval.case_id": "c",
+        "gen_ai.evaluation.name": "Correct",
+        "gen_ai.evaluation.score.value": 1,
+    }
+    assert rows(b"\xef\xbb\xbf" + jsonl(named).replace(b"\n", b"\r\n")) == [ROW]
+
+
+def test_a_name_suggests_a_format():
+    names = ["a.CSV", "a.tsv", "a.jsonl", "a.ndjson", "a.json", "csv"]
+    assert [format_of_name(name) for name in names] == ["csv", "csv", "jsonl", "jsonl", None, None]
