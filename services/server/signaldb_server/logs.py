@@ -42,14 +42,17 @@ class LogFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        level, message = record.levelname.lower(), self._hide(record.getMessage().strip())
+        level, message = record.levelname.lower(), record.getMessage().strip()
         fields = {name: value for name, value in vars(record).items() if name not in _STANDARD}
         if record.exc_info and record.exc_info[1]:
             fields |= _describe(record.exc_info[1])
+            if not record.name.startswith("signaldb_"):  # gRPC and asyncio append the error's text.
+                message = re.split("[:\n]", message)[0]
+        message = str(self._hide(message))
         fields = {name: self._hide(value) for name, value in fields.items()}
         if self._as_text:
             pairs = (f"{name}={json.dumps(value)}" for name, value in fields.items())
-            return " ".join([time, level, " ".join(str(message).split()), *pairs])
+            return " ".join([time, level, " ".join(message.split()), *pairs])
         return json.dumps({"time": time, "level": level, "logger": record.name, "message": message, **fields})
 
     def _hide(self, value: object) -> object:

@@ -65,7 +65,7 @@ def serve(
     }
     settings = load_settings(config, flags)
     configure_logs(settings)
-    signals = _catch_signals()
+    signals = catch_signals()
     with Server(settings) as server:
         _announce(server)
         while not signals and not server.failure:
@@ -87,7 +87,7 @@ def migrate(config: Config = None, data_dir: DataDir = None, database_url: Datab
         typer.echo(f"Store {store.uuid} is up to date.")
 
 
-def _catch_signals() -> list[int]:
+def catch_signals() -> list[int]:
     caught: list[int] = []  # Not an Event: a handler that takes a lock can deadlock its own thread.
 
     def on_signal(number: int, _: object) -> None:

@@ -33,7 +33,12 @@ def _split(value: object) -> object:
 def _writer_url(url: str) -> str:
     try:
         parts = urlsplit(url)
-        if parts.hostname and parts.port and url.rstrip("/") in (f"{s}://{parts.netloc}" for s in _SCHEMES):
+        if (
+            "@" not in url
+            and parts.hostname
+            and parts.port
+            and url.rstrip("/") in (f"{s}://{parts.netloc}" for s in _SCHEMES)
+        ):
             parts.hostname.encode("idna")
             return url
     except ValueError:
@@ -51,7 +56,6 @@ def _key(key: str) -> str:
 _SCHEMES = ("grpc", "grpcs")
 _List = Annotated[tuple[_T, ...], NoDecode, BeforeValidator(_split)]
 _Port = Annotated[int, Field(ge=0, le=65535)]
-_Key = Annotated[str, AfterValidator(_key)]
 
 
 class AcceptorSettings(BaseModel):
@@ -93,8 +97,10 @@ class Settings(BaseModel):
     otlp_grpc_port: _Port = 4317
     writer_port: _Port = 4319
     writer_urls: _List[Annotated[str, AfterValidator(_writer_url)]] = ()
-    admin_key: _Key | None = Field(default=None, repr=False)
-    cluster_key: Annotated[_Key, Field(min_length=16)] | None = Field(default=None, repr=False)
+    admin_key: Annotated[str, AfterValidator(_key)] | None = Field(default=None, repr=False)
+    cluster_key: Annotated[str, Field(min_length=16), AfterValidator(_key)] | None = Field(
+        default=None, repr=False
+    )
     drain_timeout: Duration = timedelta(seconds=20)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from signaldb_core.batch import Batch
-from signaldb_core.errors import CannotStart
+from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.times import SECOND
 from signaldb_store import Store, Unstorable, WalPosition
 from signaldb_writer import metrics
@@ -23,6 +23,7 @@ COMMIT_BYTES = 24 << 20
 COMMIT_BATCHES = 4096
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.05, 2.0
+_LONE_FAILURES = 60  # About two minutes of holding up every other tenant.
 
 _log = logging.getLogger(__name__)
 
@@ -70,6 +71,7 @@ class Committer:
         ]
         self._due = dict.fromkeys([*own, *chores], 0.0)
         self._groups: deque[list[_Entry]] = deque()  # Read from the log, in order, and not stored yet.
+        self._lone_failures = 0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="signaldb-commit", daemon=True)
         self._thread.start()
@@ -135,15 +137,32 @@ class Committer:
         try:
             self._commit(batches, position)
         except Unstorable as refusal:
-            if len(group) > 1:
-                half = len(group) // 2
-                self._groups[0] = group[half:]
-                self._groups.appendleft(group[:half])
+            if self._halve_first_group():
                 return
             self._set_aside(batches[0], str(refusal), position)
+        except Unavailable as error:
+            # It may be the size that the store cannot take, or something in one batch.
+            if self._halve_first_group() or not batches or not self._is_hopeless():
+                raise
+            self._set_aside(batches[0], f"the store kept failing on this batch: {error}", position)
+        self._lone_failures = 0
         self._groups.popleft()
         self._reached_ns = batches[-1].arrived_ns if batches else self._reached_ns
         self._backlog.note_stored(position.sequence, sum(entry.size for entry in group))
+
+    def _halve_first_group(self) -> bool:
+        group = self._groups[0]
+        if half := len(group) // 2:
+            self._groups[0] = group[half:]
+            self._groups.appendleft(group[:half])
+        return half > 0
+
+    def _is_hopeless(self) -> bool:
+        """Whether the first batch has failed for long enough while the store took other writes."""
+        failures, self._lone_failures = self._lone_failures + 1, 0
+        self._commits.commit([], WalPosition(self._wal.id, self._backlog.stored))
+        self._lone_failures = failures
+        return failures >= _LONE_FAILURES
 
     def _commit(self, batches: list[Batch], position: WalPosition | None) -> None:
         started = time.perf_counter()
@@ -176,8 +195,8 @@ class Committer:
                 if self._ingests.status(batch.place, batch.ingest_id).status == "quarantined":
                     self._commit([batch], None)
                 _log.info("replayed a set-aside batch", extra={"ingest_id": batch.ingest_id})
-            except Unstorable as refusal:
-                self._set_aside(batch, str(refusal), None)
+            except (Unstorable, Unavailable) as refusal:
+                self._set_aside(batch, str(refusal), None)  # In an outage this raises, and the request stays.
             path.unlink()
         metrics.QUARANTINED.set(len(self._quarantine.paths()))
 

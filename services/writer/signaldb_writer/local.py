@@ -128,20 +128,22 @@ class LocalWriter:
 
     def _flush(self) -> None:
         """Group commit: all that arrives during one fsync shares the next."""
-        while True:
-            with self._arrived:
-                self._arrived.wait_for(lambda: self._queue or self._closed)
-                group, size = self._queue, self._queued_bytes
-                self._queue, self._queued_bytes = [], 0
-            if not group:
-                return
-            if refusal := self._append(group, size):
-                self._backlog.release(size)
-                for append in group:
-                    _refuse(append.durable, *refusal)
-            else:
-                for append in group:
-                    append.durable.set_result(None)
+        while self._flush_group():
+            pass
+
+    def _flush_group(self) -> bool:
+        with self._arrived:
+            self._arrived.wait_for(lambda: self._queue or self._closed)
+            group, size = self._queue, self._queued_bytes
+            self._queue, self._queued_bytes = [], 0
+        if group and (refusal := self._append(group, size)):
+            self._backlog.release(size)
+            for append in group:
+                _refuse(append.durable, *refusal)
+        else:
+            for append in group:
+                append.durable.set_result(None)
+        return bool(group)
 
     def _append(self, group: list[_Append], size: int) -> tuple[str, str] | None:
         try:

@@ -1,15 +1,14 @@
 """Appends to the log, reads it back in order, and trims it."""
 
 import logging
-import mmap
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 from uuid import UUID, uuid4
 
 from signaldb_core.errors import CannotStart
@@ -46,6 +45,14 @@ class _File:
     size: int  # Readers stop here: what lies beyond is not durable yet.
 
 
+class _Cursor(NamedTuple):
+    """The last record that was read, and where it ends."""
+
+    sequence: int
+    path: Path | None = None
+    offset: int = 0
+
+
 class Wal:
     """Records are numbered from 1 without gaps. One thread appends, and one reads and trims."""
 
@@ -55,8 +62,7 @@ class Wal:
         self._failure: WalFailed | None = None
         self._fd = -1
         self._files = [_File(s.path, s.torn_at or s.size) for s in found.segments]
-        self._read_through = stored
-        self._read_path, self._read_offset = Path(), 0
+        self._cursor = _Cursor(stored)
         self.last_sequence = found.segments[-1].last_sequence if found.segments else 0
         if found.segments:
             self._resume(torn=found.segments[-1].torn_at is not None)
@@ -100,7 +106,7 @@ class Wal:
             len(item.payload)
             for file in self._files
             for item in scan(file.path, self._identity)
-            if isinstance(item, Frame) and item.payload is not None and item.sequence > self._read_through
+            if isinstance(item, Frame) and item.payload is not None and item.sequence > self._cursor.sequence
         )
 
     def append(self, payloads: Sequence[bytes]) -> int:
@@ -129,23 +135,13 @@ class Wal:
     def read(self, through: int, max_bytes: int, max_records: int) -> list[Record]:
         """The next records up to sequence `through`, stopping once either limit is reached."""
         records: list[Record] = []
-        last, path, offset = self._read_through, self._read_path, self._read_offset
-        while last < through and max_bytes > 0 and len(records) < max_records:
-            file = next(f for f in reversed(self._files) if first_sequence(f.path) <= last + 1)
-            if file.path != path:
-                path, offset = file.path, HEADER_SIZE
-            with path.open("rb") as raw, mmap.mmap(raw.fileno(), file.size, access=mmap.ACCESS_READ) as data:
-                if offset >= len(data):
-                    raise DamagedLog(path, f"batch {last + 1} is missing at byte {offset}")
-                while offset < len(data) and last < through and max_bytes > 0 and len(records) < max_records:
-                    frame = self._identity.read(data, offset)
-                    if frame is None:
-                        raise DamagedLog(path, f"bad checksum at byte {offset}, after batch {last}")
-                    offset = frame.end
-                    if frame.payload is not None and frame.sequence > last:
-                        records.append(Record(frame.sequence, frame.payload))
-                        last, max_bytes = frame.sequence, max_bytes - len(frame.payload)
-        self._read_through, self._read_path, self._read_offset = last, path, offset
+        through = min(through, self._cursor.sequence + max_records)
+        cursor, frames = self._cursor, self._frames_after(self._cursor)
+        while cursor.sequence < through and max_bytes > 0:
+            cursor, payload = next(frames)
+            records.append(Record(cursor.sequence, payload))
+            max_bytes -= len(payload)
+        self._cursor = cursor  # Only now, so that a read that fails skips nothing.
         return records
 
     def trim(self, stored: int, *, current_too: bool = False) -> None:
@@ -158,7 +154,25 @@ class Wal:
         self._delete(old)
 
     def close(self) -> None:
-        os.close(self._fd)
+        with self._lock:
+            self._failure = WalFailed("the log is closed")
+            os.close(self._fd)
+
+    def _frames_after(self, cursor: _Cursor) -> Iterator[tuple[_Cursor, bytes]]:
+        while True:
+            last = cursor.sequence
+            file = next(f for f in reversed(self._files) if first_sequence(f.path) <= last + 1)
+            start = cursor.offset if file.path == cursor.path else HEADER_SIZE
+            with file.path.open("rb") as raw:
+                raw.seek(start)
+                data, offset = raw.read(file.size - start), 0
+            while frame := self._identity.read(data, offset):
+                offset = frame.end
+                if frame.payload is not None and frame.sequence == cursor.sequence + 1:
+                    cursor = _Cursor(frame.sequence, file.path, start + offset)
+                    yield cursor, frame.payload
+            if cursor.sequence == last:
+                raise DamagedLog(file.path, f"bad checksum at byte {start + offset}, after batch {last}")
 
     def _delete(self, files: list[_File]) -> None:
         for file in files:

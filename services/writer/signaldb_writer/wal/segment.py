@@ -1,6 +1,5 @@
 """One file of the log, byte by byte. docs/wal-format.md gives the layout."""
 
-import mmap
 import struct
 import zlib
 from collections.abc import Iterator
@@ -53,7 +52,7 @@ class Identity:
         # With the log's id mixed in, a frame inside someone's payload is never taken for one of ours.
         return fields + _CHECKSUM.pack(zlib.crc32(self.wal_id.bytes + fields))
 
-    def read(self, data: bytes | mmap.mmap, offset: int) -> "Frame | None":
+    def read(self, data: bytes, offset: int) -> "Frame | None":
         """The frame that starts here, if it is whole and both its checksums hold."""
         head = data[offset : offset + FRAME_SIZE]
         if self._sealed(head[: _FRAME.size]) != head:

@@ -1,0 +1,58 @@
+"""`kill -9` under load. SIGNALDB_TEST_KILL_ROUNDS sets the length of the slow run."""
+
+import os
+import random
+import time
+from contextlib import closing
+
+import httpx
+import pytest
+
+from signaldb_store import Authenticator, Store
+from support.servers import Sender, ServerProcess, await_progress, stored_cases
+
+LONG = int(os.environ.get("SIGNALDB_TEST_KILL_ROUNDS", 200))
+
+
+@pytest.mark.parametrize("rounds", [2, pytest.param(LONG, marks=pytest.mark.slow, id="long")])
+def test_every_acknowledged_result_is_there_exactly_once(tmp_path, database_url, rounds):
+    chance, where = random.Random(rounds), {"data_dir": tmp_path / "data", "database_url": database_url}
+    with ServerProcess(tmp_path / "log", writer__commit_interval="100ms", **where) as server:
+        server.start()
+        senders = [
+            Sender(f"run-{n}", server.key, [server], random.Random(n), over_grpc=n == 0) for n in range(3)
+        ]
+        for _ in range(rounds):
+            await_progress(senders)
+            time.sleep(chance.uniform(0, 0.5))
+            # Listing fills the rollups, which the next commits must then make stale.
+            listed(server)
+            time.sleep(chance.uniform(0, 0.2))
+            server.kill()
+            if rounds > 2 and chance.random() < 0.2:  # Also while it starts and replays.
+                server.launch()
+                time.sleep(chance.uniform(0.5, 3))
+                server.kill()
+            server.start()
+        for sender in senders:
+            sender.finish()
+            assert sender.retries
+        for sender in senders:
+            close = f"{server.addresses['API']}/api/v1/evals/run/close"
+            httpx.post(close, params={"id": sender.run_id}, **as_owner(server)).raise_for_status()
+        assert listed(server) == {sender.run_id: len(sender.acknowledged) for sender in senders}
+        assert server.stop() == 0
+
+    with closing(Store.open(**where)) as store:
+        place = Authenticator(store.accounts).authenticate(f"Bearer {server.key}", None, None).place
+        for sender in senders:
+            assert stored_cases(store, place, sender.run_id) == sender.acknowledged
+
+
+def as_owner(server):
+    return {"headers": {"Authorization": f"Bearer {server.key}"}, "timeout": 60, "verify": False}
+
+
+def listed(server):
+    answer = httpx.get(f"{server.addresses['API']}/api/v1/evals/runs", **as_owner(server))
+    return {run["run_id"]: run["results"] for run in answer.raise_for_status().json()["runs"]}

@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import pytest
+
+from signaldb_core.errors import Unavailable
+from signaldb_store import Unstorable
+from signaldb_writer import committer
+from signaldb_writer.quarantine import Quarantine
+from support.servers import eventually, stored_cases
+from support.writers import batch_of, commits_failing, metric, writing
+
+
+def test_a_batch_that_the_store_refuses_is_set_aside_and_blocks_no_other(store, place, tmp_path):
+    batches = [batch_of(place, case_id) for case_id in "abcde"]
+    poison = batch_of(place, "x", run_id="harmed")
+    poison = replace(poison, results=poison.results.append_column("trial", [["not a number"]]))
+    with writing(store, tmp_path, commit_interval="1h") as writer:
+        for batch in [*batches[:2], poison, *batches[2:]]:
+            writer.submit(batch).result()
+        assert writer.wait_until_stored(30)
+        assert metric("quarantined_batches") == 1
+    assert stored_cases(store, place, "run") == list("abcde")
+    assert store.ingests.status(place, poison.ingest_id).status == "quarantined"
+    assert store.ingests.runs_set_aside(place, ["run", "harmed"]) == {"harmed"}
+
+    quarantine = Quarantine(tmp_path)
+    assert quarantine.ask_replay() == 1
+    with writing(store, tmp_path):
+        eventually(lambda: not quarantine.to_replay())
+    assert [quarantine.read(path).results for path in quarantine.paths()] == [poison.results]
+
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+@pytest.mark.parametrize("resent", [False, True])
+def test_a_set_aside_batch_is_stored_once_when_the_cause_is_gone(store, place, tmp_path, monkeypatch, resent):
+    def refuse(*_):
+        raise Unstorable("a fault in this release")
+
+    batch, quarantine = batch_of(place, "a"), Quarantine(tmp_path)
+    monkeypatch.setattr(store.commits, "commit", refuse)
+    with writing(store, tmp_path) as writer:
+        writer.submit(batch).result()
+    monkeypatch.undo()
+    if resent:
+        store.commits.commit([batch], None)
+        store.commits.forget_ingests(batch.arrived_ns + 1)
+    assert quarantine.ask_replay() == 1
+    with writing(store, tmp_path):
+        eventually(lambda: not quarantine.paths())
+    assert stored_cases(store, place, "run") == ["a"]
+    assert store.ingests.health(place).quarantined == []
+    assert metric("quarantined_batches") == 0
+
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+def test_a_batch_too_heavy_for_the_store_is_set_aside_but_never_during_an_outage(
+    store, place, tmp_path, monkeypatch
+):
+    real = store.commits.commit
+
+    def commit(batches, position):
+        if sum(batch.rows for batch in batches) > 2:
+            raise Unavailable("out of memory")
+        return real(batches, position)
+
+    monkeypatch.setattr(store.commits, "commit", commit)
+    monkeypatch.setattr(committer, "_LONE_FAILURES", 3)
+    monkeypatch.setattr(committer, "_SLOWEST_RETRY", 0.001)
+    heavy, failures = batch_of(place, *"xyz"), metric("commit_failures_total")
+    with writing(store, tmp_path, commit_interval="1h") as writer:
+        with commits_failing(store):
+            for batch in [batch_of(place, "a"), heavy, *(batch_of(place, case_id) for case_id in "bcd")]:
+                writer.submit(batch).result()
+            assert not writer.wait_until_stored(0)
+            eventually(lambda: metric("commit_failures_total") > failures + 20)
+        assert writer.wait_until_stored(30)
+    assert stored_cases(store, place, "run") == list("abcd")
+    assert [batch.ingest_id for batch in store.ingests.health(place).quarantined] == [heavy.ingest_id]

@@ -1,0 +1,231 @@
+"""Separate roles on one Postgres, talking over real gRPC. Each is a `Server` in this process."""
+
+import socket
+import ssl
+import subprocess
+from contextlib import ExitStack, closing
+
+import grpc
+import httpx
+import pytest
+
+from signaldb_core.errors import Unavailable
+from signaldb_server.process import Server
+from signaldb_server.settings import Settings
+from signaldb_writer import Cluster, Membership
+from signaldb_writer.remote import cluster, peers, protocol
+from support import postgres
+from support.batches import new_caller
+from support.servers import ANY_PORTS, CLUSTER_KEY, call, eventually, export, post, stored_cases
+from support.writers import batch_of, commits_failing, leave_in_log
+
+
+@pytest.fixture
+def engine():
+    return "postgres"
+
+
+@pytest.fixture
+def place(store):
+    return new_caller(store)[1].place
+
+
+@pytest.fixture
+def stack(database_url):
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start(stack, tmp_path, database_url):
+    def run(name, *roles, writers=(), **settings):
+        shared = {"database_url": database_url, "cluster_key": CLUSTER_KEY, "writer_urls": urls_of(writers)}
+        settings = Settings(
+            data_dir=tmp_path / name, roles=roles or ["writer"], **ANY_PORTS | shared | settings
+        )
+        return stack.enter_context(Server(settings))
+
+    return run
+
+
+@pytest.fixture
+def connect(stack, store):
+    def run(urls, *, trusted=None, **membership):
+        membership = Membership(**{"cluster_key": CLUSTER_KEY, "store_id": store.uuid} | membership)
+        made = Cluster(store=store, local=None, urls=urls, membership=membership, trusted=trusted)
+        return stack.enter_context(closing(made))
+
+    return run
+
+
+@pytest.fixture
+def dns(monkeypatch):
+    """What the name `writers.test` leads to: a list of writers that a test may change."""
+    real, writers = socket.getaddrinfo, []
+
+    def getaddrinfo(host, port, *arguments, **options):
+        if host != "writers.test":
+            return real(host, port, *arguments, **options)
+        if not writers:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return [real(*writer.addresses["writer"].split(":"), **options)[0] for writer in writers]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    monkeypatch.setattr(peers, "_RESOLVE_SECONDS", 0.02)
+    return writers
+
+
+def urls_of(writers):
+    return [f"grpc://{writer.addresses['writer']}" for writer in writers]
+
+
+def positions(store):
+    return sorted(map(store.commits.position, store.commits.open_wals()))
+
+
+def test_one_name_spreads_batches_over_writers_that_come_and_go(start, connect, dns, store, place):
+    client = connect(["grpc://writers.test:4319"])
+    with pytest.raises(Unavailable, match="no writer"):
+        client.submit(batch_of(place, "refused")).result()
+    dns += [start(name, writer={"commit_interval": "1h"}) for name in "ab"]
+    eventually(lambda: not client.submit(batch_of(place, "0")).exception())
+    for case_id in "12345":
+        client.submit(batch_of(place, case_id)).result()
+    assert client.wait_until_stored(30, place)
+    assert positions(store) == [3, 3]
+
+    dns[0].__exit__()
+    for case_id in "6789":
+        client.submit(batch_of(place, case_id)).result()
+    assert client.wait_until_stored(30)  # It drained, so it is not waited for.
+    assert stored_cases(store, place, "run") == list("0123456789")
+
+
+def test_a_writer_that_hangs_or_is_full_is_passed_over(start, connect, store, place, monkeypatch):
+    monkeypatch.setattr(cluster, "_SUBMIT_SECONDS", 0.5)
+    full, well = start("full", writer={"min_free_disk_bytes": "1EB"}), start("well")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client = connect([f"grpc://127.0.0.1:{silent.getsockname()[1]}", *urls_of([full, well])])
+        for case_id in "abc":
+            client.submit(batch_of(place, case_id)).result()
+        assert client.wait_until_stored(30)
+    assert stored_cases(store, place, "run") == list("abc")
+
+
+def test_the_same_batches_sent_to_two_writers_at_once_are_stored_once(start, connect, store, place):
+    writers = [start(name, writer={"commit_interval": "0s"}) for name in "ab"]
+    first, second = (connect([url]) for url in urls_of(writers))
+    batches = [batch_of(place, f"{n:02}") for n in range(40)]
+    pairs = zip(batches, reversed(batches), strict=True)
+    for future in [future for a, b in pairs for future in (first.submit(a), second.submit(b))]:
+        future.result()
+    assert connect(urls_of(writers)).wait_until_stored(30)
+    assert stored_cases(store, place, "run") == [f"{n:02}" for n in range(40)]
+
+
+def test_nothing_counts_as_stored_while_a_writer_with_batches_is_gone_even_from_dns(
+    start, connect, dns, store, place, tmp_path
+):
+    leave_in_log(store, tmp_path / "crashed", [batch_of(place, "a")])
+    dns.append(start("alive"))
+    client = connect(["grpc://writers.test:4319"])
+    assert not client.wait_until_stored(0.1)
+    assert not dns[0].writer.wait_until_stored(0.1)
+    dns.append(start("crashed"))
+    assert client.wait_until_stored(30)
+    assert stored_cases(store, place, "run") == ["a"]
+
+
+def test_nothing_counts_as_stored_while_a_writer_cannot_commit(start, connect, place):
+    writer = start("writer")
+    client = connect(urls_of([writer]))
+    with commits_failing(writer.store):
+        client.submit(batch_of(place, "a")).result()
+        assert not client.wait_until_stored(0.1, place)
+    assert client.wait_until_stored(30, place)
+
+
+def test_a_writer_logs_only_readable_batches_from_its_own_cluster(start, connect, store, place, caplog):
+    writer = start("writer")
+    for wrong, advice in [("cluster_key", "same cluster_key"), ("store_id", "same database_url")]:
+        client = connect(urls_of([writer]), **{wrong: "something else"})
+        assert isinstance(client.submit(batch_of(place, "a")).exception(), Unavailable)
+        assert not client.wait_until_stored(0)
+        assert any(advice in getattr(record, "reason", "") for record in caplog.records)
+    headers = tuple(Membership(cluster_key=CLUSTER_KEY, store_id=store.uuid).headers.items())
+    with grpc.insecure_channel(writer.addresses["writer"]) as channel:
+        for message, metadata, code in [
+            (b"", (), "UNAUTHENTICATED"),
+            (b"", headers, "INVALID_ARGUMENT"),
+            (b"\1\0\2\0\0\0{}", headers, "INVALID_ARGUMENT"),
+            (b"\2\0\2\0\0\0{}", headers, "FAILED_PRECONDITION"),
+        ]:
+            assert channel.unary_unary(protocol.SUBMIT).future(message, metadata=metadata).code().name == code
+    assert writer.writer.wait_until_stored(30)
+    assert positions(store) == [0]
+
+
+def test_a_batch_past_the_usual_grpc_limit_gets_through(start, connect, store, place):
+    client = connect(urls_of([start("writer")]))
+    client.submit(batch_of(place, *"abcdef", output="x" * 1_000_000)).result()
+    assert client.wait_until_stored(30)
+    assert stored_cases(store, place, "run") == list("abcdef")
+
+
+def test_known_keys_are_acknowledged_while_postgres_is_down(start, stack, tmp_path):
+    database = stack.enter_context(postgres.Cluster())
+    http = stack.enter_context(httpx.Client(verify=False))
+    writer = start("writer", database_url=database.url)
+    acceptor, query = (
+        start(r, r, writers=[writer], database_url=database.url) for r in ("acceptor", "query")
+    )
+    (key, caller), (unused_key, _) = new_caller(query.store), new_caller(query.store)
+    assert post(acceptor.otlp_http_url, key, export("run", "a"), http).status_code == 200
+
+    database.stop()
+    assert post(acceptor.otlp_http_url, unused_key, export("run", "x"), http).status_code == 503
+    assert post(acceptor.otlp_http_url, key, export("run", "b"), http).status_code == 200
+    urls = [acceptor.otlp_http_url, writer.api_url, query.api_url]
+    assert [http.get(f"{url}/readyz").status_code for url in urls] == [200, 200, 503]
+    assert [http.get(f"{url}/healthz").status_code for url in urls] == [200, 200, 200]
+    assert not query.writer.wait_until_stored(0.1)
+
+    database.start()
+    assert query.writer.wait_until_stored(30)
+    assert stored_cases(query.store, caller.place, "run") == ["a", "b"]
+    assert [path.name for path in tmp_path.iterdir()] == ["writer"]
+
+
+def test_every_listener_and_the_writer_client_speak_tls(start, connect, dns, store, tmp_path):
+    cert, key_file = tmp_path / "cert.pem", tmp_path / "key.pem"
+    subprocess.run(
+        [
+            *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=signaldb"),
+            *("-addext", "subjectAltName=DNS:writers.test,DNS:localhost", "-out", cert, "-keyout", key_file),
+        ],
+        check=True,
+        capture_output=True,
+    )
+    tls, (key, caller) = {"cert_file": cert, "key_file": key_file, "ca_file": cert}, new_caller(store)
+    dns.append(start("writer", tls=tls | {"listeners": ["writer"]}))
+    assert dns[0].api_url.startswith("http://")
+    front = start("front", "acceptor", "query", writer_urls=["grpcs://writers.test:4319"], tls=tls)
+    api, otlp_http, otlp_grpc = (
+        front.addresses[name].replace("127.0.0.1", "localhost") for name in ("api", "otlp_http", "otlp_grpc")
+    )
+    with httpx.Client(verify=ssl.create_default_context(cafile=cert)) as http:
+        assert api.startswith("https://")
+        assert http.get(f"{api}/readyz").status_code == 200
+        assert post(otlp_http, key, export("run", "a"), http).status_code == 200
+        with pytest.raises(httpx.TransportError):
+            post(otlp_http.replace("https", "http"), key, export("run", "plain"), http)
+    with grpc.secure_channel(otlp_grpc, grpc.ssl_channel_credentials(cert.read_bytes())) as channel:
+        call(channel, key, export("run", "b"))
+    for client in (
+        connect(["grpc://writers.test:4319"]),
+        connect(["grpcs://writers.test:4319"]),
+        connect([f"grpcs://{dns[0].addresses['writer']}"], trusted=cert.read_bytes()),  # Not its name.
+    ):
+        assert isinstance(client.submit(batch_of(caller.place, "untrusted")).exception(), Unavailable)
+    assert front.writer.wait_until_stored(30)
+    assert stored_cases(store, caller.place, "run") == ["a", "b"]
