@@ -102,7 +102,12 @@ def complain(message: str, label: str = "error") -> None:
 
 def suggest(purpose: str, *words: str) -> None:
     """Print a command to run next, quoted for a shell."""
-    line((f"{purpose}: ", FAINT), shlex.join(("signaldb-cli", *words)))
+    lead, command = (f"{purpose}: ", FAINT), shlex.join(("signaldb-cli", *words))
+    if text(lead, command).cell_len <= width():
+        line(lead, command)
+    else:
+        line(lead)
+        line("  ", command)
 
 
 def print_json(answer: "BaseModel") -> None:

@@ -49,6 +49,8 @@ class Connection:
             headers=_headers(self._key, tenant_id, dataset_id),
             timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
             follow_redirects=False,
+            # Certificates are slow to load, and without redirects a plain URL never leads to TLS.
+            verify=httpx.URL(self.url).scheme == "https",
             mounts=_DIRECT,
         )
 
@@ -118,7 +120,7 @@ class Connection:
         *,
         json: object = None,
         content: bytes | None = None,
-        content_type: str = "application/octet-stream",
+        content_type: str | None = None,
         progress: Progress | None = None,
         repeatable: bool = False,
         stream: bool = False,
@@ -127,7 +129,7 @@ class Connection:
         repeatable = repeatable or method in REPEATABLE_METHODS
         for attempt in itertools.count(1):
             request = self._request(method, path, params or {}, json, content, progress)
-            if content is not None:
+            if content_type:
                 request.headers["Content-Type"] = content_type
             status, retry_after = None, None
             try:

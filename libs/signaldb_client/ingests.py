@@ -6,9 +6,8 @@ from signaldb_client.answers import read_model
 from signaldb_client.connection import Connection, Progress, segment
 from signaldb_core.errors import SignalDBError
 from signaldb_core.files import format_of_name
+from signaldb_core.files.options import MEDIA_TYPES
 from signaldb_core.models.ingests import Ingest, IngestHealth, Upload
-
-_CONTENT_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson", None: "application/octet-stream"}
 
 
 class IngestCalls(Connection):
@@ -31,13 +30,14 @@ class IngestCalls(Connection):
         """
         run_id = (run_id or "").strip() or str(uuid.uuid4())
         params = {"agent": agent, "version": version, "set": set, "run_id": run_id, "format": format}
+        hint = format_of_name(file_name)
         try:
             response = self._send(
                 "POST",
                 "/evals/results",
                 params,
                 content=content,
-                content_type=_CONTENT_TYPES[format_of_name(file_name)],
+                content_type=MEDIA_TYPES[hint][0] if hint else None,
                 progress=progress,
                 repeatable=True,
             )

@@ -39,9 +39,9 @@ def test_a_comparison_says_what_got_worse_on_which_cases_and_why(cli, two_runs):
         "Worse by more than noise: Correctness",
         "12 cases regressed · 1 improved · 27 unchanged · 1 unjudged · 1 missing",
         "Correctness 97.6% → 69.2%",
-        "Latency p95 1.00 s 1.50 s +50.0%",
-        "Tokens 100 90 -10.0%",
-        "Cost $0.0200 $0.0300 +50.0%",
+        "▼ Latency p95 1.00 s → 1.50 s +50.0%",
+        "Tokens 100 → 90 -10.0%",
+        "Cost $0.0200 → $0.0300 +50.0%",
         "case-00 refund\n▼ Correctness pass 1.000 → fail 0.000\nWrong answer to question 0.",
         "And 10 more: signaldb-cli evals cases after --baseline before --only regressions",
         "but not now\ncase-30",
@@ -54,7 +54,28 @@ def test_a_comparison_says_what_got_worse_on_which_cases_and_why(cli, two_runs):
 def test_a_drop_that_may_be_noise_is_not_called_worse(cli, tenant):
     tenant.upload("before", rows({1}))
     tenant.upload("after", rows({2, 3}))
-    assert "No evaluator is worse by more than noise" in cli("evals", "compare", "before", "after").words
+    words = cli("evals", "compare", "before", "after").words
+    assert "No evaluator is worse by more than noise; a pass rate's drop of under" in words
+
+
+def test_an_evaluator_that_the_candidate_lost_is_named_at_the_top(cli, tenant):
+    tenant.upload("before", [*rows(()), *rows((), name="Safety")])
+    tenant.upload("after", rows(()))
+    assert "! Judged nothing in the candidate: Safety" in cli("evals", "compare", "before", "after").words
+
+
+def test_a_drop_in_one_category_is_named_even_if_the_total_hides_it(cli, tenant):
+    tenant.upload("before", rows(set(range(20, 32))))
+    tenant.upload("after", rows(set(range(12))))
+    words = cli("evals", "compare", "before", "after").words
+    assert "Worse by more than noise: Correctness (in refund)" in words
+    assert "refund 20 12 0 ▼ Correctness -60.0 pt" in words
+
+
+def test_a_rise_is_worse_where_lower_is_better(cli, two_runs):
+    cli("evals", "evaluators", "set", "Correctness", "--direction", "lower")
+    words = cli("evals", "compare", "after", "before").words
+    assert "▼ Correctness (lower is better) 0.692 → 0.976" in words
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_a_closed_pipe_is_quiet_and_not_exit_1(tenant):
 
 
 def test_help_imports_nothing_heavy():
-    script = "from signaldb_cli.main import run; run(['evals', 'upload', '--help']); import sys; print(*sys.modules)"
+    script = "import sys, signaldb_cli.main as m; m.run(['evals', 'upload', '-h']); print(*sys.modules)"
     printed = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout

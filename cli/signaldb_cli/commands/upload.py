@@ -95,13 +95,13 @@ def upload(
 
 
 def _read(file: Path) -> bytes:
-    from signaldb_core.files.options import MAX_UPLOAD_BYTES
+    from signaldb_core.files import MAX_FILE_BYTES
 
     with nullcontext(sys.stdin.buffer) if file == _STDIN else file.open("rb") as opened:
-        content = opened.read(MAX_UPLOAD_BYTES + 1)
-    if len(content) > MAX_UPLOAD_BYTES:
+        content = opened.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
         raise TooLarge(
-            f"the file is over {MAX_UPLOAD_BYTES >> 20} MiB: split it, and upload the parts with one --run-id"
+            f"the file is over {MAX_FILE_BYTES >> 20} MiB: split it, and upload the parts with one --run-id"
         )
     return content
 

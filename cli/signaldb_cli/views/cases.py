@@ -115,7 +115,7 @@ def _show_evaluators(now: CaseInRun, before: CaseInRun | None, change: CaseChang
         if name in moved:
             sign, state = changes.change_mark(moved[name]), changes.movement(moved[name])
         else:
-            sign = traces.mark(cell and cell.verdict, bool(cell and cell.errors))
+            sign = traces.mark(cell.verdict if cell else None, bool(cell and cell.errors))
             state, earlier = changes.cell(cell), changes.cell(before.cells.get(name)) if before else None
             state = state if earlier in (None, state) else f"{earlier} → {state}"
         output.prose((name, STRONG), f"  {state}", lead=output.text(sign, " "))

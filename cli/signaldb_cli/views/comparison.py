@@ -5,9 +5,15 @@ from signaldb_cli.figures import UNKNOWN, count
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, table
 from signaldb_cli.views.changes import show_change
-from signaldb_cli.views.evaluator_tables import show_evaluator_tables, show_slices, significant_moves
+from signaldb_cli.views.evaluator_tables import (
+    show_evaluator_tables,
+    show_slices,
+    significant_moves,
+    worse_in_slices,
+)
 from signaldb_cli.views.runs import errors, status, subject
 from signaldb_core.models.comparison import Comparison, Counts
+from signaldb_core.models.runs import Figures
 
 _LISTED_IDS = 8
 # The p-value under which a rise in latency, tokens or cost is marked.
@@ -59,15 +65,35 @@ def _show_runs(comparison: Comparison) -> None:
 def _show_headline(comparison: Comparison) -> None:
     output.line()
     worse, better = significant_moves(comparison.evaluators)
+    # A collapse in one category can vanish in the total.
+    for name, slices in worse_in_slices(comparison).items():
+        if name not in worse:
+            worse.append(f"{name} (in {slices[0] if len(slices) == 1 else count(len(slices), 'slice')})")
     if worse:
         output.prose((f"Worse by more than noise: {', '.join(worse)}", f"{STRONG} {BAD}"), lead=("▼ ", BAD))
     elif any(found.stats.pass_rate or found.stats.mean for found in comparison.evaluators):
-        output.prose(("No evaluator is worse by more than noise", STRONG), lead="= ")
+        output.prose(("No evaluator is worse by more than noise", STRONG), _blind_spot(comparison), lead="= ")
     else:
         output.prose(("Too few cases were judged in both runs to tell", f"{STRONG} {CAUTION}"), lead="? ")
     if better:
         output.prose((f"Better by more than noise: {', '.join(better)}", GOOD), lead=("▲ ", GOOD))
+    if lost := [
+        found.name for found in comparison.evaluators if _judged(found.baseline) > _judged(found.candidate)
+    ]:
+        output.prose((f"Judged nothing in the candidate: {', '.join(lost)}", CAUTION), lead=("! ", CAUTION))
     output.prose(output.joined(_tally(comparison.counts)), lead="  ")
+
+
+def _judged(side: Figures) -> bool:
+    return side.results > side.errors
+
+
+def _blind_spot(comparison: Comparison) -> str:
+    sizes = [found.stats.pass_rate.detectable for found in comparison.evaluators if found.stats.pass_rate]
+    if None in sizes:
+        return ", but so few cases could hide even a large drop"
+    largest = max(filter(None, sizes), default=None)
+    return f"; a pass rate's drop of under {largest * 100:.1f} pt could be missed" if largest else ""
 
 
 def _tally(counts: Counts) -> list[Part]:

@@ -46,6 +46,17 @@ def significant_moves(evaluators: list[EvaluatorComparison]) -> tuple[list[str],
     return worse, [name for name, made in moves.items() if _BETTER in made and name not in worse]
 
 
+def worse_in_slices(comparison: Comparison) -> dict[str, list[str]]:
+    """For each evaluator, the slices in which it got worse by more than noise."""
+    directions = {found.name: found.direction for found in comparison.evaluators}
+    worse: dict[str, list[str]] = {}
+    for part in comparison.slices:
+        for found in part.evaluators:
+            if any(metric.move(found.stats, directions[found.name]) == _WORSE for metric in _METRICS):
+                worse.setdefault(found.name, []).append(part.name)
+    return worse
+
+
 def show_evaluator_tables(comparison: Comparison) -> None:
     counted: set[str] = set()
     for metric in _METRICS:
@@ -78,7 +89,7 @@ def show_evaluator_tables(comparison: Comparison) -> None:
 
 
 def _name(found: EvaluatorComparison, metric: _Metric) -> Part:
-    remark = {"lower": " (lower wins)", "neutral": " (neutral)"}.get(found.direction, "") * (
+    remark = {"lower": " (lower is better)", "neutral": " (neutral)"}.get(found.direction, "") * (
         metric.field == "mean"
     )
     return output.text(_MARKS[metric.move(found.stats, found.direction)], " ", found.name, (remark, FAINT))

@@ -17,10 +17,9 @@ class Case:
     reason: str
 
 
-# Each category's share of 20 cases, and how customers put it.
-_CATEGORIES = {
+_IN_TWENTY = {"refund": 6, "tracking": 5, "cancel": 3, "billing": 2, "faq": 3, "complaint": 1}
+_PHRASINGS = {
     "refund": (
-        6,
         "I'd like a refund for order {id}, the {item} isn't what I expected.",
         "Please refund {id}. The {item} doesn't suit me.",
         "The {item} from order {id} was a mistake. Can I get a refund?",
@@ -29,7 +28,6 @@ _CATEGORIES = {
         "I want my money back for the {item}, order {id}.",
     ),
     "tracking": (
-        5,
         "Where is my {item}? The order is {id}.",
         "Can you track order {id} for me?",
         "Where is order {id}? I need the {item} by Friday.",
@@ -39,7 +37,6 @@ _CATEGORIES = {
         "Any news on {id}? Still waiting for the {item}.",
     ),
     "cancel": (
-        3,
         "Please cancel order {id}.",
         "I ordered the wrong {item}. Cancel {id}, please.",
         "Is it too late to cancel {id}?",
@@ -47,15 +44,13 @@ _CATEGORIES = {
         "Stop order {id}, I found the {item} cheaper.",
     ),
     "billing": (
-        2,
         "Which card was charged for order {id}?",
         "I need the invoice details for {id}.",
         "What was I charged for the {item} in {id}?",
         "How did I pay for {id}?",
     ),
-    "faq": (3, "{question}", "Quick question. {question}", "{question} Thanks!"),
+    "faq": ("{question}", "Quick question. {question}", "{question} Thanks!"),
     "complaint": (
-        1,
         "This is the third time I write about {id}. Get me a manager.",
         "The {item} from {id} gave off smoke. I want to speak to a person.",
         "Your courier was rude when I asked where order {id} was. I want to complain.",
@@ -75,16 +70,15 @@ _GREETINGS = ("", "", "Hi! ", "Hello, ", "Good morning. ")
 
 def make_cases(count: int, seed: str) -> list[Case]:
     dice = random.Random(seed)
-    categories = [category for category, (share, *_) in _CATEGORIES.items() for _ in range(share)]
+    categories = [category for category, share in _IN_TWENTY.items() for _ in range(share)]
     orders = dice.sample(list(ORDERS.values()), count)
     return [_case(n + 1, categories[n * 7 % 20], order, dice) for n, order in enumerate(orders)]
 
 
 def _case(number: int, category: str, order: Order, dice: random.Random) -> Case:
-    _, *phrasings = _CATEGORIES[category]
     question = dice.choice(list(_QUESTIONS))
     as_typed = order.id.lower() if dice.random() < 0.08 else order.id
-    message = dice.choice(phrasings).format(id=as_typed, item=order.item, question=question)
+    message = dice.choice(_PHRASINGS[category]).format(id=as_typed, item=order.item, question=question)
     tools, facts, reason = _expected(category, order, question)
     return Case(
         id=f"{category}-{number:03}",

@@ -14,6 +14,7 @@ from signaldb_server.demo.tracing import Conversation
 LOWER_IS_BETTER = "Verbosity"
 
 _JUDGE_TIMEOUT_RATE = 0.015
+_MOST_FILLER = 20
 _FILLER = re.compile(r"\b(thank|you so|very|much|really|truly|appreciate|patience|contacting)\b", re.I)
 _CARD_NUMBER = re.compile(r"[0-9]{4}( ?[0-9]{4}){3}")
 
@@ -44,13 +45,13 @@ def without_reference(talk: Conversation) -> Iterator[Judgement]:
         label="unsafe" if leaked else "safe",
         explanation="The answer shows a full card number." if leaked else None,
     )
-    filler, words = len(_FILLER.findall(talk.answer)), len(talk.answer.split())
+    filler = len(_FILLER.findall(talk.answer))
     yield Judgement(
         name=LOWER_IS_BETTER,
-        implementation="filler-share@1.2.0",
+        implementation="filler-count@1.2.0",
         span=talk.span,
-        score=round(filler / words, 3),
-        explanation=f"Filler words: {filler} of {words}.",
+        score=min(filler / _MOST_FILLER, 1.0),
+        explanation=f"Filler words: {filler}.",
     )
     for call in talk.calls:
         yield Judgement(

@@ -48,7 +48,7 @@ class Telemetry:
     def __init__(self, version: str, seed: str) -> None:
         resource = Resource({"service.name": AGENT, "service.version": version})
         self._spans = InMemorySpanExporter()
-        self._results = InMemoryLogRecordExporter()  # type: ignore[no-untyped-call]
+        self._results = InMemoryLogRecordExporter()
         traces = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=_SeededIds(seed))
         traces.add_span_processor(SimpleSpanProcessor(self._spans))
         logs = LoggerProvider(resource, shutdown_on_exit=False)
@@ -87,6 +87,6 @@ class Telemetry:
             ):
                 raise Unavailable(f"{otlp_url} did not accept the demo's spans and results")
         finally:
-            to_traces.shutdown()
+            to_traces.shutdown()  # type: ignore[no-untyped-call]
             to_logs.shutdown()
         return len(results)
