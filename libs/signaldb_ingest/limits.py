@@ -9,9 +9,10 @@ from signaldb_core.text import clean
 MAX_RECORDS = 100_000  # Log records, or spans with their events and links.
 MAX_ORIGINS = 20_000  # Resources and scopes.
 MAX_VALUES = 2_000_000  # Attributes, and the items nested in them.
+MAX_JSON_CONTAINERS = 1_000_000  # Objects and arrays. An attribute takes two.
 MAX_GROWTH_BYTES = 64 << 20  # What escapes and inherited identity may add to the body's size.
 MAX_RECORD_VALUES = 100_000
-MAX_RECORD_TEXT = 16 << 20  # Characters, once long values are cut.
+MAX_RECORD_TEXT_BYTES = 16 << 20  # Once long values are cut, and escaped as JSON.
 MAX_DEPTH = 24  # Arrays and maps within one value.
 
 

@@ -16,13 +16,18 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_RETYPED = {_Field.TYPE_STRING: _Field.TYPE_BYTES, _Field.TYPE_ENUM: _Field.TYPE_INT32}
+_RETYPED: dict[int, Any] = {_Field.TYPE_STRING: _Field.TYPE_BYTES, _Field.TYPE_ENUM: _Field.TYPE_INT32}
 _UNREAD = ("dropped_", "entity_refs", "key_strindex", "string_value_strindex")
 
 
 def _redeclare(*, left_as_bytes: Collection[str] = ()) -> FileDescriptor:
     file = descriptor_pb2.FileDescriptorProto(name="otlp.proto", package="otlp", syntax="proto2")
     waiting: list[Descriptor] = [m.DESCRIPTOR for m in (LogRecord, Span, Resource, InstrumentationScope)]
+    # Resources and scopes number their fields alike, for every signal.
+    level = file.message_type.add(name="Level")
+    for number, name in enumerate(("header", "items", "schema_url"), 1):
+        label = _Field.LABEL_REPEATED if name == "items" else _Field.LABEL_OPTIONAL
+        level.field.add(name=name, number=number, label=label, type=_Field.TYPE_BYTES)
     for source in waiting:
         message = file.message_type.add(name=source.name)
         for field in source.fields:
@@ -33,7 +38,7 @@ def _redeclare(*, left_as_bytes: Collection[str] = ()) -> FileDescriptor:
             copy.type = (
                 _Field.TYPE_BYTES if field.name in left_as_bytes else _RETYPED.get(field.type, field.type)
             )
-            if copy.type == _Field.TYPE_MESSAGE:
+            if field.message_type and copy.type == _Field.TYPE_MESSAGE:
                 copy.type_name = f".otlp.{field.message_type.name}"
                 if field.message_type not in waiting:
                     waiting.append(field.message_type)

@@ -19,7 +19,7 @@ from signaldb_ingest.records import Log, Scope, Span
 from signaldb_ingest.rows import Row, Rows, Source, origin_row, source_of, table_of
 
 # Below this many records, setting up the columns costs more than it saves.
-MIN_COLUMNAR_RECORDS = 24
+MIN_COLUMNAR_RECORDS = 32
 # Records are decoded in pieces, so that a large export's working memory is that of a small one.
 _PIECE_RECORDS, _PIECE_BYTES = 2048, 2 << 20
 

@@ -45,9 +45,8 @@ _UINT64 = range(2**64)
 
 
 def parse(body: bytes) -> Object:
-    # Parsed, the three bytes `{},` take some eighty.
-    if len(body) > limits.MAX_VALUES and _count_values(body) > limits.MAX_VALUES:
-        raise limits.too_much(f"{limits.MAX_VALUES:,} JSON values")
+    if len(body) > limits.MAX_JSON_CONTAINERS:
+        _check_size(body)
     try:
         # The standard parser, since it takes the half emoji that JavaScript sends.
         document = json.loads(body.decode("utf-8-sig", errors="replace") or "{}")
@@ -60,18 +59,20 @@ def parse(body: bytes) -> Object:
     return document
 
 
-def _count_values(body: bytes) -> int:
-    """Count the commas and opening brackets outside strings."""
+def _check_size(body: bytes) -> None:
+    """Count the brackets and commas outside strings: parsed, the three bytes `{},` take some eighty."""
     data = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-    count, in_string = 0, False
+    containers, commas, in_string = 0, 0, False
     for start in range(0, len(data), 1 << 20):
         part = data[start : start + (1 << 20)]
         inside = np.logical_xor.accumulate(part == ord('"')) ^ in_string
-        count += int(
-            np.count_nonzero(((part == ord(",")) | (part == ord("{")) | (part == ord("["))) & ~inside)
-        )
+        containers += int(np.count_nonzero(((part == ord("{")) | (part == ord("["))) & ~inside))
+        commas += int(np.count_nonzero((part == ord(",")) & ~inside))
         in_string = inside[-1]
-    return count
+    if containers > limits.MAX_JSON_CONTAINERS:
+        raise limits.too_much(f"{limits.MAX_JSON_CONTAINERS:,} JSON objects and arrays")
+    if commas > limits.MAX_VALUES:
+        raise limits.too_much(f"{limits.MAX_VALUES:,} values")
 
 
 @cache
@@ -243,7 +244,9 @@ class JsonReader(Reader):
         for pair in pairs:
             if not isinstance(pair, dict):
                 raise _wrong("an attribute", "an object", pair)
-            attributes[self._text(pair, "key")] = self._value(pair.get("value"), depth)
+            attributes[self.mend(_checked(pair.get("key"), "key", str))] = self._value(
+                pair.get("value"), depth
+            )
         return attributes
 
     def _value(self, holder: Any, depth: int) -> Any:

@@ -26,8 +26,9 @@ from signaldb_ingest.records import (
 
 # Whatever it holds, a record up to this size is within every limit on a record's size.
 SMALL_RECORD_BYTES = 128 << 10
+# Up to this size, protobuf's own parser splits a resource or scope in little memory.
+_SMALL_LEVEL_BYTES = 1 << 20
 
-# Both levels of the envelope number their fields alike, for every signal.
 _HEADER, _ITEM, _SCHEMA_URL = 1, 2, 3
 _STRING, _ARRAY, _MAP, _BYTES = 1, 5, 6, 7
 
@@ -38,23 +39,23 @@ class ProtobufReader(Reader):
             for number, start, end in wire.fields(body, 0, len(body), self.tally):
                 self.tally.add_origin()
                 if number == 1:
-                    yield from self._scopes_of_resource(body, start, end)
-        except DecodeError as error:
+                    yield from self._scopes_of_resource(memoryview(body)[start:end])
+        except DecodeError:
             raise BadData(
-                f"the body is not an OTLP protobuf export ({error}); "
+                "the body is damaged, cut short, or not an OTLP protobuf export; "
                 "JSON needs Content-Type: application/json, and a compressed body its Content-Encoding"
             ) from None
 
-    def _scopes_of_resource(self, body: bytes, start: int, end: int) -> Iterator[Scope[bytes]]:
-        header, scopes, resource_url = self._level(body, start, end)
+    def _scopes_of_resource(self, data: memoryview) -> Iterator[Scope[bytes]]:
+        header, scopes, resource_url = self._level(data)
         resource: Attributes | Refused
         try:
             resource = self.read(self._resource, header)
         except Refused as refusal:
             resource = refusal
-        for scope_start, scope_end in scopes:
+        for scope in scopes:
             self.tally.add_origin()
-            header, records, scope_url = self._level(body, scope_start, scope_end)
+            header, records, scope_url = self._level(scope)
             self.tally.add_records(len(records))
             if isinstance(resource, Refused):
                 self.tally.reject(resource, len(records))
@@ -64,21 +65,26 @@ class ProtobufReader(Reader):
             except Refused as refusal:
                 self.tally.reject(refusal, len(records))
                 continue
-            yield Scope(origin, [body[first:last] for first, last in records])
+            yield Scope(origin, [bytes(r) if type(r) is memoryview else r for r in records])
 
-    def _level(self, body: bytes, start: int, end: int) -> tuple[bytes, list[tuple[int, int]], bytes]:
+    def _level(self, data: bytes | memoryview) -> tuple[bytes, Sequence[bytes | memoryview], bytes]:
+        """Split a resource's or a scope's message into its header, its items and its schema URL."""
+        if len(data) <= _SMALL_LEVEL_BYTES:
+            level = MESSAGES["Level"].FromString(data)
+            return level.header, level.items, level.schema_url
+        view = memoryview(data)
         header, items, schema_url = b"", [], b""
-        for number, first, last in wire.fields(body, start, end, self.tally):
+        for number, start, end in wire.fields(view, 0, len(view), self.tally):
             if number == _ITEM:
-                items.append((first, last))
+                items.append(view[start:end])
                 if len(items) > limits.MAX_RECORDS:
                     raise limits.too_much(f"{limits.MAX_RECORDS:,} records")
                 continue
             self.tally.add_values(1)
             if number == _HEADER:
-                header = body[first:last]
+                header = bytes(view[start:end])
             elif number == _SCHEMA_URL:
-                schema_url = body[first:last]
+                schema_url = bytes(view[start:end])
         return header, items, schema_url
 
     def _resource(self, data: bytes) -> Attributes:
@@ -161,8 +167,10 @@ class ProtobufReader(Reader):
             raise Refused("undecodable", f"a {name} is damaged, or its values are nested too deep") from None
 
     def _text(self, data: bytes) -> str:
+        if len(data) < 32 and data.isascii() and 0 not in data:  # Most keys and values.
+            return data.decode()
         # Four bytes past the limit hold a whole character past it, so the text is still cut and marked.
-        return self.mend(data[: MAX_VALUE_BYTES + 4].decode(errors="replace")) if data else ""
+        return self.mend(data[: MAX_VALUE_BYTES + 4].decode(errors="replace"))
 
     def _attributes(self, pairs: Sequence[Any], depth: int = 0) -> Attributes:
         self.count(len(pairs), depth)
@@ -173,6 +181,8 @@ class ProtobufReader(Reader):
         return [self._value(item, depth) for item in items]
 
     def _value(self, message: Any, depth: int) -> Any:
+        if text := message.string_value:  # Most values, and far quicker than listing fields.
+            return self._text(text)
         for field, value in message.ListFields():
             number = field.number
             if number == _STRING:

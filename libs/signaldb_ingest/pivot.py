@@ -38,7 +38,8 @@ def as_text(binary: pa.Array) -> pa.Array:
 
 def lengths(array: pa.Array) -> Numbers:
     """Of a fresh text, binary or list array's items. Nulls have none."""
-    return np.diff(np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset))
+    offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+    return offsets[1:] - offsets[:-1]
 
 
 def valid(array: pa.Array) -> Mask:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import orjson
+
 from signaldb_core.columns import MAX_VALUE_BYTES
 from signaldb_core.text import clean, cut
 from signaldb_ingest import limits
@@ -92,11 +94,11 @@ class Reader:
 
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
-        self._values = self._characters = 0
+        self._values = self._text_bytes = 0
 
     def read(self, decode: Callable[[Raw], Record], raw: Raw) -> Record:
         """Decode one record, resource or scope. Raises `Refused`."""
-        self._values = self._characters = 0
+        self._values = self._text_bytes = 0
         return decode(raw)
 
     def count(self, values: int, depth: int = 0) -> None:
@@ -108,15 +110,15 @@ class Reader:
         self.tally.add_values(values)
 
     def mend(self, text: str) -> str:
-        if len(text) < 256:
+        if len(text) < 32:
             return clean(text)
         # One character past the limit is enough to be cut, and spares searching the rest.
         whole = clean(text[: MAX_VALUE_BYTES + 1])
         kept = cut(whole)
         if kept is not whole:
             self.tally.note("value_cut", f"a value that starts {limits.quoted(text)} was cut at 1 MiB")
-        self._characters += len(kept)
-        if self._characters > limits.MAX_RECORD_TEXT:
+        self._text_bytes += len(orjson.dumps(kept))
+        if self._text_bytes > limits.MAX_RECORD_TEXT_BYTES:
             raise Refused("record_too_large", "a record holds more than 16 MiB of text")
         return kept
 

@@ -16,7 +16,7 @@ _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _MAX_MESSAGE_DEPTH = 3 * limits.MAX_DEPTH + 4
 
 
-def fields(data: bytes, start: int, end: int, tally: Tally) -> Iterator[tuple[int, int, int]]:
+def fields(data: bytes | memoryview, start: int, end: int, tally: Tally) -> Iterator[tuple[int, int, int]]:
     """Yield the number, start and end of each length-delimited field of one message."""
     at = start
     try:
@@ -34,9 +34,6 @@ def fields(data: bytes, start: int, end: int, tally: Tally) -> Iterator[tuple[in
             size = data[at]
             if size < 0x80:
                 at += 1
-            elif data[at + 1] < 0x80:  # Most records: worth sparing the call.
-                size = size & 0x7F | data[at + 1] << 7
-                at += 2
             else:
                 size, at = _varint(data, at)
             at += size
@@ -68,7 +65,7 @@ def check_size(data: bytes, descriptor: Descriptor, tally: Tally) -> None:
                 waiting.append((inner_start, inner_end, field.message_type, depth + 1))
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
+def _varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
         value |= (data[at] & 0x7F) << shift
@@ -78,7 +75,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     raise DecodeError("a number is too long")
 
 
-def _skip(data: bytes, at: int, wire_type: int) -> int:
+def _skip(data: bytes | memoryview, at: int, wire_type: int) -> int:
     if wire_type == _VARINT:
         return _varint(data, at)[1]
     if wire_type in (_FIXED64, _FIXED32):

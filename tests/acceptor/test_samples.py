@@ -18,7 +18,10 @@ def load(name, file):
 
 def send(tenant, name, part):
     for request in load(name, "requests.json")[part]:
-        body, signal = (SAMPLES / name / request["file"]).read_bytes(), request["file"].split(".")[2]
+        body, signal = (
+            (SAMPLES / name / request["file"]).read_bytes(),
+            "logs" if "logs" in request["path"] else "traces",
+        )
         if request["transport"] == "grpc":
             otlp.call(tenant.server, body, tenant.headers, signal)
             continue

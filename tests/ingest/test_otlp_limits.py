@@ -57,8 +57,10 @@ def test_floods_of_tiny_things_are_refused_before_they_are_parsed():
         read(b"\x0a\x00" * 1_000_000)
     with pytest.raises(TooLarge, match="values"):
         read(envelope(*[b"\x32\x00" * 30_000] * 70))
-    with pytest.raises(TooLarge, match="JSON values"):
+    with pytest.raises(TooLarge, match="JSON objects"):
         read(b'{"resourceLogs":[' + b"{}," * 1_000_001, is_json=True)
+    with pytest.raises(TooLarge, match="values"):
+        read(b'{"resourceLogs":[' + b"0," * 2_000_001, is_json=True)
     export = read(envelope(GOOD, b"\x32\x00" * 1_000_000))
     assert (export.batch.results.num_rows, reasons(export)) == (1, {"record_too_large": 1})
 
@@ -69,8 +71,9 @@ def test_commas_inside_text_are_not_counted_as_values():
     assert read(body.encode(), is_json=True).batch.logs.num_rows == 3
 
 
-def test_a_record_with_too_much_text_is_rejected_alone():
-    export = read(logs(result(), result({str(n): "x" * (1 << 20) for n in range(17)})))
+@pytest.mark.parametrize(("character", "mebibytes"), [("x", 17), ("\x01", 3)])
+def test_a_record_with_too_much_text_once_escaped_is_rejected_alone(character, mebibytes):
+    export = read(logs(result(), result({str(n): character * (1 << 20) for n in range(mebibytes)})))
     assert (export.batch.results.num_rows, reasons(export)) == (1, {"record_too_large": 1})
 
 

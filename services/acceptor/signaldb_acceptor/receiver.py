@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ NOTE_INTERVAL = 10.0
 ORDINARY_BODY_BYTES = 4 << 20
 MIN_ROOM_BYTES = 64 << 20
 
-_RESPONSES: dict[str, tuple[type[Message], str]] = {
+_RESPONSES: dict[str, tuple[Callable[..., Message], str]] = {
     "logs": (ExportLogsServiceResponse, "rejected_log_records"),
     "traces": (ExportTraceServiceResponse, "rejected_spans"),
     "metrics": (ExportMetricsServiceResponse, "rejected_data_points"),
