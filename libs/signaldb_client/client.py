@@ -1,6 +1,7 @@
 """The client, put together from one class of calls per subject."""
 
 from signaldb_client.accounts import AccountCalls
+from signaldb_client.backups import BackupCalls
 from signaldb_client.comparisons import ComparisonCalls
 from signaldb_client.ingests import IngestCalls
 from signaldb_client.overviews import OverviewCalls
@@ -9,6 +10,7 @@ from signaldb_client.runs import RunCalls
 
 class Client(
     AccountCalls,
+    BackupCalls,
     ComparisonCalls,
     IngestCalls,
     OverviewCalls,

@@ -29,6 +29,13 @@ class Database(ABC):
             yield connection
 
     @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """As `read`, with every statement seeing the same moment."""
+        with self.read() as connection:
+            self._begin_snapshot(connection)
+            yield connection
+
+    @contextmanager
     def write(self, tenants: Collection[int] = (), *, alone: bool = False) -> Iterator[Connection]:
         """One durable transaction. With `alone`, no other writes to those tenants run meanwhile."""
         with self._outages_as_unavailable(), self._write(sorted(tenants), alone) as connection:
@@ -82,6 +89,9 @@ class Database(ABC):
     @abstractmethod
     def refuses_data(self, error: BaseException) -> bool:
         """Whether a driver's error is about the rows, rather than the database's state."""
+
+    @abstractmethod
+    def _begin_snapshot(self, connection: Connection) -> None: ...
 
     @abstractmethod
     def _is_outage(self, error: BaseException) -> bool: ...

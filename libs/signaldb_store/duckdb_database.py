@@ -128,6 +128,9 @@ class DuckDatabase(Database):
     def refuses_data(self, error: BaseException) -> bool:
         return isinstance(error, duckdb.DataError | duckdb.IntegrityError | duckdb.InvalidInputException)
 
+    def _begin_snapshot(self, connection: sa.Connection) -> None:
+        connection.begin()
+
     def _is_outage(self, error: BaseException) -> bool:
         if isinstance(error, duckdb.FatalException):
             # After a failed write DuckDB refuses everything until the file is opened anew.

@@ -133,6 +133,11 @@ class PostgresDatabase(Database):
             error, psycopg.DataError | psycopg.IntegrityError | psycopg.errors.ProgramLimitExceeded
         )
 
+    def _begin_snapshot(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        # Citus takes a snapshot for each connection to a worker, and a tenant's rows are all on one.
+        connection.exec_driver_sql("SET LOCAL citus.max_adaptive_executor_pool_size = 1")
+
     def _is_outage(self, error: BaseException) -> bool:
         passing = psycopg.OperationalError | psycopg.InterfaceError | psycopg.errors.ReadOnlySqlTransaction
         return isinstance(error, passing) and not self.refuses_data(error)

@@ -29,12 +29,12 @@ class Records:
         """A run's results as `columns.SCORING`, in no order."""
         return self._fetch(_results(columns.SCORING.names).where(of_run(run)))
 
-    def production(self, place: DatasetKey, hour: int) -> pa.Table:
-        """One hour's production results, as `columns.SCORING` with `agent` and `version`."""
+    def production(self, place: DatasetKey, first_hour: int, last_hour: int) -> pa.Table:
+        """These hours' production results, as `columns.SCORING` with `agent` and `version`."""
         query = _results([*columns.SCORING.names, "agent", "version"]).where(
             within(results, place),
             results.c.run.is_(None),
-            results.c.time_ns.between(hour * HOUR, min((hour + 1) * HOUR - 1, MAX_NS)),
+            results.c.time_ns.between(first_hour * HOUR, min((last_hour + 1) * HOUR - 1, MAX_NS)),
         )
         return self._fetch(query)
 

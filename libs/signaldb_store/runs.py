@@ -123,21 +123,29 @@ class Runs:
             connection.execute(runs.update().where(_is(run)).values(pinned_ns=None))
 
     def delete(self, run: StoredRun) -> None:
+        """Its tombstone drops the batches that arrived before now and are not stored yet."""
         with self._database.write([run.place.tenant], alone=True) as connection:
-            delete_runs(connection, run.place, runs.c.run == run.run)
+            remove_runs(connection, run.place, [run.run])
+            now = {"deleted_ns": time.time_ns()}
+            grave = insert(tables.deleted_runs).values(
+                run_id=run.run_id, **tables.place_values(run.place), **now
+            )
+            connection.execute(
+                grave.on_conflict_do_update(index_elements=tables.deleted_runs.primary_key, set_=now)
+            )
 
     def _read(self, place: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
         with self._database.read() as connection:
             return [StoredRun(place=place, **row._mapping) for row in connection.execute(query)]
 
 
-def delete_runs(connection: sa.Connection, place: DatasetKey, which: ColumnElement[bool]) -> None:
+def remove_runs(connection: sa.Connection, place: DatasetKey, numbers: Sequence[int]) -> None:
     """Remove runs with their results, and the traces that no other result refers to.
 
     The transaction must have the tenant to itself.
     """
-    chosen = within(runs, place) & which
-    numbers, run_ids = sa.select(runs.c.run).where(chosen), sa.select(runs.c.run_id).where(chosen)
+    chosen = within(runs, place) & runs.c.run.in_(numbers)
+    run_ids = sa.select(runs.c.run_id).where(chosen)
     theirs = within(results, place) & results.c.run.in_(numbers)
     other = results.alias("other")
     shared = sa.exists().where(
@@ -147,26 +155,15 @@ def delete_runs(connection: sa.Connection, place: DatasetKey, which: ColumnEleme
     )
     traces = sa.select(results.c.trace_hash, results.c.trace_id).where(theirs, ~shared)
     ingests, held, rollups = tables.ingests, tables.quarantined, tables.rollups
-    graves = sa.select(
-        runs.c.tenant, runs.c.dataset, runs.c.run_id, sa.literal(time.time_ns(), sa.BigInteger)
-    )
-    bury = insert(tables.deleted_runs).from_select(tables.deleted_runs.c.keys(), graves.where(chosen))
-    for statement in (
-        spans.delete().where(
-            within(spans, place), sa.tuple_(spans.c.trace_hash, spans.c.trace_id).in_(traces)
-        ),
-        results.delete().where(theirs),
-        ingests.delete().where(within(ingests, place), ingests.c.upload_run_id.in_(run_ids)),
-        held.delete().where(within(held, place), held.c.run_id.in_(run_ids)),
-        rollups.delete().where(
-            within(rollups, place), rollups.c.kind == "run", rollups.c.subject.in_(numbers)
-        ),
-        bury.on_conflict_do_update(
-            index_elements=["tenant", "dataset", "run_id"], set_={"deleted_ns": bury.excluded.deleted_ns}
-        ),
-        runs.delete().where(chosen),
+    for table, condition in (
+        (spans, sa.tuple_(spans.c.trace_hash, spans.c.trace_id).in_(traces)),
+        (results, theirs),
+        (ingests, ingests.c.upload_run_id.in_(run_ids)),
+        (held, held.c.run_id.in_(run_ids)),
+        (rollups, (rollups.c.kind == "run") & rollups.c.subject.in_(numbers)),
+        (runs, chosen),
     ):
-        connection.execute(statement)
+        connection.execute(table.delete().where(within(table, place), condition))
 
 
 def _select(place: DatasetKey, *conditions: ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:

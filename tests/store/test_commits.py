@@ -156,7 +156,7 @@ def test_a_deleted_run_stays_deleted_but_can_be_sent_anew(store, place):
 
     store.commits.commit([upload, late], None)
     assert (store.runs.get(place, "r"), stored(store, place, "kept")) == (None, 3)
-    assert store.records.production(place, late.arrived_ns // HOUR).num_rows == 2
+    assert store.records.production(place, 0, late.arrived_ns // HOUR).num_rows == 2
     assert [(r.reason, r.count) for r in store.ingests.health(place).rejections] == [("run_deleted", 3)]
 
     store.commits.commit([replace(upload, arrived_ns=time.time_ns())], None)

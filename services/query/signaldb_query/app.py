@@ -6,7 +6,17 @@ from signaldb_core import __version__
 from signaldb_core.models.base import ErrorBody
 from signaldb_ingest import RateLimiter, Writer
 from signaldb_query.context import Service
-from signaldb_query.routes import accounts, comparisons, exports, ingests, overviews, refusals, runs, uploads
+from signaldb_query.routes import (
+    accounts,
+    backups,
+    comparisons,
+    exports,
+    ingests,
+    overviews,
+    refusals,
+    runs,
+    uploads,
+)
 from signaldb_store import Authenticator, Store
 
 _ROUTERS = (
@@ -17,6 +27,7 @@ _ROUTERS = (
     overviews.router,
     ingests.router,
     accounts.router,
+    backups.router,
 )
 
 

@@ -1,7 +1,8 @@
 """Summaries of runs and production hours, from the rollups when those are still right."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import TypeVar
 
 import pyarrow as pa
@@ -23,8 +24,9 @@ from signaldb_store.runs import StoredRun
 # A span that arrives after its result refreshes the run's summary, if it started within this many
 # hours of the run. A comparison reads the spans themselves, so it has no such bound.
 _SPAN_HOURS_BEFORE, _SPAN_HOURS_AFTER = 48, 1
-# Which kinds of span a production evaluator scores is read off this many of its traces an hour.
-_SAMPLED_TRACES = 10
+# Which kinds of span a production evaluator scores is read off two of its traces an hour, up to this many.
+_SAMPLED_TRACES = 2000
+_RESULTS_AT_ONCE = 100_000
 
 Settings = Mapping[str, EvaluatorSettings]
 
@@ -64,31 +66,49 @@ def summarize_runs(context: Context, runs: Sequence[StoredRun]) -> list[RunSumma
         first, last = reach[run.run]
         return f"{run.results} {sum(hour.spans for hour in hours if first <= hour.hour <= last)}"
 
-    def compute(number: int, settings: Settings) -> RunSummary:
-        run = by_number[number]
-        results = context.store.records.scoring(run)
-        rules, spans = rules_for([results], settings), judged_spans(context, run, results)
-        identity = {"agent": run.agent, "version": run.version}
-        return RunSummary(
-            figures=ScoredRun(results, rules, spans).figures(),
-            tallies=[tally.model_copy(update=identity) for tally in count_results(results, rules, spans)],
-        )
+    def compute(stale: Sequence[int], settings: Settings) -> Iterator[RunSummary]:
+        for run in (by_number[number] for number in stale):
+            results = context.store.records.scoring(run)
+            rules, spans = rules_for([results], settings), judged_spans(context, run, results)
+            identity = {"agent": run.agent, "version": run.version}
+            yield RunSummary(
+                figures=ScoredRun(results, rules, spans).figures(),
+                tallies=[tally.model_copy(update=identity) for tally in count_results(results, rules, spans)],
+            )
 
     return _cached(context, "run", RunSummary, {run.run: stamp(run) for run in runs}, compute)
 
 
 def summarize_hours(context: Context, hours: Sequence[HourChanges]) -> list[Summary]:
-    def compute(hour: int, settings: Settings) -> Summary:
-        results = context.store.records.production(context.place, hour)
-        linked = results.filter(pc.field("trace_id").is_valid()).group_by("name")
-        samples = [
-            sorted(traces.as_py())[:_SAMPLED_TRACES]
-            for traces in linked.aggregate([("trace_id", "distinct")])["trace_id_distinct"]
-        ]
-        spans = context.store.records.outlines(context.place, set().union(*samples)) if samples else NO_ROWS
-        return Summary(tallies=count_results(results, rules_for([results], settings), spans))
+    def compute(stale: Sequence[int], settings: Settings) -> Iterator[Summary]:
+        for stretch in _stretches(hours, set(stale)):
+            results = context.store.records.production(context.place, stretch[0], stretch[-1])
+            hour_of = pc.divide(results["time_ns"], HOUR)
+            linked = pa.table(
+                {"hour": hour_of, "name": results["name"], "trace": results["trace_id"]}
+            ).drop_null()
+            sampled = linked.group_by(["hour", "name"]).aggregate([("trace", "min"), ("trace", "max")])
+            traces = {*sampled["trace_min"].to_pylist(), *sampled["trace_max"].to_pylist()}
+            spans = context.store.records.outlines(context.place, sorted(traces)[:_SAMPLED_TRACES])
+            for hour in stretch:
+                own = results.filter(pc.equal(hour_of, hour))
+                yield Summary(tallies=count_results(own, rules_for([own], settings), spans))
 
     return _cached(context, "hour", Summary, {h.hour: f"{h.results} {h.spans}" for h in hours}, compute)
+
+
+def _stretches(hours: Sequence[HourChanges], stale: set[int]) -> Iterator[list[int]]:
+    """Stale hours that follow one another, so that quiet ones are read many to a query."""
+    for is_stale, neighbours in groupby(hours, lambda hour: hour.hour in stale):
+        stretch, size = list[int](), 0
+        for hour in neighbours if is_stale else ():
+            if stretch and size + hour.results > _RESULTS_AT_ONCE:
+                yield stretch
+                stretch, size = [], 0
+            stretch.append(hour.hour)
+            size += hour.results
+        if stretch:
+            yield stretch
 
 
 def _cached(
@@ -96,28 +116,24 @@ def _cached(
     kind: Kind,
     model: type[_S],
     stamps: Mapping[int, str],
-    compute: Callable[[int, Settings], _S],
+    compute: Callable[[Sequence[int], Settings], Iterator[_S]],
 ) -> list[_S]:
     """Stamps are read before the rows, so a commit in between leaves a summary stale, never wrong."""
     store, place = context.store, context.place
     settings = store.evaluators.settings(place)
-    saved: dict[int, _S] = {}
+    stamps = {subject: f"{__version__} {counts}" for subject, counts in stamps.items()}
+    summaries: dict[int, _S] = {}
     for subject, body in store.rollups.load(place, kind, stamps.keys()).items():
         with suppress(ValidationError):  # Written by another release.
-            saved[subject] = model.model_validate_json(body)
-    summaries, renewed = [], {}
-    for subject, counts in stamps.items():
-        summary, stamp = saved.get(subject), f"{__version__} {counts}"
-        if (
-            summary is None
-            or summary.stamp != stamp
-            or any(settings.get(name) != then for name, then in summary.settings.items())
-        ):
-            summary = compute(subject, settings)
-            summary.stamp = stamp
+            saved = model.model_validate_json(body)
+            if saved.stamp == stamps[subject] and all(
+                settings.get(name) == then for name, then in saved.settings.items()
+            ):
+                summaries[subject] = saved
+    if stale := [subject for subject in stamps if subject not in summaries]:
+        for subject, summary in zip(stale, compute(stale, settings), strict=True):
+            summary.stamp = stamps[subject]
             summary.settings = {tally.name: settings.get(tally.name) for tally in summary.tallies}
-            renewed[subject] = summary.model_dump_json()
-        summaries.append(summary)
-    if renewed:
-        store.rollups.save(place, kind, renewed)
-    return summaries
+            summaries[subject] = summary
+        store.rollups.save(place, kind, {subject: summaries[subject].model_dump_json() for subject in stale})
+    return [summaries[subject] for subject in stamps]

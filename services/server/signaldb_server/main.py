@@ -6,6 +6,7 @@ import typer
 
 from signaldb_core.errors import SignalDBError
 from signaldb_server import wal_commands
+from signaldb_server.backup_commands import backup, restore
 from signaldb_server.demo.command import demo
 from signaldb_server.serve import migrate, serve
 
@@ -18,6 +19,8 @@ app = typer.Typer(
 app.command()(serve)
 app.command()(demo)
 app.command()(migrate)
+app.command()(backup)
+app.command()(restore)
 app.add_typer(wal_commands.app, name="wal")
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from contextlib import ExitStack
 from typing import Self
 
@@ -14,7 +15,9 @@ from signaldb_server.listeners import GrpcListener, HttpListener, check_certific
 from signaldb_server.monitoring import Monitored, timed
 from signaldb_server.settings import Listener, Settings
 from signaldb_store import Authenticator, Store
+from signaldb_store.retention import apply_retention
 from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, writer_service
+from signaldb_writer.committer import Chore
 
 _KEY_CHECK_SECONDS = 5
 
@@ -119,7 +122,8 @@ class Server:
     def _start_writer(self, stack: ExitStack, membership: Membership) -> None:
         settings = self.settings
         if "writer" in settings.roles:
-            self.writer = self._local = LocalWriter(self.store, settings.data_dir, settings.writer)
+            chores = [Chore("retention", 3600, lambda: apply_retention(self.store.database, time.time_ns()))]
+            self.writer = self._local = LocalWriter(self.store, settings.data_dir, settings.writer, chores)
             stack.callback(self._local.close, settings.drain_timeout.total_seconds())
         if settings.database_url:  # Other processes may write to it too.
             self.writer = cluster = Cluster(

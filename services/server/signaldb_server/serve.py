@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from signaldb_core.errors import SignalDBError
+from signaldb_core.errors import CannotStart, SignalDBError
 from signaldb_server.options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
@@ -76,15 +76,29 @@ def serve(
     _log.info("stopped")
 
 
-def migrate(config: Config = None, data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
+def migrate(
+    config: Config = None,
+    data_dir: DataDir = None,
+    database_url: DatabaseUrl = None,
+    distribute: Annotated[
+        bool, typer.Option("--distribute", help="Shard the data by tenant, on Citus.")
+    ] = False,
+) -> None:
     """Create the store's tables, or bring them up to this version."""
     from signaldb_server.configuration import load_store_settings
     from signaldb_server.process import open_store
+    from signaldb_store import citus
 
     settings = load_store_settings(config, data_dir=data_dir, database_url=database_url)
+    if distribute and settings.database_url is None:
+        raise CannotStart("--distribute needs Postgres with Citus: give --database-url")
     with ExitStack() as stack:
         store = open_store(settings, stack, own_folder=settings.database_url is None, migrate=True)
         typer.echo(f"Store {store.uuid} is up to date.")
+        if distribute:
+            typer.echo(
+                f"Its data is sharded by tenant ({len(citus.distribute(store.database))} tables newly)."
+            )
 
 
 def catch_signals() -> list[int]:

@@ -1,0 +1,145 @@
+"""A backup is a ZIP of Parquet files with a manifest, which either engine writes and reads.
+
+docs/operations.md gives the format.
+"""
+
+import io
+import time
+import uuid
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import sqlalchemy as sa
+from pydantic import BaseModel, ValidationError
+
+from signaldb_core import __version__
+from signaldb_core.errors import BadData, Conflict
+from signaldb_core.models.base import Moment
+from signaldb_core.times import to_datetime
+from signaldb_store import tables
+from signaldb_store.database import Database, arrow_schema
+from signaldb_store.versions import STORE_FORMAT
+
+BACKUP_FORMAT = 1
+_MANIFEST = "manifest.json"
+# A restored store is a new one, with logs and a cache of its own.
+_LEFT_OUT = (tables.store_info, tables.wal_positions, tables.rollups)
+
+
+class Manifest(BaseModel):
+    backup_format: int
+    store_format: int
+    program_version: str
+    created_at: Moment
+    # Above every internal id that the store has given out.
+    next_id: int
+    rows: dict[str, int]
+
+
+class _Formats(BaseModel):
+    """The part of a manifest that no release may change."""
+
+    backup_format: int
+    store_format: int
+
+
+class _Outbox(io.RawIOBase):
+    """Not seekable, so that zipfile writes each byte once and it can be sent at once."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def write(self, piece: bytes) -> int:  # type: ignore[override]
+        self._pieces.append(bytes(piece))
+        return len(piece)
+
+    def take(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+
+def _backed_up() -> dict[str, sa.Table]:
+    return {table.name: table for table in tables.metadata.sorted_tables if table not in _LEFT_OUT}
+
+
+def write_backup(database: Database) -> Generator[bytes, None, None]:
+    """One snapshot of the store, in pieces, while it goes on taking writes."""
+    outbox, rows, started_ns = _Outbox(), dict.fromkeys(_backed_up(), 0), time.time_ns()
+    with zipfile.ZipFile(outbox, "w") as archive, database.snapshot() as connection:
+        for name, table in _backed_up().items():
+            for number, part in enumerate(database.stream(connection, table.select())):
+                parquet = pa.BufferOutputStream()
+                pq.write_table(part, parquet, compression="zstd")
+                archive.writestr(f"{name}/{number:06}.parquet", memoryview(parquet.getvalue()))
+                rows[name] += part.num_rows
+                yield outbox.take()
+        manifest = Manifest(
+            backup_format=BACKUP_FORMAT,
+            store_format=STORE_FORMAT,
+            program_version=__version__,
+            created_at=to_datetime(started_ns),
+            next_id=database.new_ids(connection, 1)[0],
+            rows=rows,
+        )
+        # Last, so that only a whole backup has one.
+        archive.writestr(_MANIFEST, manifest.model_dump_json(indent=2))
+    yield outbox.take()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, Manifest]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            text = archive.read(_MANIFEST)
+            formats = _Formats.model_validate_json(text)
+            if formats.backup_format > BACKUP_FORMAT or formats.store_format > STORE_FORMAT:
+                raise BadData(f"{path} was made by a newer release: upgrade signaldb-evals to restore it")
+            yield archive, Manifest.model_validate_json(text)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValidationError, pa.ArrowException, EOFError) as error:
+        cause = str(error).splitlines()[0] if str(error) else "it ends early"
+        raise BadData(f"{path} is not a whole backup: {cause}") from None
+    except OSError as error:
+        raise BadData(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def check_backup(path: Path) -> Manifest:
+    """Verify every checksum. Raises `BadData` for a file that is cut short, damaged or too new."""
+    with _opened(path) as (archive, manifest):
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(f"{damaged} is damaged")
+        return manifest
+
+
+def restore(database: Database, path: Path) -> Manifest:
+    """Load a backup into an empty store: all of it, or nothing."""
+    with _opened(path) as (archive, manifest), database.write() as connection:
+        # Changing the store's id first also makes a second restore wait, and then find it filled.
+        connection.execute(tables.store_info.update().values(uuid=str(uuid.uuid4()), first_key_issued=True))
+        _require_empty(connection)
+        known, loaded = _backed_up(), Counter[str]()
+        for member in archive.namelist():
+            if member.endswith(".parquet"):
+                table = known[member.partition("/")[0]]
+                part = pq.read_table(pa.BufferReader(archive.read(member)))
+                wanted = arrow_schema(sa.select(*(table.c[name] for name in part.column_names)))
+                database.append(connection, table, part.cast(wanted))
+                loaded[table.name] += part.num_rows
+        if loaded != Counter(manifest.rows):
+            raise zipfile.BadZipFile("it holds other rows than its manifest lists")
+        connection.execute(tables.wal_positions.delete())
+        connection.execute(sa.select(sa.func.setval(tables.ids.name, manifest.next_id)))
+    return manifest
+
+
+def _require_empty(connection: sa.Connection) -> None:
+    advice = "restore into a new data folder or database. Nothing was changed"
+    if connection.execute(tables.tenants.select().limit(1)).first():
+        raise Conflict(f"the store already has tenants: {advice}")
+    if connection.execute(tables.wal_positions.select().where(tables.wal_positions.c.is_open)).first():
+        raise Conflict(f"a writer is using the store: stop it, or {advice}")

@@ -1,0 +1,58 @@
+"""Removes what is older than its tenant's `retention_days`. Age counts from arrival."""
+
+import sqlalchemy as sa
+from sqlalchemy.sql import ColumnElement
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.times import DAY, HOUR
+from signaldb_store.database import Database
+from signaldb_store.runs import remove_runs
+from signaldb_store.tables import datasets, hours, logs, origins, results, runs, spans, tenants, within
+
+# A transaction holds up its tenant's ingest, so each stays short.
+_RUNS_AT_ONCE = 200
+
+
+def apply_retention(database: Database, now_ns: int) -> None:
+    limited = sa.select(datasets.c.tenant, datasets.c.dataset, tenants.c.retention_days).where(
+        datasets.c.tenant == tenants.c.tenant, tenants.c.retention_days.is_not(None)
+    )
+    with database.read() as connection:
+        found = connection.execute(limited).all()
+    for tenant, dataset, days in found:
+        place, before_ns = DatasetKey(tenant, dataset), now_ns - days * DAY
+        while _expire_runs(database, place, before_ns):
+            pass
+        with database.write([tenant], alone=True) as connection:
+            _expire_records(connection, place, before_ns)
+
+
+def _expire_runs(database: Database, place: DatasetKey, before_ns: int) -> bool:
+    """A run goes whole, once its last result is old enough."""
+    old = sa.select(runs.c.run).where(
+        within(runs, place), runs.c.last_arrival_ns < before_ns, runs.c.pinned_ns.is_(None)
+    )
+    with database.write([place.tenant], alone=True) as connection:
+        if numbers := connection.scalars(old.limit(_RUNS_AT_ONCE)).all():
+            remove_runs(connection, place, numbers)
+    return bool(numbers)
+
+
+def _expire_records(connection: sa.Connection, place: DatasetKey, before_ns: int) -> None:
+    def old(table: sa.Table) -> ColumnElement[bool]:
+        return within(table, place) & (table.c.arrived_ns < before_ns)
+
+    production = old(results) & results.c.run.is_(None)
+    touched = sa.select(results.c.time_ns // HOUR).where(production)
+    stale = hours.update().where(within(hours, place), hours.c.hour.in_(touched))
+    connection.execute(stale.values(result_changes=hours.c.result_changes + 1))
+    connection.execute(results.delete().where(production))
+    connection.execute(logs.delete().where(old(logs)))
+    # A trace stays for as long as a result refers to it.
+    judged = sa.exists().where(within(results, place), results.c.trace_hash == spans.c.trace_hash)
+    connection.execute(spans.delete().where(old(spans), ~judged))
+    unused = (
+        ~sa.exists().where(within(table, place), table.c.origin == origins.c.origin)
+        for table in (results, logs, spans)
+    )
+    connection.execute(origins.delete().where(within(origins, place), *unused))

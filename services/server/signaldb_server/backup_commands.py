@@ -1,0 +1,68 @@
+"""`signaldb backup` and `signaldb restore`. They import the store late, so that `--help` is quick."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signaldb_core.errors import BadData
+from signaldb_server.options import Config, DatabaseUrl, DataDir
+
+if TYPE_CHECKING:
+    from signaldb_store.backups import Manifest
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="Where to write it. Replaced only by a whole backup.")],
+    url: Annotated[
+        str, typer.Option(envvar="SIGNALDB_URL", help="The running server.")
+    ] = "http://localhost:3000",
+    admin_key: Annotated[str | None, typer.Option(envvar="SIGNALDB_ADMIN_KEY", metavar="KEY")] = None,
+) -> None:
+    """Save a snapshot of a running server: every tenant, key and result."""
+    from signaldb_cli.output import transfer_bar
+    from signaldb_client import Client
+    from signaldb_store.backups import check_backup
+
+    if not admin_key:
+        raise BadData("a backup needs the server's admin key: set SIGNALDB_ADMIN_KEY")
+    try:
+        with Client(url, admin_key) as client, tempfile.TemporaryDirectory(dir=file.parent) as folder:
+            partial = Path(folder, file.name)
+            partial.touch(0o600)  # It holds every tenant's data.
+            with partial.open("wb") as into, transfer_bar("Backing up") as progress:
+                client.backup(into, progress=progress)
+                into.flush()
+                os.fsync(into.fileno())
+            manifest = check_backup(partial)
+            partial.replace(file)
+    except OSError as error:
+        raise BadData(f"cannot write {file}: {error.strerror}") from None
+    typer.echo(f"Saved {_contents(manifest)} to {file}.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file from `signaldb backup`.")],
+    config: Config = None,
+    data_dir: DataDir = None,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Load a backup into an empty store, on either engine."""
+    from signaldb_server.configuration import load_store_settings
+    from signaldb_server.process import open_store
+    from signaldb_store import backups
+
+    settings = load_store_settings(config, data_dir=data_dir, database_url=database_url)
+    backups.check_backup(file)
+    with ExitStack() as stack:
+        store = open_store(settings, stack, own_folder=settings.database_url is None)
+        manifest = backups.restore(store.database, file)
+    typer.echo(f"Restored {_contents(manifest)}, as of {manifest.created_at:%Y-%m-%d %H:%M:%S} UTC.")
+
+
+def _contents(manifest: "Manifest") -> str:
+    counts = {noun: manifest.rows[f"{noun}s"] for noun in ("tenant", "run", "result", "span")}
+    return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
