@@ -44,7 +44,7 @@ def test_a_comparison_says_what_got_worse_on_which_cases_and_why(cli, two_runs):
         "Cost $0.0200 → $0.0300 +50.0%",
         "case-00 refund\n▼ Correctness pass 1.000 → fail 0.000\nWrong answer to question 0.",
         "And 10 more: signaldb-cli evals cases after --baseline before --only regressions",
-        "but not now\ncase-30",
+        "but not now\ncase-30 Correctness errored",
         "baseline only\ncase-40",
     ):
         assert expected in words

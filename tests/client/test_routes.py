@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import pytest
 
@@ -110,3 +111,14 @@ def test_a_tenant_from_creation_to_deletion(service):
     assert [dataset.id for dataset in admin.datasets("sdk").datasets] == ["main"]
     admin.delete_tenant("sdk")
     assert "sdk" not in [found.id for found in admin.tenants().tenants]
+
+
+def test_the_example_in_the_docs_runs(client, tenant, tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "python-client.md").read_text(encoding="utf-8")
+    tenant.upload("old", [{"case_id": "c", "name": "Tone", "score": 1}], version="v1")
+    (tmp_path / "results.jsonl").write_text('{"case_id": "c", "name": "Tone", "score": 0}')
+    monkeypatch.chdir(tmp_path)
+    for name, value in tenant.env.items():
+        monkeypatch.setenv(name, value)
+    exec(page.split("```")[1].removeprefix("python"), {})
+    assert capsys.readouterr().out == "c ['Tone']\n"

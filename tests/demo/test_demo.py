@@ -92,6 +92,7 @@ def test_without_a_terminal_it_exits_0_and_ignores_the_users_settings(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_while_it_serves_every_command_that_it_suggests_works(tmp_path, monkeypatch):
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen([*COMMAND, "--serve"], env=environment, stdout=subprocess.PIPE, text=True) as demo:

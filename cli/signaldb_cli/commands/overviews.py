@@ -35,7 +35,7 @@ def agents(
 @_evaluators.callback(invoke_without_command=True)
 def evaluators(
     ctx: typer.Context,
-    start: options.Start = "now-7d",
+    start: options.Start = "now-30d",
     end: options.End = "now",
     as_json: options.Json = False,
 ) -> None:

@@ -12,7 +12,7 @@ from signaldb_cli.views.evaluator_tables import (
     worse_in_slices,
 )
 from signaldb_cli.views.runs import errors, status, subject
-from signaldb_core.models.comparison import Comparison, Counts
+from signaldb_core.models.comparison import CaseChange, Comparison, Counts
 from signaldb_core.models.runs import Figures
 
 _LISTED_IDS = 8
@@ -150,19 +150,31 @@ def _show_regressions(comparison: Comparison, offset: int) -> None:
 
 
 def _show_lost(comparison: Comparison) -> None:
-    for title, total, case_ids in (
-        ("Unjudged", comparison.counts.unjudged, [case.case_id for case in comparison.unjudged]),
-        ("Missing", comparison.counts.baseline_only, comparison.baseline_only),
+    counts = comparison.counts
+    unjudged = [(case.case_id, _why_unjudged(case)) for case in comparison.unjudged]
+    missing = [(case_id, "") for case_id in comparison.baseline_only]
+    for title, meaning, total, cases in (
+        ("Unjudged", "judged in the baseline, but not now", counts.unjudged, unjudged[:_LISTED_IDS]),
+        ("Missing", "run by the baseline only", counts.baseline_only, missing[:_LISTED_IDS]),
     ):
         if not total:
             continue
         output.line()
-        meaning = "judged in the baseline, but not now" if title == "Unjudged" else "run by the baseline only"
         output.line((f"{title}: {count(total, 'case')}", CAUTION), (f", {meaning}", FAINT))
-        for case_id in case_ids[:_LISTED_IDS]:
-            output.line("  ", case_id)
-        if total > len(case_ids[:_LISTED_IDS]):
+        for case_id, why in cases:
+            output.line("  ", case_id, "  ", (why, FAINT))
+        if total > len(cases):
             _suggest("All of them", comparison, "cases", only=title.lower())
+
+
+def _why_unjudged(case: CaseChange) -> str:
+    if case.task_error:
+        return f"the agent crashed: {figures.shortened(case.task_error, 80)}"
+    return ", ".join(
+        f"{change.name} {'errored' if change.candidate and change.candidate.errors else 'sent nothing'}"
+        for change in case.evaluators
+        if change.change == "unjudged"
+    )
 
 
 def _suggest(
