@@ -1,0 +1,38 @@
+"""What a Query IR document is answered with."""
+
+from typing import Any, Literal
+
+from signaldb_core.models.base import Answer, Omittable
+
+
+class QueryWindow(Answer):
+    start_ns: int
+    end_ns: int
+
+
+class QueryColumn(Answer):
+    name: str
+    # string, int64, float64, bool, timestamp_ns, map<string,string> or mixed.
+    type: str
+
+
+class Series(Answer):
+    labels: dict[str, str]
+    points: list[tuple[int, Any]]
+
+
+class QueryWarning(Answer):
+    code: str
+    message: str
+    field: Omittable[str | None] = None
+    suggestions: Omittable[list[str]] = []
+
+
+class QueryAnswer(Answer):
+    result: Literal["rows", "table", "series"]
+    window: QueryWindow
+    columns: Omittable[list[QueryColumn]] = []
+    rows: Omittable[list[list[Any]]] = []
+    series: Omittable[list[Series]] = []
+    step_ns: Omittable[int | None] = None
+    warnings: Omittable[list[QueryWarning]] = []

@@ -1,0 +1,126 @@
+"""The little that the two engines spell differently."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql import ColumnElement
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+from signaldb_core.errors import ResourceLimit, TimedOut
+from signaldb_store.database import driver_error
+
+Sql = ColumnElement[Any]
+
+MAX_SECONDS = 60.0
+
+
+class _Spelt(FunctionElement[Any]):
+    """Its arguments are SQL expressions, so users' text only ever reaches it as a bound value."""
+
+    inherit_cache = True
+    duckdb: str
+    postgresql: str
+
+
+@compiles(_Spelt)
+def _spell(element: _Spelt, compiler: SQLCompiler, **options: Any) -> str:
+    template = element.duckdb if compiler.dialect.name == "duckdb" else element.postgresql
+    # An argument that this engine does not use must not be compiled, or its value would be bound.
+    used = (
+        compiler.process(each, **options) if f"{{{at}}}" in template else ""
+        for at, each in enumerate(element.clauses)
+    )
+    return template.format(*used)
+
+
+class Member(_Spelt):
+    """The JSON text of an object's member. The key is a plain value on both engines, never a path."""
+
+    inherit_cache, type = True, sa.Text()
+    duckdb = "CAST(map_extract_value(CAST(CAST({0} AS JSON) AS MAP(VARCHAR, JSON)), {1}) AS VARCHAR)"
+    postgresql = "CAST(json_object_field(CAST({0} AS json), {1}) AS text)"
+
+
+class Unquoted(_Spelt):
+    """What a JSON string says. Any other JSON value stays as it is written."""
+
+    inherit_cache, type = True, sa.Text()
+    duckdb = "json_extract_string({0}, '$')"
+    postgresql = """((CAST({0} AS json) #>> '{{}}') COLLATE "C")"""
+
+
+class Matches(_Spelt):
+    """Takes the text, then the pattern as each engine spells it."""
+
+    inherit_cache, type = True, sa.Boolean()
+    duckdb = "regexp_matches({0}, {1})"
+    postgresql = '(({0}) COLLATE "C" ~ {2})'
+
+
+def number(constant: int) -> Sql:
+    """One of our own constants. Each bound value adds to DuckDB's planning time."""
+    return sa.literal_column(str(int(constant)), sa.BigInteger)
+
+
+@contextmanager
+def bounded(connection: sa.Connection, seconds: float = MAX_SECONDS) -> Iterator[None]:
+    """Have the database stop a statement that runs over, and say which limit a statement met."""
+    stopping = _interrupting if connection.dialect.name == "duckdb" else _timing_out
+    try:
+        with stopping(connection, seconds):
+            yield
+    except Exception as error:
+        # By name, so that neither driver has to be imported.
+        kinds = {kind.__name__ for kind in type(driver_error(error)).__mro__}
+        if kinds & {"InterruptException", "QueryCanceled"}:
+            raise TimedOut(
+                f"the query ran for more than {seconds:g} seconds and was cancelled: narrow its range"
+            ) from None
+        if kinds & {
+            "OutOfMemoryException",
+            "OutOfMemory",
+            "ProgramLimitExceeded",
+            "InvalidRegularExpression",
+        }:
+            raise ResourceLimit(
+                "the query needs more memory than the database allows: narrow its range or simplify it"
+            ) from None
+        if kinds & {"OutOfRangeException", "ConversionException", "NumericValueOutOfRange"}:
+            raise out_of_range() from None
+        raise
+
+
+def out_of_range() -> ResourceLimit:
+    return ResourceLimit("an aggregate does not fit in 64 bits: filter out the extreme values")
+
+
+@contextmanager
+def _timing_out(connection: sa.Connection, seconds: float) -> Iterator[None]:
+    milliseconds = str(max(1, round(seconds * 1000)))
+    connection.execute(sa.select(sa.func.set_config("statement_timeout", milliseconds, True)))
+    yield
+
+
+@contextmanager
+def _interrupting(connection: sa.Connection, seconds: float) -> Iterator[None]:
+    driver: Any = connection.connection.driver_connection
+    interrupt, done = driver.interrupt, threading.Event()
+
+    def watch() -> None:
+        wait = seconds
+        while not done.wait(wait):
+            interrupt()
+            wait = 0.02  # DuckDB forgets an interrupt that comes between two statements.
+
+    watcher = threading.Thread(target=watch, name="query-deadline", daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()

@@ -1,0 +1,27 @@
+"""Query IR conditions for other readers of spans."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.models.query import Predicate, check_size
+from signaldb_store import tables
+from signaldb_store.query_ir.predicates import condition
+from signaldb_store.query_ir.sources import Source
+
+
+def matching_spans(
+    place: DatasetKey, window: tuple[int, int], filters: Sequence[Predicate], now_ns: int
+) -> sa.Select[*tuple[Any, ...]]:
+    """Every column of the spans that start in the window and meet all the filters, each span once.
+
+    Raises BadData, naming a position such as `filters[1].value`.
+    """
+    check_size(filters, "filters")
+    source = Source(tables.spans, place, window)
+    for at, predicate in enumerate(filters):
+        source.narrow(condition(predicate, f"filters[{at}]", source.scalar, now_ns))
+    source.narrow_by_trace(filters)
+    return source.select(tables.spans)
