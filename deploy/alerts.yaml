@@ -1,0 +1,91 @@
+# Example Prometheus rules. They expect "signaldb" in the name of each scrape job, as the chart's have.
+groups:
+  - name: signaldb
+    rules:
+      - alert: SignalDBDown
+        expr: up{job=~".*signaldb.*"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+          action: If it is a writer, gates may say error until it is back. See docs/recovery.md.
+
+      - alert: SignalDBBatchSetAside
+        expr: signaldb_quarantined_batches > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} holds acknowledged batches that the store refused"
+          action: Fix the cause that its log names, then run `signaldb wal replay`.
+
+      - alert: SignalDBNotStoring
+        expr: signaldb_wal_backlog_batches > 0 and rate(signaldb_commit_failures_total[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot commit to the store"
+          action: Bring the database back. Senders get 503 after an hour, or once the backlog is full.
+
+      - alert: SignalDBBacklogHigh
+        expr: signaldb_wal_backlog_bytes > signaldb_wal_backlog_limit_bytes / 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backlog of {{ $labels.instance }} is over half full"
+          action: Look at the database's load, or add writers.
+
+      - alert: SignalDBWriterRefusing
+        expr: rate(signaldb_wal_refused_batches_total{reason!="stopping"}[2m]) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses batches ({{ $labels.reason }})"
+          action: Look at its disk and its backlog. Exporters drop what they cannot send in time.
+
+      - alert: SignalDBWriterUnreachable
+        expr: rate(signaldb_writer_call_failures_total[2m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A writer does not take the batches of {{ $labels.instance }}"
+          action: The log of this process names the writer and the reason.
+
+      - alert: SignalDBExportsFailing
+        expr: rate(signaldb_otlp_refused_requests_total{reason=~"unavailable|internal"}[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot take OTLP exports ({{ $labels.reason }})"
+          action: Look at the writers and the database, or add acceptors.
+
+      - alert: SignalDBRecordsRejected
+        expr: sum by (job, reason) (rate(signaldb_otlp_rejected_records_total[5m])) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Records keep being rejected or altered ({{ $labels.reason }})"
+          action: Each tenant sees its own at /api/v1/ingest-health.
+
+      - alert: SignalDBApiErrors
+        expr: >-
+          sum by (job) (rate(signaldb_api_request_seconds_count{status=~"5.."}[5m]))
+          / sum by (job) (rate(signaldb_api_request_seconds_count[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of API requests fail
+          action: Look at the query service's log and at the database.
+
+      - alert: SignalDBSlowDisk
+        expr: histogram_quantile(0.99, rate(signaldb_wal_fsync_seconds_bucket[5m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Log syncs on {{ $labels.instance }} take over half a second"
+          action: Every acknowledgement waits for one. Give the writer a faster volume.
+
+      - alert: SignalDBChoreFailing
+        expr: increase(signaldb_chore_failures_total[2h]) > 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The periodic job {{ $labels.chore }} keeps failing on {{ $labels.instance }}"
+          action: The writer's log says why.

@@ -1,0 +1,64 @@
+{{/* A container's variables. Each role gets only the secrets that it uses. */}}
+{{- define "signaldb.environment" -}}
+{{- $values := .root.Values -}}
+{{- $listeners := include "signaldb.listeners" . | fromYaml -}}
+{{- $open := get (include "signaldb.roles" . | fromYaml) .role -}}
+{{- $plain := dict "SIGNALDB_DATA_DIR" "/var/lib/signaldb" -}}
+{{- $secret := dict -}}
+
+{{- if eq $values.mode "postgres" -}}
+  {{- range $name := list "databaseUrl" "clusterKey" -}}
+    {{- if not (get $values.secrets $name).name -}}
+      {{- fail (printf "postgres mode needs secrets.%s.name: give the name of a Secret" $name) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $_ := set $secret "SIGNALDB_DATABASE_URL" $values.secrets.databaseUrl -}}
+  {{- if $open -}}
+    {{- $_ := set $secret "SIGNALDB_CLUSTER_KEY" $values.secrets.clusterKey -}}
+  {{- end -}}
+{{- else if $values.secrets.databaseUrl.name -}}
+  {{- fail "duckdb mode would ignore secrets.databaseUrl: set mode to postgres" -}}
+{{- end -}}
+
+{{- if and $values.secrets.adminKey.name (has .role (list "server" "query")) -}}
+  {{- $_ := set $secret "SIGNALDB_ADMIN_KEY" $values.secrets.adminKey -}}
+{{- end -}}
+
+{{- if has .role (list "acceptor" "query") -}}
+  {{- $writers := include "signaldb.address" (dict "root" .root "role" "writer") -}}
+  {{- $_ := set $plain "SIGNALDB_WRITER_URLS" (printf "grpc%s://%s:%v" (include "signaldb.s" (list .root "writer")) $writers $listeners.writer.port) -}}
+{{- end -}}
+
+{{- if $open -}}
+  {{- $_ := set $plain "SIGNALDB_HOST" $values.host -}}
+  {{- $_ := set $plain "SIGNALDB_DRAIN_TIMEOUT" (printf "%ds" (int $values.drainSeconds)) -}}
+  {{- range $open -}}
+    {{- $_ := set $plain (get $listeners .).variable (get $listeners .).port -}}
+  {{- end -}}
+  {{- if $values.tls.secretName -}}
+    {{- $_ := set $plain "SIGNALDB_TLS__CERT_FILE" "/etc/signaldb/tls/tls.crt" -}}
+    {{- $_ := set $plain "SIGNALDB_TLS__KEY_FILE" "/etc/signaldb/tls/tls.key" -}}
+    {{- $_ := set $plain "SIGNALDB_TLS__LISTENERS" (join "," $values.tls.listeners) -}}
+    {{- if and $values.tls.caKey (hasPrefix "grpcs:" (get $plain "SIGNALDB_WRITER_URLS")) -}}
+      {{- $_ := set $plain "SIGNALDB_TLS__CA_FILE" (printf "/etc/signaldb/tls/%s" $values.tls.caKey) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $all := list -}}
+{{- range $name, $value := $plain -}}
+  {{- $all = append $all (dict "name" $name "value" (toString $value)) -}}
+{{- end -}}
+{{- range $name, $reference := $secret -}}
+  {{- $all = append $all (dict "name" $name "valueFrom" (dict "secretKeyRef" $reference)) -}}
+{{- end -}}
+{{- $taken := concat (keys $plain) (keys $secret) -}}
+{{- range concat ($values.extraEnv | default list) (get $values .role).extraEnv -}}
+  {{- if has .name $taken -}}
+    {{- fail (printf "extraEnv sets %s, which the chart or another entry already sets: remove it" .name) -}}
+  {{- end -}}
+  {{- $taken = append $taken .name -}}
+  {{- $all = append $all . -}}
+{{- end -}}
+{{- toYaml $all -}}
+{{- end -}}
