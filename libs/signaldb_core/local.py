@@ -46,9 +46,7 @@ def compare_files(
 def gate_files(
     baseline: LocalRun, candidate: LocalRun, policy: Policy | None = None, *, limit: int = 50
 ) -> Gate:
-    before, after = (
-        GateRun(run=_identity(side), results=side.results) for side in (baseline, candidate)
-    )
+    before, after = (GateRun(run=_identity(side), results=side.results) for side in (baseline, candidate))
     return gate(before, after, policy or Policy(), limit=limit)
 
 

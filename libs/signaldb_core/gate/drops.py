@@ -59,7 +59,10 @@ def _in_slice(
     if len(test.cases) == len(whole.cases):
         return None  # The overall test again.
     if _is_significant_drop(test, policy):
-        return reason(pair, "fail", "slice_drop", f"{_describe(test, policy, place)}.", test.worst_cases())
+        # At the full level, slices and the overall tests together would fail one unchanged run in twenty.
+        sure = test.p_adjusted < policy.alpha / 2
+        detail = _describe(test, policy, place) + ("." if sure else ". Among slices, that may be chance.")
+        return reason(pair, "fail" if sure else "inconclusive", "slice_drop", detail, test.worst_cases())
     # A handful of cases can never be significant among many slices, even if all of them break. What gives
     # such a collapse away is that the run's falls gather in one slice.
     if test.drop > LARGE_DROP and (fallen := _fallen(test)) >= COLLAPSED_CASES:
@@ -85,9 +88,12 @@ def _size(test: PairedTest, change: float, sign: str = "") -> str:
 def _describe(test: PairedTest, policy: Policy, place: str = "") -> str:
     stats = test.stats(policy.alpha)
     figure, unit = ("pass rate", " points") if test.metric == "pass_rate" else ("mean", "")
-    low, high = (_size(test, end, "+") for end in stats.interval)
+    low, high = stats.interval
+    interval = f"95% interval {_size(test, low, '+')} to {_size(test, high, '+')}, "
+    if stats.significant and low < 0 < high:
+        interval = ""  # It allows for extreme cases that were not seen, and would seem to deny the test.
     return (
         f"The {figure} of {test.evaluator} {'fell' if stats.delta < 0 else 'rose'} by "
         f"{_size(test, abs(stats.delta))}{unit} on {counted(stats.cases, 'case')}{place} "
-        f"(95% interval {low} to {high}, adjusted p = {stats.p_adjusted:.2g})"
+        f"({interval}adjusted p = {stats.p_adjusted:.2g})"
     )
