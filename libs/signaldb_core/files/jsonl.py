@@ -38,7 +38,7 @@ def by_column(data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], li
     for start in range(0, len(data), MIB // 4):  # In pieces that stay in the processor's cache.
         piece = everything[start : start + MIB // 4]
         breaks.append(np.flatnonzero(piece == ord("\n")) + start)
-        braces += np.count_nonzero(piece == ord("{"))
+        braces += int(np.count_nonzero(piece == ord("{")))
         if len(breaks[-1]) > MIB // 32 or braces > 10 * limits.rows:
             return None
     starts, ends = np.concatenate([[-1], *breaks]) + 1, np.concatenate([*breaks, [len(data)]])

@@ -29,7 +29,7 @@ class _Builder(ElementTree.TreeBuilder):
     def doctype(self, *_: object) -> None:
         raise refusal("XML with a DOCTYPE is not read, since its entities could expand without limit")
 
-    def start(self, tag: str, attributes: dict[str, str], /) -> Element:  # type: ignore[override]
+    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         self._depth += 1
         self._room -= 1
         if self._depth > _MAX_DEPTH:
@@ -38,7 +38,7 @@ class _Builder(ElementTree.TreeBuilder):
             raise refusal("the XML holds too many elements")
         return super().start(tag, attributes)
 
-    def end(self, tag: str, /) -> Element:  # type: ignore[override]
+    def end(self, tag: str, /) -> Element:
         self._depth -= 1
         return super().end(tag)
 
