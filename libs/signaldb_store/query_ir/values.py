@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.types import TypeEngine
 
 from signaldb_store.query_ir.engines import Sql, Unquoted, number
 
@@ -46,6 +47,16 @@ class Value:
     def comparable(self) -> "Value":
         """The form to group and sort by: by its parts in turn, booleans come before numbers, then text."""
         return Value("mixed", self.lanes()) if self.kind == "json" else self
+
+    def types(self) -> list[TypeEngine[Any]]:
+        """What each part is read back as, which SQLAlchemy cannot tell for most functions."""
+        if self.kind == "mixed":
+            return [sa.Text(), sa.Double(), sa.BigInteger(), sa.BigInteger()]
+        if self.kind == "map":
+            return [part.type for part in self.parts]
+        if self.kind in (*INTEGERS, "bool"):
+            return [sa.BigInteger()]
+        return [sa.Double() if self.kind == "float64" else sa.Text()]
 
     def present(self) -> Sql:
         return sa.or_(*(part.is_not(None) for part in self.parts))

@@ -1,0 +1,16 @@
+"""Query IR."""
+
+from collections.abc import Mapping
+
+from signaldb_client.answers import read_model
+from signaldb_client.connection import Connection
+from signaldb_core.models.query import Query
+from signaldb_core.models.query_answers import QueryAnswer
+
+
+class QueryCalls(Connection):
+    def query(self, document: Query | Mapping[str, object]) -> QueryAnswer:
+        """Run a Query IR document. The server checks it, so it may use what only a newer server knows."""
+        body = document.model_dump(exclude_none=True) if isinstance(document, Query) else dict(document)
+        # Not sent again after a 504, which would only run the same slow query anew.
+        return read_model(self._send("POST", "/query", json=body), QueryAnswer, self.url)

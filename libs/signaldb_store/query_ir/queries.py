@@ -1,0 +1,96 @@
+"""Runs Query IR documents within the limits."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.errors import BadData, ResourceLimit, TooLarge, Unavailable
+from signaldb_core.models.query import Query, fault
+from signaldb_core.models.query_answers import QueryAnswer
+from signaldb_core.times import parse_window
+from signaldb_store import tables
+from signaldb_store.database import Database
+from signaldb_store.query_ir.answers import answer
+from signaldb_store.query_ir.engines import MAX_SECONDS, bounded
+from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
+from signaldb_store.query_ir.sources import ResultLayout, Source, required_values
+from signaldb_store.tables import results, runs, within
+
+# Slow queries must leave connections and threads for ingest and the other reads.
+MAX_AT_ONCE = 6
+_WAIT_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    seconds: float = MAX_SECONDS
+    rows: int = 100_000
+    bytes: int = 64 << 20
+
+
+class Queries:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._turns = threading.BoundedSemaphore(MAX_AT_ONCE)
+        self.limits = Limits()
+
+    def run(self, place: DatasetKey, query: Query, layout: ResultLayout, now_ns: int) -> QueryAnswer:
+        """`query` has been through `read_query`."""
+        try:
+            window = parse_window(query.range.start, query.range.end, now_ns)
+        except BadData as error:
+            raise fault("range", str(error)) from None
+        with self._turn(), self._database.read() as connection, bounded(connection, self.limits.seconds):
+            if query.source == "traces":
+                sources = [Source(tables.spans, place, window)]
+            else:
+                sources = [Source(table, place, window, layout) for table in (results, tables.logs)]
+                _narrow_to_runs(connection, place, query, layout, sources[0])
+            planned = plan(query, sources, now_ns, self.limits.rows + 1)
+            parts = self._fetch(connection, planned)
+        return answer(query, planned, window, iter(parts), list(layout.columns), sources[0].known_names())
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        if not self._turns.acquire(timeout=_WAIT_SECONDS):
+            raise Unavailable(f"{MAX_AT_ONCE} other queries are running; try again shortly")
+        try:
+            yield
+        finally:
+            self._turns.release()
+
+    def _fetch(self, connection: sa.Connection, planned: Plan) -> list[list[Any]]:
+        kept, rows, size = [], 0, 0
+        advice = "add a limit stage, or narrow the query"
+        with closing(self._database.stream(connection, planned.select)) as stream:  # type: ignore[type-var]
+            for part in stream:
+                rows, size = rows + part.num_rows, size + part.nbytes
+                if rows > self.limits.rows:
+                    raise ResourceLimit(f"the answer has more than {self.limits.rows:,} rows: {advice}")
+                if size > self.limits.bytes:
+                    raise TooLarge(f"the answer is larger than {self.limits.bytes >> 20} MiB: {advice}")
+                kept.append(part)
+        width = len(planned.select.selected_columns)
+        return [[cell for part in kept for cell in part.column(at).to_pylist()] for at in range(width)]
+
+
+def _narrow_to_runs(
+    connection: sa.Connection, place: DatasetKey, query: Query, layout: ResultLayout, source: Source
+) -> None:
+    """Results are only quick to find by their run's internal id and range of batches."""
+    names = {
+        name for key, column in layout.columns.items() if column == "run_id" for name in (key, f"log.{key}")
+    }
+    if (wanted := next(required_values(leading_conditions(query), names), None)) is None:
+        return
+    extents = sa.select(runs.c.run, runs.c.first_batch, runs.c.last_batch)
+    found = connection.execute(extents.where(within(runs, place), runs.c.run_id.in_(wanted))).all()
+    source.narrow(results.c.run.in_([row.run for row in found]))
+    if found:
+        first, last = min(row.first_batch for row in found), max(row.last_batch for row in found)
+        source.narrow(results.c.batch.between(first, last))

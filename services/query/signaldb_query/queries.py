@@ -1,0 +1,21 @@
+"""Query IR: users' own questions about logs, results and spans."""
+
+import time
+
+from signaldb_core.models.query import read_query
+from signaldb_core.models.query_answers import QueryAnswer
+from signaldb_ingest.attributes import RESULT_COLUMNS, RESULT_EVENT
+from signaldb_query.context import Context
+from signaldb_store.query_ir import ResultLayout
+
+SCOPES = ("logs:read", "traces:read")
+_LAYOUT = ResultLayout(RESULT_EVENT, {key: column.name for key, column in RESULT_COLUMNS.items()})
+
+
+def run_query(context: Context, document: object) -> QueryAnswer:
+    """`document` is a `Query`, or one as parsed from JSON."""
+    context.caller.require(*SCOPES)
+    query = read_query(document)
+    context.caller.require(f"{query.source}:read")
+    context.catch_up()
+    return context.store.queries.run(context.place, query, _LAYOUT, time.time_ns())
