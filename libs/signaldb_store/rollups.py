@@ -14,7 +14,8 @@ from signaldb_core.errors import Unavailable
 from signaldb_store.database import Database
 from signaldb_store.tables import hours, rollups, within
 
-Kind = Literal["run", "hour"]
+# The subject of every kind but `hour` is a run.
+Kind = Literal["run", "hour", "coverage", "outcomes"]
 
 
 @dataclass(frozen=True, slots=True)

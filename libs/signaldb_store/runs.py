@@ -160,7 +160,7 @@ def remove_runs(connection: sa.Connection, place: DatasetKey, numbers: Sequence[
         (results, theirs),
         (ingests, ingests.c.upload_run_id.in_(run_ids)),
         (held, held.c.run_id.in_(run_ids)),
-        (rollups, (rollups.c.kind == "run") & rollups.c.subject.in_(numbers)),
+        (rollups, (rollups.c.kind != "hour") & rollups.c.subject.in_(numbers)),
         (runs, chosen),
     ):
         connection.execute(table.delete().where(within(table, place), condition))

@@ -9,6 +9,8 @@ from signaldb_store import tables
 from signaldb_store.accounts import Accounts
 from signaldb_store.commits import Commits
 from signaldb_store.database import Database
+from signaldb_store.eval_set_edits import EvalSetEdits
+from signaldb_store.eval_sets import EvalSets
 from signaldb_store.evaluator_settings import Evaluators
 from signaldb_store.ingests import Ingests
 from signaldb_store.records import Records
@@ -23,6 +25,8 @@ class Store:
         self.database = database
         self.accounts = Accounts(database)
         self.commits = Commits(database)
+        self.eval_set_edits = EvalSetEdits(database)
+        self.eval_sets = EvalSets(database)
         self.evaluators = Evaluators(database)
         self.ingests = Ingests(database)
         self.records = Records(database)

@@ -195,6 +195,53 @@ evaluator_settings = Table(
     _required("settings", TEXT),  # JSON.
 )
 
+eval_sets = Table(
+    "eval_sets",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("name", TEXT),
+    _required("eval_set"),
+    _required("agent", TEXT),
+    Column("description", TEXT),
+    _required("revision"),  # The current one.
+    _required("created_ns"),
+    _required("updated_ns"),
+)
+
+# One row for each change to a set's cases. Rows never change.
+eval_set_revisions = Table(
+    "eval_set_revisions",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("eval_set"),
+    _key("revision"),
+    _required("version", TEXT),
+    _required("created_ns"),
+    *map(_required, ("from_trace", "from_upload", "hand_written", "added", "changed", "removed")),
+    _required("next_number"),  # This revision and those before it have used all lower case numbers.
+    _required("numbers", TEXT),  # Its cases in order, as ranges like "0:40 200:201 41:200".
+)
+
+# Revisions share these rows, which never change.
+eval_cases = Table(
+    "eval_cases",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("eval_set"),
+    _key("number"),
+    _required("case_id", TEXT),
+    _required("digest", TEXT),
+    _required("size"),
+    _required("source", TEXT),
+    Column("trace_id", TEXT),
+    Column("category", TEXT),
+    Column("tags", TEXT),  # JSON; null for none.
+    _required("body", TEXT),  # The whole case, as JSON.
+)
+
 # A disposable cache: outside backups and the compatibility promise.
 rollups = Table(
     "rollups",

@@ -16,8 +16,12 @@ def both(tenant):
 def test_a_comparison_says_what_got_worse_and_why(both):
     answer = both.get("/evals/compare", **PAIR, tools=True)
     assert answer["counts"] == {
-        "regressions": 1, "improvements": 1, "unchanged": 2,
-        "no_baseline": 0, "baseline_only": 1, "unjudged": 1,
+        "regressions": 1,
+        "improvements": 1,
+        "unchanged": 2,
+        "no_baseline": 0,
+        "baseline_only": 1,
+        "unjudged": 1,
     }
     [refund] = answer["regressions"]
     assert (refund["case_id"], refund["delta"]) == ("refund", -1)

@@ -37,7 +37,7 @@ def test_requests_are_timed_by_route_and_never_by_what_a_caller_wrote(tenant, ht
     tenant.http.get("/made-up-path")
     tenant.http.request("PROPFIND", "/whoami")
     text = http.get(f"{tenant.server.api_url}/metrics").text
-    assert 'request_seconds_count{method="GET",route="/api/v1/ingests/{ingest_id}",status="200"}' in text
+    assert 'request_seconds_count{method="GET",route="/ingests/{ingest_id}",status="200"}' in text
     assert 'request_seconds_count{method="GET",route="other",status="404"}' in text
     assert not any(word in text for word in ("abcdabcd", "made-up-path", "PROPFIND"))
 

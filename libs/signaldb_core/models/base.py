@@ -40,7 +40,9 @@ class Answer(BaseModel):
 class Request(BaseModel):
     """Unknown fields are refused, so that a misspelt one is not silently dropped."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        validate_by_name=True, serialize_by_alias=True, extra="forbid", allow_inf_nan=False
+    )
 
 
 class Window(Answer):

@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue
 
 from signaldb_core.models.base import Answer, Moment, Omittable, Verdict
 from signaldb_core.models.comparison import CaseChange, Cell, ToolCall
+from signaldb_core.models.eval_sets import EvalCase
 
 # The first five need a baseline.
 CaseFilter = Literal[
@@ -16,6 +17,7 @@ CaseFilter = Literal[
 class CaseRow(Answer):
     case_id: str
     category: Omittable[str | None] = None
+    tags: Omittable[list[str]] = Field(default=[], description="From the stored eval set.")
     verdict: Verdict | None = Field(description="`fail` when any evaluator fails the case.")
     cells: dict[str, Cell] = Field(description="By evaluator.")
     trace_id: str | None
@@ -99,10 +101,14 @@ class CaseInRun(Answer):
     results: list[Result]
     trace_id: str | None
     trace: Omittable[Trace | None] = None
+    expected_tools: Omittable[list[ToolCall] | None] = Field(
+        default=None, description="The calls made, marked against those that the stored case expects."
+    )
 
 
 class Case(Answer):
     case_id: str
+    stored_case: Omittable[EvalCase | None] = Field(default=None, description="As the run replayed it.")
     candidate: CaseInRun | None = Field(description="Null when only the baseline ran the case.")
     baseline: Omittable[CaseInRun | None] = None
     change: Omittable[CaseChange | None] = None

@@ -47,10 +47,21 @@ class RunFigures(Answer):
     cost_source: Omittable[str | None] = None
 
 
+class SetCoverage(Answer):
+    """How much of its stored eval set a run replayed."""
+
+    version: str
+    assumed: bool = Field(description="The run named no stored version, so this is the one at its start.")
+    cases: int = Field(description="In that version.")
+    covered: int = Field(description="Of those, the cases that the run has a result for.")
+    extra: int = Field(description="The run's cases that the version does not hold.")
+
+
 class Run(RunFigures):
     run_id: str
     set: str | None
     set_version: Omittable[str | None] = None
+    set_coverage: Omittable[SetCoverage | None] = None
     agent: str | None
     version: str | None
     started_at: Moment | None = Field(description="Null only for a local file.")

@@ -155,6 +155,33 @@ def upgrade() -> None:
         *_required(TEXT, "settings"),
     )
     op.create_table(
+        "eval_sets",
+        *_keys(BIGINT, "tenant dataset"),
+        *_keys(TEXT, "name"),
+        *_required(BIGINT, "eval_set"),
+        *_required(TEXT, "agent"),
+        *_optional(TEXT, "description"),
+        *_required(BIGINT, "revision created_ns updated_ns"),
+    )
+    op.create_table(
+        "eval_set_revisions",
+        *_keys(BIGINT, "tenant dataset eval_set revision"),
+        *_required(TEXT, "version"),
+        *_required(
+            BIGINT, "created_ns from_trace from_upload hand_written added changed removed next_number"
+        ),
+        *_required(TEXT, "numbers"),
+    )
+    op.create_table(
+        "eval_cases",
+        *_keys(BIGINT, "tenant dataset eval_set number"),
+        *_required(TEXT, "case_id digest"),
+        *_required(BIGINT, "size"),
+        *_required(TEXT, "source"),
+        *_optional(TEXT, "trace_id category tags"),
+        *_required(TEXT, "body"),
+    )
+    op.create_table(
         "rollups",
         *_keys(BIGINT, "tenant dataset"),
         *_keys(TEXT, "kind"),

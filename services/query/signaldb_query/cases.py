@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, CaseRow, Span
+from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.scoring import ScoredRun
-from signaldb_core.trajectory import message_text
+from signaldb_core.trajectory import diff_tools, message_text, tool_calls
 from signaldb_query import traces
 from signaldb_query.comparisons import Side, Sides, explain, mark_tools
 from signaldb_query.context import Context
@@ -20,18 +21,25 @@ from signaldb_query.context import Context
 class CaseSearch:
     only: CaseFilter = "all"
     evaluator: str | None = None
-    category: str | None = None
+    category: str | None = None  # Or an eval-set tag.
     # Looked for in case ids, explanations, and the inputs and outputs that came with the results.
     text: str | None = None
 
 
-def find_cases(context: Context, sides: Sides, wanted: CaseSearch) -> list[str]:
+def _case_ids(sides: Sides, wanted: CaseSearch, category: str | None) -> list[str]:
     if sides.baseline is not None:
-        case_ids = sides.pair.case_ids(wanted.only, wanted.evaluator, wanted.category)
-    elif wanted.only in ("all", "failing", "errors", "flaky"):
-        case_ids = sides.candidate.scored.case_ids(wanted.only, wanted.evaluator, wanted.category)
-    else:
-        raise BadData(f"listing the {wanted.only} cases needs a baseline")
+        return sides.pair.case_ids(wanted.only, wanted.evaluator, category)
+    if wanted.only in ("all", "failing", "errors", "flaky"):
+        return sides.candidate.scored.case_ids(wanted.only, wanted.evaluator, category)
+    raise BadData(f"listing the {wanted.only} cases needs a baseline")
+
+
+def find_cases(context: Context, sides: Sides, wanted: CaseSearch) -> list[str]:
+    case_ids = _case_ids(sides, wanted, None)
+    if wanted.category is not None:
+        chosen = {case_id for case_id, tags in sides.tags.items() if wanted.category in tags}
+        chosen.update(_case_ids(sides, wanted, wanted.category))
+        case_ids = [case_id for case_id in case_ids if case_id in chosen]
     if not wanted.text:
         return case_ids
     mentioned, text = (
@@ -71,6 +79,7 @@ def _row(sides: Sides, case_id: str) -> CaseRow:
     row = sides.candidate.scored.case_row(case_id) or CaseRow(
         case_id=case_id, verdict=None, cells={}, trace_id=None
     )
+    row.tags = sides.tags.get(case_id, [])
     if sides.baseline is not None:
         before = sides.baseline.scored.case_row(case_id)
         row.baseline_cells = before.cells if before else None
@@ -79,12 +88,22 @@ def _row(sides: Sides, case_id: str) -> CaseRow:
 
 
 def get_case(context: Context, sides: Sides, case_id: str) -> Case:
-    candidate = _case_in_run(context, sides.candidate, case_id)
-    baseline = _case_in_run(context, sides.baseline, case_id) if sides.baseline else None
+    now, then = (
+        side.replayed.stored_case(case_id) if side and side.replayed else None
+        for side in (sides.candidate, sides.baseline)
+    )
+    candidate = _case_in_run(context, sides.candidate, case_id, now)
+    baseline = _case_in_run(context, sides.baseline, case_id, then) if sides.baseline else None
     if candidate is None and baseline is None:
         runs = " or ".join(repr(side.stored.run_id) for side in (sides.baseline, sides.candidate) if side)
         raise NotFound(f"there is no case {case_id[:256]!r} in the run {runs}")
-    case = Case(case_id=case_id, candidate=candidate, baseline=baseline, warnings=sides.doubts)
+    case = Case(
+        case_id=case_id,
+        stored_case=now or then,
+        candidate=candidate,
+        baseline=baseline,
+        warnings=sides.doubts,
+    )
     may_read_spans = context.caller.can("traces:read")
     if not may_read_spans and any(side and side.trace_id for side in (candidate, baseline)):
         case.warnings.append("the trace is left out, as this API key lacks the scope traces:read")
@@ -96,7 +115,7 @@ def get_case(context: Context, sides: Sides, case_id: str) -> Case:
     return case
 
 
-def _case_in_run(context: Context, side: Side, case_id: str) -> CaseInRun | None:
+def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase | None) -> CaseInRun | None:
     if (row := side.scored.case_row(case_id)) is None:
         return None
     records, rules = context.store.records, side.scored.rules
@@ -104,11 +123,13 @@ def _case_in_run(context: Context, side: Side, case_id: str) -> CaseInRun | None
     results = traces.describe_results(stored, rules)
     trace_ids = {result.trace_id for result in results if result.trace_id}
     spans = records.outlines(context.place, trace_ids) if trace_ids else NO_ROWS
-    trace = None
+    trace, marked = None, None
     if spans.num_rows and row.trace_id and context.caller.can("traces:read"):
         own = side.case_spans(case_id, row.trace_id, spans)
         in_trace = [result for result in results if result.trace_id == row.trace_id]
         trace = traces.build(context, row.trace_id, own, in_trace) if own.num_rows else None
+        if trace and expected and expected.expected_tools:
+            marked = diff_tools(expected.expected_tools, tool_calls(own))
     # The whole run's results say which spans of a shared trace are this case's.
     latency_ms, tokens = ScoredRun(_on_traces(side.results, case_id, trace_ids), rules, spans).case_usage(
         case_id
@@ -128,6 +149,7 @@ def _case_in_run(context: Context, side: Side, case_id: str) -> CaseInRun | None
         results=results,
         trace_id=row.trace_id,
         trace=trace,
+        expected_tools=marked,
     )
 
 

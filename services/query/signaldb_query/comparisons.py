@@ -1,6 +1,6 @@
 """Loads a run, or two, from the store, and compares them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from signaldb_core.models.runs import Run
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.references import ANYWHERE, Lookup, find, find_pair
 from signaldb_query.runs import describe
 from signaldb_query.summaries import judged_spans
@@ -32,10 +33,19 @@ class Side:
     results: pa.Table
     scored: ScoredRun
     set_aside: bool
+    replayed: Replayed | None  # None unless the run's eval set is stored.
 
     @cached_property
     def run(self) -> Run:
-        return describe(self.stored, self.scored.figures(), set_aside=self.set_aside)
+        coverage = self.replayed and self.replayed.coverage(self.stored, self.scored.rows.cases)
+        return describe(self.stored, self.scored.figures(), set_aside=self.set_aside, coverage=coverage)
+
+    def case_traces(self) -> dict[str, str]:
+        """The trace of each case that has one."""
+        rows = self.scored.rows
+        trace_ids, trace = rows.traces
+        earliest = rows.earliest(trace, rows.case, rows.units).tolist()
+        return {case_id: trace_ids[at] for case_id, at in zip(rows.cases, earliest, strict=False) if at >= 0}
 
     def case_spans(self, case_id: str, trace_id: str, spans: pa.Table) -> pa.Table:
         """Those of `spans` that belong to the case. Some harnesses put a whole run in one trace."""
@@ -58,7 +68,19 @@ class Sides:
     def pair(self) -> RunPair:
         if self.baseline is None:
             raise BadData("this needs a baseline to compare with")
-        return RunPair(self.baseline.scored, self.candidate.scored)
+        return RunPair(self.baseline.scored, self.candidate.scored, self.tags)
+
+    @cached_property
+    def tags(self) -> dict[str, list[str]]:
+        """Each case's tags in the set that the candidate replayed, else in the baseline's."""
+        replays = [side.replayed for side in (self.baseline, self.candidate) if side and side.replayed]
+        return {case_id: tags for replayed in replays for case_id, tags in replayed.tags.items()}
+
+    @property
+    def removed_cases(self) -> Collection[str]:
+        """Taken out of the stored set before the candidate replayed it, so a gate does not expect them."""
+        same_set = self.baseline and self.baseline.stored.set == self.candidate.stored.set
+        return self.candidate.replayed.removed if same_set and self.candidate.replayed else ()
 
     @property
     def doubts(self) -> list[str]:
@@ -89,7 +111,9 @@ def load(
         if baseline is None
         else find_pair(context, baseline, candidate, lookup)
     )
+    replays = find_replayed(context, runs)
     tables = [store.records.scoring(run) for run in runs]
+    tables = [each.with_categories(t) if each else t for t, each in zip(tables, replays, strict=True)]
     rules = rules_for(tables, store.evaluators.settings(place) if settings is None else settings)
     set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
     sides = [
@@ -98,8 +122,9 @@ def load(
             results=results,
             scored=ScoredRun(results, rules, judged_spans(context, run, results) if with_spans else NO_ROWS),
             set_aside=run.run_id in set_aside,
+            replayed=replayed,
         )
-        for run, results in zip(runs, tables, strict=True)
+        for run, results, replayed in zip(runs, tables, replays, strict=True)
     ]
     return Sides(baseline=None if baseline is None else sides[0], candidate=sides[-1], caught_up=caught_up)
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.models.base import Window
-from signaldb_core.models.runs import Run, RunFigures, RunList
+from signaldb_core.models.runs import Run, RunFigures, RunList, SetCoverage
 from signaldb_core.times import MINUTE, parse_window, to_datetime
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.eval_sets.replays import coverages
 from signaldb_query.references import Lookup, find, find_by_id
 from signaldb_query.summaries import summarize_runs
 from signaldb_store.runs import RunFilter, StoredRun
@@ -20,7 +21,7 @@ def is_running(run: StoredRun) -> bool:
     return not closed and time.time_ns() - run.last_arrival_ns < QUIET_NS
 
 
-def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool) -> Run:
+def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: SetCoverage | None) -> Run:
     gaps = {
         "evaluator error": figures.errors,
         "task error": figures.task_errors,
@@ -38,7 +39,8 @@ def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool) -> Run:
         **dict(figures),
         run_id=run.run_id,
         set=run.set,
-        set_version=run.set_version,
+        set_version=run.set_version or (coverage.version if coverage else None),
+        set_coverage=coverage,
         agent=run.agent,
         version=run.version,
         started_at=to_datetime(run.started_ns),
@@ -53,9 +55,13 @@ def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
     store, place = context.store, context.place
     previous = store.runs.previous_ids(place, runs)
     set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
-    described = []
+    described, covered = [], coverages(context, runs)
     for run, summary in zip(runs, summarize_runs(context, runs), strict=True):
-        described.append(describe(run, summary.figures, set_aside=run.run_id in set_aside))
+        described.append(
+            describe(
+                run, summary.figures, set_aside=run.run_id in set_aside, coverage=covered.get(run.run_id)
+            )
+        )
         described[-1].previous_run_id = previous.get(run.run_id)
     return described
 

@@ -1,0 +1,122 @@
+"""Eval sets as files: JSONL with one case on each line, or a whole set as JSON or YAML."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from signaldb_core.errors import BadData, Invalid, Problem, SignalDBError
+from signaldb_core.files import json_text
+from signaldb_core.files.content import Content
+from signaldb_core.files.options import LOCAL_LIMITS, ReadOptions
+from signaldb_core.files.problems import MAX_LISTED, quoted
+from signaldb_core.models.eval_sets import MAX_CASES, CaseSource, EvalCase
+from signaldb_core.text import clean
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+_CASE_FIELDS = ", ".join(EvalCase.model_fields)
+
+
+def read_cases(data: bytes, *, encoding: str | None = None) -> list[EvalCase]:
+    """Read JSONL. Any bad line refuses the file: `BadData` if some line is not JSON, else `Invalid`."""
+    cases, problems = [], []
+    lines: dict[str, int] = {}
+    kind: type[SignalDBError] = Invalid
+    for count, (line, row) in enumerate(json_text.objects(_text(data, encoding), LOCAL_LIMITS), 1):
+        if count > MAX_CASES:
+            problems.append(Problem(row=line, reason=f"a set holds at most {MAX_CASES:,} cases"))
+            break
+        if isinstance(row, Problem):
+            problems.append(row)
+            kind = BadData
+            continue
+        try:
+            case = EvalCase.model_validate({"source": CaseSource(kind="upload")} | _as_typed(row))
+        except ValidationError as error:
+            problems += _problems(error, line, f"a case has only {_CASE_FIELDS}")
+            continue
+        if (first := lines.setdefault(case.id, line)) != line:
+            problems.append(
+                Problem(row=line, column="id", reason=f"{quoted(case.id)} is also on line {first}")
+            )
+        cases.append(case)
+    if problems:
+        raise _refusal(kind, problems)
+    if not cases:
+        raise Invalid("invalid cases file: it holds no case")
+    return cases
+
+
+def write_cases(cases: Iterable[EvalCase]) -> Iterator[bytes]:
+    """JSONL that `read_cases` reads back as the same cases."""
+    for case in cases:
+        yield case.model_dump_json().encode() + b"\n"
+
+
+def read_document(data: bytes, *, is_json: bool, encoding: str | None = None) -> dict[str, Any]:
+    """The fields of a JSON or YAML file. A bare list is taken for `cases`."""
+    text = _text(data, encoding)
+    try:
+        document = json_text.parse(text) if is_json else yaml.load(text, _TextLoader)
+    except json_text.BadJson as error:
+        raise _refusal(BadData, [Problem(row=error.line, reason=str(error))]) from None
+    except yaml.MarkedYAMLError as error:
+        row = error.problem_mark.line + 1 if error.problem_mark else None
+        raise _refusal(BadData, [Problem(row=row, reason=f"not valid YAML: {error.problem}")]) from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise _refusal(BadData, [Problem(reason=f"not valid YAML: {str(error).splitlines()[0]}")]) from None
+    if isinstance(document, list):
+        document = {"cases": document}
+    if not isinstance(document, dict):
+        raise Invalid("invalid cases file: it must hold `cases`, or be a list of cases")
+    if isinstance(cases := document.get("cases"), list):
+        document["cases"] = [_as_typed(case) if isinstance(case, dict) else case for case in cases]
+    return {name: value for name, value in document.items() if value is not None}
+
+
+def checked(model: type[_Model], fields: object) -> _Model:
+    """As `model_validate`, with an error fit to show."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise _refusal(Invalid, list(_problems(error, None, "there is no such field")), "") from None
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Every value of a set is text, so `no`, `007` and `1.10` stay as they were written."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        start: [resolver for resolver in resolvers if resolver[0].endswith((":null", ":merge"))]
+        for start, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _text(data: bytes, encoding: str | None) -> bytes:
+    return Content(data, ReadOptions(encoding=encoding), LOCAL_LIMITS).text
+
+
+def _as_typed(case: dict[str, Any]) -> dict[str, Any]:
+    """Data frames write null for an empty cell, and row numbers for ids."""
+    fields = {name: value for name, value in case.items() if value is not None}
+    return fields | {"id": str(fields["id"])} if type(fields.get("id")) is int else fields
+
+
+def _problems(error: ValidationError, line: int | None, unknown: str) -> Iterator[Problem]:
+    for fault in error.errors(include_url=False, include_input=False):
+        reasons = {"missing": "required", "extra_forbidden": unknown}
+        yield Problem(
+            row=line,
+            column=clean(".".join(map(str, fault["loc"]))[:200]) or None,
+            reason=reasons.get(fault["type"], fault["msg"].removeprefix("Value error, ")),
+        )
+
+
+def _refusal(
+    kind: type[SignalDBError], problems: list[Problem], lead: str = "invalid cases file: "
+) -> SignalDBError:
+    first = problems[0]
+    place = ", ".join(filter(None, (first.row and f"line {first.row}", first.column and f"`{first.column}`")))
+    total = f" ({len(problems):,} problems in all)" if problems[1:] else ""
+    return kind(f"{lead}{place}{': ' * bool(place)}{first.reason}{total}", details=problems[:MAX_LISTED])

@@ -1,0 +1,253 @@
+"""Stored eval sets: the cases that a harness replays."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+
+from signaldb_core.columns import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
+from signaldb_core.models.base import Answer, Link, Moment, Omittable, Request, Verdict
+from signaldb_core.text import clean, fits
+
+MAX_CASES = 10_000
+MAX_SET_BYTES = 128 << 20
+MAX_CASE_ID_BYTES = 128
+MAX_TAGS = 100
+MAX_TOOLS = 10_000
+MAX_DESCRIPTION_BYTES = 16_384
+SET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,127}")
+SET_NAME_RULE = "must be 1 to 128 of a-z, 0-9, `.`, `_` and `-`, starting with a letter or digit"
+
+SourceKind = Literal["trace", "upload", "hand_written"]
+HistoryFilter = Literal["all", "failing", "changed", "not_run"]
+
+
+def _text(limit: int, *, blank: bool = False) -> AfterValidator:
+    def check(text: str) -> str:
+        if not fits(text := clean(text), limit):
+            raise ValueError(f"must be at most {limit:,} bytes")
+        if not blank and not text.strip():
+            raise ValueError("must not be blank")
+        return text
+
+    return AfterValidator(check)
+
+
+def _set_name(name: str) -> str:
+    if not SET_NAME.fullmatch(name):
+        raise ValueError(SET_NAME_RULE)
+    return name
+
+
+def _trace_id(trace_id: str) -> str:
+    if not re.fullmatch("[0-9a-fA-F]{32}", trace_id):
+        raise ValueError("must be 32 hex digits")
+    return trace_id.lower()
+
+
+def _few_enough(cases: object) -> object:
+    if isinstance(cases, list) and len(cases) > MAX_CASES:
+        raise ValueError(f"a set holds at most {MAX_CASES:,} cases, and these are {len(cases):,}")
+    return cases
+
+
+def _each_once(cases: "list[EvalCase]") -> "list[EvalCase]":
+    first: dict[str, int] = {}
+    for index, case in enumerate(cases):
+        if first.setdefault(case.id, index) != index:
+            raise ValueError(f"the id {case.id!r} is given twice, at {first[case.id]} and {index}")
+    return cases
+
+
+SetName = Annotated[str, AfterValidator(_set_name)]
+Name = Annotated[str, _text(MAX_IDENTITY_BYTES)]
+Tags = Annotated[list[Name], Field(max_length=MAX_TAGS)]
+Description = Annotated[str, _text(MAX_DESCRIPTION_BYTES, blank=True)]
+_Long = Annotated[str, _text(MAX_VALUE_BYTES, blank=True)]
+
+
+class CaseSource(Request):
+    kind: SourceKind = "hand_written"
+    trace_id: Omittable[Annotated[str, AfterValidator(_trace_id)] | None] = None
+
+    @model_validator(mode="after")
+    def _names_its_trace(self) -> "CaseSource":
+        if (self.kind == "trace") != (self.trace_id is not None):
+            raise ValueError("the kind `trace` needs a `trace_id`, and no other kind takes one")
+        return self
+
+
+class EvalCase(Request):
+    id: Annotated[str, _text(MAX_CASE_ID_BYTES)]
+    input: _Long
+    expected_tools: Annotated[list[Name], Field(max_length=MAX_TOOLS)] = []
+    reference: Omittable[_Long | None] = None
+    category: Omittable[Name | None] = None
+    tags: Tags = []
+    source: CaseSource = Field(default_factory=CaseSource)
+
+
+Cases = Annotated[list[EvalCase], BeforeValidator(_few_enough), AfterValidator(_each_once)]
+
+
+class NewCases(Request):
+    cases: Cases
+
+
+class EvalSetSpec(Request):
+    name: SetName
+    agent: Name
+    description: Omittable[Description | None] = None
+    cases: Cases = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_what_the_server_adds(cls, spec: Any) -> Any:
+        """So that a set can be read, edited and sent back."""
+        if not isinstance(spec, dict):
+            return spec
+        added = {field.alias or name for name, field in EvalSet.model_fields.items()} - set(cls.model_fields)
+        return {name: value for name, value in spec.items() if name not in added}
+
+
+class TimeRange(Request):
+    start: Name = Field(alias="from")
+    end: Name = Field(alias="to")
+
+
+class FromTraces(Request):
+    range: TimeRange
+    agent: Name | None = Field(default=None, description="By default the set's.")
+    operation: Name = "invoke_agent"
+    filters: list[dict[str, JsonValue]] = Field(default=[], description="Query IR predicates on the span.")
+    failing_evaluator: Name | None = None
+    sample: int = Field(default=50, ge=1, le=1000, strict=True)
+    expected_tools: bool = False
+    reference_from_answer: bool = False
+    tags: Tags = []
+
+
+class FromRegressions(Request):
+    baseline: Annotated[str, _text(2 * MAX_IDENTITY_BYTES)]
+    candidate: Annotated[str, _text(2 * MAX_IDENTITY_BYTES)]
+    agent: Name | None = Field(default=None, description="Narrows `latest:` and `@pinned`, as `set` does.")
+    set: Name | None = None
+    name: SetName | None = Field(default=None, description="By default `regressions-MMDD`.")
+    description: Description | None = None
+    evaluator: Name | None = Field(default=None, description="Only the cases that this one finds worse.")
+    category: Name | None = Field(default=None, description="Only the cases of this category or tag.")
+
+
+class Sources(Answer):
+    trace: int
+    upload: int
+    hand_written: int
+
+
+class EvalSetSummary(Answer):
+    name: str
+    agent: str
+    description: Omittable[str | None] = None
+    version: str = Field(description="A hash of the cases.")
+    case_count: int
+    sources: Sources
+    created_at: Moment
+    updated_at: Moment
+    links: dict[str, Link] = Field(alias="_links")
+
+
+class EvalSet(EvalSetSummary):
+    tenant_id: str
+    dataset: str
+    cases: list[EvalCase]
+
+
+class EvalSetPage(EvalSet):
+    total_cases: int
+    offset: int
+    returned: int
+    has_more: bool
+
+
+class SavedRegressions(EvalSet):
+    skipped_ids: list[str] = Field(description="Regressed cases that the replayed set does not hold.")
+
+
+class EvalSetList(Answer):
+    items: list[EvalSetSummary]
+    links: dict[str, Link] = Field(alias="_links")
+
+
+class Appended(Answer):
+    added: int
+    already_present: int
+    added_ids: list[str]
+    already_present_ids: list[str]
+    version: str
+
+
+class AddedFromTraces(Answer):
+    matches: int
+    already_present: int
+    added: int
+    added_ids: list[str]
+    version: str
+    warnings: Omittable[list[str]] = []
+
+
+class SetVersion(Answer):
+    """The counts are against the version before."""
+
+    version: str
+    created_at: Moment
+    case_count: int
+    added: int
+    changed: int
+    removed: int
+
+
+class SetVersionList(Answer):
+    name: str
+    total_versions: int
+    offset: int
+    has_more: bool
+    versions: list[SetVersion] = Field(description="Newest first.")
+
+
+class CaseOutcome(Answer):
+    """How one case did in one run. The counts are of evaluators."""
+
+    verdict: Verdict | None = Field(description="`fail` when any evaluator fails it, or the agent crashed.")
+    evaluators: int
+    passed: int
+    failed: int
+    crashed: bool
+
+
+class HistoryRun(Answer):
+    run_id: str
+    agent: str | None
+    version: str | None
+    set_version: str | None
+    started_at: Moment
+    running: bool
+    passed: int = Field(description="Of the set's cases, on every page.")
+    failed: int
+
+
+class CaseHistory(Answer):
+    case: EvalCase
+    outcomes: list[CaseOutcome | None] = Field(description="One for each run; null if it left the case out.")
+    broke_in: str | None = Field(description="If the case is failing: the run that ended its last pass.")
+
+
+class SetHistory(Answer):
+    name: str
+    version: str
+    total_runs: int
+    runs: list[HistoryRun] = Field(description="The last runs, oldest first.")
+    total_cases: int
+    offset: int
+    returned: int
+    has_more: bool
+    cases: list[CaseHistory]

@@ -1,0 +1,182 @@
+"""Changes eval sets. Changes to one set take turns, so that none undoes another."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+
+import orjson
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.errors import Conflict, Invalid, NotFound
+from signaldb_core.models.eval_sets import MAX_CASES, MAX_SET_BYTES, EvalCase, EvalSetSpec
+from signaldb_core.set_versions import case_digest, version_of_digests
+from signaldb_store.database import Database, arrow_schema
+from signaldb_store.eval_sets import (
+    CaseOutline,
+    Revision,
+    StoredSet,
+    as_ranges,
+    no_such_set,
+    of_set,
+    read_outlines,
+    read_sets,
+)
+from signaldb_store.tables import eval_cases, eval_set_revisions, eval_sets, place_values, within
+
+_CASE_COLUMNS = arrow_schema(sa.select(eval_cases))
+_UNNUMBERED = -1
+
+
+class _NewCase:
+    """Made before the set is locked, since hashing is most of a change's work."""
+
+    def __init__(self, case: EvalCase) -> None:
+        self.body = case.model_dump_json()
+        self.outline = CaseOutline(
+            number=_UNNUMBERED,
+            case_id=case.id,
+            digest=case_digest(case),
+            size=len(self.body.encode()),
+            source=case.source.kind,
+            trace_id=case.source.trace_id,
+            category=case.category,
+            tags=orjson.dumps(case.tags).decode() if case.tags else None,
+        )
+
+
+class EvalSetEdits:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, place: DatasetKey, spec: EvalSetSpec) -> StoredSet:
+        cases = [_NewCase(case) for case in spec.cases]
+        with self._database.write([place.tenant]) as connection:
+            [eval_set], now_ns = self._database.new_ids(connection, 1), time.time_ns()
+            row = {"name": spec.name, "agent": spec.agent, "description": spec.description}
+            counters = {"eval_set": eval_set, "revision": 0, "created_ns": now_ns, "updated_ns": now_ns}
+            claim = insert(eval_sets).values(place_values(place) | row | counters).on_conflict_do_nothing()
+            if connection.scalar(claim.returning(eval_sets.c.eval_set)) != eval_set:
+                raise Conflict(
+                    f"there is already an eval set {spec.name!r}: replace it, or choose another name"
+                )
+            self._revise(connection, place, spec.name, eval_set, None, [], cases, now_ns)
+            return read_sets(connection, place, [spec.name])[0]
+
+    def replace(self, place: DatasetKey, spec: EvalSetSpec) -> StoredSet:
+        cases = [_NewCase(case) for case in spec.cases]
+        with self._turn(place, spec.name) as (connection, stored):
+            held = read_outlines(self._database, connection, stored.current)
+            kept = {outline._replace(number=_UNNUMBERED): outline for outline in held}
+            if (spec.agent, spec.description) != (stored.agent, stored.description):
+                values = {"agent": spec.agent, "description": spec.description, "updated_ns": _now(stored)}
+                connection.execute(_update(place, spec.name).values(values))
+            return self._change(connection, stored, held, [kept.get(case.outline, case) for case in cases])
+
+    def append(self, place: DatasetKey, name: str, cases: Sequence[EvalCase]) -> tuple[StoredSet, list[str]]:
+        """Add the cases whose ids the set lacks, and return those ids."""
+        offered = [_NewCase(case) for case in cases]
+        with self._turn(place, name) as (connection, stored):
+            held = read_outlines(self._database, connection, stored.current)
+            taken = {outline.case_id for outline in held}
+            new = [case for case in offered if case.outline.case_id not in taken]
+            return self._change(connection, stored, held, [*held, *new]), [c.outline.case_id for c in new]
+
+    def remove(self, place: DatasetKey, name: str, case_ids: Collection[str]) -> StoredSet:
+        unwanted = set(case_ids)
+        with self._turn(place, name) as (connection, stored):
+            held = read_outlines(self._database, connection, stored.current)
+            if unknown := unwanted - {outline.case_id for outline in held}:
+                raise NotFound(
+                    f"the eval set {name!r} has no case {min(unknown)[:128]!r}; nothing was removed"
+                )
+            return self._change(connection, stored, held, [c for c in held if c.case_id not in unwanted])
+
+    def delete(self, place: DatasetKey, name: str) -> None:
+        with self._turn(place, name) as (connection, stored):
+            for table in (eval_cases, eval_set_revisions, eval_sets):
+                connection.execute(table.delete().where(of_set(table, stored.current)))
+
+    @contextmanager
+    def _turn(self, place: DatasetKey, name: str) -> Iterator[tuple[sa.Connection, StoredSet]]:
+        with self._database.write([place.tenant]) as connection:
+            # This takes the row's lock on Postgres. DuckDB has no FOR UPDATE, and one writer at a time.
+            lock = _update(place, name).values(revision=eval_sets.c.revision)
+            if connection.scalar(lock.returning(eval_sets.c.eval_set)) is None:
+                raise no_such_set(name)
+            yield connection, read_sets(connection, place, [name])[0]
+
+    def _change(
+        self,
+        connection: sa.Connection,
+        stored: StoredSet,
+        held: Sequence[CaseOutline],
+        wanted: Sequence[CaseOutline | _NewCase],
+    ) -> StoredSet:
+        last = stored.current
+        if wanted != held:
+            self._revise(connection, last.place, stored.name, last.eval_set, last, held, wanted, _now(stored))
+        return read_sets(connection, last.place, [stored.name])[0]
+
+    def _revise(
+        self,
+        connection: sa.Connection,
+        place: DatasetKey,
+        name: str,
+        eval_set: int,
+        last: Revision | None,
+        held: Sequence[CaseOutline],
+        wanted: Sequence[CaseOutline | _NewCase],
+        now_ns: int,
+    ) -> None:
+        key = place_values(place) | {"eval_set": eval_set}
+        numbers, outlines, rows = count(last.next_number if last else 0), [], []
+        for case in wanted:
+            outlines.append(
+                case.outline._replace(number=next(numbers)) if isinstance(case, _NewCase) else case
+            )
+            if isinstance(case, _NewCase):
+                rows.append(key | outlines[-1]._asdict() | {"body": case.body})
+        _check_size(outlines)
+        if rows:
+            self._database.append(connection, eval_cases, pa.Table.from_pylist(rows, _CASE_COLUMNS))
+        before = {outline.case_id: outline.number for outline in held}
+        shared = [outline for outline in outlines if outline.case_id in before]
+        sources, revision = Counter(outline.source for outline in outlines), last.revision + 1 if last else 1
+        connection.execute(
+            eval_set_revisions.insert().values(
+                **key,
+                revision=revision,
+                version=version_of_digests(outline.digest for outline in outlines),
+                created_ns=now_ns,
+                from_trace=sources["trace"],
+                from_upload=sources["upload"],
+                hand_written=sources["hand_written"],
+                added=len(outlines) - len(shared),
+                changed=sum(outline.number != before[outline.case_id] for outline in shared),
+                removed=len(held) - len(shared),
+                next_number=next(numbers),
+                numbers=as_ranges(outline.number for outline in outlines),
+            )
+        )
+        connection.execute(_update(place, name).values(revision=revision, updated_ns=now_ns))
+
+
+def _now(stored: StoredSet) -> int:
+    """Revisions are looked up by time, and another process's clock may be ahead of this one's."""
+    return max(time.time_ns(), stored.updated_ns + 1)
+
+
+def _update(place: DatasetKey, name: str) -> sa.Update:
+    return eval_sets.update().where(within(eval_sets, place), eval_sets.c.name == name)
+
+
+def _check_size(outlines: Sequence[CaseOutline]) -> None:
+    if len(outlines) > MAX_CASES:
+        raise Invalid(f"a set holds at most {MAX_CASES:,} cases, and this would make {len(outlines):,}")
+    if sum(outline.size for outline in outlines) > MAX_SET_BYTES:
+        raise Invalid(f"a set's cases take at most {MAX_SET_BYTES >> 20} MiB, and this would make more")

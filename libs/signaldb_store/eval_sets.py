@@ -1,0 +1,185 @@
+"""Reads eval sets. A set points at a revision, and a revision lists the numbers of its cases."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+from sqlalchemy.sql import ColumnElement
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.errors import NotFound
+from signaldb_core.models.eval_sets import EvalCase, SourceKind
+from signaldb_store.database import Database
+from signaldb_store.runs import StoredRun, of_run
+from signaldb_store.tables import eval_cases, eval_sets, results, within
+from signaldb_store.tables import eval_set_revisions as revisions
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Revision:
+    """A set's cases after one change. Going back to earlier cases gives an earlier version again."""
+
+    place: DatasetKey
+    eval_set: int
+    revision: int
+    version: str
+    created_ns: int
+    from_trace: int
+    from_upload: int
+    hand_written: int
+    added: int
+    changed: int
+    removed: int
+    next_number: int
+
+    @property
+    def case_count(self) -> int:
+        return self.from_trace + self.from_upload + self.hand_written
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredSet:
+    name: str
+    agent: str
+    description: str | None
+    created_ns: int
+    updated_ns: int
+    current: Revision
+
+
+class CaseOutline(NamedTuple):
+    """A stored case without its long texts."""
+
+    number: int
+    case_id: str
+    digest: str
+    size: int
+    source: SourceKind
+    trace_id: str | None
+    category: str | None
+    tags: str | None  # JSON.
+
+
+_REVISION = [revisions.c[field.name] for field in fields(Revision) if field.name != "place"]
+_SET = [eval_sets.c[field.name] for field in fields(StoredSet) if field.name != "current"]
+
+
+def no_such_set(name: str) -> NotFound:
+    return NotFound(f"there is no eval set {name[:128]!r} in this dataset")
+
+
+class EvalSets:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def all(self, place: DatasetKey, names: Collection[str] | None = None) -> list[StoredSet]:
+        """By name."""
+        with self._database.read() as connection:
+            return read_sets(connection, place, names)
+
+    def get(self, place: DatasetKey, name: str) -> StoredSet:
+        if not (found := self.all(place, [name])):
+            raise no_such_set(name)
+        return found[0]
+
+    def revisions(self, stored: StoredSet) -> list[Revision]:
+        """Oldest first, up to the set's current one."""
+        current = stored.current
+        earlier = sa.select(*_REVISION).where(
+            of_set(revisions, current), revisions.c.revision < current.revision
+        )
+        with self._database.read() as connection:
+            found = connection.execute(earlier.order_by(revisions.c.revision))
+            return [*(Revision(place=current.place, **row._mapping) for row in found), current]
+
+    def outlines(self, revision: Revision) -> list[CaseOutline]:
+        """In the set's order."""
+        with self._database.read() as connection:
+            return read_outlines(self._database, connection, revision)
+
+    def cases(self, revision: Revision, outlines: Sequence[CaseOutline]) -> list[EvalCase]:
+        numbers = [outline.number for outline in outlines]
+        with self._database.read() as connection:
+            found = _numbered(self._database, connection, revision, numbers, ["body"])
+        return [EvalCase.model_validate_json(body) for body in found["body"].to_pylist()]
+
+    def ids_ever_held(self, revision: Revision) -> set[str]:
+        """By this revision, or by any before it."""
+        query = sa.select(eval_cases.c.case_id).where(
+            of_set(eval_cases, revision), eval_cases.c.number < revision.next_number
+        )
+        return self._distinct(query)
+
+    def ids_in_run(self, run: StoredRun) -> set[str]:
+        return self._distinct(sa.select(results.c.case_id).where(of_run(run), results.c.case_id.is_not(None)))
+
+    def _distinct(self, query: sa.Select[*tuple[Any, ...]]) -> set[str]:
+        with self._database.read() as connection:
+            return set(self._database.fetch(connection, query.distinct())["case_id"].to_pylist())
+
+
+def of_set(table: sa.Table, revision: Revision) -> ColumnElement[bool]:
+    return within(table, revision.place) & (table.c.eval_set == revision.eval_set)
+
+
+def read_sets(connection: sa.Connection, place: DatasetKey, names: Collection[str] | None) -> list[StoredSet]:
+    query = sa.select(*_SET, *(column.label(f"its_{column.name}") for column in _REVISION)).where(
+        within(eval_sets, place),
+        *(revisions.c[key] == eval_sets.c[key] for key in ("tenant", "dataset", "eval_set", "revision")),
+    )
+    if names is not None:
+        query = query.where(eval_sets.c.name.in_(names))
+    return [
+        StoredSet(
+            **{column.name: row[column.name] for column in _SET},
+            current=Revision(place=place, **{column.name: row[f"its_{column.name}"] for column in _REVISION}),
+        )
+        for row in connection.execute(query.order_by(eval_sets.c.name)).mappings()
+    ]
+
+
+def read_outlines(database: Database, connection: sa.Connection, revision: Revision) -> list[CaseOutline]:
+    listing = sa.select(revisions.c.numbers).where(
+        of_set(revisions, revision), revisions.c.revision == revision.revision
+    )
+    if (ranges := connection.scalar(listing)) is None:
+        raise _deleted()
+    numbers = [number for each in ranges.split() for number in range(*map(int, each.split(":")))]
+    found = _numbered(database, connection, revision, numbers, CaseOutline._fields)
+    return list(map(CaseOutline, *(column.to_pylist() for column in found.columns)))
+
+
+def as_ranges(numbers: Iterable[int]) -> str:
+    ranges: list[list[int]] = []
+    for number in numbers:
+        if ranges and ranges[-1][1] == number:
+            ranges[-1][1] += 1
+        else:
+            ranges.append([number, number + 1])
+    return " ".join(f"{start}:{end}" for start, end in ranges)
+
+
+def _numbered(
+    database: Database,
+    connection: sa.Connection,
+    revision: Revision,
+    numbers: Sequence[int],
+    names: Sequence[str],
+) -> pa.Table:
+    """Columns of the cases with these numbers, in that order."""
+    number, low, high = eval_cases.c.number, min(numbers, default=0), max(numbers, default=-1)
+    # Reading a few rows too many is much quicker than naming 10,000.
+    near = number.between(low, high) if high - low < 2 * len(numbers) else number.in_(numbers)
+    columns = (eval_cases.c[name] for name in dict.fromkeys(("number", *names)))
+    found = database.fetch(connection, sa.select(*columns).where(of_set(eval_cases, revision), near))
+    rows = pc.index_in(pa.array(numbers, pa.int64()), found["number"].combine_chunks())
+    if rows.null_count:
+        raise _deleted()
+    return found.take(rows).select(names)
+
+
+def _deleted() -> NotFound:
+    return NotFound("the eval set was deleted while it was being read")

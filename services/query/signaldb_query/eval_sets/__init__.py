@@ -1,0 +1,1 @@
+"""Stored eval sets, and what they add to the runs that replay them."""

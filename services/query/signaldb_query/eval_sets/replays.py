@@ -1,0 +1,96 @@
+"""Which version of a stored set each run replayed, and what that version says of the run's cases.
+
+Only `stored_case` asks for a scope. Counts, categories and tags must be the same for every key that may
+read the run, or a gate's decision would depend on who asks.
+"""
+
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from signaldb_core.models.eval_sets import EvalCase
+from signaldb_core.models.runs import SetCoverage
+from signaldb_query.context import Context
+from signaldb_query.eval_sets.per_run import cached_per_run
+from signaldb_query.eval_sets.sets import READ
+from signaldb_store.eval_sets import CaseOutline, Revision
+from signaldb_store.runs import StoredRun
+
+
+class Replayed:
+    """One version of a set. Its cases are read when first needed."""
+
+    def __init__(self, context: Context, revision: Revision) -> None:
+        self._context, self.revision = context, revision
+
+    @cached_property
+    def outlines(self) -> dict[str, CaseOutline]:
+        return {each.case_id: each for each in self._context.store.eval_sets.outlines(self.revision)}
+
+    @cached_property
+    def tags(self) -> dict[str, list[str]]:
+        """Every case has an entry."""
+        return {case_id: orjson.loads(each.tags or "[]") for case_id, each in self.outlines.items()}
+
+    @cached_property
+    def removed(self) -> set[str]:
+        """The cases that only earlier versions hold."""
+        return self._context.store.eval_sets.ids_ever_held(self.revision) - self.outlines.keys()
+
+    def stored_case(self, case_id: str) -> EvalCase | None:
+        if case_id not in self.outlines or not self._context.caller.can(READ):
+            return None
+        return self._context.store.eval_sets.cases(self.revision, [self.outlines[case_id]])[0]
+
+    def coverage(self, run: StoredRun, case_ids: Collection[str]) -> SetCoverage:
+        covered = len(self.outlines.keys() & case_ids)
+        return SetCoverage(
+            version=self.revision.version,
+            assumed=run.set_version != self.revision.version,
+            cases=self.revision.case_count,
+            covered=covered,
+            extra=len(case_ids) - covered,
+        )
+
+    def with_categories(self, results: pa.Table) -> pa.Table:
+        """Give the set's category to each case whose results name none."""
+        named = results["case_id"].filter(results["category"].is_valid()).unique().to_pylist()
+        lacking = self.outlines.keys() - named
+        known = {case_id: category for case_id in lacking if (category := self.outlines[case_id].category)}
+        if not known:
+            return results
+        stored = pa.array(known.values()).take(pc.index_in(results["case_id"], pa.array(known.keys())))
+        at = results.column_names.index("category")
+        return results.set_column(at, "category", pc.coalesce(results["category"], stored))
+
+
+def find_replayed(context: Context, runs: Sequence[StoredRun]) -> list[Replayed | None]:
+    """None for a run whose set is not stored."""
+    sets, names = context.store.eval_sets, {run.set for run in runs if run.set}
+    histories = {each.name: sets.revisions(each) for each in sets.all(context.place, names)} if names else {}
+    chosen = [_revision(run, histories[run.set]) if run.set in histories else None for run in runs]
+    shared = {revision: Replayed(context, revision) for revision in set(chosen) if revision}
+    return [revision and shared[revision] for revision in chosen]
+
+
+def _revision(run: StoredRun, history: Sequence[Revision]) -> Revision:
+    """The version that the run names, else the one at its start, else the first one with cases."""
+    named = [each for each in history if each.version == run.set_version]
+    choices = named or [each for each in history if each.case_count] or history
+    return choices[max(bisect_right(choices, run.started_ns, key=lambda each: each.created_ns) - 1, 0)]
+
+
+def coverages(context: Context, runs: Sequence[StoredRun]) -> dict[str, SetCoverage]:
+    """By run id, for the runs of stored sets."""
+    replays = {run: each for run, each in zip(runs, find_replayed(context, runs), strict=True) if each}
+    return cached_per_run(
+        context,
+        "coverage",
+        SetCoverage,
+        {run: each.revision.version for run, each in replays.items()},
+        lambda run: replays[run].coverage(run, context.store.eval_sets.ids_in_run(run)),
+    )
