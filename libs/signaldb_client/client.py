@@ -3,6 +3,7 @@
 from signaldb_client.accounts import AccountCalls
 from signaldb_client.backups import BackupCalls
 from signaldb_client.comparisons import ComparisonCalls
+from signaldb_client.eval_sets import EvalSetCalls
 from signaldb_client.ingests import IngestCalls
 from signaldb_client.overviews import OverviewCalls
 from signaldb_client.runs import RunCalls
@@ -12,6 +13,7 @@ class Client(
     AccountCalls,
     BackupCalls,
     ComparisonCalls,
+    EvalSetCalls,
     IngestCalls,
     OverviewCalls,
     RunCalls,

@@ -19,7 +19,7 @@ from signaldb_core.models.accounts import ID_PATTERN
 
 DEFAULT_URL = "http://localhost:3000"
 
-Params = Mapping[str, str | int | float | bool | None]
+Params = Mapping[str, str | int | float | bool | list[str] | None]
 # Called with the bytes moved so far, and their total when it is known.
 Progress = Callable[[int, int | None], None]
 

@@ -1,0 +1,91 @@
+"""Stored eval sets. Where a call takes a `version`, it is by default the current one."""
+
+from collections.abc import Sequence
+
+from signaldb_client.connection import Connection, Params, segment
+from signaldb_core.models.eval_sets import (
+    AddedFromTraces,
+    Appended,
+    EvalCase,
+    EvalSet,
+    EvalSetList,
+    EvalSetPage,
+    EvalSetSpec,
+    FromRegressions,
+    FromTraces,
+    HistoryFilter,
+    NewCases,
+    SavedRegressions,
+    SetHistory,
+    SetVersionList,
+)
+
+
+def _path(name: str, below: str = "") -> str:
+    return f"/eval-sets/{segment(name)}{below}"
+
+
+class EvalSetCalls(Connection):
+    def eval_sets(self) -> EvalSetList:
+        return self._call(EvalSetList, "GET", "/eval-sets")
+
+    def eval_set(self, name: str, *, version: str | None = None) -> EvalSet:
+        """The set with all its cases, in order. A run that replays them should record its `version`."""
+        return self._call(EvalSet, "GET", _path(name), {"version": version})
+
+    def eval_cases(
+        self, name: str, *, version: str | None = None, limit: int | None = None, offset: int | None = None
+    ) -> EvalSetPage:
+        params = {"version": version, "limit": limit, "offset": offset}
+        return self._call(EvalSetPage, "GET", _path(name, "/cases"), params)
+
+    def eval_set_versions(
+        self, name: str, *, limit: int | None = None, offset: int | None = None
+    ) -> SetVersionList:
+        return self._call(SetVersionList, "GET", _path(name, "/versions"), {"limit": limit, "offset": offset})
+
+    def eval_set_history(
+        self,
+        name: str,
+        *,
+        version: str | None = None,
+        agent: str | None = None,
+        runs: int | None = None,
+        only: HistoryFilter | None = None,
+        category: str | None = None,
+        search: str | None = None,
+        limit: int | None = None,
+        offset: int | None = None,
+    ) -> SetHistory:
+        """Each case's verdict in each of the set's last runs."""
+        columns: Params = {"version": version, "agent": agent, "runs": runs}
+        rows = {"only": only, "category": category, "search": search, "limit": limit, "offset": offset}
+        return self._call(SetHistory, "GET", _path(name, "/history"), {**columns, **rows})
+
+    def create_eval_set(self, spec: EvalSetSpec) -> EvalSet:
+        return self._call(EvalSet, "POST", "/eval-sets", json=spec.model_dump(mode="json"))
+
+    def replace_eval_set(self, spec: EvalSetSpec) -> EvalSet:
+        """Never creates a set. Earlier versions stay readable."""
+        return self._call(EvalSet, "PUT", _path(spec.name), json=spec.model_dump(mode="json"))
+
+    def delete_eval_set(self, name: str) -> None:
+        """Removes every version. The set's runs stay."""
+        self._delete(_path(name))
+
+    def append_eval_cases(self, name: str, cases: Sequence[EvalCase]) -> Appended:
+        """A case whose id the set already has is left as it is."""
+        body = NewCases(cases=list(cases)).model_dump(mode="json")
+        return self._call(Appended, "POST", _path(name, "/cases"), json=body)
+
+    def append_eval_cases_from_traces(self, name: str, wanted: FromTraces) -> AddedFromTraces:
+        path = _path(name, "/cases/from-traces")
+        return self._call(AddedFromTraces, "POST", path, json=wanted.model_dump(mode="json"))
+
+    def remove_eval_cases(self, name: str, case_ids: Sequence[str]) -> None:
+        self._delete(_path(name, "/cases"), {"id": list(case_ids)})
+
+    def save_regressions(self, wanted: FromRegressions) -> SavedRegressions:
+        """Copy a comparison's regressed cases into a new set."""
+        body = wanted.model_dump(mode="json")
+        return self._call(SavedRegressions, "POST", "/eval-sets/from-regressions", json=body)
