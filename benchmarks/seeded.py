@@ -1,5 +1,6 @@
 """Seeded OTLP exports that look like a real harness's, and the plain walk that they are measured against."""
 
+import hashlib
 import json
 import random
 import time
@@ -18,6 +19,7 @@ _VOCABULARY = (
     "address because but although first then never cites explains confirms skips wrong right amount date "
     "account plan cancel warranty escalates apologises repeats source claim supported größe 日本"
 )
+_MARK = bytes.fromhex("fa17c3e9d05b")  # Ends each trace id, so that `copy_of` finds it.
 _WORDS = _VOCABULARY.split()
 _FIELDS = {str: "string_value", int: "int_value", float: "double_value"}
 
@@ -46,16 +48,33 @@ def _resource(holder: Any) -> Any:
     return holder
 
 
-def result_exports(requests: int, size: int = 512, seed: int = 0) -> Iterator[bytes]:
-    """Results of ten attributes each, in runs of 10,000 cases by five evaluators."""
+def trace_of(case: int, seed: int = 0) -> bytes:
+    """The trace of a case, counted across runs. Its results and its four spans share it."""
+    return hashlib.blake2b(f"{seed}/{case}".encode(), digest_size=16 - len(_MARK)).digest() + _MARK
+
+
+def run_id(run: int, seed: int = 0) -> str:
+    return f"run-{seed:04}-{run}"
+
+
+def copy_of(body: bytes, number: int) -> bytes:
+    """An export of seed 0 with run and trace ids of its own, made far faster than a new one."""
+    body = body.replace(run_id(0)[:-1].encode(), run_id(0, number)[:-1].encode())
+    return body.replace(_MARK, hashlib.blake2b(str(number).encode(), digest_size=len(_MARK)).digest())
+
+
+def result_exports(
+    requests: int, size: int = 512, seed: int = 0, cases: int = CASES_PER_RUN
+) -> Iterator[bytes]:
+    """Results of ten attributes each, in runs of so many cases by five evaluators."""
     rng, now, trace_id = random.Random(seed), time.time_ns(), b""
     for request in range(requests):
         export = ExportLogsServiceRequest()
         scope = _resource(export.resource_logs.add()).scope_logs.add(scope={"name": "harness"})
         for number in range(request * size, (request + 1) * size):
             case, evaluator = divmod(number, len(EVALUATORS))
-            run, case = divmod(case, CASES_PER_RUN)
-            trace_id, score = trace_id if evaluator else rng.randbytes(16), rng.betavariate(5, 2)
+            trace_id, score = trace_id if evaluator else trace_of(case, seed), rng.betavariate(5, 2)
+            run, case = divmod(case, cases)
             record = scope.log_records.add(
                 observed_time_unix_nano=now + number,
                 event_name="gen_ai.evaluation.result",
@@ -70,18 +89,13 @@ def result_exports(requests: int, size: int = 512, seed: int = 0) -> Iterator[by
                 "gen_ai.evaluation.explanation": _prose(rng, rng.randint(5, 35)),
                 "gen_ai.agent.name": "support-triage",
                 "gen_ai.agent.version": f"1.{run}.0",
-                "signaldb.eval.run_id": f"run-{seed}-{run}",
+                "signaldb.eval.run_id": run_id(run, seed),
                 "signaldb.eval.set": "triage-golden",
                 "signaldb.eval.case_id": f"case-{case:05}",
                 "signaldb.eval.evaluator": f"{EVALUATORS[evaluator].lower()}@2.1.0",
             }
             _set(record, attributes)
         yield export.SerializeToString()
-
-
-def span_trace_id(number: int, seed: int = 0) -> bytes:
-    """The trace of the span with this number in `span_exports`."""
-    return random.Random(f"{seed}/{number // 4}").randbytes(16)
 
 
 def span_exports(requests: int, size: int = 512, seed: int = 0) -> Iterator[bytes]:
@@ -91,7 +105,7 @@ def span_exports(requests: int, size: int = 512, seed: int = 0) -> Iterator[byte
         export = ExportTraceServiceRequest()
         scope = _resource(export.resource_spans.add()).scope_spans.add(scope={"name": "agent"})
         for number in range(request * size, (request + 1) * size):
-            step, trace_id = number % 4, span_trace_id(number, seed)
+            step, trace_id = number % 4, trace_of(number // 4, seed)
             operation = ("invoke_agent", "chat", "execute_tool", "execute_tool")[step]
             attributes: dict[str, Any] = {"gen_ai.operation.name": operation}
             if operation == "execute_tool":

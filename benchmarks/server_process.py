@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import httpx
@@ -47,19 +47,28 @@ class ServerProcess:
         times = self._process.cpu_times()
         return float(times.user + times.system)
 
+    def memory_bytes(self) -> int:
+        return int(self._process.memory_info().rss)
+
     def watch_memory(self, stopped: threading.Event) -> None:
         with suppress(psutil.NoSuchProcess):
             while not stopped.wait(0.02):
-                self.peak_bytes = max(self.peak_bytes, self._process.memory_info().rss)
+                self.peak_bytes = max(self.peak_bytes, self.memory_bytes())
 
 
 @contextmanager
-def serving(database_url: str | None = None) -> Iterator[ServerProcess]:
-    """The data folder is made in the working directory, since a temporary one may be in memory."""
+def scratch_folder() -> Iterator[str]:
+    """In the working directory, since a temporary one may be in memory."""
+    with tempfile.TemporaryDirectory(prefix="signaldb-bench-", dir=".") as folder:
+        yield folder
+
+
+@contextmanager
+def serving(database_url: str | None = None, data_dir: str | None = None) -> Iterator[ServerProcess]:
     admin_key, stopped = secrets.token_hex(16), threading.Event()
     env = {key: value for key, value in os.environ.items() if not key.startswith("SIGNALDB_")}
     env |= {"SIGNALDB_ADMIN_KEY": admin_key, "SIGNALDB_LOG_LEVEL": "warning"}
-    with tempfile.TemporaryDirectory(prefix="signaldb-bench-", dir=".") as folder:
+    with nullcontext(data_dir) if data_dir else scratch_folder() as folder:
         command = [sys.executable, "-m", "signaldb_server", "serve", "--data-dir", folder]
         command += ["--port", "0", "--otlp-http-port", "0", "--otlp-grpc-port", "0"]
         command += ["--database-url", database_url] if database_url else []

@@ -1,0 +1,142 @@
+"""Fill a store with ten million results, and see what slows down: ingest, lists, a case and a comparison.
+
+Each million is 20 runs of 10,000 cases by five evaluators, four of them arriving at a time. Twelve go to the
+tenant whose reads are timed, and eight to two new tenants. Two of the twelve also have their 80,000 spans.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import seeded
+import sqlalchemy as sa
+from senders import over_http, send_all, wait_until_queryable
+from server_process import ServerProcess, scratch_folder, serving
+from targets import Targets, median_seconds, seconds
+
+from signaldb_store import Store, tables
+
+SIZE, RUNS, COPIES, OWN_COPIES = 500, 4, 5, 3
+PER_RUN = seeded.CASES_PER_RUN * len(seeded.EVALUATORS) // SIZE
+TRACED, UNTRACED = (seeded.run_id(0), seeded.run_id(1)), (seeded.run_id(2), seeded.run_id(3))
+COMPARE, COMPARE_TRACED = "compare", "compare, with 80,000 spans"
+LOOKUPS = ("run list", "agents overview", "one case with its trace")
+
+Headers = dict[str, str]
+
+
+def send(server: ServerProcess, headers: Headers, signal: str, bodies: list[bytes], copy: int) -> None:
+    sender = over_http(server.otlp_http_url, signal, headers)
+    send_all(lambda body: sender(seeded.copy_of(body, copy)), bodies)
+
+
+def send_million(server: ServerProcess, own: Headers, results: list[bytes], million: int) -> float:
+    """Return the results a second, until all are queryable."""
+    mixed = [body for request in range(PER_RUN) for body in results[request::PER_RUN]]
+    tenants = [own if copy < OWN_COPIES else server.new_tenant() for copy in range(COPIES)]
+
+    def work() -> None:
+        for copy, headers in enumerate(tenants):
+            send(server, headers, "logs", mixed, million * COPIES + copy)
+        wait_until_queryable(server, tenants[-1])
+
+    return COPIES * len(mixed) * SIZE / seconds(work)
+
+
+def reads(server: ServerProcess, headers: Headers) -> dict[str, Callable[[], object]]:
+    get = partial(server.get, headers=headers)
+    lookups = (
+        partial(get, "/evals/runs"),
+        partial(get, "/evals/agents"),
+        partial(get, "/evals/case", run=TRACED[1], case="case-04321"),
+    )
+    return dict(zip(LOOKUPS, lookups, strict=True)) | {
+        name: partial(get, "/evals/compare", baseline=baseline, candidate=candidate)
+        for name, (baseline, candidate) in ((COMPARE, UNTRACED), (COMPARE_TRACED, TRACED))
+    }
+
+
+def time_reads(server: ServerProcess, headers: Headers, millions: int) -> dict[str, float]:
+    timed = {}
+    print(f"Reads at {millions} million")
+    for name, read in reads(server, headers).items():
+        first, timed[name] = seconds(read), median_seconds(read)
+        print(
+            f"  {name:<28} {timed[name] * 1000:>6,.0f} ms; the first time {first * 1000:,.0f} ms", flush=True
+        )
+    listed = server.get("/evals/runs", headers, agent="support-triage", limit=500)["runs"]
+    if (stored := sum(run["results"] for run in listed)) != millions * OWN_COPIES * RUNS * PER_RUN * SIZE:
+        raise SystemExit(f"the tenant has {stored:,} results, which is not what was sent")
+    if reads(server, headers)[LOOKUPS[2]]()["candidate"]["trace"]["total_spans"] != 4:
+        raise SystemExit("the case came without its trace")
+    return timed
+
+
+def time_cells_statement(data_dir: str, database_url: str | None) -> float:
+    """The yardstick: one statement that reads the two runs' cells into Arrow."""
+    results, runs = tables.results.c, tables.runs.c
+    with (
+        closing(Store.open(data_dir=Path(data_dir), database_url=database_url)) as store,
+        store.database.read() as connection,
+    ):
+        newest = sa.select(tables.runs).where(runs.run_id.in_(UNTRACED)).order_by(runs.run.desc()).limit(2)
+        pair = connection.execute(newest).all()
+        cells = (
+            sa.select(results.run, results.case_id, results.name)
+            .add_columns(sa.func.avg(results.score, type_=sa.Double).label("mean"))
+            .add_columns(sa.func.count().filter(results.label == "pass").label("passes"))
+            .add_columns(sa.func.count().label("results"))
+            .where(results.tenant == pair[0].tenant, results.run.in_([run.run for run in pair]))
+            .where(results.batch.between(min(r.first_batch for r in pair), max(r.last_batch for r in pair)))
+            .group_by(results.run, results.case_id, results.name)
+        )
+        if store.database.fetch(connection, cells).num_rows != 2 * PER_RUN * SIZE:
+            raise SystemExit("the statement did not find the two runs")
+        return median_seconds(lambda: store.database.fetch(connection, cells))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--millions", type=int, default=10)
+    parser.add_argument("--database-url", help="an empty Postgres database to use instead of DuckDB")
+    options = parser.parse_args()
+
+    results = list(seeded.result_exports(RUNS * PER_RUN, SIZE))
+    spans = list(seeded.span_exports(2 * 4 * seeded.CASES_PER_RUN // SIZE, SIZE))
+    with serving(options.database_url) as server:
+        headers = server.new_tenant()
+        send(server, headers, "logs", results[2 * PER_RUN :], 0)
+        wait_until_queryable(server, headers)
+        alone = median_seconds(reads(server, headers)[COMPARE])
+
+    rates, timed = [], {}
+    with scratch_folder() as folder:
+        with serving(options.database_url, folder) as server:
+            headers = server.new_tenant()
+            for million in range(options.millions):
+                rates.append(send_million(server, headers, results, million))
+                print(f"million {million + 1}: {rates[-1]:,.0f} results a second", flush=True)
+                send(server, headers, "traces", spans, million * COPIES)
+                wait_until_queryable(server, headers)
+                if million + 1 in (1, options.millions):
+                    timed[million + 1] = time_reads(server, headers, million + 1)
+        statement = time_cells_statement(folder, options.database_url)
+
+    small, large = timed[1], timed[options.millions]
+    print(f"Comparing in a store of only the two runs: {alone * 1000:.0f} ms")
+    print(f"Their cells by one SQL statement: {statement * 1000:.0f} ms")
+    targets = Targets()
+    targets.at_least("the last million's rate against the first's", rates[-1] / rates[0], 0.8)
+    targets.memory("peak memory", server.peak_bytes, 1536)
+    targets.at_most("compare against the statement", large[COMPARE] / statement, 3)
+    targets.at_most("compare against the small store", large[COMPARE] / alone, 1.5)
+    for name in LOOKUPS:
+        targets.at_most(f"{name} against one million", large[name] / small[name], 2)
+    return targets.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main())
