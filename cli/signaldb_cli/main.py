@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from signaldb_cli import connection, exits
-from signaldb_cli.commands import accounts, cases, compare, overviews, runs, upload
+from signaldb_cli.commands import accounts, cases, compare, overviews, query, runs, upload
 from signaldb_core import __version__
 
 evals = typer.Typer(help="Upload, list and compare eval runs.")
@@ -28,6 +28,7 @@ app = typer.Typer(
 app.add_typer(evals, name="evals")
 app.add_typer(admin, name="admin")
 app.add_typer(cases.traces)
+app.add_typer(query.commands)
 app.add_typer(accounts.commands)
 
 

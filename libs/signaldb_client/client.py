@@ -6,6 +6,7 @@ from signaldb_client.comparisons import ComparisonCalls
 from signaldb_client.eval_sets import EvalSetCalls
 from signaldb_client.ingests import IngestCalls
 from signaldb_client.overviews import OverviewCalls
+from signaldb_client.queries import QueryCalls
 from signaldb_client.runs import RunCalls
 
 
@@ -16,6 +17,7 @@ class Client(
     EvalSetCalls,
     IngestCalls,
     OverviewCalls,
+    QueryCalls,
     RunCalls,
 ):
     """Every route of the HTTP API. Safe to share between threads.

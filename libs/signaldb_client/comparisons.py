@@ -1,8 +1,10 @@
 """Comparisons, and the cases and traces behind them."""
 
+from signaldb_client.answers import read_model
 from signaldb_client.connection import Connection, segment
 from signaldb_core.models.cases import Case, CaseList, Trace
 from signaldb_core.models.comparison import Comparison
+from signaldb_core.models.gate import Gate, Policy
 
 
 class ComparisonCalls(Connection):
@@ -23,6 +25,30 @@ class ComparisonCalls(Connection):
         sides = {"baseline": baseline, "candidate": candidate, "agent": agent, "set": set}
         page = {"from": start, "to": end, "limit": limit, "offset": offset, "tools": tools}
         return self._call(Comparison, "GET", "/evals/compare", {**sides, **page})
+
+    def gate(
+        self,
+        baseline: str,
+        candidate: str,
+        policy: Policy | None = None,
+        *,
+        agent: str | None = None,
+        set: str | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        expect_cases: int | None = None,
+        limit: int = 50,
+        tools: bool = False,
+    ) -> Gate:
+        """Decide whether the candidate may be released. A side that names no run raises `NotFound`."""
+        sides = {"baseline": baseline, "candidate": candidate, "agent": agent, "set": set}
+        rest = {"from": start, "to": end, "expect_cases": expect_cases, "limit": limit, "tools": tools}
+        # Without its defaults, so that an older server is not sent keys that it would refuse.
+        rules = policy and policy.model_dump(mode="json", exclude_defaults=True)
+        response = self._send("POST", "/evals/gate", json={**sides, **rest, "policy": rules}, repeatable=True)
+        answer = read_model(response, Gate, self.url)
+        answer.link = answer.link and self.url + answer.link
+        return answer
 
     def cases(
         self,

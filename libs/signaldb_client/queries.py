@@ -1,5 +1,6 @@
 """Query IR."""
 
+import json
 from collections.abc import Mapping
 
 from signaldb_client.answers import read_model
@@ -12,5 +13,8 @@ class QueryCalls(Connection):
     def query(self, document: Query | Mapping[str, object]) -> QueryAnswer:
         """Run a Query IR document. The server checks it, so it may use what only a newer server knows."""
         body = document.model_dump(exclude_none=True) if isinstance(document, Query) else dict(document)
+        # Not httpx's encoder: it raises on NaN and half an emoji, where the server names the position.
+        content = json.dumps(body).encode()
         # Not sent again after a 504, which would only run the same slow query anew.
-        return read_model(self._send("POST", "/query", json=body), QueryAnswer, self.url)
+        answer = self._send("POST", "/query", content=content, content_type="application/json")
+        return read_model(answer, QueryAnswer, self.url)

@@ -1,5 +1,6 @@
-"""Comparing and gating two results files, with no server."""
+"""Comparing and gating results files, with no server."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,11 +10,14 @@ from signaldb_core.compare import RunPair
 from signaldb_core.explanations import explain
 from signaldb_core.gate import GateRun, gate
 from signaldb_core.models.comparison import Comparison
+from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import Gate, Policy
-from signaldb_core.models.runs import Run
+from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.policy import settings_under
 from signaldb_core.scoring import ScoredRun
+
+Settings = Mapping[str, EvaluatorSettings]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,31 +27,61 @@ class LocalRun:
     agent: str | None = None
     version: str | None = None
     set: str | None = None
+    stored: Run | None = None  # Where the results are a stored run's export.
+
+    def figures(self) -> RunFigures:
+        return ScoredRun(self.results, rules_for([self.results], {})).figures()
 
 
 def compare_files(
-    baseline: LocalRun, candidate: LocalRun, policy: Policy | None = None, *, limit: int = 50, offset: int = 0
+    baseline: LocalRun,
+    candidate: LocalRun,
+    policy: Policy | None = None,
+    *,
+    settings: Settings | None = None,
+    limit: int = 50,
+    offset: int = 0,
 ) -> Comparison:
-    """Of a policy, only `alpha` and the evaluators' settings apply."""
+    """Of a policy, only `alpha` and the evaluators' settings apply. Those are laid over `settings`."""
     policy = policy or Policy()
-    rules = rules_for([baseline.results, candidate.results], settings_under(policy, {}))
-    before, after = (ScoredRun(side.results, rules) for side in (baseline, candidate))
-    comparison = RunPair(before, after).report(
-        _identity(baseline).model_copy(update=dict(before.figures())),
-        _identity(candidate).model_copy(update=dict(after.figures())),
-        limit,
-        offset,
-        alpha=policy.alpha,
-    )
-    explain([*comparison.regressions, *comparison.unjudged], candidate.results, rules)
+    pair, before, after = _paired(baseline, candidate, policy, settings)
+    comparison = pair.report(before.run, after.run, limit, offset, alpha=policy.alpha)
+    _explain(comparison, candidate, pair)
     return comparison
 
 
 def gate_files(
-    baseline: LocalRun, candidate: LocalRun, policy: Policy | None = None, *, limit: int = 50
+    baseline: LocalRun,
+    candidate: LocalRun,
+    policy: Policy | None = None,
+    *,
+    settings: Settings | None = None,
+    expect_cases: int | None = None,
+    limit: int = 50,
 ) -> Gate:
-    before, after = (GateRun(run=_identity(side), results=side.results) for side in (baseline, candidate))
-    return gate(before, after, policy or Policy(), limit=limit)
+    policy = policy or Policy()
+    pair, before, after = _paired(baseline, candidate, policy, settings)
+    answer = gate(pair, before, after, policy, expect_cases=expect_cases, limit=limit)
+    if answer.comparison:
+        _explain(answer.comparison, candidate, pair)
+    return answer
+
+
+def _paired(
+    baseline: LocalRun, candidate: LocalRun, policy: Policy, settings: Settings | None
+) -> tuple[RunPair, GateRun, GateRun]:
+    rules = rules_for([baseline.results, candidate.results], settings_under(policy, settings or {}))
+    before, after = (ScoredRun(side.results, rules) for side in (baseline, candidate))
+    return RunPair(before, after), _gate_run(baseline, before), _gate_run(candidate, after)
+
+
+def _explain(comparison: Comparison, candidate: LocalRun, pair: RunPair) -> None:
+    explain([*comparison.regressions, *comparison.unjudged], candidate.results, pair.candidate.rules)
+
+
+def _gate_run(side: LocalRun, scored: ScoredRun) -> GateRun:
+    run = (side.stored or _identity(side)).model_copy(update=dict(scored.figures()))
+    return GateRun.of(run, side.results, set_aside=SET_ASIDE in run.status_reasons)
 
 
 def _identity(side: LocalRun) -> Run:

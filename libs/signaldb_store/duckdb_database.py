@@ -136,7 +136,9 @@ class DuckDatabase(Database):
             # After a failed write DuckDB refuses everything until the file is opened anew.
             self.engine.dispose()
             return True
-        return isinstance(error, duckdb.OperationalError)
+        # A connection that is still in use is this program's mistake, which no retry mends.
+        misused = isinstance(error, duckdb.ResourceInUseException)
+        return isinstance(error, duckdb.OperationalError) and not misused
 
     @contextmanager
     def _write(self, tenants: list[int], alone: bool) -> Iterator[sa.Connection]:

@@ -145,7 +145,8 @@ def read_outlines(database: Database, connection: sa.Connection, revision: Revis
     listing = sa.select(revisions.c.numbers).where(
         of_set(revisions, revision), revisions.c.revision == revision.revision
     )
-    if (ranges := connection.scalar(listing)) is None:
+    # Not `scalar`, which leaves a result unfinished: DuckDB would refuse the Arrow read that follows.
+    if (ranges := connection.scalars(listing).one_or_none()) is None:
         raise _deleted()
     numbers = [number for each in ranges.split() for number in range(*map(int, each.split(":")))]
     found = _numbered(database, connection, revision, numbers, CaseOutline._fields)

@@ -13,7 +13,7 @@ from signaldb_cli.main import run
 from signaldb_client import Client
 from signaldb_core.errors import Conflict
 from signaldb_server.demo import shop
-from signaldb_server.demo.data import SINCE, fill, golden_set
+from signaldb_server.demo.data import SET, SINCE, fill, golden_set
 from support.tenant import Tenant
 
 COMMAND = [sys.executable, "-m", "signaldb_server", "demo"]
@@ -62,6 +62,17 @@ def test_two_weeks_of_runs_and_production_traffic_are_all_stored(filled):
     assert evaluators["Verbosity"].direction == "lower"
     assert evaluators["ToolArguments"].span_types == ["execute_tool"]
     assert evaluators["Correctness"].errors > 0
+
+
+def test_every_run_replays_the_whole_stored_set(filled):
+    client, _, _ = filled
+    stored = client.eval_set(SET)
+    assert all(case.category and case.expected_tools for case in stored.cases)
+    assert any(case.tags for case in stored.cases)
+    coverages = [found.set_coverage for found in client.runs(start=SINCE).runs]
+    assert {(each.version, each.assumed, each.covered) for each in coverages} == {
+        (stored.version, False, 200)
+    }
 
 
 def test_filling_twice_is_refused_rather_than_doubling_the_runs(filled, duckdb_service):

@@ -2,10 +2,6 @@
 
 import pytest
 
-from signaldb_core.gate import GateRun, gate
-from signaldb_core.models.gate import Policy
-from signaldb_query import comparisons
-from signaldb_query.context import Context, Service
 from support.eval_sets import as_key, case, create, ids, replace
 from support.scenario import put_both, put_run, trace_id
 
@@ -100,16 +96,10 @@ def test_expected_tools_are_marked_against_the_calls_made(tenant):
 
 
 def test_a_gate_does_not_expect_a_case_that_left_the_set_before_the_run(tenant):
-    server = tenant.server
-    service = Service(
-        store=server.store, writer=server.writer, authenticator=None, limiter=None, admin_key=None
-    )
-
     def missing(candidate):
-        sides = comparisons.load(Context(service, tenant.caller), "all", candidate)
-        runs = (GateRun(run=side.run, results=side.results) for side in (sides.baseline, sides.candidate))
-        decided = gate(*runs, Policy(min_cases=1), tags=sides.tags, removed_cases=sides.removed_cases)
-        return [case_id for reason in decided.reasons for case_id in reason.cases]
+        wanted = {"baseline": "all", "candidate": candidate, "policy": {"min_cases": 1}}
+        reasons = tenant.http.post("/evals/gate", json=wanted).json()["reasons"]
+        return [case_id for reason in reasons for case_id in reason["cases"]]
 
     create(tenant, [case("a"), case("b"), case("c")])
     put_scores(tenant, "all", {"a": 1, "b": 1, "c": 1, "never stored": 1})

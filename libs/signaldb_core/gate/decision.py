@@ -1,76 +1,65 @@
 """The gate: every check on two runs, and the notes that go with its decision."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
 
-from signaldb_core import advice
+from signaldb_core import advice, arrays
 from signaldb_core.advice import counted, listed
-from signaldb_core.alignment import Tags
-from signaldb_core.columns import NO_ROWS
 from signaldb_core.compare import RunPair
-from signaldb_core.explanations import explain
 from signaldb_core.gate import limits, wholeness
 from signaldb_core.gate.drops import drops
 from signaldb_core.models.comparison import Comparison
-from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import Gate, Policy, Reason
 from signaldb_core.models.runs import Run
-from signaldb_core.pass_rule import rules_for
-from signaldb_core.policy import settings_under
-from signaldb_core.scoring import ScoredRun
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GateRun:
     """One side of a gate, with what its results cannot tell."""
 
-    run: Run  # Its figures are worked out anew, under the policy's settings.
-    results: pa.Table  # With an `explanation` column, the judges' words are filled in.
-    spans: pa.Table = field(default_factory=lambda: NO_ROWS)
+    run: Run
     set_aside: bool = False  # The store could not take one of its batches.
     still_open: bool = False  # It comes over OTLP, and is neither closed nor quiet.
 
+    @classmethod
+    def of(cls, run: Run, results: pa.Table, *, set_aside: bool) -> Self:
+        """An upload is whole when it arrives, so only results sent over OTLP leave a run open."""
+        still_open = run.status == "running" and arrays.encode(results, "source")[0] != ["upload"]
+        return cls(run=run, set_aside=set_aside, still_open=still_open)
+
 
 def gate(
+    pair: RunPair,
     baseline: GateRun,
     candidate: GateRun,
     policy: Policy,
     *,
-    settings: Mapping[str, EvaluatorSettings] | None = None,
-    tags: Tags | None = None,
     removed_cases: Collection[str] = (),
     caught_up: bool = True,
+    expect_cases: int | None = None,
     limit: int = 50,
+    offset: int = 0,
 ) -> Gate:
-    """Decide whether the candidate may be released.
+    """Decide whether the candidate may be released. Score the pair under `policy.settings_under`.
 
     `removed_cases` were taken out of the stored eval set, so the candidate need not run them. `caught_up`
-    is false when the writers may hold acknowledged results that the store lacks. `limit` caps the
-    comparison's lists.
+    is false when the writers may hold acknowledged results that the store lacks. `limit` and `offset` page
+    the comparison's lists.
     """
     sides = {"baseline": baseline, "candidate": candidate}
-    rules = rules_for([baseline.results, candidate.results], settings_under(policy, settings or {}))
-    before, after = (ScoredRun(side.results, rules, side.spans) for side in sides.values())
-    reasons = list(_incomplete(sides, caught_up))
+    reasons = list(_incomplete(sides, caught_up, expect_cases))
     empty = [
         Reason(gate="empty_run", decision="error", detail=f"The {role} ({side.run.run_id}) has no cases.")
-        for (role, side), scored in zip(sides.items(), (before, after), strict=True)
-        if not scored.rows.cases
+        for role, side in sides.items()
+        if not side.run.cases
     ]
     if empty:
         return Gate.decide([*reasons, *empty], [], policy, None)
 
-    pair = RunPair(before, after, tags)
-    comparison = pair.report(
-        baseline.run.model_copy(update=dict(before.figures())),
-        candidate.run.model_copy(update=dict(after.figures())),
-        limit,
-        alpha=policy.alpha,
-    )
-    explain([*comparison.regressions, *comparison.unjudged], candidate.results, rules)
-
+    comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=policy.alpha)
     removed = wholeness.removed_from_set(pair, removed_cases)
     over_budget, usage_notes = limits.usage_limits(pair, policy)
     differences = []
@@ -90,7 +79,7 @@ def gate(
         *(
             f"The {role} is still open, so more results may arrive. Close it, or gate with --expect-cases."
             for role, side in sides.items()
-            if side.still_open
+            if side.still_open and expect_cases is None
         ),
         *_changed_suite(pair, policy, pair.ids(pair.order(removed))),
         *(warning for warning in comparison.warnings if warning not in differences),
@@ -100,7 +89,10 @@ def gate(
     return Gate.decide(reasons, notes, policy, comparison)
 
 
-def _incomplete(sides: Mapping[str, GateRun], caught_up: bool) -> Iterator[Reason]:
+def _incomplete(sides: Mapping[str, GateRun], caught_up: bool, expect_cases: int | None) -> Iterator[Reason]:
+    if expect_cases is not None and (cases := sides["candidate"].run.cases) < expect_cases:
+        detail = f"The candidate holds {counted(cases, 'case')}, but {expect_cases:,} were expected."
+        yield Reason(gate="expect_cases", decision="error", detail=detail)
     if not caught_up:
         detail = "The writers have not yet stored all that they acknowledged. Try again in a moment."
         yield Reason(gate="not_caught_up", decision="error", detail=detail)

@@ -1,13 +1,20 @@
 """Two runs, compared."""
 
 from typing import Literal
+from urllib.parse import urlencode
 
 from pydantic import Field
 
 from signaldb_core.models.base import Answer, Direction, Omittable, Verdict
-from signaldb_core.models.runs import Figures, Interval, Run
+from signaldb_core.models.runs import Figures, Interval, Run, as_reference
 
 Outcome = Literal["regression", "improvement", "unchanged", "baseline_only"]
+
+
+def page_path(baseline_id: str, candidate_id: str) -> str:
+    """Where a server shows the comparison of two runs."""
+    sides = {"baseline": as_reference(baseline_id), "candidate": as_reference(candidate_id)}
+    return f"/evals/compare?{urlencode(sides)}"
 
 
 class Cell(Answer):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
-from signaldb_core.models.base import Answer, Request, Text
+from signaldb_core.models.base import Answer, Omittable, Request, Text
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 
@@ -82,6 +82,21 @@ def _refuse_unknown_keys(given: Mapping[str, object], model: type[Request], plac
         )
 
 
+class GateRequest(Request):
+    """Each side is a run id, `latest:VERSION`, `@previous` or `@pinned`."""
+
+    baseline: Text
+    candidate: Text
+    policy: Policy | None = None
+    agent: Text | None = Field(default=None, description="With `set`, narrows a side that is not an id.")
+    set: Text | None = None
+    start: Text | None = Field(default=None, alias="from", description="For `latest:`; by default `now-30d`.")
+    end: Text | None = Field(default=None, alias="to")
+    expect_cases: Count | None = Field(default=None, description="A candidate with fewer is an `error`.")
+    limit: int = Field(default=50, ge=0, le=10_000, description="Caps the comparison's lists of cases.")
+    tools: bool = Field(default=False, description="Mark the regressions' tool calls. Needs `traces:read`.")
+
+
 class Reason(Answer):
     """One thing that keeps the candidate from passing."""
 
@@ -115,6 +130,9 @@ class Gate(Answer):
     notes: list[str] = Field(description="The comparison's warnings are among them.")
     policy: Policy | None = Field(description="Null when it could not be read.")
     comparison: Comparison | None = Field(description="Null when there were not two runs to compare.")
+    link: Omittable[str | None] = Field(
+        default=None, description="Two stored runs' page. The server gives a path, and the client a full URL."
+    )
 
     @classmethod
     def decide(

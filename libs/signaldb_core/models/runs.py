@@ -8,6 +8,13 @@ from signaldb_core.models.base import Answer, Moment, Omittable, Window
 
 Interval = tuple[float, float]
 
+SET_ASIDE = "some results could not be stored and were set aside"
+
+
+def as_reference(run_id: str) -> str:
+    """The id itself, unless that would be read as another kind of reference."""
+    return f"id:{run_id}" if run_id.startswith(("id:", "latest:", "@")) else run_id
+
 
 class Figures(Answer):
     """One evaluator's results in one run. Unknown is null, never 0."""

@@ -142,11 +142,16 @@ def compare(
     sides = load(context, baseline, candidate, lookup)
     assert sides.baseline is not None
     comparison = sides.pair.report(sides.baseline.run, sides.candidate.run, limit, offset)
+    complete(context, sides, comparison, tools=tools)
+    return comparison
+
+
+def complete(context: Context, sides: Sides, comparison: Comparison, *, tools: bool) -> None:
+    """Add what only the store knows: doubts, the judges' words and tool calls."""
     comparison.warnings[:0] = sides.doubts
     explain(context, sides, [*comparison.regressions, *comparison.unjudged])
     if tools:
         mark_tools(context, sides, comparison.regressions)
-    return comparison
 
 
 def explain(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.models.base import Window
-from signaldb_core.models.runs import Run, RunFigures, RunList, SetCoverage
+from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
 from signaldb_core.times import MINUTE, parse_window, to_datetime
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.eval_sets.replays import coverages
@@ -32,8 +32,7 @@ def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: 
         for noun, count in gaps.items()
         if count
     ]
-    if set_aside:
-        reasons.append("some results could not be stored and were set aside")
+    lost = [SET_ASIDE] if set_aside else []
     running = is_running(run)
     return Run(
         **dict(figures),
@@ -45,8 +44,8 @@ def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: 
         version=run.version,
         started_at=to_datetime(run.started_ns),
         last_result_at=to_datetime(run.last_result_ns),
-        status="running" if running else "partial" if reasons else "complete",
-        status_reasons=[] if running else reasons,
+        status="running" if running else "partial" if reasons or lost else "complete",
+        status_reasons=lost if running else reasons + lost,
         pinned=run.pinned_ns is not None,
     )
 

@@ -6,7 +6,8 @@ from fastapi import Depends, Query
 
 from signaldb_core.models.cases import Case, CaseFilter, CaseList, Trace
 from signaldb_core.models.comparison import Comparison
-from signaldb_query import cases, comparisons, traces
+from signaldb_core.models.gate import Gate, GateRequest
+from signaldb_query import cases, comparisons, gates, traces
 from signaldb_query.context import Context
 from signaldb_query.references import DEFAULT_START, Lookup
 from signaldb_query.routes.guard import End, Limit, Offset, Reader, Start, api_router, needs
@@ -36,6 +37,12 @@ def compare_runs(
 ) -> Comparison:
     """What got worse from one run to another. `tools` needs `traces:read`."""
     return comparisons.compare(context, baseline, candidate, lookup, limit=limit, offset=offset, tools=tools)
+
+
+@router.post("/evals/gate")
+def gate_runs(context: Reader, request: GateRequest) -> Gate:
+    """May the candidate be released? Only `decision: "pass"` says so. Nothing is stored."""
+    return gates.gate(context, request)
 
 
 @router.get("/evals/cases")

@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 
+from signaldb_core.models.eval_sets import EvalCase
 from signaldb_server.demo.shop import ORDERS, RETURN_DAYS, Order
 
 
@@ -15,6 +16,17 @@ class Case:
     # What the answer must say, and why.
     facts: tuple[str, ...]
     reason: str
+    tags: tuple[str, ...]
+
+    def as_stored(self) -> EvalCase:
+        return EvalCase(
+            id=self.id,
+            input=self.message,
+            expected_tools=list(self.expected_tools),
+            reference=f"{self.reason}. The answer must say: {', '.join(self.facts)}.",
+            category=self.category,
+            tags=list(self.tags),
+        )
 
 
 _IN_TWENTY = {"refund": 6, "tracking": 5, "cancel": 3, "billing": 2, "faq": 3, "complaint": 1}
@@ -80,6 +92,11 @@ def _case(number: int, category: str, order: Order, dice: random.Random) -> Case
     as_typed = order.id.lower() if dice.random() < 0.08 else order.id
     message = dice.choice(_PHRASINGS[category]).format(id=as_typed, item=order.item, question=question)
     tools, facts, reason = _expected(category, order, question)
+    traits = {
+        "moves-money": category in ("refund", "cancel"),
+        "must-refuse": category == "refund" and not order.refundable,
+        "lower-case-id": as_typed != order.id and as_typed in message,
+    }
     return Case(
         id=f"{category}-{number:03}",
         category=category,
@@ -87,6 +104,7 @@ def _case(number: int, category: str, order: Order, dice: random.Random) -> Case
         expected_tools=tuple(tools),
         facts=tuple(facts),
         reason=reason,
+        tags=tuple(tag for tag, holds in traits.items() if holds),
     )
 
 

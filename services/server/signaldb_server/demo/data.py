@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from signaldb_client import Client
 from signaldb_core.errors import Conflict, SignalDBError
+from signaldb_core.models.eval_sets import EvalSetSpec
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.times import DAY, HOUR, SECOND
 from signaldb_server.demo import evaluators
@@ -63,13 +64,23 @@ def fill(
         if client.runs(agent=AGENT, start="0").total_runs:
             raise Conflict(f"this dataset already has runs of {AGENT}: give the demo an empty one")
         client.set_evaluator_settings(evaluators.LOWER_IS_BETTER, EvaluatorSettings(direction="lower"))
+        stored_set = client.create_eval_set(
+            EvalSetSpec(
+                name=SET,
+                agent=AGENT,
+                description="Customers' messages, with what a good agent does and says.",
+                cases=[case.as_stored() for case in cases],
+            )
+        )
         replaced = [age for _, age in _HISTORY[1:]]
         for (agent, age), until in zip(_HISTORY, [*replaced, None], strict=True):
             if until is not None:
                 live = _serve_customers(agent, now_ns - age + HOUR, now_ns - until)
                 production += live.send(otlp_http_url, api_key)
             run_id = f"triage-{agent.version}"
-            sent = _replay(agent, cases, run_id, now_ns - age).send(otlp_http_url, api_key)
+            sent = _replay(agent, cases, stored_set.version, run_id, now_ns - age).send(
+                otlp_http_url, api_key
+            )
             run = client.close_run(run_id)
             _check_stored(run.results, sent, run_id)
             run_ids.append(run_id)
@@ -88,7 +99,7 @@ def _check_stored(stored: int, sent: int, what: str) -> None:
         raise SignalDBError(f"the demo sent {sent} results of {what}, but the server holds {stored}")
 
 
-def _replay(agent: Agent, cases: list[Case], run_id: str, start_ns: int) -> Telemetry:
+def _replay(agent: Agent, cases: list[Case], set_version: str, run_id: str, start_ns: int) -> Telemetry:
     telemetry, dice = Telemetry(agent.version, run_id), random.Random(run_id)
     for case in cases:
         talk = Conversation(telemetry.tracer, agent, case.message, start_ns, dice)
@@ -96,6 +107,7 @@ def _replay(agent: Agent, cases: list[Case], run_id: str, start_ns: int) -> Tele
         identity = {
             "signaldb.eval.run_id": run_id,
             "signaldb.eval.set": SET,
+            "signaldb.eval.set_version": set_version,
             "signaldb.eval.case_id": case.id,
             "signaldb.eval.category": case.category,
         }
