@@ -10,7 +10,7 @@ from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_core.files.eval_sets import read_cases, write_cases
 from signaldb_core.models import eval_sets as models
 from signaldb_query.context import Context
-from signaldb_query.eval_sets import history, regressions, sets
+from signaldb_query.eval_sets import from_traces, history, regressions, sets
 from signaldb_query.routes.guard import Editor, Limit, Offset, api_router, needs, read_body
 
 router = api_router("eval sets")
@@ -72,6 +72,14 @@ def list_eval_cases(
 def append_eval_cases(context: Editor, name: str, new: models.NewCases) -> models.Appended:
     """A case whose id the set already has is left as it is."""
     return sets.append_cases(context, name, new)
+
+
+@router.post("/eval-sets/{name}/cases/from-traces")
+def append_eval_cases_from_traces(
+    context: Editor, name: str, wanted: models.FromTraces
+) -> models.AddedFromTraces:
+    """One case for each of the newest matching traces. Also needs `traces:read`."""
+    return from_traces.append_from_traces(context, name, wanted)
 
 
 @router.delete("/eval-sets/{name}/cases", status_code=204)

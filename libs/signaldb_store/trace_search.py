@@ -1,0 +1,93 @@
+"""Finds the traces that an eval set's new cases are made from."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from signaldb_core import columns
+from signaldb_core.access import DatasetKey
+from signaldb_core.models.query import Predicate
+from signaldb_store.database import Database
+from signaldb_store.query_ir import bounded, matching_spans
+from signaldb_store.rows import trace_hashes
+from signaldb_store.tables import results, spans, within
+
+_Select = sa.Select[*tuple[Any, ...]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WantedSpans:
+    place: DatasetKey
+    window: tuple[int, int]
+    now_ns: int
+    agent: str
+    operation: str
+    filters: Sequence[Predicate]
+    judged_by: str | None = None  # Only in traces that hold a result of this evaluator.
+
+
+class TraceSearch:
+    """A filter that does not fit its field raises `BadData`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def newest(self, wanted: WantedSpans, limit: int) -> list[str]:
+        """Trace ids, by the start of each trace's first wanted span, and ties by id."""
+        query = _matching(wanted).with_only_columns(spans.c.trace_id).group_by(spans.c.trace_id)
+        query = query.order_by(sa.func.min(spans.c.start_ns).desc(), spans.c.trace_id).limit(limit)
+        trace_ids: list[str] = self._fetch(query)["trace_id"].to_pylist()
+        return trace_ids
+
+    def span_ids(self, wanted: WantedSpans, trace_ids: Collection[str]) -> set[tuple[str, str]]:
+        """The wanted spans of these traces, as trace id and span id."""
+        query = _matching(wanted).with_only_columns(spans.c.trace_id, spans.c.span_id)
+        found = self._fetch(query.where(spans.c.trace_hash.in_(_hashes(trace_ids))))
+        return set(zip(found["trace_id"].to_pylist(), found["span_id"].to_pylist(), strict=True))
+
+    def judgements(self, wanted: WantedSpans, trace_ids: Collection[str], limit: int) -> pa.Table:
+        """The results of `judged_by` on these traces, newest first, as `columns.SCORING`."""
+        query = sa.select(*(results.c[name] for name in columns.SCORING.names)).where(
+            within(results, wanted.place),
+            results.c.name == wanted.judged_by,
+            results.c.trace_hash.in_(_hashes(trace_ids)),
+        )
+        newest_first = (column.desc() for column in (results.c.time_ns, results.c.batch, results.c.position))
+        return self._fetch(query.order_by(*newest_first).limit(limit))
+
+    def attributes(
+        self, place: DatasetKey, span_ids: Collection[tuple[str, str]]
+    ) -> dict[tuple[str, str], str | None]:
+        """By trace id and span id. Of a span that was sent twice, the first copy's."""
+        found = self._database.spans_by_hash(place, _hashes({trace_id for trace_id, _ in span_ids}))
+        query = sa.select(found.c.trace_id, found.c.span_id, found.c.attributes)
+        query = query.where(found.c.span_id.in_({span_id for _, span_id in span_ids}))
+        rows = self._fetch(query.order_by(found.c.batch.desc(), found.c.position.desc())).to_pylist()
+        return {(row["trace_id"], row["span_id"]): row["attributes"] for row in rows}
+
+    def _fetch(self, query: _Select) -> pa.Table:
+        with self._database.read() as connection, bounded(connection):
+            return self._database.fetch(connection, query)
+
+
+def _matching(wanted: WantedSpans) -> _Select:
+    named = {"field": "gen_ai.agent.name", "op": "eq", "value": wanted.agent}
+    unnamed = {"not": {"field": "gen_ai.agent.name", "op": "exists"}}
+    service = {"field": "service.name", "op": "eq", "value": wanted.agent}
+    of_agent = Predicate.model_validate({"or": [named, {"and": [unnamed, service]}]})
+    query = matching_spans(wanted.place, wanted.window, [*wanted.filters, of_agent], wanted.now_ns)
+    query = query.where(spans.c.operation == wanted.operation)
+    if wanted.judged_by is None:
+        return query
+    judged = sa.select(results.c.trace_hash).where(
+        within(results, wanted.place), results.c.name == wanted.judged_by
+    )
+    return query.where(spans.c.trace_hash.in_(judged))
+
+
+def _hashes(trace_ids: Collection[str]) -> list[int]:
+    hashes: list[int] = trace_hashes(pa.array(list(trace_ids), pa.string())).to_pylist()
+    return hashes

@@ -1,0 +1,209 @@
+"""Adds cases to a set from the traces of real requests."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import ValidationError
+
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.errors import BadData, Invalid, Problem
+from signaldb_core.models.eval_sets import (
+    MAX_SET_BYTES,
+    MAX_TOOLS,
+    AddedFromTraces,
+    CaseSource,
+    EvalCase,
+    FromTraces,
+)
+from signaldb_core.models.query import Predicate
+from signaldb_core.pass_rule import FAIL, rules_for, verdicts
+from signaldb_core.span_tree import SpanTree
+from signaldb_core.text import clean, cut, fits
+from signaldb_core.times import parse_window
+from signaldb_core.trajectory import message_text, tool_calls
+from signaldb_query.context import Context
+from signaldb_query.eval_sets.sets import WRITE
+from signaldb_store.eval_sets import CaseOutline
+from signaldb_store.trace_search import WantedSpans
+
+MAX_TRACES, MAX_RESULTS, MAX_SPANS = 10_000, 50_000, 100_000
+_TRACES_AT_ONCE = 50
+_MODEL_CALLS = pa.array(["chat", "generate_content", "text_completion"])
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    """What an agent did in one trace. Its texts are on the first of the listed spans that has them."""
+
+    trace_id: str
+    input_spans: list[str]
+    output_spans: list[str]
+    tools: list[str]
+
+
+def append_from_traces(context: Context, name: str, wanted: FromTraces) -> AddedFromTraces:
+    """One case for each of the newest matching traces that the set has no case of yet."""
+    context.caller.require(WRITE)
+    context.caller.require("traces:read")
+    if wanted.failing_evaluator:
+        context.caller.require(*READ_RESULTS)
+    store, warnings = context.store, list[str]()
+    stored = store.eval_sets.get(context.place, name)
+    context.catch_up()
+    try:
+        spans = _wanted_spans(context, wanted, stored.agent)
+        matches = _matches(context, spans, warnings)
+    except BadData as error:
+        raise Invalid(str(error), details=error.details) from None
+    fresh = _new_ids(list(matches), store.eval_sets.outlines(stored.current))
+    sample = {trace_id: matches[trace_id] for trace_id in list(fresh)[: wanted.sample]}
+    cases, size = [], 0
+    for requests in _requests(context, spans, sample, warnings):
+        cases += (made := _cases(context, wanted, requests, fresh))
+        if (size := size + sum(len(case.input) + len(case.reference or "") for case in made)) > MAX_SET_BYTES:
+            break  # The store refuses these already, and says why.
+    stored, added = store.eval_set_edits.append(context.place, name, cases)
+    if not matches:
+        failing = f", with a failing result of {wanted.failing_evaluator!r}" if spans.judged_by else ""
+        filtered = " that meets the filters" if spans.filters else ""
+        warnings.append(
+            f"no trace in the range has a span of {spans.operation!r} by the agent {spans.agent!r}"
+            + filtered
+            + failing
+        )
+    if empty := sum(not case.input for case in cases):
+        warnings.append(
+            f"{empty:,} of the new cases have no input, as their spans have no gen_ai.input.messages:"
+            " turn on content capture in the agent's instrumentation"
+        )
+    return AddedFromTraces(
+        matches=len(matches),
+        already_present=len(matches) - len(fresh) + len(cases) - len(added),
+        added=len(added),
+        added_ids=added,
+        version=stored.current.version,
+        warnings=warnings,
+    )
+
+
+def _wanted_spans(context: Context, wanted: FromTraces, agent_of_set: str) -> WantedSpans:
+    now_ns, filters = time.time_ns(), []
+    for at, each in enumerate(wanted.filters):
+        try:
+            filters.append(Predicate.model_validate(each))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = clean(".".join(map(str, (f"filters[{at}]", *fault["loc"])))[:200])
+            reason = clean(fault["msg"].removeprefix("Value error, "))
+            raise Invalid(f"`{where}`: {reason}", details=[Problem(column=where, reason=reason)]) from None
+    return WantedSpans(
+        place=context.place,
+        window=parse_window(wanted.range.start, wanted.range.end, now_ns),
+        now_ns=now_ns,
+        agent=wanted.agent or agent_of_set,
+        operation=wanted.operation,
+        filters=filters,
+        judged_by=wanted.failing_evaluator,
+    )
+
+
+def _matches(context: Context, spans: WantedSpans, warnings: list[str]) -> dict[str, set[str | None]]:
+    """The matching traces, newest first, each with the spans that its failing results judge."""
+    search = context.store.trace_search
+    trace_ids = search.newest(spans, MAX_TRACES + 1)
+    if len(trace_ids) > MAX_TRACES:
+        warnings.append(f"only the newest {MAX_TRACES:,} traces were looked at: narrow the range for others")
+    matches = {trace_id: set[str | None]() for trace_id in trace_ids[:MAX_TRACES]}
+    if spans.judged_by is None or not matches:
+        return matches
+    results = search.judgements(spans, matches, MAX_RESULTS + 1)
+    if results.num_rows > MAX_RESULTS:
+        warnings.append(
+            f"only the newest {MAX_RESULTS:,} results were looked at: narrow the range for others"
+        )
+        results = results.slice(0, MAX_RESULTS)
+    rules = rules_for([results], context.store.evaluators.settings(context.place))
+    for row in results.filter(verdicts(results, rules) == FAIL).select(["trace_id", "span_id"]).to_pylist():
+        matches.get(row["trace_id"], set()).add(row["span_id"])
+    return {trace_id: judged for trace_id, judged in matches.items() if judged}
+
+
+def _new_ids(trace_ids: Sequence[str], held: Sequence[CaseOutline]) -> dict[str, str]:
+    """A case id for each trace that the set has no case of."""
+    sourced, owners = {each.trace_id for each in held}, {each.case_id: each.trace_id for each in held}
+    fresh = {}
+    for trace_id in trace_ids:
+        case_id = f"trace-{trace_id[:16]}"
+        if owners.get(case_id) not in (None, trace_id):
+            case_id = f"trace-{trace_id}"  # Ids that began as 64 bits all start with the same zeros.
+        if trace_id not in sourced and case_id not in owners:
+            fresh[trace_id], owners[case_id] = case_id, trace_id
+    return fresh
+
+
+def _requests(
+    context: Context, spans: WantedSpans, sample: Mapping[str, set[str | None]], warnings: list[str]
+) -> Iterator[list[_Request]]:
+    trace_ids, read = list(sample), 0
+    matching = context.store.trace_search.span_ids(spans, trace_ids) if trace_ids else set()
+    for start in range(0, len(trace_ids), _TRACES_AT_ONCE):
+        if read >= MAX_SPANS:
+            warnings.append(f"stopped after {MAX_SPANS:,} spans: ask again for the other traces")
+            return
+        some = trace_ids[start : start + _TRACES_AT_ONCE]
+        outlines = context.store.records.outlines(context.place, some)
+        read += outlines.num_rows
+        trees = {each: SpanTree(outlines.filter(pc.field("trace_id") == each)) for each in some}
+        found = (_request(each, trees[each], matching, sample[each]) for each in some)
+        yield [request for request in found if request]
+
+
+def _request(
+    trace_id: str, tree: SpanTree, matching: set[tuple[str, str]], failing: set[str | None]
+) -> _Request | None:
+    span_ids = tree.spans["span_id"].to_pylist()
+    wanted = np.array([(trace_id, span_id) in matching for span_id in span_ids], np.bool_)
+    if not wanted.any():
+        return None  # It expired meanwhile.
+    # A trace can hold several requests: take the first that failed, else the first.
+    owner = tree.nearest(tree.highest(wanted))
+    blamed = owner[np.array([span_id in failing for span_id in span_ids]) & (owner >= 0)]
+    at = int((blamed if len(blamed) else owner[owner >= 0]).min())
+    operations = tree.spans["operation"].to_pylist()
+    alike = np.array([operation == operations[at] for operation in operations])
+    # Alone in its trace, it also owns the spans whose parents were never sent.
+    own = tree.spans.filter(owner == at) if (alike & (owner != at)).any() else tree.spans
+    calls = own.filter(pc.is_in(own["operation"], _MODEL_CALLS))["span_id"].to_pylist()
+    return _Request(trace_id, [span_ids[at], *calls[:1]], [span_ids[at], *calls[-1:]], tool_calls(own))
+
+
+def _cases(
+    context: Context, wanted: FromTraces, requests: Sequence[_Request], case_ids: Mapping[str, str]
+) -> list[EvalCase]:
+    needed = {(each.trace_id, span) for each in requests for span in (*each.input_spans, *each.output_spans)}
+    stored = context.store.trace_search.attributes(context.place, needed)
+
+    def text(request: _Request, span_ids: Sequence[str], key: str, role: str | None) -> str | None:
+        values = (orjson.loads(stored.get((request.trace_id, each)) or "{}").get(key) for each in span_ids)
+        return next((cut(clean(said)) for value in values if (said := message_text(value, role))), None)
+
+    return [
+        EvalCase(
+            id=case_ids[each.trace_id],
+            input=text(each, each.input_spans, "gen_ai.input.messages", "user") or "",
+            expected_tools=[tool for tool in each.tools if tool.strip() and fits(tool)][:MAX_TOOLS]
+            if wanted.expected_tools
+            else [],
+            reference=text(each, each.output_spans, "gen_ai.output.messages", None)
+            if wanted.reference_from_answer
+            else None,
+            tags=wanted.tags,
+            source=CaseSource(kind="trace", trace_id=each.trace_id),
+        )
+        for each in requests
+    ]
