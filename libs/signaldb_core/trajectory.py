@@ -53,7 +53,7 @@ def diff_tools(baseline: Sequence[str] | None, candidate: Sequence[str]) -> list
     steps = [
         step
         for start in range(0, max(len(baseline), len(candidate)), ALIGNED_CALLS)
-        for step in _align(baseline[start : start + ALIGNED_CALLS], candidate[start : start + ALIGNED_CALLS])
+        for step in align(baseline[start : start + ALIGNED_CALLS], candidate[start : start + ALIGNED_CALLS])
     ]
     totals, so_far, called_before = Counter(steps), Counter[_Step](), set(baseline)
     calls = []
@@ -72,7 +72,7 @@ def diff_tools(baseline: Sequence[str] | None, candidate: Sequence[str]) -> list
     return calls
 
 
-def _align(before: Sequence[str], after: Sequence[str]) -> Iterator[_Step]:
+def align(before: Sequence[str], after: Sequence[str]) -> Iterator[_Step]:
     """Walk a longest common subsequence from the front, removing first on ties."""
     _, codes = arrays.encode(pa.table({"name": pa.array([*before, *after], pa.string())}), "name")
     # common[i, j] is the length of the longest common subsequence of before[i:] and after[j:].

@@ -76,7 +76,7 @@ class Accounts:
     def delete_tenant(self, tenant_id: str) -> None:
         """Remove the tenant with all its data. Batches still on their way are dropped."""
         with self._changing(tenant_id) as (connection, tenant):
-            for table in (*tables.data_tables(), api_keys, datasets, tenants):
+            for table in (*tables.data_tables(), tables.sign_ins, api_keys, datasets, tenants):
                 connection.execute(table.delete().where(table.c.tenant == tenant.tenant))
 
     def create_dataset(self, tenant_id: str, name: str) -> models.Dataset:

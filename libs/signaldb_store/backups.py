@@ -28,8 +28,8 @@ from signaldb_store.versions import STORE_FORMAT
 
 BACKUP_FORMAT = 1
 _MANIFEST = "manifest.json"
-# A restored store is a new one, with logs and a cache of its own.
-_LEFT_OUT = (tables.store_info, tables.wal_positions, tables.rollups)
+# A restored store is a new one, with logs, a cache and sign-ins of its own.
+_LEFT_OUT = (tables.store_info, tables.wal_positions, tables.rollups, tables.sign_ins)
 
 
 class Manifest(BaseModel):

@@ -17,6 +17,7 @@ from signaldb_store.query_ir import Queries
 from signaldb_store.records import Records
 from signaldb_store.rollups import Rollups
 from signaldb_store.runs import Runs
+from signaldb_store.sign_ins import SignIns
 from signaldb_store.trace_search import TraceSearch
 
 
@@ -35,6 +36,7 @@ class Store:
         self.records = Records(database)
         self.rollups = Rollups(database)
         self.runs = Runs(database)
+        self.sign_ins = SignIns(database)
         self.trace_search = TraceSearch(database)
         with database.read() as connection:
             self.uuid: str = connection.execute(sa.select(tables.store_info.c.uuid)).scalar_one()

@@ -101,6 +101,18 @@ api_keys = Table(
     _required("created_ns"),
 )
 
+# One row for each tenant that a browser is signed in to. A row is worth nothing once its key is revoked.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    _key("tenant"),
+    _key("token_hash", TEXT),
+    _required("key_hash", TEXT),
+    _required("is_link", Boolean),
+    _required("created_ns"),
+    _required("seen_ns"),
+)
+
 ingests = Table(
     "ingests",
     metadata,

@@ -55,6 +55,14 @@ def upgrade() -> None:
         *_required(BIGINT, "created_ns"),
     )
     op.create_table(
+        "sign_ins",
+        *_keys(BIGINT, "tenant"),
+        *_keys(TEXT, "token_hash"),
+        *_required(TEXT, "key_hash"),
+        *_required(BOOL, "is_link"),
+        *_required(BIGINT, "created_ns seen_ns"),
+    )
+    op.create_table(
         "ingests",
         *_keys(BIGINT, "tenant dataset"),
         *_keys(TEXT, "ingest_id"),

@@ -1,0 +1,81 @@
+"""Browsers that are signed in to the pages. Any process can check one, as the store holds them all."""
+
+import secrets
+import time
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from signaldb_core.times import DAY, HOUR, MINUTE
+from signaldb_store.accounts import hash_key
+from signaldb_store.database import Database
+from signaldb_store.tables import api_keys, sign_ins
+
+IDLE_NS = 12 * HOUR
+LONGEST_NS = 30 * DAY
+MAX_TENANTS = 20
+# Noting every visit would make each read a write.
+_NOTE_AFTER_NS = 10 * MINUTE
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(32)
+
+
+class SignIns:
+    """A token stands for at most one API key of each tenant. Only its hash is stored."""
+
+    def __init__(self, database: Database, clock: Callable[[], int] = time.time_ns) -> None:
+        self._database, self._clock = database, clock
+
+    def start(self, key_hash: str, earlier_token: str = "") -> str:
+        """A new token for the key. It takes over the other tenants of `earlier_token`, which ends."""
+        return self._add(key_hash, earlier_token, is_link=False)
+
+    def make_link(self, key_hash: str) -> str:
+        """A token that is safe in a URL, as it does nothing but `use_link`, once."""
+        return self._add(key_hash, "", is_link=True)
+
+    def use_link(self, token: str) -> str | None:
+        """The hash of the link's key, unless it was used or has expired."""
+        with self._database.write() as connection:
+            used = sign_ins.delete().where(self._live(token, is_link=True)).returning(sign_ins.c.key_hash)
+            key_hash: str | None = connection.scalar(used)
+        return key_hash
+
+    def key_hashes(self, token: str) -> list[str]:
+        """The newest sign-in first. Asking counts as a visit."""
+        now_ns, live = self._clock(), self._live(token, is_link=False)
+        with self._database.read() as connection:
+            found = connection.execute(sign_ins.select().where(live).order_by(sign_ins.c.created_ns.desc()))
+            rows = found.all()
+        if any(now_ns - row.seen_ns > _NOTE_AFTER_NS for row in rows):
+            with self._database.write() as connection:
+                connection.execute(sign_ins.update().where(live).values(seen_ns=now_ns))
+        return [row.key_hash for row in rows]
+
+    def end(self, token: str) -> None:
+        with self._database.write() as connection:
+            connection.execute(sign_ins.delete().where(sign_ins.c.token_hash == hash_key(token)))
+
+    def _add(self, key_hash: str, earlier_token: str, *, is_link: bool) -> str:
+        token, now_ns = new_token(), self._clock()
+        with self._database.write() as connection:
+            connection.execute(sign_ins.delete().where(self._expired()))
+            ended = sign_ins.delete().where(self._live(earlier_token, is_link=False)).returning(sign_ins)
+            rows = {row.tenant: dict(row._mapping) for row in connection.execute(ended).all()}
+            if tenant := connection.scalar(
+                sa.select(api_keys.c.tenant).where(api_keys.c.key_hash == key_hash)
+            ):
+                rows[tenant] = {"tenant": tenant, "key_hash": key_hash, "created_ns": now_ns}
+            for row in sorted(rows.values(), key=lambda row: row["created_ns"])[-MAX_TENANTS:]:
+                renewed = {"token_hash": hash_key(token), "is_link": is_link, "seen_ns": now_ns}
+                connection.execute(sign_ins.insert().values(row | renewed))
+        return token
+
+    def _live(self, token: str, *, is_link: bool) -> sa.ColumnElement[bool]:
+        return (sign_ins.c.token_hash == hash_key(token)) & (sign_ins.c.is_link == is_link) & ~self._expired()
+
+    def _expired(self) -> sa.ColumnElement[bool]:
+        now_ns = self._clock()
+        return (sign_ins.c.seen_ns < now_ns - IDLE_NS) | (sign_ins.c.created_ns < now_ns - LONGEST_NS)
