@@ -1,4 +1,4 @@
-"""`--fail-if`: conditions on the figures of one upload."""
+"""`--fail-if`: conditions on the figures of one upload or run."""
 
 import math
 import operator
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
-    from signaldb_core.models.ingests import Upload
-    from signaldb_core.models.runs import EvaluatorFigures
+    from signaldb_core.models.ingests import UploadSummary
+    from signaldb_core.models.runs import EvaluatorFigures, Run
 
 _METRICS = ("mean", "pass_rate", "error_rate", "results")
 _OPERATORS = {
@@ -33,7 +33,7 @@ class Condition:
     operator: str
     limit: float
 
-    def failure(self, upload: "Upload") -> str | None:
+    def failure(self, upload: "UploadSummary | Run") -> str | None:
         """Say why the condition trips, if it does. A figure that is not there trips it too."""
         figures = self._figures(upload)
         if figures is None:
@@ -53,7 +53,7 @@ class Condition:
         short = f"{value:.6g}"
         return f"{self.metric} is {short if holds(float(short), self.limit) else value}"
 
-    def caveats(self, upload: "Upload") -> list[str]:
+    def caveats(self, upload: "UploadSummary | Run") -> list[str]:
         found, figures = [], self._figures(upload)
         if self.metric.endswith("_rate") and not 0 <= self.limit <= 1:
             found.append(f"{self.written!r} compares a rate, which runs from 0 to 1, with {self.limit:g}")
@@ -70,8 +70,22 @@ class Condition:
                 )
         return found
 
-    def _figures(self, upload: "Upload") -> "EvaluatorFigures | None":
+    def _figures(self, upload: "UploadSummary | Run") -> "EvaluatorFigures | None":
         return next((figures for figures in upload.evaluators if figures.name == self.evaluator), None)
+
+
+def check(conditions: list[Condition], stored: "UploadSummary | Run") -> list[str]:
+    """Print the conditions that held, and return them."""
+    from signaldb_cli import output
+
+    held = [f"{each.written} ({why})" for each in conditions if (why := each.failure(stored))]
+    for caveat in dict.fromkeys(caveat for each in conditions for caveat in each.caveats(stored)):
+        output.warn(caveat)
+    for failure in held:
+        output.complain(failure, label="fail-if")
+    if conditions and not held:
+        output.note(("fail-if: ", output.GOOD), "no condition held")
+    return held
 
 
 def parse(written: str) -> Condition:

@@ -8,6 +8,7 @@ from signaldb_client.ingests import IngestCalls
 from signaldb_client.overviews import OverviewCalls
 from signaldb_client.queries import QueryCalls
 from signaldb_client.runs import RunCalls
+from signaldb_client.uploads import UploadCalls
 
 
 class Client(
@@ -19,6 +20,7 @@ class Client(
     OverviewCalls,
     QueryCalls,
     RunCalls,
+    UploadCalls,
 ):
     """Every route of the HTTP API. Safe to share between threads.
 

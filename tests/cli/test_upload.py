@@ -121,8 +121,8 @@ def test_standard_input_can_be_uploaded(cli, monkeypatch):
 
 def test_a_file_that_cannot_be_sent_is_named(cli, tmp_path):
     with (tmp_path / "big.csv").open("wb") as big:
-        big.truncate((32 << 20) + 1)
-    for name, cause in (("none.csv", "No such file"), (".", "Is a directory"), ("big.csv", "over 32 MiB")):
+        big.truncate((4 << 30) + 1)
+    for name, cause in (("none.csv", "No such file"), (".", "Is a directory"), ("big.csv", "limit of 4 GiB")):
         ended = cli("evals", "upload", tmp_path / name, *RUN)
         assert (ended.code, ended.err.count("\n")) == (2, 1)
         assert cause in ended.err

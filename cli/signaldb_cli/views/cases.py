@@ -65,7 +65,7 @@ def show_case(case: Case) -> None:
     shown = case.candidate or case.baseline
     if shown is None:
         return
-    before = case.baseline if case.candidate else None
+    before, stored = case.baseline if case.candidate else None, case.stored_case
     heading: list[Part] = [(case.case_id, STRONG), *([shown.category] if shown.category else [])]
     if case.change:
         heading.append(_OUTCOMES[case.change.outcome])
@@ -74,10 +74,12 @@ def show_case(case: Case) -> None:
     facts(
         [
             ("Run", " → ".join(side.run_id for side in (before, shown) if side)),
-            ("Input", _quoted(shown.input)),
+            ("Input", _quoted(shown.input or (stored.input if stored else None))),
             *_answers(before, shown),
+            ("Reference", _quoted(stored.reference) if stored else None),
             ("Crash", (_quoted(shown.task_error), BAD) if shown.task_error else None),
             ("Tools", changes.tool_calls(case.tools) if case.tools is not None else None),
+            ("Expected tools", changes.tool_calls(shown.expected_tools) if shown.expected_tools else None),
             ("Usage", " → ".join(filter(None, (_usage(side) for side in (before, shown) if side)))),
         ]
     )

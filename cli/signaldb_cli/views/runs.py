@@ -6,7 +6,7 @@ from signaldb_cli import figures, output
 from signaldb_cli.figures import UNKNOWN, count, percent
 from signaldb_cli.output import CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import Column, facts, table
-from signaldb_core.models.ingests import Upload
+from signaldb_core.models.ingests import Upload, UploadPreview, UploadSummary
 from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
 
 
@@ -16,6 +16,13 @@ def subject(run: Run | Upload) -> str:
 
 def status(run: Run) -> Part:
     return run.status if run.status == "complete" else (run.status, CAUTION)
+
+
+def coverage(run: Run) -> Part:
+    """Blank unless the run's set is stored."""
+    if (found := run.set_coverage) is None:
+        return ""
+    return f"{found.covered:,}/{found.cases:,}", CAUTION if found.covered < found.cases else ""
 
 
 def errors(number: int) -> Part:
@@ -45,6 +52,7 @@ def _show_group(runs: list[Run]) -> None:
             Column("Started (UTC)"),
             Column("Status"),
             Column("Cases", right=True),
+            Column("Of its set", right=True, spare=1),
             Column("Errors", right=True),
             Column("Crashes", right=True),
             Column("Pass", right=True),
@@ -60,6 +68,7 @@ def _show_group(runs: list[Run]) -> None:
                 figures.moment(run.started_at),
                 status(run),
                 f"{run.cases:,}",
+                coverage(run),
                 errors(run.errors),
                 errors(run.task_errors) if run.task_errors else "",
                 percent(run.pass_rate),
@@ -80,6 +89,7 @@ def show_run(run: Run) -> None:
             ("Run", (run.run_id, STRONG)),
             ("Of", f"{subject(run)}, version {run.version or 'unknown'}"),
             ("Holds", f"{count(run.cases, 'case')}, {count(run.results, 'result')}"),
+            ("Of its set", coverage(run)),
             ("Status", output.text(status(run), reasons)),
         ]
     )
@@ -87,18 +97,43 @@ def show_run(run: Run) -> None:
 
 
 def show_upload(upload: Upload) -> None:
-    held = [count(upload.cases, "case"), count(upload.rows, "row"), f"{upload.span_linked:,} with a trace"]
-    if upload.task_errors:
-        held.append(count(upload.task_errors, "task error"))
     facts(
         [
             ("Run", (upload.run_id, STRONG)),
             ("Of", f"{subject(upload)}, version {upload.version}"),
-            ("Stored", ", ".join(held)),
+            ("Stored", _held(upload)),
         ]
     )
-    _show_evaluators(upload.evaluators)
-    for warning in upload.warnings:
+    _show_figures(upload)
+
+
+def show_preview(preview: UploadPreview) -> None:
+    def value(name: str) -> Part:
+        found: str | None = getattr(preview, name)
+        if name not in preview.missing:
+            return found or UNKNOWN
+        return f"give --{name}" + (f"; the linked spans say {found}" if found else ""), CAUTION
+
+    output.line(("Dry run: nothing was stored.", STRONG))
+    facts(
+        [
+            ("Format", preview.format),
+            *((name.capitalize(), value(name)) for name in ("agent", "version", "set")),
+            ("Holds", _held(preview)),
+            ("Columns", ", ".join(preview.columns)),
+        ]
+    )
+    _show_figures(preview)
+
+
+def _held(file: UploadSummary) -> str:
+    held = [count(file.cases, "case"), count(file.rows, "row"), f"{file.span_linked:,} with a trace"]
+    return ", ".join(held + ([count(file.task_errors, "task error")] if file.task_errors else []))
+
+
+def _show_figures(file: UploadSummary) -> None:
+    _show_evaluators(file.evaluators)
+    for warning in file.warnings:
         output.warn(warning)
 
 
