@@ -1,0 +1,132 @@
+"""What the Helm chart renders."""
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from support.containers import DEPLOY, POSTGRES, helm, of_kind, render, selects, workloads
+
+pytestmark = pytest.mark.slow
+
+SCALED = {"autoscaling": {"enabled": True}}
+EXTRAS = {
+    "tls": {"secretName": "signaldb-tls"},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    "ingress": {
+        "http": {"host": "evals.example.com", "className": "nginx", "tlsSecretName": "public"},
+        "grpc": {"host": "otlp.example.com", "annotations": {"protocol": "GRPC"}},
+    },
+    "maintenance": {"claim": "data-evals-signaldb-writer-2"},
+    "extraEnv": [{"name": "SIGNALDB_LOG_LEVEL", "value": "debug"}],
+    "podLabels": {"team": "agents"},
+    "nodeSelector": {"pool": "general"},
+    "imagePullSecrets": [{"name": "registry"}],
+}
+SETUPS = {
+    "duckdb": {},
+    "duckdb with every option": EXTRAS,
+    "postgres": POSTGRES,
+    "postgres with every option": POSTGRES | EXTRAS | {"acceptor": SCALED, "query": SCALED},
+}
+
+
+@pytest.fixture(scope="module", params=SETUPS)
+def values(request):
+    return SETUPS[request.param]
+
+
+@pytest.fixture(scope="module")
+def manifests(values):
+    return render(values)
+
+
+def pods(manifests):
+    return [workload["spec"]["template"] for workload in workloads(manifests)]
+
+
+def ports_behind(manifests, service):
+    chosen = [
+        pod for pod in pods(manifests) if selects(service["spec"]["selector"], pod["metadata"]["labels"])
+    ]
+    return {port["name"] for pod in chosen for port in pod["spec"]["containers"][0]["ports"]}
+
+
+def test_helm_lint_finds_nothing(values):
+    done = helm("lint", values, "--strict")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("kubernetes", ["1.27", "1.37"])
+def test_every_manifest_fits_the_kubernetes_schemas(manifests, kubernetes):
+    # A ServiceMonitor is the Prometheus Operator's own kind, for which Kubernetes has no schema.
+    checked = [manifest for manifest in manifests if manifest["kind"] != "ServiceMonitor"]
+    assert len(checked) >= 4
+    for manifest in checked:
+        assert kubernetes_validate.validate(manifest, kubernetes, strict=True) == kubernetes
+
+
+def test_every_container_is_unprivileged_read_only_and_bounded(manifests):
+    for pod in pods(manifests):
+        (container,) = pod["spec"]["containers"]
+        assert pod["spec"]["securityContext"]["runAsNonRoot"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert container["resources"]["limits"]["memory"]
+
+
+def test_secrets_are_only_ever_references(manifests):
+    assert of_kind(manifests, "Secret", "ConfigMap") == []
+    for pod in pods(manifests):
+        plain = {entry["name"] for entry in pod["spec"]["containers"][0]["env"] if "value" in entry}
+        assert not plain & {"SIGNALDB_DATABASE_URL", "SIGNALDB_CLUSTER_KEY", "SIGNALDB_ADMIN_KEY"}
+
+
+def test_services_ingresses_and_monitors_lead_to_ports_that_pods_open(manifests):
+    services = {service["metadata"]["name"]: service for service in of_kind(manifests, "Service")}
+    for name, service in services.items():
+        wanted = set() if name.endswith("-nowhere") else {p["targetPort"] for p in service["spec"]["ports"]}
+        assert wanted <= ports_behind(manifests, service)
+    for ingress in of_kind(manifests, "Ingress"):
+        for path in ingress["spec"]["rules"][0]["http"]["paths"]:
+            backend = path["backend"]["service"]
+            assert backend["port"]["name"] in {p["name"] for p in services[backend["name"]]["spec"]["ports"]}
+    for monitor in of_kind(manifests, "ServiceMonitor"):
+        selector = monitor["spec"]["selector"]["matchLabels"]
+        (service,) = (each for each in services.values() if selects(selector, each["metadata"]["labels"]))
+        assert monitor["spec"]["endpoints"][0]["port"] in ports_behind(manifests, service)
+
+
+def test_postgres_mode_has_a_volume_for_each_writer_and_a_budget_for_each_role():
+    manifests = render(SETUPS["postgres with every option"])
+
+    def roles(kind):
+        return sorted(each["metadata"]["name"].rpartition("-")[2] for each in of_kind(manifests, kind))
+
+    assert roles("Deployment") == roles("HorizontalPodAutoscaler") == ["acceptor", "query"]
+    assert roles("PodDisruptionBudget") == roles("ServiceMonitor") == ["acceptor", "query", "writer"]
+    (writers,) = of_kind(manifests, "StatefulSet")
+    assert [claim["metadata"]["name"] for claim in writers["spec"]["volumeClaimTemplates"]] == ["data"]
+    assert set(writers["spec"]["persistentVolumeClaimRetentionPolicy"].values()) == {"Retain"}
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"image": {"repository": ""}}, "set image.repository"),
+        ({"mode": "postgres"}, "needs secrets.databaseUrl.name"),
+        ({"mode": "sqlite"}, "mode"),
+        ({"writer": {"replica": 3}}, "replica"),
+        ({"secrets": POSTGRES["secrets"]}, "set mode to postgres"),
+        ({"query": SCALED}, "duckdb mode is one pod"),
+        ({"extraEnv": [{"name": "SIGNALDB_PORT", "value": "80"}]}, "extraEnv sets SIGNALDB_PORT"),
+    ],
+)
+def test_values_that_cannot_work_are_refused_by_name(values, cause):
+    done = helm("template", values, "evals")
+    assert done.returncode != 0
+    assert cause in done.stderr
+
+
+def test_the_chart_installs_this_version():
+    from signaldb_core import __version__
+
+    assert yaml.safe_load((DEPLOY / "helm" / "Chart.yaml").read_text())["appVersion"] == __version__
