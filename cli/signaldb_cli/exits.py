@@ -59,7 +59,13 @@ def report(error: Exception) -> None:
         complain(error.format_message().rstrip(".") + "." * (not error.format_message().endswith("?")) + hint)
     elif isinstance(error, typer.Abort):
         complain("cancelled; nothing was changed")
-    elif isinstance(error, OSError):
-        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
     else:
-        complain(f"unexpected {type(error).__name__}: {error}; set SIGNALDB_DEBUG=1 to see where")
+        complain(cause(error))
+
+
+def cause(error: Exception) -> str:
+    if isinstance(error, SignalDBError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+    return f"unexpected {type(error).__name__}: {error}; set SIGNALDB_DEBUG=1 to see where"

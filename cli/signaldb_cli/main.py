@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from signaldb_cli import connection, exits
-from signaldb_cli.commands import accounts, cases, compare, overviews, query, runs, upload
+from signaldb_cli.commands import accounts, cases, compare, gate, overviews, query, runs, upload
 from signaldb_core import __version__
 
 evals = typer.Typer(help="Upload, list and compare eval runs.")
 evals.add_typer(upload.commands)
 evals.add_typer(compare.commands)
+evals.add_typer(gate.commands)
 evals.add_typer(cases.commands)
 evals.add_typer(runs.commands)
 evals.add_typer(overviews.commands)

@@ -1,11 +1,15 @@
 """`evals compare`."""
 
+from functools import cache
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from signaldb_cli import options
+from signaldb_cli import options, results_files
 from signaldb_cli.connection import connect
+from signaldb_cli.gating import read_policy_file
+from signaldb_cli.sides import Sides, as_side
 
 commands = typer.Typer()
 
@@ -13,7 +17,7 @@ commands = typer.Typer()
 @commands.command()
 def compare(
     ctx: typer.Context,
-    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=options.REFERENCES)],
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=options.SIDES)],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Likewise.")],
     agent: options.Agent = None,
     set: options.Set = None,
@@ -23,25 +27,34 @@ def compare(
     offset: options.Offset = 0,
     tools: options.Tools = False,
     as_json: options.Json = False,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For files: a gate policy with evaluators' settings.")
+    ] = None,
+    format: results_files.Format = None,
+    encoding: results_files.Encoding = None,
+    case_column: results_files.CaseColumn = None,
+    score_columns: results_files.ScoreColumns = None,
+    system: results_files.System = None,
 ) -> None:
-    """Show what got worse between two runs, where and why.
+    """Show what got worse between two runs or results files, where and why.
 
     It exits 0 whatever it finds. --agent, --set, --from and --to say where latest:VERSION is looked for.
     """
     from signaldb_cli import output
     from signaldb_cli.views.comparison import show_comparison
 
-    comparison = connect(ctx).compare(
-        baseline,
-        candidate,
+    sides = Sides(
+        as_side(baseline),
+        as_side(candidate),
+        connect=cache(lambda: connect(ctx)),
+        reading=results_files.read_options(format, encoding, case_column, score_columns, system),
         agent=agent,
         set=set,
         start=start,
         end=end,
-        limit=limit,
-        offset=offset,
-        tools=tools,
     )
+    rules = read_policy_file(policy) if policy else None
+    comparison = sides.compare(rules, limit=limit, offset=offset, tools=tools)
     if as_json:
         output.print_json(comparison)
     else:

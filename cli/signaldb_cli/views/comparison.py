@@ -1,7 +1,8 @@
 """Two runs compared: first what got worse, then by how much, then on which cases and why."""
 
-from signaldb_cli import figures, output
-from signaldb_cli.figures import UNKNOWN, count
+from dataclasses import dataclass
+
+from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, table
 from signaldb_cli.views.changes import show_change
@@ -12,31 +13,55 @@ from signaldb_cli.views.evaluator_tables import (
     worse_in_slices,
 )
 from signaldb_cli.views.runs import errors, status, subject
+from signaldb_core import figures
+from signaldb_core.figures import UNKNOWN, count
 from signaldb_core.models.comparison import CaseChange, Comparison, Counts
 from signaldb_core.models.runs import Figures
+from signaldb_core.moves import clearly_rose
 
 _LISTED_IDS = 8
-# The p-value under which a rise in latency, tokens or cost is marked.
-_CLEAR_RISE = 0.01
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    label: str
+    before: str
+    after: str
+    change: str
+    rose: bool
+    source: str | None
 
 
 def show_comparison(comparison: Comparison, offset: int = 0) -> None:
+    show_figures(comparison)
+    show_cases(comparison, offset)
+    for warning in comparison.warnings:
+        output.warn(warning)
+
+
+def show_figures(comparison: Comparison) -> None:
     for section in (_show_runs, _show_headline, show_evaluator_tables, show_slices, _show_usage):
         section(comparison)
-    _show_regressions(comparison, offset)
+
+
+def show_cases(comparison: Comparison, offset: int = 0, order: str = "largest drop") -> None:
+    _show_regressions(comparison, offset, order)
     _show_lost(comparison)
-    if comparison.regressions:
+    if comparison.regressions and _is_stored(comparison):
         output.line()
         case_id = comparison.regressions[0].case_id
         _suggest("See a case", comparison, "case", case_id)
-    for warning in comparison.warnings:
-        output.warn(warning)
+
+
+def _is_stored(comparison: Comparison) -> bool:
+    return all(run.started_at for run in (comparison.baseline, comparison.candidate))
 
 
 def _show_runs(comparison: Comparison) -> None:
     sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
     crashed = any(run.task_errors for run in sides.values())
-    output.prose((subject(comparison.candidate), STRONG))
+    if comparison.candidate.agent or comparison.candidate.set:
+        output.prose((subject(comparison.candidate), STRONG))
     table(
         [
             Column(""),
@@ -51,11 +76,11 @@ def _show_runs(comparison: Comparison) -> None:
             (
                 side,
                 run.run_id,
-                run.version or UNKNOWN,
+                run.version or UNKNOWN * any(each.version for each in sides.values()),
                 f"{run.cases:,}",
                 errors(run.errors),
                 errors(run.task_errors) if crashed else "",
-                status(run),
+                status(run) if run.started_at else "",
             )
             for side, run in sides.items()
         ],
@@ -81,7 +106,7 @@ def _show_headline(comparison: Comparison) -> None:
         found.name for found in comparison.evaluators if _judged(found.baseline) > _judged(found.candidate)
     ]:
         output.prose((f"Judged nothing in the candidate: {', '.join(lost)}", CAUTION), lead=("! ", CAUTION))
-    output.prose(output.joined(_tally(comparison.counts)), lead="  ")
+    output.prose(output.joined([*tally(comparison.counts)]), lead="  ")
 
 
 def _judged(side: Figures) -> bool:
@@ -96,57 +121,66 @@ def _blind_spot(comparison: Comparison) -> str:
     return f"; a pass rate's drop of under {largest * 100:.1f} pt could be missed" if largest else ""
 
 
-def _tally(counts: Counts) -> list[Part]:
+def tally(counts: Counts) -> list[tuple[str, str]]:
     new = f" ({counts.no_baseline:,} with no baseline)" if counts.no_baseline else ""
-    tally: list[Part] = [
+    parts = [
         (f"{count(counts.regressions, 'case')} regressed{new}", BAD if counts.regressions else ""),
         (f"{counts.improvements:,} improved", GOOD if counts.improvements else ""),
-        f"{counts.unchanged:,} unchanged",
+        (f"{counts.unchanged:,} unchanged", ""),
     ]
     if counts.unjudged:
-        tally.append((f"{counts.unjudged:,} unjudged", CAUTION))
+        parts.append((f"{counts.unjudged:,} unjudged", CAUTION))
     if counts.baseline_only:
-        tally.append((f"{counts.baseline_only:,} missing", CAUTION))
-    return tally
+        parts.append((f"{counts.baseline_only:,} missing", CAUTION))
+    return parts
+
+
+def usage_changes(comparison: Comparison) -> list[Usage]:
+    return [
+        Usage(
+            label=label,
+            before=written(change.baseline),
+            after=written(change.candidate),
+            change=UNKNOWN if change.change_pct is None else f"{change.change_pct:+,.1f}%",
+            rose=clearly_rose(change),
+            source=source,
+        )
+        for label, change, written, source in (
+            ("Latency p95", comparison.p95_latency_ms, figures.duration, None),
+            ("Tokens", comparison.tokens, figures.whole, None),
+            ("Cost", comparison.cost_usd, figures.dollars, comparison.candidate.cost_source),
+        )
+        if change
+    ]
 
 
 def _show_usage(comparison: Comparison) -> None:
-    rows: list[tuple[Part, ...]] = []
-    for label, change, written, source in (
-        ("Latency p95", comparison.p95_latency_ms, figures.duration, None),
-        ("Tokens", comparison.tokens, figures.whole, None),
-        ("Cost", comparison.cost_usd, figures.dollars, comparison.candidate.cost_source),
-    ):
-        if change:
-            rose = change.candidate > change.baseline and change.p_value < _CLEAR_RISE
-            rows.append(
-                (
-                    output.text(("▼" if rose else " ", BAD), " ", label),
-                    f"{written(change.baseline)} → {written(change.candidate)}",
-                    (
-                        UNKNOWN if change.change_pct is None else f"{change.change_pct:+,.1f}%",
-                        BAD if rose else "",
-                    ),
-                    (source or "", FAINT),
-                )
-            )
+    rows: list[tuple[Part, ...]] = [
+        (
+            output.text(("▼" if usage.rose else " ", BAD), " ", usage.label),
+            f"{usage.before} → {usage.after}",
+            (usage.change, BAD if usage.rose else ""),
+            (usage.source or "", FAINT),
+        )
+        for usage in usage_changes(comparison)
+    ]
     if rows:
         output.line()
         numbers = [Column(title, right=True) for title in ("Before → after", "Change")]
         table([Column("  Per case"), *numbers, Column("Priced by", spare=1)], rows)
 
 
-def _show_regressions(comparison: Comparison, offset: int) -> None:
+def _show_regressions(comparison: Comparison, offset: int, order: str) -> None:
     if not comparison.regressions:
         return
     output.line()
-    output.line(("Regressed cases", STRONG), (", largest drop first", FAINT))
+    output.line(("Regressed cases", STRONG), (f", {order} first", FAINT))
     for case in comparison.regressions:
         output.line()
         show_change(case)
     if (left := comparison.counts.regressions - offset - len(comparison.regressions)) > 0:
         output.line()
-        _suggest(f"And {left:,} more", comparison, "cases", only="regressions")
+        _suggest_rest(f"And {left:,} more", comparison, "regressions")
 
 
 def _show_lost(comparison: Comparison) -> None:
@@ -164,7 +198,7 @@ def _show_lost(comparison: Comparison) -> None:
         for case_id, why in cases:
             output.line("  ", case_id, "  ", (why, FAINT))
         if total > len(cases):
-            _suggest("All of them", comparison, "cases", only=title.lower())
+            _suggest_rest("All of them", comparison, title.lower())
 
 
 def _why_unjudged(case: CaseChange) -> str:
@@ -175,6 +209,13 @@ def _why_unjudged(case: CaseChange) -> str:
         for change in case.evaluators
         if change.change == "unjudged"
     )
+
+
+def _suggest_rest(purpose: str, comparison: Comparison, only: str) -> None:
+    if _is_stored(comparison):
+        _suggest(purpose, comparison, "cases", only=only)
+    else:
+        output.line((f"{purpose}: ", FAINT), "add --json, with a higher --limit")
 
 
 def _suggest(

@@ -3,47 +3,59 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from signaldb_cli import figures, output
-from signaldb_cli.figures import UNKNOWN
+from signaldb_cli import output
 from signaldb_cli.output import BAD, FAINT, GOOD, Part
 from signaldb_cli.tables import Column, table
+from signaldb_core import figures
+from signaldb_core.figures import UNKNOWN
 from signaldb_core.models.base import Direction
 from signaldb_core.models.comparison import Comparison, EvaluatorComparison, PairedStats, Slice, Stats
+from signaldb_core.moves import BETTER, WORSE, Figure
+from signaldb_core.moves import move as move_of
 
 _LISTED_SLICES = 10
-_WORSE, _BETTER = -1, 1
-_MARKS: dict[int, Part] = {_WORSE: ("▼", BAD), _BETTER: ("▲", GOOD), 0: " "}
+_MARKS: dict[int, Part] = {WORSE: ("▼", BAD), BETTER: ("▲", GOOD), 0: " "}
 
 
 @dataclass(frozen=True, slots=True)
-class _Metric:
-    field: str
+class Metric:
+    field: Figure
     title: str
     value: Callable[[float | None], str]
     change: Callable[[float], str]
     unit: str
 
     def move(self, stats: Stats, direction: Direction) -> int:
-        """Worse, better, or 0 for what may be noise."""
-        test: PairedStats | None = getattr(stats, self.field)
-        if test is None or not test.significant or not test.delta or direction == "neutral":
-            return 0
-        return _BETTER if (test.delta > 0) != (self.field == "mean" and direction == "lower") else _WORSE
+        return move_of(stats, self.field, direction)
+
+    def remark(self, found: EvaluatorComparison) -> str:
+        remarks = {"lower": " (lower is better)", "neutral": " (neutral)"}
+        return remarks.get(found.direction, "") if self.field == "mean" else ""
+
+    def is_shown(self, found: EvaluatorComparison) -> bool:
+        """The mean of 0/1 scores would only repeat their pass rate."""
+        sides = (found.baseline, found.candidate)
+        rate, mean = found.stats.pass_rate, found.stats.mean
+        repeats = all(side.mean == side.pass_rate for side in sides) and (
+            rate == mean or (rate and mean and (rate.delta, rate.cases) == (mean.delta, mean.cases))
+        )
+        has_value = any(getattr(side, self.field) is not None for side in sides)
+        return has_value and not (self.field == "mean" and repeats)
 
 
-_METRICS = (
-    _Metric("pass_rate", "Pass rate", figures.percent, figures.points, " pt"),
-    _Metric("mean", "Mean score", figures.score, figures.score_change, ""),
+METRICS = (
+    Metric("pass_rate", "Pass rate", figures.percent, figures.points, " pt"),
+    Metric("mean", "Mean score", figures.score, figures.score_change, ""),
 )
 
 
 def significant_moves(evaluators: list[EvaluatorComparison]) -> tuple[list[str], list[str]]:
     """The evaluators that got worse by more than noise on either figure, and the others that got better."""
     moves = {
-        found.name: {metric.move(found.stats, found.direction) for metric in _METRICS} for found in evaluators
+        found.name: {metric.move(found.stats, found.direction) for metric in METRICS} for found in evaluators
     }
-    worse = [name for name, made in moves.items() if _WORSE in made]
-    return worse, [name for name, made in moves.items() if _BETTER in made and name not in worse]
+    worse = [name for name, made in moves.items() if WORSE in made]
+    return worse, [name for name, made in moves.items() if BETTER in made and name not in worse]
 
 
 def worse_in_slices(comparison: Comparison) -> dict[str, list[str]]:
@@ -52,20 +64,20 @@ def worse_in_slices(comparison: Comparison) -> dict[str, list[str]]:
     worse: dict[str, list[str]] = {}
     for part in comparison.slices:
         for found in part.evaluators:
-            if any(metric.move(found.stats, directions[found.name]) == _WORSE for metric in _METRICS):
+            if any(metric.move(found.stats, directions[found.name]) == WORSE for metric in METRICS):
                 worse.setdefault(found.name, []).append(part.name)
     return worse
 
 
 def show_evaluator_tables(comparison: Comparison) -> None:
     counted: set[str] = set()
-    for metric in _METRICS:
+    for metric in METRICS:
         rows = []
         for found in sorted(
             comparison.evaluators, key=lambda found: metric.move(found.stats, found.direction) or 2
         ):
             before, after = (getattr(side, metric.field) for side in (found.baseline, found.candidate))
-            if before is not None or after is not None:
+            if metric.is_shown(found):
                 values = f"{metric.value(before)} → {metric.value(after)}"
                 cases = "" if found.name in counted else f"{found.worse:,}/{found.better:,}"
                 rows.append((_name(found, metric), values, *_test(found, metric), cases))
@@ -88,18 +100,16 @@ def show_evaluator_tables(comparison: Comparison) -> None:
         output.prose(", ".join(unscored), lead=("No score or verdict in either run: ", FAINT))
 
 
-def _name(found: EvaluatorComparison, metric: _Metric) -> Part:
-    remark = {"lower": " (lower is better)", "neutral": " (neutral)"}.get(found.direction, "") * (
-        metric.field == "mean"
-    )
+def _name(found: EvaluatorComparison, metric: Metric) -> Part:
+    remark = metric.remark(found)
     return output.text(_MARKS[metric.move(found.stats, found.direction)], " ", found.name, (remark, FAINT))
 
 
-def _test(found: EvaluatorComparison, metric: _Metric) -> tuple[Part, Part, Part]:
+def _test(found: EvaluatorComparison, metric: Metric) -> tuple[Part, Part, Part]:
     test: PairedStats | None = getattr(found.stats, metric.field)
     if test is None:
         return UNKNOWN, "", ""
-    style = {_WORSE: BAD, _BETTER: GOOD}.get(metric.move(found.stats, found.direction), "")
+    style = {WORSE: BAD, BETTER: GOOD}.get(metric.move(found.stats, found.direction), "")
     return (
         (metric.change(test.delta) + metric.unit, style),
         (" to ".join(map(metric.change, test.interval)), FAINT),
@@ -113,7 +123,7 @@ def show_slices(comparison: Comparison) -> None:
     moved = [(part, _slice_moves(part, directions)) for part in comparison.slices]
     moved = [(part, moves) for part, moves in moved if moves or part.regressions or part.improvements]
     moved.sort(
-        key=lambda item: (min((move for move, _ in item[1]), default=0) != _WORSE, -item[0].regressions)
+        key=lambda item: (min((move for move, _ in item[1]), default=0) != WORSE, -item[0].regressions)
     )
     if not moved:
         return
@@ -135,7 +145,7 @@ def show_slices(comparison: Comparison) -> None:
 def _slice_moves(part: Slice, directions: dict[str, Direction]) -> list[tuple[int, Part]]:
     moves: list[tuple[int, Part]] = []
     for found in part.evaluators:
-        made = [(metric.move(found.stats, directions[found.name]), metric) for metric in _METRICS]
+        made = [(metric.move(found.stats, directions[found.name]), metric) for metric in METRICS]
         if clear := [(move, metric) for move, metric in made if move]:
             move, metric = min(clear, key=lambda item: item[0])
             change = metric.change(getattr(found.stats, metric.field).delta) + metric.unit

@@ -1,0 +1,160 @@
+"""What happens once a run is stored: `--compare-to`, `--fail-if` and `--gate`, and the exit code."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
+
+import typer
+
+from signaldb_cli import exits, fail_if, gating, options
+from signaldb_cli.gating import PolicyFile, Strict
+from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
+from signaldb_cli.sides import Sides, as_side
+from signaldb_core.errors import BadData, Forbidden, NotFound, SignalDBError
+
+if TYPE_CHECKING:
+    from signaldb_client import Client
+    from signaldb_core.models.gate import Gate as Answer
+    from signaldb_core.models.gate import Policy
+    from signaldb_core.models.ingests import Upload
+    from signaldb_core.models.runs import Run
+
+__all__ = ["Checks", "CompareTo", "FailIf", "Gate", "JUnit", "JsonReport", "Markdown", "PolicyFile", "Strict"]
+
+CompareTo = Annotated[
+    str | None,
+    typer.Option("--compare-to", metavar="RUN", help=f"Compare with this baseline. {options.SIDES}"),
+]
+FailIf = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--fail-if",
+        metavar="CONDITION",
+        help='Exit 1 if it holds: "Correctness.pass_rate < 0.9". Also .mean, .error_rate and .results. '
+        "Repeatable.",
+    ),
+]
+Gate = Annotated[
+    bool, typer.Option("--gate", help="Gate against --compare-to: exit 1 on fail, 3 on inconclusive.")
+]
+
+_LISTED_REGRESSIONS = 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Checks:
+    baseline: str | None
+    conditions: list[fail_if.Condition]
+    policy: "Policy | None"  # None without --gate.
+    reports: Reports
+
+    @classmethod
+    def parse(
+        cls,
+        *,
+        compare_to: str | None = None,
+        conditions: Sequence[str] | None = None,
+        gate: bool = False,
+        policy: Path | None = None,
+        strict: bool = False,
+        markdown: Path | None = None,
+        junit: Path | None = None,
+        json_report: Path | None = None,
+        inputs: Sequence[Path] = (),
+    ) -> Self:
+        """Call it before any work, so that a mistake costs nothing. No report may overwrite `inputs`."""
+        reports, rules = Reports(markdown=markdown, junit=junit, json=json_report), None
+        if gate:
+            side = as_side(compare_to or "")
+            files = [*inputs, side] if isinstance(side, Path) else inputs
+            rules = gating.begin(reports, policy, strict=strict, inputs=files)
+            if compare_to is None:
+                raise BadData("--gate needs a baseline: add --compare-to, such as --compare-to @pinned")
+        elif policy or strict or reports.files:
+            raise BadData("--policy, --strict, --markdown, --junit and --json-report need --gate")
+        parsed = [fail_if.parse(condition) for condition in conditions or ()]
+        return cls(baseline=compare_to, conditions=parsed, policy=rules, reports=reports)
+
+    def run(
+        self,
+        client: "Client",
+        stored: "Upload | Run",
+        *,
+        as_json: bool = False,
+        expect_cases: int | None = None,
+    ) -> int:
+        """Print the findings and give the exit code. With `as_json`, nothing goes to standard output."""
+        code, answer = exits.OK, None
+        try:
+            if self.policy is None:
+                self._compare(client, stored, as_json)
+            else:
+                with gating.refusals(self.reports):
+                    answer = self._sides(client, stored).gate(self.policy, expect_cases=expect_cases)
+        except (SignalDBError, OSError) as error:
+            from signaldb_cli import output
+
+            doing = "comparing" if self.policy is None else "gating"
+            output.complain(f"the run is stored, but {doing} it failed: {exits.cause(error)}")
+            code = exits.TROUBLE
+        held = fail_if.check(self.conditions, stored)
+        if answer is not None:
+            return self._conclude(answer, held, as_json)
+        return exits.TRIPPED if held and self.policy is None else code
+
+    def _sides(self, client: "Client", stored: "Upload | Run") -> Sides:
+        from signaldb_client.runs import by_id
+
+        assert self.baseline is not None
+        if self.baseline.strip() in ("", "latest:"):
+            raise NotFound(f"--compare-to {self.baseline!r} names no run")
+        return Sides(as_side(self.baseline), by_id(stored.run_id), connect=lambda: client)
+
+    def _conclude(self, answer: "Answer", held: list[str], as_json: bool) -> int:
+        from signaldb_cli import output
+        from signaldb_cli.views.gate import note_decision, show_gate
+        from signaldb_core.models.gate import Reason
+
+        # As reasons, so that no report says `pass` beside an exit code of 1.
+        more = [Reason(gate="fail_if", decision="fail", detail=f"--fail-if held: {each}.") for each in held]
+        whole = answer.decide([*answer.reasons, *more], answer.notes, answer.policy, answer.comparison)
+        whole.link = answer.link
+        self.reports.finish(whole)
+        if as_json:
+            note_decision(whole)
+        else:
+            output.line()
+            show_gate(whole)
+        return whole.exit_code
+
+    def _compare(self, client: "Client", stored: "Upload | Run", as_json: bool) -> None:
+        from signaldb_cli import output
+        from signaldb_cli.views.comparison import show_comparison
+        from signaldb_core.models.comparison import page_path
+
+        baseline_id = None
+        try:
+            if self.baseline is not None:
+                sides = self._sides(client, stored)
+                comparison = sides.compare(limit=_LISTED_REGRESSIONS)
+                baseline_id = None if sides.files else comparison.baseline.run_id
+                if not as_json:
+                    output.line()
+                    show_comparison(comparison)
+        except NotFound as error:
+            # The first run of a new agent has no baseline, and that must not block it.
+            output.warn(f"nothing to compare with: {error}")
+        except Forbidden as error:
+            if not self.baseline or self.baseline.startswith(("latest:", "@")) or sides.files:
+                raise
+            output.warn(f"only linking to the comparison: {error}")
+            baseline_id = self.baseline.removeprefix("id:")
+        link = f"Runs: {client.url}/evals/runs"
+        if baseline_id is not None:
+            link = f"Compare: {client.url}{page_path(baseline_id, stored.run_id)}"
+        if as_json:
+            output.note(link)
+        else:
+            output.line()
+            output.line(link)

@@ -1,0 +1,87 @@
+"""`evals gate`."""
+
+from functools import cache
+from typing import Annotated
+
+import typer
+
+from signaldb_cli import gating, options, results_files
+from signaldb_cli.connection import connect
+from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
+from signaldb_cli.sides import Sides, as_side
+from signaldb_core.errors import BadData
+
+commands = typer.Typer()
+
+_WAIT_SECONDS = 60
+
+
+@commands.command()
+def gate(
+    ctx: typer.Context,
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=options.SIDES)],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Likewise.")],
+    policy_file: gating.PolicyFile = None,
+    strict: gating.Strict = False,
+    expect_cases: Annotated[
+        int | None,
+        typer.Option(min=1, max=10**12, metavar="N", help="Wait for this many cases; fewer is an error."),
+    ] = None,
+    wait: Annotated[
+        int | None,
+        typer.Option(min=0, max=86_400, metavar="SECONDS", help=f"How long; by default {_WAIT_SECONDS}."),
+    ] = None,
+    as_json: options.Json = False,
+    markdown: Markdown = None,
+    junit: JUnit = None,
+    json_report: JsonReport = None,
+    limit: Annotated[
+        int, typer.Option(min=0, max=10_000, metavar="N", help="Details of at most this many cases.")
+    ] = 50,
+    tools: options.Tools = False,
+    agent: options.Agent = None,
+    set: options.Set = None,
+    start: options.Start = "now-30d",
+    end: options.End = "now",
+    format: results_files.Format = None,
+    encoding: results_files.Encoding = None,
+    case_column: results_files.CaseColumn = None,
+    score_columns: results_files.ScoreColumns = None,
+    system: results_files.System = None,
+) -> None:
+    """Decide whether the candidate may be released.
+
+    It exits 0 on pass, 1 on fail, 2 on error and 3 on inconclusive. Two files need no server.
+    """
+    from signaldb_cli import output
+    from signaldb_cli.views.gate import note_decision, show_gate
+
+    reports, pair = Reports(markdown=markdown, junit=junit, json=json_report), (baseline, candidate)
+    files = [side for side in map(as_side, pair) if not isinstance(side, str)]
+    policy = gating.begin(reports, policy_file, strict=strict, inputs=files, as_json=as_json)
+    with gating.refusals(reports, as_json=as_json):
+        if wait is not None and expect_cases is None:
+            raise BadData("--wait needs --expect-cases, which says what to wait for")
+        sides = Sides(
+            as_side(baseline),
+            as_side(candidate),
+            connect=cache(lambda: connect(ctx)),
+            reading=results_files.read_options(format, encoding, case_column, score_columns, system),
+            agent=agent,
+            set=set,
+            start=start,
+            end=end,
+        )
+        seconds = _WAIT_SECONDS if wait is None else wait
+        if expect_cases and not sides.wait_for(expect_cases, seconds):
+            raise BadData(
+                f"results were still arriving after {seconds} s: raise --wait, or close the run first"
+            )
+        answer = sides.gate(policy, expect_cases=expect_cases, limit=limit, tools=tools)
+    reports.finish(answer)
+    if as_json:
+        output.print_json(answer)
+        note_decision(answer)
+    else:
+        show_gate(answer)
+    raise typer.Exit(answer.exit_code)

@@ -1,0 +1,143 @@
+"""A gate as Markdown for a pull request comment or a job's summary."""
+
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+from signaldb_cli.output import harmless
+from signaldb_cli.reports import content
+from signaldb_cli.views.changes import movement
+from signaldb_cli.views.comparison import tally, usage_changes
+from signaldb_cli.views.evaluator_tables import METRICS, Metric
+from signaldb_core import figures
+from signaldb_core.figures import UNKNOWN, count, shortened
+from signaldb_core.models.comparison import CaseChange, Comparison, EvaluatorComparison, PairedStats
+from signaldb_core.models.gate import Gate
+from signaldb_core.models.runs import Run
+from signaldb_core.moves import WORSE
+
+MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
+
+_ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "error": "🚫"}
+_LISTED_CASES, _LISTED_CHANGES, _LISTED_FIGURES = 10, 5, 30
+_CUT = "The rest does not fit in a comment. The JSON report has all of it."
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>&~$]|^[-+#=]|(?<=\d)[.)](?= )")
+# Mentions, issue numbers, emoji and bare links are found after escapes are undone: a word joiner hides them.
+_LINKED = re.compile(r"[@#!:](?=\S)|(?<=www)(?=\.)|(?<=\bGH)(?=-)", re.IGNORECASE)
+_COMMAND = re.compile(r"(?<=run: )(?=signaldb-cli )")
+
+
+def as_markdown(answer: Gate) -> str:
+    kept, room = [], MAX_BYTES
+    for block in _blocks(answer):
+        room -= len(block.encode(errors="replace")) + 2
+        if room < 0:
+            kept.append(_CUT)
+            break
+        kept.append(block)
+    return "\n\n".join(kept) + "\n"
+
+
+def _text(words: str) -> str:
+    escaped = _MARKUP.sub(r"\\\g<0>", harmless(words).strip())
+    return _LINKED.sub("\\g<0>&#8288;", escaped).replace("|", "&#124;")
+
+
+def _code(words: str) -> str:
+    """Not for a table, where a bar ends the cell even in code."""
+    words = harmless(words)
+    fence = "`" * (max(map(len, re.findall("`+", words)), default=0) + 1)
+    return f"{fence} {words} {fence}" if len(fence) > 1 or not words.strip() else f"`{words}`"
+
+
+def _blocks(answer: Gate) -> Iterator[str]:
+    comparison = answer.comparison
+    yield f"## {_ICONS[answer.decision]} Eval gate: {answer.decision}"
+    runs = f" {_runs(comparison)}" if comparison else ""
+    link = f" [Open the comparison]({quote(answer.link, safe='%/:?&=+[]')})" if answer.link else ""
+    yield f"**{content.meaning(answer).capitalize()}.**{runs}{link}"
+    for reason in answer.reasons[: content.MAX_REASONS]:
+        cases = f"\n  - Cases: {content.named_cases(reason, _code)}" if reason.cases else ""
+        yield f"- {_ICONS[reason.decision]} {_text(reason.detail)} ({_code(reason.gate)}){cases}"
+    if rest := content.unlisted_reasons(answer):
+        yield rest
+    if comparison:
+        yield from _figures(comparison)
+        yield " · ".join(words for words, _ in tally(comparison.counts))
+        counts, worst = comparison.counts, content.worst_regressions(answer, _LISTED_CASES)
+        yield from _cases("Worst regressions", worst, counts.regressions, folded=answer.decision == "pass")
+        yield from _cases("Unjudged cases", comparison.unjudged[:_LISTED_CASES], counts.unjudged, folded=True)
+    if answer.notes:
+        yield "### Notes"
+        yield "\n".join(f"- {_note(note)}" for note in answer.notes)
+
+
+def _runs(comparison: Comparison) -> str:
+    def named(run: Run) -> str:
+        return _code(run.run_id) + (f" (version {_code(run.version)})" if run.version else "")
+
+    run = comparison.candidate
+    agent = f" of {_code(run.agent)}" if run.agent else ""
+    cases = count(run.cases, "case") + (f" of {_code(run.set)}" if run.set else "")
+    return f"Run {named(run)}{agent}, on {cases}, against {named(comparison.baseline)}."
+
+
+def _note(note: str) -> str:
+    words, *command = _COMMAND.split(note, maxsplit=1)
+    return " ".join([_text(words), *map(_code, command)])
+
+
+def _figures(comparison: Comparison) -> Iterator[str]:
+    shown = [
+        (found, metric) for found in comparison.evaluators for metric in METRICS if metric.is_shown(found)
+    ]
+    shown.sort(key=lambda row: row[1].move(row[0].stats, row[0].direction) != WORSE)
+    rows = [_figure(found, metric) for found, metric in shown[:_LISTED_FIGURES]]
+    rows += [
+        [f"{usage.label} per case", usage.before, usage.after, _marked(usage.change, -usage.rose), "", ""]
+        for usage in usage_changes(comparison)
+    ]
+    if rows:
+        titles = ["", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p"]
+        yield "\n".join(f"| {' | '.join(row)} |" for row in (titles, [":--", *["--:"] * 5], *rows))
+    if len(shown) > _LISTED_FIGURES:
+        yield f"The JSON report has {count(len(shown) - _LISTED_FIGURES, 'more figure')}."
+
+
+def _figure(found: EvaluatorComparison, metric: Metric) -> list[str]:
+    name = f"{_text(found.name)} {metric.title.lower()}{metric.remark(found)}"
+    values = [metric.value(getattr(side, metric.field)) for side in (found.baseline, found.candidate)]
+    test: PairedStats | None = getattr(found.stats, metric.field)
+    if test is None:
+        return [name, *values, UNKNOWN, "", ""]
+    change = _marked(metric.change(test.delta) + metric.unit, metric.move(found.stats, found.direction))
+    interval = " to ".join(map(metric.change, test.interval))
+    return [name, *values, change, interval, figures.p_value(test.p_adjusted).replace("<", "&lt;")]
+
+
+def _marked(change: str, move: int) -> str:
+    return f"{'🔴' if move == WORSE else '🟢'} **{change}**" if move else change
+
+
+def _cases(title: str, cases: Sequence[CaseChange], total: int, *, folded: bool) -> Iterator[str]:
+    if cases:
+        title += f" ({len(cases):,} of {total:,})" if total > len(cases) else ""
+        listed = "\n".join(line for case in cases for line in _case(case))
+        yield (
+            f"<details><summary>{title}</summary>\n\n{listed}\n\n</details>"
+            if folded
+            else f"### {title}\n\n{listed}"
+        )
+
+
+def _case(case: CaseChange) -> Iterator[str]:
+    yield f"- {_code(case.case_id)}" + (f" in {_code(case.category)}" if case.category else "")
+    if crash := content.crash(case):
+        yield f"  - {_text(crash)}"
+    for change in [change for change in case.evaluators if change.change != "better"][:_LISTED_CHANGES]:
+        why = f": {_text(shortened(change.explanation, 300))}" if change.explanation else ""
+        yield f"  - {_code(change.name)} {movement(change)}{why}"
+    if case.candidate_trace_id:
+        before = f", was {_code(case.baseline_trace_id)}" if case.baseline_trace_id else ""
+        yield f"  - Trace {_code(case.candidate_trace_id)}{before}"

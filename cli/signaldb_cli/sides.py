@@ -1,0 +1,164 @@
+"""The two sides of a comparison or gate. Each is a stored run or a results file; two files need no server."""
+
+import io
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from signaldb_cli import results_files
+from signaldb_core.errors import BadData, NotFound, Unauthorized
+from signaldb_core.files import ReadOptions
+
+if TYPE_CHECKING:
+    from signaldb_client import Client
+    from signaldb_core.local import LocalRun, Settings
+    from signaldb_core.models.comparison import Comparison
+    from signaldb_core.models.gate import Gate, Policy
+
+POLL_SECONDS = 1.0
+# Longer than the 5 seconds that OpenTelemetry's SDKs hold a batch of spans by default.
+SETTLE_SECONDS = 6.0
+
+_STDIN = Path("-")
+_FILE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xml", ".eval")
+
+
+def as_side(argument: str) -> Path | str:
+    """A file if there is one of that name, or the name ends like one. `id:` makes anything a run id."""
+    if argument.startswith(("id:", "latest:")) or argument in ("@previous", "@pinned"):
+        return argument
+    if argument == "-" or argument.lower().endswith(_FILE_ENDINGS):
+        return Path(argument)
+    try:
+        return file if (file := Path(argument)).exists() and not file.is_dir() else argument
+    except OSError:  # Too long for a file's name.
+        return argument
+
+
+@dataclass(frozen=True, slots=True)
+class Sides:
+    baseline: Path | str
+    candidate: Path | str
+    connect: Callable[[], "Client"]
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    agent: str | None = None
+    set: str | None = None
+    start: str | None = None
+    end: str | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        return [side for side in (self.baseline, self.candidate) if isinstance(side, Path)]
+
+    def compare(
+        self, policy: "Policy | None" = None, *, limit: int, offset: int = 0, tools: bool = False
+    ) -> "Comparison":
+        if not self.files:
+            if policy:
+                raise BadData("--policy applies to files; for stored runs, use `evals evaluators set`")
+            return self._client().compare(
+                str(self.baseline),
+                str(self.candidate),
+                **self._lookup,
+                limit=limit,
+                offset=offset,
+                tools=tools,
+            )
+        from signaldb_core.local import compare_files
+
+        before, after, settings = self._load(tools)
+        return compare_files(before, after, policy, settings=settings, limit=limit, offset=offset)
+
+    def gate(
+        self, policy: "Policy", *, expect_cases: int | None = None, limit: int = 50, tools: bool = False
+    ) -> "Gate":
+        if not self.files:
+            baseline, candidate = str(self.baseline), str(self.candidate)
+            return self._client().gate(
+                baseline,
+                candidate,
+                policy,
+                **self._lookup,
+                expect_cases=expect_cases,
+                limit=limit,
+                tools=tools,
+            )
+        from signaldb_core.local import gate_files
+
+        before, after, settings = self._load(tools)
+        return gate_files(before, after, policy, settings=settings, expect_cases=expect_cases, limit=limit)
+
+    def wait_for(self, cases: int, seconds: float) -> bool:
+        """Wait for the candidate to hold that many cases. False if it has them, but is still growing."""
+        if isinstance(self.candidate, Path) or not seconds:
+            return True
+        client, deadline = self._client(), time.monotonic() + seconds
+        results, since = None, 0.0
+        while True:
+            try:
+                run = client.run(self.candidate, agent=self.agent, set=self.set)
+            except NotFound:
+                run = None  # Its first result may still be on its way.
+            now = time.monotonic()
+            grew = run is not None and results is not None and run.results != results
+            if run and run.results != results:
+                results, since = run.results, now
+            full = run is not None and run.cases >= cases
+            if run and full and (run.status != "running" or now - since >= SETTLE_SECONDS):
+                return True
+            if now >= deadline:
+                return not (full and grew)
+            time.sleep(min(POLL_SECONDS, deadline - now))
+
+    @property
+    def _lookup(self) -> dict[str, str | None]:
+        return {"agent": self.agent, "set": self.set, "start": self.start, "end": self.end}
+
+    def _client(self) -> "Client":
+        try:
+            return self.connect()
+        except Unauthorized as error:
+            stored = self.candidate if isinstance(self.baseline, Path) else self.baseline
+            raise Unauthorized(
+                f"{stored!r} is not a file, and to look for such a run there is {error}"
+            ) from None
+
+    def _load(self, tools: bool) -> tuple["LocalRun", "LocalRun", "Settings"]:
+        if tools:
+            raise BadData("--tools needs two stored runs: a results file holds no spans")
+        if self.files == [_STDIN, _STDIN]:
+            raise BadData("only one side can be standard input")
+        if len(self.files) == 2:
+            if _STDIN not in self.files and self.files[0].samefile(self.files[1]):
+                raise BadData(f"the baseline and the candidate are the same file, {self.baseline}")
+            return self._read(self.files[0]), self._read(self.files[1]), {}
+        file, client = self._read(self.files[0]), self._client()
+        reference = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
+        stored = _download(client, reference, self.agent or file.agent, self.set or file.set)
+        settings = {found.name: found.settings for found in client.evaluators(start="now-1s").evaluators}
+        return (file, stored, settings) if isinstance(self.baseline, Path) else (stored, file, settings)
+
+    def _read(self, file: Path) -> "LocalRun":
+        from signaldb_cli import output
+        from signaldb_core.local import LocalRun
+
+        found = results_files.read_file(file, self.reading)
+        for warning in found.warnings:
+            output.warn(f"{file}: {warning}")
+        return LocalRun(str(file), found.results, found.agent, found.version, found.set)
+
+
+def _download(client: "Client", reference: str, agent: str | None, set: str | None) -> "LocalRun":
+    import pyarrow.parquet
+
+    from signaldb_core.columns import SCORING
+    from signaldb_core.local import LocalRun
+
+    run, export = client.run(reference, agent=agent, set=set), io.BytesIO()
+    client.export_run(run.run_id, export, format="parquet")
+    read = [name for name in SCORING.names if name != "batch"]
+    results = pyarrow.parquet.read_table(export, columns=[*read, "explanation", "arrived_ns"])
+    # Each upload arrived at a time of its own, which is how a CI job that ran twice shows.
+    return LocalRun(run.run_id, results.rename_columns({"arrived_ns": "batch"}), stored=run)
