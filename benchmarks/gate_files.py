@@ -18,6 +18,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+from targets import Targets
+
 from signaldb_core.files import read_results
 from signaldb_core.local import LocalRun, gate_files
 
@@ -70,7 +72,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--cases", type=int, default=10_000)
-    cases, missed = parser.parse_args().cases, False
+    cases, targets = parser.parse_args().cases, Targets()
     print(f"Two files of {cases:,} cases by {len(EVALUATORS)} evaluators; the best of {ROUNDS} rounds.")
     with tempfile.TemporaryDirectory() as folder:
         files = {}
@@ -88,13 +90,11 @@ def main() -> int:
             decision = json.loads(run_gate(paths))["decision"]
             rounds = [(*seconds(plain_read, paths), *seconds(run_gate, paths)) for _ in range(ROUNDS)]
             plain, plain_cpu, gate, gate_cpu = (min(times) for times in zip(*rounds, strict=True))
-            met = gate / plain <= MAX_RATIO and peak < MAX_MIB
-            missed |= not met
-            print(
-                f"{shape}: json.loads {plain * 1000:.0f} ms, gate {gate * 1000:.0f} ms ({decision}): "
-                f"{gate / plain:.2f}x, {gate_cpu / plain_cpu:.2f}x by CPU time, {peak:.0f} MiB{'' if met else ' MISS'}"
-            )
-    return 1 if missed else 0
+            print(f"{shape}: json.loads {plain * 1000:.0f} ms, gate {gate * 1000:.0f} ms ({decision})")
+            targets.at_most("time", gate / plain, MAX_RATIO)
+            targets.at_most("CPU time", gate_cpu / plain_cpu, MAX_RATIO)
+            targets.at_most("memory", peak, MAX_MIB, " MiB")
+    return targets.exit_code
 
 
 if __name__ == "__main__":

@@ -164,6 +164,20 @@ def unchanged(report: Report) -> None:
         )
 
 
+def shifted(report: Report) -> None:
+    print("\nA real drop, of a fifth of the true rate. Target: the worst interval covers 93%.")
+    report.line("", "covered")
+    for seed, (kind, cases) in enumerate(product(KINDS, SIZES[:-1])):
+        rng, runs, coverage = np.random.default_rng([SEED, 3, seed]), report.runs(19 * 10), Counter[str]()
+        for index in range(runs):
+            suite = Suite(rng, kind, cases, 5, TRUE_RATES[index % len(TRUE_RATES)])
+            answer = gate_files(suite.run(), suite.run(0.8), limit=0)
+            coverage.update(covered(answer, suite.rate, 0.2 * suite.rate, kind))
+        report.line(
+            f"{kind}, {cases} cases", report.check(min(coverage.values()) / runs, runs, at_least=0.93)
+        )
+
+
 def flaky_judges(report: Report) -> None:
     print("\nNo real change, and each of 5 judges times out on 1% of trials. Same targets.")
     report.line("", "fail", "pass")
@@ -238,7 +252,7 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="draw a tenth as many runs")
     report = Report(parser.parse_args().quick)
     print("The last three columns are how often those simpler rules block the same runs.")
-    for part in (unchanged, flaky_judges, worse):
+    for part in (unchanged, shifted, flaky_judges, worse):
         part(report)
     print(f"\n{report.misses} targets missed, in {time.process_time():.0f} CPU seconds.")
     return 1 if report.misses else 0

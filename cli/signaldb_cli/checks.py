@@ -1,13 +1,13 @@
 """What happens once a run is stored: `--compare-to`, `--fail-if` and `--gate`, and the exit code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
 
-from signaldb_cli import exits, fail_if, gating, options
+from signaldb_cli import exits, fail_if, gating, options, results_files
 from signaldb_cli.gating import PolicyFile, Strict
 from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
 from signaldb_cli.sides import Sides, as_side
@@ -85,31 +85,53 @@ class Checks:
         expect_cases: int | None = None,
     ) -> int:
         """Print the findings and give the exit code. With `as_json`, nothing goes to standard output."""
+        sides = Sides(as_side(self.baseline or ""), f"id:{stored.run_id}", connect=lambda: client)
+        return self._check(sides, stored, as_json, expect_cases)
+
+    def run_on_file(
+        self,
+        file: Path,
+        connect: Callable[[], "Client"],
+        *,
+        as_json: bool = False,
+        expect_cases: int | None = None,
+    ) -> int:
+        """Likewise for results that were only saved. It connects only if the baseline is a stored run."""
+        from signaldb_core.local import LocalRun
+
+        sides = Sides(as_side(self.baseline or ""), file, connect=connect)
+        figures = LocalRun(str(file), results_files.read_file(file, sides.reading).results).figures()
+        return self._check(sides, figures, as_json, expect_cases)
+
+    def _check(
+        self, sides: Sides, figures: "fail_if.Checked", as_json: bool, expect_cases: int | None
+    ) -> int:
+        from signaldb_cli import output
+
         code, answer = exits.OK, None
         try:
             if self.policy is None:
-                self._compare(client, stored, as_json)
+                self._compare(sides, as_json)
             else:
                 with gating.refusals(self.reports):
-                    answer = self._sides(client, stored).gate(self.policy, expect_cases=expect_cases)
+                    self._require_baseline()
+                    answer = sides.gate(self.policy, expect_cases=expect_cases)
+        except BrokenPipeError:
+            raise
         except (SignalDBError, OSError) as error:
-            from signaldb_cli import output
-
+            kept = "saved" if isinstance(sides.candidate, Path) else "stored"
             doing = "comparing" if self.policy is None else "gating"
-            output.complain(f"the run is stored, but {doing} it failed: {exits.cause(error)}")
+            output.complain(f"the run is {kept}, but {doing} it failed: {exits.cause(error)}")
             code = exits.TROUBLE
-        held = fail_if.check(self.conditions, stored)
+        held = fail_if.check(self.conditions, figures)
         if answer is not None:
             return self._conclude(answer, held, as_json)
         return exits.TRIPPED if held and self.policy is None else code
 
-    def _sides(self, client: "Client", stored: "Upload | Run") -> Sides:
-        from signaldb_client.runs import by_id
-
-        assert self.baseline is not None
-        if self.baseline.strip() in ("", "latest:"):
+    def _require_baseline(self) -> None:
+        """A blank one is a CI variable that was not set."""
+        if (self.baseline or "").strip() in ("", "latest:"):
             raise NotFound(f"--compare-to {self.baseline!r} names no run")
-        return Sides(as_side(self.baseline), by_id(stored.run_id), connect=lambda: client)
 
     def _conclude(self, answer: "Answer", held: list[str], as_json: bool) -> int:
         from signaldb_cli import output
@@ -128,7 +150,7 @@ class Checks:
             show_gate(whole)
         return whole.exit_code
 
-    def _compare(self, client: "Client", stored: "Upload | Run", as_json: bool) -> None:
+    def _compare(self, sides: Sides, as_json: bool) -> None:
         from signaldb_cli import output
         from signaldb_cli.views.comparison import show_comparison
         from signaldb_core.models.comparison import page_path
@@ -136,7 +158,7 @@ class Checks:
         baseline_id = None
         try:
             if self.baseline is not None:
-                sides = self._sides(client, stored)
+                self._require_baseline()
                 comparison = sides.compare(limit=_LISTED_REGRESSIONS)
                 baseline_id = None if sides.files else comparison.baseline.run_id
                 if not as_json:
@@ -146,15 +168,15 @@ class Checks:
             # The first run of a new agent has no baseline, and that must not block it.
             output.warn(f"nothing to compare with: {error}")
         except Forbidden as error:
-            if not self.baseline or self.baseline.startswith(("latest:", "@")) or sides.files:
+            if sides.files or str(sides.baseline).startswith(("latest:", "@")):
                 raise
             output.warn(f"only linking to the comparison: {error}")
-            baseline_id = self.baseline.removeprefix("id:")
-        link = f"Runs: {client.url}/evals/runs"
+            baseline_id = str(sides.baseline).removeprefix("id:")
+        if isinstance(sides.candidate, Path):
+            return
+        label, path = "Runs", "/evals/runs"
         if baseline_id is not None:
-            link = f"Compare: {client.url}{page_path(baseline_id, stored.run_id)}"
-        if as_json:
-            output.note(link)
-        else:
+            label, path = "Compare", page_path(baseline_id, sides.candidate.removeprefix("id:"))
+        if not as_json:
             output.line()
-            output.line(link)
+        (output.note if as_json else output.line)(f"{label}: {sides.connect().page_url(path)}")

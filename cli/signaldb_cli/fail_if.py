@@ -10,7 +10,9 @@ from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
     from signaldb_core.models.ingests import UploadSummary
-    from signaldb_core.models.runs import EvaluatorFigures, Run
+    from signaldb_core.models.runs import EvaluatorFigures, RunFigures
+
+    Checked = UploadSummary | RunFigures
 
 _METRICS = ("mean", "pass_rate", "error_rate", "results")
 _OPERATORS = {
@@ -33,7 +35,7 @@ class Condition:
     operator: str
     limit: float
 
-    def failure(self, upload: "UploadSummary | Run") -> str | None:
+    def failure(self, upload: "Checked") -> str | None:
         """Say why the condition trips, if it does. A figure that is not there trips it too."""
         figures = self._figures(upload)
         if figures is None:
@@ -53,7 +55,7 @@ class Condition:
         short = f"{value:.6g}"
         return f"{self.metric} is {short if holds(float(short), self.limit) else value}"
 
-    def caveats(self, upload: "UploadSummary | Run") -> list[str]:
+    def caveats(self, upload: "Checked") -> list[str]:
         found, figures = [], self._figures(upload)
         if self.metric.endswith("_rate") and not 0 <= self.limit <= 1:
             found.append(f"{self.written!r} compares a rate, which runs from 0 to 1, with {self.limit:g}")
@@ -70,11 +72,11 @@ class Condition:
                 )
         return found
 
-    def _figures(self, upload: "UploadSummary | Run") -> "EvaluatorFigures | None":
+    def _figures(self, upload: "Checked") -> "EvaluatorFigures | None":
         return next((figures for figures in upload.evaluators if figures.name == self.evaluator), None)
 
 
-def check(conditions: list[Condition], stored: "UploadSummary | Run") -> list[str]:
+def check(conditions: list[Condition], stored: "Checked") -> list[str]:
     """Print the conditions that held, and return them."""
     from signaldb_cli import output
 

@@ -47,7 +47,7 @@ class ComparisonCalls(Connection):
         rules = policy and policy.model_dump(mode="json", exclude_defaults=True)
         response = self._send("POST", "/evals/gate", json={**sides, **rest, "policy": rules}, repeatable=True)
         answer = read_model(response, Gate, self.url)
-        answer.link = answer.link and self.url + answer.link
+        answer.link = answer.link and self.page_url(answer.link)
         return answer
 
     def cases(

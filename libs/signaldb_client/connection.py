@@ -45,6 +45,7 @@ class Connection:
         self._key = (api_key or "").strip() or None
         self.url = _checked_url(url, self._key)
         self._retry, self._timeout = retry, timeout
+        self._dataset_id = (dataset_id or "").strip()
         self._http = httpx.Client(
             headers=_headers(self._key, tenant_id, dataset_id),
             timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
@@ -53,6 +54,11 @@ class Connection:
             verify=httpx.URL(self.url).scheme == "https",
             mounts=_DIRECT,
         )
+
+    def page_url(self, path: str) -> str:
+        """The link to one of the server's pages, in this client's dataset."""
+        dataset = f"{'&' if '?' in path else '?'}dataset={self._dataset_id}" if self._dataset_id else ""
+        return self.url + path + dataset
 
     @classmethod
     def from_env(

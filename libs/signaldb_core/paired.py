@@ -77,6 +77,9 @@ class PairedTest:
         else:
             low, high = statistics.t_interval(self.change, self._variance, count, -1.0)
             detectable = statistics.detectable_shift(self._variance, count, level)
+        if self.p_value < 0.05:
+            # The padding allows for extreme cases that were not seen, but the test has settled the sign.
+            low, high = (low, min(high, 0.0)) if self.change < 0 else (max(low, 0.0), high)
         return PairedStats(
             cases=count,
             delta=self.ruler.length(self.change),

@@ -6,17 +6,15 @@ import pytest
 
 from signaldb_core.gate import GateRun, gate
 from signaldb_core.models.gate import Gate, Policy
-from support.scored import case, compared, crashes, gated, outcome, scores, settings_of, table
+from support.scored import case, compared, crashes, gated, outcome, paired, scores
 
 RUN = compared(scores([1]), scores([1])).baseline
 
 
-def stored(baseline, candidate, policy=None, before=None, after=None, **facts):
-    sides = [
-        GateRun(**{"run": RUN, "results": table(rows), **(extra or {})})
-        for rows, extra in ((baseline, before), (candidate, after))
-    ]
-    return gate(*sides, Policy(**policy or {}), **facts)
+def stored(baseline, candidate, policy=None, before=None, after=None, settings=None, tags=None, **facts):
+    pair = paired(baseline, candidate, settings, tags)
+    sides = [GateRun(**{"run": RUN, **(extra or {})}) for extra in (before, after)]
+    return gate(pair, *sides, Policy(**policy or {}), **facts)
 
 
 def easy_then_hard(cases, hard):
@@ -221,7 +219,7 @@ def test_a_rise_in_a_lower_is_better_score_fails_however_the_direction_is_known(
     low, high = scores([0.1] * 10, "Toxicity"), scores([0.4] * 10, "Toxicity")
     lower = {"Toxicity": {"direction": "lower"}}
     assert "mean of Toxicity rose by 0.3" in gated(low, high, evaluators=lower).reasons[0].detail
-    assert stored(low, high, settings=settings_of(lower)).decision == "fail"
+    assert stored(low, high, settings=lower).decision == "fail"
     assert gated(low, [row | {"direction": "lower"} for row in high]).decision == "fail"
     answer = gated(high, low, evaluators=lower)
     assert answer.decision == "pass"

@@ -82,6 +82,13 @@ def test_scores_that_move_on_many_cases_get_a_paired_t_and_a_padded_interval():
     assert statistics.concentration(4, 6, 20, 200) == pytest.approx(0.00098148014, rel=1e-6)
 
 
+@pytest.mark.parametrize(("after", "interval"), [(0.8, (-0.4063, 0)), (1, (0, 0.4063))])
+def test_an_interval_does_not_span_zero_once_the_test_has_settled_the_sign(after, interval):
+    stats = compared(scores([0.9] * 10), scores([after] * 10)).evaluators[0].stats.mean
+    assert (stats.significant, stats.p_value) == (True, 2 / 1024)
+    assert stats.interval == pytest.approx(interval, abs=1e-4)
+
+
 def test_equal_scores_never_give_an_interval_of_zero_width():
     comparison = compared(scores([0.9] * 10), scores([0.9] * 10))
     low, high = comparison.evaluators[0].baseline.mean_interval

@@ -58,10 +58,10 @@ def scored(rows, settings=None, spans=None):
     )
 
 
-def paired(baseline, candidate, settings=None):
+def paired(baseline, candidate, settings=None, tags=None):
     tables = table(baseline), table(candidate)
     rules = rules_for(tables, settings_of(settings))
-    return RunPair(*(ScoredRun(each, rules) for each in tables))
+    return RunPair(*(ScoredRun(each, rules) for each in tables), tags)
 
 
 def local(baseline, candidate):

@@ -25,7 +25,7 @@ def gate(
     strict: gating.Strict = False,
     expect_cases: Annotated[
         int | None,
-        typer.Option(min=1, max=10**12, metavar="N", help="Wait for this many cases; fewer is an error."),
+        typer.Option(min=1, metavar="N", help="Wait for this many cases; fewer is an error."),
     ] = None,
     wait: Annotated[
         int | None,

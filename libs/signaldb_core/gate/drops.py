@@ -82,6 +82,8 @@ def _fallen(test: PairedTest) -> int:
 
 
 def _size(test: PairedTest, change: float, sign: str = "") -> str:
+    if not change:
+        return "0"
     return f"{change * 100:{sign}.1f}" if test.metric == "pass_rate" else f"{change:{sign}.3g}"
 
 
@@ -90,8 +92,6 @@ def _describe(test: PairedTest, policy: Policy, place: str = "") -> str:
     figure, unit = ("pass rate", " points") if test.metric == "pass_rate" else ("mean", "")
     low, high = stats.interval
     interval = f"95% interval {_size(test, low, '+')} to {_size(test, high, '+')}, "
-    if stats.significant and low < 0 < high:
-        interval = ""  # It allows for extreme cases that were not seen, and would seem to deny the test.
     return (
         f"The {figure} of {test.evaluator} {'fell' if stats.delta < 0 else 'rose'} by "
         f"{_size(test, abs(stats.delta))}{unit} on {counted(stats.cases, 'case')}{place} "
