@@ -154,6 +154,7 @@ def test_a_run_goes_through_the_pods_of_the_chart(values, tmp_path, postgres_url
                 for each in release.behind("evals-signaldb-acceptor", 4317)
             ],
         )
+        release.http.close()  # An idle TLS connection holds a stop up for half of drainSeconds.
         for container in reversed(containers):
             container.stop()
 
