@@ -56,16 +56,21 @@ def add_options(root: TyperGroup) -> None:
             below += command.commands.values()
 
 
-def connect(ctx: typer.Context, *, admin: bool = False) -> "Client":
-    """Return a client that is closed when the command ends. With `admin`, the admin key goes first."""
-    from signaldb_client import Client
-
+def find_key(ctx: typer.Context, *, admin: bool = False) -> str | None:
     given = ctx.meta.get(_GIVEN, {})
     # A key on the command line beats one in the environment, whichever kind each is.
     kinds = ("admin_key", "api_key") if admin else ("api_key",)
-    keys = [given[kind] for kind in kinds if kind in given]
+    keys: list[str] = [given[kind] for kind in kinds if kind in given]
     keys += filter(None, (os.environ.get(f"SIGNALDB_{kind.upper()}") for kind in kinds))
-    if not keys or not keys[0].strip():
+    return (keys[0].strip() or None) if keys else None
+
+
+def connect(ctx: typer.Context, *, admin: bool = False, needs_key: bool = True) -> "Client":
+    """Return a client that is closed when the command ends. With `admin`, the admin key goes first."""
+    from signaldb_client import Client
+
+    given, key = ctx.meta.get(_GIVEN, {}), find_key(ctx, admin=admin)
+    if key is None and needs_key:
         raise Unauthorized(
             "no key: give --admin-key or set SIGNALDB_ADMIN_KEY, or use an API key with tenant:manage"
             if admin
@@ -73,7 +78,7 @@ def connect(ctx: typer.Context, *, admin: bool = False) -> "Client":
         )
     client = Client.from_env(
         url=given.get("url"),
-        api_key=keys[0],
+        api_key=key or "",
         tenant_id=given.get("tenant_id"),
         dataset_id=given.get("dataset_id"),
         retry=False if given.get("no_retry") else None,

@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from signaldb_cli import connection, exits
-from signaldb_cli.commands import accounts, cases, compare, gate, overviews, query, runs, upload
+from signaldb_cli.commands import (
+    accounts,
+    cases,
+    compare,
+    doctor,
+    eval_set_edits,
+    eval_sets,
+    gate,
+    overviews,
+    query,
+    runs,
+    upload,
+)
 from signaldb_core import __version__
 
 evals = typer.Typer(help="Upload, list and compare eval runs.")
@@ -22,15 +34,18 @@ admin = typer.Typer(help="Manage tenants, datasets and API keys.")
 admin.add_typer(accounts.tenants, name="tenant")
 admin.add_typer(accounts.datasets, name="dataset")
 admin.add_typer(accounts.api_keys, name="api-key")
+admin.add_typer(eval_set_edits.commands, name="eval-sets")
 
 app = typer.Typer(
     rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 app.add_typer(evals, name="evals")
+app.add_typer(eval_sets.commands, name="eval-sets")
 app.add_typer(admin, name="admin")
 app.add_typer(cases.traces)
 app.add_typer(query.commands)
 app.add_typer(accounts.commands)
+app.add_typer(doctor.commands)
 
 
 def _print_version(asked: bool) -> None:

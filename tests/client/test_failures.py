@@ -15,6 +15,7 @@ from support.mock_server import HANG_UP, STAY_SILENT, MockServer, Reply, refusal
 KEY = "sk-a-secret-for-the-tests"
 TENANTS = Reply(body={"tenants": []})
 DATASET = Reply(201, {"id": "d", "slug": "d", "is_default": False})
+TABLE = b"case_id,name,score,explanation\nc,a,1," + b"x" * 600_000
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,7 @@ def waits(monkeypatch):
 
 
 def upload(client, **more):
-    return client.upload(b"x" * 600_000, format="csv", agent="a", version="1", set="s", **more)
+    return client.upload(TABLE, format="csv", agent="a", version="1", set="s", **more)
 
 
 @pytest.mark.parametrize("failure", [Reply(429), Reply(502), Reply(503), Reply(504), HANG_UP])
@@ -76,7 +77,7 @@ def test_an_upload_is_resent_whole_under_one_run_id_that_the_error_names():
     with MockServer(HANG_UP, Reply(504), Reply(503)) as server, pytest.raises(Unavailable) as caught:
         upload(Client(server.url, KEY))
     assert len(server.seen) == 4
-    assert {(seen.path, seen.body) for seen in server.seen} == {(server.seen[0].path, b"x" * 600_000)}
+    assert {(seen.path, seen.body) for seen in server.seen} == {(server.seen[0].path, TABLE)}
     assert f"run_id={str(caught.value).split()[-1]}&" in server.seen[0].path
 
 

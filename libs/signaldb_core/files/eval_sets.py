@@ -1,6 +1,7 @@
 """Eval sets as files: JSONL with one case on each line, or a whole set as JSON or YAML."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 import yaml
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from signaldb_core.errors import BadData, Invalid, Problem, SignalDBError
 from signaldb_core.files import json_text
 from signaldb_core.files.content import Content
-from signaldb_core.files.options import LOCAL_LIMITS, ReadOptions
+from signaldb_core.files.options import LOCAL_LIMITS, ReadOptions, format_of_name
 from signaldb_core.files.problems import MAX_LISTED, quoted
 from signaldb_core.models.eval_sets import MAX_CASES, CaseSource, EvalCase
 from signaldb_core.text import clean
@@ -55,6 +56,18 @@ def write_cases(cases: Iterable[EvalCase]) -> Iterator[bytes]:
         yield case.model_dump_json().encode() + b"\n"
 
 
+def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -> dict[str, Any]:
+    """The fields that a JSONL, JSON or YAML file gives of a set, for `checked`."""
+    content = Content(data, ReadOptions(encoding=encoding), LOCAL_LIMITS)
+    extension, hint = PurePath(file_name).suffix.lower(), format_of_name(file_name)
+    if hint == "csv":
+        raise BadData("a set is read from JSONL, JSON or YAML, not CSV: write one case on each line, as JSON")
+    if "id" in content.first_object or (hint == "jsonl" and "cases" not in content.first_object):
+        return {"cases": read_cases(data, encoding=encoding)}
+    is_json = extension == ".json" or (extension not in (".yaml", ".yml") and content.starts_with(b"{", b"["))
+    return read_document(data, is_json=is_json, encoding=encoding)
+
+
 def read_document(data: bytes, *, is_json: bool, encoding: str | None = None) -> dict[str, Any]:
     """The fields of a JSON or YAML file. A bare list is taken for `cases`."""
     text = _text(data, encoding)
@@ -92,6 +105,17 @@ class _TextLoader(yaml.SafeLoader):
         for start, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """A forgotten `-` repeats a case's keys, and PyYAML would silently drop the case before it."""
+        mapping, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in mapping.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    twice = f"{quoted(key.value)} is given twice"
+                    raise yaml.MarkedYAMLError(problem=twice, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return mapping
+
 
 def _text(data: bytes, encoding: str | None) -> bytes:
     return Content(data, ReadOptions(encoding=encoding), LOCAL_LIMITS).text
@@ -117,6 +141,6 @@ def _refusal(
     kind: type[SignalDBError], problems: list[Problem], lead: str = "invalid cases file: "
 ) -> SignalDBError:
     first = problems[0]
-    place = ", ".join(filter(None, (first.row and f"line {first.row}", first.column and f"`{first.column}`")))
+    place = ", ".join([f"line {first.row}"] * bool(first.row) + [f"`{first.column}`"] * bool(first.column))
     total = f" ({len(problems):,} problems in all)" if problems[1:] else ""
     return kind(f"{lead}{place}{': ' * bool(place)}{first.reason}{total}", details=problems[:MAX_LISTED])

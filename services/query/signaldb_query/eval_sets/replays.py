@@ -74,7 +74,7 @@ def find_replayed(context: Context, runs: Sequence[StoredRun]) -> list[Replayed 
     histories = {each.name: sets.revisions(each) for each in sets.all(context.place, names)} if names else {}
     chosen = [_revision(run, histories[run.set]) if run.set in histories else None for run in runs]
     shared = {revision: Replayed(context, revision) for revision in set(chosen) if revision}
-    return [revision and shared[revision] for revision in chosen]
+    return [shared[revision] if revision else None for revision in chosen]
 
 
 def _revision(run: StoredRun, history: Sequence[Revision]) -> Revision:

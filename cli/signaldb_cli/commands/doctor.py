@@ -1,0 +1,44 @@
+"""`doctor`: why results are not showing up."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signaldb_cli import exits
+from signaldb_cli.connection import connect, find_key
+
+if TYPE_CHECKING:
+    from signaldb_cli.doctor.otlp import Transport
+
+commands = typer.Typer()
+
+
+@commands.command()
+def doctor(
+    ctx: typer.Context,
+    otlp_http: Annotated[str | None, typer.Option(metavar="URL", help="Such as http://host:4318.")] = None,
+    otlp_grpc: Annotated[str | None, typer.Option(metavar="URL", help="Such as http://host:4317.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Check the URL, key, scopes and OTLP endpoints, and show what was lately rejected.
+
+    It also tries the OTEL_EXPORTER_OTLP_* settings. It stores nothing, and exits 2 on a problem.
+    """
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would also log each failure, in its own words.
+    from signaldb_cli import output
+    from signaldb_cli.doctor import api, otlp
+    from signaldb_cli.doctor.findings import Checkup
+    from signaldb_cli.views.doctor import show_checkup
+
+    client, key, health = connect(ctx, needs_key=False), find_key(ctx), None
+    who, findings = api.check_access(client, has_key=key is not None)
+    if who and key:
+        # Before the probes, so that a refused one is not taken for the user's own.
+        health, received = api.check_ingest(client)
+        flags: dict[Transport, str | None] = {"http": otlp_http, "grpc": otlp_grpc}
+        given = {transport: url for transport, url in flags.items() if url}
+        findings += [*otlp.check_endpoints(client.url, who, key, given, os.environ), *received]
+    checkup = Checkup(ok=all(each.status != "problem" for each in findings), findings=findings, ingest=health)
+    (output.print_json if as_json else show_checkup)(checkup)
+    raise typer.Exit(exits.OK if checkup.ok else exits.TROUBLE)

@@ -1,0 +1,234 @@
+"""`admin eval-sets`: changing stored sets. These take a tenant's key, not the admin key."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from signaldb_cli import options, results_files
+from signaldb_cli.commands.eval_sets import Name
+from signaldb_cli.connection import connect
+from signaldb_core.errors import BadData
+
+if TYPE_CHECKING:
+    from signaldb_core.models.eval_sets import EvalSetSpec
+
+commands = typer.Typer(help="Create and change eval sets. Needs an API key with evals:write.")
+
+_FILE = typer.Option(
+    "--file", "-f", metavar="FILE", help="A set as YAML or JSON, or JSONL cases; - for stdin."
+)
+Agent = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="The agent that the set tests.")]
+Description = Annotated[str | None, typer.Option("--description", metavar="TEXT", help="What it is for.")]
+
+_FILTER = re.compile(r"([^<>=!~]+)(>=|<=|!=|==|=|>|<|~)(.*)", re.DOTALL)
+_OPERATORS = {"=": "eq", "==": "eq", "!=": "ne", ">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "~": "regex"}
+# Not `007` or `1.10`, which are ids and versions.
+_TYPED = re.compile(r'true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]*[1-9])?|".*"', re.DOTALL)
+
+
+@commands.command()
+def create(
+    ctx: typer.Context,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="By default as the file says.")] = None,
+    file: Annotated[Path | None, _FILE] = None,
+    agent: Agent = None,
+    description: Description = None,
+    encoding: results_files.Encoding = None,
+    as_json: options.Json = False,
+) -> None:
+    """Create a set from a file, or an empty one. NAME and flags win over the file."""
+    from signaldb_cli import output
+    from signaldb_cli.views.eval_sets import show_saved
+
+    spec = _spec(
+        (_read(file, encoding) if file else {}) | _given(name=name, agent=agent, description=description)
+    )
+    (output.print_json if as_json else show_saved)(connect(ctx).create_eval_set(spec))
+
+
+@commands.command()
+def replace(
+    ctx: typer.Context,
+    name: Name,
+    file: Annotated[Path, _FILE],
+    agent: Agent = None,
+    description: Description = None,
+    encoding: results_files.Encoding = None,
+    as_json: options.Json = False,
+) -> None:
+    """Replace a set with a file. Its earlier versions stay readable."""
+    from signaldb_cli import output
+    from signaldb_cli.views.eval_sets import show_saved
+
+    client, fields = connect(ctx), _read(file, encoding)
+    if fields.get("name", name) != name:
+        raise BadData(f"{file} holds the set {str(fields['name'])[:128]!r}, not {name!r}")
+    if "agent" not in fields and agent is None:
+        # The file holds only cases, so the rest stays.
+        stored = client.eval_cases(name, limit=0)
+        fields = _given(agent=stored.agent, description=stored.description) | fields
+    spec = _spec(fields | _given(name=name, agent=agent, description=description))
+    (output.print_json if as_json else show_saved)(client.replace_eval_set(spec))
+
+
+@commands.command()
+def append(
+    ctx: typer.Context,
+    name: Name,
+    file: Annotated[Path, _FILE],
+    encoding: results_files.Encoding = None,
+    as_json: options.Json = False,
+) -> None:
+    """Add a file's cases. One whose id the set already has is left as it is."""
+    from signaldb_cli import output
+    from signaldb_cli.views.eval_sets import show_added
+    from signaldb_core.files.eval_sets import checked
+    from signaldb_core.models.eval_sets import NewCases
+
+    new = checked(NewCases, _given(cases=_read(file, encoding).get("cases")))
+    (output.print_json if as_json else show_added)(connect(ctx).append_eval_cases(name, new.cases))
+
+
+@commands.command()
+def add_traces(
+    ctx: typer.Context,
+    name: Name,
+    range: Annotated[str, typer.Option(metavar="DURATION", help="How far back to look.")] = "7d",
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="By default the set's.")] = None,
+    operation: Annotated[str, typer.Option(metavar="NAME", help="The span's operation.")] = "invoke_agent",
+    failing_evaluator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only traces that this evaluator fails.")
+    ] = None,
+    sample: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Add at most this many.")] = 50,
+    expected_tools: Annotated[bool, typer.Option("--expected-tools", help="Copy the tool calls.")] = False,
+    reference_from_answer: Annotated[
+        bool, typer.Option("--reference-from-answer", help="Copy the answer as the reference.")
+    ] = False,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TEXT", help="For each new case. Repeatable.")
+    ] = None,
+    filters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--filter",
+            metavar="CONDITION",
+            help="On the span: tier=gold, 'duration>2s', or a Query IR predicate as JSON. Repeatable.",
+        ),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Add a case for each of the newest matching traces."""
+    from signaldb_cli import output
+    from signaldb_cli.views.eval_sets import show_added
+    from signaldb_core.files.eval_sets import checked
+    from signaldb_core.models.eval_sets import FromTraces
+
+    fields = _given(
+        range={"from": f"now-{range.removeprefix('now-')}", "to": "now"},
+        agent=agent,
+        operation=operation,
+        failing_evaluator=failing_evaluator,
+        sample=sample,
+        expected_tools=expected_tools,
+        reference_from_answer=reference_from_answer,
+        tags=tags,
+        filters=[_predicate(each.strip()) for each in filters or ()],
+    )
+    added = connect(ctx).append_eval_cases_from_traces(name, checked(FromTraces, fields))
+    (output.print_json if as_json else show_added)(added)
+    for warning in added.warnings:
+        output.warn(warning)
+
+
+@commands.command()
+def save_regressions(
+    ctx: typer.Context,
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=options.REFERENCES)],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Likewise.")],
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="By default regressions-MMDD.")
+    ] = None,
+    description: Description = None,
+    evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="Only where it got worse.")] = None,
+    category: Annotated[str | None, typer.Option(metavar="NAME", help="Only this category or tag.")] = None,
+    agent: options.Agent = None,
+    set: options.Set = None,
+    as_json: options.Json = False,
+) -> None:
+    """Copy the cases that regressed between two runs into a new set."""
+    from signaldb_cli import output
+    from signaldb_cli.views.eval_sets import show_saved, some_ids
+    from signaldb_core.files.eval_sets import checked
+    from signaldb_core.models.eval_sets import FromRegressions
+
+    sides = _given(baseline=baseline, candidate=candidate, agent=agent, set=set)
+    new = _given(name=name, description=description, evaluator=evaluator, category=category)
+    saved = connect(ctx).save_regressions(checked(FromRegressions, sides | new))
+    (output.print_json if as_json else show_saved)(saved)
+    if saved.skipped_ids:
+        output.warn(f"left out, as the replayed set does not hold them: {some_ids(saved.skipped_ids)}")
+
+
+@commands.command()
+def remove(
+    ctx: typer.Context,
+    name: Name,
+    case_ids: Annotated[list[str], typer.Argument(metavar="CASE...", help="The cases' ids.")],
+) -> None:
+    """Take cases out of a set. Its earlier versions keep them."""
+    from signaldb_cli import output
+    from signaldb_cli.views.eval_sets import some_ids
+
+    connect(ctx).remove_eval_cases(name, case_ids)
+    output.line(f"Removed from {name}: {some_ids(case_ids)}")
+
+
+@commands.command()
+def delete(ctx: typer.Context, name: Name, yes: options.Yes = False) -> None:
+    """Delete a set and all its versions. Its runs stay."""
+    from signaldb_cli import output
+
+    # Scripts written for SignalDB give no --yes.
+    options.confirm(f"delete the eval set {name} and all its versions", yes or not sys.stdin.isatty())
+    connect(ctx).delete_eval_set(name)
+    output.line(f"Deleted the eval set {name}.")
+
+
+def _given(**fields: object) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _read(file: Path, encoding: str | None) -> dict[str, Any]:
+    from signaldb_core.files.eval_sets import read_set_file
+
+    return read_set_file(results_files.read_bytes(file), file.name, encoding=encoding)
+
+
+def _spec(fields: dict[str, Any]) -> "EvalSetSpec":
+    from signaldb_core.files.eval_sets import checked
+    from signaldb_core.models.eval_sets import EvalSetSpec
+
+    if missing := [flag for field, flag in (("name", "NAME"), ("agent", "--agent")) if field not in fields]:
+        raise BadData(f"a set needs a name and an agent: give {' and '.join(missing)}, here or in the file")
+    return checked(EvalSetSpec, fields)
+
+
+def _predicate(written: str) -> object:
+    try:
+        if written.startswith("{"):
+            return json.loads(written)
+        if parts := _FILTER.fullmatch(written):
+            field, operator, value = (part.strip() for part in parts.groups())
+            typed = operator != "~" and _TYPED.fullmatch(value)
+            return {
+                "field": field,
+                "op": _OPERATORS[operator],
+                "value": json.loads(value) if typed else value,
+            }
+    except (ValueError, RecursionError) as error:
+        raise BadData(f"--filter {written[:80]!r} is not valid JSON: {error}") from None
+    raise BadData(f"--filter {written[:80]!r} needs a field, one of {' '.join(_OPERATORS)}, and a value")

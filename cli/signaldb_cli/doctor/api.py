@@ -1,0 +1,70 @@
+"""Checks the URL, the key and its scopes, and what became of what was sent."""
+
+from collections.abc import Iterator
+
+from signaldb_cli.doctor.findings import Finding
+from signaldb_client import Client
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
+from signaldb_core.figures import moment
+from signaldb_core.models.accounts import WhoAmI
+from signaldb_core.models.ingests import IngestHealth
+
+_ABILITIES = {
+    "send results over OTLP": ("logs:write",),
+    "send spans": ("traces:write",),
+    "upload files or change eval sets": ("evals:write",),
+    "list, compare or gate runs": READ_RESULTS,
+    "read traces": ("traces:read",),
+}
+
+
+def check_access(client: Client, has_key: bool) -> tuple[WhoAmI | None, list[Finding]]:
+    answers = Finding(check="api", status="ok", message=f"{client.url} answers")
+    try:
+        who = client.whoami()
+    except (Unauthorized, Forbidden, BadData) as error:
+        why = str(error) if has_key else "no API key: give --api-key or set SIGNALDB_API_KEY"
+        return None, [answers, Finding(check="key", status="problem", message=why)]
+    except SignalDBError as error:
+        return None, [Finding(check="api", status="problem", message=f"{error}; see --url and SIGNALDB_URL")]
+    valid = Finding(check="key", status="ok", message=f"tenant {who.tenant.id}, dataset {who.dataset}")
+    return who, [answers, valid, _check_scopes(who.scopes)]
+
+
+def _check_scopes(scopes: list[str]) -> Finding:
+    lacking = [
+        f"{ability} ({' or '.join(any_of)})"
+        for ability, any_of in _ABILITIES.items()
+        if set(any_of).isdisjoint(scopes)
+    ]
+    if lacking:
+        return Finding(check="scopes", status="warning", message=f"the key cannot {'; nor '.join(lacking)}")
+    return Finding(check="scopes", status="ok", message="the key can send, upload and read results and spans")
+
+
+def check_ingest(client: Client) -> tuple[IngestHealth | None, list[Finding]]:
+    try:
+        health = client.ingest_health()
+    except SignalDBError as error:
+        return None, [Finding(check="received", status="warning", message=f"unknown: {error}")]
+    return health, list(_describe(health))
+
+
+def _describe(health: IngestHealth) -> Iterator[Finding]:
+    if health.last_received_at:
+        last = f"last at {moment(health.last_received_at)} UTC"
+        yield Finding(check="received", status="ok", message=last)
+    else:
+        yield Finding(check="received", status="warning", message="nothing has reached this dataset lately")
+    if health.rejections:
+        noted = f"{sum(each.count for each in health.rejections):,} records or requests"
+        yield Finding(
+            check="rejections", status="warning", message=f"{noted} were lately rejected or changed"
+        )
+    else:
+        yield Finding(check="rejections", status="ok", message="none lately")
+    for batch in health.quarantined:
+        runs = f" of {', '.join(batch.run_ids)}" if batch.run_ids else ""
+        held = f"a batch{runs} from {moment(batch.time)} UTC could not be stored: {batch.reason}"
+        yield Finding(check="set aside", status="problem", message=held)

@@ -1,0 +1,20 @@
+"""What the checks found, as `--json` prints it."""
+
+from typing import Literal
+
+from signaldb_core.models.base import Answer
+from signaldb_core.models.ingests import IngestHealth
+
+Status = Literal["ok", "warning", "problem"]
+
+
+class Finding(Answer):
+    check: str
+    status: Status
+    message: str
+
+
+class Checkup(Answer):
+    ok: bool
+    findings: list[Finding]
+    ingest: IngestHealth | None
