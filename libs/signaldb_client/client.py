@@ -6,6 +6,7 @@ from signaldb_client.comparisons import ComparisonCalls
 from signaldb_client.eval_sets import EvalSetCalls
 from signaldb_client.ingests import IngestCalls
 from signaldb_client.overviews import OverviewCalls
+from signaldb_client.processors import ProcessorCalls
 from signaldb_client.queries import QueryCalls
 from signaldb_client.runs import RunCalls
 from signaldb_client.uploads import UploadCalls
@@ -18,6 +19,7 @@ class Client(
     EvalSetCalls,
     IngestCalls,
     OverviewCalls,
+    ProcessorCalls,
     QueryCalls,
     RunCalls,
     UploadCalls,

@@ -32,6 +32,8 @@ class Caller:
     dataset_ids: tuple[str, ...] | None = None
     # The tenant's ingest limit; None for no limit.
     records_per_second: int | None = None
+    # The dataset's processors, as stored. They come with the key, so no caller is known without them.
+    processors: tuple[str, ...] = ()
 
     def can(self, *any_of: str) -> bool:
         return not self.scopes.isdisjoint(any_of)

@@ -50,8 +50,6 @@ class Redactor:
         self._keys = re2.compile("|".join(keys).encode()) if keys else None
         self._patterns = [(pattern, re2.compile(pattern.regex.encode())) for pattern in found]
         hints = [*(pattern.hint for pattern in found), patterns.ESCAPED_HINT]
-        # An RE2 pattern that matches every text which `text` would change. It lets a column skip the rest.
-        self.screen = "|".join(f"(?:{hint})" for hint in hints)
         self._hints = re2.Set.SearchSet()
         for hint in hints:
             self._hints.Add(hint.encode())
@@ -65,6 +63,10 @@ class Redactor:
     def value(self, value: Any, *, keep: Collection[str] = ()) -> Any:
         """Copy nested dicts and lists without their secrets. The top-level keys in `keep` are left alone."""
         return self._map(value, 0, keep) if isinstance(value, Mapping) else self._value(value, 0)
+
+    def suspects(self, text: str) -> bool:
+        """A quick first look. If false, neither the text nor a value that it spells as JSON has a secret."""
+        return bool(self._hints.Match(text.encode(errors="surrogatepass")))
 
     def names(self, key: str) -> bool:
         """Whether the whole value under this key goes."""

@@ -1,6 +1,7 @@
 """The limits that keep one OTLP export's time and memory bounded, and its tally against them."""
 
 from collections import Counter
+from contextvars import ContextVar
 
 from signaldb_core.batch import Rejection
 from signaldb_core.errors import TooLarge
@@ -14,6 +15,9 @@ MAX_GROWTH_BYTES = 64 << 20  # What escapes and inherited identity may add to th
 MAX_RECORD_VALUES = 100_000
 MAX_RECORD_TEXT_BYTES = 16 << 20  # Once long values are cut, and escaped as JSON.
 MAX_DEPTH = 24  # Arrays and maps within one value.
+
+# Set while a request is read for a dataset with processors.
+values_hidden = ContextVar("values_hidden", default=False)
 
 
 class Refused(Exception):
@@ -38,6 +42,8 @@ def too_much(what: str) -> TooLarge:
 
 def quoted(value: object) -> str:
     """Show a sender's value in a message: short, and on one line."""
+    if values_hidden.get():
+        return "(hidden)"
     return repr(clean(value[:40])) if isinstance(value, str) else repr(value)[:40]
 
 

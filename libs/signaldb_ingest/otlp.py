@@ -15,7 +15,8 @@ from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp_json import JsonReader
 from signaldb_ingest.otlp_metrics import count_data_points
 from signaldb_ingest.otlp_protobuf import SMALL_RECORD_BYTES, ProtobufReader
-from signaldb_ingest.records import Log, Scope, Span
+from signaldb_ingest.processors import Processing, Rewriter, finished
+from signaldb_ingest.records import Log, Origin, Scope, Span
 from signaldb_ingest.rows import Row, Rows, Source, origin_row, source_of, table_of
 
 # Below this many records, setting up the columns costs more than it saves.
@@ -33,7 +34,15 @@ class Export:
     rejected: int  # Log records, spans or data points that the batch leaves out.
 
 
-def read_export(body: bytes, *, signal: str, is_json: bool, place: DatasetKey, arrived_ns: int) -> Export:
+def read_export(
+    body: bytes,
+    *,
+    signal: str,
+    is_json: bool,
+    place: DatasetKey,
+    arrived_ns: int,
+    processing: Processing | None = None,
+) -> Export:
     """Read a decompressed export of logs, traces or metrics. Nothing in its batch can be refused by a store.
 
     Raises:
@@ -41,7 +50,9 @@ def read_export(body: bytes, *, signal: str, is_json: bool, place: DatasetKey, a
         TooLarge: It holds too many records or values.
     """
     tally = Tally()
-    builder = _Builder(signal, arrived_ns, tally, room=len(body) + limits.MAX_GROWTH_BYTES)
+    builder = _Builder(
+        signal, arrived_ns, tally, room=len(body) + limits.MAX_GROWTH_BYTES, processing=processing
+    )
     if signal == "metrics":
         refusal = Refused("metrics_not_stored", "this server stores logs and traces, not metrics")
         tally.reject(refusal, count_data_points(body, is_json, tally))
@@ -59,7 +70,7 @@ def read_export(body: bytes, *, signal: str, is_json: bool, place: DatasetKey, a
         rejections=tally.rejections(),
         **builder.tables(),
     )
-    return Export(batch, tally.rejected)
+    return Export(finished(batch, processing) if processing else batch, tally.rejected)
 
 
 @dataclass(slots=True)
@@ -69,10 +80,17 @@ class _Piece:
 
 
 class _Builder:
-    def __init__(self, signal: str, arrived_ns: int, tally: Tally, room: int) -> None:
+    def __init__(
+        self, signal: str, arrived_ns: int, tally: Tally, room: int, processing: Processing | None
+    ) -> None:
         self._signal, self._arrived_ns, self._tally, self._room = signal, arrived_ns, tally, room
         self._origins: list[Row] = []
         self._sources: list[Source] = []
+        self._rewrite = (
+            Rewriter(processing, self._add_origin) if processing and processing.rewrites() else None
+        )
+        # Statements work on decoded records, so their signal takes the row path.
+        self._by_row = processing is not None and processing.rewrites(signal)
         self._parts: dict[str, list[pa.Table]] = {name: [] for name in _SCHEMAS}
 
     def add_json(self, body: bytes) -> None:
@@ -91,7 +109,11 @@ class _Builder:
             else _cut(whole, len)
         ):
             records, decoded = piece.records, None
-            if len(records) >= MIN_COLUMNAR_RECORDS and max(map(len, records)) <= SMALL_RECORD_BYTES:
+            if (
+                not self._by_row
+                and len(records) >= MIN_COLUMNAR_RECORDS
+                and max(map(len, records)) <= SMALL_RECORD_BYTES
+            ):
                 decoded = columnar.decode(
                     self._signal, records, piece.origins, self._sources, reader, self._arrived_ns
                 )
@@ -102,19 +124,22 @@ class _Builder:
         whole = _Piece()
         for scope in scopes:
             if scope.records:
-                number = len(self._sources)
-                self._sources.append(source_of(number, scope.origin))
-                self._origins.append(row := origin_row(number, scope.origin))
-                self._use(sum(len(value) for value in row.values() if isinstance(value, str)))
+                number = self._add_origin(scope.origin).number
                 whole.records += scope.records
                 whole.origins += [number] * len(scope.records)
         return whole
 
+    def _add_origin(self, origin: Origin) -> Source:
+        number = len(self._sources)
+        self._sources.append(source := source_of(number, origin))
+        self._origins.append(row := origin_row(number, origin))
+        self._use(sum(len(value) for value in row.values() if isinstance(value, str)))
+        return source
+
     def _rows(self, piece: _Piece, positions: Iterable[int], decode: Callable[[Any], Log | Span]) -> Rows:
-        rows = Rows(self._arrived_ns, self._tally)
+        rows = Rows(self._arrived_ns, self._tally, rewrite=self._rewrite)
         for position in positions:
             try:
-                # Whatever rewrites records, or finds results in a harness's own form, goes between these.
                 record = decode(piece.records[position])
                 rows.add(record, self._sources[piece.origins[position]], position)
             except Refused as refusal:

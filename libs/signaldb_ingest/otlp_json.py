@@ -32,7 +32,7 @@ from signaldb_ingest.records import (
 Object = dict[str, Any]
 _T = TypeVar("_T")
 
-_ENVELOPES = {
+ENVELOPES = {
     "logs": ("resourceLogs", "scopeLogs", "logRecords"),
     "traces": ("resourceSpans", "scopeSpans", "spans"),
 }
@@ -130,10 +130,10 @@ def _integer(parent: Object, key: str, valid: range, names: Mapping[str, int] = 
 class JsonReader(Reader):
     def scopes(self, body: bytes, signal: str) -> Iterator[Scope[Any]]:
         document = parse(body)
-        for other, (key, _, _) in _ENVELOPES.items():
+        for other, (key, _, _) in ENVELOPES.items():
             if other != signal and _field(document, key):
                 raise BadData(f"the body holds {key}: send it to /v1/{other}")
-        resources_key, scopes_key, records_key = _ENVELOPES[signal]
+        resources_key, scopes_key, records_key = ENVELOPES[signal]
         try:
             for resource in get(document, resources_key, list):
                 self.tally.add_origin()

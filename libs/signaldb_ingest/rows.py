@@ -1,5 +1,6 @@
 """The row path: records become rows one at a time. It defines what the columnar path must also give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,11 +23,12 @@ class Source:
 
     number: int
     identity: Row
+    origin: Origin
 
 
 def source_of(number: int, origin: Origin) -> Source:
     identity = known.pick(origin.resource, known.SERVICE) | known.pick(origin.resource, known.INHERITED)
-    return Source(number, identity)
+    return Source(number, identity, origin)
 
 
 def origin_row(number: int, origin: Origin) -> Row:
@@ -61,9 +63,13 @@ class Rows:
     results: list[Row] = field(default_factory=list)
     logs: list[Row] = field(default_factory=list)
     spans: list[Row] = field(default_factory=list)
+    # The dataset's processors: they edit a record in place, and give the source that it then has.
+    rewrite: Callable[[Log | Span, Source], Source] | None = None
 
     def add(self, record: Log | Span, source: Source, position: int) -> None:
         """Raises `Refused`, having added nothing."""
+        if self.rewrite:
+            source = self.rewrite(record, source)
         if isinstance(record, Span):
             self._add_span(record, source, position)
             return
@@ -171,9 +177,18 @@ class Rows:
                 event_name=event.name,
                 attributes=event.attributes,
             )
+            own_source, own_inherited = source, inherited
+            if self.rewrite:
+                # Log processors see what the result takes from its span, so that they can edit or remove it.
+                taken = {key: span.attributes[key] for key in known.INHERITED if key in span.attributes}
+                log.attributes = taken | {
+                    k: v for k, v in log.attributes.items() if k not in taken or v not in (None, "")
+                }
+                own_source = self.rewrite(log, source)
+                own_inherited = own_source.identity
             try:
                 self._add_result(
-                    self._log_row(log, source, position), log.attributes, inherited, "span_event"
+                    self._log_row(log, own_source, position), log.attributes, own_inherited, "span_event"
                 )
             except Refused as refusal:
                 # The answer counts rejected spans, and this span is stored.

@@ -17,6 +17,7 @@ from signaldb_core.models import accounts as models
 from signaldb_core.times import to_datetime
 from signaldb_store import tables
 from signaldb_store.database import Database
+from signaldb_store.processors import StoredProcessor, read_processors
 from signaldb_store.tables import api_keys, datasets, tenants
 
 
@@ -32,6 +33,8 @@ class Grant:
     key: models.ApiKey
     tenant: models.Tenant
     places: Mapping[str, DatasetKey]
+    processors: Collection[StoredProcessor]
+    internal_tenant_id: int
 
 
 class Accounts:
@@ -39,6 +42,8 @@ class Accounts:
         self._database = database
         # Lets this process's authenticator see a change at once.
         self.changes = 0
+        # When this process last changed each tenant's processors, by `time.monotonic_ns`.
+        self.processors_changed: dict[int, int] = {}
 
     def first_key(self) -> str | None:
         """On a store's first start, create tenant and dataset `default` and return their key."""
@@ -76,7 +81,14 @@ class Accounts:
     def delete_tenant(self, tenant_id: str) -> None:
         """Remove the tenant with all its data. Batches still on their way are dropped."""
         with self._changing(tenant_id) as (connection, tenant):
-            for table in (*tables.data_tables(), tables.sign_ins, api_keys, datasets, tenants):
+            for table in (
+                *tables.data_tables(),
+                tables.sign_ins,
+                tables.processors,
+                api_keys,
+                datasets,
+                tenants,
+            ):
                 connection.execute(table.delete().where(table.c.tenant == tenant.tenant))
 
     def create_dataset(self, tenant_id: str, name: str) -> models.Dataset:
@@ -141,8 +153,15 @@ class Accounts:
             places: dict[int, dict[str, DatasetKey]] = {tenant: {} for tenant in wanted}
             for row in connection.execute(datasets.select().where(datasets.c.tenant.in_(wanted))):
                 places[row.tenant][row.id] = DatasetKey(row.tenant, row.dataset)
+            processors = read_processors(connection, wanted)
         return {
-            key.key_hash: Grant(key=_key(key), tenant=owners[key.tenant], places=places[key.tenant])
+            key.key_hash: Grant(
+                key=_key(key),
+                tenant=owners[key.tenant],
+                places=places[key.tenant],
+                processors=processors[key.tenant],
+                internal_tenant_id=key.tenant,
+            )
             for key in keys
             if key.tenant in owners
         }

@@ -10,6 +10,7 @@ from signaldb_core.access import Caller
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized, Unavailable
 from signaldb_core.models.accounts import ID_PATTERN
 from signaldb_store.accounts import Accounts, Grant, hash_key
+from signaldb_store.processors import applying_to
 
 # How soon a key that another process revoked stops working here.
 FRESH_SECONDS = 10
@@ -25,6 +26,7 @@ class _Verified:
     grant: Grant
     at: float
     changes: int
+    read_ns: int
 
 
 def bearer_key(authorization: str | None) -> str:
@@ -85,6 +87,8 @@ class Authenticator:
     def _trusted(self, key_hash: str) -> Grant | None:
         if (verified := self._verified.get(key_hash)) is None:
             return None
+        if self._accounts.processors_changed.get(verified.grant.internal_tenant_id, 0) >= verified.read_ns:
+            return None  # Not even in an outage: these processors are known to be out of date.
         now = self._clock()
         if now < self._down_until:
             return verified.grant if now - verified.at < OUTAGE_SECONDS else None
@@ -92,7 +96,7 @@ class Authenticator:
         return verified.grant if is_fresh else None
 
     def _verify(self, key_hashes: list[str]) -> dict[str, Grant]:
-        started, changes = self._clock(), self._accounts.changes
+        started, changes, read_ns = self._clock(), self._accounts.changes, time.monotonic_ns()
         try:
             grants = self._accounts.grants(key_hashes)
         except Unavailable:
@@ -102,7 +106,7 @@ class Authenticator:
         with self._lock:
             for key_hash in key_hashes:
                 if key_hash in grants:
-                    self._verified[key_hash] = _Verified(grants[key_hash], started, changes)
+                    self._verified[key_hash] = _Verified(grants[key_hash], started, changes, read_ns)
                 else:
                     self._verified.pop(key_hash, None)
             while len(self._verified) > _MAX_KEYS:
@@ -133,4 +137,5 @@ def _caller(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> Call
         scopes=frozenset(grant.key.scopes),
         dataset_ids=tuple(confined) if confined else None,
         records_per_second=tenant.records_per_second,
+        processors=applying_to(grant.processors, dataset_id),
     )

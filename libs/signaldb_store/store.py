@@ -13,6 +13,7 @@ from signaldb_store.eval_set_edits import EvalSetEdits
 from signaldb_store.eval_sets import EvalSets
 from signaldb_store.evaluator_settings import Evaluators
 from signaldb_store.ingests import Ingests
+from signaldb_store.processors import Processors
 from signaldb_store.query_ir import Queries
 from signaldb_store.records import Records
 from signaldb_store.rollups import Rollups
@@ -32,6 +33,7 @@ class Store:
         self.eval_sets = EvalSets(database)
         self.evaluators = Evaluators(database)
         self.ingests = Ingests(database)
+        self.processors = Processors(database, self.accounts.processors_changed)
         self.queries = Queries(database)
         self.records = Records(database)
         self.rollups = Rollups(database)

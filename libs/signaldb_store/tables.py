@@ -113,6 +113,19 @@ sign_ins = Table(
     _required("seen_ns"),
 )
 
+# Kept beside the keys, with which they are read. One outlives its dataset, and covers a new one of that name.
+processors = Table(
+    "processors",
+    metadata,
+    _key("tenant"),
+    _key("name", TEXT),
+    Column("dataset_id", TEXT),  # Null for every dataset.
+    _required("enabled", Boolean),
+    _required("spec", TEXT),  # JSON.
+    _required("created_ns"),
+    _required("updated_ns"),
+)
+
 ingests = Table(
     "ingests",
     metadata,

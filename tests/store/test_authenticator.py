@@ -11,7 +11,7 @@ class Elsewhere:
 
     def __init__(self, store):
         self.accounts, self.now, self.is_down = Accounts(store.database), 0.0, False
-        self.changes = 0
+        self.changes, self.processors_changed = 0, {}
         self.authenticator = Authenticator(self, lambda: self.now)
 
     def grants(self, key_hashes):

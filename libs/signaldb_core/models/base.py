@@ -63,9 +63,16 @@ class ErrorDetail(Answer):
     reason: str
 
 
+class StatementError(Answer):
+    statement: int = Field(description="Its index, from 0.")
+    column: Omittable[int | None] = Field(default=None, description="From 1.")
+    message: str
+
+
 class ErrorBody(Answer):
     status: Literal["error"] = "error"
     error_type: str = Field(alias="errorType")
     error: str
     retry_after_ms: Omittable[int | None] = Field(default=None, alias="retryAfterMs")
     details: Omittable[list[ErrorDetail]] = []
+    errors: Omittable[list[StatementError]] = []  # Of a processor that does not compile.

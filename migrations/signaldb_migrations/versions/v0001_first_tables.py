@@ -157,6 +157,15 @@ def upgrade() -> None:
         *_optional(TEXT, "attributes events links"),
     )
     op.create_table(
+        "processors",
+        *_keys(BIGINT, "tenant"),
+        *_keys(TEXT, "name"),
+        *_optional(TEXT, "dataset_id"),
+        *_required(BOOL, "enabled"),
+        *_required(TEXT, "spec"),
+        *_required(BIGINT, "created_ns updated_ns"),
+    )
+    op.create_table(
         "evaluator_settings",
         *_keys(BIGINT, "tenant dataset"),
         *_keys(TEXT, "name"),

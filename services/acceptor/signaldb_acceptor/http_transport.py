@@ -80,7 +80,8 @@ class _Endpoint:
         is_json, encoding = media_type == _JSON, read_encoding(request.headers.get("content-encoding", ""))
         with receiver.room.lease(caller.place.tenant) as hold:
             body = await self._read(request, hold)
-            if encoding is None and len(body) <= _INLINE_BYTES:
+            # Processors may take any time, which other senders must not wait for.
+            if encoding is None and len(body) <= _INLINE_BYTES and not caller.processors:
                 return receiver.submit_plain(caller, self._signal, body, is_json=is_json)
             submit = partial(receiver.submit, caller, self._signal, body, is_json=is_json, encoding=encoding)
             return await asyncio.get_running_loop().run_in_executor(self._threads, submit)

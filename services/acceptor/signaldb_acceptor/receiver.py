@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from google.protobuf.message import Message
@@ -23,6 +24,7 @@ from signaldb_core.batch import Batch, Rejection
 from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.text import clean
 from signaldb_ingest import RateLimiter, Writer, read_export
+from signaldb_ingest.processors import Processing, load
 
 # Seconds. Exporters give up after ten by default.
 BODY_TIMEOUT = 30.0
@@ -145,10 +147,16 @@ class Receiver:
         raise too_large(self.max_bytes)
 
     def submit_plain(self, caller: Caller, signal: str, body: bytes, *, is_json: bool) -> Submitted:
-        """Like `submit`, for a body that is not compressed. It never waits."""
-        export = read_export(
-            body, signal=signal, is_json=is_json, place=caller.place, arrived_ns=time.time_ns()
+        """Like `submit`, for a body that is not compressed. It never waits for a turn."""
+        read = partial(
+            read_export, body, signal=signal, is_json=is_json, place=caller.place, arrived_ns=time.time_ns()
         )
+        if caller.processors:
+            processing = Processing(load(caller.processors))
+            with processing.discreetly(caller.tenant_id):
+                export = read(processing=processing)
+        else:
+            export = read()
         batch = export.batch
         self._limiter.admit(caller, batch.rows)
         # Metrics come every minute from every process, and would crowd out the rejections that matter.

@@ -5,14 +5,14 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core import arrays
+from signaldb_core import arrays, columns
 from signaldb_core.advice import scale_warnings
 from signaldb_core.batch import Batch
 from signaldb_core.errors import BadData, TimedOut, TooLarge, Unavailable
@@ -31,8 +31,11 @@ from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.ingests import Upload, UploadedEvaluator, UploadPreview, UploadSummary
 from signaldb_core.pass_rule import NO_VERDICT, rules_for
 from signaldb_core.scoring import ScoredRun
+from signaldb_ingest.processors import Processing
+from signaldb_ingest.processors.upload import process_upload
 from signaldb_ingest.upload import UploadedRun, ingest_id_of, upload_batch
 from signaldb_query.context import Context
+from signaldb_query.processors import chain_of
 
 DURABLE_WITHIN_SECONDS = 30.0
 QUERYABLE_WITHIN_SECONDS = 10.0
@@ -68,6 +71,7 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
     batch = upload_batch(
         file.results, place=context.place, run=run, ingest_id=ingest_id, arrived_ns=time.time_ns()
     )
+    batch, run, file = _processed(context, batch, run, file)
 
     durable = context.service.writer.submit(batch)
     summary = _summarize(batch.results, settings, file)
@@ -102,6 +106,8 @@ def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
         }
     run = UploadedRun(run_id=run_id, **{name: value or "" for name, value in values.items()})
     batch = upload_batch(file.results, place=context.place, run=run, ingest_id="", arrived_ns=time.time_ns())
+    batch, run, file = _processed(context, batch, run, file)
+    values = {name: value and getattr(run, name) for name, value in values.items()}
     summary = _summarize(batch.results, context.store.evaluators.settings(context.place), file)
     return UploadPreview(
         **dict(summary), **values, format=file.format, columns=list(file.columns), missing=missing
@@ -129,6 +135,22 @@ def _read(context: Context, request: UploadRequest, *, complete: bool) -> tuple[
             if complete and format in TABLE_FORMATS and not content.may_be_export:
                 require_run_values(request.given)
             raise
+
+
+def _processed(
+    context: Context, batch: Batch, run: UploadedRun, file: ResultsFile
+) -> tuple[Batch, UploadedRun, ResultsFile]:
+    """Apply the dataset's processors, which may also rename the run."""
+    if (chain := chain_of(context, context.caller.dataset_id)).is_empty:
+        return batch, run, file
+    processing = Processing(chain)
+    with _READING, processing.discreetly(context.caller.tenant_id):
+        batch = process_upload(batch, processing)
+    [first] = columns.complete(batch.results.slice(0, 1), columns.RESULTS).to_pylist()
+    run = UploadedRun(**{name: first[name] or "" for name in asdict(run)})
+    if chain.redactor:
+        file = replace(file, warnings=tuple(map(chain.redactor.text, file.warnings)))
+    return batch, run, file
 
 
 def _summarize(

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from signaldb_core.errors import BadData, Invalid, Problem, SignalDBError
 from signaldb_core.models.base import ErrorBody, ErrorDetail
 from signaldb_core.text import clean
+from signaldb_query.processors import BadStatements
 
 _MAX_DETAILS = 100
 
@@ -66,6 +67,7 @@ def _answer(error: SignalDBError) -> Response:
         error_type=error.error_type,
         error=clean(str(error)),
         details=[ErrorDetail(**asdict(problem)) for problem in error.details],
+        errors=error.errors if isinstance(error, BadStatements) else [],
     )
     headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
     if error.retry_after is not None:

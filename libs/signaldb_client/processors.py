@@ -1,0 +1,50 @@
+"""Processors, which rewrite the tenant's records before they are stored."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from signaldb_client.connection import Connection, segment
+from signaldb_core.models.processors import (
+    Processor,
+    ProcessorList,
+    ProcessorSpec,
+    ProcessorTestResult,
+    Validation,
+)
+
+
+class ProcessorCalls(Connection):
+    def processors(self) -> ProcessorList:
+        """In the order in which they run."""
+        return self._call(ProcessorList, "GET", "/processors")
+
+    def processor(self, name: str) -> Processor:
+        return self._call(Processor, "GET", f"/processors/{segment(name)}")
+
+    def create_processor(self, spec: ProcessorSpec) -> Processor:
+        return self._call(Processor, "POST", "/processors", json=spec.model_dump(mode="json"))
+
+    def replace_processor(self, spec: ProcessorSpec) -> Processor:
+        """Never creates one."""
+        return self._call(Processor, "PUT", f"/processors/{spec.name}", json=spec.model_dump(mode="json"))
+
+    def delete_processor(self, name: str) -> None:
+        self._delete(f"/processors/{segment(name)}")
+
+    def validate_processor(self, signal: str, statements: Sequence[str]) -> Validation:
+        """Bad statements raise nothing: they are in the answer's `errors`."""
+        body = {"signal": signal, "statements": list(statements)}
+        return self._call(Validation, "POST", "/processors:validate", json=body)
+
+    def test_processors(
+        self,
+        signal: str,
+        payload: Mapping[str, Any],
+        *,
+        dataset: str | None = None,
+        processors: Sequence[ProcessorSpec] | None = None,
+    ) -> ProcessorTestResult:
+        """Run `processors`, or else the stored ones, on an OTLP/JSON export. Nothing is stored."""
+        specs = None if processors is None else [spec.model_dump(mode="json") for spec in processors]
+        body = {"signal": signal, "payload": payload, "dataset": dataset, "processors": specs}
+        return self._call(ProcessorTestResult, "POST", "/processors:test", json=body)

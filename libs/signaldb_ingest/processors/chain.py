@@ -1,0 +1,128 @@
+"""A dataset's processors, compiled and in order, and their run over one request."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from pydantic import ValidationError
+
+from signaldb_core.errors import BadData, SignalDBError, Unavailable
+from signaldb_core.models.processors import ProcessorSpec
+from signaldb_core.redaction import Redactor
+from signaldb_ingest.limits import values_hidden
+from signaldb_ingest.ottl import BadStatement, Budget, Failure, Statement, Subject, compile_statement
+from signaldb_ingest.records import Log, Origin, Span
+
+# A statement's failures are logged at most this often.
+_LOG_SECONDS = 10.0
+
+_log = logging.getLogger("signaldb.processors")
+
+
+class Propagated(BadData):
+    """A statement failed, and its processor's `error_mode` refuses the request."""
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    spec: ProcessorSpec
+    index: int
+    statement: Statement
+    logged_at: float = float("-inf")
+
+
+class Chain:
+    """Safe to share between threads. Raises `BadStatement`."""
+
+    def __init__(self, specs: Iterable[ProcessorSpec]) -> None:
+        ordered = sorted(specs, key=lambda spec: (spec.dataset is not None, spec.priority, spec.name))
+        self.steps: dict[str, list[Step]] = {"traces": [], "logs": [], "metrics": []}
+        for spec in ordered:
+            for index, text in enumerate(spec.statements):
+                self.steps[spec.signal].append(Step(spec, index, compile_statement(text, spec.signal)))
+        self.redacting = [spec.name for spec in ordered if spec.redact]
+        wanted = [spec.redact for spec in ordered if spec.redact]
+        kinds, fields = {k for r in wanted for k in r.kinds}, {f for r in wanted for f in r.fields}
+        self.redactor = Redactor(kinds=kinds, fields=sorted(fields)) if wanted else None
+        self.is_empty = not ordered
+
+
+@lru_cache(256)
+def load(stored: tuple[str, ...]) -> Chain:
+    """Compile a dataset's processors from their stored form. Raises `Unavailable`, so senders keep data."""
+    try:
+        return Chain(map(ProcessorSpec.model_validate_json, stored))
+    except (ValidationError, BadStatement):
+        raise Unavailable(
+            "this server cannot run one of the dataset's processors, so it stores nothing: "
+            "replace or delete the one that `signaldb-cli processors list` shows as invalid"
+        ) from None
+
+
+class Processing:
+    """One request's run through a chain."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+        self.matched: Counter[Step] = Counter()
+        self.errors: Counter[Step] = Counter()
+        self.first_errors: dict[Step, str] = {}
+        self._budget = Budget()
+
+    def rewrites(self, *signals: str) -> bool:
+        """Whether there are statements for these signals, or else for any that is stored."""
+        return any(self.chain.steps[signal] for signal in signals or ("traces", "logs"))
+
+    def apply(self, record: Log | Span, origin: Origin) -> Origin:
+        """Rewrite the record in place. Its origin is shared, so one that is edited comes back as a copy."""
+        subject = Subject(record, origin, self._budget)
+        for step in self.chain.steps["traces" if isinstance(record, Span) else "logs"]:
+            self._budget.step()
+            try:
+                if step.statement.applies(subject):
+                    self.matched[step] += 1
+                    if step.statement.edits_origin and subject.origin is origin:
+                        subject.origin = replace(
+                            origin,
+                            resource=dict(origin.resource),
+                            scope_attributes=dict(origin.scope_attributes),
+                        )
+                    step.statement.edit(subject)
+            except Failure as failure:
+                self._failed(step, failure)
+        return subject.origin
+
+    def _failed(self, step: Step, failure: Failure) -> None:
+        if step.spec.error_mode == "propagate":
+            raise Propagated(
+                f"nothing was stored: statement {step.index} of the processor {step.spec.name} failed: "
+                f"{failure}"
+            )
+        self.errors[step] += 1
+        self.first_errors.setdefault(step, str(failure))
+
+    @contextmanager
+    def discreetly(self, tenant_id: str) -> Iterator[None]:
+        """Within this, no message quotes what was sent: a sample may be the very value to remove."""
+        token = values_hidden.set(True)
+        try:
+            yield
+        except SignalDBError:
+            raise
+        except Exception as error:
+            hidden = RuntimeError(f"{type(error).__name__}; its message is hidden, as it may quote a value")
+            raise hidden.with_traceback(error.__traceback__) from None
+        finally:
+            values_hidden.reset(token)
+        now = time.monotonic()
+        for step, count in self.errors.items():
+            if step.spec.error_mode == "ignore" and now >= step.logged_at + _LOG_SECONDS:
+                step.logged_at = now
+                _log.warning(
+                    "statement %d of tenant %s's processor %s was skipped for %d of a request's records: %s",
+                    *(step.index, tenant_id, step.spec.name, count, self.first_errors[step]),
+                )
