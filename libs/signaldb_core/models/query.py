@@ -14,6 +14,7 @@ MAX_STAGES = 32
 MAX_NESTING = 16
 MAX_CONDITIONS = 256
 MAX_FIELDS = 64
+MAX_SORT_KEYS = 16
 MAX_LISTED_VALUES = 10_000
 
 Scalar = str | bool | int | float
@@ -250,4 +251,9 @@ def _check_pipeline(query: Query) -> None:
         raise fault("result", f"must be {fitting!r}, because the pipeline has {why}")
     if query.fields and fitting == "series":
         raise fault("fields", "a series has no columns to choose from: leave `fields` out")
+    if (
+        sum(len(each.order or ()) + bool(each.topk or each.bottomk) for each in query.pipeline)
+        > MAX_SORT_KEYS
+    ):
+        raise fault("pipeline", f"order, topk and bottomk name more than {MAX_SORT_KEYS} keys in all")
     check_size(filter(None, predicates), "pipeline")

@@ -1,7 +1,7 @@
 """The little that the two engines spell differently."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,11 +12,14 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from signaldb_core.errors import ResourceLimit, TimedOut
+from signaldb_core.models.query import Scalar
 from signaldb_store.database import driver_error
 
 Sql = ColumnElement[Any]
 
 MAX_SECONDS = 60.0
+_SHORT_LIST = 16
+_BOUND_AS: dict[type, Any] = {str: sa.Text, int: sa.BigInteger, float: sa.Double}
 
 
 class _Spelt(FunctionElement[Any]):
@@ -60,6 +63,23 @@ class Matches(_Spelt):
     inherit_cache, type = True, sa.Boolean()
     duckdb = "regexp_matches({0}, {1})"
     postgresql = '(({0}) COLLATE "C" ~ {2})'
+
+
+class _InArray(_Spelt):
+    inherit_cache, type = True, sa.Boolean()
+    duckdb = "(({0}) IN (SELECT unnest({1})))"
+    postgresql = "(({0}) = ANY({1}))"
+
+
+def bound(literal: Scalar) -> Sql:
+    return sa.literal(literal, _BOUND_AS[type(literal)])
+
+
+def among(sql: Sql, literals: Sequence[Scalar]) -> Sql:
+    """A long list is bound as one value, or DuckDB would plan for minutes and heed no interrupt."""
+    if len(literals) <= _SHORT_LIST:
+        return sql.in_(list(map(bound, literals)))
+    return _InArray(sql, sa.literal(list(literals), sa.ARRAY(_BOUND_AS[type(literals[0])])))
 
 
 def number(constant: int) -> Sql:

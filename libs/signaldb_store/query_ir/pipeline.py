@@ -52,7 +52,8 @@ def leading_conditions(query: Query) -> list[Predicate]:
     return [stage.where for stage in takewhile(lambda each: each.where, query.pipeline) if stage.where]
 
 
-def plan(query: Query, sources: Sequence[Source], now_ns: int, most_rows: int) -> Plan:
+def plan(query: Query, sources: Sequence[Source], now_ns: int, page: range) -> Plan:
+    """`page` numbers the rows to give, of all that the document asks for."""
     leading = leading_conditions(query)
     for source in sources:
         for at, predicate in enumerate(leading):
@@ -80,11 +81,14 @@ def plan(query: Query, sources: Sequence[Source], now_ns: int, most_rows: int) -
     ]
     if step_ns:
         outputs.append(Output(field="", name="", value=relation.identity[-1]))
-    select = relation.first(most_rows).select(
+    relation = relation.first(page.stop)
+    select = relation.select(
         sa.type_coerce(part, kind)
         for output in outputs
         for part, kind in zip(output.value.parts, output.value.types(), strict=True)
     )
+    if page.start:
+        select = select.offset(page.start).limit(max((relation.limit or 0) - page.start, 0))
     return Plan(select=select, outputs=outputs, step_ns=step_ns)
 
 

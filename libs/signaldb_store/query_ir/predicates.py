@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from signaldb_core.errors import BadData
 from signaldb_core.models.query import Predicate, Scalar, choices, fault
 from signaldb_core.times import MAX_NS, parse_duration, parse_time
-from signaldb_store.query_ir.engines import Matches, Sql, number
+from signaldb_store.query_ir.engines import Matches, Sql, among, bound, number
 from signaldb_store.query_ir.patterns import portable
 from signaldb_store.query_ir.values import EXACT_FROM, INTEGERS, UNTYPED, Resolver, Value
 
@@ -43,10 +43,10 @@ def condition(predicate: Predicate, at: str, resolve: Resolver, now_ns: int) -> 
             raise fault(f"{at}.op", f"{predicate.op} needs a string, and {predicate.field!r} is {value.kind}")
         text = value.sql if value.kind == "string" else value.lanes().text
         if predicate.op == "contains":
-            return sa.func.strpos(text, _bound(predicate.value)) > number(0)
+            return sa.func.strpos(text, bound(predicate.value)) > number(0)
     try:
         if predicate.op == "regex":
-            return Matches(text, *map(_bound, portable(predicate.value)))
+            return Matches(text, *map(bound, portable(predicate.value)))
         given = predicate.value if isinstance(predicate.value, list) else [predicate.value]
         return _compare(value, predicate.op, [_literal(value, each, now_ns) for each in given])
     except (ValueError, BadData) as error:
@@ -95,13 +95,8 @@ def _compare(value: Value, op: str, literals: Sequence[Scalar]) -> Sql:
 
 
 def _apply(sql: Sql, op: str, literals: Sequence[Scalar]) -> Sql:
-    bound = [_bound(each) for each in literals]
     if op == "in":
-        return sql.in_(bound)
-    compared: Sql = sql.between(*bound[:2]) if op == "between" else _COMPARE[op](sql, bound[0])
+        return among(sql, literals)
+    first, last = bound(literals[0]), bound(literals[-1])
+    compared: Sql = sql.between(first, last) if op == "between" else _COMPARE[op](sql, first)
     return compared
-
-
-def _bound(literal: Scalar) -> Sql:
-    kinds: dict[type, Any] = {str: sa.Text, int: sa.BigInteger, float: sa.Double}
-    return sa.literal(literal, kinds[type(literal)])

@@ -16,7 +16,7 @@ from signaldb_core.times import parse_window
 from signaldb_store import tables
 from signaldb_store.database import Database
 from signaldb_store.query_ir.answers import answer
-from signaldb_store.query_ir.engines import MAX_SECONDS, bounded
+from signaldb_store.query_ir.engines import MAX_SECONDS, among, bounded
 from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
 from signaldb_store.query_ir.sources import ResultLayout, Source, required_values
 from signaldb_store.tables import results, runs, within
@@ -39,8 +39,10 @@ class Queries:
         self._turns = threading.BoundedSemaphore(MAX_AT_ONCE)
         self.limits = Limits()
 
-    def run(self, place: DatasetKey, query: Query, layout: ResultLayout, now_ns: int) -> QueryAnswer:
-        """`query` has been through `read_query`."""
+    def run(
+        self, place: DatasetKey, query: Query, layout: ResultLayout, now_ns: int, page: range | None = None
+    ) -> QueryAnswer:
+        """`query` has been through `read_query`. With `page`, only those of its rows are given."""
         try:
             window = parse_window(query.range.start, query.range.end, now_ns)
         except BadData as error:
@@ -51,7 +53,7 @@ class Queries:
             else:
                 sources = [Source(table, place, window, layout) for table in (results, tables.logs)]
                 _narrow_to_runs(connection, place, query, layout, sources[0])
-            planned = plan(query, sources, now_ns, self.limits.rows + 1)
+            planned = plan(query, sources, now_ns, page or range(self.limits.rows + 1))
             parts = self._fetch(connection, planned)
         return answer(query, planned, window, iter(parts), list(layout.columns), sources[0].known_names())
 
@@ -89,8 +91,8 @@ def _narrow_to_runs(
     if (wanted := next(required_values(leading_conditions(query), names), None)) is None:
         return
     extents = sa.select(runs.c.run, runs.c.first_batch, runs.c.last_batch)
-    found = connection.execute(extents.where(within(runs, place), runs.c.run_id.in_(wanted))).all()
-    source.narrow(results.c.run.in_([row.run for row in found]))
+    found = connection.execute(extents.where(within(runs, place), among(runs.c.run_id, wanted))).all()
+    source.narrow(among(results.c.run, [row.run for row in found]))
     if found:
         first, last = min(row.first_batch for row in found), max(row.last_batch for row in found)
         source.narrow(results.c.batch.between(first, last))

@@ -12,7 +12,7 @@ from sqlalchemy.sql import FromClause
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import MAX_FIELDS, Predicate, fault
 from signaldb_store import tables
-from signaldb_store.query_ir.engines import Member, Sql, Unquoted, number
+from signaldb_store.query_ir.engines import Member, Sql, Unquoted, among, number
 from signaldb_store.query_ir.values import EXACT_FROM, Kind, Value, split, typed
 from signaldb_store.rows import trace_hashes
 from signaldb_store.tables import origins, runs, spans, within
@@ -127,7 +127,7 @@ class Source:
         for wanted in required_values(predicates, {"trace_id"}):
             if all(re.fullmatch("[0-9a-f]{32}", each) for each in wanted):
                 hashes = trace_hashes(pa.array(wanted, pa.string())).to_pylist()
-                self.narrow(self.table.c.trace_hash.in_(hashes))
+                self.narrow(among(self.table.c.trace_hash, hashes))
 
     def select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
         """Call it once every field has been asked for."""

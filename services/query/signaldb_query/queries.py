@@ -12,10 +12,11 @@ SCOPES = ("logs:read", "traces:read")
 _LAYOUT = ResultLayout(RESULT_EVENT, {key: column.name for key, column in RESULT_COLUMNS.items()})
 
 
-def run_query(context: Context, document: object) -> QueryAnswer:
-    """`document` is a `Query`, or one as parsed from JSON."""
+def run_query(context: Context, document: object, page: range | None = None) -> QueryAnswer:
+    """`document` is a `Query`, or one as parsed from JSON. `page` chooses rows, and leaves a series whole."""
     context.caller.require(*SCOPES)
     query = read_query(document)
     context.caller.require(f"{query.source}:read")
     context.catch_up()
-    return context.store.queries.run(context.place, query, _LAYOUT, time.time_ns())
+    page = None if query.result == "series" else page
+    return context.store.queries.run(context.place, query, _LAYOUT, time.time_ns(), page)
