@@ -20,7 +20,18 @@ if TYPE_CHECKING:
     from signaldb_core.models.ingests import Upload
     from signaldb_core.models.runs import Run
 
-__all__ = ["Checks", "CompareTo", "FailIf", "Gate", "JUnit", "JsonReport", "Markdown", "PolicyFile", "Strict"]
+__all__ = [
+    "Checks",
+    "CompareTo",
+    "ExpectCases",
+    "FailIf",
+    "Gate",
+    "JUnit",
+    "JsonReport",
+    "Markdown",
+    "PolicyFile",
+    "Strict",
+]
 
 CompareTo = Annotated[
     str | None,
@@ -37,6 +48,10 @@ FailIf = Annotated[
 ]
 Gate = Annotated[
     bool, typer.Option("--gate", help="Gate against --compare-to: exit 1 on fail, 3 on inconclusive.")
+]
+
+ExpectCases = Annotated[
+    int | None, typer.Option("--expect-cases", min=1, metavar="N", help="With --gate: fewer is an error.")
 ]
 
 _LISTED_REGRESSIONS = 10

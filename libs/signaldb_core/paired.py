@@ -61,9 +61,10 @@ class PairedTest:
         kept = chosen[self.cases]
         return replace(self, cases=self.cases[kept], changes=self.changes[kept])
 
-    def worst_cases(self) -> Ints:
+    def worst_cases(self, deltas: Floats) -> Ints:
+        """Those that fell. Of equal falls, the case that lost most over all evaluators comes first."""
         gains = self.sign * self.changes
-        return self.cases[np.argsort(gains, kind="stable")[: int((gains < 0).sum())]]
+        return self.cases[np.lexsort((deltas[self.cases], gains))[: int((gains < 0).sum())]]
 
     def cases_to_settle(self, alpha: float) -> int:
         variance = float(np.square(self.changes).mean()) if self.flips else self._variance

@@ -34,7 +34,7 @@ def engine():
 def bare_cli(capsys, monkeypatch):
     """Runs a command line in this process, with no settings in the environment."""
     for name in list(os.environ):
-        if name.startswith("SIGNALDB_") or name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
+        if name.startswith("SIGNALDB_") or name in ("FORCE_COLOR", "TTY_COMPATIBLE", "GITHUB_STEP_SUMMARY"):
             monkeypatch.delenv(name)
 
     def call(*args):

@@ -199,6 +199,18 @@ def test_a_slice_fails_at_half_the_level_and_is_inconclusive_at_the_full_one(siz
     assert outcome(gated(baseline, scores([0] * size + [1] * size))) == (decision, "slice_drop")
 
 
+def test_a_fault_that_shows_in_several_slices_is_one_reason_with_all_its_cases():
+    tags = {case(n): ["money"] for n in range(2, 14)}
+    before, after = (
+        scores([early] * 12, category="refunds") + scores([early] * 2 + [1 - early] * 14, first=12)
+        for early in (1, 0)
+    )
+    (reason,) = stored(before, after, tags=tags).reasons
+    assert "12 cases in the category refunds" in reason.detail
+    assert reason.detail.endswith("It also got worse in the tag money.")
+    assert reason.cases == [case(n) for n in range(14)]
+
+
 def test_a_collapse_in_one_tag_fails():
     tags = {case(n): ["refunds", "refunds"] for n in range(10)} | {"gone": ["old"]}
     answer = stored(scores([1] * 10 + [0] * 10), scores([0] * 10 + [1] * 10), tags=tags)

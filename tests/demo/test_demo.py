@@ -100,6 +100,8 @@ def test_without_a_terminal_it_exits_0_and_ignores_the_users_settings(tmp_path):
     assert (ended.returncode, ended.stderr) == (0, "")
     assert "Worse by more than noise: " in ended.stdout
     assert "check_refund_policy (skipped)" in ended.stdout
+    verdict = ended.stdout.rpartition("\n── ")[2]
+    assert "Gate: FAIL" in verdict and "in the category refund" in verdict
     assert list(tmp_path.iterdir()) == []
 
 

@@ -41,6 +41,7 @@ def upload(
     gate: checks.Gate = False,
     policy: checks.PolicyFile = None,
     strict: checks.Strict = False,
+    expect_cases: checks.ExpectCases = None,
     markdown: checks.Markdown = None,
     junit: checks.JUnit = None,
     json_report: checks.JsonReport = None,
@@ -61,6 +62,8 @@ def upload(
         json_report=json_report,
         inputs=[file],
     )
+    if expect_cases and not gate:
+        raise BadData("--expect-cases needs --gate")
     if dry_run and compare_to is not None:
         raise BadData("a dry run stores nothing to compare: leave out --compare-to, or use `evals compare`")
     reading: Reading = {
@@ -105,4 +108,4 @@ def upload(
         show_upload(stored)
     if not stored.queryable:
         output.warn("the results are safe, but the server is behind: they may take a while to show")
-    raise typer.Exit(after.run(client, stored, as_json=as_json))
+    raise typer.Exit(after.run(client, stored, as_json=as_json, expect_cases=expect_cases))

@@ -1,5 +1,6 @@
 """What every report of a gate says, whatever its format."""
 
+import re
 from collections.abc import Callable
 
 from signaldb_core.figures import count, shortened
@@ -15,6 +16,7 @@ _MEANINGS = {
     "error": "the runs could not be judged, which says nothing about the candidate",
 }
 _NAMED_CASES = 5
+_COMMAND = re.compile(r"(?<=run:) (?=signaldb-cli )")
 
 
 def meaning(answer: Gate) -> str:
@@ -25,6 +27,11 @@ def named_cases(reason: Reason, written: Callable[[str], str] = str) -> str:
     shown = reason.cases[:_NAMED_CASES]
     rest = reason.total_cases - len(shown)
     return ", ".join(map(written, shown)) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def split_note(note: str) -> list[str]:
+    """Its words and, if it ends with one, a command that people will copy."""
+    return _COMMAND.split(note, maxsplit=1)
 
 
 def unlisted_reasons(answer: Gate) -> str | None:

@@ -19,13 +19,13 @@ from signaldb_core.moves import WORSE
 MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 
 _ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "error": "🚫"}
-_LISTED_CASES, _LISTED_CHANGES, _LISTED_FIGURES = 10, 5, 30
+_LISTED_CASES, _LISTED_CHANGES, _LISTED_FIGURES = 5, 5, 30
+_CAPTION = "A change counts each case once, and only cases judged in both runs. Bold is more than noise."
 _CUT = "The rest does not fit in a comment. The JSON report has all of it."
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~$]|^[-+#=]|(?<=\d)[.)](?= )")
 # Mentions, issue numbers, emoji and bare links are found after escapes are undone: a word joiner hides them.
 _LINKED = re.compile(r"[@#!:](?=\S)|(?<=www)(?=\.)|(?<=\bGH)(?=-)", re.IGNORECASE)
-_COMMAND = re.compile(r"(?<=run: )(?=signaldb-cli )")
 
 
 def as_markdown(answer: Gate) -> str:
@@ -84,7 +84,7 @@ def _runs(comparison: Comparison) -> str:
 
 
 def _note(note: str) -> str:
-    words, *command = _COMMAND.split(note, maxsplit=1)
+    words, *command = content.split_note(note)
     return " ".join([_text(words), *map(_code, command)])
 
 
@@ -95,12 +95,13 @@ def _figures(comparison: Comparison) -> Iterator[str]:
     shown.sort(key=lambda row: row[1].move(row[0].stats, row[0].direction) != WORSE)
     rows = [_figure(found, metric) for found, metric in shown[:_LISTED_FIGURES]]
     rows += [
-        [f"{usage.label} per case", usage.before, usage.after, _marked(usage.change, -usage.rose), "", ""]
+        [usage.label, usage.before, usage.after, _marked(usage.change, -usage.rose), "", ""]
         for usage in usage_changes(comparison)
     ]
     if rows:
         titles = ["", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p"]
         yield "\n".join(f"| {' | '.join(row)} |" for row in (titles, [":--", *["--:"] * 5], *rows))
+        yield f"<sub>{_CAPTION}</sub>"
     if len(shown) > _LISTED_FIGURES:
         yield f"The JSON report has {count(len(shown) - _LISTED_FIGURES, 'more figure')}."
 

@@ -206,6 +206,7 @@ def _why_unjudged(case: CaseChange) -> str:
         return f"the agent crashed: {figures.shortened(case.task_error, 80)}"
     return ", ".join(
         f"{change.name} {'errored' if change.candidate and change.candidate.errors else 'sent nothing'}"
+        + (f" ({figures.shortened(change.explanation, 80)})" if change.explanation else "")
         for change in case.evaluators
         if change.change == "unjudged"
     )

@@ -19,7 +19,10 @@ def show_gate(answer: Gate) -> None:
     if answer.notes:
         output.line(("Notes", STRONG))
         for note in answer.notes:
-            output.prose(note, lead=("  - ", FAINT))
+            words, *commands = content.split_note(note)
+            output.prose(words, lead=("  - ", FAINT))
+            for command in commands:
+                output.line("      ", command)
         output.line()
     show_decision(answer)
 

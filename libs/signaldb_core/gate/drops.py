@@ -1,12 +1,15 @@
 """Whether quality fell by more than noise, overall or in a slice."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
 
 from signaldb_core import statistics
-from signaldb_core.advice import counted
+from signaldb_core.advice import counted, listed
 from signaldb_core.compare import RunPair
-from signaldb_core.gate.reasons import reason
-from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.gate.reasons import p_is, reason
+from signaldb_core.models.gate import Decision, Policy, Reason
 from signaldb_core.paired import PairedTest
 
 REVIEW_P = 0.3
@@ -14,55 +17,75 @@ LARGE_DROP = 0.25
 COLLAPSED_CASES = 3
 
 
+@dataclass(frozen=True, slots=True)
+class _Drop:
+    test: PairedTest
+    decision: Decision
+    gate: str
+    detail: str
+    place: str = ""
+
+
 def drops(pair: RunPair, policy: Policy) -> Iterator[Reason]:
-    whole = {(test.evaluator, test.metric): test for test in pair.tests}
-    yield from _once_for_each([(test, _overall(pair, policy, test)) for test in pair.tests])
-    for (kind, name), tests in pair.slice_tests.items():
-        place = f" in the {kind} {name}"
-        yield from _once_for_each(
-            [
-                (test, _in_slice(pair, policy, test, whole[test.evaluator, test.metric], place))
-                for test in tests
-            ]
-        )
-
-
-def _once_for_each(found: list[tuple[PairedTest, Reason | None]]) -> Iterator[Reason]:
-    """A 0/1 score's mean would only say again what its pass rate has said."""
     said = set()
-    for test, why in found:
-        if why and not (test.repeats_pass_rate and (test.evaluator, why.decision) in said):
-            said.add((test.evaluator, why.decision))
-            yield why
+    for test in pair.tests:
+        # A 0/1 score's mean would only say again what its pass rate has said.
+        if (drop := _overall(policy, test)) and not (
+            test.repeats_pass_rate and (test.evaluator, drop.decision) in said
+        ):
+            said.add((test.evaluator, drop.decision))
+            yield _as_reason(pair, [drop])
+
+    # Categories and tags overlap, so one fault shows in many of them: an evaluator gets one reason for all.
+    whole = {(test.evaluator, test.metric): test for test in pair.tests}
+    found: dict[tuple[str, str, Decision], list[_Drop]] = {}
+    for (kind, name), tests in pair.slice_tests.items():
+        for test in tests:
+            if drop := _in_slice(policy, test, whole[test.evaluator, test.metric], f"the {kind} {name}"):
+                found.setdefault((test.evaluator, drop.gate, drop.decision), []).append(drop)
+    for key in sorted(found):
+        yield _as_reason(pair, sorted(found[key], key=_clearest_first))
+
+
+def _clearest_first(drop: _Drop) -> tuple[bool, bool, float, float]:
+    test = drop.test
+    return test.metric != "pass_rate", not drop.place.startswith("the category"), test.p_value, -test.drop
+
+
+def _as_reason(pair: RunPair, found: list[_Drop]) -> Reason:
+    first = found[0]
+    others = [place for place in dict.fromkeys(drop.place for drop in found) if place != first.place]
+    detail = first.detail + (f" It also got worse in {listed(others)}." if others else "")
+    cases = np.concatenate([drop.test.worst_cases(pair.deltas) for drop in found])
+    once = np.sort(np.unique(cases, return_index=True)[1])
+    return reason(pair, first.decision, first.gate, detail, cases[once])
 
 
 def _is_significant_drop(test: PairedTest, policy: Policy) -> bool:
     return test.drop > 0 and test.drop >= policy.min_effect and test.p_adjusted < policy.alpha
 
 
-def _overall(pair: RunPair, policy: Policy, test: PairedTest) -> Reason | None:
+def _overall(policy: Policy, test: PairedTest) -> _Drop | None:
     if _is_significant_drop(test, policy):
-        return reason(pair, "fail", "significant_drop", f"{_describe(test, policy)}.", test.worst_cases())
+        return _Drop(test, "fail", "significant_drop", f"{_describe(test, policy)}.")
     if test.drop > LARGE_DROP or (test.drop > policy.review_drop and test.p_adjusted < REVIEW_P):
         if test.p_adjusted < policy.alpha:
             doubt = "That is less than min_effect, but large enough to review."
         else:
             doubt = f"That may be noise: about {test.cases_to_settle(policy.alpha):,} cases would settle it."
         detail = f"{_describe(test, policy)}. {doubt}"
-        return reason(pair, "inconclusive", "review_drop", detail, test.worst_cases())
+        return _Drop(test, "inconclusive", "review_drop", detail)
     return None
 
 
-def _in_slice(
-    pair: RunPair, policy: Policy, test: PairedTest, whole: PairedTest, place: str
-) -> Reason | None:
+def _in_slice(policy: Policy, test: PairedTest, whole: PairedTest, place: str) -> _Drop | None:
     if len(test.cases) == len(whole.cases):
         return None  # The overall test again.
     if _is_significant_drop(test, policy):
         # At the full level, slices and the overall tests together would fail one unchanged run in twenty.
         sure = test.p_adjusted < policy.alpha / 2
         detail = _describe(test, policy, place) + ("." if sure else ". Among slices, that may be chance.")
-        return reason(pair, "fail" if sure else "inconclusive", "slice_drop", detail, test.worst_cases())
+        return _Drop(test, "fail" if sure else "inconclusive", "slice_drop", detail, place)
     # A handful of cases can never be significant among many slices, even if all of them break. What gives
     # such a collapse away is that the run's falls gather in one slice.
     if test.drop > LARGE_DROP and (fallen := _fallen(test)) >= COLLAPSED_CASES:
@@ -73,7 +96,7 @@ def _in_slice(
                 f"{_describe(test, policy, place)}. It has too few cases to be sure, but {fallen:,} of them "
                 f"fell sharply, against {everywhere - fallen:,} of the other {others:,}."
             )
-            return reason(pair, "inconclusive", "slice_collapse", detail, test.worst_cases())
+            return _Drop(test, "inconclusive", "slice_collapse", detail, place)
     return None
 
 
@@ -94,6 +117,6 @@ def _describe(test: PairedTest, policy: Policy, place: str = "") -> str:
     interval = f"95% interval {_size(test, low, '+')} to {_size(test, high, '+')}, "
     return (
         f"The {figure} of {test.evaluator} {'fell' if stats.delta < 0 else 'rose'} by "
-        f"{_size(test, abs(stats.delta))}{unit} on {counted(stats.cases, 'case')}{place} "
-        f"({interval}adjusted p = {stats.p_adjusted:.2g})"
+        f"{_size(test, abs(stats.delta))}{unit} on {counted(stats.cases, 'case')}{place and ' in '}{place} "
+        f"({interval}adjusted {p_is(stats.p_adjusted)})"
     )

@@ -60,7 +60,7 @@ def quality_limits(pair: RunPair, policy: Policy, removed: Flags) -> Iterator[Re
                     f"The pass rate of {test.evaluator} fell by {test.drop * 100:.1f} points "
                     f"on {counted(len(test.cases), 'case')} (limit {limit * 100:g})."
                 )
-                yield reason(pair, "fail", "max_pass_rate_drop", detail, test.worst_cases())
+                yield reason(pair, "fail", "max_pass_rate_drop", detail, test.worst_cases(pair.deltas))
 
     if policy.max_regressions is not None:
         # A crash leaves no score to regress, so the comparison calls the case unjudged.

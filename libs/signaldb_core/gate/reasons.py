@@ -10,6 +10,10 @@ from signaldb_core.models.gate import MAX_REASON_CASES, Decision, Reason
 SURE_P = 0.01
 
 
+def p_is(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+
+
 def reason(pair: Alignment, decision: Decision, gate: str, detail: str, cases: Ints | None = None) -> Reason:
     cases = np.zeros(0, dtype=np.int64) if cases is None else cases
     return Reason(

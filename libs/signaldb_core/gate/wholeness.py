@@ -10,7 +10,7 @@ from signaldb_core.advice import counted, listed
 from signaldb_core.alignment import Side
 from signaldb_core.arrays import Flags, Ints
 from signaldb_core.compare import RunPair
-from signaldb_core.gate.reasons import SURE_P, reason
+from signaldb_core.gate.reasons import SURE_P, p_is, reason
 from signaldb_core.losses import Loss, losses, uploaded_twice
 from signaldb_core.models.gate import Policy, Reason
 
@@ -145,7 +145,7 @@ def _more_lost(pair: RunPair, policy: Policy, before: list[Loss], after: list[Lo
         rise = len(cases) - in_baseline
         detail = (
             f"More cases {what}: {len(cases):,} in the candidate alone, "
-            f"against {in_baseline:,} in the baseline alone (p = {p:.2g})."
+            f"against {in_baseline:,} in the baseline alone ({p_is(p)})."
         )
         if p < SURE_P:
             yield reason(pair, "fail", "lost_cases", detail, cases)

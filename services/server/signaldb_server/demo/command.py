@@ -50,6 +50,7 @@ def demo(
             stored = fill(server.api_url, server.otlp_http_url, key, report=report)
             tour.show_findings(server.api_url, key, stored)
             tour.show_next_steps(server.api_url, key, stored, serving=keep_serving)
+            tour.show_verdict(server.api_url, key, stored, serving=keep_serving)
             if keep_serving:
                 _wait(server, signals)
 

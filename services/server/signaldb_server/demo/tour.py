@@ -8,6 +8,7 @@ from signaldb_cli import output
 from signaldb_cli.output import FAINT, STRONG
 from signaldb_cli.views.cases import show_case
 from signaldb_cli.views.comparison import show_comparison
+from signaldb_cli.views.gate import show_decision
 from signaldb_client import Client
 from signaldb_server.demo.data import SINCE, Demo
 
@@ -24,7 +25,7 @@ def introduce() -> None:
 def show_findings(api_url: str, api_key: str, stored: Demo) -> None:
     with Client(api_url, api_key) as client:
         comparison = client.compare(stored.baseline, stored.candidate, limit=_LISTED_REGRESSIONS, tools=True)
-        _heading("Is the last version safe to release?")
+        _heading("What changed in the last version?")
         show_comparison(comparison)
         _heading("What went wrong in the worst case?")
         show_case(client.case(stored.candidate, comparison.regressions[0].case_id, baseline=stored.baseline))
@@ -45,12 +46,22 @@ def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) 
     for command in (
         f"runs --from {SINCE}",
         f"compare @previous {stored.candidate} --tools",
-        f"compare {stored.run_ids[0]} {stored.baseline}",
+        f"gate {stored.run_ids[0]} {stored.baseline}",
         f"cases {stored.candidate} --only failing",
         "agents --source production",
         "evaluators",
     ):
         output.line(f"  signaldb-cli evals {command}")
+
+
+def show_verdict(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> None:
+    with Client(api_url, api_key) as client:
+        answer = client.gate(stored.baseline, stored.candidate, limit=0)
+    _heading("Is it safe to release?")
+    output.prose(
+        (f"What `evals gate {stored.baseline} {stored.candidate}` would tell a CI job:", FAINT),
+    )
+    show_decision(answer if serving else answer.model_copy(update={"link": None}))
     if serving:
         output.line()
         output.line(("Serving until Ctrl-C, which also deletes the demo's data.", FAINT))
