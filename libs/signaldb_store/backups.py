@@ -73,7 +73,7 @@ def write_backup(database: Database) -> Generator[bytes, None, None]:
     outbox, rows, started_ns = _Outbox(), dict.fromkeys(_backed_up(), 0), time.time_ns()
     with zipfile.ZipFile(outbox, "w") as archive, database.snapshot() as connection:
         # A Citus worker's snapshot starts when it is first asked, so ask them all now.
-        connection.execute(sa.select(sa.func.count()).select_from(tables.evaluator_settings))
+        connection.execute(sa.select(sa.func.count()).select_from(tables.evaluator_settings)).all()
         for name, table in _backed_up().items():
             for number, part in enumerate(database.stream(connection, table.select())):
                 parquet = pa.BufferOutputStream()
