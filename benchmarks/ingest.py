@@ -1,9 +1,12 @@
 """Time OTLP ingest, from the first send until all is queryable, against the plain walk of the same bodies."""
 
 import argparse
+import itertools
+import re
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import seeded
 from senders import over_grpc, over_http, send_all, wait_until_queryable
@@ -37,23 +40,23 @@ def cpu_rate(work: Callable[[bytes, str], object], bodies: list[bytes], signal: 
     return len(bodies) * SIZE / (time.process_time() - started)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--transport", choices=["http", "grpc"], default="http")
-    parser.add_argument("--spans", action="store_true", help="send agent spans instead of results")
-    parser.add_argument("--requests", type=int, help=f"of {SIZE} records; default 1,000, or 300 of spans")
-    parser.add_argument("--senders", type=int, default=4)
-    parser.add_argument("--database-url", help="a Postgres database to use instead of DuckDB")
-    options = parser.parse_args()
-    signal, requests = (
-        "traces" if options.spans else "logs",
-        options.requests or (300 if options.spans else 1000),
-    )
+@dataclass(frozen=True)
+class Timing:
+    acknowledged: float
+    queryable: float
+    cpu: float
+    retries: int
 
-    bodies = list((seeded.span_exports if options.spans else seeded.result_exports)(requests, SIZE))
-    walk, parse = (cpu_rate(work, bodies[:200], signal) for work in (seeded.plain_walk, seeded.parse))
+
+def timed_ingest(
+    options: argparse.Namespace, signal: str, bodies: list[bytes], *, redact: bool = False
+) -> tuple[Timing, int]:
+    """On a server of its own. Also gives that server's peak memory."""
     with serving(options.database_url) as server:
         headers = server.new_tenant()
+        if redact:
+            processor = {"name": "redact", "redact": {"fields": ["phone"]}}
+            server.api.post("/processors", json=processor, headers=headers).raise_for_status()
         if options.transport == "http":
             send = over_http(server.otlp_http_url, signal, headers)
         else:
@@ -62,22 +65,88 @@ def main() -> int:
         retries = send_all(send, bodies, options.senders)
         acknowledged = time.perf_counter() - started
         wait_until_queryable(server, headers)
-        seconds, cpu = time.perf_counter() - started, server.cpu_seconds() - cpu_before
-        check_stored(server, headers, signal, requests)
+        timing = Timing(
+            acknowledged, time.perf_counter() - started, server.cpu_seconds() - cpu_before, retries
+        )
+        check_stored(server, headers, signal, len(bodies))
+        if options.redact:
+            check_addresses(server, headers, signal, gone=redact)
+    return timing, server.peak_bytes
+
+
+def with_addresses(bodies: list[bytes], one_in: int) -> list[bytes]:
+    """Swap a word for an e-mail address of its length, about once in so many records."""
+    word, count = b" apologises ", itertools.count()
+    every = max(1, round(bodies[0].count(word) * one_in / SIZE))
+
+    def swap(_: re.Match[bytes]) -> bytes:
+        return word if (number := next(count)) % every else b" %03x@ex.com " % (number % 4096)
+
+    return [re.sub(word, swap, body) for body in bodies]
+
+
+def check_addresses(server: ServerProcess, headers: dict[str, str], signal: str, *, gone: bool) -> None:
+    field = "gen_ai.evaluation.explanation" if signal == "logs" else "gen_ai.input.messages"
+    found = {}
+    for text in ("@ex.com", "[REDACTED:email]"):
+        pipeline = [{"where": {"field": field, "op": "contains", "value": text}}, {"limit": 1}]
+        document = {"irVersion": 4, "from": signal, "range": {"from": "now-1d", "to": "now+1d"}}
+        document |= {"result": "rows", "pipeline": pipeline}
+        found[text] = bool(
+            server.api.post("/query", json=document, headers=headers).raise_for_status().json().get("rows")
+        )
+    if list(found.values()) != [not gone, gone]:
+        raise SystemExit(f"with redact {'on' if gone else 'off'}, the store holds {found}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--transport", choices=["http", "grpc"], default="http")
+    parser.add_argument("--spans", action="store_true", help="send agent spans instead of results")
+    parser.add_argument("--requests", type=int, help=f"of {SIZE} records; default 1,000, or 300 of spans")
+    parser.add_argument("--senders", type=int, default=4)
+    parser.add_argument("--database-url", help="a Postgres database to use instead of DuckDB")
+    parser.add_argument(
+        "--redact",
+        type=int,
+        nargs="?",
+        const=10,
+        metavar="N",
+        help="then send it all again with `redact` on; one record in N (default 10) holds an e-mail address",
+    )
+    options = parser.parse_args()
+    signal, requests = (
+        "traces" if options.spans else "logs",
+        options.requests or (300 if options.spans else 1000),
+    )
+
+    bodies = list((seeded.span_exports if options.spans else seeded.result_exports)(requests, SIZE))
+    if options.redact:
+        bodies = with_addresses(bodies, options.redact)
+    walk, parse = (cpu_rate(work, bodies[:200], signal) for work in (seeded.plain_walk, seeded.parse))
+    plain, peak_bytes = timed_ingest(options, signal, bodies)
 
     records, kind = requests * SIZE, "spans" if options.spans else "results"
-    rate = records / seconds
+    rate = records / plain.queryable
     print(
         f"{records:,} {kind} over {options.transport} into {'Postgres' if options.database_url else 'DuckDB'}"
     )
     print(f"  bare parsing     {parse:>10,.0f} a CPU second")
     print(f"  plain walk       {walk:>10,.0f} a CPU second")
     print(f"  until queryable  {rate:>10,.0f} a second, {rate / parse:.1%} of bare parsing")
-    print(f"  until answered   {records / acknowledged:>10,.0f} a second, with {retries} retries")
-    print(f"  server process   {records / cpu:>10,.0f} a CPU second")
+    print(f"  until answered   {records / plain.acknowledged:>10,.0f} a second, with {plain.retries} retries")
+    print(f"  server process   {records / plain.cpu:>10,.0f} a CPU second")
     targets = Targets()
     targets.at_least("against the plain walk", rate / walk, TARGETS[signal][bool(options.database_url)])
-    targets.memory("peak memory", server.peak_bytes, 1024)
+    targets.memory("peak memory", peak_bytes, 1024)
+    if options.redact:
+        redacted, peak_bytes = timed_ingest(options, signal, bodies, redact=True)
+        print(f"  with redact      {records / redacted.queryable:>10,.0f} a second")
+        print(
+            f"  server process   {records / redacted.cpu:>10,.0f} a CPU second, {plain.cpu / redacted.cpu:.2f}x"
+        )
+        targets.at_least("with redact, against without", plain.queryable / redacted.queryable, 0.25)
+        targets.memory("peak memory with redact", peak_bytes, 1024)
     return targets.exit_code
 
 

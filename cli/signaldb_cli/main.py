@@ -16,6 +16,7 @@ from signaldb_cli.commands import (
     eval_sets,
     gate,
     overviews,
+    processors,
     query,
     runs,
     upload,
@@ -34,6 +35,7 @@ admin = typer.Typer(help="Manage tenants, datasets and API keys.")
 admin.add_typer(accounts.tenants, name="tenant")
 admin.add_typer(accounts.datasets, name="dataset")
 admin.add_typer(accounts.api_keys, name="api-key")
+admin.add_typer(processors.edits, name="processors")
 admin.add_typer(eval_set_edits.commands, name="eval-sets")
 
 app = typer.Typer(
@@ -41,6 +43,7 @@ app = typer.Typer(
 )
 app.add_typer(evals, name="evals")
 app.add_typer(eval_sets.commands, name="eval-sets")
+app.add_typer(processors.commands, name="processors")
 app.add_typer(admin, name="admin")
 app.add_typer(cases.traces)
 app.add_typer(query.commands)

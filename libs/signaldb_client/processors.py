@@ -1,8 +1,10 @@
 """Processors, which rewrite the tenant's records before they are stored."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from signaldb_client.answers import read_model
 from signaldb_client.connection import Connection, segment
 from signaldb_core.models.processors import (
     Processor,
@@ -47,4 +49,7 @@ class ProcessorCalls(Connection):
         """Run `processors`, or else the stored ones, on an OTLP/JSON export. Nothing is stored."""
         specs = None if processors is None else [spec.model_dump(mode="json") for spec in processors]
         body = {"signal": signal, "payload": payload, "dataset": dataset, "processors": specs}
-        return self._call(ProcessorTestResult, "POST", "/processors:test", json=body)
+        # Unlike httpx's encoder, this one takes the NaN and half emoji that exporters write.
+        content = json.dumps(body).encode()
+        answer = self._send("POST", "/processors:test", content=content, content_type="application/json")
+        return read_model(answer, ProcessorTestResult, self.url)

@@ -25,7 +25,8 @@ def read_cases(data: bytes, *, encoding: str | None = None) -> list[EvalCase]:
     cases, problems = [], []
     lines: dict[str, int] = {}
     kind: type[SignalDBError] = Invalid
-    for count, (line, row) in enumerate(json_text.objects(_text(data, encoding), LOCAL_LIMITS), 1):
+    text = _content(data, encoding).json_lines
+    for count, (line, row) in enumerate(json_text.objects(text, LOCAL_LIMITS), 1):
         if count > MAX_CASES:
             problems.append(Problem(row=line, reason=f"a set holds at most {MAX_CASES:,} cases"))
             break
@@ -58,7 +59,7 @@ def write_cases(cases: Iterable[EvalCase]) -> Iterator[bytes]:
 
 def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -> dict[str, Any]:
     """The fields that a JSONL, JSON or YAML file gives of a set, for `checked`."""
-    content = Content(data, ReadOptions(encoding=encoding), LOCAL_LIMITS)
+    content = _content(data, encoding)
     extension, hint = PurePath(file_name).suffix.lower(), format_of_name(file_name)
     if hint == "csv":
         raise BadData("a set is read from JSONL, JSON or YAML, not CSV: write one case on each line, as JSON")
@@ -70,9 +71,9 @@ def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -
 
 def read_document(data: bytes, *, is_json: bool, encoding: str | None = None) -> dict[str, Any]:
     """The fields of a JSON or YAML file. A bare list is taken for `cases`."""
-    text = _text(data, encoding)
+    text = _content(data, encoding).text
     try:
-        document = json_text.parse(text) if is_json else yaml.load(text, _TextLoader)
+        document = json_text.parse(text) if is_json else yaml.load(text, TextLoader)
     except json_text.BadJson as error:
         raise _refusal(BadData, [Problem(row=error.line, reason=str(error))]) from None
     except yaml.MarkedYAMLError as error:
@@ -97,7 +98,7 @@ def checked(model: type[_Model], fields: object) -> _Model:
         raise _refusal(Invalid, list(_problems(error, None, "there is no such field")), "") from None
 
 
-class _TextLoader(yaml.SafeLoader):
+class TextLoader(yaml.SafeLoader):
     """Every value of a set is text, so `no`, `007` and `1.10` stay as they were written."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
@@ -117,8 +118,8 @@ class _TextLoader(yaml.SafeLoader):
         return mapping
 
 
-def _text(data: bytes, encoding: str | None) -> bytes:
-    return Content(data, ReadOptions(encoding=encoding), LOCAL_LIMITS).text
+def _content(data: bytes, encoding: str | None) -> Content:
+    return Content(data, ReadOptions(encoding=encoding), LOCAL_LIMITS)
 
 
 def _as_typed(case: dict[str, Any]) -> dict[str, Any]:

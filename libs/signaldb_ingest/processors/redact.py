@@ -23,6 +23,7 @@ _Record = TypeVar("_Record", bound=Log | Span | Origin)
 
 # Any other text column is redacted, so that a new one is safe from the start.
 _KEPT_COLUMNS = {"trace_id", "span_id", "parent_span_id", "service_name", "source", "verdict", "direction"}
+_KEPT_COLUMNS |= {"awaited_span_id", "role", "claims"}  # How results find their identity.
 _RESULT_IDENTITY = {*known.IDENTITY, "evaluator"}
 _IDENTITY_KEYS = frozenset(
     key for key, column in (known.RESULT_COLUMNS | known.SERVICE).items() if column.name in _RESULT_IDENTITY

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from signaldb_core.errors import Forbidden, Invalid, Problem, TooLarge
 from signaldb_core.models import processors as models
 from signaldb_core.models.base import StatementError
+from signaldb_core.text import clean
 from signaldb_core.times import to_datetime
 from signaldb_ingest.ottl import BadStatement, compile_statement
 from signaldb_ingest.processors import Chain, load
@@ -77,7 +78,7 @@ def try_processors(context: Context, test: models.ProcessorTest) -> models.Proce
     if test.signal == "metrics":
         raise Invalid("this server stores logs and traces, not metrics, so metrics processors never run")
     # The standard encoder, since a payload may hold NaN or half an emoji.
-    body = json.dumps(test.payload, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    body = clean(json.dumps(test.payload, ensure_ascii=False, separators=(",", ":"))).encode()
     if len(body) > models.MAX_PAYLOAD_BYTES:
         raise TooLarge(f"the payload is over the limit of {models.MAX_PAYLOAD_BYTES >> 20} MiB")
     dataset_id = test.dataset or context.caller.dataset_id

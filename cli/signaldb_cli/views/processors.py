@@ -1,0 +1,92 @@
+"""Processors, and what checking and trying them found."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import RootModel
+from rich.cells import cell_len
+
+from signaldb_cli import output
+from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
+from signaldb_cli.tables import Column, facts, table
+from signaldb_core.models.processors import Processor, ProcessorList, ProcessorTestResult, Validation
+
+
+def show_processors(found: ProcessorList) -> None:
+    if not found.processors:
+        output.line("No processors: records are stored as they are sent.")
+        output.suggest("To remove secrets first", "admin", "processors", "redact")
+        return
+    columns = [Column("Processor"), Column("Signal"), Column("Dataset"), Column("Priority", right=True)]
+    table(
+        [*columns, Column("Does", spare=1), Column("State"), Column("Description", spare=2)],
+        [
+            [
+                each.name,
+                each.signal,
+                each.dataset or ("all", FAINT),
+                ("last", FAINT) if each.redact else str(each.priority),
+                "redacts" if each.redact else _counted(len(each.statements), "statement"),
+                _state(each),
+                each.description or "",
+            ]
+            for each in found.processors
+        ],
+    )
+
+
+def show_processor(processor: Processor) -> None:
+    redact = processor.redact
+    output.line((processor.name, STRONG))
+    facts(
+        [
+            ("Description", processor.description),
+            ("State", _state(processor)),
+            ("Signal", processor.signal),
+            ("Dataset", processor.dataset or ("all", FAINT)),
+            ("Priority", None if redact else str(processor.priority)),
+            ("On an error", None if redact else processor.error_mode),
+            ("Finds", ", ".join(redact.kinds) if redact else None),
+            ("Fields", ", ".join(redact.fields) if redact else None),
+        ],
+        margin="  ",
+    )
+    for index, statement in enumerate(processor.statements):
+        output.line((f"  {index}  ", FAINT), statement)
+
+
+def show_saved(processor: Processor) -> None:
+    show_processor(processor)
+    within = f"within {processor.applies_within_seconds} seconds"
+    output.prose(f"Saved. It takes effect {within}; what is already stored stays as it is.")
+
+
+def show_validation(validation: Validation, statements: Sequence[str]) -> None:
+    if not validation.errors:
+        output.line(("Valid.", GOOD))
+    for error in validation.errors:
+        text, column = statements[error.statement], error.column or 1
+        output.prose((f"statement {error.statement}, column {column}: ", BAD), error.message)
+        start = max(column - 60, 0)
+        output.line("  ", text[start : column + 40])
+        output.line("  ", " " * cell_len(output.text(text[start : column - 1]).plain), ("^", BAD))
+
+
+def show_test(result: ProcessorTestResult) -> None:
+    output.print_json(RootModel[dict[str, Any]](result.payload))
+    if not result.statements:
+        output.note("No processor applies to this export.")
+    for each in result.statements:
+        failed = f", failed on {each.errors}: {each.first_error}" if each.errors else ""
+        matched = f"{each.processor}, statement {each.index}: matched {_counted(each.matched, 'record')}"
+        output.note(matched, (failed, CAUTION))
+
+
+def _state(processor: Processor) -> Part:
+    if processor.status != "ok":
+        return processor.status, BAD
+    return ("on", GOOD) if processor.enabled else ("off", CAUTION)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
