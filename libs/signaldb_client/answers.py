@@ -1,6 +1,7 @@
 """Turning what came back into a model or an error, whoever sent it: the server, a proxy or a stranger."""
 
 import re
+from contextlib import suppress
 from typing import TypeVar
 
 import httpx
@@ -11,6 +12,8 @@ from signaldb_core.errors import Problem, SignalDBError
 from signaldb_core.models.base import ErrorBody
 
 Model = TypeVar("Model", bound=BaseModel)
+
+PROTOBUF = "application/x-protobuf"
 
 _KINDS = [kind for kind in SignalDBError.__subclasses__() if kind.status != SignalDBError.status]
 _BY_TYPE = {kind.error_type: kind for kind in _KINDS}
@@ -66,6 +69,12 @@ def _foreign_cause(response: httpx.Response, key: str | None) -> str:
         return f", pointing to {target}; redirects are not followed, so give the server's final URL"
     if response.status_code in (404, 405):
         return "; check that the URL is that of the SignalDB API"
+    if response.headers.get("content-type") == PROTOBUF:
+        from google.protobuf.message import DecodeError
+        from google.rpc.status_pb2 import Status
+
+        with suppress(DecodeError):
+            return ": " + hide(Status.FromString(response.content).message, key)[:_MAX_QUOTED]
     if response.headers.get("content-type", "").startswith("text/plain") and response.text.strip():
         return ": " + " ".join(hide(response.text, key).split())[:_MAX_QUOTED]
     return ""

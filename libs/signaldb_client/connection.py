@@ -31,6 +31,8 @@ _DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
 
 
 class Connection:
+    _root = _API  # What every path is under.
+
     def __init__(
         self,
         url: str = DEFAULT_URL,
@@ -167,7 +169,7 @@ class Connection:
         try:
             return self._http.build_request(
                 method,
-                self.url + _API + path,
+                self.url + self._root + path,
                 params={name: value for name, value in params.items() if value is not None},
                 json=json,
                 content=None if content is None else _chunks(content, progress),

@@ -3,7 +3,7 @@
 Runs keep the versions that they replayed, so the hash of given cases can never change.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 
 import orjson
@@ -15,7 +15,10 @@ _VERSION_DIGITS = 16
 
 def case_digest(case: EvalCase) -> str:
     """Where a case came from is not its content. Empty fields are left out, so that more can be added."""
-    fields = case.model_dump(mode="json", exclude={"source"})
+    return digest_of_fields(case.model_dump(mode="json", exclude={"source"}))
+
+
+def digest_of_fields(fields: Mapping[str, object]) -> str:
     content = {name: value for name, value in fields.items() if value is not None and value != []}
     return sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()
 

@@ -17,7 +17,9 @@ from signaldb_server.settings import Role, Settings
 
 _PREFIX = "SIGNALDB_"
 # Ours, but not settings of the server.
-_OTHERS = re.compile(r"SIGNALDB_(CONFIG|URL|API_KEY|EVALS_KEY|TENANT_ID|DATASET_ID|NO_RETRY|DEBUG|TEST_.*)")
+_OTHERS = re.compile(
+    r"SIGNALDB_(CONFIG|URL|API_KEY|EVALS_KEY|TENANT_ID|DATASET_ID|NO_RETRY|OTLP_URL|MODEL_KEY|DEBUG|TEST_.*)"
+)
 # Kubernetes adds these for each Service whose name starts with `signaldb`.
 _SERVICE_NAME = re.compile(r".*_(SERVICE_(HOST|PORT(_.*)?)|PORT_[0-9]+_(TCP|UDP|SCTP)(_(PROTO|PORT|ADDR))?)")
 _SERVICE_VALUE = re.compile(r"(tcp|udp|sctp)://")
