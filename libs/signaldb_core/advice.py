@@ -8,7 +8,7 @@ import numpy as np
 from signaldb_core import arrays
 from signaldb_core.alignment import Alignment
 from signaldb_core.models.runs import Run
-from signaldb_core.pass_rule import Rule
+from signaldb_core.pass_rule import Rule, rules_for
 from signaldb_core.scoring import ScoredRun
 
 MAX_NAMED = 10
@@ -118,7 +118,24 @@ def version_differences(pair: Alignment, baseline: Run, candidate: Run) -> list[
     ]
     if changed:
         found.append(f"An evaluator's version changed, which may move its scores: {listed(changed)}.")
+    if turned := _turned_around(pair):
+        found.append(f"The runs sent different directions for {listed(turned)}.")
     return found
+
+
+def _turned_around(pair: Alignment) -> list[str]:
+    """The candidate's direction is used for both runs, so a change of it can turn a drop into a gain."""
+    tables = [run.rows.table for run in (pair.baseline, pair.candidate)]
+    if "direction" not in tables[1].column_names or tables[1]["direction"].null_count == tables[1].num_rows:
+        return []
+    before, after = (rules_for([table], {}) for table in tables)
+    return [
+        f"{name} ({rule.direction}, then {after[name].direction})"
+        for name, rule in before.items()
+        if name in after
+        and not (rule.direction_assumed or after[name].direction_assumed)
+        and rule.direction != after[name].direction
+    ]
 
 
 def _evaluator_versions(run: ScoredRun) -> dict[str, list[str]]:
@@ -139,3 +156,10 @@ def left_out_warnings(pair: Alignment) -> list[str]:
                 f"Left out for want of a case id or evaluator name: {counted(count, 'result')} of the {role}."
             )
     return found
+
+
+def still_waiting(run_id: str, results: int) -> str:
+    return (
+        f"{counted(results, 'result')} of {run_id!r} cannot count yet, for want of the spans above: "
+        "flush the harness's spans, or close the run to stop waiting"
+    )

@@ -82,6 +82,20 @@ RESULTS = pa.schema(
     ]
 )
 
+# Set on a result that awaits a span for its identity: how far its `identity.Search` has come.
+SEARCH = pa.schema(
+    [
+        ("awaited_span_id", _TEXT),
+        ("ranks", _SMALL),
+        ("climbed", _SMALL),
+        ("only_in_trial", pa.bool_()),  # True or null. It is dropped unless the awaited span is a trial.
+    ]
+)
+SENT_RESULTS = pa.schema([*RESULTS, *SEARCH])
+
+# A span's `role` in a harness: one try at a case, the agent's part in it, or an evaluator's.
+ROLES = TRIAL, TASK, JUDGE = "trial", "task", "judge"
+
 # What trajectories, latency, tokens and cost are worked out from. From `operation` on, these are
 # copies of attributes, which `attributes` still holds.
 SPAN_OUTLINES = pa.schema(
@@ -93,6 +107,7 @@ SPAN_OUTLINES = pa.schema(
         ("start_ns", _INT),
         ("end_ns", _INT),
         ("status_code", _SMALL),
+        ("role", _TEXT),
         ("operation", _TEXT),
         ("tool_name", _TEXT),
         ("provider", _TEXT),
@@ -114,6 +129,7 @@ SPANS = pa.schema(
         ("attributes", _TEXT),
         ("events", _TEXT),  # JSON: [{name, time_ns, attributes}]
         ("links", _TEXT),  # JSON: [{trace_id, span_id, attributes}]
+        ("claims", _TEXT),  # JSON: `identity.Claims`, for the results below it.
     ]
 )
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pydantic import JsonValue
 
 from signaldb_core import arrays
+from signaldb_core.columns import JUDGE
 from signaldb_core.models.comparison import ToolCall
 from signaldb_core.span_tree import SpanTree
 
@@ -35,9 +36,13 @@ def case_spans(spans: pa.Table, span_ids_judged: Iterable[str | None], shared: b
 
 def tool_calls(spans: pa.Table) -> list[str]:
     """The names of the tools that were called, by start time."""
-    ordered = SpanTree(spans).spans
+    tree = SpanTree(spans)
+    ordered = tree.spans
     if "operation" not in ordered.column_names:
         return []
+    roles, role = arrays.encode(ordered, "role")
+    if JUDGE in roles:  # An evaluator's calls are not the agent's.
+        ordered = ordered.filter(tree.nearest(role == roles.index(JUDGE)) < 0)
     columns = [name for name in ("operation", "tool_name", "name") if name in ordered.column_names]
     return [
         span.get("tool_name") or span.get("name") or ""

@@ -8,7 +8,7 @@ import pyarrow as pa
 from signaldb_core import arrays, prices
 from signaldb_core.arrays import Flags, Floats
 from signaldb_core.cells import Rows
-from signaldb_core.columns import SPAN_OUTLINES, complete
+from signaldb_core.columns import JUDGE, SPAN_OUTLINES, TASK, complete
 from signaldb_core.span_tree import SpanTree
 
 AS_SENT = "as sent"
@@ -82,10 +82,14 @@ class _TrialSpans:
 
         whole = arrays.pick(by_trace, arrays.pick(theirs, span_trace))
         self._trial = np.where(whole >= 0, whole, arrays.pick(by_span, tree.nearest(self._judged)))
+        roles, role = arrays.encode(spans, "role")
+        parts = np.array([*roles, ""], dtype=object)[role]
+        if JUDGE in roles:  # What an evaluator spends is not the agent's.
+            self._trial[tree.nearest(parts == JUDGE) >= 0] = -1
 
         operations, operation = arrays.encode(spans, "operation")
         kinds = np.array([*operations, ""], dtype=object)[operation]
-        self._is_agent: Flags = kinds == "invoke_agent"
+        self._is_agent: Flags = (kinds == "invoke_agent") | (parts == TASK)
         self._tokens_in = np.nan_to_num(_amounts(spans, "tokens_in"))
         self._tokens_out = np.nan_to_num(_amounts(spans, "tokens_out"))
         # An agent's span often repeats the sum of its model calls, so only the lowest level counts.
@@ -93,7 +97,7 @@ class _TrialSpans:
         self._counted = tree.lowest(has_tokens & (self._trial >= 0))
 
     def latency(self) -> Floats:
-        """Whole milliseconds of the earliest agent span, else of the longest judged span."""
+        """Whole milliseconds of the earliest agent or task span, else of the longest judged span."""
         start, end = (arrays.ints(self._tree.spans, column, -1) for column in ("start_ns", "end_ns"))
         timed = (start >= 0) & (end >= start) & (self._trial >= 0)
         duration = np.where(timed, end - start, 0)

@@ -13,8 +13,11 @@ import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
 
 from signaldb_core.columns import MAX_IDENTITY_BYTES, NO_ROWS, RESULTS, SCORE
+from signaldb_core.identity import FALLBACK, SHIFTS, Claims
 from signaldb_ingest import attributes as known
-from signaldb_ingest import messages
+from signaldb_ingest import dialects, messages
+from signaldb_ingest.dialects.dialect import given
+from signaldb_ingest.dialects.events import BODY_MARK
 from signaldb_ingest.limits import Refused
 from signaldb_ingest.otlp_protobuf import ProtobufReader
 from signaldb_ingest.pivot import (
@@ -30,7 +33,7 @@ from signaldb_ingest.pivot import (
     numbers,
     valid,
 )
-from signaldb_ingest.records import SPAN_ID_BYTES, TRACE_ID_BYTES
+from signaldb_ingest.records import REMOTE_PARENT, SPAN_ID_BYTES, TRACE_ID_BYTES
 from signaldb_ingest.rows import Source
 
 Columns = dict[str, pa.Array]
@@ -64,7 +67,7 @@ def decode(
         for record in records:
             parse(record)
         piece = _Piece(handler.list_to_record_batch(records), np.array(origins, np.int32), reader, arrived_ns)
-        return piece.logs(sources) if signal == "logs" else piece.spans()
+        return piece.logs(sources) if signal == "logs" else piece.spans(sources)
     except (DecodeError, ValueError, NeedsMending, Refused):
         return Decoded(list(range(len(records))), NO_ROWS, NO_ROWS, NO_ROWS)
 
@@ -99,14 +102,18 @@ class _Piece:
         is_result = _is_result_event(event_name)
         if attributes.has(known.EVENT_NAME_KEY):
             is_result |= _is_result_event(attributes.column(known.EVENT_NAME_KEY, known.text)[0])
-        result_columns = self._results(is_result, sources) if is_result.any() else {}
+        self._leave_dialects(sources, is_result)
+        if (body := shared["body"]).null_count < self._size:
+            self._odd |= _is_true(pc.match_substring(body, BODY_MARK))
+        result_columns = self._results(is_result, sources, shared["span_id"]) if is_result.any() else {}
         moved = attributes.with_keys(known.RESULT_COLUMNS) & is_result[attributes.rows]
         shared["attributes"] = self._json(~moved)
         results = self._table(shared | result_columns, is_result)
         return self._done(results, self._table(shared | {"event_name": event_name}, ~is_result), NO_ROWS)
 
-    def _results(self, is_result: Mask, sources: list[Source]) -> Columns:
+    def _results(self, is_result: Mask, sources: list[Source], span_id: pa.Array) -> Columns:
         columns, odd = self._pick(known.RESULT_COLUMNS)
+        own = dict(columns)
         first, last = self._origins[0], self._origins[-1]
         for name, _ in known.INHERITED.values():
             if name not in columns or columns[name].null_count:
@@ -122,9 +129,41 @@ class _Piece:
         self._odd |= odd & is_result
         columns["kind"] = pa.array(np.full(self._size, SCORE, np.int32))
         columns["source"] = pa.repeat(_FROM_LOG, self._size)
+        waits = valid(span_id) & ~(self._any_of(columns, "run_id") & self._any_of(columns, "case_id"))
+        if waits.any():
+            ranks = np.array([source.ranks for source in sources[first : last + 1]], np.int32)
+            ranks = ranks[self._origins - first]
+            for name, shift in SHIFTS.items():
+                ranks[self._any_of(own, name)] &= ~(FALLBACK << shift)  # Leaves the rank OURS.
+            columns["awaited_span_id"] = _only(span_id, waits)
+            columns["ranks"] = pa.array(ranks, mask=~waits)
+            columns["climbed"] = pa.array(np.zeros(self._size, np.int32), mask=~waits)
         return columns
 
-    def spans(self) -> Decoded:
+    def _leave_dialects(self, sources: list[Source], among: Any) -> None:
+        """Harnesses' own forms are read on the row path."""
+        first, last = self._origins[0], self._origins[-1]
+        scoped = np.array([dialects.owns_scope(source.origin) for source in sources[first : last + 1]])
+        marked = scoped[self._origins - first]
+        if any(map(self._attributes.has, dialects.KEYS)):
+            marked[self._attributes.rows[self._attributes.with_keys(dialects.KEYS)]] = True
+        self._odd |= marked & among
+
+    def _claims(self) -> pa.Array:
+        ours, odd = self._pick(known.INHERITED)
+        self._odd |= odd
+        remote = numbers(self._fields["flags"], np.int32) & REMOTE_PARENT != 0
+        if not ours and not remote.any():
+            return pa.nulls(self._size, pa.string())
+        rows = list(zip(remote.tolist(), *(column.to_pylist() for column in ours.values()), strict=True))
+        encoded = {
+            row: Claims(given(dict(zip(ours, row[1:], strict=True))), remote=row[0]).encode()
+            for row in set(rows)
+        }
+        return pa.array([encoded[row] for row in rows], pa.string())
+
+    def spans(self, sources: list[Source]) -> Decoded:
+        self._leave_dialects(sources, np.True_)
         fields = self._fields
         start_ns, end_ns = self._time("start_time_unix_nano"), self._time("end_time_unix_nano")
         start_ns = self._first_time(start_ns, end_ns)
@@ -143,6 +182,7 @@ class _Piece:
             "status_message": _unless_empty(status["message"]),
             "trace_state": _unless_empty(fields["trace_state"]),
             "trace_flags": self._flags(),
+            "claims": self._claims(),
         }
         self._odd |= odd | ~valid(columns["trace_id"]) | ~valid(columns["span_id"])
         self._odd |= (lengths(fields["events"]) > 0) | (lengths(fields["links"]) > 0)
@@ -180,14 +220,14 @@ class _Piece:
         ids = self._fields[field]
         sizes = lengths(ids)
         self._odd |= (sizes != size) & (sizes != 0)
-        given = (sizes == size) & only
-        if not given.any():
+        sent = (sizes == size) & only
+        if not sent.any():
             return pa.nulls(self._size, pa.string())
         # Hex doubles every byte, so the ids keep their places at twice the offsets.
         _, offsets, data = ids.buffers()
         doubled = np.frombuffer(offsets, np.int32, self._size + 1, 4 * ids.offset) * 2
         text = pa.StringArray.from_buffers(self._size, pa.py_buffer(doubled), pa.py_buffer(hexlify(data)))
-        return _only(text, given & ~_equals(text, _ZERO_IDS[size]))
+        return _only(text, sent & ~_equals(text, _ZERO_IDS[size]))
 
     def _json(self, wanted: Any) -> pa.Array:
         return self._attributes.json(wanted & ~self._odd[self._attributes.rows], self._reader)
@@ -212,7 +252,11 @@ _ZERO_IDS = {size: pa.scalar("00" * size) for size in (TRACE_ID_BYTES, SPAN_ID_B
 
 
 def _equals(text: pa.Array, value: pa.Scalar) -> Mask:
-    return numbers(pc.equal(text, value).cast(pa.int8()), np.int8) != 0  # type: ignore[no-any-return]
+    return _is_true(pc.equal(text, value))
+
+
+def _is_true(flags: pa.Array) -> Mask:
+    return numbers(flags.cast(pa.int8()), np.int8) != 0  # type: ignore[no-any-return]
 
 
 def _is_result_event(names: pa.Array) -> Mask:

@@ -24,7 +24,7 @@ MIN_COLUMNAR_RECORDS = 32
 # Records are decoded in pieces, so that a large export's working memory is that of a small one.
 _PIECE_RECORDS, _PIECE_BYTES = 2048, 2 << 20
 
-_SCHEMAS = {"results": columns.RESULTS, "logs": columns.LOGS, "spans": columns.SPANS}
+_SCHEMAS = {"results": columns.SENT_RESULTS, "logs": columns.LOGS, "spans": columns.SPANS}
 _POSITIONED = {name: schema.append(pa.field("position", pa.int64())) for name, schema in _SCHEMAS.items()}
 
 

@@ -18,6 +18,7 @@ from signaldb_ingest.limits import Refused, Tally
 Attributes = dict[str, Any]
 
 TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
+REMOTE_PARENT = 0x200  # Among a span's flags.
 
 Raw = TypeVar("Raw")
 Record = TypeVar("Record")

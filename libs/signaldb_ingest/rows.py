@@ -1,18 +1,22 @@
 """The row path: records become rows one at a time. It defines what the columnar path must also give."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
 from signaldb_core import columns
-from signaldb_core.text import fits
+from signaldb_core.identity import OURS_ON_RESOURCE, Claims, Search, too_long
 from signaldb_core.times import MAX_NS
 from signaldb_ingest import attributes as known
+from signaldb_ingest import dialects
 from signaldb_ingest.attributes import to_json
+from signaldb_ingest.dialects import conventions, events
+from signaldb_ingest.dialects.dialect import Reading, given, with_defaults
 from signaldb_ingest.limits import Refused, Tally, quoted
-from signaldb_ingest.records import Attributes, Log, Origin, Span
+from signaldb_ingest.records import REMOTE_PARENT, Attributes, Log, Origin, Span
+from signaldb_ingest.result_columns import read_columns
 
 Row = dict[str, Any]
 
@@ -23,12 +27,18 @@ class Source:
 
     number: int
     identity: Row
+    ranks: int
     origin: Origin
+
+    def search(self) -> Search:
+        return Search(dict(self.identity), self.ranks)
 
 
 def source_of(number: int, origin: Origin) -> Source:
-    identity = known.pick(origin.resource, known.SERVICE) | known.pick(origin.resource, known.INHERITED)
-    return Source(number, identity, origin)
+    resource = origin.resource
+    search = Search(known.pick(resource, known.SERVICE) | conventions.identity(resource))
+    search.offer(known.pick(resource, known.INHERITED), OURS_ON_RESOURCE)
+    return Source(number, search.values, search.ranks, origin)
 
 
 def origin_row(number: int, origin: Origin) -> Row:
@@ -74,7 +84,13 @@ class Rows:
             self._add_span(record, source, position)
             return
         row = self._log_row(record, source, position)
-        if not (_is_result(record) and self._add_result(row, record.attributes, source.identity, "log")):
+        fields = events.result_fields(record)
+        if fields is not None and (found := self._result(fields, source)):
+            result, search = found
+            # A sender of logs may send no spans at all, so only a result that lacks its place waits for one.
+            search.awaited = None if search.is_placed else row["span_id"]
+            self._add_result(row | result, search, "log")
+        else:
             row["event_name"] = record.event_name or None
             row["attributes"] = _json(record.attributes)
             self.logs.append(row)
@@ -95,45 +111,27 @@ class Rows:
             "body": None if log.body in (None, "") else known.text(log.body),
         }
 
-    def _add_result(self, row: Row, attributes: Attributes, inherited: Row, source: str) -> bool:
-        """Add `row` as a result, unless it names neither an evaluator nor a task error."""
-        result, rest = _sort_attributes(attributes)
-        if "name" not in result and "task_error" not in result:
-            self.tally.note("missing_name", f"a result has no {known.NAME_KEY}, so it is kept but not scored")
-            return False
-        result = inherited | result
-        for name in known.IDENTITY:
-            if not fits(result.get(name, "")):
-                raise Refused(
-                    "identity_too_long",
-                    f"a result was refused: its {name} {quoted(result[name])}… is over "
-                    f"{columns.MAX_IDENTITY_BYTES} bytes",
-                )
-        for key in rest:
-            if key in known.RESULT_COLUMNS and key != known.SCORE_KEY:
-                self.tally.note(
-                    "invalid_attribute", f"{key} cannot be {quoted(rest[key])}, so it is not used"
-                )
-        judged = known.SCORE_KEY in rest or not result.keys().isdisjoint(
-            ("score", "label", "verdict", "error")
-        )
-        if "task_error" in result and not (judged and "name" in result):
-            result["kind"] = columns.TASK_ERROR
-            for key, (name, _) in known.RESULT_COLUMNS.items():
-                if name in ("name", "score", "label", "verdict", "error") and name in result:
-                    del result[name]
-                    rest[key] = attributes[key]
-        else:
-            result["kind"] = columns.SCORE
-            if not judged or (known.SCORE_KEY in rest and not _decided(result)):
-                result["error"] = "invalid_score"
-                self.tally.note(
-                    "invalid_score",
-                    f"{quoted(result['name'])} has the score {quoted(rest.get(known.SCORE_KEY))} and no "
-                    "verdict, so it counts as an evaluator error",
-                )
-        self.results.append({**row, **result, "source": source, "attributes": _json(rest)})
-        return True
+    def _result(self, attributes: Attributes, source: Source) -> tuple[Row, Search] | None:
+        """A result's columns, and its identity by record and resource."""
+        attributes, harness = dialects.read_result(attributes, source.origin)
+        if (result := read_columns(attributes, self.tally)) is None:
+            return None
+        search = source.search()
+        search.take(Claims(result, harness))
+        return result, search
+
+    def _add_result(self, result: Row, search: Search, kind: str) -> None:
+        result |= search.values
+        if name := too_long(result):
+            raise Refused(
+                "identity_too_long",
+                f"a result was refused: its {name} {quoted(result[name])}… is over "
+                f"{columns.MAX_IDENTITY_BYTES} bytes",
+            )
+        result["source"] = kind
+        if search.awaited:
+            result |= {"awaited_span_id": search.awaited, "ranks": search.ranks, "climbed": search.climbed}
+        self.results.append(result)
 
     def _add_span(self, span: Span, source: Source, position: int) -> None:
         if span.trace_id is None or span.span_id is None:
@@ -145,6 +143,9 @@ class Rows:
         _check_times(span.start_ns, span.end_ns, *(event.time_ns for event in span.events))
         start_ns = span.start_ns or span.end_ns or self.arrived_ns
         end_ns = span.end_ns or start_ns
+        reading = dialects.read_span(span, source.origin)
+        remote = bool(span.flags & REMOTE_PARENT)
+        claims = Claims(known.pick(span.attributes, known.INHERITED), reading.identity, remote)
         self.spans.append(
             {
                 "position": position,
@@ -155,6 +156,7 @@ class Rows:
                 "start_ns": start_ns,
                 "end_ns": end_ns,
                 "status_code": span.status_code,
+                "role": reading.role,
                 **known.pick(span.attributes, known.SPAN_COLUMNS),
                 "origin": source.number,
                 "kind": span.kind,
@@ -164,58 +166,50 @@ class Rows:
                 "attributes": _json(span.attributes),
                 "events": _json(span.events),
                 "links": _json(span.links),
+                "claims": claims.encode(),
             }
         )
-        events = [event for event in span.events if event.name == known.RESULT_EVENT]
-        inherited = source.identity | known.pick(span.attributes, known.INHERITED) if events else {}
-        for event in events:
+        for reason, detail in reading.notes:
+            self.tally.note(reason, detail)
+        self.tally.add_records(len(reading.results))
+        if reading.only_in_trial and span.parent_span_id is None:
+            reading.results = []
+        drawn = [
+            (event.time_ns, event.attributes, "span_event", Reading(fallback=reading.fallback))
+            for event in span.events
+            if event.name == known.RESULT_EVENT
+        ]
+        drawn += [(0, given(attributes), "span", reading) for attributes in reading.results]
+        for time_ns, attributes, kind, how in drawn:
             log = Log(
-                time_ns=event.time_ns or end_ns,
+                time_ns=time_ns or end_ns,
                 trace_id=span.trace_id,
-                span_id=span.span_id,
+                span_id=(how.judges_parent and span.parent_span_id) or span.span_id,
                 flags=span.flags,
-                event_name=event.name,
-                attributes=event.attributes,
+                event_name=known.RESULT_EVENT,
+                attributes=attributes,
             )
-            own_source, own_inherited = source, inherited
-            if self.rewrite:
-                # Log processors see what the result takes from its span, so that they can edit or remove it.
-                taken = {key: span.attributes[key] for key in known.INHERITED if key in span.attributes}
-                log.attributes = taken | {
-                    k: v for k, v in log.attributes.items() if k not in taken or v not in (None, "")
-                }
-                own_source = self.rewrite(log, source)
-                own_inherited = own_source.identity
             try:
-                self._add_result(
-                    self._log_row(log, own_source, position), log.attributes, own_inherited, "span_event"
-                )
+                self._add_drawn(log, kind, how, span, claims, source, position)
             except Refused as refusal:
                 # The answer counts rejected spans, and this span is stored.
                 self.tally.note(refusal.reason, str(refusal))
 
-
-def _is_result(log: Log) -> bool:
-    return known.RESULT_EVENT in (log.event_name, log.attributes.get(known.EVENT_NAME_KEY))
-
-
-def _sort_attributes(attributes: Attributes) -> tuple[Row, Attributes]:
-    """Part a result's attributes into columns, and the rest. A value that its column cannot hold stays."""
-    result, rest = {}, {}
-    for key, value in attributes.items():
-        column = known.RESULT_COLUMNS.get(key)
-        if column is None:
-            rest[key] = value
-        elif value is not None and value != "":
-            if (held := column.read(value)) is None:
-                rest[key] = value
-            else:
-                result[column.name] = held
-    return result, rest
-
-
-def _decided(result: Row) -> bool:
-    return "error" in result or "verdict" in result or known.verdict(result.get("label", "")) is not None
+    def _add_drawn(
+        self, log: Log, kind: str, how: Reading, span: Span, claims: Claims, source: Source, position: int
+    ) -> None:
+        if self.rewrite:
+            # Log processors see what the result takes from its span, so that they can edit or remove it.
+            taken = {key: span.attributes[key] for key in known.INHERITED if key in span.attributes}
+            log.attributes = with_defaults(log.attributes, taken)
+            source, claims = self.rewrite(log, source), replace(claims, ours={})
+        if found := self._result(log.attributes, source):
+            result, search = found
+            search.values = how.fallback | search.values
+            search.visit(claims, span.parent_span_id)
+            if how.only_in_trial:
+                result["only_in_trial"], search.awaited = True, span.parent_span_id
+            self._add_result(self._log_row(log, source, position) | result, search, kind)
 
 
 def _check_times(*times_ns: int) -> None:

@@ -1,21 +1,18 @@
-"""Stores batches exactly once.
+"""Stores batches exactly once. `counting` says how writers share a database without deadlock."""
 
-Writers share a database without deadlock because each takes its row locks table by table in one
-order, and within a table by primary key.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.batch import Batch, Rejection
 from signaldb_core.errors import Unavailable
 from signaldb_store import rows, tables
+from signaldb_store.counting import RUN_DELETED, add_results, merge
 from signaldb_store.database import Database, Unstorable, driver_error
 
 _INGESTS = pa.schema(
@@ -120,88 +117,24 @@ class Commits:
         values = [(*key, batch.arrived_ns, batch.upload_run_id) for key, batch in by_id.items()]
         claims = pa.table(list(map(list, zip(*values, strict=True))), schema=_INGESTS)
         key = list(tables.ingests.primary_key)
-        won = self._merge(connection, tables.ingests, claims, returning=key)
+        won = merge(self._database, connection, tables.ingests, claims, returning=key)
         _clear_quarantine(connection, by_id)
         claimed = {tuple(row) for row in won}
         return [batch for key, batch in by_id.items() if key in claimed]
 
     def _insert(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
         laid_out = rows.BatchRows(batches, self._database.new_ids(connection, len(batches)))
-        results = laid_out.results
-        hours = rows.hour_changes(results, laid_out.spans)
-        self._merge(connection, tables.origins, laid_out.origins)
-        if "run_id" in results.column_names:
-            results = self._attach_runs(connection, results)
-        self._merge(connection, tables.hours, hours, _add_to_hour)
+        results, waiting = rows.part_waiting(laid_out.results)
+        merge(self._database, connection, tables.origins, laid_out.origins)
+        add_results(self._database, connection, results, laid_out.spans)
         for table, records in (
-            (tables.results, results),
+            (tables.waiting_results, waiting),
             (tables.logs, laid_out.logs),
             (tables.spans, laid_out.spans),
             (tables.rejections, _rejection_rows(batches)),
         ):
             if records.num_rows:
                 self._database.append(connection, table, records)
-
-    def _attach_runs(self, connection: sa.Connection, results: pa.Table) -> pa.Table:
-        """Create or extend the results' runs, and swap each run id for the internal one."""
-        changes = rows.run_changes(results)
-        if changes.num_rows:
-            changes = changes.append_column("run", [self._database.new_ids(connection, changes.num_rows)])
-            wanted = [tables.runs.c[name] for name in ("dataset", "run_id", "run")]
-            stored = self._merge(connection, tables.runs, changes, _extend_run, wanted)
-            datasets, run_ids, runs = (pa.array(column) for column in zip(*stored, strict=True))
-            found = pc.index_in(
-                _run_keys(results["dataset"], results["run_id"]), _run_keys(datasets, run_ids)
-            )
-            results = results.append_column("run", runs.take(found))
-        return results.drop_columns("run_id")
-
-    def _merge(
-        self,
-        connection: sa.Connection,
-        table: sa.Table,
-        new: pa.Table,
-        update: Callable[[Insert], dict[str, Any]] | None = None,
-        returning: Sequence[sa.Column[Any]] = (),
-    ) -> Sequence[sa.Row[*tuple[Any, ...]]]:
-        if not new.num_rows:
-            return []
-        key = [column.name for column in table.primary_key]
-        with self._database.staged(connection, new.sort_by([(name, "ascending") for name in key])) as source:
-            statement = insert(table).from_select(new.column_names, source.select())
-            if update:
-                statement = statement.on_conflict_do_update(index_elements=key, set_=update(statement))
-            else:
-                statement = statement.on_conflict_do_nothing()
-            if returning:
-                return connection.execute(statement.returning(*returning)).all()
-            connection.execute(statement)
-            return []
-
-
-def _run_keys(datasets: pa.Array, run_ids: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(datasets.cast(pa.string()), run_ids, " ")
-
-
-def _extend_run(statement: Insert) -> dict[str, Any]:
-    old, new = tables.runs.c, statement.excluded
-    values: dict[str, Any] = {"results": old.results + new.results}
-    values |= {name: sa.func.least(old[name], new[name]) for name in ("started_ns", "first_batch")}
-    for name in ("last_result_ns", "last_arrival_ns", "last_batch"):
-        values[name] = sa.func.greatest(old[name], new[name])
-    for name in tables.RUN_IDENTITY:
-        time = f"{name}_ns"
-        # The value breaks a tie, so that the order of arrival never matters.
-        earlier = (new[time] < old[time]) | ((new[time] == old[time]) & (new[name] < old[name]))
-        values[name] = sa.case((old[name].is_(None) | earlier, new[name]), else_=old[name])
-        values[time] = sa.func.least(old[time], new[time])
-    return values
-
-
-def _add_to_hour(statement: Insert) -> dict[str, Any]:
-    return {
-        name: tables.hours.c[name] + statement.excluded[name] for name in ("result_changes", "span_changes")
-    }
 
 
 def _advance(connection: sa.Connection, position: WalPosition | None) -> None:
@@ -247,11 +180,8 @@ def _without_deleted(connection: sa.Connection, batches: Sequence[Batch]) -> lis
 
 def _without_runs(batch: Batch, run_ids: set[str]) -> Batch:
     left = batch.results.filter(pc.invert(pc.is_in(batch.results["run_id"], pa.array(list(run_ids)))))
-    dropped = Rejection(
-        reason="run_deleted",
-        detail="these results were sent before their run was deleted",
-        count=batch.results.num_rows - left.num_rows,
-    )
+    reason, detail = RUN_DELETED
+    dropped = Rejection(reason=reason, detail=detail, count=batch.results.num_rows - left.num_rows)
     return replace(batch, results=left, rejections=(*batch.rejections, dropped))
 
 

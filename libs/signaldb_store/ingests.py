@@ -9,7 +9,7 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.models.ingests import Ingest, IngestHealth, QuarantinedBatch, RecentRejection
 from signaldb_core.times import to_datetime
 from signaldb_store.database import Database
-from signaldb_store.tables import ingests, quarantined, rejections, within
+from signaldb_store.tables import ingests, quarantined, rejections, waiting_results, within
 
 _MAX_LISTED = 200
 
@@ -45,9 +45,11 @@ class Ingests:
         held = held.order_by(quarantined.c.arrived_ns.desc(), *quarantined.primary_key).limit(_MAX_LISTED)
         with self._database.read() as connection:
             last_ns = connection.scalar(newest)
+            waiting = connection.scalar(sa.select(sa.func.count()).where(within(waiting_results, place)))
             refusals, batches = connection.execute(refused).all(), connection.execute(held).all()
         return IngestHealth(
             last_received_at=None if last_ns is None else to_datetime(last_ns),
+            waiting_results=waiting or 0,
             rejections=[
                 RecentRejection.model_validate({**row._mapping, "time": to_datetime(row.arrived_ns)})
                 for row in refusals

@@ -7,7 +7,18 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.times import DAY, HOUR
 from signaldb_store.database import Database
 from signaldb_store.runs import remove_runs
-from signaldb_store.tables import datasets, hours, logs, origins, results, runs, spans, tenants, within
+from signaldb_store.tables import (
+    datasets,
+    hours,
+    logs,
+    origins,
+    results,
+    runs,
+    spans,
+    tenants,
+    waiting_results,
+    within,
+)
 
 # A transaction holds up its tenant's ingest, so each stays short.
 _RUNS_AT_ONCE = 200
@@ -53,6 +64,6 @@ def _expire_records(connection: sa.Connection, place: DatasetKey, before_ns: int
     connection.execute(spans.delete().where(old(spans), ~judged))
     unused = (
         ~sa.exists().where(within(table, place), table.c.origin == origins.c.origin)
-        for table in (results, logs, spans)
+        for table in (results, waiting_results, logs, spans)
     )
     connection.execute(origins.delete().where(within(origins, place), *unused))

@@ -16,6 +16,7 @@ from signaldb_store.tables import RUN_IDENTITY
 
 PLACE = ["tenant", "dataset"]
 RUN_KEY = [*PLACE, "run_id"]
+_POSITION_BITS = 20  # An export holds far fewer than a million results.
 _ORIGIN_CONTENT = [name for name in columns.ORIGINS.names if name != "origin"]
 
 
@@ -73,6 +74,19 @@ class BatchRows:
         if "trace_id" in fields:
             fields["trace_hash"] = trace_hashes(fields["trace_id"])
         return pa.table(fields)
+
+
+def part_waiting(results: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """The results that count now, and those that await a span, each with an id and its size in bytes."""
+    if "awaited_span_id" not in results.column_names:
+        return results, columns.NO_ROWS
+    waits = results["awaited_span_id"].is_valid()
+    waiting = results.filter(waits)
+    ids = waiting["batch"].to_numpy() << _POSITION_BITS | waiting["position"].to_numpy()
+    texts = (column for column in waiting.columns if column.type == pa.string())
+    sizes = np.sum([pc.binary_length(column).fill_null(0).to_numpy() for column in texts], 0, np.int64)
+    settled = results.select([name for name in results.column_names if name not in columns.SEARCH.names])
+    return settled.filter(pc.invert(waits)), waiting.append_column("id", [ids]).append_column("size", [sizes])
 
 
 def run_changes(results: pa.Table) -> pa.Table:

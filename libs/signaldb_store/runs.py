@@ -155,7 +155,12 @@ def remove_runs(connection: sa.Connection, place: DatasetKey, numbers: Sequence[
     )
     traces = sa.select(results.c.trace_hash, results.c.trace_id).where(theirs, ~shared)
     ingests, held, rollups = tables.ingests, tables.quarantined, tables.rollups
+    waiting = tables.waiting_results
+    # One that names no run yet would lose its ancestors, and end up among the production results.
+    orphaned = waiting.c.run_id.is_(None) & sa.tuple_(waiting.c.trace_hash, waiting.c.trace_id).in_(traces)
     for table, condition in (
+        (waiting, waiting.c.run_id.in_(run_ids)),
+        (waiting, orphaned),
         (spans, sa.tuple_(spans.c.trace_hash, spans.c.trace_id).in_(traces)),
         (results, theirs),
         (ingests, ingests.c.upload_run_id.in_(run_ids)),

@@ -20,6 +20,7 @@ from signaldb_store.rollups import Rollups
 from signaldb_store.runs import Runs
 from signaldb_store.sign_ins import SignIns
 from signaldb_store.trace_search import TraceSearch
+from signaldb_store.waiting import Waiting
 
 
 class Store:
@@ -38,6 +39,7 @@ class Store:
         self.records = Records(database)
         self.rollups = Rollups(database)
         self.runs = Runs(database)
+        self.waiting = Waiting(database)
         self.sign_ins = SignIns(database)
         self.trace_search = TraceSearch(database)
         with database.read() as connection:

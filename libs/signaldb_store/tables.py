@@ -208,6 +208,10 @@ origins = Table(
 )
 
 results = _records("results", columns.RESULTS, Column("run", BigInteger))
+# Results that await a span, and count nowhere yet. Each moves to `results` once its identity is settled.
+waiting_results = _records(
+    "waiting_results", columns.SENT_RESULTS, Column("run_id", TEXT), _required("id"), _required("size")
+)
 logs = _records("logs", columns.LOGS)
 spans = _records("spans", columns.SPANS)
 

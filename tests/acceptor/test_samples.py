@@ -76,7 +76,7 @@ def test_compressed_retried_and_older_exports_give_the_expected_figures(tenant, 
     assert_figures(run, load(name, "expected.json")[part])
 
 
-@pytest.mark.parametrize(("name", "results"), [("otel-python-http", 13), ("otel-js", 9)])
+@pytest.mark.parametrize(("name", "results"), [("otel-python-http", 15), ("otel-js", 9)])
 def test_odd_values_are_stored_and_the_unusable_are_shown(tenant, name, results):
     send(tenant, name, "edge")
     [run] = runs(tenant).values()

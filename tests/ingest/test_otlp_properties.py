@@ -123,7 +123,7 @@ def read(body, signal, min_columnar):
 def assert_storable(batch):
     schemas = {
         "origins": columns.ORIGINS,
-        "results": columns.RESULTS,
+        "results": columns.SENT_RESULTS,
         "logs": columns.LOGS,
         "spans": columns.SPANS,
     }

@@ -64,6 +64,9 @@ def _describe(health: IngestHealth) -> Iterator[Finding]:
         )
     else:
         yield Finding(check="rejections", status="ok", message="none lately")
+    if health.waiting_results:
+        waits = f"{health.waiting_results:,} results await the spans that name their run or case, uncounted"
+        yield Finding(check="waiting", status="warning", message=waits)
     for batch in health.quarantined:
         runs = f" of {', '.join(batch.run_ids)}" if batch.run_ids else ""
         held = f"a batch{runs} from {moment(batch.time)} UTC could not be stored: {batch.reason}"

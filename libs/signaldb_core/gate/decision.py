@@ -22,13 +22,14 @@ class GateRun:
 
     run: Run
     set_aside: bool = False  # The store could not take one of its batches.
+    waiting: int = 0  # Results that name it, and still await a span.
     still_open: bool = False  # It comes over OTLP, and is neither closed nor quiet.
 
     @classmethod
-    def of(cls, run: Run, results: pa.Table, *, set_aside: bool) -> Self:
+    def of(cls, run: Run, results: pa.Table, *, set_aside: bool, waiting: int = 0) -> Self:
         """An upload is whole when it arrives, so only results sent over OTLP leave a run open."""
         still_open = run.status == "running" and arrays.encode(results, "source")[0] != ["upload"]
-        return cls(run=run, set_aside=set_aside, still_open=still_open)
+        return cls(run=run, set_aside=set_aside, waiting=waiting, still_open=still_open)
 
 
 def gate(
@@ -100,6 +101,9 @@ def _incomplete(sides: Mapping[str, GateRun], caught_up: bool, expect_cases: int
         if side.set_aside:
             detail = f"Some results of the {role} ({side.run.run_id}) could not be stored and were set aside."
             yield Reason(gate="set_aside", decision="error", detail=detail)
+        if side.waiting:
+            detail = f"{advice.still_waiting(side.run.run_id, side.waiting)}."
+            yield Reason(gate="waiting_results", decision="error", detail=detail)
 
 
 def _what_a_pass_leaves_open(comparison: Comparison) -> Iterator[str]:

@@ -71,3 +71,4 @@ class IngestHealth(Answer):
     last_received_at: Moment | None
     rejections: list[RecentRejection] = Field(description="Newest first.")
     quarantined: list[QuarantinedBatch]
+    waiting_results: int = Field(default=0, description="Stored, and uncounted until their spans arrive.")

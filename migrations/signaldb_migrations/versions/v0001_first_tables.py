@@ -25,6 +25,28 @@ def _optional(kind: Any, names: str) -> list[sa.Column[Any]]:
     return [sa.Column(name, kind, quote=True) for name in names.split()]
 
 
+def _result_columns() -> list[sa.Column[Any]]:
+    return [
+        *_required(BIGINT, "tenant dataset batch"),
+        *_required(INT, "position"),
+        *_required(BIGINT, "arrived_ns"),
+        *_optional(BIGINT, "origin trace_hash time_ns observed_ns"),
+        *_optional(TEXT, "trace_id span_id"),
+        *_optional(INT, "trace_flags severity_number"),
+        *_optional(TEXT, "severity_text body attributes"),
+        *_optional(INT, "kind"),
+        *_optional(TEXT, "source agent version set set_version case_id"),
+        *_optional(BIGINT, "trial"),
+        *_optional(TEXT, "name evaluator"),
+        *_optional(FLOAT, "score"),
+        *_optional(TEXT, "label verdict error explanation direction"),
+        *_optional(FLOAT, "scale_min scale_max latency_ms"),
+        *_optional(BIGINT, "tokens_in tokens_out"),
+        *_optional(FLOAT, "cost_usd"),
+        *_optional(TEXT, "category input output task_error"),
+    ]
+
+
 def upgrade() -> None:
     op.execute("CREATE SEQUENCE ids")
     info = op.create_table(
@@ -107,25 +129,14 @@ def upgrade() -> None:
         *_optional(TEXT, "service_name resource_attributes resource_schema_url scope_name scope_version"),
         *_optional(TEXT, "scope_attributes scope_schema_url"),
     )
+    op.create_table("results", *_result_columns(), *_optional(BIGINT, "run"))
     op.create_table(
-        "results",
-        *_required(BIGINT, "tenant dataset batch"),
-        *_required(INT, "position"),
-        *_required(BIGINT, "arrived_ns"),
-        *_optional(BIGINT, "origin trace_hash run time_ns observed_ns"),
-        *_optional(TEXT, "trace_id span_id"),
-        *_optional(INT, "trace_flags severity_number"),
-        *_optional(TEXT, "severity_text body attributes"),
-        *_optional(INT, "kind"),
-        *_optional(TEXT, "source agent version set set_version case_id"),
-        *_optional(BIGINT, "trial"),
-        *_optional(TEXT, "name evaluator"),
-        *_optional(FLOAT, "score"),
-        *_optional(TEXT, "label verdict error explanation direction"),
-        *_optional(FLOAT, "scale_min scale_max latency_ms"),
-        *_optional(BIGINT, "tokens_in tokens_out"),
-        *_optional(FLOAT, "cost_usd"),
-        *_optional(TEXT, "category input output task_error"),
+        "waiting_results",
+        *_result_columns(),
+        *_optional(TEXT, "run_id awaited_span_id"),
+        *_optional(INT, "ranks climbed"),
+        *_optional(BOOL, "only_in_trial"),
+        *_required(BIGINT, "id size"),
     )
     op.create_table(
         "logs",
@@ -148,13 +159,13 @@ def upgrade() -> None:
         *_optional(TEXT, "trace_id span_id parent_span_id name"),
         *_optional(BIGINT, "start_ns end_ns"),
         *_optional(INT, "status_code"),
-        *_optional(TEXT, "operation tool_name provider model"),
+        *_optional(TEXT, "role operation tool_name provider model"),
         *_optional(BIGINT, "tokens_in tokens_out"),
         *_optional(FLOAT, "cost_usd"),
         *_optional(INT, "kind"),
         *_optional(TEXT, "status_message trace_state"),
         *_optional(INT, "trace_flags"),
-        *_optional(TEXT, "attributes events links"),
+        *_optional(TEXT, "attributes events links claims"),
     )
     op.create_table(
         "processors",
@@ -218,6 +229,9 @@ def _create_indexes() -> None:
         ("results_by_run", "results", "tenant run", "run IS NOT NULL"),
         ("results_by_time", "results", "tenant dataset time_ns", None),
         ("results_by_trace", "results", "tenant trace_hash", "trace_hash IS NOT NULL"),
+        ("waiting_by_trace", "waiting_results", "tenant dataset trace_hash", None),
+        ("waiting_by_run", "waiting_results", "tenant dataset run_id", "run_id IS NOT NULL"),
+        ("waiting_by_age", "waiting_results", "arrived_ns", None),
         ("logs_by_time", "logs", "tenant dataset time_ns", None),
         ("spans_by_trace", "spans", "tenant trace_hash", None),
         ("spans_by_time", "spans", "tenant dataset start_ns", None),

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from signaldb_core import explanations, trajectory
 from signaldb_core.access import READ_RESULTS
+from signaldb_core.advice import still_waiting
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.compare import RunPair
 from signaldb_core.errors import BadData
@@ -33,6 +34,7 @@ class Side:
     results: pa.Table
     scored: ScoredRun
     set_aside: bool
+    waiting: int  # Results that name the run, and still await a span.
     replayed: Replayed | None  # None unless the run's eval set is stored.
 
     @cached_property
@@ -86,10 +88,15 @@ class Sides:
     def doubts(self) -> list[str]:
         """Why results may be missing. A comparison warns of these, and a gate cannot decide."""
         late = "the writers have not stored all that they acknowledged, so results may be missing"
-        return [late] * (not self.caught_up) + [
-            f"some results of {side.stored.run_id!r} could not be stored and were set aside"
-            for side in (self.baseline, self.candidate)
-            if side and side.set_aside
+        sides = [side for side in (self.baseline, self.candidate) if side]
+        return [
+            *[late] * (not self.caught_up),
+            *(
+                f"some results of {side.stored.run_id!r} could not be stored and were set aside"
+                for side in sides
+                if side.set_aside
+            ),
+            *(still_waiting(side.stored.run_id, side.waiting) for side in sides if side.waiting),
         ]
 
 
@@ -106,6 +113,10 @@ def load(
     context.caller.require(*READ_RESULTS)
     store, place = context.store, context.place
     caught_up = context.catch_up(DECISION_WAIT_SECONDS)
+    store.waiting.resolve(place)
+    waiting = store.waiting.by_run(
+        place
+    )  # Before the runs are read, or a result on its way would be in neither.
     runs: Sequence[StoredRun] = (
         [find(context, candidate, lookup)]
         if baseline is None
@@ -122,6 +133,7 @@ def load(
             results=results,
             scored=ScoredRun(results, rules, judged_spans(context, run, results) if with_spans else NO_ROWS),
             set_aside=run.run_id in set_aside,
+            waiting=waiting.get(run.run_id, 0),
             replayed=replayed,
         )
         for run, results, replayed in zip(runs, tables, replays, strict=True)

@@ -45,7 +45,7 @@ def decide(
     pair = sides.pair
     assert sides.baseline is not None
     before, after = (
-        rules.GateRun.of(side.run, side.results, set_aside=side.set_aside)
+        rules.GateRun.of(side.run, side.results, set_aside=side.set_aside, waiting=side.waiting)
         for side in (sides.baseline, sides.candidate)
     )
     answer = rules.gate(

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+from signaldb_core.advice import still_waiting
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.times import parse_window
 from signaldb_query.context import Context
@@ -27,6 +28,8 @@ ANYWHERE = Lookup()
 def find_by_id(context: Context, run_id: str) -> StoredRun:
     run_id = run_id.removeprefix("id:")
     if (run := context.store.runs.get(context.place, run_id)) is None:
+        if waiting := context.store.waiting.by_run(context.place).get(run_id):
+            raise NotFound(still_waiting(run_id, waiting))
         raise NotFound(f"there is no run {run_id[:256]!r} in the dataset {context.caller.dataset_id}")
     return run
 

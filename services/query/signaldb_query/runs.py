@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from signaldb_core.access import READ_RESULTS
+from signaldb_core.advice import still_waiting
 from signaldb_core.models.base import Window
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
 from signaldb_core.times import MINUTE, parse_window, to_datetime
@@ -14,6 +15,7 @@ from signaldb_query.summaries import summarize_runs
 from signaldb_store.runs import RunFilter, StoredRun
 
 QUIET_NS = 10 * MINUTE
+_WAITING_RUNS_NAMED = 3
 
 
 def is_running(run: StoredRun) -> bool:
@@ -82,14 +84,15 @@ def list_runs(
     runs = context.store.runs.matching(context.place, wanted, limit, offset)
     total = context.store.runs.count(context.place, wanted)
     more = total - offset - len(runs)
+    notes = [f"{more} more of {total} runs matched: raise the limit, or narrow the filter"] * (more > 0)
+    waiting = sorted(context.store.waiting.by_run(context.place).items())
+    notes += [still_waiting(run_id, results) for run_id, results in waiting[:_WAITING_RUNS_NAMED]]
     return RunList(
         window=Window(start=start, end=end),
         total_runs=total,
         returned=len(runs),
         truncated=more > 0,
-        note=f"{more} more of {total} runs matched: raise the limit, or narrow the filter"
-        if more > 0
-        else None,
+        note="; ".join(notes) or None,
         runs=describe_all(context, runs),
     )
 
@@ -101,7 +104,7 @@ def get_run(context: Context, reference: str, *, agent: str | None = None, set: 
 
 
 def close_run(context: Context, run_id: str) -> Run:
-    context.store.runs.close(_to_change(context, run_id))
+    context.store.runs.close(_to_change(context, run_id, ending=True))
     return describe_all(context, [find_by_id(context, run_id)])[0]
 
 
@@ -112,11 +115,13 @@ def pin_run(context: Context, run_id: str, *, pinned: bool = True) -> Run:
 
 
 def delete_run(context: Context, run_id: str) -> None:
-    context.store.runs.delete(_to_change(context, run_id))
+    context.store.runs.delete(_to_change(context, run_id, ending=True))
 
 
-def _to_change(context: Context, run_id: str) -> StoredRun:
+def _to_change(context: Context, run_id: str, *, ending: bool = False) -> StoredRun:
     """Only an id will do: a retried `latest:` could name another run than it did at first."""
     context.caller.require("evals:write")
     context.catch_up(DECISION_WAIT_SECONDS)
+    if ending:  # No more spans are coming, so its results stop waiting for them.
+        context.store.waiting.release(context.place, run_id.removeprefix("id:"))
     return find_by_id(context, run_id)

@@ -11,7 +11,7 @@ from signaldb_core.batch import Batch
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.times import SECOND
 from signaldb_store import Store, Unstorable, WalPosition
-from signaldb_writer import metrics
+from signaldb_writer import metrics, resolver
 from signaldb_writer.backlog import Backlog
 from signaldb_writer.encoding import NewerBatch, decode
 from signaldb_writer.quarantine import Quarantine
@@ -61,8 +61,14 @@ class Committer:
         self._linger, self._on_failure = settings.commit_interval.total_seconds(), on_failure
         self._dedup_window_ns = int(settings.ingest_dedup_window.total_seconds() * SECOND)
         self._reached_ns = 0  # When the last stored batch arrived.
+        self._resolver = resolver.Resolver(store)
         own = [
             Chore("forget_ingests", 300, self._forget_ingests),
+            Chore(
+                "resolve_waiting",
+                resolver.EVERY_SECONDS,
+                lambda: self._resolver.on_timer(self._stored_until()),
+            ),
             Chore("replay_set_aside", 1, self._replay_set_aside),
             # Undoes a `signaldb wal forget` that named a living writer.
             Chore("announce_log", 60, lambda: store.commits.open_wal(wal.id)),
@@ -96,6 +102,7 @@ class Committer:
             except Exception as error:
                 # Whatever went wrong, the batches are still in the log, and committing twice is safe.
                 metrics.COMMIT_FAILURES.inc()
+                self._resolver.note_trouble()
                 if not delay:
                     _log.warning("cannot commit; batches wait in the log", exc_info=error)
                 delay = min(max(delay * 2, _FIRST_RETRY), _SLOWEST_RETRY)
@@ -170,6 +177,7 @@ class Committer:
         metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
         metrics.DUPLICATES.inc(duplicates)
         metrics.STORED.inc(len(batches) - duplicates)
+        self._resolver.after_commit(batches)  # Before readers are told that the batches are stored.
 
     def _set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
         self._quarantine.keep(batch)  # First, because once the position moves the log may be trimmed.
@@ -178,10 +186,13 @@ class Committer:
         # The reason may quote a value, so it goes to the tenant and not to the operator's log.
         _log.error("the store refused a batch, which was set aside", extra={"ingest_id": batch.ingest_id})
 
+    def _stored_until(self) -> int:
+        """All that arrived here before this time is in the store."""
+        return time.time_ns() if self._backlog.stored == self._backlog.logged else self._reached_ns
+
     def _forget_ingests(self) -> None:
         # A resend that waits in the log, however long, must still find the id of its first copy.
-        now_ns = time.time_ns() if self._backlog.stored == self._backlog.logged else self._reached_ns
-        self._commits.forget_ingests(max(now_ns - self._dedup_window_ns, 0))
+        self._commits.forget_ingests(max(self._stored_until() - self._dedup_window_ns, 0))
 
     def _replay_set_aside(self) -> None:
         for path in self._quarantine.to_replay():

@@ -18,20 +18,11 @@ from signaldb_core.files.harnesses.shapes import (
     shaped_lines,
 )
 from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, fingerprint, said
+from signaldb_core.harness_facts import PROMPTFOO_CRASH_REASONS
 
 ROW_KEYS = {"testCase", "promptIdx", "success"}
 
 _PROVIDER_FAILED = 2
-# promptfoo scores a crashed assertion as 0, and often only the start of the reason says so.
-_CRASH_REASONS = (
-    "Custom function threw error",
-    "Python code execution failed",
-    "Ruby code execution failed",
-    "Webhook error",
-    "API call error",
-    "API error",
-    "Could not extract JSON from",
-)
 
 
 class _Camel(Shape):
@@ -177,6 +168,8 @@ def _score(component: _Component) -> Score:
     group = dig(component.metadata, "assertionSet", "metric")
     name = assertion.metric or assertion.type or (group if isinstance(group, str) else "assert-set")
     reason = component.reason or ""
-    if not component.passed and (reason.startswith(_CRASH_REASONS) or dig(component.metadata, "graderError")):
+    if not component.passed and (
+        reason.startswith(PROMPTFOO_CRASH_REASONS) or dig(component.metadata, "graderError")
+    ):
         return crash(reason, name)
     return Score(name=name, score=component.score, passed=component.passed, explanation=reason)

@@ -1,0 +1,45 @@
+"""What harnesses send over OTLP in forms of their own, put into our terms."""
+
+from collections.abc import Iterator
+
+from signaldb_core.identity import Identity
+from signaldb_ingest.dialects import azure, conventions, grafana, openlit, promptfoo, pydantic_evals, strands
+from signaldb_ingest.dialects.dialect import Dialect, Reading
+from signaldb_ingest.records import Attributes, Origin, Span
+
+# A harness's own dialect comes before the general conventions, and wins.
+DIALECTS = tuple(
+    module.DIALECT for module in (azure, grafana, openlit, promptfoo, pydantic_evals, strands, conventions)
+)
+# A record without these, outside the dialects' scopes, is plain and can take the columnar path.
+KEYS = frozenset(key for dialect in DIALECTS for key in dialect.keys)
+_SCOPES = tuple(dialect.scope for dialect in DIALECTS if dialect.scope)
+
+
+def owns_scope(origin: Origin) -> bool:
+    return origin.scope_name.startswith(_SCOPES)
+
+
+def read_result(attributes: Attributes, origin: Origin) -> tuple[Attributes, Identity]:
+    identity: Identity = {}
+    for dialect in _spoken(attributes, origin):
+        if dialect.result:
+            attributes, found = dialect.result(attributes)
+            identity = found | identity
+    return attributes, identity
+
+
+def read_span(span: Span, origin: Origin) -> Reading:
+    """The first dialect that fits draws the results; the others can only add to the identity."""
+    readings = [dialect.span(span, origin) for dialect in _spoken(span.attributes, origin) if dialect.span]
+    for other in readings[1:]:
+        readings[0].identity = other.identity | readings[0].identity
+    return readings[0] if readings else Reading()
+
+
+def _spoken(attributes: Attributes, origin: Origin) -> Iterator[Dialect]:
+    if owns_scope(origin) or not KEYS.isdisjoint(attributes):
+        for dialect in DIALECTS:
+            scoped = dialect.scope is not None and origin.scope_name.startswith(dialect.scope)
+            if scoped or not dialect.keys.isdisjoint(attributes):
+                yield dialect

@@ -1,0 +1,50 @@
+"""Azure AI Evaluation: log events, with all that the conventions lack in one JSON attribute."""
+
+from signaldb_core.identity import Identity
+from signaldb_ingest import attributes as known
+from signaldb_ingest.dialects.dialect import (
+    DIRECTION,
+    ERROR,
+    EVALUATOR,
+    EXPLANATION,
+    VERDICT,
+    Dialect,
+    embedded,
+    identity_of,
+    versioned,
+    with_defaults,
+)
+from signaldb_ingest.records import Attributes
+
+_PROPERTIES = "internal_properties"
+_DIRECTIONS = {"increase": "higher", "decrease": "lower", "neutral": "neutral"}
+
+
+def _result(attributes: Attributes) -> tuple[Attributes, Identity]:
+    inner = embedded(attributes.get(_PROPERTIES))
+    if inner is None:
+        return attributes, {}
+    # Its token counts are the judge's, so they are not the trial's.
+    attributes = with_defaults(
+        attributes,
+        {
+            VERDICT: known.verdict(inner.get("gen_ai.evaluation.passed")),
+            DIRECTION: _DIRECTIONS.get(known.text(inner.get("gen_ai.evaluation.desirable_direction"))),
+            EVALUATOR: versioned(inner.get("gen_ai.evaluator.name"), inner.get("gen_ai.evaluator.version")),
+            "signaldb.eval.scale_min": known.number(inner.get("gen_ai.evaluation.min_value")),
+            "signaldb.eval.scale_max": known.number(inner.get("gen_ai.evaluation.max_value")),
+        },
+    )
+    if attributes.get(EXPLANATION) == "None":  # Python's, printed.
+        del attributes[EXPLANATION]
+    if isinstance(message := attributes.get(ERROR), str) and " " in message:
+        attributes |= {ERROR: "evaluator_error", "error.message": message}
+        attributes = with_defaults(attributes, {EXPLANATION: message})
+    return attributes, identity_of(
+        run_id=inner.get("gen_ai.evaluation.run.id"),
+        case_id=attributes.get("gen_ai.response.id"),
+        version=inner.get("gen_ai.agent.version"),
+    )
+
+
+DIALECT = Dialect(keys=frozenset({_PROPERTIES}), result=_result)

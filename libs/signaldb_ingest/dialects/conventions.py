@@ -1,0 +1,44 @@
+"""OpenTelemetry's test attributes, and the additions to the result event that several harnesses share."""
+
+from signaldb_core.identity import Identity
+from signaldb_ingest import attributes as known
+from signaldb_ingest.attributes import Column
+from signaldb_ingest.dialects.dialect import EVALUATOR, VERDICT, Dialect, Reading, versioned, with_defaults
+from signaldb_ingest.records import Attributes, Origin, Span
+
+# Where two keys fill one column, the first wins.
+_IDENTITY = {
+    "test.suite.run.id": Column("run_id", known.text),
+    "gen_ai.experiment.id": Column("run_id", known.text),
+    "test.suite.id": Column("set", known.text),
+    "test.suite.name": Column("set", known.text),
+    "test.suite.version": Column("set_version", known.text),
+    "test.case.id": Column("case_id", known.text),
+    "gen_ai.test_case.id": Column("case_id", known.text),
+    "test.case.name": Column("case_id", known.text),
+    "test.case.run.attempt": Column("trial", known.count),
+}
+_PASSED = "gen_ai.evaluation.passed"
+_EVALUATOR_ID, _EVALUATOR_VERSION = "gen_ai.evaluation.evaluator.id", "gen_ai.evaluation.evaluator.version"
+
+
+def identity(attributes: Attributes) -> Identity:
+    return known.pick(attributes, _IDENTITY)
+
+
+def _result(attributes: Attributes) -> tuple[Attributes, Identity]:
+    name, version = attributes.get(_EVALUATOR_ID), attributes.get(_EVALUATOR_VERSION)
+    defaults = {
+        VERDICT: known.verdict(attributes.get(_PASSED)),
+        EVALUATOR: versioned(name or attributes.get(known.NAME_KEY), version) if name or version else None,
+    }
+    return with_defaults(attributes, defaults), identity(attributes)
+
+
+def _span(span: Span, _: Origin) -> Reading:
+    return Reading(identity=identity(span.attributes))
+
+
+DIALECT = Dialect(
+    keys=frozenset({*_IDENTITY, _PASSED, _EVALUATOR_ID, _EVALUATOR_VERSION}), result=_result, span=_span
+)

@@ -1,0 +1,19 @@
+"""Grafana agento11y: a span for each trial, with the test attributes and its scores as events."""
+
+from signaldb_core.columns import TRIAL
+from signaldb_ingest import attributes as known
+from signaldb_ingest.dialects.dialect import Dialect, Reading, evaluator_error, failed, task_error
+from signaldb_ingest.records import Origin, Span
+
+
+def _span(span: Span, _: Origin) -> Reading:
+    if "test.case.id" not in span.attributes:
+        return Reading()
+    if not failed(span):
+        return Reading(role=TRIAL)
+    # It does not say who failed. A trial that has a score got its answer, so an evaluator did.
+    scored = any(event.name == known.RESULT_EVENT for event in span.events)
+    return Reading(role=TRIAL, results=[evaluator_error(span, "trial") if scored else task_error(span)])
+
+
+DIALECT = Dialect(keys=frozenset({"agento11y.eval.schema.version"}), span=_span)

@@ -1,0 +1,42 @@
+"""Strands Evals: a trace for each case, with a span for the task and one for each evaluator."""
+
+from signaldb_core.columns import JUDGE, TASK, TRIAL
+from signaldb_ingest import attributes as known
+from signaldb_ingest.dialects.dialect import (
+    EXPLANATION,
+    LABEL,
+    VERDICT,
+    Dialect,
+    Reading,
+    evaluator_error,
+    failed,
+    identity_of,
+    task_error,
+)
+from signaldb_ingest.records import Attributes, Origin, Span
+
+_CASE = "gen_ai.evaluation.case.name"
+
+
+def _span(span: Span, _: Origin) -> Reading:
+    attributes = span.attributes
+    identity = identity_of(case_id=attributes.get(_CASE))
+    if "gen_ai.evaluation.task.type" in attributes:
+        crashes = [task_error(span)] if failed(span) else []
+        return Reading(identity=identity, role=TASK, results=crashes, judges_parent=True)
+    if span.name.startswith("evaluator ") and known.NAME_KEY in attributes:
+        result = evaluator_error(span, attributes[known.NAME_KEY]) if failed(span) else _score(attributes)
+        return Reading(identity=identity, role=JUDGE, results=[result], judges_parent=True)
+    return Reading(identity=identity, role=TRIAL if span.name.startswith("execute_case ") else None)
+
+
+def _score(attributes: Attributes) -> Attributes:
+    result = {key: attributes.get(key) for key in (known.NAME_KEY, LABEL, EXPLANATION)}
+    verdict = known.verdict(attributes.get("gen_ai.evaluation.test_pass"))
+    if verdict == "pass" and known.text(result[LABEL]).lower() == "not_applicable":
+        return result  # Its score of 0 is filler.
+    # The label is YES from 0.5 up, whatever the evaluator's own threshold.
+    return result | {known.SCORE_KEY: attributes.get(known.SCORE_KEY), VERDICT: verdict}
+
+
+DIALECT = Dialect(keys=frozenset({_CASE}), span=_span)

@@ -1,0 +1,58 @@
+"""One result's attributes become its columns: a score, an evaluator error or a task error."""
+
+from typing import Any
+
+from signaldb_core import columns
+from signaldb_ingest import attributes as known
+from signaldb_ingest.limits import Tally, quoted
+from signaldb_ingest.records import Attributes
+
+_Row = dict[str, Any]
+
+
+def read_columns(attributes: Attributes, tally: Tally) -> _Row | None:
+    """None if the attributes name neither an evaluator nor a task error."""
+    result, rest = _sort_attributes(attributes)
+    if "name" not in result and "task_error" not in result:
+        tally.note("missing_name", f"a result has no {known.NAME_KEY}, so it is kept but not scored")
+        return None
+    for key in rest:
+        if key in known.RESULT_COLUMNS and key != known.SCORE_KEY:
+            tally.note("invalid_attribute", f"{key} cannot be {quoted(rest[key])}, so it is not used")
+    judged = known.SCORE_KEY in rest or not result.keys().isdisjoint(("score", "label", "verdict", "error"))
+    if "task_error" in result and not (judged and "name" in result):
+        result["kind"] = columns.TASK_ERROR
+        for key, (name, _) in known.RESULT_COLUMNS.items():
+            if name in ("name", "score", "label", "verdict", "error") and name in result:
+                del result[name]
+                rest[key] = attributes[key]
+    else:
+        result["kind"] = columns.SCORE
+        if not judged or (known.SCORE_KEY in rest and not _decided(result)):
+            result["error"] = "invalid_score"
+            tally.note(
+                "invalid_score",
+                f"{quoted(result['name'])} has the score {quoted(rest.get(known.SCORE_KEY))} and no "
+                "verdict, so it counts as an evaluator error",
+            )
+    result["attributes"] = known.to_json(rest) if rest else None
+    return result
+
+
+def _sort_attributes(attributes: Attributes) -> tuple[_Row, Attributes]:
+    """Part a result's attributes into columns, and the rest. A value that its column cannot hold stays."""
+    result, rest = {}, {}
+    for key, value in attributes.items():
+        column = known.RESULT_COLUMNS.get(key)
+        if column is None:
+            rest[key] = value
+        elif value is not None and value != "":
+            if (held := column.read(value)) is None:
+                rest[key] = value
+            else:
+                result[column.name] = held
+    return result, rest
+
+
+def _decided(result: _Row) -> bool:
+    return "error" in result or "verdict" in result or known.verdict(result.get("label", "")) is not None

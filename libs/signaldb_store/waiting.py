@@ -1,0 +1,199 @@
+"""Results that await a span for their identity, and the resolver that moves them to where they count.
+
+A result moves in one transaction, under its dataset's lock, so any number of processes may resolve at any
+time. Each writer resolves after its own commit: of two that hold a result and its span, the later sees both.
+"""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+from sqlalchemy.sql import ColumnElement
+
+from signaldb_core import columns, identity
+from signaldb_core.access import DatasetKey
+from signaldb_core.batch import Batch
+from signaldb_core.times import MINUTE
+from signaldb_store import ancestry, counting, rows, tables
+from signaldb_store.database import Database
+from signaldb_store.query_ir.engines import among
+from signaldb_store.tables import datasets, deleted_runs, spans, within
+from signaldb_store.tables import waiting_results as waiting
+
+QUIET_NS = 10 * MINUTE
+
+# What one statement names, and one transaction holds in memory.
+_TRACES_AT_ONCE, _ROWS_AT_ONCE, _BYTES_AT_ONCE = 2000, 8000, 16 << 20
+_BOOKKEEPING = ["id", "size", *columns.SEARCH.names]
+
+
+class Waiting:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def by_run(self, place: DatasetKey) -> dict[str, int]:
+        """How many wait, for each run that waiting results name so far."""
+        query = sa.select(waiting.c.run_id, sa.func.count()).group_by(waiting.c.run_id)
+        with self._database.read() as connection:
+            found = connection.execute(query.where(within(waiting, place), waiting.c.run_id.is_not(None)))
+            return dict(found.all())
+
+    def resolve_after(self, batches: Sequence[Batch]) -> None:
+        """Resolve what these batches, now committed, may have completed."""
+        touched: dict[DatasetKey, list[pa.Table]] = {}
+        for batch in batches:
+            if batch.spans.num_rows:
+                touched.setdefault(batch.place, []).append(batch.spans.select(["trace_id"]))
+            if "awaited_span_id" in batch.results.column_names:
+                touched.setdefault(batch.place, []).append(batch.results.select(["trace_id"]))
+        for place, traces in touched.items():
+            with self._database.read() as connection:
+                if not connection.scalar(sa.select(waiting.c.id).where(within(waiting, place)).limit(1)):
+                    continue
+            hashes = rows.trace_hashes(columns.stack(traces)["trace_id"].unique().drop_null())
+            self._resolve(place, hashes.to_pylist())
+
+    def resolve(self, place: DatasetKey) -> None:
+        """Resolve all that the stored spans allow."""
+        with_spans = waiting.c.trace_hash.in_(sa.select(spans.c.trace_hash).where(within(spans, place)))
+        self._resolve(place, self._traces(place, with_spans))
+
+    def release(self, place: DatasetKey, run_id: str) -> None:
+        """Stop waiting for a run's spans: the results that name it count with what they have."""
+        self.resolve(place)
+        named = waiting.c.run_id == run_id
+        for hashes in _parts(self._traces(place, named)):
+            self._move(place, self._index(place, hashes, named), self._spans(place, hashes), give_up=True)
+
+    def sweep(self, now_ns: int, seconds: float = 60) -> None:
+        """Let results count as they are once nothing of their trace has arrived for ten minutes.
+
+        What `seconds` are not enough for is left to the next sweep.
+        """
+        deadline, before_ns = time.monotonic() + seconds, now_ns - QUIET_NS
+        for place in self.places(waiting.c.arrived_ns <= before_ns):
+            for hashes in _parts(self._traces(place, waiting.c.arrived_ns <= before_ns)):
+                index, found = self._index(place, hashes), self._spans(place, hashes)
+                arrivals = columns.stack(t.select(["trace_id", "arrived_ns"]) for t in (index, found))
+                if arrivals.num_rows:
+                    lively = arrivals.filter(pc.field("arrived_ns") > before_ns)["trace_id"].combine_chunks()
+                    self._move(place, index.filter(~pc.field("trace_id").isin(lively)), found, give_up=True)
+                if time.monotonic() > deadline:
+                    return
+
+    def places(self, *conditions: ColumnElement[bool]) -> list[DatasetKey]:
+        """The datasets in which results wait."""
+        query = sa.select(waiting.c.tenant, waiting.c.dataset).where(*conditions).distinct()
+        with self._database.read() as connection:
+            return [DatasetKey(*row) for row in connection.execute(query)]
+
+    def _resolve(self, place: DatasetKey, trace_hashes: list[int]) -> None:
+        for hashes in _parts(trace_hashes):
+            index = self._index(place, hashes)
+            if index.num_rows:
+                found = self._spans(place, index["trace_hash"].unique().to_pylist())
+                due = pc.is_in(_span_keys(index, "awaited_span_id"), _span_keys(found, "span_id"))
+                self._move(place, index.filter(due), found, give_up=False)
+
+    def _traces(self, place: DatasetKey, condition: ColumnElement[bool]) -> list[int]:
+        query = sa.select(waiting.c.trace_hash).where(within(waiting, place), condition).distinct()
+        return list(self._fetch(query)["trace_hash"].to_pylist())
+
+    def _index(self, place: DatasetKey, hashes: list[int], *conditions: ColumnElement[bool]) -> pa.Table:
+        names = ("id", "size", "arrived_ns", "trace_hash", "trace_id", "awaited_span_id")
+        query = sa.select(*(waiting.c[name] for name in names)).order_by(waiting.c.id)
+        return self._fetch(
+            query.where(within(waiting, place), among(waiting.c.trace_hash, hashes), *conditions)
+        )
+
+    def _spans(self, place: DatasetKey, hashes: Collection[int]) -> pa.Table:
+        found = self._database.spans_by_hash(place, hashes)
+        query = sa.select(*(found.c[name] for name in (*ancestry.SPAN_COLUMNS, "arrived_ns")))
+        return self._fetch(query.order_by(found.c.batch, found.c.position))
+
+    def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
+        with self._database.read() as connection:
+            return self._database.fetch(connection, query)
+
+    def _move(self, place: DatasetKey, index: pa.Table, found: pa.Table, *, give_up: bool) -> None:
+        if not index.num_rows:
+            return
+        above = ancestry.Ancestry(found)
+        sizes = np.maximum(index["size"].to_numpy(), _BYTES_AT_ONCE // _ROWS_AT_ONCE)
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _BYTES_AT_ONCE)) + 1
+        for numbers in np.split(np.arange(index.num_rows), cuts):
+            part = index.take(numbers)
+            ids = part["id"].to_pylist()
+            chosen = (
+                within(waiting, place)
+                & among(waiting.c.trace_hash, part["trace_hash"].unique().to_pylist())
+                & waiting.c.id.between(ids[0], ids[-1])
+                & among(waiting.c.id, ids)
+            )
+            with self._database.write([place.tenant]) as connection:
+                # Changes nothing, and locks the row: a dataset's resolvers take turns, while ingest goes on.
+                connection.execute(
+                    datasets.update().where(within(datasets, place)).values(dataset=place.dataset)
+                )
+                # Read anew, as another resolver may have moved them since.
+                held = self._database.fetch(connection, waiting.select().where(chosen))
+                if held.num_rows:
+                    connection.execute(waiting.delete().where(chosen))
+                    self._place(connection, place, above.climb(held), give_up)
+
+    def _place(self, connection: sa.Connection, place: DatasetKey, held: pa.Table, give_up: bool) -> None:
+        settled = pc.scalar(True) if give_up else pc.field("awaited_span_id").is_null()
+        if (left := held.filter(~settled)).num_rows:
+            self._database.append(connection, waiting, left)
+        done = held.filter(settled & pc.field("only_in_trial").is_null()).drop_columns(_BOOKKEEPING)
+        done = self._without(connection, done, _too_long(done), "identity_too_long", _TOO_LONG)
+        done = self._without(connection, done, _deleted(connection, place, done), *counting.RUN_DELETED)
+        if done.num_rows:
+            counting.add_results(self._database, connection, done)
+
+    def _without(
+        self, connection: sa.Connection, results: pa.Table, refused: Any, reason: str, detail: str
+    ) -> pa.Table:
+        if not (count := int(refused.sum())):
+            return results
+        first = results.filter(refused).select(["tenant", "dataset", "arrived_ns", "source"]).to_pylist()[0]
+        signal = "logs" if first.pop("source") == "log" else "traces"
+        connection.execute(
+            tables.rejections.insert().values(
+                **first, signal=signal, reason=reason, detail=detail, count=count
+            )
+        )
+        return results.filter(~refused)
+
+
+_TOO_LONG = f"a result was refused: a span above it gives an identity over {columns.MAX_IDENTITY_BYTES} bytes"
+
+
+def _too_long(results: pa.Table) -> Any:
+    refused = np.zeros(results.num_rows, np.bool_)
+    for name in identity.FIELDS:
+        if results[name].type == pa.string():
+            refused |= pc.binary_length(results[name]).fill_null(0).to_numpy() > columns.MAX_IDENTITY_BYTES
+    return refused
+
+
+def _deleted(connection: sa.Connection, place: DatasetKey, results: pa.Table) -> Any:
+    """Which results arrived before the run that they turn out to belong to was deleted."""
+    run_ids, arrivals = results["run_id"].to_pylist(), results["arrived_ns"].to_pylist()
+    query = sa.select(deleted_runs.c.run_id, deleted_runs.c.deleted_ns).where(
+        within(deleted_runs, place), deleted_runs.c.deleted_ns >= min(arrivals, default=0)
+    )
+    graves = dict(connection.execute(query).all())
+    return np.array([graves.get(run, -1) >= at for run, at in zip(run_ids, arrivals, strict=True)], np.bool_)
+
+
+def _span_keys(table: pa.Table, column: str) -> pa.Array:
+    return pc.binary_join_element_wise(table["trace_id"], table[column], "").combine_chunks()
+
+
+def _parts(hashes: list[int]) -> Iterator[list[int]]:
+    return (hashes[start : start + _TRACES_AT_ONCE] for start in range(0, len(hashes), _TRACES_AT_ONCE))

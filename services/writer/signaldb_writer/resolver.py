@@ -1,0 +1,44 @@
+"""When a writer resolves waiting results: after each commit, and on a timer."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from signaldb_core.batch import Batch
+from signaldb_store import Store
+from signaldb_writer import metrics
+
+EVERY_SECONDS = 5.0
+# It shares the commit loop, so one turn must not hold up ingest for long.
+_TURN_SECONDS = 2.0
+# After a start or an outage, the awaited spans may still be in another writer's log.
+_GRACE_SECONDS = 60.0
+
+_log = logging.getLogger(__name__)
+
+
+class Resolver:
+    def __init__(self, store: Store) -> None:
+        self._waiting = store.waiting
+        self.note_trouble()  # A crash may have come between a commit and its resolving.
+
+    def note_trouble(self) -> None:
+        self._behind, self._calm_from = True, time.monotonic() + _GRACE_SECONDS
+
+    def after_commit(self, batches: Sequence[Batch]) -> None:
+        """Never raises: the batches are stored, and the timer makes up for a failure here."""
+        try:
+            self._waiting.resolve_after(batches)
+        except Exception as error:
+            metrics.CHORE_FAILURES.labels("resolve_waiting").inc()
+            _log.warning("cannot resolve waiting results; they stay stored", exc_info=error)
+            self._behind = True
+
+    def on_timer(self, stored_until_ns: int) -> None:
+        """Quiet is measured up to `stored_until_ns`, as later arrivals are not in the store yet."""
+        if self._behind:
+            for place in self._waiting.places():
+                self._waiting.resolve(place)
+            self._behind = False
+        if time.monotonic() >= self._calm_from:
+            self._waiting.sweep(stored_until_ns, _TURN_SECONDS)
