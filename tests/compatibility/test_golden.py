@@ -1,0 +1,72 @@
+"""What any release stored opens, whole, in this one."""
+
+import json
+import lzma
+import tarfile
+
+import psycopg
+import pytest
+
+from signaldb_client import Client
+from signaldb_server.backup_commands import restore
+from signaldb_server.process import Server
+from signaldb_server.serve import migrate
+from signaldb_server.settings import Settings
+from signaldb_store.versions import STORE_FORMAT
+from support.golden import GOLDEN, ask, close_runs, send
+from support.servers import ANY_PORTS
+
+RELEASES = sorted(folder.name for folder in GOLDEN.iterdir())
+
+
+def same_part(answer, recorded):
+    """A later version may add fields, and round its last digit otherwise."""
+    if isinstance(recorded, dict) and isinstance(answer, dict):
+        return {name: same_part(answer.get(name), value) for name, value in recorded.items()}
+    if isinstance(recorded, list) and isinstance(answer, list) and len(answer) == len(recorded):
+        return [same_part(*pair) for pair in zip(answer, recorded, strict=True)]
+    return recorded if isinstance(recorded, float) and answer == pytest.approx(recorded) else answer
+
+
+def assert_same_answers(release, data_dir, database_url=None):
+    recorded = json.loads((GOLDEN / release / "answers.json").read_text())
+    key = recorded["key"]
+    with Server(Settings(data_dir=data_dir, database_url=database_url, **ANY_PORTS)) as server:
+        close_runs(server.api_url, key)
+        for question, answer in recorded["answers"]:
+            assert same_part(ask(server.api_url, key, question), answer) == answer, question
+
+        # It still takes writes.
+        send(server.otlp_http_url, key, "otel-js", "baseline")
+        with Client(server.api_url, key) as client:
+            upload = client.upload(
+                b"case_id,name,score\na,b,1", format="csv", agent="a", version="1", set="s"
+            )
+            assert client.run(upload.run_id).results == 1
+
+
+def test_the_current_format_has_a_golden_folder():
+    assert f"format-{STORE_FORMAT}" in RELEASES, "run `python -m support.golden` in tests/"
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_killed_servers_folder_opens_with_what_only_its_log_held(release, tmp_path):
+    with tarfile.open(GOLDEN / release / "data.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert any(b"run-candidate" in path.read_bytes() for path in (tmp_path / "data" / "wal").glob("*.wal"))
+    assert_same_answers(release, tmp_path / "data")
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_postgres_database_opens_after_migrate(release, tmp_path, database_url):
+    with psycopg.connect(database_url) as connection:
+        connection.execute(lzma.decompress((GOLDEN / release / "postgres.sql.xz").read_bytes()))
+    migrate(database_url=database_url)
+    assert_same_answers(release, tmp_path, database_url)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_backup_restores(release, tmp_path, database_url):
+    restore(GOLDEN / release / "backup.zip", data_dir=tmp_path, database_url=database_url)
+    assert_same_answers(release, tmp_path, database_url)
