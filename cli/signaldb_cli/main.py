@@ -15,6 +15,7 @@ from signaldb_cli.commands import (
     eval_set_edits,
     eval_sets,
     gate,
+    mcp,
     overviews,
     processors,
     query,
@@ -47,6 +48,7 @@ app.add_typer(processors.commands, name="processors")
 app.add_typer(admin, name="admin")
 app.add_typer(cases.traces)
 app.add_typer(query.commands)
+app.add_typer(mcp.commands)
 app.add_typer(accounts.commands)
 app.add_typer(doctor.commands)
 

@@ -5,6 +5,7 @@ from signaldb_client.backups import BackupCalls
 from signaldb_client.comparisons import ComparisonCalls
 from signaldb_client.eval_sets import EvalSetCalls
 from signaldb_client.ingests import IngestCalls
+from signaldb_client.mcp import McpCalls
 from signaldb_client.overviews import OverviewCalls
 from signaldb_client.processors import ProcessorCalls
 from signaldb_client.queries import QueryCalls
@@ -18,6 +19,7 @@ class Client(
     ComparisonCalls,
     EvalSetCalls,
     IngestCalls,
+    McpCalls,
     OverviewCalls,
     ProcessorCalls,
     QueryCalls,

@@ -23,6 +23,7 @@ Params = Mapping[str, str | int | float | bool | list[str] | None]
 # Called with the bytes moved so far, and their total when it is known.
 Progress = Callable[[int, int | None], None]
 
+MCP_PATH = "/mcp"
 _API = "/api/v1"
 _CHUNK_BYTES = 256 * 1024
 _CONNECT_SECONDS = 10.0
@@ -169,7 +170,7 @@ class Connection:
         try:
             return self._http.build_request(
                 method,
-                self.url + self._root + path,
+                self.url + (path if path == MCP_PATH else self._root + path),
                 params={name: value for name, value in params.items() if value is not None},
                 json=json,
                 content=None if content is None else _chunks(content, progress),

@@ -13,6 +13,7 @@ from signaldb_query.routes import (
     eval_sets,
     exports,
     ingests,
+    mcp,
     overviews,
     processors,
     queries,
@@ -63,4 +64,5 @@ def create_app(
     refusals.install(app)
     for router in _ROUTERS:
         app.include_router(router, prefix="/api/v1")
+    app.router.routes += mcp.routes
     return app

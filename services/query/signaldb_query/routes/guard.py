@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response, Securi
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from starlette.types import Message
+from starlette.types import Message, Receive
 
 from signaldb_core.access import READ_RESULTS, Caller
 from signaldb_core.errors import BadData, Forbidden, TooLarge
@@ -25,7 +25,7 @@ class _GuardedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            request.state.caller = await _identify(request)
+            request.state.caller = await identify(request)
             if any(
                 "\0" in value for value in (*request.query_params.values(), *request.path_params.values())
             ):
@@ -46,7 +46,7 @@ def service_of(request: Request) -> Service:
     return service
 
 
-async def _identify(request: Request) -> Caller | None:
+async def identify(request: Request) -> Caller | None:
     """None stands for the admin key."""
     service = service_of(request)
     authorization, *rest = (
@@ -75,12 +75,17 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 async def _with_bounded_body(request: Request) -> Request:
-    body = await read_body(request, MAX_JSON_BYTES)
+    return Request(request.scope, replaying(await read_body(request, MAX_JSON_BYTES), request.receive))
+
+
+def replaying(body: bytes, then: Receive) -> Receive:
+    """Offer a body that has been read to its next reader."""
+    unread: list[Message] = [{"type": "http.request", "body": body}]
 
     async def receive() -> Message:
-        return {"type": "http.request", "body": body}
+        return unread.pop() if unread else await then()
 
-    return Request(request.scope, receive)
+    return receive
 
 
 def needs(*any_of: str) -> Callable[..., Awaitable[Context]]:

@@ -62,16 +62,20 @@ def _explain(error: RequestValidationError) -> SignalDBError:
     return Invalid(message + (f" ({len(faults)} problems in all)" if faults[1:] else ""), details=problems)
 
 
-def _answer(error: SignalDBError) -> Response:
-    body = ErrorBody(
+def error_body(error: SignalDBError) -> ErrorBody:
+    return ErrorBody(
         error_type=error.error_type,
         error=clean(str(error)),
         details=[ErrorDetail(**asdict(problem)) for problem in error.details],
         errors=error.errors if isinstance(error, BadStatements) else [],
+        retry_after_ms=None if error.retry_after is None else math.ceil(error.retry_after * 1000),
     )
+
+
+def _answer(error: SignalDBError) -> Response:
+    body = error_body(error)
     headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
     if error.retry_after is not None:
-        body.retry_after_ms = math.ceil(error.retry_after * 1000)
         headers["Retry-After"] = str(max(1, math.ceil(error.retry_after)))
     return _json(error.status, body, headers)
 

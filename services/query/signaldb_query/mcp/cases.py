@@ -1,0 +1,112 @@
+"""Tools that look into cases and traces."""
+
+from pydantic import BaseModel, Field
+
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.models.base import Text
+from signaldb_core.models.cases import Case, CaseFilter, CaseList, Trace
+from signaldb_query import cases, comparisons, traces
+from signaldb_query.context import Context
+from signaldb_query.mcp.comparisons import IncludeTools, Reference, RunLookup
+from signaldb_query.mcp.pages import Page
+from signaldb_query.mcp.tool import Arguments, Limit, Offset, tool
+
+
+class OfRun(RunLookup):
+    run: Reference
+    baseline: Text | None = Field(None, description="A run to set beside it, named as `run` is.")
+
+    def load(self, context: Context) -> comparisons.Sides:
+        return comparisons.load(context, self.baseline, self.run, self.lookup, with_spans=False)
+
+
+class ListCases(OfRun):
+    only: CaseFilter = Field("all", description="Those before `all` need a baseline.")
+    evaluator: Text | None = Field(None, description="Apply `only` to this evaluator alone.")
+    category: Text | None = Field(None, description="A category or a tag: the name of a slice.")
+    search: Text | None = Field(None, max_length=1000, description="In ids, explanations, inputs, outputs.")
+    include_tools: IncludeTools = False
+    limit: Limit = 50
+    offset: Offset = 0
+
+
+@tool("List a run's cases", CaseList, *READ_RESULTS)
+def list_eval_cases(context: Context, given: ListCases) -> Page:
+    """List the cases of a run with each evaluator's verdict, or with `baseline` how each case changed.
+
+    Use it for what compare_eval_runs does not list: the regressions of one evaluator or slice, improvements,
+    all unjudged or missing cases, or the failing and flaky cases of a single run. With `search`,
+    `total_cases` tells how many cases share a phrase that you found in one judge's explanation.
+    """
+    wanted = cases.CaseSearch(
+        only=given.only, evaluator=given.evaluator, category=given.category, text=given.search
+    )
+    found = cases.list_cases(
+        context,
+        given.load(context),
+        wanted,
+        tools=given.include_tools,
+        limit=given.limit,
+        offset=given.offset,
+    )
+    return Page.of(found, "cases", offset=given.offset, more=found.has_more)
+
+
+class GetCase(OfRun):
+    case_id: Text
+    offset: Offset = 0
+
+
+@tool("Get one case", Case, *READ_RESULTS)
+def get_eval_case(context: Context, given: GetCase) -> Page:
+    """Show why one case failed or regressed: its input, the agent's output, and each judge's explanation.
+
+    Pass the candidate as `run`, and the `baseline` to see both sides. `tools` marks the candidate's tool
+    calls against the baseline's, and `expected_tools` against those that the stored case expects;
+    `stored_case` has its reference answer. For the steps in between, pass a side's `trace_id` to get_trace.
+    """
+    case = cases.get_case(context, given.load(context), given.case_id)
+    sides = {name: side for name in ("candidate", "baseline") if (side := getattr(case, name))}
+    count = max(len(side.results[given.offset :]) for side in sides.values())
+
+    def first(shown: int) -> BaseModel:
+        page = slice(given.offset, given.offset + shown)
+        return case.model_copy(
+            update={
+                name: side.model_copy(update={"trace": None, "results": side.results[page]})
+                for name, side in sides.items()
+            }
+        )
+
+    return Page(
+        first=first,
+        count=count,
+        paths=[f"{name}.results" for name in sides],
+        offset=given.offset,
+        has_more=lambda shown: shown < count,
+        at_least=8,
+    )
+
+
+class GetTrace(Arguments):
+    trace_id: Text = Field(description="32 hex digits.")
+    limit: Limit = 200
+    offset: Offset = 0
+
+
+@tool("Get a trace", Trace, "traces:read")
+def get_trace(context: Context, given: GetTrace) -> Page:
+    """Show what the agent did, step by step: its model calls and tool calls, as spans in tree order.
+
+    A span's `attributes` hold its messages, or a tool's arguments and result, and its `results` are the
+    scores given to it. To find where a regression began, read the candidate's trace beside the baseline's.
+    Long texts are cut so that more spans fit: for one span in full, pass its position as `offset`, with
+    `limit` 1.
+    """
+    found = traces.get_trace(context, given.trace_id, limit=given.limit, offset=given.offset)
+    more = found.has_more or len(found.results) > given.offset + given.limit
+    found.results = found.results[given.offset : given.offset + given.limit]
+    return Page.of(found, "spans", "results", offset=given.offset, more=more, at_least=12)
+
+
+TOOLS = (list_eval_cases, get_eval_case, get_trace)

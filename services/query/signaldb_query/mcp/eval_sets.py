@@ -1,0 +1,140 @@
+"""Tools for eval sets."""
+
+from typing import Annotated
+
+from pydantic import Field, JsonValue
+
+from signaldb_core.models import eval_sets as models
+from signaldb_core.models.base import Answer, Text
+from signaldb_query.context import Context
+from signaldb_query.eval_sets import from_traces, sets
+from signaldb_query.mcp.pages import Page
+from signaldb_query.mcp.tool import Arguments, Offset, tool
+
+
+class ListSets(Arguments):
+    offset: Offset = 0
+
+
+@tool("List eval sets", models.EvalSetList, sets.READ)
+def list_eval_sets(context: Context, given: ListSets) -> Page:
+    """List the stored eval sets, by name. A set holds the test cases that runs replay, not their scores."""
+    found = sets.list_sets(context)
+    del found.items[: given.offset]
+    return Page.of(found, "items", offset=given.offset)
+
+
+class OfSet(Arguments):
+    name: Text = Field(description="The eval set's name.")
+
+
+class GetSet(OfSet):
+    version: Text | None = Field(None, description="A run's `set_version`. By default the current one.")
+    limit: int = Field(200, ge=0, le=1000)
+    offset: Offset = 0
+
+
+@tool("Get an eval set", models.EvalSetPage, sets.READ)
+def get_eval_set(context: Context, given: GetSet) -> Page:
+    """Read a page of an eval set's cases: each one's input, expected tools, reference answer and tags."""
+    found = sets.get_set_page(
+        context, given.name, version=given.version, limit=given.limit, offset=given.offset
+    )
+    return Page.of(found, "cases", offset=given.offset, more=found.has_more)
+
+
+class NewSet(Arguments):
+    name: models.SetName = Field(description="In lower case, of a-z, 0-9, `.`, `_` and `-`.")
+    agent: models.Name = Field(description="The agent that the cases test.")
+    description: models.Description | None = None
+    cases: models.Cases = Field(default=[])
+
+    @property
+    def spec(self) -> models.EvalSetSpec:
+        return models.EvalSetSpec(
+            name=self.name, agent=self.agent, description=self.description, cases=self.cases
+        )
+
+
+class WholeSet(NewSet):
+    # Required, so that changing a description cannot empty the set.
+    cases: models.Cases = Field()
+
+
+def _without_cases(stored: models.EvalSet) -> Page:
+    return Page.of(models.EvalSetSummary.model_validate(dict(stored)))
+
+
+@tool("Create an eval set", models.EvalSetSummary, sets.WRITE, effect="adds")
+def create_eval_set(context: Context, given: NewSet) -> Page:
+    """Store a new eval set of up to 10,000 cases, or an empty one to append to. A taken name is refused."""
+    return _without_cases(sets.create_set(context, given.spec))
+
+
+@tool("Replace an eval set", models.EvalSetSummary, sets.WRITE, effect="destroys")
+def replace_eval_set(context: Context, given: WholeSet) -> Page:
+    """Replace a stored eval set whole: a case that `cases` leaves out is removed. Old versions stay readable.
+
+    To add cases, use append_eval_cases. To edit some, first read every page with get_eval_set, and raise
+    its `max_bytes` if `left_out` says that anything was cut.
+    """
+    return _without_cases(sets.replace_set(context, given.name, given.spec))
+
+
+class Deleted(Answer):
+    deleted: str
+
+
+@tool("Delete an eval set", Deleted, sets.WRITE, effect="destroys")
+def delete_eval_set(context: Context, given: OfSet) -> Page:
+    """Delete an eval set and all its versions. This cannot be undone. The runs that replayed it stay."""
+    sets.delete_set(context, given.name)
+    return Page.of(Deleted(deleted=given.name))
+
+
+class AppendCases(OfSet):
+    cases: models.Cases
+
+
+@tool("Append cases to an eval set", models.Appended, sets.WRITE, effect="adds")
+def append_eval_cases(context: Context, given: AppendCases) -> Page:
+    """Add cases to the end of an eval set. A case whose id the set already has is left as it is."""
+    return Page.of(sets.append_cases(context, given.name, models.NewCases(cases=given.cases)))
+
+
+class AppendFromTraces(OfSet):
+    start: Annotated[models.Name, Field(alias="from", description="RFC 3339, or like `now-7d`.")] = "now-7d"
+    end: Annotated[models.Name, Field(alias="to")] = "now"
+    agent: models.Name | None = Field(None, description="By default the set's.")
+    operation: models.Name = Field("invoke_agent", description="The span's `gen_ai.operation.name`.")
+    filters: list[dict[str, JsonValue]] = Field(
+        [], description='Conditions on that span, like {"field": "duration", "op": "gt", "value": "5s"}.'
+    )
+    failing_evaluator: models.Name | None = Field(None, description="Only traces that this one failed.")
+    sample: int = Field(50, ge=1, le=1000, description="The most cases to add.")
+    expected_tools: bool = Field(False, description="Expect the tool calls that the trace made.")
+    reference_from_answer: bool = Field(False, description="Take the trace's answer as the reference.")
+    tags: models.Tags = Field(default=[])
+
+
+@tool("Append cases from traces", models.AddedFromTraces, sets.WRITE, effect="adds", repeatable=False)
+def append_eval_cases_from_traces(context: Context, given: AppendFromTraces) -> Page:
+    """Turn an agent's newest traces into cases of an eval set, for example those that failed in production.
+
+    A case's input is the trace's last user message. Traces that the set has cases from are skipped, so a
+    second call adds the next `sample`. Also needs the scope traces:read.
+    """
+    asked = {name: value for name, value in given if name in models.FromTraces.model_fields}
+    wanted = models.FromTraces(range=models.TimeRange(start=given.start, end=given.end), **asked)
+    return Page.of(from_traces.append_from_traces(context, given.name, wanted))
+
+
+TOOLS = (
+    list_eval_sets,
+    get_eval_set,
+    create_eval_set,
+    replace_eval_set,
+    delete_eval_set,
+    append_eval_cases,
+    append_eval_cases_from_traces,
+)

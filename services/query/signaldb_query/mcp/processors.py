@@ -1,0 +1,43 @@
+"""Tools that read and try processors.
+
+None changes one: a model that reads other people's text should not be able to switch redaction off.
+"""
+
+from signaldb_core.models import processors as models
+from signaldb_query import processors
+from signaldb_query.context import Context
+from signaldb_query.mcp.pages import Page
+from signaldb_query.mcp.tool import Arguments, Offset, tool
+
+
+class ListProcessors(Arguments):
+    offset: Offset = 0
+
+
+@tool("List processors", models.ProcessorList, processors.READ)
+def list_processors(context: Context, given: ListProcessors) -> Page:
+    """List the processors that rewrite records before they are stored, in the order in which they run.
+
+    They explain a value that is missing, changed or marked [REDACTED].
+    """
+    found = processors.list_processors(context)
+    del found.processors[: given.offset]
+    return Page.of(found, "processors", offset=given.offset)
+
+
+class TryProcessors(models.ProcessorTest, Arguments):
+    pass
+
+
+@tool("Try processors on a payload", models.ProcessorTestResult, processors.READ)
+def test_processor(context: Context, given: TryProcessors) -> Page:
+    """Show what the stored processors, or drafts given in `processors`, would make of an OTLP/JSON export.
+
+    Nothing is stored. A draft has `redact`, or a `signal` and OTTL `statements` such as
+    delete_key(attributes, "user.email"). A bad statement is refused with its column. A person saves the
+    draft with `signaldb-cli admin processors create`.
+    """
+    return Page.of(processors.try_processors(context, given))
+
+
+TOOLS = (list_processors, test_processor)

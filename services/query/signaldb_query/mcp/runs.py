@@ -1,0 +1,134 @@
+"""Tools that list and upload runs, and list evaluators."""
+
+import base64
+import re
+import uuid
+from typing import Literal
+
+from pydantic import Field
+
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.errors import BadData, TimedOut, Unavailable
+from signaldb_core.files import FORMATS, ReadOptions
+from signaldb_core.models.base import Text
+from signaldb_core.models.ingests import Upload, UploadPreview
+from signaldb_core.models.overviews import EvaluatorList
+from signaldb_core.models.runs import RunList
+from signaldb_query import evaluators, runs, uploads
+from signaldb_query.context import Context
+from signaldb_query.mcp.pages import Page
+from signaldb_query.mcp.tool import Arguments, End, Limit, Offset, Start, tool
+
+_STARTS_AS_JSONL = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
+
+
+class ListRuns(Arguments):
+    agent: Text | None = None
+    version: Text | None = Field(None, description="The agent's version, exactly.")
+    set: Text | None = Field(None, description="The eval set that was replayed.")
+    start: Start = "now-7d"
+    end: End = "now"
+    limit: Limit = 50
+    offset: Offset = 0
+
+
+@tool("List eval runs", RunList, *READ_RESULTS)
+def list_eval_runs(context: Context, given: ListRuns) -> Page:
+    """List eval runs, newest first. A run is one version of an agent replayed on one eval set.
+
+    Start here to learn the run ids, versions, agents and sets. Only the last 7 days are listed unless you
+    widen `from`. Each run has its pass rate, each evaluator's figures, and `previous_run_id`, its natural
+    baseline. `status` is `running` while results may still arrive, and `partial` if some are errors or have
+    no trace. Two runs' pass rates do not say whether a change is real: call compare_eval_runs.
+    """
+    wanted = given.model_dump(by_alias=False, exclude=set(Arguments.model_fields))
+    found = runs.list_runs(context, **wanted)
+    found.note = None  # `next_offset` says it.
+    return Page.of(found, "runs", offset=given.offset, more=found.truncated)
+
+
+class ListEvaluators(Arguments):
+    start: Start = "now-30d"
+    end: End = "now"
+    offset: Offset = 0
+
+
+@tool("List evaluators", EvaluatorList, *READ_RESULTS)
+def list_evaluators(context: Context, given: ListEvaluators) -> Page:
+    """List the evaluators (judges and checks) that sent results, and how their scores are read.
+
+    Use it to learn whether a higher or a lower score is better (`direction`), and an evaluator's pass
+    threshold and scale (`settings`; by default a score of 0.5 passes). Several `versions` mean that the
+    evaluator itself changed, which can move scores when the agent did not.
+    """
+    found = evaluators.list_evaluators(context, start=given.start, end=given.end)
+    del found.evaluators[: given.offset]
+    return Page.of(found, "evaluators", offset=given.offset)
+
+
+class UploadResults(Arguments):
+    content: str = Field(description="The whole file, up to 32 MiB.")
+    content_encoding: Literal["text", "base64"] = Field(
+        "text", description="`base64` for a binary file, such as Inspect's `.eval`."
+    )
+    format: Literal[*FORMATS] | None = Field(None, description="By default it is recognised.")  # type: ignore[valid-type]
+    agent: Text | None = Field(None, description="Required unless the file says it, as version and set are.")
+    version: Text | None = Field(None, description="The agent's version.")
+    set: Text | None = Field(None, description="The eval set's name, in lower case.")
+    run_id: Text | None = Field(None, description="By default a new UUID. A run that exists is added to.")
+    case_column: Text | None = Field(None, description="A table's column of case ids, if not `case_id`.")
+    score_columns: list[Text] = Field([], description="For a table with one column for each evaluator.")
+    system: Text | None = Field(None, description="Which model or provider, if the file holds several.")
+    encoding: Text | None = Field(None, description="With `base64`: the file's character set, if not UTF-8.")
+    dry_run: bool = Field(False, description="Check the file and give its figures, but store nothing.")
+
+
+@tool("Upload eval results", Upload | UploadPreview, "evals:write", effect="adds", repeatable=False)
+def upload_eval_results(context: Context, given: UploadResults) -> Page:
+    """Store a results file as a run, and return its id and figures.
+
+    The file is CSV or JSONL with a row for each case and evaluator, or the output of a harness that `format`
+    lists. A row has `case_id`, `name` (the evaluator), and at least one of `score`, `label` and `error`;
+    it may add `explanation`, `trace_id`, `span_id`, `trial`, `category`, `input` and `output`. For example:
+    {"case_id": "refund-1", "name": "Correctness", "score": 0.9}
+    One bad row refuses the whole file, and the error lists the rows. Sending the same content again with
+    the same `run_id` stores nothing twice. If you have a shell, `signaldb-cli evals upload FILE` saves
+    copying the file.
+    """
+    data, run_id = _bytes_of(given), (given.run_id or "").strip() or str(uuid.uuid4())
+    request = uploads.UploadRequest(
+        data=data,
+        agent=given.agent,
+        version=given.version,
+        set=given.set,
+        run_id=run_id,
+        options=ReadOptions(
+            format=given.format,
+            encoding=given.encoding,
+            case_column=given.case_column,
+            score_columns=tuple(given.score_columns),
+            system=given.system,
+        ),
+        hint="jsonl" if _STARTS_AS_JSONL.match(data) else "csv",
+    )
+    try:
+        return Page.of(
+            (uploads.preview_upload if given.dry_run else uploads.upload_results)(context, request)
+        )
+    except (Unavailable, TimedOut) as error:
+        advice = f"{error}; it is safe to send the same content again with the run_id {run_id!r}"
+        raise type(error)(advice, retry_after=error.retry_after) from error
+
+
+def _bytes_of(given: UploadResults) -> bytes:
+    if given.content_encoding == "text":
+        if given.encoding:
+            raise BadData("`content` is text already: `encoding` only goes with the content_encoding base64")
+        return given.content.encode()
+    try:
+        return base64.b64decode("".join(given.content.split()), validate=True)
+    except ValueError as error:
+        raise BadData(f"`content` is not base64: {error}") from None
+
+
+TOOLS = (list_eval_runs, list_evaluators, upload_eval_results)

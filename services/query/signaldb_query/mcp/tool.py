@@ -1,0 +1,107 @@
+"""What a tool is, and the arguments that tools share."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from mcp import types
+from pydantic import Field, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from signaldb_core.errors import BadData, Problem
+from signaldb_core.models.base import Request, Text
+from signaldb_core.models.query import choices
+from signaldb_query.context import Context
+from signaldb_query.mcp.pages import DEFAULT_BYTES, MAX_BYTES, Page, Rest
+
+Limit = Annotated[int, Field(ge=0, le=500, description="The most to list; fewer come if `max_bytes` is met.")]
+Offset = Annotated[int, Field(ge=0, le=10**9, description="The `next_offset` of the page before.")]
+Start = Annotated[Text, Field(alias="from", description="RFC 3339, epoch nanoseconds, or like `now-7d`.")]
+End = Annotated[Text, Field(alias="to")]
+
+
+class Arguments(Request):
+    tenant: Text | None = Field(None, description="If given, it must be the API key's tenant.")
+    dataset: Text | None = Field(None, description="By default the connection's, else the tenant's own.")
+    max_bytes: int = Field(DEFAULT_BYTES, ge=5_000, le=MAX_BYTES, description="The size of the answer.")
+
+
+class _Brief(GenerateJsonSchema):
+    """Titles only repeat the names, and a model pays for each word."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    """The function's name and docstring are the tool's, and its second parameter gives the arguments."""
+
+    run: Callable[[Context, Any], Page]
+    title: str
+    answer: Any
+    scopes: Sequence[str]  # Any one of them. The function behind the tool may ask for more.
+    effect: Literal["reads", "adds", "destroys"]
+    repeatable: bool
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+    @cached_property
+    def arguments(self) -> type[Arguments]:
+        _, given = inspect.signature(self.run).parameters.values()
+        model: type[Arguments] = given.annotation
+        return model
+
+    @cached_property
+    def listing(self) -> types.Tool:
+        takes = self.arguments.model_json_schema(schema_generator=_Brief)
+        gives, rest = (
+            TypeAdapter(each).json_schema(mode="serialization", schema_generator=_Brief)
+            for each in (self.answer, Rest)
+        )
+        return types.Tool(
+            name=self.name,
+            title=self.title,
+            description=inspect.getdoc(self.run),
+            input_schema={key: value for key, value in takes.items() if key not in ("title", "description")},
+            output_schema=gives
+            | {"type": "object", "properties": gives.get("properties", {}) | rest["properties"]},
+            annotations=types.ToolAnnotations(
+                read_only_hint=self.effect == "reads",
+                destructive_hint=self.effect == "destroys",
+                idempotent_hint=self.repeatable,
+                open_world_hint=False,
+            ),
+        )
+
+    def read(self, given: dict[str, Any]) -> Arguments:
+        known = [field.alias or name for name, field in self.arguments.model_fields.items()]
+        if unknown := [name for name in given if name not in known]:
+            raise BadData(f"{self.name} has no argument {unknown[0][:60]!r}: use {choices(known)}")
+        try:
+            return self.arguments.model_validate(given)
+        except ValidationError as error:
+            problems = [
+                Problem(
+                    column=".".join(map(str, each["loc"]))[:200] or "arguments",
+                    reason=each["msg"].removeprefix("Value error, "),
+                )
+                for each in error.errors(include_input=False)[:20]
+            ]
+        raise BadData(f"`{problems[0].column}`: {problems[0].reason}", details=problems)
+
+
+def tool(
+    title: str,
+    answer: Any,
+    *scopes: str,
+    effect: Literal["reads", "adds", "destroys"] = "reads",
+    repeatable: bool = True,
+) -> Callable[[Callable[[Context, Any], Page]], Tool]:
+    return lambda run: Tool(
+        run=run, title=title, answer=answer, scopes=scopes, effect=effect, repeatable=repeatable
+    )

@@ -1,0 +1,59 @@
+"""The door to the MCP server. Keys come only in a header, so a page of another origin gains nothing here."""
+
+from importlib import import_module
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from signaldb_core.access import Caller
+from signaldb_core.errors import Forbidden
+from signaldb_core.files import MAX_FILE_BYTES
+from signaldb_query.context import Context
+from signaldb_query.routes.guard import MAX_JSON_BYTES, identify, read_body, replaying, service_of
+from signaldb_store.accounts import hash_key
+from signaldb_store.authenticator import bearer_key
+
+# A file travels in a JSON string, where an escaped character takes up to three times its bytes.
+MAX_UPLOAD_BYTES = 3 * MAX_FILE_BYTES + (1 << 20)
+
+
+class _Endpoint:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        service, header, caller = service_of(request), request.headers.get, await _caller(request)
+
+        def authorize(tenant: str | None, dataset: str | None) -> Context:
+            place = (tenant, (dataset or "").strip() or header("x-dataset-id"))
+            return Context(service, service.authenticator.authenticate(header("authorization"), *place))
+
+        limit = MAX_UPLOAD_BYTES if caller.can("evals:write") else MAX_JSON_BYTES
+        receive = replaying(await read_body(request, limit), receive)
+        # The SDK would add a third to the server's start.
+        server = await run_in_threadpool(import_module, "signaldb_query.mcp.server")
+        await server.serve(caller, authorize, limit, scope, receive, send)
+
+
+async def _caller(request: Request) -> Caller:
+    try:
+        caller = await identify(request)
+    except Forbidden:
+        if "x-dataset-id" in request.headers:
+            raise
+        return await run_in_threadpool(_in_a_dataset_of_its_own, request)
+    if caller is None:
+        raise Forbidden("the admin key only manages tenants: use one of a tenant's API keys here")
+    return caller
+
+
+def _in_a_dataset_of_its_own(request: Request) -> Caller:
+    """A key that may not use the default dataset can still connect, and name one in each call."""
+    service, header = service_of(request), request.headers.get
+    key_hash = hash_key(bearer_key(header("authorization")))
+    grant = service.store.accounts.grants([key_hash]).get(key_hash)
+    own = [name for name in grant.key.dataset_ids or () if name in grant.places] if grant else []
+    return service.authenticator.authenticate_hash(key_hash, header("x-tenant-id"), next(iter(own), None))
+
+
+routes = [Route(path, _Endpoint()) for path in ("/mcp", "/mcp/")]
