@@ -1,7 +1,11 @@
 """A table as people save it gives the same results as a clean one."""
 
+import gzip
+import json
+
 import pytest
 
+from signaldb_core.files.writing import to_parquet
 from support.files import jsonl, problems, read, refused, rows, rows_of, sample
 
 CLEAN = 'case_id,name,score,explanation\ngröße,Tone,0.5,"a, b; c"\n007,Tone,0.25,\n'
@@ -127,3 +131,51 @@ def test_the_case_column_of_a_long_table_can_be_named():
     assert rows("id,case_id,name,score\na,b,n,1\n", case_column="id") == [
         {"case_id": "a", "name": "n", "score": 1}
     ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ("0,5;1.250;15.300", (1250, 15300)),
+        ("0.5;1.250;1,200", (1.25, 1200)),
+        ("1;2;15.000", (2, 15000)),
+        ("1;2;1,200", (2, 1200)),
+        ("0.5;2;120.000", (2, 120)),
+    ],
+)
+def test_thousands_in_a_measure_follow_the_files_decimal_mark(cells, values):
+    [row] = rows(f"case_id;name;score;latency_ms;tokens_in\nc;n;{cells}\n")
+    assert (row["latency_ms"], row["tokens_in"]) == values
+
+
+@pytest.mark.parametrize(
+    ("last", "cases", "warning"),
+    [
+        ("Total;1,4;2", 3, "sum up the others: 'Total'"),
+        ("TOTAL:;1,4;\nAverage;0,47;67%", 3, "sum up the others: 'TOTAL:', 'Average'"),
+        ("total;1;0", 4, "'total' counts as a case"),
+    ],
+)
+def test_a_row_of_totals_is_not_a_case(last, cases, warning):
+    file = read(f"Question ID;Tone;input\nq1;0,5;1\nq2;0,4;0\nq3;0,5;1\n{last}\n", **WIDE)
+    assert len({row["case_id"] for row in rows_of(file)}) == cases
+    assert warning in file.warnings[0]
+
+
+def test_a_column_is_found_however_its_accents_are_encoded():
+    assert rows("Pru\u0308fung,name,score\na,n,1\n", case_column="Pr\xfcfung")[0]["case_id"] == "a"
+
+
+@pytest.mark.parametrize("hint", [None, "jsonl"])
+def test_json_rows_may_end_in_cr_or_stand_in_an_array(hint):
+    assert rows(jsonl(*RESULTS).replace(b"\n", b"\r"), hint=hint) == RESULTS
+    for indent in (None, 2):
+        assert rows(json.dumps(RESULTS, indent=indent), hint=hint) == RESULTS
+    assert problems(json.dumps([*RESULTS, 7], indent=2), hint=hint) == [(3, None, "not a JSON object")]
+    lines = sample("promptfoo/baseline.jsonl")
+    assert rows(b"[" + b",".join(lines.splitlines()) + b"]", hint=hint) == rows(lines)
+
+
+def test_a_packed_or_binary_table_is_called_what_it_is():
+    assert "gzip" in str(refused(gzip.compress(CLEAN.encode()), hint="csv"))
+    assert "Parquet" in str(refused(b"".join(to_parquet([read(CLEAN).results]))))

@@ -1,7 +1,9 @@
 """A file's bytes, and the views of them that readers share. Each is worked out once."""
 
 import codecs
+import json
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +11,7 @@ from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
 from signaldb_core.files.cells import EXPORT_MARK
 from signaldb_core.files.options import Limits, ReadOptions
-from signaldb_core.files.problems import invalid
+from signaldb_core.files.problems import invalid, too_many_rows
 
 _START = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 
@@ -51,18 +53,41 @@ class Content:
         return EXPORT_MARK.encode() in self._start[0]
 
     @cached_property
+    def _ends_lines_with_cr(self) -> bool:
+        data, start = self._start
+        return data.find(b"\n", start) < 0 and b"\r" in data
+
+    @cached_property
     def _first_line(self) -> tuple[Any, bool]:
         data, start = self._start
-        end = data.find(b"\n", start) + 1 or len(data)
+        end = data.find(b"\r" if self._ends_lines_with_cr else b"\n", start) + 1 or len(data)
         try:
             return json_text.parse(data[start:end]), not re.compile(rb"\S").search(data, end)
         except json_text.BadJson:
             return None, False
 
+    @cached_property
+    def records(self) -> list[Any]:
+        """The items of a file that is one JSON array of objects, as data frames write. Else none."""
+        if self.starts_with(b"["):
+            with suppress(BadData):
+                if isinstance(items := self.document, list) and items and isinstance(items[0], dict):
+                    return items
+        return []
+
+    @cached_property
+    def json_lines(self) -> bytes:
+        """`text` with one value on each line, and line feeds between them."""
+        if len(self.records) > self.limits.rows:
+            raise too_many_rows(self.limits.rows)
+        if self.records:
+            return "\n".join(map(json.dumps, json_text.shallow(self.records))).encode()
+        return self.text.replace(b"\r", b"\n") if self._ends_lines_with_cr else self.text
+
     @property
     def first_object(self) -> dict[str, Any]:
-        """The object on the first line. Empty if that is anything else."""
-        value, _ = self._first_line
+        """The object on the first of `json_lines`. Empty if that is anything else."""
+        value = self.records[0] if self.records else self._first_line[0]
         return value if isinstance(value, dict) else {}
 
     @cached_property

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from signaldb_core.errors import Problem
+from signaldb_core.figures import count
 from signaldb_core.files import spreadsheet
 from signaldb_core.files.cells import ATTRIBUTES, EXPORT_MARK, KINDS, RUN_COLUMNS, Number, Text
 from signaldb_core.files.json_text import MAX_BLANK_LINES
@@ -56,7 +58,7 @@ def read_cells(data: bytes, options: ReadOptions, limits: Limits) -> Cells:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFC", name).strip().lower())
 
 
 def find_header(data: bytes, options: ReadOptions) -> Header:
@@ -91,8 +93,8 @@ def find_header(data: bytes, options: ReadOptions) -> Header:
     ]
     problems += [
         Problem(column=name.removeprefix(SCORE_PREFIX), reason="the header has this column more than once")
-        for name, count in counts.items()
-        if count > 1
+        for name, times in counts.items()
+        if times > 1
     ]
     if problems:
         raise invalid(problems[:100], len(problems))
@@ -215,6 +217,8 @@ def _records(data: bytes, header: Header, limits: Limits) -> Iterator[tuple[int,
         fits = len(record) == len(header.names)
         yield (
             line,
-            record if fits else f"has {len(record):,} fields, but the header has {len(header.names):,}",
+            record
+            if fits
+            else f"has {count(len(record), 'field')}, but the header has {len(header.names):,}",
         )
     raise too_many_rows(limits.rows)

@@ -7,6 +7,14 @@ from signaldb_core.files.options import FORMATS, LOCAL_LIMITS, TABLE_FORMATS, Li
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.table import ResultsFile, check
 
+# These would otherwise be blamed on their encoding.
+_NOT_READ = {
+    b"\x1f\x8b\x08": "compressed with gzip: unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard: unpack it first",
+    b"PAR1\x15": "Parquet: save it as CSV or JSONL first",
+    b"\xd0\xcf\x11\xe0": "an Office document: save it as CSV first",
+}
+
 
 def read_results(
     data: bytes, options: ReadOptions | None = None, *, hint: str | None = None, limits: Limits = LOCAL_LIMITS
@@ -22,6 +30,9 @@ def read_results(
 
 def recognise(content: Content, hint: str | None) -> str | None:
     """The format that the user named, else the harness that wrote the file, else the hint."""
+    for mark, what in _NOT_READ.items():
+        if content.data.startswith(mark):
+            raise refusal(f"it is {what}")
     if content.options.format:
         return content.options.format
     if content.is_zip:
@@ -29,7 +40,7 @@ def recognise(content: Content, hint: str | None) -> str | None:
     if content.starts_with(b"<?xml", b"<testsuite", b"<!"):
         return "junit"
     if content.first_object:
-        return harnesses.writer_of(content.first_object) or hint
+        return harnesses.writer_of(content.first_object) or ("jsonl" if content.records else hint)
     if not content.starts_with(b"{", b"["):
         return hint
     try:
@@ -58,5 +69,5 @@ def read_as(format: str, content: Content) -> ResultsFile:
     if format == "csv":
         cells = delimited.read_cells(content.text, options, limits)
     else:
-        cells = jsonl.read_cells(content.text, content.first_object, options, limits)
+        cells = jsonl.read_cells(content.json_lines, content.first_object, options, limits)
     return check(wide.lengthen(cells, options, limits) if options.score_columns else cells, format, limits)

@@ -8,13 +8,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.files.cells import NUMBER, BadCell, Number
+from signaldb_core.files.cells import NUMBER, OF_THE_TRIAL, BadCell, Number
 from signaldb_core.files.problems import quoted
 from signaldb_core.files.table import Cells, listed
 
 # The apostrophe itself is guarded too, so that taking one off always gives back the text.
 _NEEDS_GUARD = r"^([=+\-@'\s\p{Z}＝＋－＠])"
 _MAX_NUMBER_LENGTH = 64
+_COUNTS = ("tokens_in", "tokens_out")
 
 
 def _spelling(mark: str, groupers: str) -> re.Pattern[str]:
@@ -38,16 +39,20 @@ def unguard(cells: Any) -> pa.Array:
 def respell_numbers(cells: Cells, names: Iterable[str]) -> None:
     """Rewrite `0,5`, `1,234.5` and `85%` plainly. The file's other numbers say what `1,234` means."""
     columns = {name: cells.columns[name] for name in names}
-    if all(
-        not isinstance(column, list) and Number().whole(column) is not None for column in columns.values()
-    ):
+    if all(_is_plain(name, column) for name, column in columns.items()):
         return
     texts = {name: listed(column) for name, column in columns.items()}
     readings = {text: _readings(text.strip()) for text in set().union(*texts.values()) if text}
     marks = {next(iter(reading)) for reading in readings.values() if len(reading) == 1}
-    plain = {text: _choose(text, reading, marks) for text, reading in readings.items()}
     for name, column in texts.items():
+        plain = {text: _choose(text, readings[text], marks, name) for text in set(column) if text}
         cells.columns[name] = [plain.get(text) for text in column]
+
+
+def _is_plain(name: str, column: Any) -> bool:
+    if isinstance(column, list) or Number().whole(column) is None:
+        return False
+    return name not in _COUNTS or not pc.any(pc.match_substring_regex(column, r"\.[0-9]{3}")).as_py()
 
 
 def _readings(text: str) -> dict[str, str]:
@@ -66,9 +71,14 @@ def _readings(text: str) -> dict[str, str]:
     return readings
 
 
-def _choose(text: str, readings: dict[str, str], marks: set[str]) -> str | BadCell:
+def _choose(text: str, readings: dict[str, str], marks: set[str], column: str) -> str | BadCell:
     if len(set(readings.values())) < 2:
         return next(iter(readings.values()), text)
+    if column in _COUNTS and len(marks) != 1:
+        return min(readings.values(), key=lambda number: "." in number)  # No count has a fraction.
+    # A judge may write 1.125 into a sheet of decimal commas, but a measure of 1.250 there is 1250.
+    if column in OF_THE_TRIAL and len(marks) == 1:
+        return readings[next(iter(marks))]
     if NUMBER.fullmatch(text.strip().rstrip("% ").lstrip("−")):
         if "," not in marks:
             return readings["."]

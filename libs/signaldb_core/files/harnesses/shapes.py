@@ -36,7 +36,7 @@ def shaped(shape: type[_S], value: object, what: str, line: int | None = None) -
 
 
 def shaped_lines(shape: type[_S], content: Content, what: str) -> Iterator[_S]:
-    for line, row in json_text.objects(content.text, content.limits):
+    for line, row in json_text.objects(content.json_lines, content.limits):
         if isinstance(row, Problem):
             raise invalid([row])
         yield shaped(shape, row, what, line)
