@@ -1,6 +1,9 @@
 """The two sides of a comparison or gate. Each is a stored run or a results file; two files need no server."""
 
+# ruff: noqa: PTH110, PTH112
+
 import io
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,10 +34,8 @@ def as_side(argument: str) -> Path | str:
         return argument
     if argument == "-" or argument.lower().endswith(_FILE_ENDINGS):
         return Path(argument)
-    try:
-        return file if (file := Path(argument)).exists() and not file.is_dir() else argument
-    except OSError:  # Too long for a file's name.
-        return argument
+    # Unlike Path, os.path says no to an id that is too long for a file's name.
+    return Path(argument) if os.path.exists(argument) and not os.path.isdir(argument) else argument
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,16 +96,15 @@ class Sides:
         if isinstance(self.candidate, Path) or not seconds:
             return True
         client, deadline = self._client(), time.monotonic() + seconds
-        results, since = None, 0.0
+        results, since, grew = None, 0.0, False
         while True:
             try:
                 run = client.run(self.candidate, agent=self.agent, set=self.set)
             except NotFound:
                 run = None  # Its first result may still be on its way.
             now = time.monotonic()
-            grew = run is not None and results is not None and run.results != results
             if run and run.results != results:
-                results, since = run.results, now
+                results, since, grew = run.results, now, results is not None
             full = run is not None and run.cases >= cases
             if run and full and (run.status != "running" or now - since >= SETTLE_SECONDS):
                 return True
@@ -120,10 +120,9 @@ class Sides:
         try:
             return self.connect()
         except Unauthorized as error:
-            stored = self.candidate if isinstance(self.baseline, Path) else self.baseline
-            raise Unauthorized(
-                f"{stored!r} is not a file, and to look for such a run there is {error}"
-            ) from None
+            stored = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
+            what = "a folder, not a file" if os.path.isdir(stored) else "not a file"
+            raise Unauthorized(f"{stored!r} is {what}, and a stored run needs a server ({error})") from None
 
     def _load(self, tools: bool) -> tuple["LocalRun", "LocalRun", "Settings"]:
         if tools:

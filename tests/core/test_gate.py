@@ -293,6 +293,12 @@ def test_differing_versions_are_a_note_unless_the_policy_requires_the_same():
     assert stored(runs[0], runs[0], {"require_same_versions": True}, *sides).decision == "error"
 
 
+def test_a_candidate_that_turns_an_evaluator_around_is_named():
+    runs = scores([1] * 10, direction="higher"), scores([0] * 10, direction="lower")
+    assert "The runs sent different directions for Correctness (higher, then lower)." in gated(*runs).notes
+    assert outcome(gated(*runs, require_same_versions=True)) == ("error", "require_same_versions")
+
+
 def using(column, amounts):
     return [row | {column: amount} for row, amount in zip(scores([1] * len(amounts)), amounts, strict=True)]
 

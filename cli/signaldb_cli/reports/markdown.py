@@ -8,7 +8,7 @@ from signaldb_cli.output import harmless
 from signaldb_cli.reports import content
 from signaldb_cli.views.changes import movement
 from signaldb_cli.views.comparison import tally, usage_changes
-from signaldb_cli.views.evaluator_tables import METRICS, Metric
+from signaldb_cli.views.evaluator_tables import CRASHES_COUNT, METRICS, Metric, has_crashes
 from signaldb_core import figures
 from signaldb_core.figures import UNKNOWN, count, shortened
 from signaldb_core.models.comparison import CaseChange, Comparison, EvaluatorComparison, PairedStats
@@ -101,7 +101,7 @@ def _figures(comparison: Comparison) -> Iterator[str]:
     if rows:
         titles = ["", "Baseline", "Candidate", "Change", "95% interval", "Adjusted p"]
         yield "\n".join(f"| {' | '.join(row)} |" for row in (titles, [":--", *["--:"] * 5], *rows))
-        yield f"<sub>{_CAPTION}</sub>"
+        yield f"<sub>{_CAPTION}{f' {CRASHES_COUNT}' * has_crashes(comparison)}</sub>"
     if len(shown) > _LISTED_FIGURES:
         yield f"The JSON report has {count(len(shown) - _LISTED_FIGURES, 'more figure')}."
 

@@ -13,6 +13,8 @@ from signaldb_core.models.comparison import Comparison, EvaluatorComparison, Pai
 from signaldb_core.moves import BETTER, WORSE, Figure
 from signaldb_core.moves import move as move_of
 
+CRASHES_COUNT = "In the change of a pass rate, a crash counts as a failed trial."
+
 _LISTED_SLICES = 10
 _MARKS: dict[int, Part] = {WORSE: ("▼", BAD), BETTER: ("▲", GOOD), 0: " "}
 
@@ -69,6 +71,10 @@ def worse_in_slices(comparison: Comparison) -> dict[str, list[str]]:
     return worse
 
 
+def has_crashes(comparison: Comparison) -> bool:
+    return bool(comparison.baseline.task_errors or comparison.candidate.task_errors)
+
+
 def show_evaluator_tables(comparison: Comparison) -> None:
     counted: set[str] = set()
     for metric in METRICS:
@@ -95,6 +101,8 @@ def show_evaluator_tables(comparison: Comparison) -> None:
                 ],
                 rows,
             )
+            if metric.field == "pass_rate" and has_crashes(comparison):
+                output.prose((CRASHES_COUNT, FAINT), lead="  ")
     if unscored := [found.name for found in comparison.evaluators if found.name not in counted]:
         output.line()
         output.prose(", ".join(unscored), lead=("No score or verdict in either run: ", FAINT))
