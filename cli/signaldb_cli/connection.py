@@ -65,6 +65,12 @@ def find_key(ctx: typer.Context, *, admin: bool = False) -> str | None:
     return (keys[0].strip() or None) if keys else None
 
 
+def is_configured(ctx: typer.Context) -> bool:
+    """Whether the user has named a server or a key, for commands that also work without."""
+    given = ctx.meta.get(_GIVEN, {})
+    return any(name in given or os.environ.get(f"SIGNALDB_{name.upper()}") for name in ("url", "api_key"))
+
+
 def connect(ctx: typer.Context, *, admin: bool = False, needs_key: bool = True) -> "Client":
     """Return a client that is closed when the command ends. With `admin`, the admin key goes first."""
     from signaldb_client import Client

@@ -12,9 +12,11 @@ from signaldb_cli.commands import (
     cases,
     compare,
     doctor,
+    drift,
     eval_set_edits,
     eval_sets,
     gate,
+    harness,
     mcp,
     overviews,
     processors,
@@ -24,10 +26,12 @@ from signaldb_cli.commands import (
 )
 from signaldb_core import __version__
 
-evals = typer.Typer(help="Upload, list and compare eval runs.")
+evals = typer.Typer(help="Run, upload, list and compare eval runs.")
+evals.add_typer(harness.commands)
 evals.add_typer(upload.commands)
 evals.add_typer(compare.commands)
 evals.add_typer(gate.commands)
+evals.add_typer(drift.commands)
 evals.add_typer(cases.commands)
 evals.add_typer(runs.commands)
 evals.add_typer(overviews.commands)

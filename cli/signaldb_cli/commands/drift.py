@@ -1,0 +1,93 @@
+"""`evals drift`: has production moved away from a golden run, or from its own past?"""
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signaldb_cli import harness_options, options, results_files
+from signaldb_cli.connection import connect
+from signaldb_cli.sides import as_side
+from signaldb_core.errors import BadData
+from signaldb_core.files import ReadOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+commands = typer.Typer()
+
+_OF_OUTPUTS = ("threshold", "max_share", "embedder", "encoding", "set")
+_OF_SCORES = ("evaluator", "start", "end", "min_change")
+
+
+@commands.command()
+def drift(
+    ctx: typer.Context,
+    golden: Annotated[
+        str | None, typer.Option(metavar="RUN", help="A results file, or a stored run, with good outputs.")
+    ] = None,
+    current: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Production JSONL: `output`, with `id` or `input`.")
+    ] = None,
+    threshold: Annotated[
+        float, typer.Option(metavar="NUMBER", help="A case less alike than this has drifted.")
+    ] = 0.6,
+    max_share: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share of cases that may have drifted.")
+    ] = 0.1,
+    embedder: harness_options.Embedder = None,
+    encoding: results_files.Encoding = None,
+    agent: options.Agent = None,
+    set: options.Set = None,
+    evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="Only this evaluator.")] = None,
+    start: options.Start = "now-1d",
+    end: options.End = "now",
+    min_change: Annotated[
+        float, typer.Option(metavar="SHARE", help="The least worsening that counts, as a share of the scale.")
+    ] = 0.05,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Compare --current outputs with a --golden run's, or production scores with the window before.
+
+    Exits 0 for stable, 1 for drift and 3 for inconclusive.
+    """
+    from signaldb_cli import output
+    from signaldb_cli.views.drift import show_drift
+
+    if (golden is None) != (current is None):
+        raise BadData("--golden and --current go together")
+    for param in ctx.command.params:
+        if param.name in (_OF_SCORES if current else _OF_OUTPUTS) and ctx.params[param.name] != param.default:
+            raise BadData(
+                f"{param.opts[0]} {'does not go with' if current else 'needs'} --golden and --current"
+            )
+    if golden is not None and current is not None:
+        from signaldb_harness.output_drift import output_drift
+
+        found = output_drift(
+            _golden(ctx, golden, agent, set),
+            current,
+            threshold=threshold,
+            max_share=max_share,
+            embedder=harness_options.embedder_of(embedder),
+            encoding=encoding,
+        )
+    else:
+        from signaldb_harness.score_drift import score_drift
+
+        found = score_drift(
+            connect(ctx), agent=agent, evaluator=evaluator, start=start, end=end, min_change=min_change
+        )
+    (output.print_json if as_json else show_drift)(found)
+    raise typer.Exit(found.exit_code)
+
+
+def _golden(ctx: typer.Context, golden: str, agent: str | None, set: str | None) -> "pa.Table":
+    import pyarrow.parquet
+
+    if isinstance(side := as_side(golden), Path):
+        return results_files.read_file(side, ReadOptions()).results
+    client, export = connect(ctx), io.BytesIO()
+    client.export_run(client.run(side, agent=agent, set=set).run_id, export, format="parquet")
+    return pyarrow.parquet.read_table(export, columns=["case_id", "input", "output"])

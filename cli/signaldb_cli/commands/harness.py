@@ -1,0 +1,225 @@
+"""`evals run` and `evals send`: run an agent on cases, and store what it scored."""
+
+import sys
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signaldb_cli import checks, exits, options, results_files
+from signaldb_cli import harness_options as flags
+from signaldb_cli.connection import connect, is_configured
+from signaldb_cli.sides import as_side
+from signaldb_core.errors import BadData, SignalDBError
+
+if TYPE_CHECKING:
+    from signaldb_client import Client
+    from signaldb_harness import Cases, Report
+
+commands = typer.Typer()
+
+_STORED = "set:"
+
+
+@commands.command()
+def run(
+    ctx: typer.Context,
+    source: Annotated[
+        str, typer.Argument(metavar="CASES", help="A JSONL or JSON file, or set:NAME for a stored eval set.")
+    ],
+    task: flags.Task = None,
+    evaluators: flags.Evaluators = None,
+    agent: flags.Agent = None,
+    version: flags.Version = "dev",
+    set: flags.Set = None,
+    run_id: flags.RunId = None,
+    repeat: flags.Repeat = 1,
+    concurrency: flags.Concurrency = 1,
+    timeout: flags.Timeout = None,
+    retries: flags.Retries = 0,
+    isolation: flags.Isolation = "thread",
+    out: flags.Out = None,
+    only_unresolved: flags.OnlyUnresolved = None,
+    encoding: results_files.Encoding = None,
+    model: flags.Model = None,
+    provider: flags.Provider = None,
+    base_url: flags.BaseUrl = None,
+    system_prompt: flags.SystemPrompt = None,
+    judge_model: flags.JudgeModel = None,
+    judge_provider: flags.JudgeProvider = None,
+    judge_base_url: flags.JudgeBaseUrl = None,
+    embedder: flags.Embedder = None,
+    record: flags.Record = None,
+    replay: flags.Replay = None,
+    redact_fields: flags.RedactFields = None,
+    no_redact: flags.NoRedact = False,
+    no_upload: flags.NoUpload = False,
+    trace: flags.Trace = None,
+    otlp_url: flags.OtlpUrl = None,
+    compare_to: checks.CompareTo = None,
+    conditions: checks.FailIf = None,
+    gate: checks.Gate = False,
+    policy: checks.PolicyFile = None,
+    strict: checks.Strict = False,
+    markdown: checks.Markdown = None,
+    junit: checks.JUnit = None,
+    json_report: checks.JsonReport = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the run's figures as JSON.")] = False,
+) -> None:
+    """Run an agent on test cases, judge its answers, and save or store the results."""
+    import signaldb_harness as harness
+    from signaldb_cli import output
+    from signaldb_cli.views.harness import trial_bar
+    from signaldb_harness import targets
+    from signaldb_harness.sending import command_to_send, span_sender
+
+    read = [Path(source), only_unresolved, system_prompt, record, replay]
+    after = checks.Checks.parse(
+        compare_to=compare_to,
+        conditions=conditions,
+        gate=gate,
+        policy=policy,
+        strict=strict,
+        markdown=markdown,
+        junit=junit,
+        json_report=json_report,
+        inputs=list(filter(None, (*read, out))),
+    )
+    _check_baseline(ctx, after, out, [*read, policy])
+    client = connect(ctx) if is_configured(ctx) and not no_upload else None
+    if client:
+        span_sender(client, otlp_url)  # Refuses a bad URL before the run.
+    cases = _cases(ctx, source, encoding, only_unresolved)
+    if not len(cases):
+        output.note(f"Every case passed in {only_unresolved}: there is nothing to run.")
+        raise typer.Exit(exits.TROUBLE if gate or conditions else exits.OK)
+
+    try:
+        # What the agent prints must not end up in the JSON.
+        with (
+            redirect_stdout(sys.stderr) if as_json else nullcontext(),
+            trial_bar(len(cases) * repeat) as advance,
+        ):
+            report = harness.run(
+                cases,
+                flags.task_of(task, model, provider, base_url, system_prompt),
+                targets.load_evaluators(evaluators) if evaluators else (),
+                repeat=repeat,
+                concurrency=concurrency,
+                timeout=timeout,
+                retries=retries,
+                isolation=isolation,
+                out=out,
+                agent=agent,
+                version=version,
+                set=set,
+                run_id=run_id,
+                trace=client is not None if trace is None else trace,
+                redact=not no_redact,
+                redact_fields=redact_fields or (),
+                judge_model=flags.model_of("judge-", judge_model, judge_provider, judge_base_url),
+                embedder=flags.embedder_of(embedder),
+                record=record,
+                replay=replay,
+                progress=advance,
+            )
+    except harness.Interrupted as stopped:
+        done, file = len(stopped.report.trials), stopped.report.file
+        kept = f"are in {file}" if done else "had finished"
+        output.complain(f"{done:,} of {len(cases) * repeat:,} trials {kept}", label="interrupted")
+        if done:
+            output.note(f"To store them as they are: {command_to_send(file)}")
+        raise typer.Exit(exits.INTERRUPTED) from None
+    raise typer.Exit(_conclude(ctx, report, client, otlp_url, after, as_json))
+
+
+def _check_baseline(
+    ctx: typer.Context, after: checks.Checks, out: Path | None, read: list[Path | None]
+) -> None:
+    """Whatever would only fail after the run, when its money is spent."""
+    baseline = as_side(after.baseline or "")
+    if isinstance(baseline, Path):
+        baseline.stat()
+        read = [*read, baseline]
+    elif after.baseline is not None and not is_configured(ctx):
+        raise BadData(f"--compare-to {after.baseline!r} is not a file, and there is no API key for a server")
+    if out and out.resolve() in [file.resolve() for file in read if file]:
+        raise BadData(f"--out would overwrite {out}, which this command reads")
+
+
+def _cases(ctx: typer.Context, source: str, encoding: str | None, earlier: Path | None) -> "Cases":
+    from signaldb_harness import load_cases, stored_cases
+    from signaldb_harness.report import outcomes_in
+
+    if source.startswith(_STORED):
+        name, _, version = source.removeprefix(_STORED).partition("@")
+        cases = stored_cases(connect(ctx), name, version=version or None)
+        if not len(cases):
+            raise BadData(f"the eval set {name} holds no case")
+    elif not Path(source).suffix and not Path(source).exists():
+        raise BadData(f"there is no file {source}; for a stored eval set, write {_STORED}{source}")
+    else:
+        cases = load_cases(source, encoding=encoding)
+    if earlier is None:
+        return cases
+    resolved = outcomes_in(earlier)
+    if not any(case.id in resolved for case in cases):
+        raise BadData(f"{earlier} has no result for any case of {source}")
+    return cases.only([case.id for case in cases if not resolved.get(case.id)])
+
+
+def _conclude(
+    ctx: typer.Context,
+    report: "Report",
+    client: "Client | None",
+    otlp_url: str | None,
+    after: checks.Checks,
+    as_json: bool,
+) -> int:
+    import signaldb_harness as harness
+    from signaldb_cli import output
+    from signaldb_cli.views.harness import show_report, summary_of
+
+    trouble = None
+    try:
+        report.upload = harness.send(report.file, client, otlp_url=otlp_url) if client else None
+    except SignalDBError as error:
+        trouble = str(error)
+    summary = summary_of(report)
+    if as_json:
+        output.print_json(summary)
+    else:
+        show_report(summary, report)
+    for warning in summary.warnings:
+        output.warn(warning)
+
+    code = exits.OK
+    if client and report.upload:
+        code = after.run(client, report.upload, as_json=as_json)
+    elif after.baseline is not None or after.conditions:
+        code = after.run_on_file(report.file, lambda: client or connect(ctx), as_json=as_json)
+    if not trouble and summary.results == summary.errors:
+        trouble = "no trial could be judged"
+    if trouble:
+        output.complain(trouble)
+    return code or (exits.TROUBLE if trouble else exits.OK)
+
+
+@commands.command()
+def send(
+    ctx: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A results file that `evals run` wrote.")],
+    otlp_url: flags.OtlpUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Store a saved run with its spans, and close it. Safe to repeat."""
+    import signaldb_harness as harness
+    from signaldb_cli import output
+    from signaldb_cli.views.runs import show_upload
+    from signaldb_harness.span_files import spans_beside
+
+    stored = harness.send(file, connect(ctx), otlp_url=otlp_url)
+    (output.print_json if as_json else show_upload)(stored)
+    if spans_beside(file).exists():
+        raise typer.Exit(exits.TROUBLE)

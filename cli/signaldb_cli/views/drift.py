@@ -1,0 +1,64 @@
+"""What `evals drift` found."""
+
+from signaldb_cli import output
+from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD
+from signaldb_cli.tables import Column, facts, table
+from signaldb_core import figures
+from signaldb_harness.drift import Drift, OutputDrift, ScoreDrift
+
+_STYLES = {"stable": GOOD, "drift": BAD, "inconclusive": CAUTION}
+_LISTED_CASES = 20
+
+
+def show_drift(found: Drift) -> None:
+    if found.outputs:
+        _show_outputs(found.outputs)
+    if found.scores:
+        _show_scores(found.scores)
+    if found.outputs or found.scores:
+        output.line()
+    output.line((found.status.upper(), f"bold {_STYLES[found.status]}"))
+    for reason in found.reasons:
+        output.prose(reason, lead="  ")
+    for note in found.notes:
+        output.prose((note, FAINT), lead="  ")
+
+
+def _show_outputs(found: OutputDrift) -> None:
+    interval = found.interval and " to ".join(map(figures.percent, found.interval))
+    facts(
+        [
+            ("Compared", f"{found.cases:,} of {figures.count(found.golden_cases, 'golden case')}"),
+            ("Left out", (found.unmatched and figures.count(found.unmatched, "production row")) or None),
+            ("Similarity", figures.score(found.mean_similarity)),
+            ("Drifted", interval and f"{figures.percent(found.share)} (95% interval {interval})"),
+        ]
+    )
+    if found.drifted:
+        output.line()
+        table(
+            [Column("Case"), Column("Similarity", right=True)],
+            [(each.case_id, figures.score(each.similarity)) for each in found.drifted[:_LISTED_CASES]],
+        )
+        if rest := len(found.drifted[_LISTED_CASES:]):
+            output.line((f"and {rest:,} more: --json has them all", FAINT))
+
+
+def _show_scores(scores: list[ScoreDrift]) -> None:
+    numbers = [Column(title, right=True) for title in ("Before", "Now", "Results", "p")]
+    table(
+        [Column("Evaluator"), Column("Agent"), Column("Figure"), *numbers, Column("Status")],
+        [
+            (
+                each.evaluator,
+                each.agent or "",
+                each.metric.replace("_", " "),
+                *map(figures.score if each.metric == "mean" else figures.percent, (each.before, each.after)),
+                f"{each.results_before:,} → {each.results_after:,}",
+                figures.UNKNOWN if each.p_adjusted is None else figures.p_value(each.p_adjusted),
+                (each.status, _STYLES[each.status]),
+            )
+            for each in scores
+            if each.metric != "error_rate" or each.before or each.after
+        ],
+    )

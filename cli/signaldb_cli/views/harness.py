@@ -1,0 +1,134 @@
+"""A run of `evals run`: while it lasts, and when it is over."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from signaldb_cli import output
+from signaldb_cli.output import BAD, CAUTION, FAINT, STRONG, Part
+from signaldb_cli.tables import facts
+from signaldb_cli.views.runs import _show_evaluators
+from signaldb_core import figures
+from signaldb_core.models.runs import RunFigures
+from signaldb_harness import Report, Trial
+
+_LISTED_CASES = 10
+_LOG_SECONDS = 30
+
+
+class Summary(RunFigures):
+    schema_version: int = 1
+    run_id: str
+    agent: str
+    version: str
+    set: str
+    set_version: str
+    file: str
+    stored: bool
+    trials: int
+    judge_tokens: int | None
+    judge_cost_usd: float | None
+    unresolved: list[str]
+    warnings: list[str]
+
+
+def summary_of(report: Report) -> Summary:
+    found = dict(report.figures)
+    if report.upload:  # The server's figures follow the evaluators' settings there.
+        found["evaluators"] = report.upload.evaluators
+    own = ("run_id", "agent", "version", "set", "set_version", "judge_tokens", "judge_cost_usd", "unresolved")
+    return Summary(
+        **found,
+        **{name: getattr(report, name) for name in own},
+        file=str(report.file),
+        stored=report.upload is not None,
+        trials=len(report.trials),
+        warnings=[*report.warnings, *(report.upload.warnings if report.upload else ())],
+    )
+
+
+def show_report(summary: Summary, report: Report) -> None:
+    count, latency = figures.count, summary.latency_ms
+    ran: list[Part] = [count(summary.cases, "case"), count(summary.trials, "trial")]
+    ran += [(count(summary.task_errors, "task error"), CAUTION)] * bool(summary.task_errors)
+    used = [f"{figures.duration(latency.p50)} (p95 {figures.duration(latency.p95)})"] if latency else []
+    facts(
+        [
+            ("Run", (summary.run_id, STRONG)),
+            ("Of", f"{summary.agent} on {summary.set}, version {summary.version}"),
+            ("Ran", output.joined(ran, ", ")),
+            ("Per trial", ", ".join(used + _spent(summary.tokens, summary.cost_usd))),
+            ("Judging", ", ".join(_spent(summary.judge_tokens, summary.judge_cost_usd))),
+            ("Results", summary.file + " (also stored)" * summary.stored),
+        ]
+    )
+    _show_evaluators(summary.evaluators)
+    if summary.unresolved:
+        output.line()
+        output.line((f"{count(len(summary.unresolved), 'case')} did not pass every trial", STRONG))
+        _show_causes(summary.unresolved[:_LISTED_CASES], report)
+        if rest := len(summary.unresolved[_LISTED_CASES:]):
+            output.line((f"  and {rest:,} more", FAINT))
+
+
+def _spent(tokens: float | None, cost: float | None) -> list[str]:
+    return [f"{figures.whole(tokens)} tokens"] * bool(tokens) + [figures.dollars(cost)] * (cost is not None)
+
+
+def _show_causes(cases: list[str], report: Report) -> None:
+    causes: dict[str, Part | None] = dict.fromkeys(cases)
+    for trial in report.trials:
+        if trial.case_id in causes:
+            causes[trial.case_id] = causes[trial.case_id] or _cause(trial)
+    facts([(case, cause or "a score or label fails the pass rule") for case, cause in causes.items()], "  ")
+
+
+def _cause(trial: Trial) -> Part | None:
+    def said(who: str, style: str, words: str) -> Part:
+        return output.text((f"{who}: ", style), figures.shortened(words, 200))
+
+    if trial.task_error:
+        return said("task error", CAUTION, trial.task_error)
+    for name, score in trial.scores.items():
+        if score.error:
+            return said(f"{name} could not judge", CAUTION, score.error)
+        if score.passed is False:
+            return said(name, BAD, score.explanation or score.label or "failed")
+    return None
+
+
+@contextmanager
+def trial_bar(total: int) -> Iterator[Callable[[Trial], None]]:
+    """A bar on a terminal. A log gets a line now and then, so that CI sees signs of life."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (
+        "Trials",
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}"),
+    )
+    bar = Progress(
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not sys.stderr.isatty(),
+    )
+    task, logged = bar.add_task("", total=total), time.monotonic()
+    done = crashed = 0
+
+    def advance(trial: Trial) -> None:
+        nonlocal done, crashed, logged
+        done, crashed = done + 1, crashed + (trial.task_error is not None)
+        if not bar.disable:
+            bar.update(task, completed=done, description=figures.count(crashed, "task error") * bool(crashed))
+        elif time.monotonic() - logged >= _LOG_SECONDS:
+            logged = time.monotonic()
+            output.note(f"{done:,} of {total:,} trials, {figures.count(crashed, 'task error')}")
+
+    with nullcontext() if bar.disable else bar:
+        yield advance

@@ -1,0 +1,51 @@
+"""What a check for drift answers."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from signaldb_core.models.base import Answer, Omittable
+from signaldb_core.models.runs import Interval
+
+Status = Literal["stable", "drift", "inconclusive"]
+
+EXIT_CODES: dict[Status, int] = {"stable": 0, "drift": 1, "inconclusive": 3}
+
+
+class DriftedCase(Answer):
+    case_id: str
+    similarity: float
+
+
+class OutputDrift(Answer):
+    threshold: float
+    max_share: float
+    golden_cases: int
+    cases: int = Field(description="Those that both sides have an output for.")
+    unmatched: int = Field(description="Production rows that have no output, or match no golden one.")
+    mean_similarity: float | None
+    share: float | None = Field(description="Of `cases`, those below the threshold.")
+    interval: Interval | None
+    drifted: list[DriftedCase] = Field(description="Least alike first.")
+
+
+class ScoreDrift(Answer):
+    agent: str | None
+    evaluator: str
+    metric: Literal["pass_rate", "mean", "error_rate"]
+    status: Status
+    before: float | None
+    after: float | None
+    results_before: int
+    results_after: int
+    p_adjusted: float | None = None
+
+
+class Drift(Answer):
+    schema_version: int = 1
+    status: Status
+    exit_code: int
+    reasons: list[str]
+    notes: list[str] = Field(default_factory=list)
+    outputs: Omittable[OutputDrift | None] = None
+    scores: Omittable[list[ScoreDrift]] = Field(default_factory=list)

@@ -1,0 +1,56 @@
+"""Awaits users' coroutines from worker threads.
+
+All share one loop, in every run, because an async client is bound to the loop that first used it.
+"""
+
+import asyncio
+import threading
+from collections.abc import Awaitable
+from inspect import isawaitable
+from typing import Any
+
+from signaldb_harness.steps import on_cancel
+from signaldb_harness.workers import Outcome
+
+_BLOCKED_SECONDS = 1.0
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+def settled(value: Any) -> Any:
+    """The value itself, or what it gives once awaited."""
+    if type(value) is str or not isawaitable(value):
+        return value
+    future = asyncio.run_coroutine_threadsafe(_outcome(value), _shared_loop())
+    on_cancel(future.cancel)
+    value, error = future.result()
+    if error is not None:
+        raise error
+    return value
+
+
+def replace_if_blocked() -> None:
+    """After a timeout. A coroutine that blocks cannot be cancelled, and would time out all later ones."""
+    global _loop
+    if loop := _loop:
+        answered = threading.Event()
+        loop.call_soon_threadsafe(answered.set)
+        if not answered.wait(_BLOCKED_SECONDS):
+            with _lock:
+                _loop = None if _loop is loop else _loop
+
+
+async def _outcome(awaitable: Awaitable[Any]) -> Outcome:
+    try:
+        return await awaitable, None
+    except BaseException as error:  # SystemExit would end the loop for everyone.
+        return None, error
+
+
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="signaldb-loop", daemon=True).start()
+        return _loop

@@ -1,0 +1,150 @@
+"""Any endpoint that speaks OpenAI's chat completions."""
+
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from signaldb_core.errors import BadData
+from signaldb_harness.cases import Case
+from signaldb_harness.evaluators import is_number, text
+from signaldb_harness.privacy import MODEL_KEY
+from signaldb_harness.values import Output, ToolCall, as_text
+
+# Each provider's endpoint. Its key is in the variable NAME_API_KEY.
+PROVIDERS = {
+    "openai": "https://api.openai.com/v1",
+    "gemini": "https://generativelanguage.googleapis.com/v1beta/openai/",
+    "deepseek": "https://api.deepseek.com",
+    "anthropic": "https://api.anthropic.com/v1/",
+}
+
+_SHORTEST_KEY = 8
+_CODE = re.compile(r"[a-z_]{1,40}")
+
+
+class ModelError(Exception):
+    """A call failed. The provider's own words are left out: they may quote the key, or part of it."""
+
+
+def endpoint(provider: str | None, base_url: str | None) -> tuple[str, str]:
+    """The URL, and the variable with its key. Only naming a provider sends its key to another URL."""
+    if provider is not None and provider not in PROVIDERS:
+        raise BadData(f"unknown provider {provider[:40]!r}: choose from {', '.join(PROVIDERS)}")
+    if base_url is None:
+        return PROVIDERS[provider or "openai"], f"{(provider or 'openai').upper()}_API_KEY"
+    try:
+        parts = urlsplit(base_url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\s@?#]", base_url):
+        raise BadData("the base URL must be like http://localhost:8000/v1, with no user, password or query")
+    return base_url, f"{provider.upper()}_API_KEY" if provider else MODEL_KEY
+
+
+class OpenAIModel:
+    """A judge's model, or the task itself: it then sends each case's input, after `system`.
+
+    `settings`, such as `temperature=0`, go into every request.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        provider: str | None = None,
+        base_url: str | None = None,
+        system: str | None = None,
+        timeout: float = 120,
+        retries: int = 0,
+        **settings: Any,
+    ) -> None:
+        self.model = self.__name__ = text(model, "the model's name")
+        if not is_number(timeout) or timeout <= 0 or type(retries) is not int or retries < 0:
+            raise BadData("a model's `timeout` must be above 0, and its `retries` a whole number from 0")
+        if "api_key" in settings:
+            raise BadData(f"a key comes from the environment: set the provider's variable, or {MODEL_KEY}")
+        self._url, self._variable = endpoint(provider, base_url)
+        self._system, self._settings = system, settings
+        self.timeout, self._retries = timeout, retries
+        self._connect()
+
+    def _connect(self) -> None:
+        import openai
+
+        key = os.environ.get(self._variable, "").strip()
+        if not key and self._variable != MODEL_KEY:
+            raise BadData(f"no key for the model {self.model}: set {self._variable}")
+        if re.search(r"[^!-~]", key):
+            raise BadData(f"{self._variable} has a space, a line break or a non-ASCII character in it")
+        # Given no key, the package would send OPENAI_API_KEY, whoever the endpoint belongs to.
+        self._client = openai.OpenAI(
+            api_key=key or "none", base_url=self._url, timeout=self.timeout, max_retries=self._retries
+        )
+        self._create = self._client.chat.completions.with_raw_response.create
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_client", "_create")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._connect()
+
+    def __call__(self, case: Case) -> Output:
+        given = case.input
+        if isinstance(given, list) and given and all(isinstance(m, dict) and "role" in m for m in given):
+            return self._chat(given, self._system)
+        return self.complete(as_text(given))
+
+    def complete(self, prompt: str, *, system: str | None = None) -> Output:
+        return self._chat([{"role": "user", "content": prompt}], system or self._system)
+
+    def _chat(self, messages: list[Any], system: str | None) -> Output:
+        import openai
+
+        messages = [{"role": "system", "content": system}, *messages] if system else messages
+        try:
+            body = self._create(model=self.model, messages=messages, **self._settings).http_response.text
+        except openai.APITimeoutError:
+            failure = f"did not answer within {self.timeout:g} seconds"
+        except openai.APIConnectionError:
+            failure = "cannot be reached"
+        except openai.APIStatusError as error:
+            code = error.code if _CODE.fullmatch(str(error.code)) and error.code else None
+            advice = {401: f": check {self._variable}", 404: ": check the model's name and the base URL"}
+            failure = f"answered {error.status_code}" + (f" ({code})" if code else "")
+            failure += advice.get(error.status_code, "")
+        else:
+            try:
+                return self._read(json.loads(self._hidden(body)))
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                failure = "sent a reply that is not a chat completion with text or tool calls"
+        # Outside the handlers, so that no traceback shows the provider's error.
+        raise ModelError(self._hidden(f"{self.model} at {self._url} {failure}"))
+
+    def _hidden(self, words: str) -> str:
+        key = self._client.api_key
+        return words.replace(key, "[REDACTED:secret]") if len(key) >= _SHORTEST_KEY else words
+
+    def _read(self, reply: Any) -> Output:
+        message = reply["choices"][0]["message"]
+        calls = [_tool_call(call["function"]) for call in message.get("tool_calls") or ()]
+        content = message.get("content")
+        content = (message.get("refusal") or ("" if calls else None)) if content is None else content
+        if not isinstance(content, str):
+            raise TypeError
+        usage = reply["usage"] if isinstance(reply.get("usage"), dict) else {}
+        counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")]
+        # Some local servers count nothing, and say 0.
+        known = [n if type(n) is int and 0 <= n < 2**53 and any(counts) else None for n in counts]
+        return Output(content, tool_calls=calls, model=self.model, tokens_in=known[0], tokens_out=known[1])
+
+
+def _tool_call(function: Any) -> ToolCall:
+    try:
+        arguments = json.loads(function.get("arguments"))
+    except (ValueError, TypeError):
+        arguments = None
+    return ToolCall(str(function["name"]), arguments if isinstance(arguments, dict) else {})

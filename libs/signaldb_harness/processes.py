@@ -1,0 +1,195 @@
+"""Runs the task in child processes, which can really be ended. Each serves until it overruns or dies."""
+
+import contextvars
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any
+
+from signaldb_core.errors import BadData
+from signaldb_harness import targets
+from signaldb_harness.cases import Case
+from signaldb_harness.event_loop import settled
+from signaldb_harness.privacy import Privacy
+from signaldb_harness.report import Identity
+from signaldb_harness.steps import CURRENT, Step, on_cancel
+from signaldb_harness.tools import Recording
+from signaldb_harness.values import Described, ToolCall, as_text, describe
+from signaldb_harness.workspace import end_group
+
+if TYPE_CHECKING:
+    from signaldb_harness.tracing import Tracing
+
+START_SECONDS = 300.0
+_SPAN_SECONDS = 0.1
+
+
+class Raised(Described):
+    """The task raised this in a child."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    task: Any  # Or its name.
+    identity: Identity
+    privacy: Privacy
+    recording: Recording | None
+    traced: bool
+
+
+class Children:
+    def __init__(self, setup: Setup) -> None:
+        try:
+            self._setup = pickle.dumps(setup)
+        except Exception as error:
+            raise BadData(
+                f"in a process of its own, the task must be defined at the top of a module: {describe(error)}"
+            ) from None
+        self._idle: list[Child] = []
+        self._all: set[Child] = set()
+        self._lock, self._closed = threading.Lock(), False
+
+    def take(self) -> "Child":
+        with self._lock:
+            if self._closed:
+                raise Described("the run has ended")
+            while self._idle:
+                if (child := self._idle.pop()).is_alive:
+                    return child
+            self._all = {child for child in self._all if child.is_alive}
+            self._all.add(child := Child(self._setup))
+        child.wait_until_ready()
+        return child
+
+    def put_back(self, child: "Child") -> None:
+        self._idle.append(child)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for child in self._all:
+                child.end()
+
+
+class Child:
+    def __init__(self, setup: bytes) -> None:
+        # Not forked: a copy of a process with threads may hold their locks for ever.
+        spawning = multiprocessing.get_context("spawn")
+        self._pipe, theirs = spawning.Pipe()
+        arguments = (theirs, setup, sys.stdout is sys.stderr)
+        self._process = spawning.Process(target=_serve, args=arguments, name="signaldb-task")
+        self._process.start()
+        theirs.close()
+        self.is_alive, self._ending = True, threading.Lock()
+
+    def wait_until_ready(self) -> None:
+        on_cancel(self.end)
+        if problem := self._receive():
+            self.end()
+            raise Described(problem)
+
+    def call(self, case: Case, parent: tuple[int, int] | None, tracing: "Tracing | None") -> Any:
+        on_cancel(self.end)
+        with suppress(OSError):  # Receiving then says how it ended.
+            self._pipe.send((case, parent))
+        while isinstance(message := self._receive(), bytes):
+            if tracing:
+                tracing.keep(message)
+        value, error, fault, calls = message
+        if step := CURRENT.get():
+            step.tool_calls, step.fault = calls, Described(fault) if fault else None
+        if error is not None:
+            raise Raised(error)
+        return pickle.loads(value)
+
+    def _receive(self) -> Any:
+        try:
+            return self._pipe.recv()
+        except (EOFError, OSError):
+            self.end()
+            code = self._process.exitcode or 0
+            how = f"was ended by signal {-code}" if code < 0 else f"exited with {code}"
+            raise Described(f"the task's process {how}") from None
+
+    def end(self) -> None:
+        with self._ending:
+            if self.is_alive and self._process.pid:
+                self.is_alive = False
+                end_group(self._process.pid)
+                self._process.kill()  # It has no group until it has started.
+                self._process.join()
+
+
+def _serve(pipe: Connection, pickled: bytes, prints_to_stderr: bool) -> None:
+    if prints_to_stderr:
+        os.dup2(2, 1)
+    if hasattr(os, "setsid"):
+        os.setsid()  # A group of its own, so that what the task starts ends with it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sending = threading.Lock()
+
+    def send(message: object) -> None:
+        with sending:
+            pipe.send(message)
+
+    try:
+        setup: Setup = pickle.loads(pickled)
+        task = targets.load(setup.task) if isinstance(setup.task, str) else setup.task
+    except BaseException as error:
+        send(f"the task cannot be loaded in a process of its own: {describe(error)}")
+        return
+    tracing = None
+    if setup.traced:
+        from signaldb_harness.tracing import Tracing
+
+        tracing = Tracing(setup.identity, setup.privacy, send)
+    threading.Thread(target=_watch, args=(tracing,), daemon=True).start()
+    send(None)
+    with setup.recording.active() if setup.recording else nullcontext(), suppress(EOFError):
+        while True:
+            case, parent = pipe.recv()
+            answer = contextvars.copy_context().run(_attempt, task, case, parent, setup, tracing)
+            if tracing:
+                tracing.flush()
+            send(answer)
+
+
+def _attempt(
+    task: Any, case: Case, parent: tuple[int, int] | None, setup: Setup, tracing: "Tracing | None"
+) -> tuple[bytes | None, str | None, str | None, list[ToolCall]]:
+    if tracing and parent:
+        tracing.enter_remote(*parent)
+    step = Step(lambda: settled(task(case)), None, setup.recording)
+    value = error = None
+    try:
+        value = pickle.dumps(step.call())
+    except BaseException as raised:
+        error = describe(raised)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()  # The process is killed, not asked to exit.
+    return value, error, describe(step.fault) if step.fault else None, list(map(_portable, step.tool_calls))
+
+
+def _portable(call: ToolCall) -> ToolCall:
+    try:
+        pickle.dumps(call)
+    except Exception:
+        return replace(call, arguments={name: as_text(value) for name, value in call.arguments.items()})
+    return call
+
+
+def _watch(tracing: "Tracing | None") -> None:
+    """Pass on spans, which show where a task hung, and never outlive the run's process."""
+    parent = multiprocessing.parent_process()
+    with suppress(OSError):
+        while parent and parent.is_alive():
+            parent.join(_SPAN_SECONDS if tracing else None)
+            if tracing:
+                tracing.flush()
+    end_group(os.getpid())

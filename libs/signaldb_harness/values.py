@@ -1,0 +1,154 @@
+"""What tasks and evaluators give back."""
+
+import dataclasses
+import enum
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+from signaldb_core.errors import SignalDBError
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """An answer, with how it came about. A task or a model may return this instead of the bare value.
+
+    Leave out what is unknown. Without `cost_usd`, the tokens are priced if the price table knows `model`.
+    """
+
+    value: Any
+    _: KW_ONLY
+    tool_calls: Sequence[ToolCall | str] = ()
+    workspace: str | os.PathLike[str] | None = None
+    model: str | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost_usd: float | None = None
+
+    def __post_init__(self) -> None:
+        calls = self.tool_calls
+        if calls != () and (isinstance(calls, str) or not all(isinstance(c, ToolCall | str) for c in calls)):
+            raise TypeError("tool_calls must be a list of names or of ToolCall")
+        for name, kind in (("tokens_in", Integral), ("tokens_out", Integral), ("cost_usd", Real)):
+            amount = getattr(self, name)
+            if amount is not None and not (isinstance(amount, kind) and 0 <= float(amount) < 2**53):
+                raise ValueError(f"{name} must be a {'whole ' * (kind is Integral)}number from 0, or None")
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """One evaluator's word on one trial. Without `passed`, the pass rule decides from label and value."""
+
+    value: float | None = None
+    _: KW_ONLY
+    passed: bool | None = None
+    label: str | None = None
+    explanation: str | None = None
+    # Why it could not judge. The result then counts in no mean or pass rate.
+    error: str | None = None
+    # What the judging itself used. It is never added to the agent's cost.
+    tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class Skip(enum.Enum):
+    SKIP = "skip"
+
+
+# What an evaluator returns for a case that it does not apply to.
+SKIP = Skip.SKIP
+
+PASSED = Score(1.0, passed=True)
+_FAILED = Score(0.0, passed=False)
+
+
+def failed(explanation: str) -> Score:
+    return Score(0.0, passed=False, explanation=explanation)
+
+
+def as_score(given: object) -> Score:
+    """Whatever is not a judgement becomes an error, never a zero."""
+    if given is PASSED or given is True:
+        return PASSED
+    if not isinstance(given, Score):
+        given = given.item() if getattr(given, "shape", None) == () else given  # type: ignore[attr-defined]
+        if isinstance(given, bool):
+            return PASSED if given else _FAILED
+        if not isinstance(given, str | Real):
+            return Score(error=f"returned {type(given).__name__}, not a bool, number, label, Score or SKIP")
+        given = Score(label=given) if isinstance(given, str) else Score(float(given))
+    tokens = None if given.tokens is None else int(given.tokens)
+    cost = None if given.cost_usd is None else float(given.cost_usd)
+    explanation = None if given.explanation is None else as_text(given.explanation)
+    value = None if given.value is None or given.error is not None else float(given.value)
+    label = None if given.label is None else str(given.label).strip() or None
+    if given.error is not None:
+        error = str(given.error).strip() or "failed"
+    elif value is not None and not math.isfinite(value):
+        error = f"the score is {value}"
+    elif value is None and label is None and given.passed is None:
+        error = "gave no value, label or verdict"
+    else:
+        passed = None if given.passed is None else bool(given.passed)
+        return Score(value, passed=passed, label=label, explanation=explanation, tokens=tokens, cost_usd=cost)
+    return Score(error=error, explanation=explanation, tokens=tokens, cost_usd=cost)
+
+
+def plain(value: object) -> object:
+    """JSON's `default`, for the objects that hold plain data."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    for method in ("isoformat", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+
+
+def canonical(value: object) -> str:
+    """The same text for equal data, on any machine."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=plain)
+
+
+def as_text(value: object) -> str:
+    """Text as it is, data as JSON, and anything else as Python shows it."""
+    if isinstance(value, str):
+        return value
+    for show in (partial(json.dumps, ensure_ascii=False, default=plain), repr):
+        try:
+            return show(value)
+        except Exception:  # Users' objects may raise anything.
+            continue
+    return f"<{type(value).__name__}>"
+
+
+class Described(Exception):
+    """Its message is already the whole description."""
+
+
+def describe(error: BaseException) -> str:
+    try:
+        message = str(error).strip()
+    except Exception:
+        message = ""
+    if message and isinstance(error, Described | SignalDBError):
+        return message
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
