@@ -92,7 +92,10 @@ class UploadCalls(Connection):
         """What `upload` would store."""
         prepared = _prepare(content, file_name, reading, agent=agent, version=version, set=set)
         params = {**prepared.values, "dry_run": "true"}
-        whole = _whole(list(self._send_parts(UploadPreview, prepared, params, progress)), prepared)
+        parts = list(self._send_parts(UploadPreview, prepared, params, progress))
+        whole = _whole(parts, prepared)
+        if parts[1:]:
+            whole.cases_in_set = None  # A case may be in several parts, so their counts do not add up.
         return whole.model_copy(
             update={"format": prepared.file.format, "columns": list(prepared.file.columns)}
         )

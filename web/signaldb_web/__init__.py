@@ -1,3 +1,6 @@
-"""The Evaluate pages."""
+"""The Evaluate pages, rendered on the server from the query service's own functions."""
 
-__all__: list[str] = []
+from signaldb_web.routes import add_pages
+from signaldb_web.views.sign_in import sign_in_link
+
+__all__ = ["add_pages", "sign_in_link"]

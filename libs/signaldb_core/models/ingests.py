@@ -44,6 +44,9 @@ class UploadPreview(UploadSummary):
     version: str | None
     set: str | None
     missing: list[str] = Field(description="Which of agent, version and set the upload must still be given.")
+    cases_in_set: Omittable[int | None] = Field(
+        default=None, description="How many of the file's cases the eval set holds, if that is stored."
+    )
 
 
 class Ingest(Answer):

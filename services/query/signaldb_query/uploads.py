@@ -110,8 +110,21 @@ def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
     values = {name: value and getattr(run, name) for name, value in values.items()}
     summary = _summarize(batch.results, context.store.evaluators.settings(context.place), file)
     return UploadPreview(
-        **dict(summary), **values, format=file.format, columns=list(file.columns), missing=missing
+        **dict(summary),
+        **values,
+        format=file.format,
+        columns=list(file.columns),
+        missing=missing,
+        cases_in_set=_cases_in_set(context, run.set, batch.results),
     )
+
+
+def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
+    sets = context.store.eval_sets
+    for stored in sets.all(context.place, [name]) if context.caller.can("evals:read") else ():
+        held = {outline.case_id for outline in sets.outlines(stored.current)}
+        return len(held.intersection(arrays.encode(results, "case_id")[0]))
+    return None
 
 
 def _read(context: Context, request: UploadRequest, *, complete: bool) -> tuple[ResultsFile, str]:

@@ -145,6 +145,7 @@ class Server:
             services["writer"] = writer_service(self._local, membership)
         if "query" in settings.roles:
             from signaldb_query import create_app
+            from signaldb_web import add_pages
 
             app = create_app(
                 store=self.store,
@@ -153,6 +154,7 @@ class Server:
                 limiter=limiter,
                 admin_key=settings.admin_key,
             )
+            add_pages(app)
             services["api"] = self._monitored(timed(app))
         elif "api" in settings.ports:
             services["api"] = self._monitored(None)

@@ -28,6 +28,7 @@ def demo(
     from signaldb_server.process import Server
     from signaldb_server.serve import catch_signals
     from signaldb_server.settings import Settings
+    from signaldb_web import sign_in_link
 
     keep_serving = sys.stdout.isatty() if serve is None else serve
     exits.use_utf8()
@@ -52,6 +53,7 @@ def demo(
             tour.show_next_steps(server.api_url, key, stored, serving=keep_serving)
             tour.show_verdict(server.api_url, key, stored, serving=keep_serving)
             if keep_serving:
+                tour.show_pages(server.api_url + sign_in_link(server.store, key, "/evals/compare"))
                 _wait(server, signals)
 
 

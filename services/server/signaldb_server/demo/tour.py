@@ -34,7 +34,7 @@ def show_findings(api_url: str, api_key: str, stored: Demo) -> None:
 def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> None:
     _heading("Explore further")
     if not serving:
-        output.prose("Run `signaldb demo --serve` to keep the server up, and get its key for commands like:")
+        output.prose("Run `signaldb demo --serve` to keep the server up, open its pages, and get its key for commands like:")
     else:
         output.line("In another terminal:")
         output.line()
@@ -62,9 +62,15 @@ def show_verdict(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> 
         (f"What `evals gate {stored.baseline} {stored.candidate}` would tell a CI job:", FAINT),
     )
     show_decision(answer if serving else answer.model_copy(update={"link": None}))
-    if serving:
-        output.line()
-        output.line(("Serving until Ctrl-C, which also deletes the demo's data.", FAINT))
+
+
+def show_pages(sign_in_url: str) -> None:
+    _heading("See it in your browser")
+    output.line("This link signs you in, once, and opens the comparison:")
+    output.line()
+    output.line(("  " + sign_in_url, STRONG))
+    output.line()
+    output.line(("Serving until Ctrl-C, which also deletes the demo's data.", FAINT))
 
 
 def _heading(title: str) -> None:

@@ -1,0 +1,124 @@
+"""Where a chart's marks go, in percent of its width and height, so that the SVG fits any screen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from signaldb_core.arrays import Floats
+from signaldb_core.models.overviews import AgentEvaluator, ScorePoint, VersionMarker
+from signaldb_core.moves import Figure
+from signaldb_core.scales import Ruler, Scale
+
+BINS = 10
+# Of offline runs, and again of production's stretches.
+MAX_POINTS = 100
+# An axis spans at least this share of the scale, so that a wobble does not look like a cliff.
+_LEAST_SPAN = 0.1
+_LABEL_ROOM = 22
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dot:
+    x: float
+    y: float
+    point: ScorePoint
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Marker:
+    x: float
+    version: str
+    labelled: bool  # False where its name would run into the next one's.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScoreChart:
+    evaluator: AgentEvaluator
+    figure: Figure
+    lines: dict[str, list[Dot]]  # By source.
+    low: float
+    high: float
+    is_cut: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Bar:
+    low: float
+    high: float
+    count: int
+    height: float
+
+
+class TimeAxis:
+    def __init__(self, start: datetime, end: datetime) -> None:
+        self.start, self.end = start, end
+
+    def x(self, time: datetime) -> float:
+        """A run that began before the range stands at its edge."""
+        length = (self.end - self.start).total_seconds() or 1
+        return round(100 * min(max((time - self.start).total_seconds() / length, 0), 1), 2)
+
+    def markers(self, versions: Sequence[VersionMarker]) -> list[Marker]:
+        markers, room = [], float("inf")
+        for each in reversed(versions[-MAX_POINTS:]):
+            x = self.x(each.first_seen)
+            markers.append(Marker(x=x, version=each.version, labelled=x <= room))
+            if x <= room:
+                room = min(x, 100 - _LABEL_ROOM / 2) - _LABEL_ROOM
+        return markers
+
+
+def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> ScoreChart | None:
+    """An evaluator that lacks the figure is drawn by its other one."""
+    if getattr(evaluator, figure) is None:
+        figure = "pass_rate" if figure == "mean" else "mean"
+    known = [point for point in evaluator.points if getattr(point, figure) is not None]
+    sources = {
+        "production": [point for point in known if point.run_id is None][-MAX_POINTS:],
+        "offline": [point for point in known if point.run_id is not None][-MAX_POINTS:],
+    }
+    if not (values := [getattr(point, figure) for points in sources.values() for point in points]):
+        return None
+    ruler = Ruler(*_axis(min(values), max(values)))
+
+    def dot(point: ScorePoint) -> Dot:
+        share = float(ruler.shares(np.array(getattr(point, figure))))
+        return Dot(x=axis.x(point.time), y=round(100 * (1 - share), 2), point=point)
+
+    return ScoreChart(
+        evaluator=evaluator,
+        figure=figure,
+        lines={source: [dot(point) for point in points] for source, points in sources.items() if points},
+        low=ruler.low,
+        high=ruler.high,
+        is_cut=len(values) < len(known),
+    )
+
+
+def _axis(low: float, high: float) -> Scale:
+    if not 0 <= low <= high <= 1:
+        return (low, high) if low < high else (min(low, 0), max(high, 0))
+    steps = round(1 / _LEAST_SPAN)
+    bottom = min(int(np.floor(low * steps + 1e-9)), steps - 1)
+    return bottom / steps, max(int(np.ceil(high * steps - 1e-9)), bottom + 1) / steps
+
+
+def histogram(scores: Floats, scale: Scale) -> list[Bar]:
+    """A score on the edge between two bars counts in the upper one, as a pass threshold does."""
+    if not len(scores):
+        return []
+    ruler = Ruler.covering(scale, scores)
+    bins = np.minimum(np.floor(ruler.shares(scores) * BINS + 1e-9), BINS - 1).astype(np.int64)
+    counts = np.bincount(bins, minlength=BINS).tolist()
+    return [
+        Bar(
+            low=ruler.score(at / BINS),
+            high=ruler.score((at + 1) / BINS),
+            count=count,
+            # One outlier among thousands must still show.
+            height=round(max(100 * count / max(counts), 8), 1) if count else 0,
+        )
+        for at, count in enumerate(counts)
+    ]

@@ -1,0 +1,125 @@
+"""What every page checks before it runs, and what it shows when something is refused."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from urllib.parse import parse_qsl
+
+import anyio
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
+from signaldb_core.files import MAX_FILE_BYTES
+from signaldb_query.context import Context
+from signaldb_query.routes.guard import read_body, service_of
+from signaldb_web import sessions
+from signaldb_web.rendering import render
+from signaldb_web.visit import SCRIPT_HEADER, Visit, address, datasets_of, redirect
+
+MAX_FORM_BYTES = 1 << 20
+MAX_PARAMETER_CHARACTERS = 1000
+
+View = Callable[[Visit], Response]
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_log = logging.getLogger(__name__)
+# Uploads wait for the writer on threads of their own, so that a slow one cannot starve reads.
+_FILE_THREADS = anyio.CapacityLimiter(8)
+
+
+def page(view: View) -> Endpoint:
+    async def handle(request: Request) -> Response:
+        return await run_in_threadpool(lambda: view(_admit(request)))
+
+    return answering(handle)
+
+
+def form(view: View) -> Endpoint:
+    async def handle(request: Request) -> Response:
+        visit = await run_in_threadpool(_admit, request)
+        return await run_in_threadpool(view, replace(visit, form=await read_form(request)))
+
+    return answering(handle)
+
+
+def file(view: View) -> Endpoint:
+    """A script sends the file as the body, and the form's other fields in the URL."""
+
+    async def handle(request: Request) -> Response:
+        visit = await run_in_threadpool(_admit, request)
+        sessions.check_form(request, request.headers.get(SCRIPT_HEADER, ""))
+        visit.context.caller.require("evals:write")
+        visit = replace(visit, file=await read_body(request, MAX_FILE_BYTES))
+        return await anyio.to_thread.run_sync(view, visit, limiter=_FILE_THREADS)
+
+    return answering(handle)
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    body = await read_body(request, MAX_FORM_BYTES)
+    fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+    sessions.check_form(request, fields.get("csrf", ""))
+    if any("\0" in value for value in fields.values()):
+        raise BadData("a field holds a NUL character")
+    return fields
+
+
+def answering(handle: Endpoint) -> Endpoint:
+    async def endpoint(request: Request) -> Response:
+        try:
+            return await handle(request)
+        except SignalDBError as error:
+            return _refusal(request, error)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except Exception:
+            _log.exception("a page failed")
+            return _refusal(request, SignalDBError("the server failed unexpectedly; its log has the details"))
+
+    return endpoint
+
+
+class _OtherTenant(Unauthorized):
+    """The URL names a tenant that the browser is not signed in to."""
+
+
+def _admit(request: Request) -> Visit:
+    service, asked = service_of(request), request.query_params
+    grants = sessions.signed_in(service.store, sessions.token_of(request))
+    if not grants:
+        raise Unauthorized("your sign-in has ended: reload the page to sign in again")
+    fitting = [
+        key_hash for key_hash, grant in grants.items() if asked.get("tenant") in (None, grant.tenant.id)
+    ]
+    if not fitting:
+        raise _OtherTenant("you are not signed in to this tenant: reload the page to sign in")
+    grant = grants[fitting[0]]
+    if not (datasets := datasets_of(grant)):
+        raise Forbidden("the datasets that this API key may use have all been deleted")
+    # The default dataset comes first, so that a refusal of the one that was asked for can offer the others.
+    for dataset in dict.fromkeys((datasets[0], asked.get("dataset") or datasets[0])):
+        context = Context(service, service.authenticator.authenticate_hash(fitting[0], None, dataset))
+        visit = Visit(request=request, context=context, grant=grant, grants=list(grants.values()))
+        request.state.visit = visit
+    for name, value in (*asked.multi_items(), *request.path_params.items()):
+        if "\0" in value or len(value) > MAX_PARAMETER_CHARACTERS:
+            raise BadData(f"`{name[:40]}` holds a NUL, or over {MAX_PARAMETER_CHARACTERS:,} characters")
+    return visit
+
+
+def _refusal(request: Request, error: SignalDBError) -> Response:
+    if SCRIPT_HEADER in request.headers:
+        # A dialog's answer to bad input is its list of problems. Browsers log any 4xx as a broken page.
+        status = 200 if error.status in (400, 409, 413, 422) else error.status
+        return render(request, "parts/problems.html", {"error": error}, status)
+    if isinstance(error, Unauthorized):
+        wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else None
+        ended = "ended" if sessions.was_signed_in(request) else None
+        why = "tenant" if isinstance(error, _OtherTenant) else ended
+        return redirect(request, address("/sign-in", {"next": wanted, "why": why}))
+    visit: Visit | None = getattr(request.state, "visit", None)
+    if visit:
+        return visit.render("refusal.html", status=error.status, error=error)
+    return render(request, "refusal.html", {"error": error, "visit": None}, error.status)

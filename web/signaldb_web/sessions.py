@@ -1,0 +1,59 @@
+"""A browser's cookie, the keys that it stands for, and the proof that a form is our own.
+
+The cookie holds a random token and never a key. A browser gets one before it signs in, so that the
+sign-in form is protected too, and a new one whenever it does sign in.
+"""
+
+import hmac
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from signaldb_core.errors import Forbidden
+from signaldb_core.times import SECOND
+from signaldb_store import Store
+from signaldb_store.accounts import Grant
+from signaldb_store.sign_ins import LONGEST_NS, new_token
+
+COOKIE = "signaldb_session"
+_GUEST = "guest."
+
+
+def token_of(request: Request) -> str:
+    return request.cookies.get(COOKIE, "")
+
+
+def guest_token() -> str:
+    return _GUEST + new_token()
+
+
+def was_signed_in(request: Request) -> bool:
+    return not (token_of(request) or _GUEST).startswith(_GUEST)
+
+
+def set_token(request: Request, response: Response, token: str) -> None:
+    # Behind a proxy that ends TLS, only the headers tell.
+    schemes = (
+        request.url.scheme,
+        *(request.headers.get(name, "") for name in ("x-forwarded-proto", "origin")),
+    )
+    secure = any(scheme.startswith("https") for scheme in schemes)
+    response.set_cookie(COOKIE, token, LONGEST_NS // SECOND, secure=secure, httponly=True, samesite="lax")
+
+
+def signed_in(store: Store, token: str) -> dict[str, Grant]:
+    """By key hash, the newest sign-in first. Keys are read each time, so a revoked one ends at once."""
+    key_hashes = store.sign_ins.key_hashes(token) if token else []
+    grants = store.accounts.grants(key_hashes) if key_hashes else {}
+    return {key_hash: grants[key_hash] for key_hash in key_hashes if key_hash in grants}
+
+
+def form_token(token: str) -> str:
+    return hmac.new(token.encode(), b"signaldb form", "sha256").hexdigest()
+
+
+def check_form(request: Request, sent: str) -> None:
+    token = token_of(request)
+    own_site = request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
+    if not (token and own_site and hmac.compare_digest(sent.encode(), form_token(token).encode())):
+        raise Forbidden("this form is out of date, or came from another site: reload the page and try again")

@@ -1,0 +1,70 @@
+"""Each agent's scores over time."""
+
+import time
+from dataclasses import dataclass
+from typing import get_args
+
+from starlette.responses import Response
+
+from signaldb_core.models.overviews import Agent, Source
+from signaldb_core.moves import Figure
+from signaldb_core.times import parse_window, to_datetime
+from signaldb_query import agents
+from signaldb_store.runs import RunFilter
+from signaldb_web import charts
+from signaldb_web.visit import Visit
+
+_AGENTS_SHOWN, _CHARTS_SHOWN = 5, 12
+_FIGURES: tuple[Figure, ...] = ("mean", "pass_rate")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Panel:
+    agent: Agent
+    charts: list[charts.ScoreChart]
+    markers: list[charts.Marker]
+    newest_pair: tuple[str, str] | None  # The newest run, after the one before it.
+
+
+def show(visit: Visit) -> Response:
+    context, offset = visit.context, visit.number("offset")
+    source, figure = visit.choice("source", get_args(Source)), visit.choice("figure", _FIGURES)
+    start, end = visit.window("now-7d")
+    found = agents.list_agents(context, source=source, start=start, end=end).agents
+    chosen = [agent for agent in found if visit.text("agent") in (None, agent.name)]
+    axis = charts.TimeAxis(*map(to_datetime, parse_window(start, end, time.time_ns())))
+    panels = [
+        _Panel(
+            agent=agent,
+            charts=[
+                chart
+                for evaluator in agent.evaluators[:_CHARTS_SHOWN]
+                if (chart := charts.score_chart(evaluator, figure, axis))
+            ],
+            markers=axis.markers(agent.versions),
+            newest_pair=_newest_pair(visit, agent),
+        )
+        for agent in chosen[offset : offset + _AGENTS_SHOWN]
+    ]
+    return visit.render(
+        "agents.html",
+        panels=panels,
+        names=[agent.name for agent in found if agent.name],
+        total=len(chosen),
+        offset=offset,
+        step=_AGENTS_SHOWN,
+        source=source,
+        figure=figure,
+        start=start,
+        axis=axis,
+        max_points=charts.MAX_POINTS,
+        has_any=bool(found) or context.store.ingests.health(context.place).last_received_at is not None,
+    )
+
+
+def _newest_pair(visit: Visit, agent: Agent) -> tuple[str, str] | None:
+    if not agent.runs or agent.name is None:
+        return None
+    runs, place = visit.context.store.runs, visit.context.place
+    newest = runs.matching(place, RunFilter(agent=agent.name), 1)
+    return next(((before, after) for after, before in runs.previous_ids(place, newest).items()), None)

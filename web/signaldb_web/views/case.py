@@ -1,0 +1,113 @@
+"""One case, of a comparison or of a single run; and a trace by itself."""
+
+from dataclasses import dataclass
+
+from starlette.responses import Response
+
+from signaldb_core.models.cases import Case, CaseInRun, Result
+from signaldb_core.models.comparison import Cell
+from signaldb_query import cases, comparisons, traces
+from signaldb_query.comparisons import Sides
+from signaldb_web import timeline
+from signaldb_web.views import case_lists
+from signaldb_web.views.compare import lookup_of
+from signaldb_web.visit import PAGE_SIZE, Visit
+from signaldb_web.word_diff import word_diff
+
+_VIEWS = {"candidate": "Candidate", "baseline": "Baseline", "both": "Side by side"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Card:
+    """One evaluator's word on the case. The rest is by side."""
+
+    name: str
+    change: str | None
+    cells: dict[str, Cell | None]
+    results: dict[str, list[Result]]
+
+
+def in_comparison(visit: Visit) -> Response:
+    baseline, candidate = visit.text("baseline") or "@previous", visit.required("candidate")
+    return _show(
+        visit, comparisons.load(visit.context, baseline, candidate, lookup_of(visit), with_spans=False)
+    )
+
+
+def in_run(visit: Visit) -> Response:
+    return _show(
+        visit, comparisons.load(visit.context, None, visit.required("id"), lookup_of(visit), with_spans=False)
+    )
+
+
+def show_trace(visit: Visit) -> Response:
+    trace = traces.get_trace(visit.context, visit.required("id"), offset=visit.number("offset"))
+    total_ms = timeline.length_ms([trace])
+    rows = timeline.timeline(trace, None, total_ms)
+    return visit.render("trace.html", trace=trace, rows=rows, total_ms=total_ms, step=traces.DEFAULT_SPANS)
+
+
+def _show(visit: Visit, sides: Sides) -> Response:
+    case = cases.get_case(visit.context, sides, visit.required("case"))
+    ran = {name: side for name, side in (("baseline", case.baseline), ("candidate", case.candidate)) if side}
+    view = visit.choice("view", list(_VIEWS))
+    shown = {name: side for name, side in ran.items() if view in (name, "both")} or ran
+    total_ms = timeline.length_ms(side.trace for side in shown.values() if side.trace)
+    against_baseline = bool(case.baseline and case.baseline.trace and case.tools is not None)
+    marks = {name: side.expected_tools for name, side in shown.items()}
+    if against_baseline:
+        marks["candidate"] = case.tools
+    before, after = (side.output if side else None for side in (case.baseline, case.candidate))
+
+    wanted = case_lists.search_of(visit, sides)
+    if case.case_id not in (listed := cases.find_cases(visit.context, sides, wanted)):
+        wanted = cases.CaseSearch()
+        listed = cases.find_cases(visit.context, sides, wanted)
+    at = listed.index(case.case_id)
+    return visit.render(
+        "case.html",
+        case=case,
+        compared=sides.baseline is not None,
+        run=sides.candidate.stored,
+        ran=ran,
+        shown=shown,
+        view=view if view in shown or len(shown) > 1 else next(iter(shown)),
+        views=_VIEWS,
+        timelines={
+            name: timeline.timeline(side.trace, marks[name], total_ms)
+            for name, side in shown.items()
+            if side.trace
+        },
+        total_ms=total_ms,
+        against_baseline=against_baseline,
+        diff=word_diff(before, after) if before and after and before != after else None,
+        cards=_cards(case, ran),
+        wanted=wanted,
+        tab=case_lists.tabs_of(sides)[wanted.only],
+        position=at + 1,
+        total=len(listed),
+        list_offset=at - at % PAGE_SIZE,
+        previous=listed[at - 1] if at else None,
+        following=listed[at + 1] if at + 1 < len(listed) else None,
+    )
+
+
+def _cards(case: Case, ran: dict[str, CaseInRun]) -> list[_Card]:
+    """Those that moved come first, then those that fail."""
+    moved = {change.name: change.change for change in case.change.evaluators} if case.change else {}
+    newest = list(ran.values())[-1]
+    names = sorted(
+        {name for side in ran.values() for name in side.cells},
+        key=lambda name: (name not in newest.cells or newest.cells[name].verdict != "fail", name),
+    )
+    return [
+        _Card(
+            name=name,
+            change=moved.get(name),
+            cells={role: side.cells.get(name) for role, side in ran.items()},
+            results={
+                role: [each for each in side.results if each.name == name] for role, side in ran.items()
+            },
+        )
+        for name in dict.fromkeys([*moved, *names])
+    ]

@@ -1,0 +1,104 @@
+"""Two runs: the gate's verdict, what moved, and the cases."""
+
+from collections.abc import Sequence
+
+from starlette.responses import Response
+
+from signaldb_core import advice
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.errors import BadData, NotFound
+from signaldb_core.files.eval_sets import checked
+from signaldb_core.models.eval_sets import FromRegressions
+from signaldb_core.models.runs import as_reference
+from signaldb_core.moves import clearly_rose
+from signaldb_query import cases, comparisons, gates
+from signaldb_query.eval_sets import regressions
+from signaldb_query.references import DEFAULT_START, Lookup
+from signaldb_store.runs import RunFilter, StoredRun
+from signaldb_web import changes
+from signaldb_web.views import case_lists
+from signaldb_web.visit import PAGE_SIZE, Visit
+
+_RUNS_OFFERED = 50
+
+
+def lookup_of(visit: Visit) -> Lookup:
+    start, end = visit.window(DEFAULT_START)
+    return Lookup(agent=visit.text("agent"), set=visit.text("set"), start=start, end=end)
+
+
+def show(visit: Visit) -> Response:
+    context = visit.context
+    context.caller.require(*READ_RESULTS)
+    if (candidate := visit.text("candidate")) is None:
+        return _newest_or_choice(visit)
+    try:
+        sides = comparisons.load(context, visit.text("baseline") or "@previous", candidate, lookup_of(visit))
+    except (NotFound, BadData) as error:
+        offered = _offered(visit, RunFilter())
+        return visit.render("compare_choice.html", status=error.status, error=error, offered=offered)
+    assert sides.baseline is not None
+    before, after = sides.baseline.stored, sides.candidate.stored
+    gate = gates.decide(context, sides, limit=advice.MAX_NAMED)
+    wanted = case_lists.search_of(visit, sides)
+    listed = cases.list_cases(
+        context, sides, wanted, tools=visit.can("traces:read"), limit=PAGE_SIZE, offset=visit.number("offset")
+    )
+    rows = changes.evaluator_rows(gate.comparison, sides.candidate.scored.rule) if gate.comparison else []
+    slices = changes.slice_rows(gate.comparison) if gate.comparison else []
+    return visit.render(
+        "compare.html",
+        # Links name both runs by id, so that they keep their meaning when a newer run arrives.
+        pair={"baseline": as_reference(before.run_id), "candidate": as_reference(after.run_id)},
+        baseline=sides.baseline.run,
+        candidate=sides.candidate.run,
+        offered=_offered(visit, RunFilter(agent=after.agent), before, after),
+        gate=gate,
+        evaluators=rows,
+        reach=changes.reach(rows),
+        slices=slices,
+        slice_names=sorted({row.found.name for row in slices[: case_lists.MAX_SLICE_CHOICES]}),
+        clearly_rose=clearly_rose,
+        wanted=wanted,
+        tabs=case_lists.COMPARE_TABS,
+        counts=case_lists.tab_counts(visit, sides, wanted),
+        listed=listed,
+        savable=len(
+            cases.find_cases(
+                context,
+                sides,
+                cases.CaseSearch(only="regressions", evaluator=wanted.evaluator, category=wanted.category),
+            )
+        ),
+        set_is_stored=sides.candidate.replayed is not None,
+        proposed_name=regressions.proposed_name(after),
+    )
+
+
+def save_regressions(visit: Visit) -> Response:
+    fields = {
+        name: visit.text(name) for name in ("baseline", "candidate", "name", "description", "evaluator")
+    }
+    wanted = checked(FromRegressions, fields | {"category": visit.text("slice")})
+    saved = regressions.save_regressions(visit.context, wanted)
+    return visit.go(f"/evals/sets/{saved.name}", done="saved", skipped=len(saved.skipped_ids))
+
+
+def _newest_or_choice(visit: Visit) -> Response:
+    """Without a candidate, the newest run that has one before it."""
+    visit.context.catch_up()
+    offered = _offered(visit, RunFilter(agent=visit.text("agent"), set=visit.text("set")))
+    previous = visit.context.store.runs.previous_ids(visit.context.place, offered)
+    for run in offered if visit.text("baseline") is None else ():
+        if run.run_id in previous:
+            return visit.go(
+                "/evals/compare",
+                baseline=as_reference(previous[run.run_id]),
+                candidate=as_reference(run.run_id),
+            )
+    return visit.render("compare_choice.html", error=None, offered=offered)
+
+
+def _offered(visit: Visit, wanted: RunFilter, *chosen: StoredRun) -> Sequence[StoredRun]:
+    newest = visit.context.store.runs.matching(visit.context.place, wanted, _RUNS_OFFERED)
+    return list({run.run_id: run for run in (*newest, *chosen)}.values())

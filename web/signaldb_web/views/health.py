@@ -1,0 +1,15 @@
+"""What was rejected or set aside on its way in."""
+
+from starlette.responses import Response
+
+from signaldb_core.access import READ_RESULTS
+from signaldb_web.visit import Visit
+
+
+def show(visit: Visit) -> Response:
+    context = visit.context
+    context.caller.require(*READ_RESULTS)
+    caught_up = context.catch_up()
+    return visit.render(
+        "health.html", health=context.store.ingests.health(context.place), caught_up=caught_up
+    )

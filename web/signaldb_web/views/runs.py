@@ -1,0 +1,108 @@
+"""The list of runs, one run, and what can be done to it."""
+
+import re
+from typing import get_args
+
+import numpy as np
+from starlette.responses import Response
+
+from signaldb_core.models.runs import as_reference
+from signaldb_core.scoring import ScoredRun
+from signaldb_query import cases, comparisons, runs
+from signaldb_query.exports import ExportFormat
+from signaldb_query.routes import exports
+from signaldb_store.runs import RunFilter
+from signaldb_web import charts
+from signaldb_web.views import case_lists, upload
+from signaldb_web.views.compare import lookup_of
+from signaldb_web.visit import PAGE_SIZE, Visit, redirect
+
+_COLUMNS_SHOWN = 12
+_BACK = re.compile(r"/evals/runs?(?:\?[!-~]*)?")
+
+
+def show_list(visit: Visit) -> Response:
+    context, offset = visit.context, visit.number("offset")
+    start, end = visit.window("now-30d")
+    agent, version, eval_set = (visit.text(name) for name in ("agent", "version", "set"))
+    found = runs.list_runs(
+        context,
+        agent=agent,
+        version=version,
+        set=eval_set,
+        start=start,
+        end=end,
+        limit=PAGE_SIZE,
+        offset=offset,
+    )
+    kinds = context.store.runs.newest_of_each(context.place, RunFilter(), None)
+    return visit.render(
+        "runs.html",
+        found=found,
+        offset=offset,
+        start=start,
+        agents=sorted({run.agent for run in kinds if run.agent}),
+        sets=sorted({run.set for run in kinds if run.set}),
+        has_any=bool(kinds),
+        waiting=context.store.ingests.health(context.place).waiting_results,
+        stored_sets=upload.stored_sets(visit),
+    )
+
+
+def show(visit: Visit) -> Response:
+    context = visit.context
+    sides = comparisons.load(context, None, visit.required("id"), lookup_of(visit))
+    side, wanted = sides.candidate, case_lists.search_of(visit, sides)
+    place, stored_runs = context.place, context.store.runs
+    pinned = stored_runs.newest_of_each(place, RunFilter(pinned=True, other_than=side.stored), side.stored)
+    names = [each.name for each in side.run.evaluators]
+    slices = {*side.scored.rows.categories[0], *(tag for tags in sides.tags.values() for tag in tags)}
+    return visit.render(
+        "run.html",
+        run=side.run,
+        reference=as_reference(side.run.run_id),
+        doubts=sides.doubts,
+        previous_id=stored_runs.previous_ids(place, [side.stored]).get(side.run.run_id),
+        pinned_id=pinned[0].run_id if pinned else None,
+        histograms={name: _histogram(side.scored, name) for name in names},
+        rule=side.scored.rule,
+        names=names,
+        columns=[wanted.evaluator] if wanted.evaluator in names else names[:_COLUMNS_SHOWN],
+        slice_names=sorted(slices)[: case_lists.MAX_SLICE_CHOICES],
+        wanted=wanted,
+        tabs=case_lists.RUN_TABS,
+        counts=case_lists.tab_counts(visit, sides, wanted),
+        listed=cases.list_cases(context, sides, wanted, limit=PAGE_SIZE, offset=visit.number("offset")),
+    )
+
+
+def export(visit: Visit) -> Response:
+    return exports.export_run(
+        visit.context, visit.required("id"), visit.choice("format", get_args(ExportFormat))
+    )
+
+
+def pin(visit: Visit) -> Response:
+    runs.pin_run(visit.context, visit.required("id"), pinned=visit.choice("pinned", ("yes", "no")) == "yes")
+    return _back(visit)
+
+
+def close(visit: Visit) -> Response:
+    runs.close_run(visit.context, visit.required("id"))
+    return _back(visit)
+
+
+def delete(visit: Visit) -> Response:
+    runs.delete_run(visit.context, visit.required("id"))
+    return visit.go("/evals/runs", done="deleted")
+
+
+def _back(visit: Visit) -> Response:
+    back = visit.text("back") or ""
+    return redirect(visit.request, back if _BACK.fullmatch(back) else visit.url("/evals/runs"))
+
+
+def _histogram(scored: ScoredRun, name: str) -> list[charts.Bar]:
+    rows = scored.rows
+    scores = rows.score[rows.name == rows.names.index(name)]
+    return charts.histogram(scores[~np.isnan(scores)], scored.rule(name).scale)

@@ -1,0 +1,66 @@
+"""The upload dialog's two steps. Both use the API's own reader."""
+
+from starlette.responses import Response
+
+from signaldb_core.files import ReadOptions
+from signaldb_core.files.options import format_of_name
+from signaldb_query import uploads
+from signaldb_query.eval_sets import sets
+from signaldb_query.references import find_by_id
+from signaldb_web.visit import Visit
+
+_COLUMNS = (
+    "case_id",
+    "name",
+    "score",
+    "label",
+    "error",
+    "explanation",
+    "trace_id",
+    "span_id",
+    "evaluator",
+    "trial",
+)
+
+
+def stored_sets(visit: Visit) -> list[str]:
+    return [each.name for each in sets.list_sets(visit.context).items] if visit.can(sets.READ) else []
+
+
+def preview(visit: Visit) -> Response:
+    found = uploads.preview_upload(visit.context, _request(visit))
+    return visit.render(
+        "parts/preview.html", preview=found, columns=dict.fromkeys([*_COLUMNS, *found.columns])
+    )
+
+
+def upload(visit: Visit) -> Response:
+    context = visit.context
+    stored = uploads.upload_results(context, _request(visit))
+    previous = {}
+    if stored.queryable:
+        previous = context.store.runs.previous_ids(
+            context.place, [find_by_id(context, f"id:{stored.run_id}")]
+        )
+    return visit.render("parts/uploaded.html", upload=stored, previous_id=previous.get(stored.run_id))
+
+
+def _request(visit: Visit) -> uploads.UploadRequest:
+    agent, version, eval_set, encoding, case_column, score_columns, system = (
+        (visit.text(name) or "").strip() or None
+        for name in ("agent", "version", "set", "encoding", "case_column", "score_columns", "system")
+    )
+    return uploads.UploadRequest(
+        data=visit.file,
+        agent=agent,
+        version=version,
+        set=eval_set,
+        run_id=visit.text("run_id"),
+        options=ReadOptions(
+            encoding=encoding,
+            case_column=case_column,
+            score_columns=tuple(filter(None, map(str.strip, (score_columns or "").splitlines()))),
+            system=system,
+        ),
+        hint=format_of_name(visit.text("file") or ""),
+    )

@@ -1,0 +1,130 @@
+"""One signed-in request: what it asks for, and the links that lead on from it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from signaldb_core.errors import BadData
+from signaldb_query.context import Context
+from signaldb_store.accounts import Grant
+from signaldb_web import sessions
+from signaldb_web.rendering import HEADERS, render
+
+PAGE_SIZE = 50
+RANGES = {
+    "now-24h": "Last 24 hours",
+    "now-7d": "Last 7 days",
+    "now-30d": "Last 30 days",
+    "now-90d": "Last 90 days",
+    "now-365d": "Last 12 months",
+}
+# Sent by our own scripts, which want a part of a page where a form would get a whole one.
+SCRIPT_HEADER = "x-csrf-token"
+
+# These say how a page was reached, so its links do not keep them.
+_PASSING = ("offset", "done", "added", "skipped", "matches", "edit")
+
+_Choice = TypeVar("_Choice", bound=str)
+Value = str | int | None
+
+
+def datasets_of(grant: Grant) -> list[str]:
+    """Those that the key may use, its default first."""
+    allowed = grant.key.dataset_ids or grant.places
+    return sorted(
+        (name for name in grant.places if name in allowed),
+        key=lambda name: (name != grant.tenant.default_dataset, name),
+    )
+
+
+def address(path: str, params: Mapping[str, Value]) -> str:
+    query = urlencode({name: value for name, value in params.items() if value not in (None, "", 0)})
+    return f"{path}?{query}" if query else path
+
+
+def redirect(request: Request, url: str) -> Response:
+    return Response(None, 204 if SCRIPT_HEADER in request.headers else 303, HEADERS | {"Location": url})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Visit:
+    request: Request
+    context: Context
+    grant: Grant
+    grants: Sequence[Grant]  # One for each tenant that the browser is signed in to.
+    form: Mapping[str, str] = field(default_factory=dict)
+    file: bytes = b""
+
+    def text(self, name: str) -> str | None:
+        """A field of the form, else of the URL. Empty is absent."""
+        return self.form.get(name, self.request.query_params.get(name)) or None
+
+    def required(self, name: str) -> str:
+        if (text := self.text(name)) is None:
+            raise BadData(f"`{name}` is missing")
+        return text
+
+    def choice(self, name: str, choices: Sequence[_Choice]) -> _Choice:
+        """The first is the default."""
+        text = self.text(name)
+        for choice in choices:
+            if text in (None, choice):
+                return choice
+        raise BadData(f"`{name}` must be one of {', '.join(choices)}")
+
+    def number(self, name: str) -> int:
+        if not re.fullmatch("[0-9]{1,9}", text := self.text(name) or "0"):
+            raise BadData(f"`{name}` must be a whole number, from 0 to 999999999")
+        return int(text)
+
+    def window(self, start: str) -> tuple[str, str]:
+        return self.text("from") or start, self.text("to") or "now"
+
+    def can(self, *scopes: str) -> bool:
+        return all(map(self.context.caller.can, scopes))
+
+    @property
+    def datasets(self) -> list[str]:
+        return datasets_of(self.grant)
+
+    @property
+    def form_token(self) -> str:
+        return sessions.form_token(sessions.token_of(self.request))
+
+    @property
+    def place(self) -> dict[str, Value]:
+        """Tenant and dataset travel in the URL, unless they go without saying, so tabs cannot mix them up."""
+        caller = self.context.caller
+        return {
+            "tenant": caller.tenant_id if self.grants[1:] else None,
+            "dataset": None if caller.dataset_id == self.datasets[0] else caller.dataset_id,
+        }
+
+    @property
+    def state(self) -> dict[str, Value]:
+        asked = {name: value for name, value in self.request.query_params.items() if name not in _PASSING}
+        return {**asked, **self.place}
+
+    def url(self, path: str, /, **params: Value) -> str:
+        return address(path, self.place | params)
+
+    def here(self, path: str | None = None, /, **changes: Value) -> str:
+        """This page, or another with this one's state, with some of that changed."""
+        return address(path or self.request.url.path, self.state | changes)
+
+    def action(self, path: str, /, **params: Value) -> str:
+        """Where a form goes. A write always names its place."""
+        caller = self.context.caller
+        return address(path, {**params, "tenant": caller.tenant_id, "dataset": caller.dataset_id})
+
+    def go(self, path: str, /, **params: Value) -> Response:
+        return redirect(self.request, self.url(path, **params))
+
+    def render(self, template: str, /, *, status: int = 200, **values: Any) -> Response:
+        shared = {"visit": self, "url": self.url, "here": self.here, "ranges": RANGES, "page_size": PAGE_SIZE}
+        return render(self.request, template, values | shared, status)
