@@ -76,8 +76,8 @@ class Redactor:
             return False
         return self._keys is not None and self._keys.search(key.encode(errors="replace")) is not None
 
-    def _key(self, key: str) -> tuple[str, bool]:
-        return self._text(key, _MAX_JSON_LEVELS), self.names(key)
+    def _key(self, key: str, level: int) -> tuple[str, bool]:
+        return self._text(key, level), self.names(key)
 
     def _value(self, value: Any, level: int) -> Any:
         if isinstance(value, str):
@@ -97,7 +97,7 @@ class Redactor:
                 continue
             name, named = key, False
             if isinstance(key, str):
-                name, named = self._short_key(key) if len(key) < 128 else self._key(key)
+                name, named = (self._short_key if len(key) < 128 else self._key)(key, level)
                 while name != key and (name in copy or name in values):
                     name = f"{name} {len(copy) + 1}"  # Two addresses as keys must stay two keys.
             copy[name] = FIELD_MARK if named and value not in (None, "") else self._value(value, level)

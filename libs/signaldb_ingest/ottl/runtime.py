@@ -18,15 +18,20 @@ class Failure(Exception):
 
 
 class Budget:
-    """What the statements may spend on one request."""
+    """What the processors may spend on one request."""
 
     def __init__(self) -> None:
         self._deadline = time.thread_time() + MAX_CPU_SECONDS
         self._room, self._steps = MAX_ADDED_CHARACTERS, 0
 
     def step(self) -> None:
+        """For small pieces of work, between which the clock would cost too much."""
         self._steps += 1
-        if self._steps % 32 == 0 and time.thread_time() > self._deadline:
+        if self._steps % 32 == 0:
+            self.check_time()
+
+    def check_time(self) -> None:
+        if time.thread_time() > self._deadline:
             raise TooLarge(
                 f"the processors took over {MAX_CPU_SECONDS} seconds: send less at once, or simplify them"
             )

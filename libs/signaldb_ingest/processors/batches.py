@@ -38,7 +38,8 @@ def finished(batch: Batch, processing: Processing) -> Batch:
     """The last step before a writer."""
     if processing.rewrites():
         batch = _without_unused_origins(batch)
-    return redact_batch(batch, processing.chain.redactor) if processing.chain.redactor else batch
+    redactor = processing.chain.redactor
+    return redact_batch(batch, redactor, processing.budget) if redactor else batch
 
 
 def _without_unused_origins(batch: Batch) -> Batch:

@@ -71,7 +71,7 @@ class Processing:
         self.matched: Counter[Step] = Counter()
         self.errors: Counter[Step] = Counter()
         self.first_errors: dict[Step, str] = {}
-        self._budget = Budget()
+        self.budget = Budget()
 
     def rewrites(self, *signals: str) -> bool:
         """Whether there are statements for these signals, or else for any that is stored."""
@@ -79,9 +79,9 @@ class Processing:
 
     def apply(self, record: Log | Span, origin: Origin) -> Origin:
         """Rewrite the record in place. Its origin is shared, so one that is edited comes back as a copy."""
-        subject = Subject(record, origin, self._budget)
+        subject = Subject(record, origin, self.budget)
         for step in self.chain.steps["traces" if isinstance(record, Span) else "logs"]:
-            self._budget.step()
+            self.budget.step()
             try:
                 if step.statement.applies(subject):
                     self.matched[step] += 1

@@ -17,6 +17,7 @@ from signaldb_core.batch import Batch
 from signaldb_core.redaction import FIELD_MARK, Redactor
 from signaldb_core.text import cut
 from signaldb_ingest import attributes as known
+from signaldb_ingest.ottl import Budget
 from signaldb_ingest.records import Attributes, Log, Origin, Span
 
 _Record = TypeVar("_Record", bound=Log | Span | Origin)
@@ -32,12 +33,14 @@ _IDENTITY_KEYS = frozenset(
 _VERDICT_COLUMNS = ("label", "error")
 
 
-def redact_batch(batch: Batch, redactor: Redactor) -> Batch:
+def redact_batch(batch: Batch, redactor: Redactor, budget: Budget) -> Batch:
     tables = {f.name: table for f in fields(batch) if isinstance(table := getattr(batch, f.name), pa.Table)}
-    return replace(batch, **{name: redact_table(table, name, redactor) for name, table in tables.items()})
+    return replace(
+        batch, **{name: _redact_table(table, name, redactor, budget) for name, table in tables.items()}
+    )
 
 
-def redact_table(table: pa.Table, name: str, redactor: Redactor) -> pa.Table:
+def _redact_table(table: pa.Table, name: str, redactor: Redactor, budget: Budget) -> pa.Table:
     kept = _KEPT_COLUMNS if name == "spans" else _KEPT_COLUMNS | _RESULT_IDENTITY
     keys = known.SPAN_COLUMNS if name == "spans" else known.RESULT_COLUMNS
     named = {column.name for key, column in keys.items() if redactor.names(key)}.difference(_VERDICT_COLUMNS)
@@ -50,7 +53,11 @@ def redact_table(table: pa.Table, name: str, redactor: Redactor) -> pa.Table:
         if field.name in named:
             new = [FIELD_MARK] * len(old)
         elif redactor.suspects("\n".join(old)):
-            new = list(map(_redaction_of(field.name, redactor), old))
+            new, redact = [], _redaction_of(field.name, redactor)
+            for text in old:
+                new.append(redact(text))
+                if new[-1] is not text:
+                    budget.check_time()
         else:
             continue
         if new != old:

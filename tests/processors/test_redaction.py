@@ -1,0 +1,123 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from signaldb_core.redaction import Redactor
+
+REDACTOR = Redactor(fields=["full_name", "größe", "address", "name"])
+# Put together here, so that a scanner of repositories does not take them for real ones.
+SECRETS = {
+    "sk-" + "proj-Ab3_dEf6GhI9jKl2MnO5": "api_key",
+    "sk-" + "ant-api03-" + "x7" * 20: "api_key",
+    "AKIA" + "Q2W3E4R5T6Y7U8I9": "api_key",
+    "ghp_" + "a1B2" * 9: "api_key",
+    "xoxb-" + "1234-5678-abcdefgh": "api_key",
+    "AIza" + "Sy" * 17 + "x": "api_key",
+    "eyJ" + "hbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl": "token",
+    "ana.o'neil+tag@mail.example.co.uk": "email",
+    "jürgen@bücher.example": "email",
+    "ana%40example.com": "email",
+    "4111111111111111": "card",
+    "4111 1111 1111 1111": "card",
+    "5555-5555-5555-4444": "card",
+    "3782 822463 10005": "card",
+    "123-45-6789": "ssn",
+}
+
+
+@pytest.mark.parametrize(("secret", "kind"), SECRETS.items())
+def test_a_secret_becomes_a_mark_and_its_surroundings_stay(secret, kind):
+    for around in ("{}", "see {}.", "('{}')", "a={}&b", "\\n{}\\n", "連絡{}まで", "{0},{0}", "x {0} {0}\n"):
+        assert REDACTOR.text(around.format(secret)) == around.format(f"[REDACTED:{kind}]")
+    others = Redactor(kinds=set(SECRETS.values()) - {kind})
+    assert others.text(secret) == secret
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ("curl -H 'X: bearer a1b2c3d4e5==' x", "curl -H 'X: bearer [REDACTED:token]' x"),
+        ("Authorization: Basic dXNlcjpwdw==\nHost: a", "Authorization: [REDACTED]\nHost: a"),
+        ("postgres://app:p@ss@db/x", "postgres://app:[REDACTED:password]@db/x"),
+        ("DB_PASSWORD=hunter2 PORT=1", "DB_PASSWORD=[REDACTED] PORT=1"),
+        ("{'fullName': 'Ana O\\'N', 'age': 3}", "{'fullName': '[REDACTED]', 'age': 3}"),
+        ("{'address': {'a': ['}']}, 'b': 1}", "{'address': [REDACTED], 'b': 1}"),
+        ('sent {\\"password\\": \\"a b\\"} twice', 'sent {\\"password\\": \\"[REDACTED]\\"} twice'),
+        ('{"password": "cut sho', '{"password": "[REDACTED]'),
+        ('{"a": "ana@example.com", "a": 1}', '{"a": "[REDACTED:email]", "a": 1}'),
+        ('["ana\\u0040example.com"]', '["[REDACTED:email]"]'),
+        ('{"card": 4111111111111111}', '{"card": "[REDACTED:card]"}'),
+        ("in 2024 4111 1111 1111 1111 12/29", "in 2024 [REDACTED:card] 12/29"),
+        ("a -----BEGIN RSA PRIVATE KEY-----\nMII\n-----END RSA PRIVATE KEY----- b", "a [REDACTED:api_key] b"),
+        ("\ud83d ana@example.com", "\ud83d [REDACTED:email]"),
+    ],
+)
+def test_secrets_are_found_as_programs_write_them(text, redacted):
+    assert REDACTOR.text(text) == redacted
+    assert REDACTOR.text(redacted) == redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "the bearer responsible for a password reset",
+        "risk-assessment-of-the-whole-task-list",
+        "judge@2.1.0, react@latest, @ana",
+        "4111111111111112 0.4111111111111111 1800000000000000000 a4111111111111111",
+        "2024-01-15 12:30, 555-123-4567, 3f2b8c1e-4111-1111-1111-111111111111",
+        "https://example.com:8080/a, filename: a.txt, max_tokens=5",
+        '{"kept" :  "as it was spelt \\u00e9", "at": "a@b", "n": NaN}',
+    ],
+)
+def test_look_alikes_are_left_alone(text):
+    assert REDACTOR.text(text) is text
+
+
+def test_named_fields_go_whole_at_any_depth_and_the_input_is_untouched():
+    sent = {"user.Full-Name": {"first": "A"}, "list": [{"X-Api-Key": 5}], "address": "", "filename": "f"}
+    sent |= {"gen_ai.tool.name": "search", "id": "a@example.com", "a@example.com": 1, "b@example.com": 2}
+    before = json.dumps(sent)
+    assert REDACTOR.value(sent, keep={"id"}) == {
+        "user.Full-Name": "[REDACTED]",
+        "list": [{"X-Api-Key": "[REDACTED]"}],
+        "address": "",
+        "filename": "f",
+        "gen_ai.tool.name": "search",
+        "id": "a@example.com",
+        "[REDACTED:email]": 1,
+        "[REDACTED:email] 8": 2,
+    }
+    assert json.dumps(sent) == before
+
+
+def test_exact_secrets_are_text_not_patterns():
+    redactor = Redactor(kinds=(), secrets=["a.b(", "", 'q"r'])
+    assert redactor.text("axb( a.b( ana@example.com") == "axb( [REDACTED:secret] ana@example.com"
+    assert redactor.text(json.dumps(['q"r'])) == '["[REDACTED:secret]"]'
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(list(SECRETS)),
+    st.text(max_size=10),
+    st.sampled_from(' \n\t"(<\x01\u2028'),
+    st.lists(st.tuples(st.booleans(), st.sampled_from(["key", "value", "field"])), max_size=4),
+)
+def test_json_in_json_stays_json_and_the_quick_look_misses_nothing(secret, noise, gap, levels):
+    text = f"{noise}{gap}{secret}{gap}{noise}"
+    for ascii_only, place in levels:
+        holder = {"key": {text: 1}, "value": [text], "field": {"größe": "PLANTED", "v": text}}[place]
+        text = json.dumps(holder, ensure_ascii=ascii_only)
+    assert REDACTOR.suspects(json.dumps({"column": text}, ensure_ascii=False))
+    redacted = REDACTOR.text(text)
+    assert "PLANTED" not in redacted
+    for _, place in reversed(levels):
+        holder = json.loads(redacted)
+        redacted = holder["v"] if place == "field" else next(iter(holder))
+    assert secret not in redacted and f"[REDACTED:{SECRETS[secret]}]" in redacted
+
+
+def test_json_nested_past_the_parser_is_still_searched():
+    assert "ana@" not in REDACTOR.text("[" * 100_000 + '"ana@example.com"' + "]" * 100_000)
