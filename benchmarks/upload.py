@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 
 from server_process import serving
+from targets import Targets
 
 from signaldb_core.files import read_results
 
@@ -55,13 +56,14 @@ def cpu_seconds(read: Callable[[bytes, str], object], data: bytes, format: str) 
     return time.process_time() - started
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=5, help="the median is shown")
     parser.add_argument("--database-url", help="a Postgres database to use instead of DuckDB")
     options = parser.parse_args()
 
+    targets = Targets()
     with serving(options.database_url) as server:
         headers = server.new_tenant()
         for format, data in make_files(options.rows).items():
@@ -84,8 +86,11 @@ def main() -> None:
             print(f"  standard library  {plain * 1000:>6,.0f} ms of CPU")
             for what, seconds in zip(("our reader", "until queryable", "server's CPU"), timings, strict=True):
                 print(f"  {what:<17} {seconds * 1000:>6,.0f} ms: {seconds / plain:.2f}x")
-    print(f"server process: {server.peak_bytes >> 20:,} MiB at peak")
+            targets.at_most("until queryable, over the standard library", timings[1] / plain, 3)
+    print(f"The server, over all {2 * options.repeats} uploads")
+    targets.memory("peak memory", server.peak_bytes, 1024)
+    return targets.exit_code
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

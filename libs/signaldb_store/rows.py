@@ -22,7 +22,9 @@ _ORIGIN_CONTENT = [name for name in columns.ORIGINS.names if name != "origin"]
 
 def trace_hashes(trace_ids: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Fold 128-bit ids into the 64 bits that are indexed. Stored, so it can never change."""
-    digits = pa.chunked_array([trace_ids.fill_null("0" * 32)]).cast(pa.binary(32)).combine_chunks()
+    digits = trace_ids.fill_null("0" * 32).cast(pa.binary(32))
+    if isinstance(digits, pa.ChunkedArray):
+        digits = digits.combine_chunks()
     if not len(digits):
         return pa.array([], pa.int64())
     text = digits.buffers()[1].slice(digits.offset * 32, len(digits) * 32).to_pybytes().decode()
