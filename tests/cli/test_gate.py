@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from signaldb_cli import sides
+from signaldb_cli.checks import Checks
 from support.mock_server import MockServer, Reply
 from support.scored import case, scores
 
@@ -198,6 +199,19 @@ def test_an_upload_is_gated_in_one_step(upload, tenant):
     assert (ended.code, json.loads(ended.out)["rows"], "gate: fail" in ended.err) == (1, 20, True)
     assert upload(GOOD, *gate, "--fail-if", "Correctness.results < 21").code == 1
     assert (saved()["decision"], saved()["reasons"][0]["gate"]) == ("fail", "fail_if")
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        ({"compare_to": "old.jsonl"}, 0),
+        ({"compare_to": "old.jsonl", "gate": True}, 1),
+        ({"compare_to": "none.jsonl", "gate": True}, 2),
+        ({"conditions": ["Correctness.pass_rate == 0.6"]}, 1),
+    ],
+)
+def test_results_that_were_only_saved_are_checked_with_no_server(bare_cli, flags, code):
+    assert Checks.parse(**flags).run_on_file(Path("bad.jsonl"), lambda: pytest.fail("it connected")) == code
 
 
 def test_an_upload_that_cannot_be_gated_never_passes(upload, tenant):

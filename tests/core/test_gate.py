@@ -106,6 +106,17 @@ def test_losing_the_hard_cases_does_not_pass(loss, cases, hard, expected):
     assert outcome(gated(scores(easy_then_hard(cases, hard)) + tone, candidate + tone))[:2] == expected
 
 
+@pytest.mark.parametrize(("cases", "lost"), [(20, 2), (100, 5), (1000, 2)])
+@pytest.mark.parametrize("crashed", [False, True])
+def test_a_few_losses_pass_unless_they_are_just_the_cases_that_the_baseline_failed(cases, lost, crashed):
+    first = cases - lost
+    gone = crashes(range(first, cases)) if crashed else scores(["timeout"] * lost, first=first)
+    answer = gated(scores(easy_then_hard(cases, lost)), scores([1] * first) + gone)
+    assert (outcome(answer), answer.reasons[0].total_cases) == (("inconclusive", "lost_hard_cases"), lost)
+    half = easy_then_hard(cases, cases // 2)
+    assert outcome(gated(scores(half), scores(half[:first]) + gone)) == ("pass",)
+
+
 def test_other_judges_timeouts_do_not_hide_the_cases_that_one_evaluator_lost():
     def flaky(first):
         return [

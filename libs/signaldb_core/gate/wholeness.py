@@ -13,6 +13,7 @@ from signaldb_core.compare import RunPair
 from signaldb_core.gate.reasons import SURE_P, p_is, reason
 from signaldb_core.losses import Loss, losses, uploaded_twice
 from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.pass_rule import FAIL
 
 LOST_TRIALS_NEEDED = 3  # One timeout in a small suite is bad luck.
 LOST_REVIEW_P = 0.15
@@ -81,7 +82,8 @@ def lost_trials(pair: RunPair, policy: Policy) -> Iterator[Reason]:
     yield from _error_rates(pair, policy, "baseline", before, _only(losses(pair, before, None), ran))
     yield from _error_rates(pair, policy, "candidate", after, _only(candidate, still_runs))
     both = [old and new for old, new in zip(ran, still_runs, strict=True)]
-    yield from _more_lost(pair, policy, _only(losses(pair, before, after), both), _only(candidate, both))
+    old, new = _only(losses(pair, before, after), both), _only(candidate, both)
+    yield from list(_more_lost(pair, policy, old, new)) or _hard_cases_lost(pair, old, new)
 
 
 def _only(found: list[Loss], evaluators: list[np.bool_]) -> list[Loss]:
@@ -152,4 +154,27 @@ def _more_lost(pair: RunPair, policy: Policy, before: list[Loss], after: list[Lo
             return
         if p < LOST_REVIEW_P and rise >= LOST_TRIALS_NEEDED and rise / pair.shared.sum() > policy.review_drop:
             yield reason(pair, "inconclusive", "lost_cases", f"{detail} Run those cases again.", cases)
+            return
+
+
+def _hard_cases_lost(pair: RunPair, before: list[Loss], after: list[Loss]) -> Iterator[Reason]:
+    """A few losses may be bad luck, but luck does not pick out the cases that the baseline failed."""
+    risen = [
+        (old, new) for old, new in zip(before, after, strict=True) if len(new.cases) > len(old.cases) + 1
+    ]
+    for old, new in risen:
+        if new.evaluator is None:
+            continue  # A crash is lost to each evaluator too.
+        own = pair.cells_of[pair.names.index(new.evaluator)]
+        judged = pair.among(pair.case[own][pair.before.judged[own]]) & pair.shared
+        hard = pair.among(pair.case[own][pair.before.verdict[own] == FAIL]) & judged
+        lost = pair.among(new.cases) & ~pair.among(old.cases) & judged
+        found, size, marked, cases = (int(each.sum()) for each in (lost & hard, lost, hard, judged))
+        if found > 1 and statistics.concentration(found, size, marked, cases) < SURE_P:
+            detail = (
+                f"{new.evaluator} lost {counted(size, 'case')} to errors, crashes or missing results. "
+                f"The baseline failed {found:,} of them, but {marked - found:,} of the other "
+                f"{cases - size:,}, so this flatters the candidate. Run those cases again."
+            )
+            yield reason(pair, "inconclusive", "lost_hard_cases", detail, np.flatnonzero(lost))
             return
