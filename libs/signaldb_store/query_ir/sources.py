@@ -40,7 +40,7 @@ class ResultLayout:
 
 
 def _named(code: Sql, names: tuple[str, ...]) -> Value:
-    spelt = [sa.literal_column(f"'{name}'") for name in names]
+    spelt: list[Sql] = [sa.literal_column(f"'{name}'") for name in names]
     name = sa.case(*((number(at), each) for at, each in enumerate(spelt)), value=code, else_=spelt[0])
     return Value("string", (sa.cast(name, tables.TEXT),), names)
 

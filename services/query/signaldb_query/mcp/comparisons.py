@@ -46,8 +46,9 @@ def compare_eval_runs(context: Context, given: CompareRuns) -> Page:
 
     For "did version B get worse than A?", pass baseline `latest:A`, candidate `latest:B` and `include_tools`.
     - Whether: each of `evaluators` has both sides' figures, and `stats` on the cases that both judged.
-      `delta` is candidate minus baseline, so a rise is bad where `direction` is `lower`. Call a change real
-      only if it is `significant`. If it is not, a drop smaller than `detectable` could have been missed.
+      `delta` is candidate minus baseline. A falling pass rate is bad, and so is a falling mean unless
+      `direction` is `lower`. Call a change real only if it is `significant`. If it is not, a drop smaller
+      than `detectable` could have been missed.
     - Where: `slices` are categories and tags, and `regressions` are the cases, largest drop first.
     - Why: each regression has the judge's `explanation`, and `tools` marks its calls against the baseline's
       (skipped, reordered, repeated, new). Look for what they share, then open one with get_eval_case.
@@ -91,26 +92,26 @@ def gate_eval_run(context: Context, given: GateRun) -> Page:
     return replace(
         page,
         first=lambda shown: gate.model_copy(update={"comparison": page.first(shown)}),
-        # Every reason is shown, however many there are.
-        paths=["reasons", *(f"comparison.{name}" for name in _LISTS)],
+        paths=[f"comparison.{name}" for name in _LISTS],
         has_more=lambda _: False,
     )
 
 
 def _page(found: Comparison, offset: int, max_bytes: int) -> Page:
-    """The figures give way until they leave half of the room for cases."""
+    """The figures give way until they leave some room for cases."""
     notes = []
 
-    def crowded() -> bool:
-        return len(found.model_dump_json(exclude=set(_LISTS))) > max_bytes / 2
+    def crowded(share: float) -> bool:
+        return len(found.model_dump_json(exclude=set(_LISTS))) > share * max_bytes
 
-    if crowded() and found.slices:
+    if crowded(0.5) and found.slices:
         for each in found.slices:
             each.evaluators = [evaluator for evaluator in each.evaluators if _moved(evaluator.stats)]
         notes.append("`slices` list only their evaluators that moved significantly")
-    if crowded():
+    if crowded(0.75):
         found.baseline.evaluators, found.candidate.evaluators = [], []
         notes.append("the runs' own `evaluators` are left out: see the comparison's")
+    if notes:
         # What is cut next is cut from the end.
         found.evaluators.sort(key=lambda each: (not _moved(each.stats), -each.worse))
         found.slices.sort(key=lambda each: (not each.evaluators, -each.regressions))

@@ -17,6 +17,9 @@ MAX_BYTES = 16 << 20
 # No answer's own object has this many fields, so a larger one holds users' keys.
 _MOST_FIELDS = 32
 _MOST_NOTES = 8
+_SHORTEST = 2
+# These are the last to be cut, since an answer without them would look better than it is.
+_VITAL = ("warnings", "notes", "reasons")
 _FLAGS = ("has_more", "truncated", "regressions_truncated")
 
 
@@ -70,7 +73,8 @@ class _Cut:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, list):
-            kept = self._kept(value, None if path in self.spared else self.items, path)
+            spared = path in self.spared or (path in _VITAL and self.items != _SHORTEST)
+            kept = self._kept(value, None if spared else self.items, path)
             return [self.apply(each, f"{path}[]") for each in kept]
         if isinstance(value, dict):
             keys = self._kept(list(value), self.items and max(self.items, _MOST_FIELDS), path)
@@ -112,9 +116,10 @@ def _cuts(page: Page, max_bytes: int) -> Iterator[tuple[int | None, int | None, 
     yield None, None, page.at_least
     for share in (2, 4, 8, 16, 32, max_bytes):
         yield max(max_bytes // share, MAX_IDENTITY_BYTES), None, page.at_least
-    for items in (None, 100, 32, 16, 12, 8, 6, 4, 2):
+    for items in (None, 100, 32, 16, 12, 8, 6, 4, 3):
         yield MAX_IDENTITY_BYTES, items, min(page.at_least, 3)
-    yield MAX_IDENTITY_BYTES, 2, 1
+    yield MAX_IDENTITY_BYTES, 3, 1
+    yield MAX_IDENTITY_BYTES, _SHORTEST, 1
 
 
 def _render(page: Page, shown: int, text_bytes: int | None, items: int | None) -> dict[str, Any]:

@@ -1,0 +1,153 @@
+"""Every tool, called by the wrong keys. A new tool fails here until it has an entry in `CALLS`."""
+
+import httpx
+import pytest
+import sqlalchemy as sa
+
+from signaldb_core.access import DATA_SCOPES, READ_RESULTS
+from signaldb_store import tables
+from support.mcp_clients import over_http
+from support.queries import document
+from support.scenario import put_both, trace_id
+from support.tenant import ADMIN_KEY, Tenant
+
+SIDES = {"baseline": "old", "candidate": "new"}
+RUN = {"agent": "triage", "version": "3", "set": "golden"}
+CASES = [{"id": "added", "input": "?"}]
+PAYLOAD = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "hi"}}]}]}]}
+WRITE = ("evals:write",)
+# Each tool's arguments, and the scopes of which it needs one.
+CALLS = {
+    "list_eval_runs": ({}, READ_RESULTS),
+    "list_evaluators": ({}, READ_RESULTS),
+    "compare_eval_runs": (SIDES, READ_RESULTS),
+    "gate_eval_run": (SIDES, READ_RESULTS),
+    "list_eval_cases": ({"run": "new"}, READ_RESULTS),
+    "get_eval_case": ({"run": "new", "case_id": "refund"}, READ_RESULTS),
+    "get_trace": ({"trace_id": trace_id("new", "refund")}, ("traces:read",)),
+    "query_ir": ({"query": document()}, ("logs:read",)),
+    "list_eval_sets": ({}, ("evals:read",)),
+    "get_eval_set": ({"name": "golden"}, ("evals:read",)),
+    "list_processors": ({}, ("processors:read",)),
+    "test_processor": ({"signal": "logs", "payload": PAYLOAD}, ("processors:read",)),
+    "upload_eval_results": (RUN | {"content": "case_id,name,score\na,Tone,1"}, WRITE),
+    "append_eval_cases": ({"name": "golden", "cases": CASES}, WRITE),
+    "append_eval_cases_from_traces": ({"name": "golden"}, WRITE),
+    "replace_eval_set": ({"name": "golden", "agent": "triage", "cases": CASES}, WRITE),
+    "delete_eval_set": ({"name": "golden"}, WRITE),
+    "create_eval_set": ({"name": "other", "agent": "triage"}, WRITE),
+}
+SECRETS = ("Correctness", "skipped the policy", "about refund", "planted")
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def filled(tenant):
+    put_both(tenant)
+    tenant.server.store.accounts.create_dataset(tenant.id, "staging")
+    stored = {
+        "name": "golden",
+        "agent": "triage",
+        "description": "planted",
+        "cases": [{"id": "a", "input": "b"}],
+    }
+    tenant.http.post("/eval-sets", json=stored).raise_for_status()
+    processor = {"name": "planted", "redact": {}, "dataset": "default"}
+    tenant.http.post("/processors", json=processor).raise_for_status()
+
+
+def everything_of(tenant):
+    kept = [
+        each for each in tables.metadata.sorted_tables if "dataset" in each.c and each is not tables.rollups
+    ]
+    with tenant.server.store.database.read() as connection:
+        return [
+            set(connection.execute(sa.select(each).where(tables.within(each, tenant.place)))) for each in kept
+        ]
+
+
+def connect(tenant, key, **options):
+    return over_http(tenant.server.api_url, key, **options)
+
+
+def test_every_tool_works_with_its_scope_and_its_hints_are_true(tenant, agent):
+    tools, said = agent.tools(), ""
+    assert set(tools) == set(CALLS)
+    for name, (arguments, scopes) in CALLS.items():
+        before = everything_of(tenant)
+        key = tenant.new_key(scopes[-1], *["traces:read"] * name.endswith("from_traces"))
+        with connect(tenant, key) as narrow:
+            said += str(narrow.call(name, **arguments, tenant=tenant.id, dataset="default"))
+        hints = tools[name].annotations
+        assert hints.read_only_hint == (scopes != WRITE)
+        assert hints.destructive_hint == name.startswith(("replace", "delete"))
+        assert not hints.read_only_hint or everything_of(tenant) == before
+    assert all(secret in said for secret in SECRETS)
+
+
+def test_no_tool_answers_without_its_scope_or_for_a_wrong_tenant_or_dataset(tenant, agent):
+    before, other = everything_of(tenant), Tenant(tenant.server)
+    for needed in {scopes for _, scopes in CALLS.values()}:
+        with connect(tenant, tenant.new_key(*set(DATA_SCOPES) - set(needed))) as lacking:
+            listed = set(lacking.tools()) - {"query_ir"}  # Which is also for traces.
+            for name, (arguments, scopes) in CALLS.items():
+                if scopes == needed:
+                    refusal = lacking.refusal(name, **arguments)
+                    assert refusal["errorType"] == "forbidden" and needed[0] in refusal["error"]
+                    assert name not in listed
+    confined = tenant.new_key(*DATA_SCOPES, dataset_ids=["staging"])
+    for key, place in [
+        (other.key, {"tenant": tenant.id}),
+        (tenant.key, {"dataset": "unknown"}),
+        (confined, {"dataset": "default"}),
+    ]:
+        with connect(tenant, key) as stranger:
+            for name, (arguments, _) in CALLS.items():
+                assert stranger.refusal(name, **arguments, **place)["errorType"] == "forbidden", name
+    for key in (other.key, confined):
+        with connect(tenant, key) as stranger:
+            for name, (arguments, _) in CALLS.items():
+                text = stranger.result(name, **arguments).content[0].text
+                assert '"internal"' not in text and not any(secret in text for secret in SECRETS), name
+    assert everything_of(tenant) == before
+
+
+def test_spans_need_their_scope_in_every_tool_that_can_show_them(tenant):
+    with connect(tenant, tenant.new_key(*set(DATA_SCOPES) - {"traces:read"})) as agent:
+        for name, arguments in [
+            ("compare_eval_runs", SIDES | {"include_tools": True}),
+            ("list_eval_cases", {"run": "new", "baseline": "old", "include_tools": True}),
+            ("query_ir", {"query": document(source="traces")}),
+            ("append_eval_cases_from_traces", {"name": "golden"}),
+        ]:
+            assert "traces:read" in agent.refusal(name, **arguments)["error"]
+        case = agent.call("get_eval_case", run="new", baseline="old", case_id="refund")
+        assert "tools" not in case and "about refund" not in str(case)
+
+
+def test_a_call_names_its_dataset_else_the_connection_does(tenant):
+    tenant.server.store.accounts.create_dataset(tenant.id, "third")
+    with connect(tenant, tenant.key, headers={"X-Dataset-ID": "staging"}) as agent:
+        totals = [agent.call("list_eval_runs", dataset=name)["total_runs"] for name in (None, " ", "default")]
+        assert totals == [0, 0, 2]
+    elsewhere = tenant.new_key("evals:read", dataset_ids=["staging", "third"])
+    with connect(tenant, elsewhere, headers={"X-Tenant-ID": tenant.id}) as agent:
+        assert agent.call("list_eval_runs", dataset="third")["total_runs"] == 0
+        assert agent.refusal("list_eval_runs")["errorType"] == "forbidden"
+
+
+def test_a_request_without_a_tenants_key_reaches_no_tool(tenant):
+    def status(key, method="POST", **headers):
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        ask = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+        url = f"{tenant.server.api_url}/mcp"
+        return httpx.request(method, url, json=ask, headers=headers, verify=False, timeout=60).status_code
+
+    assert (status(tenant.key), status(tenant.key, "GET")) == (200, 405)
+    assert (status(None), status("sk-guess"), status(ADMIN_KEY)) == (401, 401, 403)
+    assert status(tenant.key, x_tenant_id="another") == status(tenant.key, x_dataset_id="unknown") == 403
