@@ -142,9 +142,8 @@ def main() -> int:
     if options.redact:
         redacted, peak_bytes = timed_ingest(options, signal, bodies, redact=True)
         print(f"  with redact      {records / redacted.queryable:>10,.0f} a second")
-        print(
-            f"  server process   {records / redacted.cpu:>10,.0f} a CPU second, {plain.cpu / redacted.cpu:.2f}x"
-        )
+        share = plain.cpu / redacted.cpu
+        print(f"  server process   {records / redacted.cpu:>10,.0f} a CPU second, {share:.2f}x")
         targets.at_least("with redact, against without", plain.queryable / redacted.queryable, 0.25)
         targets.memory("peak memory with redact", peak_bytes, 1024)
     return targets.exit_code
