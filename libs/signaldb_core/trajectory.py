@@ -34,15 +34,18 @@ def case_spans(spans: pa.Table, span_ids_judged: Iterable[str | None], shared: b
     return tree.spans.filter(tree.nearest(judged) >= 0)
 
 
+def agent_spans(spans: pa.Table) -> pa.Table:
+    """The spans by start time, without what evaluators did: a judge may call models and tools too."""
+    tree = SpanTree(spans)
+    roles, role = arrays.encode(tree.spans, "role")
+    return tree.spans.filter(tree.nearest(role == roles.index(JUDGE)) < 0) if JUDGE in roles else tree.spans
+
+
 def tool_calls(spans: pa.Table) -> list[str]:
     """The names of the tools that were called, by start time."""
-    tree = SpanTree(spans)
-    ordered = tree.spans
+    ordered = agent_spans(spans)
     if "operation" not in ordered.column_names:
         return []
-    roles, role = arrays.encode(ordered, "role")
-    if JUDGE in roles:  # An evaluator's calls are not the agent's.
-        ordered = ordered.filter(tree.nearest(role == roles.index(JUDGE)) < 0)
     columns = [name for name in ("operation", "tool_name", "name") if name in ordered.column_names]
     return [
         span.get("tool_name") or span.get("name") or ""

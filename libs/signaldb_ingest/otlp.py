@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from signaldb_ingest.otlp_json import JsonReader
 from signaldb_ingest.otlp_metrics import count_data_points
 from signaldb_ingest.otlp_protobuf import SMALL_RECORD_BYTES, ProtobufReader
 from signaldb_ingest.processors import Processing, Rewriter, finished
+from signaldb_ingest.processors.redact import redact_record
 from signaldb_ingest.records import Log, Origin, Scope, Span
 from signaldb_ingest.rows import Row, Rows, Source, origin_row, source_of, table_of
 
@@ -89,6 +91,8 @@ class _Builder:
         self._rewrite = (
             Rewriter(processing, self._add_origin) if processing and processing.rewrites() else None
         )
+        redactor = processing.chain.redactor if processing else None
+        self._redact = partial(redact_record, redactor=redactor) if redactor else None
         # Statements work on decoded records, so their signal takes the row path.
         self._by_row = processing is not None and processing.rewrites(signal)
         self._parts: dict[str, list[pa.Table]] = {name: [] for name in _SCHEMAS}
@@ -137,7 +141,7 @@ class _Builder:
         return source
 
     def _rows(self, piece: _Piece, positions: Iterable[int], decode: Callable[[Any], Log | Span]) -> Rows:
-        rows = Rows(self._arrived_ns, self._tally, rewrite=self._rewrite)
+        rows = Rows(self._arrived_ns, self._tally, rewrite=self._rewrite, redact=self._redact)
         for position in positions:
             try:
                 record = decode(piece.records[position])

@@ -75,6 +75,8 @@ class Rows:
     spans: list[Row] = field(default_factory=list)
     # The dataset's processors: they edit a record in place, and give the source that it then has.
     rewrite: Callable[[Log | Span, Source], Source] | None = None
+    # Gives a span as it will be stored, if the dataset redacts.
+    redact: Callable[[Span], Span] | None = None
 
     def add(self, record: Log | Span, source: Source, position: int) -> None:
         """Raises `Refused`, having added nothing."""
@@ -169,6 +171,8 @@ class Rows:
                 "claims": claims.encode(),
             }
         )
+        if reading.results and self.redact:
+            dialects.take_text(reading, dialects.read_span(self.redact(span), source.origin))
         for reason, detail in reading.notes:
             self.tally.note(reason, detail)
         self.tally.add_records(len(reading.results))

@@ -19,7 +19,15 @@ from signaldb_ingest import otlp as ingest
 from support import otlp
 from support.otlp import EVENT, NAME, SAMPLES, SCORE, SPAN_ID, TRACE_ID
 
-KEYS = [*attributes.RESULT_COLUMNS, *attributes.SPAN_COLUMNS, *attributes.SERVICE, "event.name", "", 'k"é']
+KEYS = [
+    *attributes.RESULT_COLUMNS,
+    *attributes.SPAN_COLUMNS,
+    *attributes.SERVICE,
+    "event.name",
+    "test.case.id",
+    "",
+    'k"é',
+]
 VALUES = [
     *(
         "",
@@ -78,7 +86,7 @@ def some_export(rng, signal):
         return {
             "trace_id": rarely([b"", bytes(16), b"abc"], [TRACE_ID, rng.randbytes(16)]),
             "span_id": rarely([b"", bytes(8), b"abc"], [SPAN_ID, rng.randbytes(8)]),
-            "flags": rng.choice([0, 1, 256, 2**32 - 1]),
+            "flags": rng.choice([0, 1, 256, 512, 2**32 - 1]),
         }
 
     def log():

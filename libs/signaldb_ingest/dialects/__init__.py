@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from signaldb_core.identity import Identity
+from signaldb_core.redaction import FIELD_MARK
+from signaldb_ingest.attributes import NAME_KEY, text
 from signaldb_ingest.dialects import azure, conventions, grafana, openlit, promptfoo, pydantic_evals, strands
-from signaldb_ingest.dialects.dialect import Dialect, Reading
+from signaldb_ingest.dialects.dialect import EXPLANATION, TASK_ERROR, Dialect, Reading
 from signaldb_ingest.records import Attributes, Origin, Span
 
 # A harness's own dialect comes before the general conventions, and wins.
@@ -14,6 +16,7 @@ DIALECTS = tuple(
 # A record without these, outside the dialects' scopes, is plain and can take the columnar path.
 KEYS = frozenset(key for dialect in DIALECTS for key in dialect.keys)
 _SCOPES = tuple(dialect.scope for dialect in DIALECTS if dialect.scope)
+_FREE_TEXT = {EXPLANATION, TASK_ERROR, *(f"signaldb.eval.{name}" for name in ("input", "output", "category"))}
 
 
 def owns_scope(origin: Origin) -> bool:
@@ -35,6 +38,19 @@ def read_span(span: Span, origin: Origin) -> Reading:
     for other in readings[1:]:
         readings[0].identity = other.identity | readings[0].identity
     return readings[0] if readings else Reading()
+
+
+def take_text(reading: Reading, redacted: Reading) -> None:
+    """Swap the results' free text for what the redacted span gives, and leave their verdicts.
+
+    A field that is redacted by name, such as `inputs`, would otherwise live on under our name for it.
+    """
+    twins = {text(result.get(NAME_KEY)): result for result in redacted.results}
+    for result in reading.results:
+        twin = twins.get(text(result.get(NAME_KEY)), {})
+        for key in _FREE_TEXT & result.keys():
+            if result[key] is not None:
+                result[key] = twin.get(key, FIELD_MARK)
 
 
 def _spoken(attributes: Attributes, origin: Origin) -> Iterator[Dialect]:

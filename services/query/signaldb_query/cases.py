@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.errors import BadData, NotFound
+from signaldb_core.harness_facts import STRANDS_INPUT, STRANDS_OUTPUT, strands_text
 from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, CaseRow, Span
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.scoring import ScoredRun
-from signaldb_core.trajectory import diff_tools, message_text, tool_calls
+from signaldb_core.trajectory import agent_spans, diff_tools, message_text, tool_calls
 from signaldb_query import traces
 from signaldb_query.comparisons import Side, Sides, explain, mark_tools
 from signaldb_query.context import Context
@@ -123,23 +124,29 @@ def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase 
     results = traces.describe_results(stored, rules)
     trace_ids = {result.trace_id for result in results if result.trace_id}
     spans = records.outlines(context.place, trace_ids) if trace_ids else NO_ROWS
-    trace, marked = None, None
+    trace, marked, shown = None, None, []
     if spans.num_rows and row.trace_id and context.caller.can("traces:read"):
         own = side.case_spans(case_id, row.trace_id, spans)
         in_trace = [result for result in results if result.trace_id == row.trace_id]
         trace = traces.build(context, row.trace_id, own, in_trace) if own.num_rows else None
+        if trace:
+            by_agent = set(agent_spans(own)["span_id"].to_pylist())
+            shown = [span for span in trace.spans if span.span_id in by_agent]
         if trace and expected and expected.expected_tools:
             marked = diff_tools(expected.expected_tools, tool_calls(own))
     # The whole run's results say which spans of a shared trace are this case's.
     latency_ms, tokens = ScoredRun(_on_traces(side.results, case_id, trace_ids), rules, spans).case_usage(
         case_id
     )
-    shown = trace.spans if trace else []
     return CaseInRun(
         run_id=side.stored.run_id,
         version=side.stored.version,
-        input=_first(stored, "input") or _message(shown, "gen_ai.input.messages", "user"),
-        output=_first(stored, "output") or _message(shown[::-1], "gen_ai.output.messages", None),
+        input=_first(stored, "input")
+        or _stated(shown, STRANDS_INPUT)
+        or _message(shown, "gen_ai.input.messages", "user"),
+        output=_first(stored, "output")
+        or _stated(shown, STRANDS_OUTPUT)
+        or _message(shown[::-1], "gen_ai.output.messages", None),
         category=row.category,
         task_error=row.task_error,
         latency_ms=latency_ms,
@@ -161,6 +168,10 @@ def _on_traces(results: pa.Table, case_id: str, trace_ids: set[str]) -> pa.Table
 def _first(results: pa.Table, column: str) -> str | None:
     values = results[column].drop_null()
     return values[0].as_py() if len(values) else None
+
+
+def _stated(spans: Sequence[Span], attribute: str) -> str | None:
+    return next((strands_text(s.attributes[attribute]) for s in spans if attribute in s.attributes), None)
 
 
 def _message(spans: Sequence[Span], attribute: str, role: str | None) -> str | None:

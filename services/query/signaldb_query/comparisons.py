@@ -39,7 +39,7 @@ class Side:
 
     @cached_property
     def run(self) -> Run:
-        coverage = self.replayed and self.replayed.coverage(self.stored, self.scored.rows.cases)
+        coverage = self.replayed.coverage(self.stored, self.scored.rows.cases) if self.replayed else None
         return describe(self.stored, self.scored.figures(), set_aside=self.set_aside, coverage=coverage)
 
     def case_traces(self) -> dict[str, str]:
