@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench soak
 
 demo: .venv/installed
 	$(BIN)/signaldb demo
@@ -14,6 +14,13 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+soak: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,soak]'
+	$(BIN)/pytest -q -m slow
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
