@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Self
 
 import numpy as np
 
 from signaldb_core.arrays import Floats
-from signaldb_core.models.overviews import AgentEvaluator, ScorePoint, VersionMarker
+from signaldb_core.models.overviews import Agent, AgentEvaluator, ScorePoint, VersionMarker
 from signaldb_core.moves import Figure
 from signaldb_core.scales import Ruler, Scale
 
@@ -51,9 +52,16 @@ class Bar:
     height: float
 
 
+@dataclass(frozen=True, slots=True)
 class TimeAxis:
-    def __init__(self, start: datetime, end: datetime) -> None:
-        self.start, self.end = start, end
+    start: datetime
+    end: datetime
+
+    @classmethod
+    def covering(cls, agent: Agent, start: datetime, end: datetime) -> Self:
+        """The time range, without the empty stretch before the agent's first result."""
+        first = min(point.time for evaluator in agent.evaluators for point in evaluator.points)
+        return cls(max(start, first - (end - first) / 10), end)
 
     def x(self, time: datetime) -> float:
         """A run that began before the range stands at its edge."""

@@ -13,7 +13,8 @@ from starlette.responses import Response
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
 from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_query.context import Context
-from signaldb_query.routes.guard import read_body, service_of
+from signaldb_query.routes.bodies import read_body
+from signaldb_query.routes.guard import service_of
 from signaldb_web import sessions
 from signaldb_web.rendering import render
 from signaldb_web.visit import SCRIPT_HEADER, Visit, address, datasets_of, redirect
@@ -51,14 +52,15 @@ def file(view: View) -> Endpoint:
         visit = await run_in_threadpool(_admit, request)
         sessions.check_form(request, request.headers.get(SCRIPT_HEADER, ""))
         visit.context.caller.require("evals:write")
-        visit = replace(visit, file=await read_body(request, MAX_FILE_BYTES))
+        visit = replace(visit, file=await read_body(request, MAX_FILE_BYTES, visit.context.caller))
         return await anyio.to_thread.run_sync(view, visit, limiter=_FILE_THREADS)
 
     return answering(handle)
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    body = await read_body(request, MAX_FORM_BYTES)
+    visit: Visit | None = getattr(request.state, "visit", None)
+    body = await read_body(request, MAX_FORM_BYTES, visit.context.caller if visit else None)
     fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
     sessions.check_form(request, fields.get("csrf", ""))
     if any("\0" in value for value in fields.values()):

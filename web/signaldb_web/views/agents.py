@@ -22,7 +22,7 @@ _FIGURES: tuple[Figure, ...] = ("mean", "pass_rate")
 class _Panel:
     agent: Agent
     charts: list[charts.ScoreChart]
-    markers: list[charts.Marker]
+    axis: charts.TimeAxis
     newest_pair: tuple[str, str] | None  # The newest run, after the one before it.
 
 
@@ -32,18 +32,9 @@ def show(visit: Visit) -> Response:
     start, end = visit.window("now-7d")
     found = agents.list_agents(context, source=source, start=start, end=end).agents
     chosen = [agent for agent in found if visit.text("agent") in (None, agent.name)]
-    axis = charts.TimeAxis(*map(to_datetime, parse_window(start, end, time.time_ns())))
+    first, last = map(to_datetime, parse_window(start, end, time.time_ns()))
     panels = [
-        _Panel(
-            agent=agent,
-            charts=[
-                chart
-                for evaluator in agent.evaluators[:_CHARTS_SHOWN]
-                if (chart := charts.score_chart(evaluator, figure, axis))
-            ],
-            markers=axis.markers(agent.versions),
-            newest_pair=_newest_pair(visit, agent),
-        )
+        _panel(visit, agent, figure, charts.TimeAxis.covering(agent, first, last))
         for agent in chosen[offset : offset + _AGENTS_SHOWN]
     ]
     return visit.render(
@@ -56,9 +47,15 @@ def show(visit: Visit) -> Response:
         source=source,
         figure=figure,
         start=start,
-        axis=axis,
         max_points=charts.MAX_POINTS,
         has_any=bool(found) or context.store.ingests.health(context.place).last_received_at is not None,
+    )
+
+
+def _panel(visit: Visit, agent: Agent, figure: Figure, axis: charts.TimeAxis) -> _Panel:
+    drawn = (charts.score_chart(evaluator, figure, axis) for evaluator in agent.evaluators[:_CHARTS_SHOWN])
+    return _Panel(
+        agent=agent, charts=list(filter(None, drawn)), axis=axis, newest_pair=_newest_pair(visit, agent)
     )
 
 
