@@ -59,7 +59,7 @@ def parse(body: bytes) -> Object:
     return document
 
 
-def _check_size(body: bytes) -> None:
+def count_marks(body: bytes) -> tuple[int, int]:
     """Count the brackets and commas outside strings: parsed, the three bytes `{},` take some eighty."""
     data = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
     containers, commas, in_string = 0, 0, False
@@ -69,6 +69,11 @@ def _check_size(body: bytes) -> None:
         containers += int(np.count_nonzero(((part == ord("{")) | (part == ord("["))) & ~inside))
         commas += int(np.count_nonzero((part == ord(",")) & ~inside))
         in_string = inside[-1]
+    return containers, commas
+
+
+def _check_size(body: bytes) -> None:
+    containers, commas = count_marks(body)
     if containers > limits.MAX_JSON_CONTAINERS:
         raise limits.too_much(f"{limits.MAX_JSON_CONTAINERS:,} JSON objects and arrays")
     if commas > limits.MAX_VALUES:

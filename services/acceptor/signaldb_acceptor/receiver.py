@@ -18,13 +18,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from signaldb_acceptor import metrics
 from signaldb_acceptor.compression import inflate, too_large
-from signaldb_acceptor.room import Room, busy
 from signaldb_core.access import Caller, DatasetKey
 from signaldb_core.batch import Batch, Rejection
 from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.text import clean
 from signaldb_ingest import RateLimiter, Writer, read_export
 from signaldb_ingest.processors import Processing, load
+from signaldb_ingest.room import Room, busy
 
 # Seconds. Exporters give up after ten by default.
 BODY_TIMEOUT = 30.0

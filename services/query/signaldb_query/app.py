@@ -9,6 +9,7 @@ from signaldb_query.context import Service
 from signaldb_query.routes import (
     accounts,
     backups,
+    bodies,
     comparisons,
     eval_sets,
     exports,
@@ -61,6 +62,7 @@ def create_app(
     app.state.service = Service(
         store=store, writer=writer, authenticator=authenticator, limiter=limiter, admin_key=admin_key
     )
+    app.add_middleware(bodies.SharingRoom)
     refusals.install(app)
     for router in _ROUTERS:
         app.include_router(router, prefix="/api/v1")

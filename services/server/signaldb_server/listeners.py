@@ -11,6 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from signaldb_core.errors import CannotStart
+from signaldb_server.connections import BoundedProtocol
 from signaldb_server.settings import Listener, Settings, TlsSettings
 from signaldb_writer import host_port
 
@@ -74,6 +75,7 @@ class HttpListener:
                 log_config=None,
                 access_log=False,  # A query string holds users' text.
                 server_header=False,
+                http=BoundedProtocol,
                 ws="none",
                 lifespan="on",
                 timeout_keep_alive=_KEEP_ALIVE_SECONDS,

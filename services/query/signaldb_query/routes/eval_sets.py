@@ -11,7 +11,8 @@ from signaldb_core.files.eval_sets import read_cases, write_cases
 from signaldb_core.models import eval_sets as models
 from signaldb_query.context import Context
 from signaldb_query.eval_sets import from_traces, history, regressions, sets
-from signaldb_query.routes.guard import Editor, Limit, Offset, api_router, needs, read_body
+from signaldb_query.routes.bodies import read_body
+from signaldb_query.routes.guard import Editor, Limit, Offset, api_router, needs
 
 router = api_router("eval sets")
 
@@ -95,7 +96,7 @@ def remove_eval_cases(
 )
 async def import_eval_cases(context: Editor, name: str, request: Request) -> models.Appended:
     """Appends the cases of a JSONL file. Any bad line refuses all of it."""
-    data = await read_body(request, MAX_FILE_BYTES)
+    data = await read_body(request, MAX_FILE_BYTES, context.caller)
     content_type = Message()
     content_type["Content-Type"] = request.headers.get("content-type", "")
     cases = await run_in_threadpool(read_cases, data, encoding=content_type.get_content_charset())

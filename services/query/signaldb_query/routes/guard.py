@@ -8,14 +8,12 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response, Securi
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from starlette.types import Message, Receive
 
 from signaldb_core.access import READ_RESULTS, Caller
-from signaldb_core.errors import BadData, Forbidden, TooLarge
+from signaldb_core.errors import BadData, Forbidden
 from signaldb_query.context import Context, Service
+from signaldb_query.routes.bodies import MAX_JSON_BYTES, read_body, replaying
 from signaldb_store.authenticator import bearer_key
-
-MAX_JSON_BYTES = 32 << 20
 
 
 class _GuardedRoute(APIRoute):
@@ -60,32 +58,9 @@ async def identify(request: Request) -> Caller | None:
     )
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    """Stops reading as soon as the body passes the limit."""
-    too_large = TooLarge(f"the request's body is over the limit of {limit >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        if size > limit:
-            raise too_large
-        chunks.append(chunk)
-    return b"".join(chunks)
-
-
 async def _with_bounded_body(request: Request) -> Request:
-    return Request(request.scope, replaying(await read_body(request, MAX_JSON_BYTES), request.receive))
-
-
-def replaying(body: bytes, then: Receive) -> Receive:
-    """Offer a body that has been read to its next reader."""
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def receive() -> Message:
-        return unread.pop() if unread else await then()
-
-    return receive
+    body = await read_body(request, MAX_JSON_BYTES, request.state.caller, is_json=True)
+    return Request(request.scope, replaying(body, request.receive))
 
 
 def needs(*any_of: str) -> Callable[..., Awaitable[Context]]:

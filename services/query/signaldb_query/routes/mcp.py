@@ -11,7 +11,8 @@ from signaldb_core.access import Caller
 from signaldb_core.errors import Forbidden
 from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_query.context import Context
-from signaldb_query.routes.guard import MAX_JSON_BYTES, identify, read_body, replaying, service_of
+from signaldb_query.routes.bodies import MAX_JSON_BYTES, read_body, replaying
+from signaldb_query.routes.guard import identify, service_of
 from signaldb_store.accounts import hash_key
 from signaldb_store.authenticator import bearer_key
 
@@ -29,7 +30,7 @@ class _Endpoint:
             return Context(service, service.authenticator.authenticate(header("authorization"), *place))
 
         limit = MAX_UPLOAD_BYTES if caller.can("evals:write") else MAX_JSON_BYTES
-        receive = replaying(await read_body(request, limit), receive)
+        receive = replaying(await read_body(request, limit, caller, is_json=True), receive)
         # The SDK would add a third to the server's start.
         server = await run_in_threadpool(import_module, "signaldb_query.mcp.server")
         await server.serve(caller, authorize, limit, scope, receive, send)

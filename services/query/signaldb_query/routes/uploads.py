@@ -11,7 +11,8 @@ from signaldb_core.files import FORMATS, MAX_FILE_BYTES, ReadOptions
 from signaldb_core.files.options import MEDIA_TYPES
 from signaldb_core.models.ingests import Upload, UploadPreview
 from signaldb_query import uploads
-from signaldb_query.routes.guard import Editor, api_router, read_body
+from signaldb_query.routes.bodies import read_body
+from signaldb_query.routes.guard import Editor, api_router
 
 router = api_router("uploads")
 
@@ -52,7 +53,7 @@ async def upload_results(
     dry_run: bool = False,
 ) -> Response:
     """Checks the whole file, and answers once its results are durable."""
-    data = await read_body(request, MAX_FILE_BYTES)
+    data = await read_body(request, MAX_FILE_BYTES, context.caller)
     content_type = Message()
     content_type["Content-Type"] = request.headers.get("content-type", "")
     if content_type.get_content_maintype() == "multipart":

@@ -9,7 +9,7 @@ from signaldb_core.errors import Unavailable
 
 
 def busy() -> Unavailable:
-    return Unavailable("the server is busy with other exports: send this one again")
+    return Unavailable("the server is busy with other large requests: send this one again")
 
 
 class Room:
