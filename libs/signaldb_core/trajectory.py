@@ -1,8 +1,8 @@
 """What an agent did in a case: its spans, its tool calls and its messages."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import orjson
@@ -47,9 +47,13 @@ def tool_calls(spans: pa.Table) -> list[str]:
     if "operation" not in ordered.column_names:
         return []
     columns = [name for name in ("operation", "tool_name", "name") if name in ordered.column_names]
+    return tools_among(ordered.select(columns).to_pylist())
+
+
+def tools_among(spans: Iterable[Mapping[str, Any]]) -> list[str]:
     return [
         span.get("tool_name") or span.get("name") or ""
-        for span in ordered.select(columns).to_pylist()
+        for span in spans
         if span["operation"] == "execute_tool"
     ]
 

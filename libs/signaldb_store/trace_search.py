@@ -10,12 +10,15 @@ import sqlalchemy as sa
 from signaldb_core import columns
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import Predicate
+from signaldb_core.times import HOUR
 from signaldb_store.database import Database
 from signaldb_store.query_ir import bounded, matching_spans
+from signaldb_store.query_ir.engines import among
 from signaldb_store.rows import trace_hashes
 from signaldb_store.tables import results, spans, within
 
 _Select = sa.Select[*tuple[Any, ...]]
+_CLOCK_SKEW = HOUR  # Between the agent's host and the judge's.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,7 +29,6 @@ class WantedSpans:
     agent: str
     operation: str
     filters: Sequence[Predicate]
-    judged_by: str | None = None  # Only in traces that hold a result of this evaluator.
 
 
 class TraceSearch:
@@ -35,28 +37,34 @@ class TraceSearch:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def newest(self, wanted: WantedSpans, limit: int) -> list[str]:
+    def newest(self, wanted: WantedSpans, of_traces: Collection[str] | None, limit: int) -> list[str]:
         """Trace ids, by the start of each trace's first wanted span, and ties by id."""
-        query = _matching(wanted).with_only_columns(spans.c.trace_id).group_by(spans.c.trace_id)
+        query = _matching(wanted, of_traces).with_only_columns(spans.c.trace_id).group_by(spans.c.trace_id)
         query = query.order_by(sa.func.min(spans.c.start_ns).desc(), spans.c.trace_id).limit(limit)
         trace_ids: list[str] = self._fetch(query)["trace_id"].to_pylist()
         return trace_ids
 
     def span_ids(self, wanted: WantedSpans, trace_ids: Collection[str]) -> set[tuple[str, str]]:
         """The wanted spans of these traces, as trace id and span id."""
-        query = _matching(wanted).with_only_columns(spans.c.trace_id, spans.c.span_id)
-        found = self._fetch(query.where(spans.c.trace_hash.in_(_hashes(trace_ids))))
+        found = self._fetch(_matching(wanted, trace_ids).with_only_columns(spans.c.trace_id, spans.c.span_id))
         return set(zip(found["trace_id"].to_pylist(), found["span_id"].to_pylist(), strict=True))
 
-    def judgements(self, wanted: WantedSpans, trace_ids: Collection[str], limit: int) -> pa.Table:
-        """The results of `judged_by` on these traces, newest first, as `columns.SCORING`."""
+    def judgements(self, wanted: WantedSpans, evaluator: str, limit: int) -> pa.Table:
+        """As `columns.SCORING`: those in the window, newest first, then later ones."""
+        start, end = wanted.window
         query = sa.select(*(results.c[name] for name in columns.SCORING.names)).where(
             within(results, wanted.place),
-            results.c.name == wanted.judged_by,
-            results.c.trace_hash.in_(_hashes(trace_ids)),
+            results.c.name == evaluator,
+            results.c.trace_id.is_not(None),
+            results.c.time_ns >= start - _CLOCK_SKEW,
         )
-        newest_first = (column.desc() for column in (results.c.time_ns, results.c.batch, results.c.position))
-        return self._fetch(query.order_by(*newest_first).limit(limit))
+        order = (
+            results.c.time_ns > end,
+            sa.func.abs(results.c.time_ns - end),
+            results.c.batch,
+            results.c.position,
+        )
+        return self._fetch(query.order_by(*order).limit(limit))
 
     def attributes(
         self, place: DatasetKey, span_ids: Collection[tuple[str, str]]
@@ -73,19 +81,14 @@ class TraceSearch:
             return self._database.fetch(connection, query)
 
 
-def _matching(wanted: WantedSpans) -> _Select:
+def _matching(wanted: WantedSpans, of_traces: Collection[str] | None) -> _Select:
     named = {"field": "gen_ai.agent.name", "op": "eq", "value": wanted.agent}
     unnamed = {"not": {"field": "gen_ai.agent.name", "op": "exists"}}
     service = {"field": "service.name", "op": "eq", "value": wanted.agent}
     of_agent = Predicate.model_validate({"or": [named, {"and": [unnamed, service]}]})
     query = matching_spans(wanted.place, wanted.window, [*wanted.filters, of_agent], wanted.now_ns)
     query = query.where(spans.c.operation == wanted.operation)
-    if wanted.judged_by is None:
-        return query
-    judged = sa.select(results.c.trace_hash).where(
-        within(results, wanted.place), results.c.name == wanted.judged_by
-    )
-    return query.where(spans.c.trace_hash.in_(judged))
+    return query if of_traces is None else query.where(among(spans.c.trace_hash, _hashes(of_traces)))
 
 
 def _hashes(trace_ids: Collection[str]) -> list[int]:

@@ -1,10 +1,14 @@
 """`evals upload` as a CI job uses it."""
 
 import io
+import json
 import sys
 
 import pytest
 
+from signaldb_core.errors import Unavailable
+from signaldb_core.files import writing
+from support.files import SAMPLES, jsonl, read, sample, scored
 from support.mock_server import MockServer, Reply
 
 RUN = ("--agent", "triage", "--version", "2", "--set", "golden")
@@ -134,3 +138,70 @@ def test_server_trouble_is_never_taken_for_a_tripped_gate(upload):
         assert (ended.code, len(server.seen)) == (2, 4)
         assert "again with the run id ci-7" in ended.err
         assert (upload(ROWS, "--url", server.url, "--no-retry").code, len(server.seen)) == (2, 5)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "inspect/baseline.eval",
+        "inspect/candidate.json",
+        "promptfoo/baseline.jsonl",
+        "promptfoo/candidate.json",
+        "pytest/candidate.xml",
+        "beetle/candidate/report.json",
+        "evalbeacon/synthetic-candidate.json",
+        "pydantic-evals/candidate.json",
+        "strands-evals/candidate.json",
+    ],
+)
+def test_a_harness_file_is_stored_as_it_reads_locally_and_as_its_dry_run_says(cli, tenant, name):
+    preview = cli("evals", "upload", SAMPLES / name, *RUN, "--dry-run", "--json").json
+    assert tenant.get("/evals/runs")["total_runs"] == 0
+    stored = cli("evals", "upload", SAMPLES / name, *RUN, "--json").json
+    assert (stored["rows"], stored["evaluators"]) == (preview["rows"], preview["evaluators"])
+    local = scored(read(sample(name))).figures().model_dump(mode="json")
+    run = tenant.get("/evals/run", id=stored["run_id"])
+    assert {key: run[key] for key in local} == local
+
+
+def test_the_file_names_its_run_unless_flags_do(cli):
+    stored = cli("evals", "upload", SAMPLES / "inspect/baseline.eval", "--set", "mine", "--json").json
+    assert (stored["agent"], stored["version"], stored["set"]) == ("triage_6", "1.8.0", "mine")
+    junit = ("evals", "upload", SAMPLES / "pytest/candidate.xml", "--agent", "triage")
+    assert "Agent triage\nVersion give --version\nSet pytest" in cli(*junit, "--dry-run").words
+    assert cli(*junit, "--dry-run", "--fail-if", "test.pass_rate < 0.9").code == 1
+    ended = cli(*junit)
+    assert (ended.code, "give --version" in ended.err) == (2, True)
+
+
+def test_a_wide_table_in_another_encoding_is_read_by_its_flags(cli, tmp_path):
+    (file := tmp_path / "sheet.txt").write_bytes("Frage;Güte;Ton\ngröße;0,5;1\nb;0,25;\n".encode("cp1252"))
+    wide = ("--case-column", "Frage", "--score-column", "Güte", "--score-column", "Ton")
+    assert "--encoding" in cli("evals", "upload", file, *RUN, *wide).err
+    assert "Güte 2 0 0.375 50.0%" in cli("evals", "upload", file, *RUN, *wide, "--encoding", "cp1252").words
+
+
+def test_a_file_of_several_systems_asks_which(cli, tmp_path):
+    first = json.loads(sample("promptfoo/baseline.jsonl").splitlines()[0])
+    (file := tmp_path / "both.jsonl").write_bytes(jsonl(first, first | {"provider": {"id": "other"}}))
+    assert "--system, by name or number: 1 'echo', 2 'other'" in cli("evals", "upload", file, *RUN).err
+    named = ("--agent", "triage", "--set", "golden", "--json")
+    assert cli("evals", "upload", file, *named, "--system", "2").json["version"] == "other"
+
+
+def test_an_upload_in_parts_that_breaks_off_is_completed_by_a_rerun(upload, tenant, monkeypatch):
+    whole, cut = upload(ROWS, "--json").json, writing.upload_parts
+
+    def breaking_off(results):
+        yield next(cut(results, max_rows=2))
+        raise Unavailable("lost the connection")
+
+    flags = ("--encoding", "utf-8", "--run-id", "big", "--json")  # Any reading flag converts the file.
+    monkeypatch.setattr(writing, "upload_parts", breaking_off)
+    ended = upload(ROWS, *flags)
+    assert (ended.code, "2 rows are stored so far" in ended.err) == (2, True)
+    monkeypatch.setattr(writing, "upload_parts", lambda results: cut(results, max_rows=2))
+    parts = upload(ROWS, *flags).json
+    for key in ("name", "results", "errors", "mean", "pass_rate"):
+        assert [each[key] for each in parts["evaluators"]] == [each[key] for each in whole["evaluators"]]
+    assert (parts["cases"], tenant.get("/evals/run", id="big")["results"]) == (5, 6)

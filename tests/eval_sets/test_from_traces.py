@@ -136,7 +136,8 @@ def test_a_failing_evaluator_follows_the_pass_rule_and_its_settings(tenant):
         {"score": 0.0, "name": "Other"},
     ]
     tenant.put([{"name": "Toxicity", "trace_id": trace_id(n), **row} for n, row in enumerate(rows, 1)])
-    assert add(tenant, failing_evaluator="Toxicity")["matches"] == 1
+    assert add(tenant, failing_evaluator="Unknown")["matches"] == 0
+    assert add(tenant, failing_evaluator="Toxicity", range={"from": "0", "to": "now-30s"})["matches"] == 1
     tenant.http.put("/evals/evaluator", params={"name": "Toxicity"}, json={"direction": "lower"})
     add(tenant, failing_evaluator="Toxicity")
     assert inputs(tenant) == ["q1", "q2"]

@@ -65,6 +65,8 @@ def replace(
     from signaldb_cli.views.eval_sets import show_saved
 
     client, fields = connect(ctx), _read(file, encoding)
+    if not fields:
+        raise BadData(f"{file} holds no `cases`: to empty the set, write an empty list of them")
     if fields.get("name", name) != name:
         raise BadData(f"{file} holds the set {str(fields['name'])[:128]!r}, not {name!r}")
     if "agent" not in fields and agent is None:

@@ -1,13 +1,12 @@
 """Adds cases to a set from the traces of real requests."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import orjson
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from signaldb_core.access import READ_RESULTS
@@ -25,15 +24,15 @@ from signaldb_core.pass_rule import FAIL, rules_for, verdicts
 from signaldb_core.span_tree import SpanTree
 from signaldb_core.text import clean, cut, fits
 from signaldb_core.times import parse_window
-from signaldb_core.trajectory import message_text, tool_calls
+from signaldb_core.trajectory import message_text, tools_among
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.sets import WRITE
 from signaldb_store.eval_sets import CaseOutline
 from signaldb_store.trace_search import WantedSpans
 
 MAX_TRACES, MAX_RESULTS, MAX_SPANS = 10_000, 50_000, 100_000
-_TRACES_AT_ONCE = 50
-_MODEL_CALLS = pa.array(["chat", "generate_content", "text_completion"])
+_TRACES_AT_ONCE = 100
+_MODEL_CALLS = ("chat", "generate_content", "text_completion")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +56,7 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
     context.catch_up()
     try:
         spans = _wanted_spans(context, wanted, stored.agent)
-        matches = _matches(context, spans, warnings)
+        matches = _matches(context, spans, wanted.failing_evaluator, warnings)
     except BadData as error:
         raise Invalid(str(error), details=error.details) from None
     fresh = _new_ids(list(matches), store.eval_sets.outlines(stored.current))
@@ -69,7 +68,9 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
             break  # The store refuses these already, and says why.
     stored, added = store.eval_set_edits.append(context.place, name, cases)
     if not matches:
-        failing = f", with a failing result of {wanted.failing_evaluator!r}" if spans.judged_by else ""
+        failing = (
+            f", with a failing result of {wanted.failing_evaluator!r}" if wanted.failing_evaluator else ""
+        )
         filtered = " that meets the filters" if spans.filters else ""
         warnings.append(
             f"no trace in the range has a span of {spans.operation!r} by the agent {spans.agent!r}"
@@ -108,29 +109,27 @@ def _wanted_spans(context: Context, wanted: FromTraces, agent_of_set: str) -> Wa
         agent=wanted.agent or agent_of_set,
         operation=wanted.operation,
         filters=filters,
-        judged_by=wanted.failing_evaluator,
     )
 
 
-def _matches(context: Context, spans: WantedSpans, warnings: list[str]) -> dict[str, set[str | None]]:
+def _matches(
+    context: Context, spans: WantedSpans, evaluator: str | None, warnings: list[str]
+) -> dict[str, set[str | None]]:
     """The matching traces, newest first, each with the spans that its failing results judge."""
-    search = context.store.trace_search
-    trace_ids = search.newest(spans, MAX_TRACES + 1)
+    search, failing = context.store.trace_search, defaultdict[str, set[str | None]](set)
+    if evaluator:
+        results = search.judgements(spans, evaluator, MAX_RESULTS + 1)
+        if results.num_rows > MAX_RESULTS:
+            warnings.append(f"only the newest {MAX_RESULTS:,} results were looked at: narrow the range")
+            results = results.slice(0, MAX_RESULTS)
+        rules = rules_for([results], context.store.evaluators.settings(context.place))
+        failed = results.filter(verdicts(results, rules) == FAIL)
+        for row in failed.select(["trace_id", "span_id"]).to_pylist():
+            failing[row["trace_id"]].add(row["span_id"])
+    trace_ids = search.newest(spans, failing if evaluator else None, MAX_TRACES + 1)
     if len(trace_ids) > MAX_TRACES:
-        warnings.append(f"only the newest {MAX_TRACES:,} traces were looked at: narrow the range for others")
-    matches = {trace_id: set[str | None]() for trace_id in trace_ids[:MAX_TRACES]}
-    if spans.judged_by is None or not matches:
-        return matches
-    results = search.judgements(spans, matches, MAX_RESULTS + 1)
-    if results.num_rows > MAX_RESULTS:
-        warnings.append(
-            f"only the newest {MAX_RESULTS:,} results were looked at: narrow the range for others"
-        )
-        results = results.slice(0, MAX_RESULTS)
-    rules = rules_for([results], context.store.evaluators.settings(context.place))
-    for row in results.filter(verdicts(results, rules) == FAIL).select(["trace_id", "span_id"]).to_pylist():
-        matches.get(row["trace_id"], set()).add(row["span_id"])
-    return {trace_id: judged for trace_id, judged in matches.items() if judged}
+        warnings.append(f"only the newest {MAX_TRACES:,} traces were looked at: narrow the range")
+    return {trace_id: failing[trace_id] for trace_id in trace_ids[:MAX_TRACES]}
 
 
 def _new_ids(trace_ids: Sequence[str], held: Sequence[CaseOutline]) -> dict[str, str]:
@@ -158,28 +157,29 @@ def _requests(
         some = trace_ids[start : start + _TRACES_AT_ONCE]
         outlines = context.store.records.outlines(context.place, some)
         read += outlines.num_rows
-        trees = {each: SpanTree(outlines.filter(pc.field("trace_id") == each)) for each in some}
-        found = (_request(each, trees[each], matching, sample[each]) for each in some)
-        yield [request for request in found if request]
+        yield list(_requests_in(SpanTree(outlines), matching, {each: sample[each] for each in some}))
 
 
-def _request(
-    trace_id: str, tree: SpanTree, matching: set[tuple[str, str]], failing: set[str | None]
-) -> _Request | None:
-    span_ids = tree.spans["span_id"].to_pylist()
-    wanted = np.array([(trace_id, span_id) in matching for span_id in span_ids], np.bool_)
-    if not wanted.any():
-        return None  # It expired meanwhile.
-    # A trace can hold several requests: take the first that failed, else the first.
-    owner = tree.nearest(tree.highest(wanted))
-    blamed = owner[np.array([span_id in failing for span_id in span_ids]) & (owner >= 0)]
-    at = int((blamed if len(blamed) else owner[owner >= 0]).min())
-    operations = tree.spans["operation"].to_pylist()
-    alike = np.array([operation == operations[at] for operation in operations])
-    # Alone in its trace, it also owns the spans whose parents were never sent.
-    own = tree.spans.filter(owner == at) if (alike & (owner != at)).any() else tree.spans
-    calls = own.filter(pc.is_in(own["operation"], _MODEL_CALLS))["span_id"].to_pylist()
-    return _Request(trace_id, [span_ids[at], *calls[:1]], [span_ids[at], *calls[-1:]], tool_calls(own))
+def _requests_in(
+    tree: SpanTree, matching: set[tuple[str, str]], failing: Mapping[str, set[str | None]]
+) -> Iterator[_Request]:
+    """In the order of `failing`, less any trace that expired meanwhile."""
+    spans = tree.spans.select(["trace_id", "span_id", "operation", "tool_name", "name"]).to_pylist()
+    wanted = np.array([(span["trace_id"], span["span_id"]) in matching for span in spans], np.bool_)
+    traces = defaultdict(list)
+    for span, owner in zip(spans, tree.nearest(tree.highest(wanted)).tolist(), strict=True):
+        traces[span["trace_id"]].append(span | {"owner": owner})
+    for trace_id, judged in failing.items():
+        trace = traces[trace_id]
+        if not (owned := [span for span in trace if span["owner"] >= 0]):
+            continue
+        # A trace can hold several requests: take the first that failed, else the first.
+        at = min(span["owner"] for span in [span for span in owned if span["span_id"] in judged] or owned)
+        # Alone in its trace, it also owns the spans whose parents were never sent.
+        if any(span["operation"] == spans[at]["operation"] and span["owner"] != at for span in trace):
+            trace = [span for span in trace if span["owner"] == at]
+        own, calls = spans[at]["span_id"], [s["span_id"] for s in trace if s["operation"] in _MODEL_CALLS]
+        yield _Request(trace_id, [own, *calls[:1]], [own, *calls[-1:]], tools_among(trace))
 
 
 def _cases(
