@@ -1,7 +1,7 @@
 """Replaces secrets in text and in nested values with a mark, such as `[REDACTED:email]`."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,8 @@ _MAX_JSON_LEVELS = 6
 # The product reads these, so `name` must not take `gen_ai.tool.name` with it.
 _NAMED_IN_FULL = ("gen_ai.", "signaldb.")
 _BRACKET = re2.compile(rb"""[\[\]{}]|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|\\.""")
+# Room for hundreds of long field names. RE2 takes only what it needs.
+_MAX_PATTERN_BYTES = 32 << 20
 _SMALLEST_CARD = 2 * 10**12
 
 
@@ -46,12 +48,15 @@ class Redactor:
             hint = names if all(name.isascii() for name in fields) else rf"{names}|\\u"
             found.append(Pattern("", patterns.assignment(patterns.whole_word(names)), hint))
             keys.append(rf"(?:^|\.)[_-]*{names}[_-]*$")
+        options = re2.Options()
+        options.max_mem, options.log_errors = _MAX_PATTERN_BYTES, False
         self._fields = {name.lower() for name in fields}
-        self._keys = re2.compile("|".join(keys).encode()) if keys else None
-        self._patterns = [(pattern, re2.compile(pattern.regex.encode())) for pattern in found]
+        self._keys = re2.compile("|".join(keys).encode(), options) if keys else None
+        self._patterns = [(pattern, re2.compile(pattern.regex.encode(), options)) for pattern in found]
         hints = [*(pattern.hint for pattern in found), patterns.ESCAPED_HINT]
-        self._hints = re2.Set.SearchSet()
-        for hint in hints:
+        self._hints = re2.Set.SearchSet(options)
+        self._hint_count = len(hints)
+        for hint in (*hints, r"\A"):
             self._hints.Add(hint.encode())
         self._hints.Compile()
         self._short_key = lru_cache(4096)(self._key)
@@ -66,7 +71,7 @@ class Redactor:
 
     def suspects(self, text: str) -> bool:
         """A quick first look. If false, neither the text nor a value that it spells as JSON has a secret."""
-        return bool(self._hints.Match(text.encode(errors="surrogatepass")))
+        return bool(self._hinted(text.encode(errors="surrogatepass")))
 
     def names(self, key: str) -> bool:
         """Whether the whole value under this key goes."""
@@ -75,6 +80,11 @@ class Redactor:
         if key.startswith(_NAMED_IN_FULL) and key.endswith((".name", ".type", ".id", ".model", ".value")):
             return False
         return self._keys is not None and self._keys.search(key.encode(errors="replace")) is not None
+
+    def _hinted(self, data: bytes) -> Sequence[int]:
+        # The last pattern always matches, so no match means that RE2 ran out of memory.
+        found = self._hints.Match(data)
+        return sorted(found)[:-1] if found else range(self._hint_count)
 
     def _key(self, key: str, level: int) -> tuple[str, bool]:
         return self._text(key, level), self.names(key)
@@ -105,7 +115,7 @@ class Redactor:
 
     def _text(self, text: str, level: int) -> str:
         data = original = text.encode(errors="surrogatepass")
-        hinted = self._hints.Match(data)
+        hinted = self._hinted(data)
         if not hinted:
             return text
         if level < _MAX_JSON_LEVELS and text.lstrip().startswith(("{", "[", '"')):
@@ -115,7 +125,7 @@ class Redactor:
                 return text if redacted == parsed else clean(json.dumps(redacted, ensure_ascii=False))
             except (ValueError, RecursionError):
                 pass
-        for index in sorted(hinted):
+        for index in hinted:
             if index < len(self._patterns):
                 data = _replace(data, *self._patterns[index])
         return text if data == original else data.decode(errors="surrogatepass")

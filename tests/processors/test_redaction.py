@@ -1,9 +1,11 @@
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from signaldb_core.models.processors import MAX_FIELDS
 from signaldb_core.redaction import Redactor
 
 REDACTOR = Redactor(fields=["full_name", "größe", "address", "name"])
@@ -117,6 +119,12 @@ def test_json_in_json_stays_json_and_the_quick_look_misses_nothing(secret, noise
         holder = json.loads(redacted)
         redacted = holder["v"] if place == "field" else next(iter(holder))
     assert secret not in redacted and f"[REDACTED:{SECRETS[secret]}]" in redacted
+
+
+def test_the_most_and_longest_fields_that_a_tenant_may_name_still_work():
+    chance = random.Random(1)
+    fields = ["".join(chance.choices("ksßжθ", k=128)) for _ in range(MAX_FIELDS)]
+    assert Redactor(fields=fields).text(f"{fields[-1]}=a b@c.de").endswith("=[REDACTED] [REDACTED:email]")
 
 
 def test_json_nested_past_the_parser_is_still_searched():

@@ -11,7 +11,7 @@ from signaldb_core.secret_patterns import KINDS, Kind
 NAME_PATTERN = r"^[a-z0-9][a-z0-9-]{0,62}$"
 MAX_PROCESSORS = 100
 MAX_STATEMENTS = 500  # In all of a tenant's processors.
-MAX_FIELDS = 500  # Likewise.
+MAX_FIELDS = 200  # Likewise.
 MAX_PAYLOAD_BYTES = 1 << 20
 APPLIES_WITHIN_SECONDS = 30
 
@@ -45,7 +45,7 @@ class ProcessorSpec(Request):
     """Either OTTL `statements` for one `signal`, or `redact`, which covers all that is stored."""
 
     name: str = Field(pattern=NAME_PATTERN)
-    signal: Signal | Literal["all"] = "all"
+    signal: Literal[Signal, "all"] = "all"
     statements: Statements = []
     redact: Omittable[Redact | None] = None
     dataset: Omittable[str | None] = Field(default=None, pattern=ID_PATTERN, description="Else every one.")
