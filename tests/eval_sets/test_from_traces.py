@@ -175,6 +175,16 @@ def test_texts_come_from_the_model_calls_where_the_agent_span_has_none(tenant):
     assert (second["input"], "reference" in second) == ("", False)
 
 
+def test_what_a_judge_did_in_the_trace_is_not_copied(tenant):
+    create(tenant)
+    send(tenant, request(trace_id(1), "q", ["lookup"]))
+    judge = {"trace_id": trace_id(1), "span_id": "a" * 16, "parent_span_id": f"{1:016x}", "role": "judge"}
+    search = {"trace_id": trace_id(1), "span_id": "b" * 16, "parent_span_id": "a" * 16}
+    tenant.put(spans=[judge, search | {"operation": "execute_tool", "tool_name": "search"}])
+    add(tenant, expected_tools=True)
+    assert tenant.get("/eval-sets/golden")["cases"][0]["expected_tools"] == ["lookup"]
+
+
 def test_traces_whose_ids_start_alike_each_get_a_case(tenant):
     create(tenant)
     send(tenant, *(request(f"{n:032x}", f"q{n}") for n in (1, 2, 3)))

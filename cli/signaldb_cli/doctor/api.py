@@ -67,6 +67,9 @@ def _describe(health: IngestHealth) -> Iterator[Finding]:
     if health.waiting_results:
         waits = f"{health.waiting_results:,} results await the spans that name their run or case, uncounted"
         yield Finding(check="waiting", status="warning", message=waits)
+    if health.waiting_results:
+        waiting = f"results that count only once their spans arrive: {health.waiting_results:,}"
+        yield Finding(check="waiting", status="warning", message=f"{waiting}; are traces sent here too?")
     for batch in health.quarantined:
         runs = f" of {', '.join(batch.run_ids)}" if batch.run_ids else ""
         held = f"a batch{runs} from {moment(batch.time)} UTC could not be stored: {batch.reason}"

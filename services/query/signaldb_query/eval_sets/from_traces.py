@@ -24,7 +24,7 @@ from signaldb_core.pass_rule import FAIL, rules_for, verdicts
 from signaldb_core.span_tree import SpanTree
 from signaldb_core.text import clean, cut, fits
 from signaldb_core.times import parse_window
-from signaldb_core.trajectory import message_text, tools_among
+from signaldb_core.trajectory import agent_spans, message_text, tools_among
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.sets import WRITE
 from signaldb_store.eval_sets import CaseOutline
@@ -157,7 +157,9 @@ def _requests(
         some = trace_ids[start : start + _TRACES_AT_ONCE]
         outlines = context.store.records.outlines(context.place, some)
         read += outlines.num_rows
-        yield list(_requests_in(SpanTree(outlines), matching, {each: sample[each] for each in some}))
+        yield list(
+            _requests_in(SpanTree(agent_spans(outlines)), matching, {each: sample[each] for each in some})
+        )
 
 
 def _requests_in(
