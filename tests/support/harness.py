@@ -1,0 +1,77 @@
+"""Small cases, tasks and readers for the harness's tests. Child processes import the tasks from here."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+from opentelemetry import trace
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from signaldb_harness import Case, run, tool
+from signaldb_harness.span_files import requests_in, spans_beside
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "harness"
+
+
+def numbered(count, **fields):
+    return [Case(str(n), id=f"c{n}", **{"expected": str(n), **fields}) for n in range(count)]
+
+
+def echo(case):
+    return case.input
+
+
+def score_of(evaluator, output, case=None):
+    (score,) = run([case or Case("q")], lambda _: output, [evaluator]).trials[0].scores.values()
+    return score
+
+
+def write(name, *rows):
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return Path(name)
+
+
+def rows_in(file):
+    return [json.loads(line) for line in Path(file).read_text().splitlines()]
+
+
+def spans_of(report):
+    requests = map(ExportTraceServiceRequest.FromString, requests_in(spans_beside(report.file)))
+    return [span for r in requests for of in r.resource_spans for s in of.scope_spans for span in s.spans]
+
+
+def eventually(holds, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not holds() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return holds()
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@tool
+def look_up(word):
+    return word
+
+
+def unruly(case):
+    with trace.get_tracer("agent").start_as_current_span("think"):
+        if case.input == "raise":
+            raise KeyError("gone")
+        if case.input == "die":
+            os._exit(7)
+    if case.input == "spin":
+        helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+        Path("pids").write_text(f"{os.getpid()} {helper.pid}")
+        while True:
+            time.sleep(0.01)
+    return look_up(case.input)
