@@ -104,4 +104,5 @@ def _lines(rows: pa.RecordBatch) -> Iterator[bytes]:
     for values in zip(*columns, strict=True):
         row = {name: value for name, value in zip(names, values, strict=True) if value is not None}
         row[EXPORT_MARK] = EXPORT_VERSION
-        yield orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
+        # Joining also copies the line out of orjson's buffer, which takes kilobytes however short it is.
+        yield orjson.dumps(row) + b"\n"
