@@ -17,10 +17,10 @@ DOCUMENTED = re.search(
 SPEC = Path(__file__).parents[3] / "shared/spec/evaluate.txt"
 
 
-@pytest.fixture(params=["docs", "docs with trailing commas", "spec"])
+@pytest.fixture(params=["docs", "spec"])
 def example(request):
-    if request.param != "spec":
-        return DOCUMENTED[1] if request.param == "docs" else re.sub(r"\n *[\]}]", r",\g<0>", DOCUMENTED[1])
+    if request.param == "docs":  # With trailing commas, as SignalDB prints it.
+        return re.sub(r"\n *[\]}]", r",\g<0>", DOCUMENTED[1])
     if not SPEC.exists():
         pytest.skip("SignalDB's page is not in ../shared")
     return re.search(r'^{\n  "irVersion".*?^}', SPEC.read_text(), re.S | re.M)[0]

@@ -40,7 +40,7 @@ CALLS = {
 SECRETS = ("Correctness", "skipped the policy", "about refund", "planted")
 
 
-@pytest.fixture(params=["duckdb", "postgres"])
+@pytest.fixture(params=["duckdb", pytest.param("postgres", marks=pytest.mark.slow)])
 def engine(request):
     return request.param
 

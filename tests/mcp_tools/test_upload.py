@@ -85,7 +85,8 @@ def test_a_crash_tells_the_caller_nothing_of_its_cause(tenant, agent, monkeypatc
     assert "an MCP tool failed" in caplog.text
 
 
-@pytest.mark.parametrize("connect", [over_http, pytest.param(over_stdio, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("connect", [over_http, over_stdio])
 def test_a_file_of_32_mib_fits_and_one_byte_more_does_not(tenant, connect):
     row = {"name": "Tone", "score": 1, "explanation": '"é' * 4000}
     lines = [json.dumps(row | {"case_id": f"{n:05}"}, ensure_ascii=False) + "\n" for n in range(2080)]

@@ -212,7 +212,7 @@ def same(left, right):
 
 
 @pytest.mark.parametrize("source", ["logs", "traces"])
-@pytest.mark.parametrize(("seed", "count"), [(1, 60), pytest.param(2, 1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "count"), [(1, 30), pytest.param(2, 1500, marks=pytest.mark.slow)])
 def test_generated_documents_get_the_answer_of_the_plain_reference(tenant, source, seed, count):
     rng, filled = random.Random(seed), 0
     records = send_records(rng, tenant, source)

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from signaldb_store.query_ir.queries import Limits
-from support.otlp import CASE, EXPLANATION, NAME, RUN, SCORE
+from support.otlp import CASE, EVENT, EXPLANATION, NAME, RUN, SCORE
 from support.queries import document, rows, table, where
 from support.scenario import put_both, trace_id
 from support.tenant import Tenant
@@ -31,8 +31,11 @@ def test_a_query_that_runs_over_is_cancelled_in_the_database(tenant, engine, lim
     slow = where(EXPLANATION, "regex", "1[01]{60}2")
     limit(seconds=0.2)
     assert refusal(tenant, table(slow)) == refusal(tenant, document(slow)) == (504, "timeout")
+    limit(bytes=1000)
+    assert refusal(tenant, document(fields=[EXPLANATION])) == (413, "payload_too_large")
     limit()
-    assert rows(tenant, table()) == [[40_000]]
+    # Enough to come round to the connections that were left in the middle of an answer.
+    assert [rows(tenant, table()) for _ in range(10)] == [[[40_000]]] * 10
     if engine == "postgres":
         with tenant.server.store.database.read() as connection:
             busy = "SELECT count(*) FROM pg_stat_activity WHERE state = 'active' AND query LIKE 'COPY%[01]%'"
@@ -111,3 +114,11 @@ def test_each_source_needs_its_own_scope(tenant):
         for source in ("logs", "traces"):
             answer = tenant.http.post("/query", json=document(source=source), headers=headers)
             assert answer.status_code == (200 if source == allowed else 403)
+
+
+def test_a_log_that_could_not_be_read_as_a_result_is_still_found_beside_its_run(tenant):
+    put_both(tenant)
+    asked = table(where("event_name", "eq", EVENT), where(RUN, "eq", "new"))
+    assert rows(tenant, asked) == [[4]]
+    tenant.put(logs=[{"event_name": EVENT, "attributes": json.dumps({RUN: run})} for run in ("new", "old")])
+    assert rows(tenant, asked) == [[5]]

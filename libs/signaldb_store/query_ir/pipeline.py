@@ -57,7 +57,8 @@ def plan(query: Query, sources: Sequence[Source], now_ns: int, page: range) -> P
     leading = leading_conditions(query)
     for source in sources:
         for at, predicate in enumerate(leading):
-            source.narrow(condition(predicate, f"pipeline[{at}].where", source.scalar, now_ns))
+            if predicate is not source.settled:
+                source.narrow(condition(predicate, f"pipeline[{at}].where", source.scalar, now_ns))
         source.narrow_by_trace(leading)
     stages = [(f"pipeline[{at}]", stage) for at, stage in enumerate(query.pipeline)][len(leading) :]
     listed = query.fields or (() if query.aggregate else _DEFAULT_FIELDS[query.source])

@@ -51,7 +51,9 @@ class Queries:
             if query.source == "traces":
                 sources = [Source(tables.spans, place, window)]
             else:
-                sources = [Source(table, place, window, layout) for table in (results, tables.logs)]
+                sources = [Source(results, place, window, layout)]
+                if _may_read_other_logs(connection, place, window, query):
+                    sources.append(Source(tables.logs, place, window, layout))
                 _narrow_to_runs(connection, place, query, layout, sources[0])
             planned = plan(query, sources, now_ns, page or range(self.limits.rows + 1))
             parts = self._fetch(connection, planned)
@@ -81,6 +83,18 @@ class Queries:
         return [[cell for part in kept for cell in part.column(at).to_pylist()] for at in range(width)]
 
 
+def _may_read_other_logs(
+    connection: sa.Connection, place: DatasetKey, window: tuple[int, int], query: Query
+) -> bool:
+    """Reading them out of JSON takes longer to plan than a run's results take to read."""
+    logs = tables.logs
+    names = required_values(leading_conditions(query), {"event_name"})
+    some = sa.select(logs.c.batch).where(within(logs, place), logs.c.time_ns.between(*window))
+    some = some.where(*(among(logs.c.event_name, wanted) for wanted, _ in names))
+    # `all`, since DuckDB streams nothing more while a result has not been read to its end.
+    return bool(connection.execute(some.limit(1)).all())
+
+
 def _narrow_to_runs(
     connection: sa.Connection, place: DatasetKey, query: Query, layout: ResultLayout, source: Source
 ) -> None:
@@ -88,8 +102,9 @@ def _narrow_to_runs(
     names = {
         name for key, column in layout.columns.items() if column == "run_id" for name in (key, f"log.{key}")
     }
-    if (wanted := next(required_values(leading_conditions(query), names), None)) is None:
+    if (required := next(required_values(leading_conditions(query), names), None)) is None:
         return
+    wanted, source.settled = required
     extents = sa.select(runs.c.run, runs.c.first_batch, runs.c.last_batch)
     found = connection.execute(extents.where(within(runs, place), among(runs.c.run_id, wanted))).all()
     source.narrow(among(results.c.run, [row.run for row in found]))

@@ -98,6 +98,8 @@ class Source:
         self._of_origin: list[Sql] = []
         self._needs_runs = False
         self._asked: set[str] = set()
+        # A condition that has been applied in a quicker form.
+        self.settled: Predicate | None = None
         if layout is None:
             self._fields = dict(_SPAN_FIELDS)
             self._conditions.append(_first_copy(place))
@@ -124,7 +126,7 @@ class Source:
 
     def narrow_by_trace(self, predicates: Sequence[Predicate]) -> None:
         """Postgres indexes the hash of a trace id, not the id."""
-        for wanted in required_values(predicates, {"trace_id"}):
+        for wanted, _ in required_values(predicates, {"trace_id"}):
             if all(re.fullmatch("[0-9a-f]{32}", each) for each in wanted):
                 hashes = trace_hashes(pa.array(wanted, pa.string())).to_pylist()
                 self.narrow(among(self.table.c.trace_hash, hashes))
@@ -183,14 +185,16 @@ def only_scalar(value: Value, name: str, at: str) -> Value:
     return value
 
 
-def required_values(predicates: Iterable[Predicate], names: set[str]) -> Iterator[list[str]]:
-    """Lists of strings, such that a record only matches if the field is in each of them."""
+def required_values(
+    predicates: Iterable[Predicate], names: set[str]
+) -> Iterator[tuple[list[str], Predicate]]:
+    """Lists of strings, each with its condition: a record only matches if the field is in all of them."""
     for predicate in predicates:
         yield from required_values(predicate.all_of or (), names)
         if predicate.field in names and predicate.op in ("eq", "in"):
             wanted = predicate.value if predicate.op == "in" else [predicate.value]
             if all(isinstance(each, str) for each in wanted):
-                yield wanted
+                yield wanted, predicate
 
 
 def _first_copy(place: DatasetKey) -> Sql:
