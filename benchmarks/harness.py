@@ -9,6 +9,7 @@ and the SDK's spans are encoded and thrown away.
 """
 
 import argparse
+import gc
 import json
 import os
 import resource
@@ -95,6 +96,7 @@ def sdk(cases: int, _: Path) -> None:
 def measure_here(name: str, cases: int, folder: Path) -> None:
     work = {"ours": ours, "traced": traced, "beetle": beetle, "sdk": sdk}[name]
     work(20, folder)
+    gc.collect()  # Or the collection that the imports have made due may fall into a short run.
     wall, cpu = time.perf_counter(), time.process_time()
     work(cases, folder)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu

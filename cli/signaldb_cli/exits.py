@@ -3,7 +3,9 @@
 import io
 import os
 import sys
+import threading
 from collections.abc import Callable
+from typing import NoReturn
 
 import typer
 
@@ -11,6 +13,7 @@ from signaldb_core.errors import SignalDBError
 
 OK, TRIPPED, TROUBLE, INCONCLUSIVE = 0, 1, 2, 3
 INTERRUPTED = 130
+_GRACE_SECONDS = 10
 
 
 def use_utf8() -> None:
@@ -18,6 +21,15 @@ def use_utf8() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
+
+
+def leave(code: int) -> NoReturn:
+    """Python waits for every thread pool before it exits, and a hung agent's would hold up CI for ever."""
+    last_resort = threading.Timer(_GRACE_SECONDS, os._exit, [code])
+    last_resort.daemon = True
+    if threading.active_count() > 1:
+        last_resort.start()
+    sys.exit(code)
 
 
 def guarded(command: Callable[[], int | None]) -> int:

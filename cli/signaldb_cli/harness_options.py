@@ -72,6 +72,7 @@ def task_of(
     provider: str | None,
     base_url: str | None,
     system_prompt: Path | None,
+    timeout: float | None,
 ) -> "str | OpenAIModel":
     from signaldb_harness.case_files import read_text
 
@@ -80,16 +81,17 @@ def task_of(
     if system_prompt and model is None:
         raise BadData("--system-prompt needs --model")
     system = read_text(system_prompt, None).decode() if system_prompt else None
-    return model_of("", model, provider, base_url, system) or task or ""
+    patience = {"timeout": timeout} if timeout else {}
+    return model_of("", model, provider, base_url, system=system, **patience) or task or ""
 
 
 def model_of(
-    prefix: str, model: str | None, provider: str | None, base_url: str | None, system: str | None = None
+    prefix: str, model: str | None, provider: str | None, base_url: str | None, **settings: Any
 ) -> "OpenAIModel | None":
     from signaldb_harness import OpenAIModel
 
     if model is not None:
-        return OpenAIModel(model, provider=provider, base_url=base_url, system=system)
+        return OpenAIModel(model, provider=provider, base_url=base_url, **settings)
     if provider is not None or base_url is not None:
         raise BadData(f"--{prefix}provider and --{prefix}base-url need --{prefix}model")
     return None

@@ -88,4 +88,4 @@ def run(args: Sequence[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    exits.leave(run(sys.argv[1:]))

@@ -6,6 +6,7 @@ All share one loop, in every run, because an async client is bound to the loop t
 import asyncio
 import threading
 from collections.abc import Awaitable
+from concurrent.futures import ThreadPoolExecutor
 from inspect import isawaitable
 from typing import Any
 
@@ -13,6 +14,7 @@ from signaldb_harness.steps import on_cancel
 from signaldb_harness.workers import Outcome
 
 _BLOCKED_SECONDS = 1.0
+_MAX_THREADS = 4096
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 
@@ -52,5 +54,7 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if _loop is None:
             _loop = asyncio.new_event_loop()
+            # With the usual few threads, `to_thread` would queue, and hung calls would soon hold them all.
+            _loop.set_default_executor(ThreadPoolExecutor(_MAX_THREADS))
             threading.Thread(target=_loop.run_forever, name="signaldb-loop", daemon=True).start()
         return _loop

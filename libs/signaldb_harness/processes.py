@@ -171,6 +171,8 @@ def _attempt(
         value = pickle.dumps(step.call())
     except BaseException as raised:
         error = describe(raised)
+    if setup.recording:  # This process has one trial at a time, so any thread's fault is that trial's.
+        step.fault, setup.recording.stray_fault = step.fault or setup.recording.stray_fault, None
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()  # The process is killed, not asked to exit.
     return value, error, describe(step.fault) if step.fault else None, list(map(_portable, step.tool_calls))

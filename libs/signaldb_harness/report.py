@@ -76,10 +76,7 @@ def lines_of(
         attempts=trial.attempts if trial.attempts > 1 else None,
     )
     wholes = ({"case_id": trial.case_id, **row, **shared} for row in rows)
-    return b"".join(
-        orjson.dumps({k: v for k, v in row.items() if v is not None}, option=orjson.OPT_APPEND_NEWLINE)
-        for row in wholes
-    )
+    return b"".join(orjson.dumps({k: v for k, v in row.items() if v is not None}) + b"\n" for row in wholes)
 
 
 def _row(evaluator: Evaluator, score: Score) -> dict[str, Any]:

@@ -141,6 +141,8 @@ def run(
         )
         _watch(Workers(jobs, min(concurrency, len(cases) * repeat)), trials, saving, stops, progress)
 
+    if recording and recording.stray_fault:
+        warnings.append(privacy.text(f"in a thread that the task started: {recording.stray_fault}"))
     if path.absolute() != saving.path:  # The task has changed the working directory.
         path = saving.path
     report = Report(**asdict(identity), file=path, trials=saving.trials, warnings=warnings)

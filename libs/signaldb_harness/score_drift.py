@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from signaldb_core import statistics
+from signaldb_core.errors import BadData
 from signaldb_core.models.gate import Policy
 from signaldb_core.pass_rule import NO_VERDICT, PASS, Rule, rule_for, verdicts
 from signaldb_core.times import parse_window
@@ -57,6 +58,8 @@ class _Test:
 def score_drift(
     client: "Client", *, agent: str | None, evaluator: str | None, start: str, end: str, min_change: float
 ) -> Drift:
+    if not 0 < min_change <= 1:
+        raise BadData("--min-change must be above 0 and at most 1")
     first, last = parse_window(start, end, time.time_ns())
     windows = [(max(2 * first - last - 1, 0), max(first - 1, 0)), (first, last)]
     wanted = [_equals(field, value) for field, value in ((_AGENT, agent), (_NAME, evaluator)) if value]

@@ -42,6 +42,8 @@ class Recording:
         # In a replay, an agent may pass on what an earlier result showed it: a redacted value.
         self._as_redacted: dict[str, set[str]] = {}
         self._lock = threading.Lock()
+        # The last fault in a thread that belongs to no trial.
+        self.stray_fault: Exception | None = None
         if replaying or path.exists():
             self._read()
         else:
@@ -172,4 +174,6 @@ def _calling(call: ToolCall, side_effects: bool) -> Iterator[list[Any]]:
         except ReplayError as error:
             if step:
                 step.fault = step.fault or error
+            elif recording:
+                recording.stray_fault = error
             raise

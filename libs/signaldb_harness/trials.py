@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from signaldb_core.text import clean
 from signaldb_harness import event_loop
 from signaldb_harness.cases import Case
 from signaldb_harness.checks import ExpectedError
@@ -67,7 +66,7 @@ class Trials:
             trial.output = self.privacy.maybe(answer)
         elif error is not None and is_expected:
             trial.scores = {plan[0].name: self._redacted(replace(PASSED, explanation=describe(error)))}
-        given, category = self.privacy.text(as_text(case.input)), case.category and clean(case.category)
+        given, category = self.privacy.text(as_text(case.input)), self.privacy.maybe(case.category)
         return place, trial, lines_of(trial, self.identity, plan, category, given)
 
     def _attempt(self, case: Case, span: "Span | None") -> Job[tuple[Step, Any, BaseException | None]]:

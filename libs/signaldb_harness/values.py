@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from decimal import Decimal
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -38,12 +39,16 @@ class Output:
 
     def __post_init__(self) -> None:
         calls = self.tool_calls
-        if calls != () and (isinstance(calls, str) or not all(isinstance(c, ToolCall | str) for c in calls)):
+        if not isinstance(calls, list | tuple) or not all(isinstance(c, ToolCall | str) for c in calls):
             raise TypeError("tool_calls must be a list of names or of ToolCall")
-        for name, kind in (("tokens_in", Integral), ("tokens_out", Integral), ("cost_usd", Real)):
-            amount = getattr(self, name)
-            if amount is not None and not (isinstance(amount, kind) and 0 <= float(amount) < 2**53):
-                raise ValueError(f"{name} must be a {'whole ' * (kind is Integral)}number from 0, or None")
+        _check_amounts(self, "tokens_in", "tokens_out", "cost_usd")
+
+
+def _check_amounts(holder: object, *names: str) -> None:
+    for name in names:
+        amount, kinds = getattr(holder, name), (Real, Decimal) if name == "cost_usd" else Integral
+        if amount is not None and not (isinstance(amount, kinds) and 0 <= float(amount) < 2**53):  # type: ignore[arg-type]
+            raise ValueError(f"{name} must be a {'whole ' * (kinds is Integral)}number from 0, or None")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +93,7 @@ def as_score(given: object) -> Score:
         if not isinstance(given, str | Real):
             return Score(error=f"returned {type(given).__name__}, not a bool, number, label, Score or SKIP")
         given = Score(label=given) if isinstance(given, str) else Score(float(given))
+    _check_amounts(given, "tokens", "cost_usd")
     tokens = None if given.tokens is None else int(given.tokens)
     cost = None if given.cost_usd is None else float(given.cost_usd)
     explanation = None if given.explanation is None else as_text(given.explanation)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import runpy
 import shlex
 import subprocess
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from opentelemetry import trace
 
 from signaldb_client import Client, SignalDBError
@@ -221,3 +223,23 @@ def test_bad_usage_exits_2_before_anything_runs(bare_cli, flags, cause):
 def test_the_quickstart_runs(capsys):
     runpy.run_path(EXAMPLES / "quickstart.py")
     assert capsys.readouterr().out == "concise: 50% pass\nmust_contain: 50% pass\nto look at: nice\n"
+
+
+def test_the_docs_lead_from_nothing_to_a_gate(bare_cli, capsys):
+    page = (EXAMPLES.parents[1] / "docs" / "harness.md").read_text()
+    blocks = {
+        kind: re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)
+        for kind in ("json", "python", "sh", "yaml")
+    }
+    for code in blocks["python"]:
+        exec(code, {})
+    assert capsys.readouterr().out == "1.0 []\n"
+    Path("cases.jsonl").write_text(blocks["json"][0])
+    Path("agent.py").write_text(blocks["python"][0])
+    in_ci = yaml.safe_load(blocks["yaml"][0])["jobs"]["evals"]["steps"][3]["run"]
+    for command in (*blocks["sh"][0].splitlines(), in_ci):
+        ended = bare_cli(*shlex.split(command)[1:])
+        assert ended.code == 0, ended.out + ended.err
+    Path("worse.py").write_text(blocks["python"][0].replace("30 days", "a while"))
+    assert bare_cli(*shlex.split(in_ci.replace("agent.py", "worse.py"))[1:], "--strict").code == 1
+    assert "refund" in Path("gate.md").read_text()

@@ -89,7 +89,8 @@ def test_each_endpoint_gets_its_own_key_and_no_other(provider, monkeypatch):
         model = OpenAIModel(
             "gpt-4o-mini", provider=provider, base_url=mock.url, system="Be brief", temperature=0
         )
-        assert b"key-of" not in (pickled := pickle.dumps(model))
+        pickled = pickle.dumps(model)
+        assert b"key-of" not in pickled
         output = pickle.loads(pickled)(Case({"question": "q"}))
     (seen,) = mock.seen
     assert seen.headers["Authorization"] == f"Bearer {f'key-of-{provider}' if provider else 'none'}"

@@ -61,11 +61,10 @@ def test_a_side_effect_is_refused_even_if_the_agent_hides_that_or_uses_a_thread(
         return "done"
 
     Path("calls.jsonl").touch()
-    trials = run(
-        [Case("here", "done"), Case("thread", "done")], task, retries=2, **{mode: "calls.jsonl"}
-    ).trials
+    report = run([Case("here", "done"), Case("thread", "done")], task, retries=2, **{mode: "calls.jsonl"})
     assert not live
-    assert all("refund has side effects" in trial.task_error and trial.attempts == 1 for trial in trials)
+    assert "refund has side effects" in report.trials[0].task_error and report.trials[0].attempts == 1
+    assert "in a thread that the task started: refund has side effects" in report.warnings[0]
     refund()
     assert live == ["refund"]
 

@@ -271,6 +271,27 @@ def test_a_cancelled_job_keeps_its_trials_and_leaves_no_process(how, code, kept)
     assert eventually(lambda: all(has_ended(int(pid)) for pid in Path("pids").read_text().split()))
 
 
+@pytest.mark.slow
+def test_a_hung_thread_pool_cannot_keep_the_command_from_ending():
+    Path("stuck.py").write_text(
+        "import asyncio, time\ntask = lambda case: asyncio.to_thread(time.sleep, 600)"
+    )
+    write("cases.jsonl", {"input": "a", "expected": "a"})
+    command = [
+        "-m",
+        "signaldb_cli",
+        "evals",
+        "run",
+        "cases.jsonl",
+        "--task",
+        "stuck:task",
+        "--timeout",
+        "0.2",
+    ]
+    ended = subprocess.run([sys.executable, *command], timeout=120, capture_output=True, text=True)
+    assert ended.returncode == 2 and "timed out" in ended.stdout
+
+
 def test_a_task_may_change_the_working_directory():
     Path("elsewhere").mkdir()
     report = run(numbered(1), lambda case: os.chdir("elsewhere") or "0", out="r.jsonl")

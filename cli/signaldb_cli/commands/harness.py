@@ -103,7 +103,7 @@ def run(
         ):
             report = harness.run(
                 cases,
-                flags.task_of(task, model, provider, base_url, system_prompt),
+                flags.task_of(task, model, provider, base_url, system_prompt, timeout),
                 targets.load_evaluators(evaluators) if evaluators else (),
                 repeat=repeat,
                 concurrency=concurrency,

@@ -1,0 +1,119 @@
+import json
+import random
+import time
+
+import pytest
+from scipy import stats
+
+from signaldb_core.times import HOUR
+from signaldb_harness import Case, run
+from support.harness import EXAMPLES, write
+
+
+def golden(cases):
+    run([Case({"n": n, "to": "x"}, "", id=f"c{n}") for n in range(cases)], answer, out="golden.jsonl")
+
+
+def answer(case):
+    return "mail ann@example.com"
+
+
+@pytest.mark.parametrize(
+    ("cases", "changed", "status", "code"),
+    [(20, 2, "stable", 0), (20, 3, "inconclusive", 3), (20, 6, "drift", 1), (4, 0, "inconclusive", 3)],
+)
+def test_outputs_against_a_golden_run(bare_cli, cases, changed, status, code):
+    golden(cases)
+    rows = [{"output": "" if n < changed else "Mail bob@example.com", "user": 1} for n in range(cases)]
+    keys = [{"id": f"c{n}"} if n % 2 else {"id": "log-1", "input": {"to": "x", "n": n}} for n in range(cases)]
+    write(
+        "prod.jsonl",
+        *map(dict.__or__, rows, keys),
+        {"id": "new", "output": "a"},
+        {"id": "c0", "output": None},
+    )
+    ended = bare_cli("evals", "drift", "--golden", "golden.jsonl", "--current", "prod.jsonl", "--json")
+    found = json.loads(ended.out)
+    assert (ended.code, found["status"]) == (code, status)
+    assert (found["outputs"]["cases"], found["outputs"]["unmatched"]) == (cases, 2)
+    assert [each["case_id"] for each in found["outputs"]["drifted"]] == [f"c{n}" for n in range(changed)]
+
+
+def test_the_example_drifts_from_a_stored_run(cli):
+    cli(
+        "evals",
+        "run",
+        EXAMPLES / "support.jsonl",
+        "--task",
+        f"{EXAMPLES}/agents.py:healthy",
+        "--version",
+        "v1",
+    )
+    ended = cli("evals", "drift", "--golden", "latest:v1", "--current", EXAMPLES / "production.jsonl")
+    assert ended.code == 1 and "6 of 12 cases" in ended.out and "warranty-3" in ended.out
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "cause"),
+    [
+        ([{"id": "c0", "output": "a"}, {"output": "a"}], [], "prod.jsonl, line 2: a row needs"),
+        ([{"id": "c0", "answer": "a"}], [], "no row has an `output`"),
+        ([], ["--threshold", 2], "--threshold must be"),
+        ([], ["--from", "now-2d"], "--from does not go with"),
+    ],
+)
+def test_bad_input_exits_2(bare_cli, rows, flags, cause):
+    golden(1)
+    ended = bare_cli(
+        "evals", "drift", "--golden", "golden.jsonl", "--current", write("prod.jsonl", *rows), *flags
+    )
+    assert ended.code == 2 and cause in ended.err
+
+
+def windows(tenant, before, after, **fields):
+    now = time.time_ns()
+    sides = ((before, now - 30 * HOUR), (after, now - HOUR))
+    shared = {"agent": "triage", "name": "Judge", **fields}
+    tenant.put([{"time_ns": at + n, **shared, **row} for rows, at in sides for n, row in enumerate(rows)])
+
+
+def scores(passes, fails):
+    return [{"score": 1.0}] * passes + [{"score": 0.0}] * fails
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fields", "code"),
+    [
+        (scores(90, 10), scores(88, 12), {}, 0),
+        (scores(90, 10), scores(60, 40), {}, 1),
+        (scores(60, 40), scores(90, 10), {}, 0),
+        (scores(60, 40), scores(90, 10), {"direction": "lower"}, 1),
+        (scores(90, 10), scores(81, 19), {}, 3),
+        (scores(90, 10), scores(0, 10), {}, 3),
+        (scores(90, 10), [], {}, 3),
+        ([], [], {}, 3),
+        (scores(90, 10), scores(90, 10) + [{"score": 0.0, "error": "timeout"}] * 40, {}, 1),
+        (scores(90, 10), scores(90, 10) + [{"score": 0.0, "run_id": "offline"}] * 90, {}, 0),
+        ([{"label": "safe"}] * 50, [{"label": "safe"}, {"label": "unsafe", "score": 1.0}] * 25, {}, 1),
+    ],
+)
+def test_production_scores_against_the_window_before(cli, tenant, before, after, fields, code):
+    windows(tenant, before, after, **fields)
+    ended = cli("evals", "drift")
+    assert ended.code == code, ended.out + ended.err
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "postgres"])
+def test_the_figures_follow_the_evaluators_settings(cli, tenant):
+    dice = random.Random(1)
+    before, after = ([dice.uniform(low, 5) for _ in range(400)] for low in (2, 1.6))
+    windows(tenant, *([{"score": score} for score in side] for side in (before, after)))
+    windows(tenant, scores(50, 0), scores(0, 50), agent="other")
+    assert cli("evals", "evaluators", "set", "Judge", "--pass-threshold", 3, "--scale", 1, 5).code == 0
+    rate, mean, _ = json.loads(cli("evals", "drift", "--agent", "triage", "--json").out)["scores"]
+    assert [rate["before"], rate["after"]] == [
+        sum(score >= 3 for score in side) / 400 for side in (before, after)
+    ]
+    assert mean["after"] == pytest.approx(sum(after) / 400)
+    plain = stats.ttest_ind(before, after, equal_var=False).pvalue
+    assert plain < mean["p_adjusted"] < 5 * plain
