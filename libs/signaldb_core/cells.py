@@ -42,6 +42,7 @@ class Rows:
         self.trial_crashed = arrays.tally(self.trial, self.trials, self.crashed) > 0
         self.crashes = arrays.tally(self.trial_case, self.units, self.trial_crashed)  # Per case.
         self.survived = ~self.trial_crashed[self.trial]
+        self._case_texts: dict[str, tuple[list[str], Ints]] = {}
 
     @cached_property
     def traces(self) -> tuple[list[str], Ints]:
@@ -73,7 +74,12 @@ class Rows:
         return min((each for each in texts if each[1] is not None), default=(0, None))[1]
 
     def case_text(self, column: str, case: int) -> str | None:
-        return self.first_text(column, self.case == case)
+        """As `first_text` of the case's rows. Found for all cases at once, since a list asks for each."""
+        if column not in self._case_texts:
+            texts, codes = self.traces if column == "trace_id" else arrays.encode(self.table, column)
+            self._case_texts[column] = texts, self.earliest(codes, self.case, self.units)
+        texts, codes = self._case_texts[column]
+        return texts[int(codes[case])] if codes[case] >= 0 else None
 
 
 class Cells:
