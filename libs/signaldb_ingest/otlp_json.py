@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
-import numpy as np
 from opentelemetry.proto.logs.v1.logs_pb2 import SeverityNumber
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from signaldb_core.errors import BadData
+from signaldb_core.files.json_text import count_marks
 from signaldb_ingest import limits
 from signaldb_ingest.limits import Refused, quoted
 from signaldb_ingest.records import (
@@ -57,19 +57,6 @@ def parse(body: bytes) -> Object:
     if not isinstance(document, dict):
         raise BadData("the body is not OTLP/JSON: it must be an object")
     return document
-
-
-def count_marks(body: bytes) -> tuple[int, int]:
-    """Count the brackets and commas outside strings: parsed, the three bytes `{},` take some eighty."""
-    data = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-    containers, commas, in_string = 0, 0, False
-    for start in range(0, len(data), 1 << 20):
-        part = data[start : start + (1 << 20)]
-        inside = np.logical_xor.accumulate(part == ord('"')) ^ in_string
-        containers += int(np.count_nonzero(((part == ord("{")) | (part == ord("["))) & ~inside))
-        commas += int(np.count_nonzero((part == ord(",")) & ~inside))
-        in_string = inside[-1]
-    return containers, commas
 
 
 def _check_size(body: bytes) -> None:
@@ -226,7 +213,7 @@ class JsonReader(Reader):
         )
 
     def _text(self, parent: Object, key: str) -> str:
-        return self.mend(_checked(_field(parent, key), key, str))
+        return self.mend(get(parent, key, str))
 
     def _id(self, parent: Object, key: str, size: int) -> str | None:
         text = _field(parent, key)

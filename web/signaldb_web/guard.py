@@ -15,6 +15,7 @@ from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_query.context import Context
 from signaldb_query.routes.bodies import read_body
 from signaldb_query.routes.guard import service_of
+from signaldb_query.routes.refusals import let_go
 from signaldb_web import sessions
 from signaldb_web.rendering import render
 from signaldb_web.visit import SCRIPT_HEADER, Visit, address, datasets_of, redirect
@@ -73,6 +74,7 @@ def answering(handle: Endpoint) -> Endpoint:
         try:
             return await handle(request)
         except SignalDBError as error:
+            let_go(error)
             return _refusal(request, error)
         except ClientDisconnect:
             return Response(status_code=400)

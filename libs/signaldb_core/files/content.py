@@ -62,7 +62,7 @@ class Content:
         data, start = self._start
         end = data.find(b"\r" if self._ends_lines_with_cr else b"\n", start) + 1 or len(data)
         try:
-            return json_text.parse(data[start:end]), not re.compile(rb"\S").search(data, end)
+            return json_text.parse(data[start:end], self.limits), not re.compile(rb"\S").search(data, end)
         except json_text.BadJson:
             return None, False
 
@@ -95,6 +95,6 @@ class Content:
         """The whole file as one JSON value."""
         value, is_all = self._first_line
         try:
-            return value if is_all else json_text.parse(self.text)
+            return value if is_all else json_text.parse(self.text, self.limits)
         except json_text.BadJson as error:
             raise invalid([Problem(row=error.line, reason=str(error))]) from None

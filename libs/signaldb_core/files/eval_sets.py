@@ -1,6 +1,7 @@
 """Eval sets as files: JSONL with one case on each line, or a whole set as JSON or YAML."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -18,15 +19,20 @@ from signaldb_core.text import clean
 _Model = TypeVar("_Model", bound=BaseModel)
 
 _CASE_FIELDS = ", ".join(EvalCase.model_fields)
+# Each value may become a problem, which takes far more memory.
+_LIMITS = replace(LOCAL_LIMITS, json_values=500_000)
+_MAX_PROBLEMS = 100_000
 
 
 def read_cases(data: bytes, *, encoding: str | None = None) -> list[EvalCase]:
     """Read JSONL. Any bad line refuses the file: `BadData` if some line is not JSON, else `Invalid`."""
-    cases, problems = [], []
+    cases, problems = list[EvalCase](), list[Problem]()
     lines: dict[str, int] = {}
     kind: type[SignalDBError] = Invalid
     text = _content(data, encoding).json_lines
-    for count, (line, row) in enumerate(json_text.objects(text, LOCAL_LIMITS), 1):
+    for count, (line, row) in enumerate(json_text.objects(text, _LIMITS), 1):
+        if len(problems) > _MAX_PROBLEMS:
+            break
         if count > MAX_CASES:
             problems.append(Problem(row=line, reason=f"a set holds at most {MAX_CASES:,} cases"))
             break
@@ -119,7 +125,7 @@ class TextLoader(yaml.SafeLoader):
 
 
 def _content(data: bytes, encoding: str | None) -> Content:
-    return Content(data, ReadOptions(encoding=encoding), LOCAL_LIMITS)
+    return Content(data, ReadOptions(encoding=encoding), _LIMITS)
 
 
 def _as_typed(case: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from io import BytesIO
 from typing import Any
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.options import Limits
+from signaldb_core.files.options import LOCAL_LIMITS, Limits
 from signaldb_core.files.problems import refusal, too_many_rows
 
 MAX_BLANK_LINES = 2_000_000  # A spreadsheet can save a million.
@@ -19,11 +19,28 @@ class BadJson(Exception):
         self.line = line
 
 
-def parse(data: bytes) -> Any:
+def count_marks(body: bytes) -> tuple[int, int]:
+    """Count the brackets and commas outside strings: parsed, the three bytes `{},` take some eighty."""
+    import numpy as np
+
+    data = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    containers, commas, in_string = 0, 0, False
+    for start in range(0, len(data), 1 << 20):
+        part = data[start : start + (1 << 20)]
+        inside = np.logical_xor.accumulate(part == ord('"')) ^ in_string
+        containers += int(np.count_nonzero(((part == ord("{")) | (part == ord("["))) & ~inside))
+        commas += int(np.count_nonzero((part == ord(",")) & ~inside))
+        in_string = inside[-1]
+    return containers, commas
+
+
+def parse(data: bytes, limits: Limits = LOCAL_LIMITS) -> Any:
     """The standard parser, since harnesses write bare NaN and half an emoji, which quicker ones refuse."""
     # Each `[]` costs some 25 times its size in memory. Real logs spend over 30 bytes on one.
     if len(data) > 4_000_000 and data.count(b"[") + data.count(b"{") > max(2_000_000, len(data) // 16):
         raise BadJson("the JSON holds too many arrays and objects for its size")
+    if (most := limits.json_values) and len(data) > most and sum(count_marks(data)) > most:
+        raise BadJson(f"the JSON holds over {most:,} values: send less at once")
     try:
         return json.loads(data.decode())
     except json.JSONDecodeError as error:
@@ -60,7 +77,7 @@ def objects(data: bytes, limits: Limits) -> Iterator[tuple[int, dict[str, Any] |
         if (rows := rows + 1) > limits.rows:
             raise too_many_rows(limits.rows)
         try:
-            value = parse(line.rstrip())
+            value = parse(line.rstrip(), limits)
         except BadJson as error:
             value = Problem(row=number, reason=str(error))
         is_known = isinstance(value, dict | Problem)

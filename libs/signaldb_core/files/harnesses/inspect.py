@@ -126,7 +126,7 @@ def _unpack(content: Content) -> tuple[Any, Iterable[Any]]:
 
     def load(name: str) -> Any:
         try:
-            return json_text.parse(archive.read(name))
+            return json_text.parse(archive.read(name), content.limits)
         except json_text.BadJson as error:
             raise refusal(f"{quoted(name)}: {error}") from None
 

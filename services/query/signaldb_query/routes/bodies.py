@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from signaldb_core.access import Caller
 from signaldb_core.errors import TooLarge, Unavailable
-from signaldb_ingest.otlp_json import count_marks
+from signaldb_core.files.json_text import count_marks
 from signaldb_ingest.room import Room
 
 MAX_JSON_BYTES = 32 << 20

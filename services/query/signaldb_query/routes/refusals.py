@@ -20,10 +20,12 @@ _MAX_DETAILS = 100
 def install(app: FastAPI) -> None:
     @app.exception_handler(SignalDBError)
     async def refused(_: Request, error: SignalDBError) -> Response:
+        let_go(error)
         return _answer(error)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
+        let_go(error)
         return _answer(_explain(error))
 
     @app.exception_handler(ClientDisconnect)
@@ -32,6 +34,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
+        let_go(error)
         body = ErrorBody(
             error_type="not_found" if error.status_code == 404 else "bad_data",
             error=f"{request.method} {clean(request.url.path[:200])}: {error.detail}",
@@ -41,6 +44,11 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     async def crashed(_: Request, __: Exception) -> Response:
         return _answer(SignalDBError("the server failed unexpectedly; its log has the details"))
+
+
+def let_go(error: Exception) -> None:
+    """Its frames hold the request's body and itself, so all would stay until a full garbage collection."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
 
 
 def _explain(error: RequestValidationError) -> SignalDBError:

@@ -1,0 +1,55 @@
+"""Inputs that once broke a parser."""
+
+import gc
+import io
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from signaldb_core.errors import BadData, Invalid
+from signaldb_core.files import read_results
+from signaldb_core.files.content import Content
+from signaldb_core.files.eval_sets import read_cases
+from signaldb_core.files.options import UPLOAD_LIMITS
+from support import otlp
+
+
+@pytest.fixture
+def engine():
+    return "duckdb"
+
+
+@pytest.mark.parametrize("scopes", [b"[null]", b'[{"scope": null}, null]'])
+def test_a_null_scope_is_an_empty_one(scopes):
+    export = otlp.read(b'{"resourceLogs": [null, {"scopeLogs": %s}]}' % scopes, is_json=True)
+    assert (export.batch.rows, export.rejected) == (0, 0)
+
+
+def test_an_uploads_json_values_are_counted_before_they_are_parsed():
+    limits, row = replace(UPLOAD_LIMITS, json_values=4), b'{"case_id": "a,b,[c]", "name": "n", "score": 1'
+    assert read_results(b"[%s}]" % row, limits=limits).results.num_rows == 1
+    too_many = b'[%s, "label": "pass"}]' % row
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as writing:
+        writing.writestr("header.json", too_many)
+    for data in (too_many, archive.getvalue()):
+        with pytest.raises(BadData, match="over 4 values"):
+            read_results(data, limits=limits)
+
+
+def test_a_cases_file_is_not_read_on_once_its_problems_would_fill_the_memory(monkeypatch):
+    monkeypatch.setattr("signaldb_core.files.eval_sets._MAX_PROBLEMS", 3)
+    with pytest.raises(Invalid) as refusal:
+        read_cases(b"{}\n" * 50)
+    assert {problem.row for problem in refusal.value.details} == {1, 2}
+
+
+def test_a_refused_upload_is_freed_without_a_garbage_collection(tenant):
+    gc.disable()
+    try:
+        assert tenant.http.post("/evals/results", content=b'{"never freed": 1}').status_code == 400
+        assert not [
+            each for each in gc.get_objects() if type(each) is Content and b"never freed" in each.data
+        ]
+    finally:
+        gc.enable()
