@@ -108,7 +108,7 @@ class OpenAIModel:
         try:
             body = self._create(model=self.model, messages=messages, **self._settings).http_response.text
         except openai.APITimeoutError:
-            failure = f"did not answer within {self.timeout:g} seconds"
+            failure = f"did not answer within {self.timeout:g} s"
         except openai.APIConnectionError:
             failure = "cannot be reached"
         except openai.APIStatusError as error:

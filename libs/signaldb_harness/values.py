@@ -47,7 +47,7 @@ class Output:
 def _check_amounts(holder: object, *names: str) -> None:
     for name in names:
         amount, kinds = getattr(holder, name), (Real, Decimal) if name == "cost_usd" else Integral
-        if amount is not None and not (isinstance(amount, kinds) and 0 <= float(amount) < 2**53):  # type: ignore[arg-type]
+        if amount is not None and not (isinstance(amount, kinds) and 0 <= float(amount) < 2**53):
             raise ValueError(f"{name} must be a {'whole ' * (kinds is Integral)}number from 0, or None")
 
 

@@ -24,7 +24,7 @@ Job = Generator[Step, Outcome, _T]
 
 class Overrun(Described):
     def __init__(self, limit: float | None) -> None:
-        super().__init__(f"timed out after {limit:g} seconds")
+        super().__init__(f"timed out after {limit:g} s")
 
 
 class Workers(Generic[_T]):

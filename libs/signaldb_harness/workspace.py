@@ -106,7 +106,7 @@ class CommandSucceeds(Evaluator):
             reader.start()
             ending = f"exited with {process.wait(self.extra_seconds)}"
         except subprocess.TimeoutExpired:
-            ending = f"did not end within {self.extra_seconds:g} seconds"
+            ending = f"did not end within {self.extra_seconds:g} s"
         finally:
             on_cancel(None)
             end_group(process.pid)  # Also after a success: what it left running would outlive the run.

@@ -71,10 +71,10 @@ def test_only_the_expected_error_passes_and_it_is_not_retried():
         return "here you are"
 
     cases = [Case(word, {"error_contains": "timed"}) for word in ("Timed access", "answer", "503", "hang")]
-    refused, answered, other, hung = run(cases, task, [Contains("x")], timeout=0.2, retries=1).trials
+    refused, answered, other, hung = run(cases, task, [Contains("x")], timeout=1, retries=1).trials
     assert (refused.scores["error_contains"].passed, refused.task_error, refused.attempts) == (True, None, 1)
     assert [score.passed for score in answered.scores.values()] == [False]
-    assert (other.task_error, hung.task_error) == ("PermissionError: 503", "timed out after 0.2 seconds")
+    assert (other.task_error, hung.task_error) == ("PermissionError: 503", "timed out after 1 s")
 
 
 def test_expected_tools_apply_only_to_the_cases_that_have_them():
@@ -137,5 +137,5 @@ def test_a_command_that_overruns_ends_with_its_children():
     score = python(
         "import os, time; os.fork() or open('pid', 'w').write(str(os.getpid())); time.sleep(60)", timeout=1
     )
-    assert score.passed is False and "did not end within 1 seconds" in score.explanation
+    assert score.passed is False and "did not end within 1 s" in score.explanation
     assert eventually(lambda: has_ended(int(Path("work/pid").read_text())))

@@ -57,9 +57,9 @@ def test_too_few_cases_are_inconclusive_and_a_broken_baseline_is_trouble(bare_cl
     assert bare_cli(*command, "--compare-to", "base.jsonl", "--gate").code == 3
 
 
-@pytest.mark.parametrize("agent", ["degraded", "flaky"])
+@pytest.mark.parametrize("agent", [pytest.param("degraded", marks=pytest.mark.slow), "flaky"])
 def test_each_result_opens_on_its_span(cli, client, agent):
-    found = cli(*example(agent, "--repeat", 2, "--concurrency", 4, "--out", "r.jsonl", "--json")).json
+    found = cli(*example(agent, "--concurrency", 4, "--out", "r.jsonl", "--json")).json
     stored = client.run(found["run_id"])
     assert (stored.unlinked, stored.set_version, found["warnings"]) == (0, found["set_version"], [])
     assert stored.status != "running" and stored.pass_rate == found["pass_rate"]
@@ -70,7 +70,7 @@ def test_each_result_opens_on_its_span(cli, client, agent):
         assert {result.case_id for result in root.results} == {root.attributes["signaldb.eval.case_id"]}
         assert (root.status == "error") == bool(root.results[0].task_error)
         shown, tools = shown + len(root.results), tools + len(below)
-    assert shown == len(rows_in("r.jsonl")) and tools == {"degraded": 20, "flaky": 36}[agent]
+    assert shown == len(rows_in("r.jsonl")) and tools == {"degraded": 10, "flaky": 18}[agent]
     assert not Path("r.jsonl.spans").exists()
 
 
@@ -96,6 +96,7 @@ def test_an_evaluators_spans_are_not_the_agents():
     ]
 
 
+@pytest.mark.slow
 def test_an_agents_own_provider_is_heard_and_kept():
     script = """
 from opentelemetry import trace

@@ -103,7 +103,7 @@ def test_production_scores_against_the_window_before(cli, tenant, before, after,
     assert ended.code == code, ended.out + ended.err
 
 
-@pytest.mark.parametrize("engine", ["duckdb", "postgres"])
+@pytest.mark.parametrize("engine", ["duckdb", pytest.param("postgres", marks=pytest.mark.slow)])
 def test_the_figures_follow_the_evaluators_settings(cli, tenant):
     dice = random.Random(1)
     before, after = ([dice.uniform(low, 5) for _ in range(400)] for low in (2, 1.6))

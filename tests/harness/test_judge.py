@@ -108,7 +108,7 @@ def test_each_endpoint_gets_its_own_key_and_no_other(provider, monkeypatch):
         ),
         (Reply(429, {"error": {"code": "insufficient_quota"}}, JSON), "answered 429 (insufficient_quota)"),
         (Reply(500, KEY.encode()), "answered 500"),
-        (STAY_SILENT, "did not answer within 0.3 seconds"),
+        (STAY_SILENT, "did not answer within 0.3 s"),
         (HANG_UP, "cannot be reached"),
         *(
             (reply, "not a chat completion")

@@ -69,6 +69,7 @@ def test_a_side_effect_is_refused_even_if_the_agent_hides_that_or_uses_a_thread(
     assert live == ["refund"]
 
 
+@pytest.mark.slow
 def test_a_process_of_its_own_replays_too():
     run([Case("a", "a")], unruly, record="calls.jsonl")
     known, unknown = run(

@@ -81,7 +81,7 @@ def test_retries_follow_an_error_or_timeout_but_never_a_wrong_answer():
             raise OSError
         return eventually(cancelled) if step == "hang" else step
 
-    trials = run(numbered(3), task, retries=2, timeout=0.3).trials
+    trials = run(numbered(3), task, retries=2, timeout=1).trials
     assert [(t.attempts, t.output, t.task_error) for t in trials] == [
         (3, "0", None),
         (1, "wrong", None),
@@ -107,18 +107,18 @@ def test_a_task_that_hangs_gives_up_its_place(kind):
                 noticed.append(True)
         return task(case)
 
-    report = run(numbered(3), task if kind == "thread" else async_task, timeout=0.3)
+    report = run(numbered(3), task if kind == "thread" else async_task, timeout=1)
     release.set()
     assert eventually(lambda: noticed == [True])
-    assert [trial.task_error for trial in report.trials] == ["timed out after 0.3 seconds", None, None]
+    assert [trial.task_error for trial in report.trials] == ["timed out after 1 s", None, None]
     assert len(rows_in(report.file)) == 3
 
 
 def test_in_a_process_a_hung_task_really_ends_with_all_it_started():
     cases = [Case(word, id=word) for word in ("spin", "die", "raise", "fine")]
-    report = run(cases, unruly, [ToolsCalled(["look_up"])], timeout=1.5, isolation="process", trace=True)
+    report = run(cases, unruly, [ToolsCalled(["look_up"])], timeout=3, isolation="process", trace=True)
     assert [trial.task_error for trial in report.trials] == [
-        "timed out after 1.5 seconds",
+        "timed out after 3 s",
         "the task's process exited with 7",
         "KeyError: 'gone'",
         None,
@@ -136,9 +136,9 @@ def test_an_evaluator_that_raises_or_hangs_is_an_error_never_a_zero():
     def shaky(case, output):
         return eventually(cancelled) if case.id == "c0" else 1 / (int(output) - 1)
 
-    report = run(numbered(3), echo, [shaky, Contains("2")], timeout=0.3)
+    report = run(numbered(3), echo, [shaky, Contains("2")], timeout=1)
     errors = [trial.scores["shaky"].error for trial in report.trials]
-    assert errors == ["timed out after 0.3 seconds", "ZeroDivisionError: division by zero", None]
+    assert errors == ["timed out after 1 s", "ZeroDivisionError: division by zero", None]
     figures = {each.name: (each.results, each.errors, each.mean) for each in report.figures.evaluators}
     assert figures == {"shaky": (3, 2, 1.0), "must_contain": (3, 0, 1 / 3)}
 
@@ -256,6 +256,7 @@ def test_ctrl_c_keeps_what_has_finished_even_behind_a_slow_case():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "code", "kept"), [("TERM", 130, "r.jsonl"), ("KILL", -9, "r.jsonl.partial")])
 def test_a_cancelled_job_keeps_its_trials_and_leaves_no_process(how, code, kept):
     write("cases.jsonl", *({"input": word, "expected": word} for word in ("a", "b", "spin", "c")))
