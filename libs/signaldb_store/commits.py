@@ -1,5 +1,6 @@
 """Stores batches exactly once. `counting` says how writers share a database without deadlock."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -84,7 +85,9 @@ class Commits:
 
     def open_wal(self, wal_id: str) -> None:
         """Note that this log may hold acknowledged batches from now on."""
-        statement = insert(tables.wal_positions).values(wal_id=wal_id, sequence=0, is_open=True)
+        statement = insert(tables.wal_positions).values(
+            wal_id=wal_id, sequence=0, is_open=True, stored_until_ns=time.time_ns()
+        )
         with self._database.write() as connection:
             connection.execute(
                 statement.on_conflict_do_update(index_elements=["wal_id"], set_={"is_open": True})
@@ -99,6 +102,15 @@ class Commits:
         positions = tables.wal_positions
         with self._database.read() as connection:
             return set(connection.scalars(sa.select(positions.c.wal_id).where(positions.c.is_open)))
+
+    def all_stored_until(self, wal_id: str, own_ns: int) -> int:
+        """Note that this log has stored what arrived before `own_ns`. Return how far every open log has."""
+        positions, until = tables.wal_positions, tables.wal_positions.c.stored_until_ns
+        noted = positions.update().values(stored_until_ns=sa.func.greatest(until, own_ns))
+        with self._database.write() as connection:
+            connection.execute(noted.where(positions.c.wal_id == wal_id))
+            slowest = connection.scalar(sa.select(sa.func.min(until)).where(positions.c.is_open))
+        return own_ns if slowest is None else min(own_ns, int(slowest))
 
     def forget_ingests(self, before_ns: int) -> None:
         """End the deduplication of older OTLP exports, and drop the rejections of that age."""

@@ -74,6 +74,8 @@ wal_positions = Table(
     _required("sequence"),
     # True from a writer's start until it has drained: its log may hold acknowledged batches.
     Column("is_open", Boolean),
+    # The batches that it may hold arrived after this time.
+    Column("stored_until_ns", BigInteger),
 )
 
 tenants = Table(

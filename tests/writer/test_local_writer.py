@@ -1,7 +1,7 @@
 import threading
 import time
 import tracemalloc
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
@@ -196,6 +196,30 @@ def test_an_ingest_id_is_forgotten_after_the_window_but_not_while_its_resend_is_
     assert stored_cases(store, place, "run") == ["a"]
     with writing(store, tmp_path):
         eventually(lambda: store.ingests.status(place, batch.ingest_id).status == "pending")
+
+
+@both_engines
+def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away(store, place, tmp_path):
+    @contextmanager
+    def after_chores(name, **settings):
+        done = threading.Event()
+        with writing(store, tmp_path / name, chores=[Chore("last", 60, done.set)], **settings) as writer:
+            assert done.wait(30)
+            yield writer
+
+    def forgets():
+        with after_chores("other", ingest_dedup_window="1ms"):
+            return store.ingests.status(place, batch.ingest_id).status == "pending"
+
+    with commits_failing(store), after_chores("away", drain=0) as writer:
+        batch = batch_of(place, "a")
+        writer.submit(batch).result()
+    store.commits.commit([batch], None)  # Its answer was lost, so the acceptor tried the next writer.
+    assert not forgets()
+    with writing(store, tmp_path / "away"):
+        pass
+    assert stored_cases(store, place, "run") == ["a"]
+    assert forgets()
 
 
 def test_a_failing_chore_stops_neither_commits_nor_its_own_next_turn(store, place, tmp_path):

@@ -56,7 +56,11 @@ def upgrade() -> None:
         *_required(BOOL, "first_key_issued"),
     )
     op.create_table(
-        "wal_positions", *_keys(TEXT, "wal_id"), *_required(BIGINT, "sequence"), *_optional(BOOL, "is_open")
+        "wal_positions",
+        *_keys(TEXT, "wal_id"),
+        *_required(BIGINT, "sequence"),
+        *_optional(BOOL, "is_open"),
+        *_optional(BIGINT, "stored_until_ns"),
     )
     op.create_table(
         "tenants",

@@ -191,8 +191,9 @@ class Committer:
         return time.time_ns() if self._backlog.stored == self._backlog.logged else self._reached_ns
 
     def _forget_ingests(self) -> None:
-        # A resend that waits in the log, however long, must still find the id of its first copy.
-        self._commits.forget_ingests(max(self._stored_until() - self._dedup_window_ns, 0))
+        # A resend that waits in any writer's log, however long, must still find the id of its first copy.
+        until_ns = self._commits.all_stored_until(self._wal.id, self._stored_until())
+        self._commits.forget_ingests(max(until_ns - self._dedup_window_ns, 0))
 
     def _replay_set_aside(self) -> None:
         for path in self._quarantine.to_replay():
