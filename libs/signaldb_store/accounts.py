@@ -44,6 +44,8 @@ class Accounts:
         self.changes = 0
         # When this process last changed each tenant's processors, by `time.monotonic_ns`.
         self.processors_changed: dict[int, int] = {}
+        # Likewise each key, by its hash, so that not even an outage revives what it once allowed.
+        self.keys_changed: dict[str, int] = {}
 
     def first_key(self) -> str | None:
         """On a store's first start, create tenant and dataset `default` and return their key."""
@@ -134,12 +136,15 @@ class Accounts:
             )
             values = _key_values(connection, tenant, key)
             connection.execute(api_keys.update().where(api_keys.c.key_hash == row.key_hash).values(values))
-            return _key(_find_key(connection, tenant, key_id))
+            changed = _key(_find_key(connection, tenant, key_id))
+        self.keys_changed[row.key_hash] = time.monotonic_ns()
+        return changed
 
     def revoke_key(self, tenant_id: str, key_id: str) -> None:
         with self._changing(tenant_id) as (connection, tenant):
             key_hash = _find_key(connection, tenant, key_id).key_hash
             connection.execute(api_keys.delete().where(api_keys.c.key_hash == key_hash))
+        self.keys_changed[key_hash] = time.monotonic_ns()
 
     def grants(self, key_hashes: Collection[str]) -> dict[str, Grant]:
         """What each of these keys allows. Unknown and revoked ones are left out."""

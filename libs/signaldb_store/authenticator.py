@@ -1,5 +1,6 @@
 """Turns a request's headers into a caller."""
 
+import math
 import re
 import threading
 import time
@@ -16,7 +17,8 @@ from signaldb_store.processors import applying_to
 FRESH_SECONDS = 10
 # How long verified keys keep working while the database is down.
 OUTAGE_SECONDS = 3600
-_RETRY_SECONDS = 5
+# A database whose host has vanished gives no error for a long time, so this much silence is an outage too.
+_SILENT_SECONDS = 2
 _MAX_KEYS = 10_000
 _ID = re.compile(ID_PATTERN)
 
@@ -39,10 +41,12 @@ def bearer_key(authorization: str | None) -> str:
 
 
 class Authenticator:
+    """Call `refresh` every few seconds: only an answer from the database ends an outage."""
+
     def __init__(self, accounts: Accounts, clock: Callable[[], float] = time.monotonic) -> None:
         self._accounts, self._clock = accounts, clock
         self._verified: dict[str, _Verified] = {}
-        self._down_until = float("-inf")
+        self._down_from = math.inf
         self._lock = threading.Lock()
 
     def authenticate(
@@ -89,21 +93,25 @@ class Authenticator:
             return None
         if self._accounts.processors_changed.get(verified.grant.internal_tenant_id, 0) >= verified.read_ns:
             return None  # Not even in an outage: these processors are known to be out of date.
+        if self._accounts.keys_changed.get(key_hash, 0) >= verified.read_ns:
+            return None
         now = self._clock()
-        if now < self._down_until:
+        if now >= self._down_from:
             return verified.grant if now - verified.at < OUTAGE_SECONDS else None
         is_fresh = now - verified.at < FRESH_SECONDS and verified.changes == self._accounts.changes
         return verified.grant if is_fresh else None
 
     def _verify(self, key_hashes: list[str]) -> dict[str, Grant]:
         started, changes, read_ns = self._clock(), self._accounts.changes, time.monotonic_ns()
+        with self._lock:
+            self._down_from = min(self._down_from, started + _SILENT_SECONDS)
         try:
             grants = self._accounts.grants(key_hashes)
-        except Unavailable:
-            self._down_until = self._clock() + _RETRY_SECONDS
+        except Exception as error:
+            self._down_from = started if isinstance(error, Unavailable) else math.inf
             raise
-        self._down_until = float("-inf")
         with self._lock:
+            self._down_from = math.inf
             for key_hash in key_hashes:
                 if key_hash in grants:
                     self._verified[key_hash] = _Verified(grants[key_hash], started, changes, read_ns)

@@ -3,15 +3,19 @@
 import socket
 import ssl
 import subprocess
+import time
 from contextlib import ExitStack, closing
 
 import grpc
 import httpx
+import psycopg
 import pytest
 
 from signaldb_core.errors import Unavailable
+from signaldb_server import process
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
+from signaldb_store import authenticator
 from signaldb_writer import Cluster, Membership
 from signaldb_writer.remote import cluster, peers, protocol
 from support import postgres
@@ -194,6 +198,22 @@ def test_known_keys_are_acknowledged_while_postgres_is_down(start, stack, tmp_pa
     assert query.writer.wait_until_stored(30)
     assert stored_cases(query.store, caller.place, "run") == ["a", "b"]
     assert [path.name for path in tmp_path.iterdir()] == ["writer"]
+
+
+def test_known_keys_are_acknowledged_while_postgres_hangs(start, store, database_url, monkeypatch):
+    monkeypatch.setattr(process, "_KEY_CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(authenticator, "FRESH_SECONDS", 0.5)
+    monkeypatch.setattr(authenticator, "_SILENT_SECONDS", 0.1)
+    server, (key, caller) = start("all", "acceptor", "writer"), new_caller(store)
+    assert post(server.otlp_http_url, key, export("run", "a")).status_code == 200
+    with psycopg.connect(database_url) as holder:
+        holder.execute("LOCK TABLE api_keys")  # As when its host vanishes: no answer, and no error.
+        time.sleep(1.5)
+        assert post(server.otlp_http_url, key, export("run", "b")).status_code == 200
+        holder.execute("DELETE FROM api_keys")
+    eventually(lambda: post(server.otlp_http_url, key, b"").status_code == 401)
+    assert server.writer.wait_until_stored(30)
+    assert stored_cases(store, caller.place, "run") == ["a", "b"]
 
 
 def test_every_listener_and_the_writer_client_speak_tls(start, connect, dns, store, tmp_path):

@@ -1,6 +1,7 @@
 import pytest
 
 from signaldb_core.errors import Unauthorized, Unavailable
+from signaldb_core.models.accounts import ApiKeyChange
 from signaldb_store import Authenticator
 from signaldb_store.accounts import Accounts
 from support.batches import new_caller
@@ -11,7 +12,7 @@ class Elsewhere:
 
     def __init__(self, store):
         self.accounts, self.now, self.is_down = Accounts(store.database), 0.0, False
-        self.changes, self.processors_changed = 0, {}
+        self.changes, self.processors_changed, self.keys_changed = 0, {}, {}
         self.authenticator = Authenticator(self, lambda: self.now)
 
     def grants(self, key_hashes):
@@ -44,3 +45,20 @@ def test_only_verified_keys_outlast_an_outage_and_only_for_an_hour(service):
     for other, after in ((revoked, 0), (unseen, 0), (key, 101)):
         with pytest.raises(Unavailable):
             elsewhere.tenant_of(other, after)
+
+
+@pytest.mark.parametrize("change", ["revoke", "narrow"])
+def test_an_outage_does_not_undo_this_processs_change_to_a_key(service, monkeypatch, change):
+    def down(_):
+        raise Unavailable("down")
+
+    (key, caller), accounts = new_caller(service.store), Accounts(service.store.database)
+    authenticator = Authenticator(accounts)
+    authenticator.authenticate(f"Bearer {key}", None, None)
+    if change == "revoke":
+        accounts.revoke_key(caller.tenant_id, caller.key_id)
+    else:
+        accounts.change_key(caller.tenant_id, caller.key_id, ApiKeyChange(scopes=["evals:read"]))
+    monkeypatch.setattr(accounts, "grants", down)
+    with pytest.raises(Unavailable):
+        authenticator.authenticate(f"Bearer {key}", None, None)

@@ -46,14 +46,20 @@ def _authenticator(store: Store, stack: ExitStack) -> Authenticator:
     """One whose keys are checked again in the background, so that requests need not wait for that."""
     authenticator, closing = Authenticator(store.accounts), threading.Event()
 
+    def check() -> None:
+        try:
+            authenticator.refresh()
+        except Unavailable:
+            pass
+        except Exception as error:
+            _log.warning("cannot check the keys in use", exc_info=error)
+
     def keep_fresh() -> None:
         while not closing.wait(_KEY_CHECK_SECONDS):
-            try:
-                authenticator.refresh()
-            except Unavailable:
-                pass
-            except Exception as error:
-                _log.warning("cannot check the keys in use", exc_info=error)
+            # A check on a dead connection may never end, and must not keep the next from starting.
+            attempt = threading.Thread(target=check, name="signaldb-key-check", daemon=True)
+            attempt.start()
+            attempt.join(_KEY_CHECK_SECONDS)
 
     thread = threading.Thread(target=keep_fresh, name="signaldb-keys", daemon=True)
     thread.start()
