@@ -183,7 +183,9 @@ def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
     named = {"agent": wanted.agent, "version": wanted.version, "set": wanted.set}
     conditions = [runs.c[name] == value for name, value in named.items() if value is not None]
     if wanted.window:
-        conditions += [runs.c.last_result_ns >= wanted.window[0], runs.c.started_ns <= wanted.window[1]]
+        # A sender's clock may be ahead, but no run starts after it has arrived.
+        started_ns = sa.func.least(runs.c.started_ns, runs.c.last_arrival_ns)
+        conditions += [runs.c.last_result_ns >= wanted.window[0], started_ns <= wanted.window[1]]
     if wanted.pinned:
         conditions.append(runs.c.pinned_ns.is_not(None))
     if wanted.other_than:

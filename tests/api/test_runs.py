@@ -52,6 +52,15 @@ def test_a_time_range_never_cuts_a_run_and_an_id_is_found_at_any_age(tenant):
     assert tenant.get("/evals/run", id="ancient")["results"] == 1
 
 
+def test_a_run_from_a_machine_whose_clock_is_ahead_is_listed_and_is_the_latest(tenant):
+    now = time.time_ns()
+    for run_id, time_ns in (("yesterday", now - DAY), ("just now", now + 5 * MINUTE)):
+        tenant.put([{"run_id": run_id, "version": "2", "name": "E", "score": 1.0, "time_ns": time_ns}])
+    assert listed(tenant) == ["just now", "yesterday"]
+    assert tenant.get("/evals/run", id="latest:2")["run_id"] == "just now"
+    assert listed(tenant, to="now-1h") == ["yesterday"]
+
+
 def test_a_run_is_running_until_ten_quiet_minutes_after_arrival(tenant):
     now = time.time_ns()
     put_run(tenant, "fresh", PASSING, hours_ago=50, arrived_ns=now - 9 * MINUTE)
