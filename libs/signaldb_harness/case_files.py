@@ -35,10 +35,11 @@ def load_cases(file: str | os.PathLike[str], *, encoding: str | None = None) -> 
     """
     path, origin = Path(file), Origin(os.fspath(file))
     about: dict[str, Any] = {}
-    if path.suffix.lower() == ".json":
-        about, rows = _document(read_text(path, encoding), origin)
+    text = read_text(path, encoding)
+    if path.suffix.lower() == ".json" or re.match(rb"\s*\[", text):
+        about, rows = _document(text, origin)
     else:
-        rows = json_text.objects(read_text(path, encoding), LOCAL_LIMITS)
+        rows = json_text.objects(text, LOCAL_LIMITS)
     found, lines, problems = [], [], []
     for line, row in rows:
         try:

@@ -66,7 +66,10 @@ class Trials:
             trial.output = self.privacy.maybe(answer)
         elif error is not None and is_expected:
             trial.scores = {plan[0].name: self._redacted(replace(PASSED, explanation=describe(error)))}
-        given, category = self.privacy.text(as_text(case.input)), self.privacy.maybe(case.category)
+        given, category = (
+            self.privacy.text(as_text(case.input)),
+            self.privacy.maybe(case.category and case.category.strip()),
+        )
         return place, trial, lines_of(trial, self.identity, plan, category, given)
 
     def _attempt(self, case: Case, span: "Span | None") -> Job[tuple[Step, Any, BaseException | None]]:

@@ -21,6 +21,7 @@ ROWS = [
     [
         ("a.jsonl", "\ufeff" + "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)),
         ("a.json", json.dumps(ROWS)),
+        ("a.jsonl", json.dumps(ROWS, indent=2)),
         ("a.JSON", json.dumps({"description": "cases", "cases": ROWS, "name": "a"}, indent="\t")),
     ],
 )
