@@ -4,6 +4,7 @@ A result moves in one transaction, under its dataset's lock, so any number of pr
 time. Each writer resolves after its own commit: of two that hold a result and its span, the later sees both.
 """
 
+import random
 import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -51,16 +52,17 @@ class Waiting:
             if "awaited_span_id" in batch.results.column_names:
                 touched.setdefault(batch.place, []).append(batch.results.select(["trace_id"]))
         for place, traces in touched.items():
-            with self._database.read() as connection:
-                if not connection.scalar(sa.select(waiting.c.id).where(within(waiting, place)).limit(1)):
-                    continue
-            hashes = rows.trace_hashes(columns.stack(traces)["trace_id"].unique().drop_null())
-            self._resolve(place, hashes.to_pylist())
+            if not self._any(place):
+                continue
+            hashes = rows.trace_hashes(columns.stack(traces)["trace_id"].unique().drop_null()).to_pylist()
+            if len(hashes) > _TRACES_AT_ONCE:  # One join then costs less than looking each up.
+                hashes = self._due(place, among(waiting.c.trace_hash, hashes))
+            self._resolve(place, hashes)
 
     def resolve(self, place: DatasetKey) -> None:
         """Resolve all that the stored spans allow."""
-        with_spans = waiting.c.trace_hash.in_(sa.select(spans.c.trace_hash).where(within(spans, place)))
-        self._resolve(place, self._traces(place, with_spans))
+        if self._any(place):
+            self._resolve(place, self._due(place))
 
     def release(self, place: DatasetKey, run_id: str) -> None:
         """Stop waiting for a run's spans: the results that name it count with what they have."""
@@ -75,7 +77,9 @@ class Waiting:
         What `seconds` are not enough for is left to the next sweep.
         """
         deadline, before_ns = time.monotonic() + seconds, now_ns - QUIET_NS
-        for place in self.places(waiting.c.arrived_ns <= before_ns):
+        places = self.places(waiting.c.arrived_ns <= before_ns)
+        random.shuffle(places)  # So that a busy dataset cannot use up every sweep.
+        for place in places:
             for hashes in _parts(self._traces(place, waiting.c.arrived_ns <= before_ns)):
                 index, found = self._index(place, hashes), self._spans(place, hashes)
                 arrivals = columns.stack(t.select(["trace_id", "arrived_ns"]) for t in (index, found))
@@ -91,6 +95,10 @@ class Waiting:
         with self._database.read() as connection:
             return [DatasetKey(*row) for row in connection.execute(query)]
 
+    def _any(self, place: DatasetKey) -> bool:
+        with self._database.read() as connection:
+            return bool(connection.scalar(sa.select(waiting.c.id).where(within(waiting, place)).limit(1)))
+
     def _resolve(self, place: DatasetKey, trace_hashes: list[int]) -> None:
         for hashes in _parts(trace_hashes):
             index = self._index(place, hashes)
@@ -98,6 +106,17 @@ class Waiting:
                 found = self._spans(place, index["trace_hash"].unique().to_pylist())
                 due = pc.is_in(_span_keys(index, "awaited_span_id"), _span_keys(found, "span_id"))
                 self._move(place, index.filter(due), found, give_up=False)
+
+    def _due(self, place: DatasetKey, *conditions: ColumnElement[bool]) -> list[int]:
+        """The traces in which an awaited span is stored."""
+        traces = sa.select(waiting.c.trace_hash).where(within(waiting, place), *conditions)
+        stored = sa.select(spans.c.trace_hash, spans.c.span_id)
+        # Not a join, for which Postgres may read a large trace once for each of its results.
+        met = sa.intersect(
+            traces.add_columns(waiting.c.awaited_span_id),
+            stored.where(within(spans, place), spans.c.trace_hash.in_(traces)),
+        ).subquery()
+        return list(self._fetch(sa.select(met.c.trace_hash).distinct())["trace_hash"].to_pylist())
 
     def _traces(self, place: DatasetKey, condition: ColumnElement[bool]) -> list[int]:
         query = sa.select(waiting.c.trace_hash).where(within(waiting, place), condition).distinct()
