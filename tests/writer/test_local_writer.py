@@ -208,13 +208,14 @@ def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away
             yield writer
 
     def forgets():
-        with after_chores("other", ingest_dedup_window="1ms"):
+        with after_chores("other", ingest_dedup_window="1s"):
             return store.ingests.status(place, batch.ingest_id).status == "pending"
 
     with commits_failing(store), after_chores("away", drain=0) as writer:
         batch = batch_of(place, "a")
         writer.submit(batch).result()
     store.commits.commit([batch], None)  # Its answer was lost, so the acceptor tried the next writer.
+    time.sleep(1.1)
     assert not forgets()
     with writing(store, tmp_path / "away"):
         pass
