@@ -6,6 +6,8 @@ The document goes over HTTP to a server. The statement runs in this process, onc
 import argparse
 import math
 import sys
+import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -65,6 +67,12 @@ def fill(server: ServerProcess, headers: dict[str, str], millions: int) -> None:
     wait_until_queryable(server, headers)
 
 
+def timed(work: Callable[[], object], cpu_clock: Callable[[], float]) -> tuple[float, float]:
+    """The median seconds, and the mean CPU seconds, which a busy machine disturbs less."""
+    before = cpu_clock()
+    return median_seconds(work, ROUNDS), (cpu_clock() - before) / ROUNDS
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millions", type=int, default=1)
@@ -79,7 +87,7 @@ def main() -> int:
             def ask() -> Any:
                 return server.api.post("/query", json=DOCUMENT, headers=headers).raise_for_status().json()
 
-            answer, by_document = ask(), median_seconds(ask, ROUNDS)
+            answer, (by_document, document_cpu) = ask(), timed(ask, server.cpu_seconds)
         with closing(Store.open(data_dir=Path(folder), database_url=options.database_url)) as store:
 
             def select() -> Any:
@@ -87,7 +95,7 @@ def main() -> int:
                     run = connection.execute(FIND_RUN, {"run_id": RUN_ID}).mappings().one()
                     return connection.execute(STATEMENT, {**run, **answer["window"]}).all()
 
-            rows, by_hand = select(), median_seconds(select, ROUNDS)
+            rows, (by_hand, hand_cpu) = select(), timed(select, time.process_time)
 
     pairs = zip(answer["rows"], rows, strict=True)
     same = all(ours[:4] == list(theirs[:4]) and math.isclose(ours[4], theirs[4]) for ours, theirs in pairs)
@@ -95,6 +103,8 @@ def main() -> int:
         raise SystemExit("the document and the statement do not both give the run's figures")
     print(f"{PER_RUN:,} results of {options.millions} million")
     print(f"  Query IR over HTTP {by_document * 1000:.1f} ms, hand-written SQL {by_hand * 1000:.1f} ms")
+    if not options.database_url:  # Postgres's own time would be left out.
+        print(f"  of CPU: {document_cpu * 1000:.1f} ms and {hand_cpu * 1000:.1f} ms")
     targets = Targets()
     targets.at_most("against twice the SQL plus 20 ms", by_document / (2 * by_hand + ALLOWANCE_SECONDS), 1)
     return targets.exit_code

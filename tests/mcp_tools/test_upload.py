@@ -88,12 +88,12 @@ def test_a_crash_tells_the_caller_nothing_of_its_cause(tenant, agent, monkeypatc
 @pytest.mark.slow
 @pytest.mark.parametrize("connect", [over_http, over_stdio])
 def test_a_file_of_32_mib_fits_and_one_byte_more_does_not(tenant, connect):
-    row = {"name": "Tone", "score": 1, "explanation": '"é' * 4000}
-    lines = [json.dumps(row | {"case_id": f"{n:05}"}, ensure_ascii=False) + "\n" for n in range(2080)]
+    row = {"name": "Tone", "score": 1, "explanation": '"é,{[' * 38}
+    lines = [json.dumps(row | {"case_id": f"{n:05}"}, ensure_ascii=False) + "\n" for n in range(100_000)]
     content = "".join(lines)
     content += "\n" * (MAX_FILE_BYTES - len(content.encode()))
     assert len(content.encode()) == MAX_FILE_BYTES
     with connect(tenant.server.api_url, tenant.key) as agent:
-        assert agent.call("upload_eval_results", **RUN, content=content)["rows"] == 2080
+        assert agent.call("upload_eval_results", **RUN, content=content)["rows"] == 100_000
         refusal = agent.refusal("upload_eval_results", **RUN, content=content + "\n")
     assert refusal["errorType"] == "payload_too_large" and "32 MiB" in refusal["error"]

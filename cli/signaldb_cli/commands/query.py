@@ -41,6 +41,8 @@ def _read(document: str | None, file: Path | None) -> bytes:
     if document is not None and file:
         raise BadData("give the document or --file, not both")
     if document not in (None, "-"):
+        if "{" not in str(document):
+            raise BadData("the argument must be the JSON document itself: for a file, use --file")
         return str(document).encode(errors="surrogateescape")
     if file and file != Path("-"):
         with file.open("rb") as opened:
@@ -60,9 +62,7 @@ def _parse(data: bytes) -> dict[str, object]:
     except UnicodeDecodeError:
         raise BadData("the document is not valid UTF-8: save it as UTF-8") from None
     if not text.lstrip().startswith("{"):
-        raise BadData(
-            'the document must be a JSON object, like {"irVersion": 4, ...}; for a file, use --file'
-        )
+        raise BadData('the document must be a JSON object and nothing else, like {"irVersion": 4, ...}')
     try:
         # A space keeps the columns in error messages true.
         parsed: dict[str, object] = json_text.parse(

@@ -46,7 +46,8 @@ class _Part(Request):
             keys = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
                 if key not in keys and key not in cls.model_fields:
-                    raise ValueError(f"{str(key)[:60]!r} is not supported here: use {choices(keys)}")
+                    known = choices(map(repr, keys) if "or" in keys else keys)
+                    raise ValueError(f"{str(key)[:60]!r} is not supported here: use {known}")
         return given
 
 

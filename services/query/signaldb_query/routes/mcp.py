@@ -1,9 +1,7 @@
 """The door to the MCP server. Keys come only in a header, so a page of another origin gains nothing here."""
 
-from contextlib import nullcontext
 from importlib import import_module
 
-import anyio
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.routing import Route
@@ -20,9 +18,6 @@ from signaldb_store.authenticator import bearer_key
 
 # A file travels in a JSON string, where an escaped character takes up to three times its bytes.
 MAX_UPLOAD_BYTES = 3 * MAX_FILE_BYTES + (1 << 20)
-# Parsing takes several times a body's size in memory, so large ones take turns.
-_LARGE_BYTES = 8 << 20
-_LARGE_AT_ONCE = anyio.CapacityLimiter(2)
 
 
 class _Endpoint:
