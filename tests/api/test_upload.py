@@ -92,6 +92,18 @@ def test_a_retry_is_stored_once_and_another_file_is_added(tenant):
     assert "keeps its own version" in more["warnings"][0]
 
 
+@BOTH_ENGINES
+def test_a_rerun_under_the_same_run_id_is_warned_of_but_a_shard_is_not(tenant):
+    def warnings(**fields):
+        row = {"case_id": "a", "name": "Tone", "score": 1} | fields
+        return tenant.upload("ci-412", [row]).get("warnings", [])
+
+    shards = [{}, {"case_id": "b"}, {"name": "Correct"}, {"trial": 1}, {}]
+    assert [warnings(**shard) for shard in shards] == [[]] * 5
+    [warning] = warnings(score=0)
+    assert "such as 'a', and now counts both" in warning
+
+
 def test_a_deleted_run_can_be_uploaded_again(tenant):
     post(tenant, run_id="r")
     tenant.http.delete("/evals/run?id=r")

@@ -36,6 +36,7 @@ from signaldb_ingest.processors.upload import process_upload
 from signaldb_ingest.upload import UploadedRun, ingest_id_of, upload_batch
 from signaldb_query.context import Context
 from signaldb_query.processors import chain_of
+from signaldb_query.reused_runs import added_to_run
 
 DURABLE_WITHIN_SECONDS = 30.0
 QUERYABLE_WITHIN_SECONDS = 10.0
@@ -202,15 +203,13 @@ def _await_stored(context: Context, batch: Batch, run: UploadedRun) -> tuple[boo
         context.catch_up(QUERYABLE_WITHIN_SECONDS)
         ingest = context.store.ingests.status(context.place, batch.ingest_id)
         stored = context.store.runs.get(context.place, run.run_id)
+        is_stored = ingest.status == "stored"
+        warnings = added_to_run(context, stored, run, batch.results, is_stored=is_stored) if stored else []
     except Unavailable:
         return False, []
     if ingest.status == "quarantined":
         return False, [f"the store could not take these results, so they were set aside: {ingest.reason}"]
-    differing = [
-        name for name in ("agent", "version", "set") if stored and getattr(stored, name) != getattr(run, name)
-    ]
-    warning = f"these results were added to an existing run, which keeps its own {' and '.join(differing)}"
-    return ingest.status == "stored", [warning] if differing else []
+    return is_stored, warnings
 
 
 def _traced_agent(context: Context, results: pa.Table) -> dict[str, str]:
