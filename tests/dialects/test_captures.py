@@ -204,6 +204,7 @@ def test_promptfoo(tenant, send):
     assert runs(tenant)[report["evalId"]]["version"] == "echo"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sdk", ["otel-python-http", "otel-python-grpc", "otel-python-span-events", "otel-js"]
 )
