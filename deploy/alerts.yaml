@@ -18,7 +18,10 @@ groups:
           action: Fix the cause that its log names, then run `signaldb wal replay`.
 
       - alert: SignalDBNotStoring
-        expr: signaldb_wal_backlog_batches > 0 and rate(signaldb_commit_failures_total[2m]) > 0
+        # A database that hangs makes no commit fail.
+        expr: >-
+          signaldb_wal_backlog_batches > 0
+          and (rate(signaldb_commit_failures_total[2m]) > 0 or rate(signaldb_commit_seconds_count[2m]) == 0)
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -31,6 +31,11 @@ def test_the_rules_use_only_metrics_that_a_server_has(duckdb_service):
             {"signaldb_wal_backlog_batches": "5+5x20", "signaldb_commit_failures_total": "0+9x20"},
             ["NotStoring"],
         ),
+        ({"signaldb_wal_backlog_batches": "5+0x20", "signaldb_commit_seconds_count": "0+60x20"}, []),
+        (
+            {"signaldb_wal_backlog_batches": "5+5x20", "signaldb_commit_seconds_count": "7+0x20"},
+            ["NotStoring"],
+        ),
         ({"signaldb_quarantined_batches": "0 1+0x20"}, ["BatchSetAside"]),
         (
             {"signaldb_wal_backlog_bytes": "6+0x20", "signaldb_wal_backlog_limit_bytes": "10+0x20"},
