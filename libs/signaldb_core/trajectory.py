@@ -1,12 +1,13 @@
 """What an agent did in a case: its spans, its tool calls and its messages."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import JsonValue
 
 from signaldb_core import arrays
@@ -48,6 +49,35 @@ def tool_calls(spans: pa.Table) -> list[str]:
         return []
     columns = [name for name in ("operation", "tool_name", "name") if name in ordered.column_names]
     return tools_among(ordered.select(columns).to_pylist())
+
+
+def tool_calls_of_cases(spans: pa.Table, links: pa.Table, traces: Mapping[str, str]) -> dict[str, list[str]]:
+    """`tool_calls` of `case_spans` for many cases at once, each by its trace. One without spans is left out.
+
+    `links` holds the `case_id`, `trace_id` and `span_id` of the run's results.
+    """
+    if not spans.num_rows:
+        return {}
+    tree = SpanTree(spans)
+    links = links.filter(pc.field("trace_id").isin(pa.array(set(traces.values()), pa.string())))
+    judged: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for link, at in zip(links.to_pylist(), tree.find(links, "span_id").tolist(), strict=True):
+        if link["case_id"] is not None:
+            judged[link["trace_id"]][link["case_id"]] += [at] * (at >= 0)
+    trace_ids, trace = arrays.encode(tree.spans, "trace_id")
+    roles, role = arrays.encode(tree.spans, "role")
+    is_judge = role == arrays.position(roles, JUDGE)
+    by_agent = tree.nearest(is_judge) < 0
+    named = tree.spans.select(["operation", "tool_name", "name"])
+    calls = {}
+    for case_id, trace_id in traces.items():
+        own, counted = trace == arrays.position(trace_ids, trace_id), by_agent
+        if judged[trace_id].keys() - {case_id}:
+            own = tree.nearest(np.isin(np.arange(len(trace)), judged[trace_id][case_id])) >= 0
+            counted = tree.nearest(is_judge & own) < 0
+        if own.any():
+            calls[case_id] = tools_among(named.take(np.flatnonzero(own & counted)).to_pylist())
+    return calls
 
 
 def tools_among(spans: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -80,6 +80,8 @@ def _clipped(text: str, limit: int) -> str:
 def _templates() -> "Environment":
     import jinja2
 
+    from signaldb_web import marks
+
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
         autoescape=True,
@@ -107,5 +109,6 @@ def _templates() -> "Environment":
         "reference": as_reference,
     }
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
+    templates.globals |= {"mark": marks.mark, "cell": marks.cell}
     templates.globals["static"] = lambda name: f"/static/{_static_version()}/{name}"
     return templates

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -88,7 +89,7 @@ class Visit:
     def can(self, *scopes: str) -> bool:
         return all(map(self.context.caller.can, scopes))
 
-    @property
+    @cached_property
     def datasets(self) -> list[str]:
         return datasets_of(self.grant)
 
@@ -105,7 +106,7 @@ class Visit:
             "dataset": None if caller.dataset_id == self.datasets[0] else caller.dataset_id,
         }
 
-    @property
+    @cached_property
     def state(self) -> dict[str, Value]:
         asked = {name: value for name, value in self.request.query_params.items() if name not in _PASSING}
         return {**asked, **self.place}

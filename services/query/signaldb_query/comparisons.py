@@ -32,6 +32,7 @@ _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explana
 class Side:
     stored: StoredRun
     results: pa.Table
+    spans: pa.Table  # Their outlines; NO_ROWS if they were not read.
     scored: ScoredRun
     set_aside: bool
     waiting: int  # Results that name the run, and still await a span.
@@ -131,7 +132,8 @@ def load(
         Side(
             stored=run,
             results=results,
-            scored=ScoredRun(results, rules, judged_spans(context, run, results) if with_spans else NO_ROWS),
+            spans=(spans := judged_spans(context, run, results) if with_spans else NO_ROWS),
+            scored=ScoredRun(results, rules, spans),
             set_aside=run.run_id in set_aside,
             waiting=waiting.get(run.run_id, 0),
             replayed=replayed,
@@ -158,10 +160,13 @@ def compare(
     return comparison
 
 
-def complete(context: Context, sides: Sides, comparison: Comparison, *, tools: bool) -> None:
+def complete(
+    context: Context, sides: Sides, comparison: Comparison, *, tools: bool, explained: bool = True
+) -> None:
     """Add what only the store knows: doubts, the judges' words and tool calls."""
     comparison.warnings[:0] = sides.doubts
-    explain(context, sides, [*comparison.regressions, *comparison.unjudged])
+    if explained:
+        explain(context, sides, [*comparison.regressions, *comparison.unjudged])
     if tools:
         mark_tools(context, sides, comparison.regressions)
 
@@ -176,18 +181,23 @@ def explain(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> No
 def mark_tools(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> None:
     """Add the candidate's tool calls, marked against the baseline's."""
     context.caller.require("traces:read")
-    traces = {
-        trace for each in changes for trace in (each.baseline_trace_id, each.candidate_trace_id) if trace
-    }
-    spans = context.store.records.outlines(context.place, traces)
-
-    def calls(side: Side | None, case_id: str, trace_id: str | None) -> list[str] | None:
-        # A trace that never arrived must not read as one in which every tool was skipped.
-        own = side.case_spans(case_id, trace_id, spans) if side and trace_id else NO_ROWS
-        return trajectory.tool_calls(own) if own.num_rows else None
-
+    before = _tool_calls(context, sides.baseline, {each.case_id: each.baseline_trace_id for each in changes})
+    after = _tool_calls(context, sides.candidate, {each.case_id: each.candidate_trace_id for each in changes})
     for change in changes:
-        if (after := calls(sides.candidate, change.case_id, change.candidate_trace_id)) is not None:
-            change.tools = trajectory.diff_tools(
-                calls(sides.baseline, change.case_id, change.baseline_trace_id), after
-            )
+        # A trace that never arrived must not read as one in which every tool was skipped.
+        if change.case_id in after:
+            change.tools = trajectory.diff_tools(before.get(change.case_id), after[change.case_id])
+
+
+def _tool_calls(
+    context: Context, side: Side | None, traces: Mapping[str, str | None]
+) -> dict[str, list[str]]:
+    linked = {case_id: trace_id for case_id, trace_id in traces.items() if trace_id}
+    if side is None or not linked:
+        return {}
+    if side.spans is NO_ROWS:
+        spans = context.store.records.outlines(context.place, set(linked.values()))
+    else:
+        spans = side.spans.filter(pc.field("trace_id").isin(pa.array(linked.values())))
+    links = side.results.select(["case_id", "trace_id", "span_id"])
+    return trajectory.tool_calls_of_cases(spans, links, linked)

@@ -37,6 +37,7 @@ def decide(
     limit: int = 50,
     offset: int = 0,
     tools: bool = False,
+    explained: bool = True,
 ) -> Gate:
     """Gate two runs that were loaded with their spans, and under the policy's evaluator settings if any.
 
@@ -60,6 +61,6 @@ def decide(
         offset=offset,
     )
     if answer.comparison:
-        comparisons.complete(context, sides, answer.comparison, tools=tools)
+        comparisons.complete(context, sides, answer.comparison, tools=tools, explained=explained)
         answer.link = page_path(before.run.run_id, after.run.run_id)
     return answer

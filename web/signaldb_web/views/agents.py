@@ -21,8 +21,8 @@ _FIGURES: tuple[Figure, ...] = ("mean", "pass_rate")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Panel:
     agent: Agent
-    charts: list[charts.ScoreChart]
     axis: charts.TimeAxis
+    charts: list[charts.ScoreChart]
     newest_pair: tuple[str, str] | None  # The newest run, after the one before it.
 
 

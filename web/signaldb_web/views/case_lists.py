@@ -34,7 +34,17 @@ def search_of(visit: Visit, sides: Sides) -> CaseSearch:
 
 
 def tab_counts(visit: Visit, sides: Sides, wanted: CaseSearch) -> dict[CaseFilter, int]:
-    """Under the filters, which are applied once as a search asks the store."""
+    """How many cases each tab holds under the filters."""
+    if sides.baseline and wanted == CaseSearch(only=wanted.only):
+        counts = sides.pair.counts()
+        return {
+            "regressions": counts.regressions,
+            "improvements": counts.improvements,
+            "unchanged": counts.unchanged,
+            "unjudged": counts.unjudged,
+            "missing": counts.baseline_only,
+            "all": len(sides.pair.cases),
+        }
     kept = set(find_cases(visit.context, sides, replace(wanted, only="all")))
     return {
         tab: len(

@@ -1,6 +1,7 @@
 """Two runs: the gate's verdict, what moved, and the cases."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from starlette.responses import Response
 
@@ -39,7 +40,7 @@ def show(visit: Visit) -> Response:
         return visit.render("compare_choice.html", status=error.status, error=error, offered=offered)
     assert sides.baseline is not None
     before, after = sides.baseline.stored, sides.candidate.stored
-    gate = gates.decide(context, sides, limit=advice.MAX_NAMED)
+    gate = gates.decide(context, sides, limit=advice.MAX_NAMED, explained=False)
     wanted = case_lists.search_of(visit, sides)
     listed = cases.list_cases(
         context, sides, wanted, tools=visit.can("traces:read"), limit=PAGE_SIZE, offset=visit.number("offset")
@@ -63,13 +64,8 @@ def show(visit: Visit) -> Response:
         tabs=case_lists.COMPARE_TABS,
         counts=case_lists.tab_counts(visit, sides, wanted),
         listed=listed,
-        savable=len(
-            cases.find_cases(
-                context,
-                sides,
-                cases.CaseSearch(only="regressions", evaluator=wanted.evaluator, category=wanted.category),
-            )
-        ),
+        # A search does not narrow what is saved.
+        savable=case_lists.tab_counts(visit, sides, replace(wanted, text=None))["regressions"],
         set_is_stored=sides.candidate.replayed is not None,
         proposed_name=regressions.proposed_name(after),
     )

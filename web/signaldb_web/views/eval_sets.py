@@ -42,7 +42,7 @@ def show_list(visit: Visit) -> Response:
         total=len(stored),
         offset=offset,
         newest={run.set: run for run in described},
-        agents=sorted({each.agent for each in (*stored, *found) if each.agent}),
+        agents=sorted({each.agent for each in stored} | {run.agent for run in found if run.agent}),
     )
 
 

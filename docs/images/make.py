@@ -1,0 +1,39 @@
+"""Make the README's screenshots from the demo's data: `python docs/images/make.py`. Needs Chromium."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from signaldb_server.demo.data import fill
+from signaldb_server.process import Server
+from signaldb_server.settings import Settings
+from signaldb_web import sign_in_link
+
+HERE = Path(__file__).parent
+# Text without coloured fringes scales better, and makes a smaller file.
+FLAGS = ["--disable-background-networking", "--disable-lcd-text", "--font-render-hinting=none"]
+
+
+def main() -> None:
+    chromium = shutil.which("chromium") or sys.exit("error: chromium is not on PATH")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Server(Settings(data_dir=Path(scratch), port=0, otlp_http_port=0, otlp_grpc_port=0)) as server,
+    ):
+        assert server.first_key
+        fill(server.api_url, server.otlp_http_url, server.first_key)
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+            page = browser.new_page(viewport={"width": 1440, "height": 865})
+            page.goto(server.api_url + sign_in_link(server.store, server.first_key, "/evals/compare"))
+            page.screenshot(path=HERE / "compare.png")
+            page.goto(server.api_url + str(page.locator("[data-row] a").first.get_attribute("href")))
+            page.set_viewport_size({"width": 1440, "height": 770})
+            page.screenshot(path=HERE / "case.png")
+
+
+if __name__ == "__main__":
+    main()

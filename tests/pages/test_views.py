@@ -1,0 +1,222 @@
+"""What the pages show, and what their forms do, without a browser."""
+
+import json
+import re
+
+import httpx
+import pytest
+
+from support import eval_sets
+from support.odd_runs import ODD, put_odd_runs
+from support.scenario import put_both, put_run
+from support.visitor import links, listed_cases, words
+
+PAIR = {"baseline": "old", "candidate": "new"}
+RUN = {"agent": "triage", "version": "3", "set": "golden", "run_id": "sent", "file": "results.csv"}
+
+
+def test_each_tab_and_filter_lists_the_cases_that_the_api_does(tenant, visitor):
+    put_both(tenant)
+    eval_sets.create(
+        tenant, [eval_sets.case("refund", tags=["money"]), eval_sets.case("invoice", tags=["money"])]
+    )
+    for only, expected in {
+        "regressions": ["refund"],
+        "improvements": ["invoice"],
+        "unchanged": ["a/b ü", "shipping"],
+        "unjudged": ["shipping"],
+        "missing": ["warranty"],
+    }.items():
+        from_api = tenant.get("/evals/cases", baseline="old", run="new", only=only)["cases"]
+        assert listed_cases(visitor.get("/evals/compare", **PAIR, only=only)) == expected
+        assert [case["case_id"] for case in from_api] == expected
+
+    page = visitor.get("/evals/compare", **PAIR, only="all", slice="money")
+    assert listed_cases(page) == ["refund", "invoice"]
+    assert "Regressions 1 Improvements 1 Unchanged 0 Unjudged 0 Missing 0 All 2" in words(page)
+    assert listed_cases(visitor.get("/evals/compare", **PAIR, only="all", q="the policy")) == ["refund"]
+    assert "No case matches" in words(visitor.get("/evals/compare", **PAIR, evaluator="Other"))
+
+
+def test_compare_opens_on_the_newest_run_with_the_gates_verdict(tenant, visitor):
+    assert "A comparison needs two runs" in words(visitor.get("/evals/compare"))
+    put_both(tenant)
+    gate = tenant.http.post("/evals/gate", json=PAIR).json()
+    assert visitor.get("/evals/compare", 303).headers["location"] == gate["link"]
+    shown = words(visitor.get(gate["link"]))
+    assert gate["reasons"] and all(reason["detail"] in shown for reason in gate["reasons"])
+    assert "lookup skipped policy refund repeated refund" in shown
+
+
+def test_a_case_shows_the_skipped_tool_in_its_place_and_the_changed_words(tenant, visitor):
+    put_both(tenant)
+    page = visitor.get("/evals/compare/case", **PAIR, case="refund")
+    timeline = re.findall(r'<li class="depth-\d (not-called|kind-\w+)', page.text)
+    assert timeline == ["kind-agent", "kind-chat", "kind-tool", "not-called", "kind-tool", "kind-tool"]
+    assert "policy expected, not called" in words(page)
+    assert "from <del>old</del>" in page.text and "from <ins>new</ins>" in page.text
+
+    assert "not called" not in visitor.get("/evals/compare/case", **PAIR, case="refund", view="baseline").text
+    both = words(visitor.get("/evals/compare/case", **PAIR, case="refund", view="both"))
+    assert "Baseline trajectory" in both and "Candidate trajectory" in both
+    assert "Missing from the candidate" in words(visitor.get("/evals/compare/case", **PAIR, case="warranty"))
+
+
+def test_next_and_previous_follow_the_list_across_its_pages(tenant, visitor):
+    for run_id, score in (("old", 1), ("new", 0)):
+        tenant.upload(run_id, [{"case_id": f"c{n:02}", "name": "E", "score": score} for n in range(52)])
+    assert listed_cases(visitor.get("/evals/compare", **PAIR, offset=50)) == ["c50", "c51"]
+    page = visitor.get("/evals/compare/case", **PAIR, case="c50")
+    assert "Regressions: 51 of 52" in words(page)
+    assert re.findall(r'rel="(\w+)" href="[^"]*case=(\w+)', page.text) == [("prev", "c49"), ("next", "c51")]
+    assert "/evals/compare?baseline=old&candidate=new&offset=50" in links(page)
+
+
+def test_an_upload_without_traces_shows_its_trials_inputs_and_flaky_cases(tenant, visitor):
+    said = {"case_id": "c", "name": "E", "input": "How much?", "output": "Ten."}
+    trials = [said | {"trial": n, "score": n, "explanation": f"Reason {n}."} for n in (0, 1)]
+    tenant.upload("new", [*trials, {"case_id": "steady", "name": "E", "score": 1}])
+    shown = words(visitor.get("/evals/run/case", id="new", case="c"))
+    for expected in (
+        "Input How much?",
+        "Answer Ten.",
+        "Trial 0 Reason 0.",
+        "Trial 1 Reason 1.",
+        "name no trace",
+    ):
+        assert expected in shown
+    page = visitor.get("/evals/run", id="new", only="flaky")
+    assert listed_cases(page) == ["c"] and "1 from 0 to 0.1. 2 from 0.9 to 1." in page.text
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "postgres"])
+def test_every_link_works_and_users_text_stays_text_however_odd_the_runs(tenant, visitor):
+    put_odd_runs(tenant)
+    queue, seen, odd = ["/evals", "/evals?source=both", "/evals/compare"], set(), set()
+    for link in queue:
+        # One of each kind of page for each case, and one of each value of the other choices.
+        url = httpx.URL(link)
+        kinds = {(url.path, None), *((url.path, *each) for each in url.params.items() if each[0] != "span")}
+        if kinds <= seen:
+            continue
+        seen |= kinds
+        answer = visitor.http.get(link, follow_redirects=True)
+        assert answer.status_code == 200, (link, words(answer))
+        if answer.headers["content-type"].startswith("text/html"):
+            assert (
+                "<img src=x" not in answer.text and "unsafe" not in answer.headers["content-security-policy"]
+            )
+            odd |= {url.path} if ODD in words(answer) else set()
+            queue += links(answer)
+    assert odd >= {
+        *("/evals", "/evals/runs", "/evals/run", "/evals/run/case", "/evals/compare", "/evals/compare/case"),
+        *("/evals/trace", "/evals/sets", "/evals/sets/golden", "/evals/evaluators", "/evals/ingest"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("link", "status", "cause"),
+    [
+        ("/evals/run?id=gone", 404, "There is no run 'gone'"),
+        ("/evals/run", 400, "`id` is missing"),
+        ("/evals/run?id=%00", 400, "holds a NUL"),
+        ("/evals/run?id=new&offset=-1", 400, "must be a whole number"),
+        ("/evals/run/case?id=new&case=gone", 404, "There is no case 'gone'"),
+        ("/evals/compare?baseline=gone&candidate=new", 404, "There is no run 'gone'"),
+        ("/evals/compare?baseline=new&candidate=new", 400, "the same run"),
+        ("/evals/compare?candidate=old", 404, "Choose two runs"),
+        ("/evals/compare?candidate=new&only=worse", 400, "must be one of regressions"),
+        ("/evals?from=yesterday", 400, "is not a time"),
+        ("/evals?dataset=gone", 403, "does not exist"),
+        ("/evals/sets/gone", 404, "no eval set"),
+        ("/evals/trace?id=12", 400, "32 hex digits"),
+        ("/evals/nowhere", 404, "There is no page"),
+    ],
+)
+def test_a_bad_address_gets_a_page_that_names_the_cause(tenant, visitor, link, status, cause):
+    put_run(tenant, "old", {"c": ({"score": 1.0}, [])}, hours_ago=2)
+    put_run(tenant, "new", {"c": ({"score": 1.0}, [])})
+    page = visitor.get(link, status)
+    assert cause in words(page) and "/evals/runs" in links(page)
+
+
+def test_the_preview_stores_nothing_and_an_upload_sent_twice_is_stored_once(tenant, visitor):
+    eval_sets.create(tenant, [eval_sets.case("a")])
+    content = "\ufeffcase_id,name,score\r\na,E,1\r\nb,E,0\r\n".encode()
+    shown = words(visitor.send_file("/evals/upload/preview", content, **RUN))
+    assert "Cases 2 Evaluators 1 Span-linked rows 0 Run-level rows 2" in shown
+    assert "holds 1 of the file's 2 case ids" in shown and "2 rows without a trace_id" in shown
+    assert "is not a stored eval set" in words(
+        visitor.send_file("/evals/upload/preview", content, file="r.csv", set="x")
+    )
+    assert tenant.get("/evals/runs")["runs"] == []
+
+    for _ in range(2):
+        assert "Stored 2 rows as the run sent" in words(visitor.send_file("/evals/upload", content, **RUN))
+    assert tenant.get("/evals/run", id="sent")["results"] == 2
+
+
+def test_a_run_is_pinned_closed_exported_and_deleted(tenant, visitor):
+    tenant.upload("id:a/b", [{"case_id": "c", "name": "E", "score": 1}])
+    named = "?id=id:id:a/b"
+    assert "Pinned" in words(visitor.submit(f"/evals/run/pin{named}", back="https://other.example"))
+    visitor.submit(f"/evals/run/close{named}")
+    run = tenant.get("/evals/run", id="id:id:a/b")
+    assert (run["pinned"], run["status"]) == (True, "partial")
+    assert (
+        visitor.get(f"/evals/run/export{named}").content
+        == tenant.http.get(f"/evals/run/export{named}").content
+    )
+    assert "The run was deleted" in words(visitor.submit(f"/evals/run/delete{named}"))
+    assert tenant.get("/evals/runs")["runs"] == []
+
+
+def test_a_set_is_made_from_a_file_grows_from_traces_and_shows_when_a_case_broke(tenant, visitor):
+    put_both(tenant)
+    good, new = json.dumps(eval_sets.case("refund")), {"name": "golden", "agent": "triage"}
+    assert "line 2" in words(visitor.send_file("/evals/new-set/file", f"{good}\n{{", **new))
+    assert "is not a time" in words(
+        visitor.submit("/evals/new-set", **new, start="traces", range="x", sample=5)
+    )
+    assert tenant.get("/eval-sets")["items"] == []
+
+    page = visitor.get(visitor.send_file("/evals/new-set/file", good, **new).headers["location"])
+    assert "1 failing broke in 2" in words(page)
+    assert "/evals/compare/case?baseline=old&candidate=new&case=refund" in links(page)
+    assert json.loads(visitor.get("/evals/sets/golden/export").text)["source"] == {"kind": "upload"}
+
+    page = visitor.submit("/evals/new-set", name="real", agent="triage", start="traces", sample=2)
+    assert "There is no" not in words(page) and "Added" in words(page)
+    assert "was deleted" in words(visitor.submit("/evals/sets/real/delete"))
+    assert [each["name"] for each in tenant.get("/eval-sets")["items"]] == ["golden"]
+
+
+def test_settings_are_saved_as_typed_and_bad_ones_change_nothing(tenant, visitor):
+    path, typed = (
+        "/evals/evaluators?name=a/b",
+        {"direction": "lower", "pass_threshold": "0", "min_change": ""},
+    )
+    visitor.submit(path, **typed, scale_low="1", scale_high="5", pass_labels="yes, mostly\r\n good \r\n")
+    expected = {
+        "direction": "lower",
+        "pass_threshold": 0,
+        "scale": [1, 5],
+        "pass_labels": ["yes, mostly", "good"],
+    }
+    for bad, cause in (
+        ({"scale_low": "1"}, "needs both"),
+        ({"pass_threshold": "nan"}, "finite"),
+        ({"pass_labels": "ok", "fail_labels": "OK"}, "cannot both pass and fail"),
+    ):
+        assert cause in words(visitor.submit(path, **bad))
+    assert tenant.get("/evals/evaluator", name="a/b") == {"min_change": None, "fail_labels": None} | expected
+    assert 'name="pass_threshold" value="0.0"' in visitor.get("/evals/evaluators", edit="a/b").text
+
+
+def test_production_results_show_only_under_their_source(tenant, visitor):
+    assert "Send your first results" in words(visitor.get("/evals"))
+    tenant.put(
+        [{"agent": "live", "name": "Tone", "label": label} for label in ("kind", "kind", "kind", "curt")]
+    )
+    assert "No results in this time range" in words(visitor.get("/evals"))
+    assert "Tone – kind 75.0%" in words(visitor.get("/evals", source="production"))

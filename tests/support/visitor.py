@@ -1,0 +1,47 @@
+"""The pages over plain HTTP, for what needs no browser."""
+
+import html
+import re
+
+import httpx
+
+
+def words(answer):
+    """A page's text, without its markup."""
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", answer.text)).split())
+
+
+def links(answer):
+    """Where its links lead, within the pages."""
+    return [html.unescape(href) for href in re.findall(r'<a [^>]*href="(/evals[^"#]*)', answer.text)]
+
+
+def listed_cases(answer):
+    return [httpx.URL(link).params["case"] for link in links(answer) if "/case?" in link]
+
+
+class Visitor:
+    def __init__(self, url, key=None):
+        self.http = httpx.Client(base_url=url, timeout=60, verify=False)
+        if key:
+            assert self.sign_in(key).status_code == 303
+
+    @property
+    def csrf(self):
+        return re.search(r'name="csrf" value="(\w+)"', self.http.get("/sign-in").text)[1]
+
+    def sign_in(self, key, **params):
+        return self.http.post("/sign-in", params=params, data={"csrf": self.csrf, "key": key})
+
+    def get(self, path, status=200, **params):
+        answer = self.http.get(path, params=params or None)
+        assert answer.status_code == status, (path, words(answer))
+        return answer
+
+    def submit(self, path, **fields):
+        """As a form does. Gives the page that it leads to."""
+        return self.http.post(path, data={"csrf": self.csrf, **fields}, follow_redirects=True)
+
+    def send_file(self, path, content, **params):
+        """As a dialog's script does."""
+        return self.http.post(path, params=params, content=content, headers={"X-CSRF-Token": self.csrf})

@@ -1,0 +1,35 @@
+"""The two marks that a list draws hundreds of times, which is too often for a template's macro."""
+
+from functools import cache
+
+from markupsafe import Markup
+
+from signaldb_core import figures
+from signaldb_core.models.comparison import Cell
+
+_SHAPES_AND_TONES = {
+    "pass": ("pass", "good"),
+    "fail": ("fail", "bad"),
+    "failing": ("fail", "bad"),
+    "worse": ("worse", "bad"),
+    "better": ("better", "good"),
+    "error": ("warn", "warn"),
+    "unjudged": ("warn", "warn"),
+    None: ("none", "faint"),
+}
+
+
+@cache
+def mark(kind: str | None) -> Markup:
+    """A verdict or a change, by shape and name as well as by colour."""
+    shape, tone = _SHAPES_AND_TONES[kind]
+    svg = Markup('<svg class="icon {}" role="img" aria-label="{}"><use href="#i-{}"/></svg>')
+    return svg.format(tone, kind or "no verdict", shape)
+
+
+def cell(found: Cell | None) -> Markup:
+    if found is None:
+        return Markup('<span class="faint">no result</span>')
+    kind = found.verdict or ("error" if found.errors else None)
+    words = (kind or "no verdict") if found.mean is None else figures.score(found.mean)
+    return Markup('<span class="cell">%s%s</span>') % (mark(kind), words)
