@@ -54,18 +54,17 @@ def measure(
     regressions = server.get("/evals/compare", headers, **pair)["counts"]["regressions"]
     if f"{regressions:,} cases regressed" not in page.text or page.text.count("<tr data-row>") != 50:
         raise SystemExit("the page does not show the API's regressions")
+
+    def timed(client: httpx.Client) -> tuple[float, float]:
+        started = server.cpu_seconds()
+        took = seconds(lambda: client.get("/evals/compare", params=pair, headers=headers).raise_for_status())
+        return took, server.cpu_seconds() - started
+
     # In turns, so that a busy spell slows both alike.
-    rounds = [
-        (
-            seconds(lambda: browser.get("/evals/compare", params=pair).raise_for_status()),
-            seconds(
-                lambda: server.api.get("/evals/compare", params=pair, headers=headers).raise_for_status()
-            ),
-        )
-        for _ in range(ROUNDS)
-    ]
-    by_page, by_api = map(statistics.median, zip(*rounds, strict=True))
+    rounds = [(*timed(browser), *timed(server.api)) for _ in range(ROUNDS)]
+    by_page, page_cpu, by_api, api_cpu = map(statistics.median, zip(*rounds, strict=True))
     print(f"Two runs {name}: the page {by_page * 1000:,.0f} ms, the API {by_api * 1000:,.0f} ms")
+    print(f"  the server's CPU time: {page_cpu * 1000:,.0f} ms and {api_cpu * 1000:,.0f} ms")
     targets.at_most("the page against the API", by_page / by_api, 1.5)
     targets.at_most("the page with its style and scripts", weight(browser, page) / 1000, 300, " KB")
 

@@ -1,11 +1,13 @@
 """Make the README's screenshots from the demo's data: `python docs/images/make.py`. Needs Chromium."""
 
+import io
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from PIL import Image
+from playwright.sync_api import Page, sync_playwright
 
 from signaldb_server.demo.data import fill
 from signaldb_server.process import Server
@@ -15,6 +17,14 @@ from signaldb_web import sign_in_link
 HERE = Path(__file__).parent
 # Text without coloured fringes scales better, and makes a smaller file.
 FLAGS = ["--disable-background-networking", "--disable-lcd-text", "--font-render-hinting=none"]
+
+
+def save(page: Page, name: str) -> None:
+    """With 256 colours, which takes a third of the bytes."""
+    shot = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+    shot.quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=1, dither=Image.Dither.NONE).save(
+        HERE / name, optimize=True
+    )
 
 
 def main() -> None:
@@ -29,10 +39,10 @@ def main() -> None:
             browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
             page = browser.new_page(viewport={"width": 1440, "height": 865})
             page.goto(server.api_url + sign_in_link(server.store, server.first_key, "/evals/compare"))
-            page.screenshot(path=HERE / "compare.png")
+            save(page, "compare.png")
             page.goto(server.api_url + str(page.locator("[data-row] a").first.get_attribute("href")))
             page.set_viewport_size({"width": 1440, "height": 770})
-            page.screenshot(path=HERE / "case.png")
+            save(page, "case.png")
 
 
 if __name__ == "__main__":

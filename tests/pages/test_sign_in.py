@@ -16,7 +16,7 @@ from support import eval_sets, postgres
 from support.scenario import put_both, trace_id
 from support.servers import CLUSTER_KEY, ServerProcess
 from support.tenant import ADMIN_KEY, Tenant
-from support.visitor import Visitor, links, words
+from support.visitor import Visitor, words
 
 COOKIE = "signaldb_session"
 PAGES = [path.replace("{name}", "golden") for path in routes._GET if re.match(r"/evals(?!/\{)", path)]

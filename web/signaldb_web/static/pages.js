@@ -72,10 +72,11 @@ const tip = Object.assign(document.createElement("div"), { className: "tip", hid
 document.body.append(tip);
 
 function showTip(event) {
-  const target = event.target.closest?.("[data-tip]");
+  const cut = event.target.closest?.(".clip");
+  const target = event.target.closest?.("[data-tip]") ?? (cut?.scrollWidth > cut?.clientWidth && cut);
   tip.hidden = !target;
   if (!target) return;
-  tip.textContent = target.dataset.tip || target.ariaLabel;
+  tip.textContent = target.dataset.tip || target.ariaLabel || target.textContent;
   const box = target.getBoundingClientRect();
   const middle = box.left + box.width / 2 - tip.offsetWidth / 2;
   const above = box.top - tip.offsetHeight - 8;
