@@ -55,14 +55,13 @@ class Waiting:
             if not self._any(place):
                 continue
             hashes = rows.trace_hashes(columns.stack(traces)["trace_id"].unique().drop_null()).to_pylist()
-            if len(hashes) > _TRACES_AT_ONCE:  # One join then costs less than looking each up.
-                hashes = self._due(place, among(waiting.c.trace_hash, hashes))
+            if len(hashes) > _TRACES_AT_ONCE:  # One scan then costs less than looking each up.
+                hashes = self._due(place, hashes)
             self._resolve(place, hashes)
 
     def resolve(self, place: DatasetKey) -> None:
         """Resolve all that the stored spans allow."""
-        if self._any(place):
-            self._resolve(place, self._due(place))
+        self._resolve(place, self._due(place, self._traces(place, sa.true())))
 
     def release(self, place: DatasetKey, run_id: str) -> None:
         """Stop waiting for a run's spans: the results that name it count with what they have."""
@@ -107,16 +106,22 @@ class Waiting:
                 due = pc.is_in(_span_keys(index, "awaited_span_id"), _span_keys(found, "span_id"))
                 self._move(place, index.filter(due), found, give_up=False)
 
-    def _due(self, place: DatasetKey, *conditions: ColumnElement[bool]) -> list[int]:
-        """The traces in which an awaited span is stored."""
-        traces = sa.select(waiting.c.trace_hash).where(within(waiting, place), *conditions)
-        stored = sa.select(spans.c.trace_hash, spans.c.span_id)
-        # Not a join, for which Postgres may read a large trace once for each of its results.
-        met = sa.intersect(
-            traces.add_columns(waiting.c.awaited_span_id),
-            stored.where(within(spans, place), spans.c.trace_hash.in_(traces)),
-        ).subquery()
-        return list(self._fetch(sa.select(met.c.trace_hash).distinct())["trace_hash"].to_pylist())
+    def _due(self, place: DatasetKey, trace_hashes: list[int]) -> list[int]:
+        """Those of the traces in which an awaited span is stored."""
+        due: list[int] = []
+        for hashes in _parts(trace_hashes, 25 * _TRACES_AT_ONCE):
+            # No join or subquery: this table fills faster than Postgres updates its statistics, and a
+            # plan made for an empty one took minutes.
+            met = sa.intersect(
+                *(
+                    sa.select(table.c.trace_hash, table.c[name]).where(
+                        within(table, place), among(table.c.trace_hash, hashes)
+                    )
+                    for table, name in ((waiting, "awaited_span_id"), (spans, "span_id"))
+                )
+            ).subquery()
+            due += self._fetch(sa.select(met.c.trace_hash).distinct())["trace_hash"].to_pylist()
+        return due
 
     def _traces(self, place: DatasetKey, condition: ColumnElement[bool]) -> list[int]:
         query = sa.select(waiting.c.trace_hash).where(within(waiting, place), condition).distinct()
@@ -214,5 +219,6 @@ def _span_keys(table: pa.Table, column: str) -> pa.Array:
     return pc.binary_join_element_wise(table["trace_id"], table[column], "").combine_chunks()
 
 
-def _parts(hashes: list[int]) -> Iterator[list[int]]:
-    return (hashes[start : start + _TRACES_AT_ONCE] for start in range(0, len(hashes), _TRACES_AT_ONCE))
+def _parts(hashes: list[int], size: int | None = None) -> Iterator[list[int]]:
+    size = size or _TRACES_AT_ONCE
+    return (hashes[start : start + size] for start in range(0, len(hashes), size))
