@@ -37,6 +37,13 @@ def test_an_uploads_json_values_are_counted_before_they_are_parsed():
             read_results(data, limits=limits)
 
 
+@pytest.mark.parametrize(("names", "end"), [(10_001, b"/>"), (500_000, b"")])
+def test_a_flood_of_xml_attributes_is_refused_before_its_element_ends(names, end):
+    data = b"<testsuite %s%s" % (b" ".join(b'a%x=""' % number for number in range(names)), end)
+    with pytest.raises(BadData, match="too many attributes"):
+        read_results(data, limits=UPLOAD_LIMITS)
+
+
 def test_a_cases_file_is_not_read_on_once_its_problems_would_fill_the_memory(monkeypatch):
     monkeypatch.setattr("signaldb_core.files.eval_sets._MAX_PROBLEMS", 3)
     with pytest.raises(Invalid) as refusal:

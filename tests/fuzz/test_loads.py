@@ -139,7 +139,7 @@ FILES = {
     "deep XML": lambda: b"<testsuite>" + b"<a>" * 10 * MIB,
     "many XML attributes": lambda: b"<testsuite %s/>" % b" ".join(b'a%x=""' % n for n in range(2_700_000)),
     "many columns": lambda: b"case_id,name,score" + b",x" * 15 * MIB + b"\nc,n,1\n",
-    "many cells": lambda: TABLE + b"," * 31 * MIB,
+    "many cells": lambda: TABLE + b"x," * 15 * MIB,
     "many keys, within the limit": lambda: b"{%s}" % keys(1_990_000),
     "many bad cases": lambda: b"{%s}\n" % keys(400) * 10_000,
     "many lines": lambda: b"{}\n" * 10 * MIB,

@@ -14,7 +14,9 @@ from signaldb_core.files.problems import invalid, quoted, refusal
 
 _EVALUATOR = "test"
 _MAX_DEPTH = 100
+_MAX_ATTRIBUTE_NAMES = 10_000
 _ELEMENTS_PER_ROW = 10
+_ATTRIBUTE = re.compile(rb"""=[\s\0]*["']""")
 # How pytest reports a broken fixture. Other runners use `error` for a crash in the test itself.
 _FIXTURE_FAILED = re.compile(r'failed on (?:setup|teardown) with "?')
 # pytest escapes what is not ASCII in a test's parameters, and the backslash itself.
@@ -22,9 +24,17 @@ _ESCAPE = re.compile(r"\\(\\|x[89a-f][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 
 
 class _Builder(ElementTree.TreeBuilder):
-    def __init__(self, room: int) -> None:
+    def __init__(self, rows: int) -> None:
         super().__init__()
-        self._room, self._depth = room, 0
+        self._rows, self._room, self._depth = rows, _ELEMENTS_PER_ROW * rows, 0
+        self._names: set[str] = set()
+        self._unfinished = 0
+
+    def expect(self, piece: bytes) -> None:
+        """The parser shows an element only once it holds all its attributes, so count them on their way."""
+        if self._unfinished > max(self._rows, MIB // 4):
+            raise refusal("the XML holds too many attributes")
+        self._unfinished += len(_ATTRIBUTE.findall(piece))
 
     def doctype(self, *_: object) -> None:
         raise refusal("XML with a DOCTYPE is not read, since its entities could expand without limit")
@@ -32,6 +42,10 @@ class _Builder(ElementTree.TreeBuilder):
     def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         self._depth += 1
         self._room -= 1
+        self._unfinished = 0
+        self._names.update(attributes)
+        if len(self._names) > _MAX_ATTRIBUTE_NAMES:
+            raise refusal("the XML holds too many attributes")
         if self._depth > _MAX_DEPTH:
             raise refusal(f"the XML is nested more than {_MAX_DEPTH} levels deep")
         if self._room < 0:
@@ -62,14 +76,14 @@ def read(content: Content) -> Report:
 def _parse(content: Content) -> Element:
     # XML names its own encoding, unless the user does.
     data, encoding = (content.text, "utf-8") if content.options.encoding else (content.data, None)
-    parser = ElementTree.XMLParser(
-        target=_Builder(_ELEMENTS_PER_ROW * content.limits.rows), encoding=encoding
-    )
+    builder = _Builder(content.limits.rows)
+    parser = ElementTree.XMLParser(target=builder, encoding=encoding)
     data = data.lstrip()
     try:
         # The parser goes on through the piece that it was given, even after the builder has refused it.
         for start in range(0, len(data), MIB):
-            parser.feed(data[start : start + MIB])
+            builder.expect(piece := data[start : start + MIB])
+            parser.feed(piece)
         root: Element = parser.close()
     except ElementTree.ParseError as error:
         reason = f"not valid XML, or truncated: {str(error).partition(':')[0]}"
