@@ -42,18 +42,20 @@ class Case:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.metadata, Mapping):
-            raise BadData("`metadata` must be an object")
-        if self.category is None and isinstance(self.metadata.get("category"), str):
-            object.__setattr__(self, "category", self.metadata["category"])
-        if not isinstance(self.category, str | None):
+        if self.metadata != {}:
+            if not isinstance(self.metadata, Mapping):
+                raise BadData("`metadata` must be an object")
+            if self.category is None and isinstance(self.metadata.get("category"), str):
+                object.__setattr__(self, "category", self.metadata["category"])
+        if self.category is not None and not isinstance(self.category, str):
             raise BadData("`category` must be text")
         for name in ("expected_tools", "tags"):
-            names = getattr(self, name)
+            if (names := getattr(self, name)) == ():
+                continue
             if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
                 raise BadData(f"`{name}` must be a list of texts")
         object.__setattr__(self, "id", _derived_id(self.input) if self.id == "" else checked_id(self.id))
-        if self.reference is None and not declares_checks(self.expected):
+        if self.reference is None and self.expected is not None and not declares_checks(self.expected):
             object.__setattr__(self, "reference", self.expected)
 
 

@@ -7,7 +7,6 @@ import asyncio
 import threading
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
-from inspect import isawaitable
 from typing import Any
 
 from signaldb_harness.steps import on_cancel
@@ -21,7 +20,7 @@ _loop: asyncio.AbstractEventLoop | None = None
 
 def settled(value: Any) -> Any:
     """The value itself, or what it gives once awaited."""
-    if type(value) is str or not isawaitable(value):
+    if not hasattr(type(value), "__await__"):
         return value
     future = asyncio.run_coroutine_threadsafe(_outcome(value), _shared_loop())
     on_cancel(future.cancel)

@@ -1,7 +1,7 @@
 """A run's trials, in memory and in its results file."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,53 +48,52 @@ class Trial:
     span_id: str | None = None
 
 
-def lines_of(
-    trial: Trial, identity: Identity, evaluators: Sequence[Evaluator], category: str | None, given: str
-) -> bytes:
-    """Rows of an export, so that the file names its own run. Only the first describes the trial."""
-    shared: dict[str, Any] = {
-        "trial": trial.trial,
-        "category": category,
-        "trace_id": trial.trace_id,
-        "span_id": trial.span_id,
-        "run_id": identity.run_id,
-        "agent": identity.agent,
-        "version": identity.version,
-        "set": identity.set,
-        "set_version": identity.set_version,
-        EXPORT_MARK: EXPORT_VERSION,
-    }
-    rows = [_row(each, trial.scores[each.name]) for each in evaluators if each.name in trial.scores] or [{}]
-    rows[0].update(
-        task_error=trial.task_error,
-        input=given,
-        output=trial.output,
-        latency_ms=trial.latency_ms,
-        tokens_in=trial.tokens_in,
-        tokens_out=trial.tokens_out,
-        cost_usd=trial.cost_usd,
-        attempts=trial.attempts if trial.attempts > 1 else None,
-    )
-    wholes = ({"case_id": trial.case_id, **row, **shared} for row in rows)
-    return b"".join(orjson.dumps({k: v for k, v in row.items() if v is not None}) + b"\n" for row in wholes)
+class Lines:
+    """Writes trials as rows of an export, so that the file names its own run."""
+
+    def __init__(self, identity: Identity) -> None:
+        self._ending = b"," + orjson.dumps({**asdict(identity), EXPORT_MARK: EXPORT_VERSION})[1:] + b"\n"
+
+    def of(self, trial: Trial, evaluators: Sequence[Evaluator], category: str | None, given: str) -> bytes:
+        """Only a trial's first row describes it."""
+        rows = [_row(trial, each) for each in evaluators if each.name in trial.scores]
+        rows = rows or [{"case_id": trial.case_id, "trial": trial.trial}]
+        first = rows[0]
+        first["input"], first["output"], first["latency_ms"] = given, trial.output, trial.latency_ms
+        for name in ("task_error", "tokens_in", "tokens_out", "cost_usd"):
+            if (value := getattr(trial, name)) is not None:
+                first[name] = value
+        if trial.attempts > 1:
+            first["attempts"] = trial.attempts
+        lines = []
+        for row in rows:
+            if category:
+                row["category"] = category
+            if trial.trace_id:
+                row["trace_id"], row["span_id"] = trial.trace_id, trial.span_id
+            lines.append(orjson.dumps(row)[:-1] + self._ending)
+        return b"".join(lines)
 
 
-def _row(evaluator: Evaluator, score: Score) -> dict[str, Any]:
-    low, high = evaluator.scale or (None, None)
-    return {
-        "name": evaluator.name,
-        "score": score.value,
-        "verdict": _VERDICTS[score.passed],
-        "label": score.label,
-        "error": score.error,
-        "explanation": score.explanation,
-        "evaluator": evaluator.version,
-        "direction": evaluator.direction,
-        "scale_min": low,
-        "scale_max": high,
-        "judge_tokens": score.tokens,
-        "judge_cost_usd": score.cost_usd,
-    }
+def _row(trial: Trial, evaluator: Evaluator) -> dict[str, Any]:
+    score = trial.scores[evaluator.name]
+    row: dict[str, Any] = {"case_id": trial.case_id, "trial": trial.trial, "name": evaluator.name}
+    for name, value in (
+        ("score", score.value),
+        ("verdict", _VERDICTS[score.passed]),
+        ("label", score.label),
+        ("error", score.error),
+        ("explanation", score.explanation),
+        ("judge_tokens", score.tokens),
+        ("judge_cost_usd", score.cost_usd),
+        ("evaluator", evaluator.version),
+        ("direction", evaluator.direction),
+    ):
+        if value is not None:
+            row[name] = value
+    if evaluator.scale:
+        row["scale_min"], row["scale_max"] = evaluator.scale
+    return row
 
 
 @dataclass(kw_only=True, repr=False)

@@ -22,7 +22,7 @@ from signaldb_harness.models import Model
 from signaldb_harness.plans import plan
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.processes import Children, Setup
-from signaldb_harness.report import Identity, Report, Trial
+from signaldb_harness.report import Identity, Lines, Report, Trial
 from signaldb_harness.saving import Finished, Saving
 from signaldb_harness.sending import send, span_sender
 from signaldb_harness.similarity import Embedder
@@ -128,7 +128,7 @@ def run(
             task=function,
             timeout=timeout,
             retries=retries,
-            identity=identity,
+            lines=Lines(identity),
             privacy=privacy,
             recording=recording,
             children=children,

@@ -15,7 +15,7 @@ from signaldb_harness.models import priced
 from signaldb_harness.plans import Plan
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.processes import START_SECONDS, Children, Raised
-from signaldb_harness.report import Identity, Trial, lines_of
+from signaldb_harness.report import Lines, Trial
 from signaldb_harness.saving import Finished
 from signaldb_harness.steps import Step
 from signaldb_harness.tools import Recording
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from signaldb_harness.tracing import Tracing
 
+_MUTABLE = (list, dict)
 _NONE_APPLIES = Score(error="every evaluator skipped this case")
 
 
@@ -35,7 +36,7 @@ class Trials:
     task: Callable[[Case], Any]
     timeout: float | None
     retries: int
-    identity: Identity
+    lines: Lines
     privacy: Privacy
     recording: Recording | None
     children: Children | None
@@ -70,7 +71,7 @@ class Trials:
             self.privacy.text(as_text(case.input)),
             self.privacy.maybe(case.category and case.category.strip()),
         )
-        return place, trial, lines_of(trial, self.identity, plan, category, given)
+        return place, trial, self.lines.of(trial, plan, category, given)
 
     def _attempt(self, case: Case, span: "Span | None") -> Job[tuple[Step, Any, BaseException | None]]:
         if self.children is None:
@@ -92,7 +93,7 @@ class Trials:
     def _call(self, case: Case, span: "Span | None") -> Any:
         if self.tracing and span:
             self.tracing.enter(span)
-        if isinstance(case.input, list | dict):  # A task that adds to its messages must not change the case.
+        if isinstance(case.input, _MUTABLE):  # A task that adds to its messages must not change the case.
             case = replace(case, input=_copied(case.input))
         return settled(self.task(case))
 

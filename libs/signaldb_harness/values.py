@@ -14,6 +14,8 @@ from typing import Any
 
 from signaldb_core.errors import SignalDBError
 
+_LISTS = (list, tuple)
+
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
@@ -39,15 +41,17 @@ class Output:
 
     def __post_init__(self) -> None:
         calls = self.tool_calls
-        if not isinstance(calls, list | tuple) or not all(isinstance(c, ToolCall | str) for c in calls):
+        if not isinstance(calls, _LISTS) or (calls and not all(isinstance(c, ToolCall | str) for c in calls)):
             raise TypeError("tool_calls must be a list of names or of ToolCall")
         _check_amounts(self, "tokens_in", "tokens_out", "cost_usd")
 
 
 def _check_amounts(holder: object, *names: str) -> None:
     for name in names:
-        amount, kinds = getattr(holder, name), (Real, Decimal) if name == "cost_usd" else Integral
-        if amount is not None and not (isinstance(amount, kinds) and 0 <= float(amount) < 2**53):
+        if (amount := getattr(holder, name)) is None:
+            continue
+        kinds = (Real, Decimal) if name == "cost_usd" else Integral
+        if not (isinstance(amount, kinds) and 0 <= float(amount) < 2**53):
             raise ValueError(f"{name} must be a {'whole ' * (kinds is Integral)}number from 0, or None")
 
 
