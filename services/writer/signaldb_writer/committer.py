@@ -78,6 +78,7 @@ class Committer:
         self._due = dict.fromkeys([*own, *chores], 0.0)
         self._groups: deque[list[_Entry]] = deque()  # Read from the log, in order, and not stored yet.
         self._lone_failures = 0
+        metrics.QUARANTINED.set_function(lambda: len(quarantine.paths()))
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="signaldb-commit", daemon=True)
         self._thread.start()
@@ -182,7 +183,6 @@ class Committer:
     def _set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
         self._quarantine.keep(batch)  # First, because once the position moves the log may be trimmed.
         self._commits.set_aside(batch, reason, position)
-        metrics.QUARANTINED.set(len(self._quarantine.paths()))
         # The reason may quote a value, so it goes to the tenant and not to the operator's log.
         _log.error("the store refused a batch, which was set aside", extra={"ingest_id": batch.ingest_id})
 
@@ -210,7 +210,6 @@ class Committer:
             except (Unstorable, Unavailable) as refusal:
                 self._set_aside(batch, str(refusal), None)  # In an outage this raises, and the request stays.
             path.unlink()
-        metrics.QUARANTINED.set(len(self._quarantine.paths()))
 
     def _run_chores(self) -> None:
         for chore, due in self._due.items():
