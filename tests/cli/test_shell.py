@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signaldb_cli import figures, output
+from signaldb_cli import output
 from signaldb_client import Client
+from signaldb_core import figures
 
 COMMAND = [sys.executable, "-m", "signaldb_cli"]
 NASTY = "::error::[bold]x[/] :smile: \x1b[2J\x9b\u202e\n::warning::y ##[error]z ##vso[task.complete]"

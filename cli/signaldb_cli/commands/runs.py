@@ -119,7 +119,8 @@ def delete(
     yes: options.Yes = False,
 ) -> None:
     """Delete a run and its results for good."""
-    from signaldb_cli import figures, output
+    from signaldb_cli import output
+    from signaldb_core import figures
 
     client = connect(ctx)
     found = client.run(run, agent=agent, set=set)

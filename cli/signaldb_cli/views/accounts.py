@@ -1,8 +1,9 @@
 """Tenants, datasets and keys."""
 
-from signaldb_cli import figures, output
+from signaldb_cli import output
 from signaldb_cli.output import STRONG
 from signaldb_cli.tables import Column, facts, table
+from signaldb_core import figures
 from signaldb_core.models.accounts import ApiKey, ApiKeyList, Dataset, DatasetList, Tenant, TenantList, WhoAmI
 from signaldb_core.models.base import Answer
 

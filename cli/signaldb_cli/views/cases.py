@@ -1,9 +1,10 @@
 """A list of cases, and one case in full."""
 
-from signaldb_cli import figures, output
+from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, facts, table
 from signaldb_cli.views import changes, traces
+from signaldb_core import figures
 from signaldb_core.models.cases import Case, CaseInRun, CaseList, CaseRow, Result
 from signaldb_core.models.comparison import CaseChange
 

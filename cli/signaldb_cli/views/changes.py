@@ -2,8 +2,9 @@
 
 from rich.text import Text
 
-from signaldb_cli import figures, output
+from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
+from signaldb_core import figures
 from signaldb_core.models.comparison import CaseChange, Cell, EvaluatorChange, ToolCall
 
 _MARKS = {"worse": ("▼", BAD), "failing": ("✗", BAD), "better": ("▲", GOOD), "unjudged": ("!", CAUTION)}

@@ -1,10 +1,11 @@
 """Agents and evaluators."""
 
-from signaldb_cli import figures, output
-from signaldb_cli.figures import UNKNOWN, count, percent
+from signaldb_cli import output
 from signaldb_cli.output import BAD, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, table
 from signaldb_cli.views.runs import errors
+from signaldb_core import figures
+from signaldb_core.figures import UNKNOWN, count, percent
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.overviews import Agent, AgentEvaluator, AgentList, EvaluatorList
 

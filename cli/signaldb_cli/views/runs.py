@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from signaldb_cli import figures, output
-from signaldb_cli.figures import UNKNOWN, count, percent
+from signaldb_cli import output
 from signaldb_cli.output import CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import Column, facts, table
+from signaldb_core import figures
+from signaldb_core.figures import UNKNOWN, count, percent
 from signaldb_core.models.ingests import Upload, UploadPreview, UploadSummary
 from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
 
