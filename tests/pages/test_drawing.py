@@ -35,6 +35,7 @@ def test_a_diff_loses_no_text_and_leaves_the_same_words_unmarked_on_both_sides(b
 def test_a_diff_marks_words_and_not_their_punctuation_and_has_a_limit():
     assert [*map(changed, word_diff("It costs ten, today.", "It costs two, today."))] == [["ten"], ["two"]]
     assert [*map(changed, word_diff("返金できます", "返金できません"))] == [["す"], ["せん"]]
+    assert [*map(changed, word_diff("Pay $1,200.50.", "Pay $1,200.05."))] == [["$1,200.50"], ["$1,200.05"]]
     assert word_diff("a " * MAX_WORDS, "b") and word_diff("a " * (MAX_WORDS + 1), "b") is None
 
 

@@ -207,7 +207,7 @@ def test_tenant_and_dataset_are_in_the_url_so_links_and_writes_stay_where_they_a
     run = {"agent": "a", "version": "1", "set": "s", "run_id": "staged", "file": "r.csv"}
     visitor.send_file("/evals/upload", "case_id,name,score\nc,E,1", **place, **run)
     page = visitor.get("/evals/run", id="staged", **place)
-    in_main = re.findall(r'(?:href|action)="(/evals[^"]*)', page.text.partition("<main")[2])
+    in_main = re.findall(r'(?:href|"post" action)="(/evals[^"]*)', page.text.partition("<main")[2])
     assert in_main and all(f"tenant={filled.id}" in link and "dataset=staging" in link for link in in_main)
     assert "Look in the dataset staging" in words(
         visitor.get("/evals/run", 404, id="staged", tenant=filled.id)

@@ -1,14 +1,20 @@
 """What the pages show, and what their forms do, without a browser."""
 
+import html
 import json
+import os
 import re
+import subprocess
+import sysconfig
+import time
 
 import httpx
 import pytest
 
+from signaldb_core.times import HOUR
 from support import eval_sets
 from support.odd_runs import ODD, put_odd_runs
-from support.scenario import put_both, put_run
+from support.scenario import agent_spans, put_both, put_run
 from support.visitor import links, listed_cases, words
 
 PAIR = {"baseline": "old", "candidate": "new"}
@@ -118,7 +124,7 @@ def test_every_link_works_and_users_text_stays_text_however_odd_the_runs(tenant,
     ("link", "status", "cause"),
     [
         ("/evals/run?id=gone", 404, "There is no run 'gone'"),
-        ("/evals/run", 400, "`id` is missing"),
+        ("/evals/run", 400, "id is missing"),
         ("/evals/run?id=%00", 400, "holds a NUL"),
         ("/evals/run?id=new&offset=-1", 400, "must be a whole number"),
         ("/evals/run/case?id=new&case=gone", 404, "There is no case 'gone'"),
@@ -185,8 +191,14 @@ def test_a_set_is_made_from_a_file_grows_from_traces_and_shows_when_a_case_broke
     assert "/evals/compare/case?baseline=old&candidate=new&case=refund" in links(page)
     assert json.loads(visitor.get("/evals/sets/golden/export").text)["source"] == {"kind": "upload"}
 
-    page = visitor.submit("/evals/new-set", name="real", agent="triage", start="traces", sample=2)
-    assert "There is no" not in words(page) and "Added" in words(page)
+    asked = agent_spans("ab" * 16, time.time_ns() - HOUR, ["lookup"], question="Where is it?")
+    asked[0]["attributes"] = json.dumps(json.loads(asked[0]["attributes"]) | {"gen_ai.agent.name": "live"})
+    tenant.put(spans=asked)
+    page = visitor.submit(
+        "/evals/new-set", name="real", agent="live", start="traces", sample=2, expected_tools="on"
+    )
+    assert "Added 1 case from 1 matching trace" in words(page)
+    assert "Input Where is it? Expected tools lookup" in words(page)
     assert "was deleted" in words(visitor.submit("/evals/sets/real/delete"))
     assert [each["name"] for each in tenant.get("/eval-sets")["items"]] == ["golden"]
 
@@ -220,3 +232,22 @@ def test_production_results_show_only_under_their_source(tenant, visitor):
     )
     assert "No results in this time range" in words(visitor.get("/evals"))
     assert "Tone – kind 75.0%" in words(visitor.get("/evals", source="production"))
+
+
+@pytest.mark.slow
+def test_the_commands_that_empty_pages_teach_work_as_they_are_copied(tenant, visitor, tmp_path):
+    pages = [visitor.get(path).text for path in ("/evals", "/evals/sets", "/evals/compare")]
+    rows = [{"case_id": str(number), "name": "E", "score": 1} for number in range(10)]
+    (tmp_path / "results.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    environment = {"PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}", "GIT_SHA": "v2"}
+    for page in pages:
+        if "--gate" in page:
+            tenant.upload("released", rows, agent="my-agent")
+        script = html.unescape(re.sub("<.*?>", "", re.search("<pre.*?>(.*?)</pre>", page, re.S)[1]))
+        script = script.replace("YOUR_KEY", tenant.key).replace(
+            "http://localhost:3000", tenant.server.api_url
+        )
+        ended = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True)
+        assert ended.returncode == 0, ended
+    assert [run["version"] for run in tenant.get("/evals/runs")["runs"]] == ["v2", "1", "v1"]
+    assert tenant.get("/eval-sets/golden")["case_count"] == 1

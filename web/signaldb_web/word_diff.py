@@ -8,9 +8,9 @@ from signaldb_core.trajectory import align
 # Aligning takes time and memory by the square of the length.
 MAX_WORDS = 3000
 
-# A word or a sign, with the space after it. Chinese and Japanese have no spaces, so each character counts.
+# A number, word or sign, with the space after it. Chinese and Japanese have no spaces, so go by character.
 _CJK = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_CJK}]\s*|[^\s{_CJK}.,;:!?\"()\[\]{{}}]+\s*|\S\s*|\s+")
+_WORD = re.compile(rf"[{_CJK}]\s*|\$?\d+(?:[.,:]\d+)+\s*|[^\s{_CJK}.,;:!?\"()\[\]{{}}]+\s*|\S\s*|\s+")
 
 Piece = tuple[bool, str]  # Whether it changed, and its text.
 

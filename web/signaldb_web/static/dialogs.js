@@ -38,6 +38,12 @@ on("change", ".drop input", (input) => {
   name.textContent = input.files[0]?.name ?? name.dataset.prompt;
 });
 
+// Choosing the same file again, after mending it, must count as a change.
+on("click", ".drop input", (input) => {
+  input.value = "";
+  input.dispatchEvent(new Event("change", { bubbles: true }));
+});
+
 function refusal(words) {
   const notice = Object.assign(document.createElement("p"), { className: "notice bad", role: "alert" });
   notice.textContent = words;

@@ -5,6 +5,7 @@ import { on } from "./pages.js";
 
 const RUN_FIELDS = ["agent", "version", "set"];
 let runId;
+let pause;
 let previews = 0;
 
 // crypto.randomUUID is missing over plain HTTP.
@@ -16,6 +17,7 @@ function newRunId() {
 async function preview(form) {
   const answer = form.querySelector("[data-answer]");
   const mine = ++previews;
+  answer.ariaBusy = false;
   if (!form.querySelector("[type=file]").files.length) return answer.replaceChildren();
   answer.ariaBusy = true;
   const part = await send(form, form.dataset.preview);
@@ -24,25 +26,30 @@ async function preview(form) {
   answer.replaceChildren(part);
   for (const name of RUN_FIELDS) {
     const field = form.elements[name];
-    if (!field.value && part.dataset[name]) field.value = field.dataset.suggested = part.dataset[name];
+    if (!field.value && field !== document.activeElement && part.dataset[name]) field.value = field.dataset.suggested = part.dataset[name];
   }
 }
 
-on("change", "#upload-form", (form, { target }) => {
-  if (target.type === "file") {
-    // One id for each chosen file, so that trying again after an error cannot make a second run.
-    runId = newRunId();
-    for (const field of RUN_FIELDS.map((name) => form.elements[name])) {
-      if (field.value === field.dataset.suggested) field.value = "";
-    }
+on("change", "#upload-form [type=file]", ({ form }) => {
+  // One id for each chosen file, so that trying again after an error cannot make a second run.
+  runId = newRunId();
+  for (const field of RUN_FIELDS.map((name) => form.elements[name])) {
+    if (field.value === field.dataset.suggested) field.value = "";
   }
-  if (!["agent", "version"].includes(target.name)) preview(form);
+  preview(form);
+});
+
+// Not on leaving the field: the answer would then move the Upload button in the middle of a click.
+on("input", "#upload-form [name]:not([name=agent], [name=version])", ({ form }) => {
+  clearTimeout(pause);
+  pause = setTimeout(preview, 600, form);
 });
 
 on("submit", "#upload-form", (form, event) => {
   event.preventDefault();
   once(form, async () => {
     previews++;
+    clearTimeout(pause);
     form.querySelector("[data-answer]").ariaBusy = false;
     const part = await send(form, form.getAttribute("action"), { run_id: (runId ??= newRunId()) });
     if (!("uploaded" in part.dataset)) return part;
