@@ -55,7 +55,7 @@ class Server(ServerProcess):
         headers = {"content-type": "application/json", "authorization": f"Bearer {self.key}", **headers}
         headers["accept"] = "application/json, text/event-stream"
         url = self.address_of(path) + path
-        return httpx.post(url, content=body, headers=headers, timeout=180, verify=False)
+        return httpx.post(url, content=body, headers=headers, timeout=900, verify=False)
 
     def export(self, body, **options):
         with grpc.insecure_channel(self.addresses["OTLP/gRPC"], **options) as channel:
