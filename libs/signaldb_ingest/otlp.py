@@ -12,6 +12,7 @@ from signaldb_core import columns
 from signaldb_core.access import DatasetKey
 from signaldb_core.batch import Batch
 from signaldb_ingest import columnar, limits
+from signaldb_ingest.layouts import Layout, Row, origins_table, text_size
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp_json import JsonReader
 from signaldb_ingest.otlp_metrics import count_data_points
@@ -19,7 +20,7 @@ from signaldb_ingest.otlp_protobuf import SMALL_RECORD_BYTES, ProtobufReader
 from signaldb_ingest.processors import Processing, Rewriter, finished
 from signaldb_ingest.processors.redact import redact_record
 from signaldb_ingest.records import Log, Origin, Scope, Span
-from signaldb_ingest.rows import Row, Rows, Source, origin_row, source_of, table_of
+from signaldb_ingest.rows import Rows, Source, origin_row, source_of
 
 # Below this many records, setting up the columns costs more than it saves.
 MIN_COLUMNAR_RECORDS = 32
@@ -27,7 +28,8 @@ MIN_COLUMNAR_RECORDS = 32
 _PIECE_RECORDS, _PIECE_BYTES = 2048, 2 << 20
 
 _SCHEMAS = {"results": columns.SENT_RESULTS, "logs": columns.LOGS, "spans": columns.SPANS}
-_POSITIONED = {name: schema.append(pa.field("position", pa.int64())) for name, schema in _SCHEMAS.items()}
+_LAYOUTS = {name: Layout(schema) for name, schema in _SCHEMAS.items()}
+_POSITIONED = {name: Layout(each.append(pa.field("position", pa.int64()))) for name, each in _SCHEMAS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +139,7 @@ class _Builder:
         number = len(self._sources)
         self._sources.append(source := source_of(number, origin))
         self._origins.append(row := origin_row(number, origin))
-        self._use(sum(len(value) for value in row.values() if isinstance(value, str)))
+        self._use(text_size(row))
         return source
 
     def _rows(self, piece: _Piece, positions: Iterable[int], decode: Callable[[Any], Log | Span]) -> Rows:
@@ -151,13 +153,18 @@ class _Builder:
         return rows
 
     def _keep(self, rows: Rows, decoded: columnar.Decoded | None = None) -> None:
-        for name, schema in _POSITIONED.items():
-            table = table_of(getattr(rows, name), schema)
-            if decoded and (plain := getattr(decoded, name)).num_rows:
-                table = columns.stack([plain, table]).sort_by("position") if table.num_rows else plain
-            if table.num_rows:
-                self._use(table.get_total_buffer_size())
-                self._parts[name].append(table)
+        for name, parts in self._parts.items():
+            odd = getattr(rows, name)
+            if decoded and (table := getattr(decoded, name)).num_rows:
+                if odd:
+                    table = columns.stack([table, _POSITIONED[name].table(odd)]).sort_by("position")
+                table = _tidied(table, name)
+            elif odd:
+                table = _LAYOUTS[name].table(odd)
+            else:
+                continue
+            self._use(table.get_total_buffer_size())
+            parts.append(table)
 
     def _use(self, size: int) -> None:
         self._room -= size
@@ -165,15 +172,18 @@ class _Builder:
             raise limits.too_much(f"its own size plus {limits.MAX_GROWTH_BYTES >> 20} MiB once decoded")
 
     def tables(self) -> dict[str, Any]:
-        tables = {}
-        for name, parts in self._parts.items():
-            if parts:
-                table = parts[0] if len(parts) == 1 else columns.stack(parts)
-                filled = {
-                    n for n, c in zip(table.column_names, table.columns, strict=True) if c.null_count < len(c)
-                }
-                tables[name] = table.select([n for n in _SCHEMAS[name].names if n in filled])
-        return tables | {"origins": table_of(self._origins, columns.ORIGINS)} if tables else {}
+        tables = {
+            name: parts[0] if len(parts) == 1 else _tidied(columns.stack(parts), name)
+            for name, parts in self._parts.items()
+            if parts
+        }
+        return tables | {"origins": origins_table(self._origins)} if tables else {}
+
+
+def _tidied(table: pa.Table, name: str) -> pa.Table:
+    """The columns that hold something, in their usual order."""
+    filled = {n for n, c in zip(table.column_names, table.columns, strict=True) if c.null_count < len(c)}
+    return table.select([column for column in _SCHEMAS[name].names if column in filled])
 
 
 def _cut(whole: _Piece, size_of: Callable[[Any], int]) -> Iterator[_Piece]:

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import pyarrow as pa
-
 from signaldb_core import columns
 from signaldb_core.identity import OURS_ON_RESOURCE, Claims, Search, too_long
 from signaldb_core.times import MAX_NS
@@ -14,11 +12,10 @@ from signaldb_ingest import dialects
 from signaldb_ingest.attributes import to_json
 from signaldb_ingest.dialects import conventions, events
 from signaldb_ingest.dialects.dialect import Reading, given, with_defaults
+from signaldb_ingest.layouts import Row
 from signaldb_ingest.limits import Refused, Tally, quoted
 from signaldb_ingest.records import REMOTE_PARENT, Attributes, Log, Origin, Span
 from signaldb_ingest.result_columns import read_columns
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,15 +50,6 @@ def origin_row(number: int, origin: Origin) -> Row:
         "scope_attributes": _json(origin.scope_attributes),
         "scope_schema_url": origin.scope_schema_url or None,
     }
-
-
-def table_of(rows: list[Row], schema: pa.Schema) -> pa.Table:
-    """Columns that are null throughout are left out."""
-    if not rows:
-        return columns.NO_ROWS
-    used = {name for row in rows for name, value in row.items() if value is not None}
-    filled = pa.struct([column for column in schema if column.name in used])
-    return pa.Table.from_struct_array(pa.array(rows, filled))
 
 
 @dataclass(slots=True)

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.batch import Batch
-from signaldb_core.columns import ORIGINS, RESULTS
+from signaldb_core.columns import RESULTS
 from signaldb_core.files import ReadOptions
 from signaldb_ingest.attributes import to_json
-from signaldb_ingest.rows import table_of
+from signaldb_ingest.layouts import origins_table
 
 _SCOPE_NAME = "signaldb.evals.upload"
 _INFO = 9
@@ -69,6 +69,6 @@ def upload_batch(
         signal="upload",
         arrived_ns=arrived_ns,
         upload_run_id=run.run_id,
-        origins=table_of([origin], ORIGINS),
+        origins=origins_table([origin]),
         results=results,
     )

@@ -9,11 +9,12 @@ from signaldb_core import columns
 from signaldb_core.batch import Batch
 from signaldb_core.errors import Invalid
 from signaldb_ingest import attributes as known
+from signaldb_ingest.layouts import Layout, Row, origins_table
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.processors.batches import Rewriter, finished
 from signaldb_ingest.processors.chain import Processing, Propagated
 from signaldb_ingest.records import Log, Origin
-from signaldb_ingest.rows import Row, Rows, Source, origin_row, source_of, table_of
+from signaldb_ingest.rows import Rows, Source, origin_row, source_of
 
 _RUN = ("run_id", "agent", "version", "set")
 _KEYS = {column.name: key for key, column in reversed(known.RESULT_COLUMNS.items())}
@@ -50,7 +51,7 @@ class _Upload:
     def rewritten(self) -> Batch:
         batch = self._batch
         results = columns.stack(
-            table_of([self._rewritten(row) for row in piece.to_pylist()], columns.RESULTS)
+            Layout(columns.RESULTS).table([self._rewritten(row) for row in piece.to_pylist()])
             for piece in batch.results.to_batches(_PIECE_ROWS)
         )
         for name in _RUN:
@@ -60,7 +61,7 @@ class _Upload:
                     f"nothing was stored: the log processors removed {_KEYS[name]}, or made it differ "
                     "between rows, and an upload is one run"
                 )
-        origins = table_of([origin_row(*each) for each in enumerate(self._origins)], columns.ORIGINS)
+        origins = origins_table([origin_row(*each) for each in enumerate(self._origins)])
         run_id = results["run_id"][0].as_py()
         return replace(batch, results=results, origins=origins, upload_run_id=run_id)
 
