@@ -2,7 +2,6 @@
 
 # ruff: noqa: PTH110, PTH112
 
-import io
 import os
 import time
 from collections.abc import Callable
@@ -105,7 +104,7 @@ class Sides:
             now = time.monotonic()
             if run and run.results != results:
                 results, since, grew = run.results, now, results is not None
-            full = run is not None and run.cases >= cases
+            full = run is not None and run.cases >= cases and not run.waiting_results
             if run and full and (run.status != "running" or now - since >= SETTLE_SECONDS):
                 return True
             if now >= deadline:
@@ -133,9 +132,12 @@ class Sides:
             if _STDIN not in self.files and self.files[0].samefile(self.files[1]):
                 raise BadData(f"the baseline and the candidate are the same file, {self.baseline}")
             return self._read(self.files[0]), self._read(self.files[1]), {}
+        from signaldb_cli.stored_side import download, with_set
+
         file, client = self._read(self.files[0]), self._client()
         reference = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
-        stored = _download(client, reference, self.agent or file.agent, self.set or file.set)
+        stored = download(client, reference, self.agent or file.agent, self.set or file.set)
+        stored, file = with_set(client, stored, file)
         settings = {found.name: found.settings for found in client.evaluators(start="now-1s").evaluators}
         return (file, stored, settings) if isinstance(self.baseline, Path) else (stored, file, settings)
 
@@ -147,17 +149,3 @@ class Sides:
         for warning in found.warnings:
             output.warn(f"{file}: {warning}")
         return LocalRun(str(file), found.results, found.agent, found.version, found.set)
-
-
-def _download(client: "Client", reference: str, agent: str | None, set: str | None) -> "LocalRun":
-    import pyarrow.parquet
-
-    from signaldb_core.columns import SCORING
-    from signaldb_core.local import LocalRun
-
-    run, export = client.run(reference, agent=agent, set=set), io.BytesIO()
-    client.export_run(run.run_id, export, format="parquet")
-    read = [name for name in SCORING.names if name != "batch"]
-    results = pyarrow.parquet.read_table(export, columns=[*read, "explanation", "arrived_ns"])
-    # Each upload arrived at a time of its own, which is how a CI job that ran twice shows.
-    return LocalRun(run.run_id, results.rename_columns({"arrived_ns": "batch"}), stored=run)

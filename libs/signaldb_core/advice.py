@@ -118,12 +118,12 @@ def version_differences(pair: Alignment, baseline: Run, candidate: Run) -> list[
     ]
     if changed:
         found.append(f"An evaluator's version changed, which may move its scores: {listed(changed)}.")
-    if turned := _turned_around(pair):
+    if turned := turned_around(pair):
         found.append(f"The runs sent different directions for {listed(turned)}.")
     return found
 
 
-def _turned_around(pair: Alignment) -> list[str]:
+def turned_around(pair: Alignment, *, unless_set: bool = False) -> list[str]:
     """The candidate's direction is used for both runs, so a change of it can turn a drop into a gain."""
     tables = [run.rows.table for run in (pair.baseline, pair.candidate)]
     if "direction" not in tables[1].column_names or tables[1]["direction"].null_count == tables[1].num_rows:
@@ -135,6 +135,7 @@ def _turned_around(pair: Alignment) -> list[str]:
         if name in after
         and not (rule.direction_assumed or after[name].direction_assumed)
         and rule.direction != after[name].direction
+        and not (unless_set and pair.candidate.rule(name).direction_set)
     ]
 
 

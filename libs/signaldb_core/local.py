@@ -1,21 +1,24 @@
 """Comparing and gating results files, with no server."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from signaldb_core import arrays
+from signaldb_core.advice import listed, still_waiting
 from signaldb_core.compare import RunPair
 from signaldb_core.explanations import explain
 from signaldb_core.gate import GateRun, gate
 from signaldb_core.models.comparison import Comparison
+from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import Gate, Policy
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.policy import settings_under
 from signaldb_core.scoring import ScoredRun
+from signaldb_core.set_categories import with_categories
 
 Settings = Mapping[str, EvaluatorSettings]
 
@@ -28,6 +31,7 @@ class LocalRun:
     version: str | None = None
     set: str | None = None
     stored: Run | None = None  # Where the results are a stored run's export.
+    set_cases: Sequence[EvalCase] | None = None  # Of the stored set's version that it replayed.
 
     def figures(self) -> RunFigures:
         return ScoredRun(self.results, rules_for([self.results], {})).figures()
@@ -47,6 +51,8 @@ def compare_files(
     pair, before, after = _paired(baseline, candidate, policy, settings)
     comparison = pair.report(before.run, after.run, limit, offset, alpha=policy.alpha)
     _explain(comparison, candidate, pair)
+    waiting = [still_waiting(side.run.run_id, side.waiting) for side in (before, after) if side.waiting]
+    comparison.warnings[:0] = [*waiting, *_unread_spans(baseline, before), *_unread_spans(candidate, after)]
     return comparison
 
 
@@ -61,7 +67,11 @@ def gate_files(
 ) -> Gate:
     policy = policy or Policy()
     pair, before, after = _paired(baseline, candidate, policy, settings)
-    answer = gate(pair, before, after, policy, expect_cases=expect_cases, limit=limit)
+    removed: set[str] = set()
+    if baseline.set_cases is not None and candidate.set_cases is not None:
+        removed = {case.id for case in baseline.set_cases} - {case.id for case in candidate.set_cases}
+    answer = gate(pair, before, after, policy, removed_cases=removed, expect_cases=expect_cases, limit=limit)
+    answer.notes += [*_unread_spans(baseline, before), *_unread_spans(candidate, after)]
     if answer.comparison:
         _explain(answer.comparison, candidate, pair)
     return answer
@@ -71,8 +81,25 @@ def _paired(
     baseline: LocalRun, candidate: LocalRun, policy: Policy, settings: Settings | None
 ) -> tuple[RunPair, GateRun, GateRun]:
     rules = rules_for([baseline.results, candidate.results], settings_under(policy, settings or {}))
-    before, after = (ScoredRun(side.results, rules) for side in (baseline, candidate))
-    return RunPair(before, after), _gate_run(baseline, before), _gate_run(candidate, after)
+    before, after = (
+        ScoredRun(
+            with_categories(side.results, {case.id: case.category for case in side.set_cases or ()}), rules
+        )
+        for side in (baseline, candidate)
+    )
+    tags = {case.id: case.tags for side in (baseline, candidate) for case in side.set_cases or ()}
+    return RunPair(before, after, tags), _gate_run(baseline, before), _gate_run(candidate, after)
+
+
+def _unread_spans(side: LocalRun, read: GateRun) -> list[str]:
+    figures = {"latency": "latency_ms", "tokens": "tokens", "cost": "cost_usd"}
+    unread = [
+        name
+        for name, field in figures.items()
+        if side.stored and getattr(side.stored, field) is not None and getattr(read.run, field) is None
+    ]
+    words = f"Only the spans of {side.name} give its {listed(unread)}. Upload the file to compare with those."
+    return [words] if unread else []
 
 
 def _explain(comparison: Comparison, candidate: LocalRun, pair: RunPair) -> None:
@@ -81,7 +108,8 @@ def _explain(comparison: Comparison, candidate: LocalRun, pair: RunPair) -> None
 
 def _gate_run(side: LocalRun, scored: ScoredRun) -> GateRun:
     run = (side.stored or _identity(side)).model_copy(update=dict(scored.figures()))
-    return GateRun.of(run, side.results, set_aside=SET_ASIDE in run.status_reasons)
+    set_aside = SET_ASIDE in run.status_reasons
+    return GateRun.of(run, side.results, set_aside=set_aside, waiting=run.waiting_results or 0)
 
 
 def _identity(side: LocalRun) -> Run:

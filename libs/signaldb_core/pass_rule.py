@@ -37,6 +37,7 @@ class Rule:
     direction_assumed: bool = True
     scale_assumed: bool = True
     threshold_assumed: bool = True
+    direction_set: bool = False  # By a user, so what the harness sends does not matter.
 
     @property
     def sign(self) -> int:
@@ -75,6 +76,7 @@ def rule_for(
         direction_assumed=direction is None,
         scale_assumed=scale is None,
         threshold_assumed=threshold is None,
+        direction_set=settings.direction is not None,
     )
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from signaldb_cli import sides
 from signaldb_cli.checks import Checks
+from support import dialects, otlp
 from support.mock_server import MockServer, Reply
 from support.scored import case, scores
 
@@ -141,6 +142,52 @@ def test_a_pinned_run_gates_a_stored_run_or_a_file_alike(cli, tenant):
     assert [cli("evals", "gate", "old", side).code for side in ("new", "bad.jsonl")] == [0, 0]
     tenant.upload("old", GOOD[:1])
     assert "Two uploads to the baseline" in cli("evals", "gate", "old", "bad.jsonl").out
+
+
+def write(name, rows):
+    Path(name).write_text("\n".join(map(json.dumps, rows)))
+
+
+def store_set(tenant, method, cases):
+    path = "/eval-sets" if method == "POST" else "/eval-sets/golden"
+    spec = {"name": "golden", "agent": "triage", "cases": [{"input": "Hello", **each} for each in cases]}
+    tenant.http.request(method, path, json=spec).raise_for_status()
+
+
+@pytest.mark.parametrize("slice_of", [{"category": "refunds"}, {"tags": ["refunds"]}])
+def test_a_file_is_sliced_by_the_stored_set_as_its_upload_would_be(cli, tenant, slice_of):
+    store_set(tenant, "POST", [{"id": case(n), **(slice_of if n < 10 else {})} for n in range(20)])
+    for name, first in (("old", 1), ("new", 0)):
+        write(f"{name}.jsonl", rows := scores([first] * 10 + [1 - first] * 10))
+        tenant.upload(name, rows)
+    pairs = ("old", "new"), ("old", "new.jsonl"), ("old.jsonl", "new")
+    stored, *mixed = (json.loads(cli("evals", "gate", *pair, "--json").out)["reasons"] for pair in pairs)
+    assert (stored[0]["gate"], mixed) == ("slice_drop", [stored, stored])
+
+
+def test_a_file_need_not_hold_the_cases_that_left_the_stored_set(cli, tenant):
+    store_set(tenant, "POST", [{"id": case(n)} for n in range(20)])
+    tenant.upload("old", GOOD)
+    write("fewer.jsonl", GOOD[:18])
+    assert cli("evals", "gate", "old", "fewer.jsonl").code == 1
+    store_set(tenant, "PUT", [{"id": case(n)} for n in range(18)])
+    ended = cli("evals", "gate", "old", "fewer.jsonl")
+    assert (ended.code, "no longer holds them: case-0018" in ended.words) == (0, True)
+
+
+def test_a_run_with_waiting_results_cannot_pass_against_a_file(cli, tenant):
+    tenant.upload("new", GOOD)
+    dialects.send(tenant, otlp.logs(dialects.result(1, {otlp.RUN: "new", otlp.SCORE: 0.0})))
+    ended = cli("evals", "gate", "old.jsonl", "new")
+    assert (ended.code, "[waiting_results]" in ended.out) == (2, True)
+    assert "cannot count yet" in cli("evals", "compare", "old.jsonl", "new").err
+
+
+def test_a_gate_against_a_file_says_what_only_the_runs_spans_know(cli, tenant):
+    span = dialects.span(1, None, {"gen_ai.usage.input_tokens": 50})
+    judged = dialects.result(1, {otlp.RUN: "old", otlp.CASE: case(0)})
+    dialects.send(tenant, otlp.traces(span), otlp.logs(judged))
+    assert "Only the spans of old give its" in cli("evals", "gate", "old", "same.jsonl").out
 
 
 def test_a_run_id_that_looks_like_a_file_takes_the_id_prefix(cli, tenant):

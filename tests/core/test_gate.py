@@ -106,7 +106,7 @@ def test_losing_the_hard_cases_does_not_pass(loss, cases, hard, expected):
     assert outcome(gated(scores(easy_then_hard(cases, hard)) + tone, candidate + tone))[:2] == expected
 
 
-@pytest.mark.parametrize(("cases", "lost"), [(20, 2), (100, 5), (1000, 2)])
+@pytest.mark.parametrize(("cases", "lost"), [(20, 2), (100, 4), (1000, 2)])
 @pytest.mark.parametrize("crashed", [False, True])
 def test_a_few_losses_pass_unless_they_are_just_the_cases_that_the_baseline_failed(cases, lost, crashed):
     first = cases - lost
@@ -307,7 +307,7 @@ def test_differing_versions_are_a_note_unless_the_policy_requires_the_same():
 def test_a_candidate_that_turns_an_evaluator_around_is_named():
     runs = scores([1] * 10, direction="higher"), scores([0] * 10, direction="lower")
     assert "The runs sent different directions for Correctness (higher, then lower)." in gated(*runs).notes
-    assert outcome(gated(*runs, require_same_versions=True)) == ("error", "require_same_versions")
+    assert outcome(gated(*runs, require_same_versions=True))[:2] == ("error", "require_same_versions")
 
 
 def using(column, amounts):

@@ -10,7 +10,8 @@ from signaldb_core import advice, arrays
 from signaldb_core.advice import counted, listed
 from signaldb_core.compare import RunPair
 from signaldb_core.gate import limits, wholeness
-from signaldb_core.gate.drops import drops
+from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
+from signaldb_core.gate.masks import changed_directions, drops_behind_losses, drops_behind_wild_scores
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
 from signaldb_core.models.runs import Run
@@ -66,17 +67,21 @@ def gate(
     differences = []
     if policy.require_same_versions:
         differences = advice.version_differences(pair, baseline.run, candidate.run)
+    drops = find_drops(policy, pair.tests, pair.slice_tests)
+    gaps = [*wholeness.coverage(pair, policy, removed), *wholeness.lost_trials(pair, policy)]
     reasons += [
         *(Reason(gate="require_same_versions", decision="error", detail=each) for each in differences),
         *wholeness.repeated_uploads(pair),
-        *drops(pair, policy),
-        *wholeness.coverage(pair, policy, removed),
-        *wholeness.lost_trials(pair, policy),
+        *drop_reasons(pair, drops),
+        *gaps,
+        *(() if gaps else drops_behind_losses(pair, policy, drops)),
+        *drops_behind_wild_scores(pair, policy, drops),
+        *changed_directions(pair),
         *limits.quality_limits(pair, policy, removed),
         *over_budget,
     ]
     notes = [
-        *(() if reasons else _what_a_pass_leaves_open(comparison)),
+        *(() if reasons else _what_a_pass_leaves_open(pair, comparison)),
         *(
             f"The {role} is still open, so more results may arrive. Close it, or gate with --expect-cases."
             for role, side in sides.items()
@@ -106,7 +111,7 @@ def _incomplete(sides: Mapping[str, GateRun], caught_up: bool, expect_cases: int
             yield Reason(gate="waiting_results", decision="error", detail=detail)
 
 
-def _what_a_pass_leaves_open(comparison: Comparison) -> Iterator[str]:
+def _what_a_pass_leaves_open(pair: RunPair, comparison: Comparison) -> Iterator[str]:
     counts = comparison.counts
     if counts.regressions:
         yield (
@@ -118,6 +123,8 @@ def _what_a_pass_leaves_open(comparison: Comparison) -> Iterator[str]:
             f"The candidate lost a judgement on {counted(counts.unjudged, 'case')}: "
             f"{_some(comparison, 'unjudged', counts.unjudged)}."
         )
+    if slices := doubtful_slices(pair):
+        yield f"Too few cases to tell from noise, but half or more fell sharply in {listed(slices)}."
     missable = []
     for each in comparison.evaluators:
         rate, mean = each.stats.pass_rate, each.stats.mean
@@ -142,5 +149,14 @@ def _changed_suite(pair: RunPair, policy: Policy, removed: list[str]) -> Iterato
         yield f"The candidate did not run {counted(missing, 'case')} of the baseline, as the policy allows."
     if new := sorted(set(pair.names) - set(pair.baseline.rows.names)):
         yield f"Not compared, because the baseline has no result from them: {listed(new)}."
+    in_both = set(pair.baseline.rows.names) & set(pair.candidate.rows.names)
+    neutral = {name for name, rule in zip(pair.names, pair.rules, strict=True) if not rule.sign} & in_both
+    if neutral:
+        yield f"Not judged, because their direction is neutral: {listed(sorted(neutral))}."
+    if unread := sorted(in_both - neutral - {test.evaluator for test in pair.tests}):
+        yield (
+            f"Not compared, because no case has their score or verdict in both runs: {listed(unread)}. "
+            "Labels of your own count once they are in pass_labels and fail_labels."
+        )
     if unknown := sorted(policy.evaluators.keys() - set(pair.names)):
         yield f"The policy has settings for evaluators that neither run has: {listed(unknown)}."

@@ -152,7 +152,8 @@ def _more_lost(pair: RunPair, policy: Policy, before: list[Loss], after: list[Lo
         if p < SURE_P:
             yield reason(pair, "fail", "lost_cases", detail, cases)
             return
-        if p < LOST_REVIEW_P and rise >= LOST_TRIALS_NEEDED and rise / pair.shared.sum() > policy.review_drop:
+        large = rise >= LOST_TRIALS_NEEDED and rise / pair.shared.sum() > policy.review_drop
+        if p < policy.alpha or (large and p < LOST_REVIEW_P):
             yield reason(pair, "inconclusive", "lost_cases", f"{detail} Run those cases again.", cases)
             return
 

@@ -75,6 +75,9 @@ class Run(RunFigures):
     last_result_at: Moment | None
     status: Literal["running", "complete", "partial"]
     status_reasons: Omittable[list[str]] = []
+    waiting_results: Omittable[int | None] = Field(
+        default=None, description="Uncounted until their spans arrive."
+    )
     pinned: bool = False
     previous_run_id: Omittable[str | None] = None
 

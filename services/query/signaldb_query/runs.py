@@ -56,7 +56,7 @@ def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
     store, place = context.store, context.place
     previous = store.runs.previous_ids(place, runs)
     set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
-    described, covered = [], coverages(context, runs)
+    described, covered, waiting = [], coverages(context, runs), store.waiting.by_run(place)
     for run, summary in zip(runs, summarize_runs(context, runs), strict=True):
         described.append(
             describe(
@@ -64,6 +64,7 @@ def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
             )
         )
         described[-1].previous_run_id = previous.get(run.run_id)
+        described[-1].waiting_results = waiting.get(run.run_id)
     return described
 
 

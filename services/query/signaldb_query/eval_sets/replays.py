@@ -10,10 +10,10 @@ from functools import cached_property
 
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.models.runs import SetCoverage
+from signaldb_core.set_categories import with_categories
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.per_run import cached_per_run
 from signaldb_query.eval_sets.sets import READ
@@ -57,15 +57,7 @@ class Replayed:
         )
 
     def with_categories(self, results: pa.Table) -> pa.Table:
-        """Give the set's category to each case whose results name none."""
-        named = results["case_id"].filter(results["category"].is_valid()).unique().to_pylist()
-        lacking = self.outlines.keys() - named
-        known = {case_id: category for case_id in lacking if (category := self.outlines[case_id].category)}
-        if not known:
-            return results
-        stored = pa.array(known.values()).take(pc.index_in(results["case_id"], pa.array(known.keys())))
-        at = results.column_names.index("category")
-        return results.set_column(at, "category", pc.coalesce(results["category"], stored))
+        return with_categories(results, {case_id: each.category for case_id, each in self.outlines.items()})
 
 
 def find_replayed(context: Context, runs: Sequence[StoredRun]) -> list[Replayed | None]:
