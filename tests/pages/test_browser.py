@@ -195,7 +195,7 @@ def test_no_page_has_a_serious_fault_in_either_theme_at_either_width(chromium, d
         if tenant is not empty:
             browser.page.goto("/evals/compare")
             for link in (
-                "[data-row] a",
+                "[data-row]:has(.tool) a",
                 "#view-both",
                 ".sides header a",
                 ".heading a",
