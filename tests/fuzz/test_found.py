@@ -51,6 +51,13 @@ def test_a_cases_file_is_not_read_on_once_its_problems_would_fill_the_memory(mon
     assert {problem.row for problem in refusal.value.details} == {1, 2}
 
 
+def test_a_flood_of_unknown_fields_is_one_problem(tenant):
+    answer = tenant.http.post("/eval-sets", json=dict.fromkeys(map(str, range(101)), 1))
+    assert [each["reason"] for each in answer.json()["details"]] == [
+        "has 101 fields, nearly all of them unknown"
+    ]
+
+
 def test_a_refused_upload_is_freed_without_a_garbage_collection(tenant):
     gc.disable()
     try:

@@ -159,7 +159,7 @@ def test_compression_bombs_are_refused_on_every_port(server):
         for path in ("/v1/logs", *JSON_ROUTES, *FILE_ROUTES):
             server.refuses(path, bomb, **{"content-encoding": encoding})
     assert (
-        server.export(bytes(512 * MIB), compression=grpc.Compression.Gzip)
+        server.export(bytes(128 * MIB), compression=grpc.Compression.Gzip)
         == grpc.StatusCode.RESOURCE_EXHAUSTED
     )
 

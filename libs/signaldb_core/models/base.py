@@ -3,11 +3,20 @@
 from datetime import datetime
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+    model_validator,
+)
 
 from signaldb_core.text import clean
 
 _T = TypeVar("_T")
+_MAX_FIELDS = 100
 
 Verdict = Literal["pass", "fail"]
 Direction = Literal["higher", "lower", "neutral"]
@@ -43,6 +52,14 @@ class Request(BaseModel):
     model_config = ConfigDict(
         validate_by_name=True, serialize_by_alias=True, extra="forbid", allow_inf_nan=False
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, given: object) -> object:
+        # Else each unknown one becomes an error of its own, and a flood of them takes seconds.
+        if isinstance(given, dict) and len(given) > _MAX_FIELDS:
+            raise ValueError(f"has {len(given):,} fields, nearly all of them unknown")
+        return given
 
 
 class Window(Answer):
