@@ -17,7 +17,7 @@ BINS = 10
 MAX_POINTS = 100
 # An axis spans at least this share of the scale, so that a wobble does not look like a cliff.
 _LEAST_SPAN = 0.1
-_LABEL_ROOM = 22
+_LABEL_ROOM = 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,9 +7,11 @@ from typing import get_args
 from starlette.responses import Response
 
 from signaldb_core.models.overviews import Agent, Source
+from signaldb_core.models.runs import Run
 from signaldb_core.moves import Figure
 from signaldb_core.times import parse_window, to_datetime
-from signaldb_query import agents
+from signaldb_query import agents, runs
+from signaldb_query.references import find_by_id
 from signaldb_store.runs import RunFilter
 from signaldb_web import charts
 from signaldb_web.visit import Visit
@@ -23,7 +25,7 @@ class _Panel:
     agent: Agent
     axis: charts.TimeAxis
     charts: list[charts.ScoreChart]
-    newest_pair: tuple[str, str] | None  # The newest run, after the one before it.
+    newest_pair: list[Run]  # The run before the newest, and the newest; or neither.
 
 
 def show(visit: Visit) -> Response:
@@ -59,9 +61,11 @@ def _panel(visit: Visit, agent: Agent, figure: Figure, axis: charts.TimeAxis) ->
     )
 
 
-def _newest_pair(visit: Visit, agent: Agent) -> tuple[str, str] | None:
+def _newest_pair(visit: Visit, agent: Agent) -> list[Run]:
     if not agent.runs or agent.name is None:
-        return None
-    runs, place = visit.context.store.runs, visit.context.place
-    newest = runs.matching(place, RunFilter(agent=agent.name), 1)
-    return next(((before, after) for after, before in runs.previous_ids(place, newest).items()), None)
+        return []
+    context, stored = visit.context, visit.context.store.runs
+    newest = stored.matching(context.place, RunFilter(agent=agent.name), 1)
+    for previous_id in stored.previous_ids(context.place, newest).values():
+        return runs.describe_all(context, [find_by_id(context, f"id:{previous_id}"), *newest])
+    return []
