@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 from signaldb_cli.main import run
@@ -117,6 +118,9 @@ def test_while_it_serves_every_command_that_it_suggests_works(tmp_path, monkeypa
                     break
             for name, value in re.findall(r"export (SIGNALDB_\w+)=(\S+)", printed):
                 monkeypatch.setenv(name, value)
+            [link] = re.findall(r"http\S+/sign-in/link\S+", printed)
+            assert os.environ["SIGNALDB_API_KEY"] not in link
+            assert "fails the gate" in httpx.get(link, follow_redirects=True).text
             commands = re.findall(r"signaldb-cli (.+)", printed)
             assert len(commands) > 5 and "export SIGNALDB_URL" in printed
             assert [command for command in commands if run(shlex.split(command))] == []
