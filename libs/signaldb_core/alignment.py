@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from signaldb_core import arrays
 from signaldb_core.arrays import Flags, Floats, Ints
+from signaldb_core.models.comparison import Cell
 from signaldb_core.pass_rule import NO_VERDICT, PASS, Rule
 from signaldb_core.scoring import ScoredRun
 
@@ -55,6 +56,12 @@ class Side:
         verdict = self.run.rows.verdict
         with np.errstate(invalid="ignore"):
             return self.count(verdict == PASS) / (self.count(verdict != NO_VERDICT) + self.cell_crashes)
+
+    def cells(self, wanted: Ints) -> list[Cell | None]:
+        """None for those of the pair's cells that this run lacks."""
+        own = self.cell[wanted]
+        found = iter(self.run.cells.cells(own[own >= 0]))
+        return [next(found) if index >= 0 else None for index in own.tolist()]
 
     def text(self, column: str, case: int) -> str | None:
         return self.run.rows.case_text(column, int(self.case[case])) if self.ran[case] else None

@@ -107,10 +107,16 @@ class Cells:
         """How many of each cell's results are among `rows`."""
         return arrays.tally(self.of_row, len(self.name), rows[self.row])
 
-    def cell(self, index: int) -> Cell:
-        return Cell(
-            mean=arrays.known(self.mean[index]),
-            pass_rate=arrays.share(self.passes[index], self.passes[index] + self.fails[index]),
-            verdict=VERDICT_NAMES[self.verdict[index]],
-            errors=int(self.errors[index]),
-        )
+    def cells(self, indexes: Ints) -> list[Cell]:
+        columns = (self.mean, self.passes, self.fails, self.verdict, self.errors)
+        return [
+            Cell(
+                mean=arrays.known(mean),
+                pass_rate=arrays.share(passes, passes + fails),
+                verdict=VERDICT_NAMES[verdict],
+                errors=errors,
+            )
+            for mean, passes, fails, verdict, errors in zip(
+                *(c[indexes].tolist() for c in columns), strict=True
+            )
+        ]

@@ -133,30 +133,36 @@ class RunPair(Alignment):
 
     def change(self, case_id: str) -> CaseChange | None:
         case = arrays.position(self.cases, case_id)
-        return None if case is None else self._change(case)
+        return None if case is None else self._changes(np.array([case]))[0]
 
-    def _change(self, case: int) -> CaseChange:
+    def _changes(self, cases: Ints) -> list[CaseChange]:
         before, after = self.before, self.after
-        moved = [cell for cell in np.flatnonzero(self.case == case).tolist() if self.moves[cell] != UNMOVED]
-        return CaseChange(
-            case_id=self.cases[case],
-            outcome=_OUTCOMES[self.outcomes[case]],
-            no_baseline=not before.ran[case],
-            delta=float(self.deltas[case]),
-            category=self.category(case),
-            evaluators=[
-                EvaluatorChange(
-                    name=self.names[self.name[cell]],
-                    change=_CHANGES[self.moves[cell]],
-                    baseline=self.baseline.cells.cell(before.cell[cell]) if before.cell[cell] >= 0 else None,
-                    candidate=self.candidate.cells.cell(after.cell[cell]) if after.cell[cell] >= 0 else None,
-                )
-                for cell in sorted(moved, key=lambda cell: int(self.moves[cell]))
-            ],
-            task_error=after.text("task_error", case),
-            baseline_trace_id=before.text("trace_id", case),
-            candidate_trace_id=after.text("trace_id", case),
-        )
+        moved = np.flatnonzero(self.among(cases)[self.case] & (self.moves != UNMOVED))
+        moved = moved[np.argsort(self.moves[moved], kind="stable")]
+        evaluators: dict[int, list[EvaluatorChange]] = {case: [] for case in cases.tolist()}
+        for case, name, move, old, new in zip(
+            *(column[moved].tolist() for column in (self.case, self.name, self.moves)),
+            before.cells(moved),
+            after.cells(moved),
+            strict=True,
+        ):
+            evaluators[case].append(
+                EvaluatorChange(name=self.names[name], change=_CHANGES[move], baseline=old, candidate=new)
+            )
+        return [
+            CaseChange(
+                case_id=self.cases[case],
+                outcome=_OUTCOMES[self.outcomes[case]],
+                no_baseline=not before.ran[case],
+                delta=float(self.deltas[case]),
+                category=self.category(case),
+                evaluators=own,
+                task_error=after.text("task_error", case),
+                baseline_trace_id=before.text("trace_id", case),
+                candidate_trace_id=after.text("trace_id", case),
+            )
+            for case, own in evaluators.items()
+        ]
 
     def counts(self) -> Counts:
         totals = np.bincount(self.outcomes, minlength=len(_OUTCOMES)).tolist()
@@ -181,9 +187,9 @@ class RunPair(Alignment):
             candidate=candidate.model_copy(update={"previous_run_id": None}),
             evaluators=self._evaluators(alpha),
             counts=self.counts(),
-            regressions=[self._change(case) for case in regressions[offset : offset + limit].tolist()],
+            regressions=self._changes(regressions[offset : offset + limit]),
             regressions_truncated=offset + limit < len(regressions),
-            unjudged=[self._change(case) for case in unjudged[:limit].tolist()],
+            unjudged=self._changes(unjudged[:limit]),
             baseline_only=self.ids(np.flatnonzero(~self.after.ran)[:limit]),
             slices=[self._slice(key, alpha) for key in self.slice_tests],
             p95_latency_ms=usage.get("latency_ms"),

@@ -26,12 +26,14 @@ def explain(changes: Iterable[CaseChange], results: pa.Table, rules: Mapping[str
     listed = pa.array(sorted({case_id for case_id, _ in wanted}), pa.string())
     results = results.filter(pc.is_in(results["case_id"], value_set=listed))
     best: dict[tuple[str, str], tuple[bool, float, str]] = {}
-    for row, verdict in zip(results.to_pylist(), verdicts(results, rules).tolist(), strict=True):
-        key = row["case_id"], row["name"]
-        text = ": ".join(part for part in (row["error"], row["explanation"]) if part)
-        if key not in wanted or not text or (row["error"] and wanted[key].change != "unjudged"):
+    read = (results[column].to_pylist() for column in ("case_id", "name", "score", "error", "explanation"))
+    for case_id, name, score, error, said, verdict in zip(
+        *read, verdicts(results, rules).tolist(), strict=True
+    ):
+        key, text = (case_id, name), f"{error}: {said}" if error and said else error or said
+        if key not in wanted or not text or (error and wanted[key].change != "unjudged"):
             continue
-        quality = rules.get(row["name"], DEFAULT_RULE).sign * (row["score"] or 0.0)
+        quality = rules.get(name, DEFAULT_RULE).sign * (score or 0.0)
         if wanted[key].change == "better":
             rank = verdict != PASS, -quality, text
         else:

@@ -140,7 +140,9 @@ class ScoredRun:
             case_id=case_id,
             category=self.rows.case_text("category", case),
             verdict=VERDICT_NAMES[min(given, default=NO_VERDICT)],
-            cells={self.rows.names[self.cells.name[index]]: self.cells.cell(index) for index in own.tolist()},
+            cells=dict(
+                zip((self.rows.names[at] for at in self.cells.name[own]), self.cells.cells(own), strict=True)
+            ),
             trace_id=self.rows.case_text("trace_id", case),
             task_error=self.rows.case_text("task_error", case),
         )

@@ -11,6 +11,7 @@ from signaldb_core import columns
 from signaldb_core.access import DatasetKey
 from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.database import Database
+from signaldb_store.query_ir.engines import among
 from signaldb_store.rows import trace_hashes
 from signaldb_store.runs import StoredRun, of_run
 from signaldb_store.tables import origins, results, runs, spans, within
@@ -46,7 +47,7 @@ class Records:
         limit: int | None = None,
     ) -> pa.Table:
         """Some cases' results, earliest first."""
-        query = _results(names).where(of_run(run), results.c.case_id.in_(case_ids))
+        query = _results(names).where(of_run(run), among(results.c.case_id, list(case_ids)))
         return self._fetch(query.order_by(*_IN_ORDER).limit(limit))
 
     def of_trace(self, place: DatasetKey, trace_id: str, limit: int) -> pa.Table:
