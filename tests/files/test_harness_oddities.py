@@ -218,6 +218,26 @@ def test_strands_filler_for_nothing_to_judge_is_no_score():
     assert scored(read(report)).case_row("refund").cells["Correct"].mean is None
 
 
+@pytest.mark.parametrize(("root", "suite"), [("", "pytest"), ("pytest tests", "triage")])
+def test_attempts_that_pytest_ran_again_are_not_passes(root, suite):
+    # As pytest-rerunfailures leaves it, with workers taking turns.
+    file = read(f"""<testsuites name="{root}"><testsuite name="{suite}">
+        <testcase name="bad"/><testcase name="flaky"/><testcase name="bad"/><testcase name="flaky"/>
+        <testcase name="bad"><failure message="assert 0"/></testcase></testsuite>
+        <testsuite name="{suite}"><testcase name="flaky"/></testsuite></testsuites>""")
+    found = [(row["case_id"].removeprefix(suite), row["trial"], row["verdict"]) for row in rows_of(file)]
+    assert found == [("::flaky", 0, "pass"), ("::bad", 0, "fail"), ("::flaky", 1, "pass")]
+    assert file.warnings == ("attempts left out because pytest ran them again: 3",)
+
+
+def test_a_disabled_test_is_not_a_pass():
+    file = read("""<testsuite><testcase name="a" status="notrun"/><testcase name="b" status="disabled"/>
+        <testcase name="c" status="run"/><testcase name="d" status="notrun"><failure/></testcase>
+        </testsuite>""")
+    assert [(row["case_id"], row["verdict"]) for row in rows_of(file)] == [("c", "pass"), ("d", "fail")]
+    assert file.warnings == ("tests left out because they were skipped: 2",)
+
+
 def test_junit_from_other_runners():
     long = "x" * 200
     xml = f"""<testsuites><testsuite name="Outer">

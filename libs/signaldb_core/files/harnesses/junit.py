@@ -63,13 +63,21 @@ def read(content: Content) -> Report:
         raise refusal(f"not JUnit XML: its root element is {quoted(root.tag)}")
     suites = list(root.iter("testsuite"))
     properties = _properties(suites[0]) if suites else {}
-    skipped = sum(test.find("skipped") is not None for test in root.iter("testcase"))
+    skipped = sum(map(_is_skipped, root.iter("testcase")))
+    by_pytest = [
+        suite for suite in suites if root.get("name") == "pytest tests" or suite.get("name") == "pytest"
+    ]
+    reruns = sum(map(_drop_reruns, by_pytest))
+    left_out = {
+        "tests left out because they were skipped": skipped,
+        "attempts left out because pytest ran them again": reruns,
+    }
     return Report(
         trials=_trials([root] if root.tag == "testsuites" else [], suites),
         agent=said(properties, "agent"),
         version=said(properties, "version"),
         set=properties.get("set") or (suites[0] if len(suites) == 1 else root).get("name"),
-        warnings=[f"tests left out because they were skipped: {skipped:,}"] if skipped else [],
+        warnings=[f"{what}: {count:,}" for what, count in left_out.items() if count],
     )
 
 
@@ -93,6 +101,29 @@ def _parse(content: Content) -> Element:
     return root
 
 
+def _is_skipped(test: Element) -> bool:
+    # GoogleTest and CTest mark a disabled test only by its status.
+    disabled = test.get("status") in ("notrun", "disabled") and not _went_wrong(test)
+    return disabled or test.find("skipped") is not None
+
+
+def _went_wrong(test: Element) -> bool:
+    return any(child.tag in ("failure", "error") for child in test)
+
+
+def _drop_reruns(suite: Element) -> int:
+    """pytest writes a failed attempt that a plugin runs again just as it writes a pass."""
+    last = {(test.get("classname"), test.get("name")): test for test in suite.iterfind("testcase")}
+    reruns = {
+        test
+        for test in suite.iterfind("testcase")
+        if test is not last[test.get("classname"), test.get("name")]
+        and not (_went_wrong(test) or _is_skipped(test))
+    }
+    suite[:] = [child for child in suite if child not in reruns]
+    return len(reruns)
+
+
 def _properties(element: Element) -> dict[str, str]:
     return {
         found.get("name", ""): found.get("value") or found.text or ""
@@ -112,7 +143,7 @@ def _trials(roots: list[Element], suites: list[Element]) -> Iterator[Trial]:
             # pytest writes a second element for a failed test whose teardown fails too.
             is_echo = case_id == previous and _message(test.find("error")).startswith("failed on teardown")
             previous = case_id
-            if not is_echo and test.find("skipped") is None:
+            if not is_echo and not _is_skipped(test):
                 yield _trial(test, case_id, repeats[case_id])
                 repeats[case_id] += 1
 
