@@ -16,7 +16,10 @@ FIELD_MARK = "[REDACTED]"
 _MAX_JSON_LEVELS = 6
 # The product reads these, so `name` must not take `gen_ai.tool.name` with it.
 _NAMED_IN_FULL = ("gen_ai.", "signaldb.")
-_BRACKET = re2.compile(rb"""[\[\]{}]|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|\\.""")
+_BRACKET = re2.compile(rb"""[\[\]{}()]|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|\\.""")
+_CLOSERS = {b"[": b"]", b"{": b"}", b"(": b")"}
+# How Python prints a tuple or an object: `('a', 'b')`, `Address(street='a')`.
+_CALL = re2.compile(rb"[\w.]*\(")
 # Room for hundreds of long field names. RE2 takes only what it needs.
 _MAX_PATTERN_BYTES = 32 << 20
 _SMALLEST_CARD = 2 * 10**12
@@ -145,8 +148,11 @@ def _replace(data: bytes, pattern: Pattern, regex: Any) -> bytes:
         if pattern.confirm and not pattern.confirm(data[start:end]):
             position = start + 1  # The real one may begin within it.
             continue
-        if not pattern.kind and data[start:end] in (b"[", b"{"):
-            end = _closing(data, start)
+        if not pattern.kind and data[start - 1] not in b"\"'":
+            if data[start:end] in (b"[", b"{"):
+                end = _closing(data, start)
+            elif call := _CALL.match(data[start:end]):
+                end = max(end, _closing(data, start + call.end() - 1))
         if end > start:
             parts += [data[kept:start], mark]
             kept = end
@@ -155,9 +161,9 @@ def _replace(data: bytes, pattern: Pattern, regex: Any) -> bytes:
 
 
 def _closing(data: bytes, start: int) -> int:
-    depth = 0
+    depth, opener = 0, data[start : start + 1]
     for match in _BRACKET.finditer(data, start):
-        depth += (match[0] in (b"[", b"{")) - (match[0] in (b"]", b"}"))
+        depth += (match[0] == opener) - (match[0] == _CLOSERS[opener])
         if depth == 0:
             return int(match.end())
     return len(data)

@@ -13,15 +13,16 @@ CREDENTIAL_FIELDS = (
     *("authorization", "cookie"),
 )
 
-# Logged text is often still escaped, and the `n` of `\n` must not pass for part of a word.
-_ESCAPE = r"(?:\\[nrt]|\\u[0-9a-fA-F]{4})"
-_START = rf"(?:{_ESCAPE}|%[0-9A-F]{{2}}|\b|_)"
+_COLOUR = r"(?:\x1b|\\+(?:u001[bB]|x1[bB]))\[[0-9;]{0,20}m"
+# Logged text is often still escaped or coloured, and the `n` of `\n` must not pass for part of a word.
+_ESCAPE = rf"(?:{_COLOUR}|\\[nrt]|\\u[0-9a-fA-F]{{4}})"
+_START = rf"(?:{_ESCAPE}|%[0-9A-Fa-f]{{2}}|\b|_)"
 # Not the digits after a decimal point.
-_NUMBER_START = rf"(?:^|{_ESCAPE}|%[0-9A-F]{{2}}|[^0-9A-Za-z.]|(?:^|[^0-9])\.)"
+_NUMBER_START = rf"(?:^|{_ESCAPE}|%[0-9A-Fa-f]{{2}}|[^0-9A-Za-z.]|(?:^|[^0-9])\.)"
 _NUMBER_END = r"(?:\b|_)"
 # Letters of scripts that put spaces between words: in others, an address would swallow its sentence.
 _LETTER = r"A-Za-z\x{C0}-\x{24F}\x{370}-\x{52F}"
-_GAP = r"[ \x{A0}-]"
+_GAP = r"[ \x{A0}\x{2009}\x{2010}-\x{2013}\x{202F}-]"
 _URL_SAFE = "[A-Za-z0-9_-]"
 
 _API_KEYS = "|".join(
@@ -58,7 +59,7 @@ def is_card(text: bytes) -> bool:
 
 def _is_token(text: bytes) -> bool:
     """Tells a token from the next word of "the bearer responsible"."""
-    word = text.rstrip(b".")
+    word = text.rstrip(b".:")
     return len(word) >= 20 or not (word.replace(b"-", b"").isalpha() and word[1:].islower())
 
 
@@ -66,8 +67,8 @@ PATTERNS = (
     Pattern("api_key", rf"(?s)({_PRIVATE_KEY}.*?(?:-----END [A-Z ]*-----|$))", _PRIVATE_KEY),
     Pattern("token", rf"({_JWT})", "eyJ"),
     Pattern("api_key", rf"{_START}({_API_KEYS})", _API_KEYS),
-    Pattern("token", r"(?i:bearer)(?:[ \t]+|%20)([A-Za-z0-9._~+/-]{8,}=*)", "(?i:bearer)", _is_token),
-    Pattern("password", r"://[^\s:/@\"]*:([^\s/\"]+)@", r":[^\s/\"]+@"),
+    Pattern("token", r"(?i:bearer)(?:[ \t]+|%20)([A-Za-z0-9._~+/|:%-]{8,}=*)", "(?i:bearer)", _is_token),
+    Pattern("password", r"://[^\s:/\"\[]*:([^\s/\"]+)@", r":[^\s/\"]+@"),
     Pattern(
         "email",
         rf"{_ESCAPE}?([{_LETTER}0-9_][{_LETTER}0-9._%+-]*(?:'[{_LETTER}][{_LETTER}0-9._+-]*)?"
@@ -81,7 +82,7 @@ PATTERNS = (
 )
 
 # JSON may spell any character as an escape, which hides it from the hints.
-ESCAPED_HINT = r"\\u00(?:[2-7]|[aA]0)|\\/"
+ESCAPED_HINT = r"\\u00(?:[2-7]|[aA]0)|\\u20(?:09|1[0-3]|2[fF])|\\/"
 
 
 def literal(text: str) -> str:
@@ -89,19 +90,30 @@ def literal(text: str) -> str:
 
 
 def field_names(names: Iterable[str]) -> str:
-    """Matches any of the names, in any case, with `_` and `-` alike or left out."""
-    spellings = ("[_-]?".join(map(literal, name.replace("-", "").replace("_", ""))) for name in names)
+    """Matches any of the names, in any case, with a space, `_` and `-` alike or left out."""
+    spellings = ("[ _-]?".join(literal(c) for c in name if c not in " _-") for name in names)
     return f"(?i:{'|'.join(spellings)})"
 
 
 def assignment(names: str) -> str:
-    """Matches `name=value`, `name: value` and `"name": "value"` in text. One of its groups is the value.
+    """Matches `name=value`, `name: value`, `"name": "value"` and `<name>value`. One group is the value.
 
     Of a list or an object it takes only the opening bracket, as no pattern can find the closing one.
     """
-    word = r"[^\s\"'\\,&}]+(?:,[^\s\"'\\,&}]+)*"
-    quoted = r"""([\[{])|"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*)|\\+"((?:[^"\\]|\\+[^"\\])*)"""
-    return rf"{names}\\*[\"']?[ \t]*(?:[:=][ \t]*(?:{quoted})|=[ \t]*({word})|:[ \t]*({word}(?: {word})*))"
+    # Quotes inside a value, as in `O'Neil` or a cookie's `a="b"`, do not end it.
+    letters = r"""(?:[A-Za-z]'[A-Za-z]|="\w[^"\n]*"|[^\s"'\\,&}])+"""
+    word = rf"{letters}(?:,{letters})*"
+    digits = rf"[+(]?\d[\d()-]*(?: [\d(][\d()-]*)+(?:{word})?"
+    quoted = r"""([\[{])|[bu]?"((?:[^"\\]|\\.)*)|[bu]?'((?:[^'\\]|\\.)*)|\\+"((?:[^"\\]|\\+[^"\\])*)"""
+    gap = rf"(?:[ \t]|{_COLOUR})*"
+    colon, equals = r":(?:\*\*)?", "(?:=>|:?=)"
+    values = (
+        rf"(?:{equals}|{colon})(?:\s|\\+[nrt]|{_COLOUR})*(?:{quoted})",
+        rf"{equals}{gap}({digits}|{word})",
+        rf"{colon}{gap}({word}(?: {word})*)",
+    )
+    element = r""">([^<\s@.,:;)"'`\\][^<\n]*)"""
+    return rf"{names}(?:{element}|(?:\\*[\"']|\*\*)?{gap}(?:{'|'.join(values)}))"
 
 
 def whole_word(names: str) -> str:

@@ -24,6 +24,7 @@ SECRETS = {
     "4111111111111111": "card",
     "4111 1111 1111 1111": "card",
     "5555-5555-5555-4444": "card",
+    "4111\u202f1111\u202f1111\u202f1111": "card",
     "3782 822463 10005": "card",
     "123-45-6789": "ssn",
 }
@@ -32,6 +33,8 @@ SECRETS = {
 @pytest.mark.parametrize(("secret", "kind"), SECRETS.items())
 def test_a_secret_becomes_a_mark_and_its_surroundings_stay(secret, kind):
     for around in ("{}", "see {}.", "('{}')", "a={}&b", "\\n{}\\n", "連絡{}まで", "{0},{0}", "x {0} {0}\n"):
+        assert REDACTOR.text(around.format(secret)) == around.format(f"[REDACTED:{kind}]")
+    for around in ("\x1b[1;32m{}\x1b[0m", "\\u001b[32m{}"):
         assert REDACTOR.text(around.format(secret)) == around.format(f"[REDACTED:{kind}]")
     others = Redactor(kinds=set(SECRETS.values()) - {kind})
     assert others.text(secret) == secret
@@ -47,6 +50,23 @@ def test_a_secret_becomes_a_mark_and_its_surroundings_stay(secret, kind):
         ("{'fullName': 'Ana O\\'N', 'age': 3}", "{'fullName': '[REDACTED]', 'age': 3}"),
         ("{'address': {'a': ['}']}, 'b': 1}", "{'address': [REDACTED], 'b': 1}"),
         ('sent {\\"password\\": \\"a b\\"} twice', 'sent {\\"password\\": \\"[REDACTED]\\"} twice'),
+        ("smtp://me@example.com:hunter2@mail", "smtp://[REDACTED:email]:[REDACTED:password]@mail"),
+        ("Bearer 12|a1b2c3d4e5%2Bf:g6 x", "Bearer [REDACTED:token] x"),
+        ("key%3dsk-" + "a1" * 10, "key%3d[REDACTED:api_key]"),
+        ("{'password': b'hunter2', 'a': 1}", "{'password': b'[REDACTED]', 'a': 1}"),
+        ("U(password=Secret('a)b'), age=3)", "U(password=[REDACTED], age=3)"),
+        ("U(address=Address(no=5, street='Elm'), age=3)", "U(address=[REDACTED], age=3)"),
+        ("{'address': ('Elm', 5), 'b': 1}", "{'address': [REDACTED], 'b': 1}"),
+        ("address: (5) Elm Street\nb: 1", "address: [REDACTED]\nb: 1"),
+        ("address=+1 555 123-4567 b=1", "address=[REDACTED] b=1"),
+        ('{"password" => "hunter2"}', '{"password" => "[REDACTED]"}'),
+        ('got {"password":\n  "hunter2"}', 'got {"password":\n  "[REDACTED]"}'),
+        ('Cookie: a="b"; id=hunter2\nHost: a', "Cookie: [REDACTED]\nHost: a"),
+        ("Full name: Ana O'Neil\nAge: 3", "Full name: [REDACTED]\nAge: 3"),
+        ("**Address**: Elm\n**Name:** Ana", "**Address**: [REDACTED]\n**Name:** [REDACTED]"),
+        ('{"API Key": "hunter2"}', '{"API Key": "[REDACTED]"}'),
+        ("<u><password>hunter2</password> a</u>", "<u><password>[REDACTED]</password> a</u>"),
+        ("\x1b[36mname\x1b[0m=\x1b[35m'Ana N'", "\x1b[36mname\x1b[0m=\x1b[35m'[REDACTED]'"),
         ('{"password": "cut sho', '{"password": "[REDACTED]'),
         ('{"a": "ana@example.com", "a": 1}', '{"a": "[REDACTED:email]", "a": 1}'),
         ('["ana\\u0040example.com"]', '["[REDACTED:email]"]'),
@@ -65,6 +85,7 @@ def test_secrets_are_found_as_programs_write_them(text, redacted):
     "text",
     [
         "the bearer responsible for a password reset",
+        "to the bearer concerned: type <password>, then <name> and a password:\nnothing else",
         "risk-assessment-of-the-whole-task-list",
         "judge@2.1.0, react@latest, @ana",
         "4111111111111112 0.4111111111111111 1800000000000000000 a4111111111111111",
