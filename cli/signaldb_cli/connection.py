@@ -1,6 +1,7 @@
 """The connection flags, which work at every level of the command line, and the client made from them."""
 
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -38,15 +39,17 @@ def _flags(
     """Only its signature is used."""
 
 
-def add_options(root: TyperGroup) -> None:
-    """Give the flags to every group and command. Only the root's help lists them."""
+def options() -> list[Any]:
     holder = typer.Typer(add_completion=False)
     holder.command()(_flags)
-    root.params += typer.main.get_command(holder).params
-    unlisted = typer.main.get_command(holder).params
+    return typer.main.get_command(holder).params
+
+
+def add_unlisted_options(commands: Iterable[Any]) -> None:
+    """Give the flags to every group and command below the root, whose help alone lists them."""
+    unlisted, below = options(), list(commands)
     for option in unlisted:
-        option.hidden = True  # type: ignore[attr-defined]
-    below = list(root.commands.values())
+        option.hidden = True
     while below:
         command = below.pop()
         command.params += unlisted

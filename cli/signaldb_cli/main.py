@@ -2,59 +2,51 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from signaldb_cli import connection, exits
-from signaldb_cli.commands import (
-    accounts,
-    cases,
-    compare,
-    doctor,
-    drift,
-    eval_set_edits,
-    eval_sets,
-    gate,
-    harness,
-    mcp,
-    overviews,
-    processors,
-    query,
-    runs,
-    upload,
-)
 from signaldb_core import __version__
 
-evals = typer.Typer(help="Run, upload, list and compare eval runs.")
-evals.add_typer(harness.commands)
-evals.add_typer(upload.commands)
-evals.add_typer(compare.commands)
-evals.add_typer(gate.commands)
-evals.add_typer(drift.commands)
-evals.add_typer(cases.commands)
-evals.add_typer(runs.commands)
-evals.add_typer(overviews.commands)
+# Listed here, because setting every command up takes longer than starting Python.
+COMMANDS = {
+    "evals": "Run, upload, compare and gate eval runs.",
+    "eval-sets": "Read stored eval sets.",
+    "processors": "List and try out processors, which rewrite records.",
+    "admin": "Manage tenants, datasets, API keys, eval sets and processors.",
+    "trace": "Show a trace's spans, with the results that score them.",
+    "query": "Run a Query IR document over logs, results or spans.",
+    "mcp": "Offer the server's MCP tools on standard input and output.",
+    "whoami": "Show the API key's tenant, datasets and scopes.",
+    "doctor": "Check the URL, key and OTLP endpoints, and show rejections.",
+}
 
-admin = typer.Typer(help="Manage tenants, datasets and API keys.")
-admin.add_typer(accounts.tenants, name="tenant")
-admin.add_typer(accounts.datasets, name="dataset")
-admin.add_typer(accounts.api_keys, name="api-key")
-admin.add_typer(processors.edits, name="processors")
-admin.add_typer(eval_set_edits.commands, name="eval-sets")
+
+class _Root(TyperGroup):
+    def load(self) -> None:
+        if not self.commands:
+            from signaldb_cli.commands import tree
+
+            self.commands = typer.main.get_group(tree.app).commands
+            connection.add_unlisted_options(self.commands.values())
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        self.load()
+        return super().get_command(ctx, cmd_name)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
 
 app = typer.Typer(
-    rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Root,
+    rich_markup_mode=None,
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(evals, name="evals")
-app.add_typer(eval_sets.commands, name="eval-sets")
-app.add_typer(processors.commands, name="processors")
-app.add_typer(admin, name="admin")
-app.add_typer(cases.traces)
-app.add_typer(query.commands)
-app.add_typer(mcp.commands)
-app.add_typer(accounts.commands)
-app.add_typer(doctor.commands)
 
 
 def _print_version(asked: bool) -> None:
@@ -75,13 +67,18 @@ def _root(
     """
 
 
+def root() -> _Root:
+    group = typer.main.get_group(app)
+    assert isinstance(group, _Root)
+    group.params += connection.options()
+    return group
+
+
 def run(args: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
 
     def invoke() -> int | None:
-        command = typer.main.get_group(app)
-        connection.add_options(command)
-        code: int | None = command.main(args, prog_name="signaldb-cli", standalone_mode=False)
+        code: int | None = root().main(args, prog_name="signaldb-cli", standalone_mode=False)
         return code
 
     return exits.guarded(invoke)

@@ -145,3 +145,11 @@ def test_rounding_never_hides_a_failure():
         "0.0%",
         "–",
     ]
+
+
+def test_the_help_lists_every_command():
+    from signaldb_cli.main import COMMANDS, root
+
+    group = root()
+    group.load()
+    assert list(COMMANDS) == list(group.commands)

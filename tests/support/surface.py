@@ -30,13 +30,12 @@ def breaks(released, now):
 
 
 def surface():
-    from signaldb_cli import connection
-    from signaldb_cli.main import app as client_app
+    from signaldb_cli.main import root
     from signaldb_server.main import app as server_app
     from signaldb_server.settings import Settings
 
-    cli = typer.main.get_group(client_app)
-    connection.add_options(cli)
+    cli = root()
+    cli.load()
     return {
         *_python(),
         *_command("signaldb-cli", cli),

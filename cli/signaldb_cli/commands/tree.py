@@ -1,0 +1,49 @@
+"""Where each command sits. A new top-level one also needs its line in `main.COMMANDS`."""
+
+import typer
+
+from signaldb_cli.commands import (
+    accounts,
+    cases,
+    compare,
+    doctor,
+    drift,
+    eval_set_edits,
+    eval_sets,
+    gate,
+    harness,
+    mcp,
+    overviews,
+    processors,
+    query,
+    runs,
+    upload,
+)
+
+evals = typer.Typer(help="Run, upload, list and compare eval runs.")
+evals.add_typer(harness.commands)
+evals.add_typer(upload.commands)
+evals.add_typer(compare.commands)
+evals.add_typer(gate.commands)
+evals.add_typer(drift.commands)
+evals.add_typer(cases.commands)
+evals.add_typer(runs.commands)
+evals.add_typer(overviews.commands)
+
+admin = typer.Typer(help="Manage tenants, datasets and API keys.")
+admin.add_typer(accounts.tenants, name="tenant")
+admin.add_typer(accounts.datasets, name="dataset")
+admin.add_typer(accounts.api_keys, name="api-key")
+admin.add_typer(processors.edits, name="processors")
+admin.add_typer(eval_set_edits.commands, name="eval-sets")
+
+app = typer.Typer(rich_markup_mode=None, add_completion=False)
+app.add_typer(evals, name="evals")
+app.add_typer(eval_sets.commands, name="eval-sets")
+app.add_typer(processors.commands, name="processors")
+app.add_typer(admin, name="admin")
+app.add_typer(cases.traces)
+app.add_typer(query.commands)
+app.add_typer(mcp.commands)
+app.add_typer(accounts.commands)
+app.add_typer(doctor.commands)
