@@ -51,6 +51,11 @@ def verdict(value: Any) -> str | None:
     return "pass" if word in PASS_LABELS else "fail" if word in FAIL_LABELS else None
 
 
+def failure(value: Any) -> str | None:
+    said = text(value)
+    return None if said.lower() == "false" else said
+
+
 def direction(value: Any) -> str | None:
     word = text(value).lower()
     return word if word in ("higher", "lower", "neutral") else None
@@ -98,7 +103,7 @@ RESULT_COLUMNS = {
             "category": text,
             "input": text,
             "output": text,
-            "task_error": text,
+            "task_error": failure,
         }.items()
     },
 }

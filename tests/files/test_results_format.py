@@ -134,6 +134,24 @@ def test_a_task_error_needs_only_a_case():
     assert problems(jsonl(crash | {"score": 0})) == [(1, "name", "required")]
 
 
+def test_booleans_mean_the_same_in_a_spreadsheet_as_in_json():
+    table = b"case_id,name,score,verdict,task_error\na,n,0,TRUE,False\nb,n,1,failed,FALSE\n"
+    scored = {"name": "n", "task_error": False}
+    lines = jsonl(
+        scored | {"case_id": "a", "score": 0, "verdict": True},
+        scored | {"case_id": "b", "score": 1, "verdict": False},
+    )
+    assert rows(table) == rows(lines)
+    assert [(row["verdict"], row.get("task_error")) for row in rows(table)] == [
+        ("pass", None),
+        ("fail", None),
+    ]
+    wide = read(b"case_id,n,task_error\na,1,False\nb,,FALSE\nc,,True\n", score_columns=("n",))
+    assert wide.results["task_error"].to_pylist() == [None, "True"]
+    crash = b'<testsuite><testcase name="a"><error message="False"/></testcase></testsuite>'
+    assert rows_of(read(crash))[0]["task_error"] == "the task failed"
+
+
 def test_a_bad_optional_value_only_warns():
     bad = ROW | {
         "latency_ms": "slow",

@@ -134,6 +134,12 @@ def test_a_crash_is_a_task_error_and_no_evaluators_result(read):
     assert not {"name", "error", "score"} & set(results.column_names)
 
 
+@pytest.mark.parametrize("said", [False, "False"])
+def test_a_task_error_of_false_is_no_crash(read, said):
+    stored = only(read(logs(result({"signaldb.eval.task_error": said}))).batch.results)
+    assert (stored["kind"], stored.get("task_error")) == (columns.SCORE, None)
+
+
 def test_a_result_without_an_evaluator_is_kept_as_a_log(read):
     export = read(logs(result({NAME: ...})))
     assert (export.batch.results.num_rows, only(export.batch.logs)["event_name"]) == (0, EVENT)

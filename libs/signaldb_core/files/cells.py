@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from signaldb_core.columns import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 from signaldb_core.files.problems import quoted
+from signaldb_core.pass_rule import FAIL_LABELS, PASS_LABELS
 from signaldb_core.text import clean, fits
 
 MAX_CASE_ID_BYTES = 128
@@ -87,13 +88,15 @@ _TEXT = Text()
 
 
 class Failure(Text):
-    """Text that says why something failed, where JSON's `false` says that nothing did."""
+    """Text that says why something failed, where `false` in any case says that nothing did."""
 
     def one(self, value: object) -> str | None:
-        return None if value is False else super().one(value)
+        text = super().one(value)
+        return None if text and text.lower() == "false" else text
 
     def whole(self, cells: pa.Array) -> pa.Array | None:
-        return None if pa.types.is_boolean(cells.type) else super().whole(cells)
+        text = super().whole(cells)
+        return text if text is not None and _none_are(pc.equal(pc.ascii_lower(text), "false")) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +112,14 @@ class Choice:
     def whole(self, cells: pa.Array) -> pa.Array | None:
         text = _TEXT.whole(cells)
         return text if text is not None and set(text.unique().to_pylist()) <= {None, *self.words} else None
+
+
+class Verdict(Choice):
+    """Also takes the words that mean a pass or a fail as a label, as OTLP does."""
+
+    def one(self, value: object) -> str | None:
+        word = _scalar(value).strip().lower()
+        return super().one("pass" if word in PASS_LABELS else "fail" if word in FAIL_LABELS else value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,7 +221,7 @@ OF_THE_TRIAL: dict[str, Kind] = {
 KINDS: dict[str, Kind] = {
     **STRICT,
     **OF_THE_TRIAL,
-    "verdict": Choice(("pass", "fail")),
+    "verdict": Verdict(("pass", "fail")),
     "direction": Choice(("higher", "lower", "neutral")),
     "scale_min": Number(),
     "scale_max": Number(),

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.cells import NUMBER, OF_THE_TRIAL, BadCell, Number, is_blank
+from signaldb_core.files.cells import NUMBER, OF_THE_TRIAL, BadCell, Failure, Number, is_blank
 from signaldb_core.files.options import Limits, ReadOptions
 from signaldb_core.files.problems import MAX_LISTED, invalid, quoted, refusal, too_many_rows
 from signaldb_core.files.table import Cells, listed
@@ -60,7 +60,9 @@ def lengthen(wide: Cells, options: ReadOptions, limits: Limits) -> Cells:
 
     crashes = shared.get("task_error", [None] * wide.rows)
     unscored = [row for row in range(case_rows) if row not in scored]
-    crashed = [row for row in unscored if not is_blank(crashes[row]) and crashes[row] is not False]
+    crashed = [
+        row for row in unscored if crashes[row] is not None and Failure(structured=True).one(crashes[row])
+    ]
     found += [(row, None, None, None) for row in crashed]
     found.sort(key=lambda result: result[0])
     rows = [result[0] for result in found]

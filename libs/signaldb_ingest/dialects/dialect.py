@@ -106,7 +106,7 @@ def _complaint(span: Span) -> Any:
 
 
 def task_error(span: Span) -> Attributes:
-    return {TASK_ERROR: _complaint(span) or "the task failed"}
+    return {TASK_ERROR: known.failure(_complaint(span) or "") or "the task failed"}
 
 
 def evaluator_error(span: Span, name: Any) -> Attributes:

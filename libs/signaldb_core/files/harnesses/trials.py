@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from signaldb_core.columns import MAX_IDENTITY_BYTES
-from signaldb_core.files.cells import MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
+from signaldb_core.files.cells import KINDS, MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
 from signaldb_core.files.harnesses.shapes import dig
 from signaldb_core.files.json_text import shallow
 from signaldb_core.files.options import Limits
@@ -126,7 +126,7 @@ def _rows(trial: Trial) -> Iterable[dict[str, object]]:
         "output": None if trial.output is None else as_text(shallow(trial.output)),
     }
     if trial.task_error is not None:
-        yield shared | once | {"task_error": trial.task_error.strip() or "the task failed"}
+        yield shared | once | {"task_error": KINDS["task_error"].one(trial.task_error) or "the task failed"}
         return
     for score in trial.scores:
         yield shared | once | _outcome(score)
