@@ -22,7 +22,7 @@ COOKIE = "signaldb_session"
 PAGES = [path.replace("{name}", "golden") for path in routes._GET if re.match(r"/evals(?!/\{)", path)]
 WRITES = [path.replace("{name}", "golden") for path in routes._POST if path.startswith("/evals")]
 NAMES = {"id": "new", "baseline": "old", "candidate": "new", "case": "refund", "name": "golden"}
-BOTH_ENGINES = pytest.mark.parametrize("engine", ["duckdb", "postgres"])
+BOTH_ENGINES = pytest.mark.parametrize("engine", ["duckdb", pytest.param("postgres", marks=pytest.mark.slow)])
 
 
 def every_page(visitor):
@@ -131,7 +131,7 @@ def test_a_sign_in_lasts_12_hours_from_its_last_use_and_30_days_at_most(tenant):
         assert connection.execute(own).all() == []
 
 
-@BOTH_ENGINES
+@pytest.mark.parametrize("engine", ["duckdb", "postgres"])
 def test_a_sign_in_link_holds_no_key_and_works_once(tenant):
     link = sign_in_link(tenant.server.store, tenant.key, "/evals/runs")
     first, second = Visitor(tenant.server.api_url), Visitor(tenant.server.api_url)

@@ -14,7 +14,7 @@ import pytest
 from signaldb_core.times import HOUR
 from support import eval_sets
 from support.odd_runs import ODD, put_odd_runs
-from support.scenario import agent_spans, put_both, put_run
+from support.scenario import agent_spans, put_both
 from support.visitor import links, listed_cases, words
 
 PAIR = {"baseline": "old", "candidate": "new"}
@@ -95,14 +95,23 @@ def test_an_upload_without_traces_shows_its_trials_inputs_and_flaky_cases(tenant
     assert listed_cases(page) == ["c"] and "1 from 0 to 0.1. 2 from 0.9 to 1." in page.text
 
 
-@pytest.mark.parametrize("engine", ["duckdb", "postgres"])
-def test_every_link_works_and_users_text_stays_text_however_odd_the_runs(tenant, visitor):
+@pytest.mark.parametrize(
+    ("engine", "thorough"),
+    [
+        ("duckdb", False),
+        *(pytest.param(each, True, marks=pytest.mark.slow) for each in ("duckdb", "postgres")),
+    ],
+)
+def test_every_link_works_and_users_text_stays_text_however_odd_the_runs(tenant, visitor, thorough):
     put_odd_runs(tenant)
     queue, seen, odd = ["/evals", "/evals?source=both", "/evals/compare"], set(), set()
     for link in queue:
-        # One of each kind of page for each case, and one of each value of the other choices.
+        # Each page once, and once for each case; if thorough, for each value of any other parameter too.
         url = httpx.URL(link)
-        kinds = {(url.path, None), *((url.path, *each) for each in url.params.items() if each[0] != "span")}
+        kinds = {
+            (url.path, None),
+            *((url.path, *each) for each in url.params.items() if thorough or each[0] == "case"),
+        }
         if kinds <= seen:
             continue
         seen |= kinds
@@ -120,9 +129,9 @@ def test_every_link_works_and_users_text_stays_text_however_odd_the_runs(tenant,
     }
 
 
-@pytest.mark.parametrize(
-    ("link", "status", "cause"),
-    [
+def test_a_bad_address_gets_a_page_that_names_the_cause(tenant, visitor):
+    put_both(tenant)
+    for link, status, cause in (
         ("/evals/run?id=gone", 404, "There is no run 'gone'"),
         ("/evals/run", 400, "id is missing"),
         ("/evals/run?id=%00", 400, "holds a NUL"),
@@ -137,13 +146,9 @@ def test_every_link_works_and_users_text_stays_text_however_odd_the_runs(tenant,
         ("/evals/sets/gone", 404, "no eval set"),
         ("/evals/trace?id=12", 400, "32 hex digits"),
         ("/evals/nowhere", 404, "There is no page"),
-    ],
-)
-def test_a_bad_address_gets_a_page_that_names_the_cause(tenant, visitor, link, status, cause):
-    put_run(tenant, "old", {"c": ({"score": 1.0}, [])}, hours_ago=2)
-    put_run(tenant, "new", {"c": ({"score": 1.0}, [])})
-    page = visitor.get(link, status)
-    assert cause in words(page) and "/evals/runs" in links(page)
+    ):
+        page = visitor.get(link, status)
+        assert cause in words(page) and "/evals/runs" in links(page), link
 
 
 def test_the_preview_stores_nothing_and_an_upload_sent_twice_is_stored_once(tenant, visitor):
