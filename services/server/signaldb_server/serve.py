@@ -1,9 +1,11 @@
 """`signaldb serve` and `signaldb migrate`. They import the server late, so that `--help` is quick."""
 
+import gc
 import logging
 import signal
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -48,10 +50,6 @@ def serve(
 
     Every setting also has a SIGNALDB_* variable: see docs/configuration.md.
     """
-    from signaldb_server.configuration import load_settings
-    from signaldb_server.logs import configure_logs
-    from signaldb_server.process import Server
-
     flags = {
         "data_dir": data_dir,
         "database_url": database_url,
@@ -63,10 +61,16 @@ def serve(
         "writer_port": writer_port,
         "writer_urls": writer_url,
     }
-    settings = load_settings(config, flags)
-    configure_logs(settings)
-    signals = catch_signals()
-    with Server(settings) as server:
+    with ExitStack() as stack:
+        with _kept_from_collection():
+            from signaldb_server.configuration import load_settings
+            from signaldb_server.logs import configure_logs
+            from signaldb_server.process import Server
+
+            settings = load_settings(config, flags)
+            configure_logs(settings)
+            signals = catch_signals()
+            server = stack.enter_context(Server(settings))
         _announce(server)
         while not signals and not server.failure:
             time.sleep(0.1)
@@ -99,6 +103,17 @@ def migrate(
             typer.echo(
                 f"Its data is sharded by tenant ({len(citus.distribute(store.database))} tables newly)."
             )
+
+
+@contextmanager
+def _kept_from_collection() -> Iterator[None]:
+    """What a start makes lasts. Searching it for garbage would slow the start, and later stall requests."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def catch_signals() -> list[int]:
