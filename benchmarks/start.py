@@ -9,9 +9,12 @@ from server_process import scratch_folder, serving
 from targets import Targets, median_seconds
 
 ROUNDS = 7
+# What the server itself imports before it is ready.
 SERVER_NEEDS = (
-    "duckdb, fastapi, grpc, jinja2, numpy, prometheus_client, pyarrow.compute, pydantic_settings, sqlalchemy, "
-    "typer, uvicorn, uvloop, opentelemetry.proto.collector.logs.v1.logs_service_pb2"
+    "duckdb, duckdb_sqlalchemy, fastapi, grpc, httptools, jinja2, numpy, orjson, prometheus_client, ptars, "
+    "pyarrow.compute, pyarrow.csv, pyarrow.json, pyarrow.parquet, pydantic_settings, re2, sqlalchemy, typer, "
+    "uvicorn, uvloop, yaml, zstandard, opentelemetry.proto.collector.logs.v1.logs_service_pb2, "
+    "opentelemetry.proto.collector.trace.v1.trace_service_pb2"
 )
 CLI_NEEDS = "typer"
 
