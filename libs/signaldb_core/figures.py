@@ -42,6 +42,8 @@ def p_value(p: float) -> str:
 def duration(ms: float | None) -> str:
     if ms is None:
         return UNKNOWN
+    if ms < 10:  # Or a change of 400% would stand beside "0 ms → 0 ms".
+        return f"{round(ms, 3):.2g} ms"
     return f"{ms:.0f} ms" if ms < 999.5 else f"{ms / 1000:,.2f} s"
 
 

@@ -4,6 +4,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from signaldb_core.figures import duration
 from signaldb_core.gate import GateRun, gate
 from signaldb_core.models.gate import Gate, Policy
 from support.scored import case, compared, crashes, gated, outcome, paired, scores
@@ -323,6 +324,22 @@ def test_a_default_latency_limit_allows_for_noise_and_a_set_one_does_not():
     assert outcome(gated(baseline, one_slow, max_p95_latency_increase_pct=50)) == broken
     assert outcome(gated(baseline, using("latency_ms", [2 * each for each in usual]))) == broken
     assert outcome(gated(using("latency_ms", [10] * 20), using("latency_ms", [90] * 20))) == ("pass",)
+
+
+def test_tiny_amounts_get_no_note_and_a_broken_limit_shows_them_apart():
+    def said(column, before, after, **policy):
+        answer = gated(using(column, [before] * 9), using(column, [after] * 9), **policy)
+        return " ".join([*answer.notes, *(each.detail for each in answer.reasons)])
+
+    assert "rose" not in said("latency_ms", 0.02, 0.1)
+    assert "by 400.0% from 0.02 ms to 0.1 ms" in said(
+        "latency_ms", 0.02, 0.1, max_p95_latency_increase_pct=50
+    )
+    assert "from 100 ms to 100.4 ms" in said("latency_ms", 100, 100.4, max_p95_latency_increase_pct=0)
+    assert "from $0.00001 to $0.00005" in said("cost_usd", 1e-5, 5e-5)
+    assert [duration(ms) for ms in (0, 0.021, 1.44, 9.99, 12.3)] == [
+        f"{n} ms" for n in (0, 0.021, 1.4, 10, 12)
+    ]
 
 
 def test_cost_is_limited_by_default_and_tokens_on_request():

@@ -1,5 +1,6 @@
 """A policy's limits on latency, cost, tokens, pass rate and single cases."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,12 +15,15 @@ from signaldb_core.paired import UsageMetric
 from signaldb_core.pass_rule import FAIL, PASS
 
 MIN_LATENCY_RISE_MS = 100
+# Less is the machine's jitter, whatever its percentage.
+_NOTED_LATENCY_RISE_MS = 10
+_MAX_DIGITS = 12
 
 # The policy's key, the figure, its name and format, and the limit that applies when none is set.
 _USAGE_LIMITS: tuple[tuple[str, UsageMetric, str, str, float | None], ...] = (
-    ("max_p95_latency_increase_pct", "latency_ms", "p95 latency", "{:,.0f} ms", 50),
-    ("max_cost_increase_pct", "cost_usd", "cost per case", "${:.3g}", 25),
-    ("max_tokens_increase_pct", "tokens", "tokens per case", "{:,.0f}", None),
+    ("max_p95_latency_increase_pct", "latency_ms", "p95 latency", "{} ms", 50),
+    ("max_cost_increase_pct", "cost_usd", "cost per case", "${}", 25),
+    ("max_tokens_increase_pct", "tokens", "tokens per case", "{}", None),
 )
 
 
@@ -37,19 +41,35 @@ def usage_limits(pair: RunPair, policy: Policy) -> tuple[list[Reason], list[str]
         change, cases = found
         if change.change_pct is not None and round(change.change_pct, 9) <= limit:
             continue
+        rise_ms = change.candidate - change.baseline if metric == "latency_ms" else math.inf
+        if hard is None and rise_ms < _NOTED_LATENCY_RISE_MS:
+            continue
+        before, after = map(amount.format, _told_apart(change.baseline, change.candidate))
         detail = (
             f"The {name} rose{'' if change.change_pct is None else f' by {change.change_pct:,.1f}%'} "
-            f"from {amount.format(change.baseline)} to {amount.format(change.candidate)} "
-            f"on {counted(change.cases, 'case')} (limit {limit:g}%)."
+            f"from {before} to {after} on {counted(change.cases, 'case')} (limit {limit:g}%)."
         )
-        slight = metric == "latency_ms" and change.candidate - change.baseline < MIN_LATENCY_RISE_MS
-        if hard is None and (slight or change.p_value >= SURE_P):
+        if hard is None and (rise_ms < MIN_LATENCY_RISE_MS or change.p_value >= SURE_P):
             notes.append(f"{detail} That may be noise; set {key} in the policy to make the limit hard.")
         else:
             reasons.append(reason(pair, "fail", key, detail, cases))
     if unknown:
         notes.append(f"Not checked, because no case has it in both runs: {listed(unknown)}.")
     return reasons, notes
+
+
+def _told_apart(before: float, after: float) -> list[str]:
+    """Three digits of each, or as many more as it takes for the two to differ."""
+    for digits in range(3, _MAX_DIGITS):
+        written = [_rounded(amount, digits) for amount in (before, after)]
+        if written[0] != written[1]:
+            break
+    return written
+
+
+def _rounded(amount: float, digits: int) -> str:
+    decimals = digits - 1 - math.floor(math.log10(amount)) if 0 < amount < math.inf else 0
+    return f"{amount:,.{decimals}f}".rstrip("0").rstrip(".") if decimals > 0 else f"{amount:,.0f}"
 
 
 def quality_limits(pair: RunPair, policy: Policy, removed: Flags) -> Iterator[Reason]:
