@@ -25,6 +25,24 @@ def _composed(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
+def _equal(wanted: Any, given: Any) -> bool:
+    """As JSON sees them, since a file of cases has no tuples or models. At any depth, true is not 1."""
+    if type(wanted) is not type(given) or hasattr(wanted, "tolist"):  # A class knows its own equality.
+        wanted, given = _data(wanted), _data(given)
+    if isinstance(wanted, dict) and isinstance(given, dict):
+        return wanted.keys() == given.keys() and all(_equal(wanted[key], given[key]) for key in wanted)
+    if isinstance(wanted, list | tuple) and isinstance(given, list | tuple):
+        return len(wanted) == len(given) and all(map(_equal, wanted, given))
+    return isinstance(wanted, bool) == isinstance(given, bool) and bool(wanted == given)
+
+
+def _data(value: Any) -> Any:
+    try:
+        return value if isinstance(value, str | int | float | list | dict | None) else plain(value)
+    except TypeError:
+        return value
+
+
 class TextCheck(Evaluator):
     """Fails any other output: as text, the number 4200 would contain "42"."""
 
@@ -55,7 +73,7 @@ class Exact(Evaluator):
         if isinstance(wanted, str) and isinstance(given, str):
             same = _composed(wanted.strip()) == _composed(given.strip())
         else:
-            same = isinstance(wanted, bool) == isinstance(given, bool) and bool(wanted == given)
+            same = _equal(wanted, given)
         if same:
             return PASSED
         kinds = type(wanted).__name__, type(given).__name__
@@ -133,11 +151,7 @@ class JsonFields(Evaluator):
         found = {field: _member(document, field) for field in self._fields}
         if missing := [field for field, value in found.items() if value is SKIP]:
             return failed(f"The output lacks {_listed(missing)}")
-        wrong = {
-            field: wanted
-            for field, wanted in self._values.items()
-            if found[field] != wanted or isinstance(found[field], bool) != isinstance(wanted, bool)
-        }
+        wrong = {field: wanted for field, wanted in self._values.items() if not _equal(wanted, found[field])}
         return failed(f"Expected {as_text(wrong)}") if wrong else PASSED
 
 

@@ -88,10 +88,9 @@ class Judge(Evaluator):
         prompt, system = self._prompts(case, output)
         reply = settled(self._model.complete(prompt, system=system))
         reply = priced(reply) if isinstance(reply, Output) else Output(reply)
-        counts = [count for count in (reply.tokens_in, reply.tokens_out) if count is not None]
-        return replace(
-            self._read(reply.value), tokens=sum(counts) if counts else None, cost_usd=reply.cost_usd
-        )
+        read, written = reply.tokens_in, reply.tokens_out
+        tokens = None if read is None or written is None else read + written
+        return replace(self._read(reply.value), tokens=tokens, cost_usd=reply.cost_usd)
 
     def _prompts(self, case: Case, output: Output) -> tuple[str, str]:
         privacy = (OF_THE_RUN.get() or Privacy()) if self._redact else Privacy(on=False)

@@ -1,7 +1,9 @@
 """Production outputs against a golden run's, case by case."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,11 +18,13 @@ from signaldb_core.statistics import wilson
 from signaldb_harness.case_files import read_text
 from signaldb_harness.cases import Origin, checked_id
 from signaldb_harness.drift import EXIT_CODES, Drift, DriftedCase, OutputDrift, Status
+from signaldb_harness.event_loop import settled
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.similarity import Embedder, similarity
 from signaldb_harness.values import as_text, canonical
 
 MIN_CASES = 5
+_KEPT_VECTORS = 4096
 
 _COLUMNS = pa.schema([RESULTS.field(name) for name in ("case_id", "input", "output")])
 
@@ -49,6 +53,8 @@ def output_drift(
     if not answers:
         raise BadData("the golden run has no `output` to compare with")
 
+    if embedder:  # A call may cost money, and each text is in many pairs.
+        embedder = _remembering(embedder)
     alike: dict[str, list[float]] = defaultdict(list)
     unmatched = 0
     for case, given, output in _production(current, encoding):
@@ -77,6 +83,14 @@ def output_drift(
     status, reason = _decide(found)
     notes = [] if embedder else ["Texts were compared by their words, so a paraphrase counts as a change."]
     return Drift(status=status, exit_code=EXIT_CODES[status], reasons=[reason], notes=notes, outputs=found)
+
+
+def _remembering(embedder: Embedder) -> Embedder:
+    @lru_cache(_KEPT_VECTORS)
+    def vector(text: str) -> Sequence[float]:
+        return array("d", settled(embedder(text)))
+
+    return vector
 
 
 def _decide(found: OutputDrift) -> tuple[Status, str]:

@@ -127,20 +127,29 @@ class Report:
 
     @property
     def judge_cost_usd(self) -> float | None:
-        """The total. None without a judge, or if one of the calls that report usage has no price."""
+        """The total. None without a judge, or if the cost of one of its answers is unknown."""
         costs = [score.cost_usd for score in self._judged()]
         return None if not costs or None in costs else sum(filter(None, costs))
 
     @property
     def judge_tokens(self) -> int | None:
-        return sum(score.tokens or 0 for score in self._judged()) or None
+        counts = [score.tokens for score in self._judged()]
+        return None if not counts or None in counts else sum(filter(None, counts))
 
     def _judged(self) -> Iterator[Score]:
-        scores = (score for trial in self.trials for score in trial.scores.values())
-        return (score for score in scores if score.tokens is not None or score.cost_usd is not None)
+        """Of the evaluators that ever report usage. A call that failed has none to report."""
+        judges = {name for trial in self.trials for name, score in trial.scores.items() if _has_usage(score)}
+        for trial in self.trials if judges else ():
+            for name, score in trial.scores.items():
+                if name in judges and (score.error is None or _has_usage(score)):
+                    yield score
 
     def __repr__(self) -> str:
         return f"<Report of run {self.run_id}: {len(self.trials):,} trials in {self.file}>"
+
+
+def _has_usage(score: Score) -> bool:
+    return score.tokens is not None or score.cost_usd is not None
 
 
 def outcomes_in(file: Path) -> dict[str, bool]:

@@ -94,7 +94,7 @@ def as_score(given: object) -> Score:
         given = given.item() if getattr(given, "shape", None) == () else given  # type: ignore[attr-defined]
         if isinstance(given, bool):
             return PASSED if given else _FAILED
-        if not isinstance(given, str | Real):
+        if not isinstance(given, str | Real | Decimal):
             return Score(error=f"returned {type(given).__name__}, not a bool, number, label, Score or SKIP")
         given = Score(label=given) if isinstance(given, str) else Score(float(given))
     _check_amounts(given, "tokens", "cost_usd")
@@ -107,6 +107,8 @@ def as_score(given: object) -> Score:
         error = str(given.error).strip() or "failed"
     elif value is not None and not math.isfinite(value):
         error = f"the score is {value}"
+    elif isinstance(given.passed, str):  # "false" would count as true.
+        error = "`passed` must be True or False, not text"
     elif value is None and label is None and given.passed is None:
         error = "gave no value, label or verdict"
     else:

@@ -1,6 +1,9 @@
 import sys
+from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +15,7 @@ from signaldb_harness import (
     FileContains,
     FileExists,
     Output,
+    Score,
     Similar,
     ToolCall,
     ToolsCalled,
@@ -139,3 +143,31 @@ def test_a_command_that_overruns_ends_with_its_children():
     )
     assert score.passed is False and "did not end within 1 s" in score.explanation
     assert eventually(lambda: has_ended(int(Path("work/pid").read_text())))
+
+
+@dataclass
+class Order:
+    items: tuple
+    paid: object
+
+
+@pytest.mark.parametrize(
+    ("expected", "output", "passed"),
+    [
+        ({"exact": {"items": [1, 2], "paid": True}}, Order((1, 2), True), True),
+        ({"exact": {"items": [1, 2], "paid": True}}, Order((1, 2), 1), False),
+        ({"exact": {"items": [1, 2], "paid": True}}, Order((1,), True), False),
+        ({"exact": [1, 2]}, np.array([1, 2]), True),
+        ({"exact": True}, np.True_, True),
+        ({"exact": [False]}, [0], False),
+        ({"json_fields": {"a": {"b": True}}}, '{"a": {"b": 1}}', False),
+    ],
+)
+def test_data_is_compared_as_json_at_every_depth(expected, output, passed):
+    (score,) = run([Case("q", expected)], lambda _: output).trials[0].scores.values()
+    assert score.passed is passed
+
+
+def test_a_verdict_given_as_text_is_an_error_and_a_decimal_is_a_number():
+    assert "not text" in score_of(lambda case, output: Score(passed="false"), "a").error
+    assert score_of(lambda case, output: Decimal("0.5"), "a").value == 0.5

@@ -244,3 +244,24 @@ def test_the_docs_lead_from_nothing_to_a_gate(bare_cli, capsys):
     Path("worse.py").write_text(blocks["python"][0].replace("30 days", "a while"))
     assert bare_cli(*shlex.split(in_ci.replace("agent.py", "worse.py"))[1:], "--strict").code == 1
     assert "refund" in Path("gate.md").read_text()
+
+
+def test_going_on_from_a_killed_run_keeps_what_it_had(bare_cli):
+    run(numbered(2), echo, out="r.jsonl.partial")
+    ended = bare_cli(*example("healthy", "--only-unresolved", "r.jsonl.partial", "--out", "r.jsonl"))
+    assert ended.code == 2 and "would overwrite r.jsonl.partial" in ended.err
+    assert len(rows_in("r.jsonl.partial")) == 2
+
+
+def test_a_stored_run_is_not_spoilt_by_a_second_with_its_id(cli, client):
+    assert cli(*example("healthy", "--run-id", "r1", "--no-trace")).code == 0
+    results = client.run("r1").results
+    again = cli(*example("degraded", "--run-id", "r1", "--no-trace", "--out", "again.jsonl"))
+    assert again.code == 2 and "another --run-id" in again.err
+    assert client.run("r1").results == results and not Path("again.jsonl").exists()
+
+
+def test_a_baseline_that_cannot_be_read_stops_the_run_before_it_starts(bare_cli):
+    Path("base.jsonl").write_text("<<<<<<< HEAD\n")
+    ended = bare_cli(*example("healthy", "--compare-to", "base.jsonl", "--gate", "--out", "r.jsonl"))
+    assert ended.code == 2 and "base.jsonl" in ended.err and not Path("r.jsonl").exists()

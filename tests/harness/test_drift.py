@@ -1,12 +1,15 @@
 import json
 import random
 import time
+from pathlib import Path
 
 import pytest
 from scipy import stats
 
+from signaldb_core.files import read_results
 from signaldb_core.times import HOUR
 from signaldb_harness import Case, run
+from signaldb_harness.output_drift import output_drift
 from support.harness import EXAMPLES, write
 
 
@@ -117,3 +120,17 @@ def test_the_figures_follow_the_evaluators_settings(cli, tenant):
     assert mean["after"] == pytest.approx(sum(after) / 400)
     plain = stats.ttest_ind(before, after, equal_var=False).pvalue
     assert plain < mean["p_adjusted"] < 5 * plain
+
+
+def test_each_text_is_embedded_once():
+    asked = []
+
+    async def embed(text):
+        asked.append(text)
+        return [1, len(text)]
+
+    golden(6)
+    current = write("prod.jsonl", *({"id": f"c{n}", "output": "other"} for n in range(6)))
+    results = read_results(Path("golden.jsonl").read_bytes()).results
+    found = output_drift(results, current, threshold=0.6, max_share=0.1, embedder=embed)
+    assert (found.status, len(asked)) == ("stable", 2)

@@ -166,3 +166,18 @@ def test_the_command_takes_a_model_as_task_and_as_judge(bare_cli, monkeypatch):
     assert (found["cost_usd"], found["judge_cost_usd"]) == pytest.approx((0.00021, 0.0003))
     assert KEY not in ended.out + ended.err + Path("r.jsonl").read_text() + judge.seen[0].body.decode()
     assert keyless.code == 2 and "set GEMINI_API_KEY" in keyless.err and len(agent.seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("second", "totals"),
+    [
+        ("VERDICT: yes", (None, None)),
+        (Output("VERDICT: yes", tokens_in=90), (None, None)),
+        (Output("VERDICT: yes", cost_usd=0.25), (0.75, None)),
+        (OSError("refused"), (0.5, 100)),
+    ],
+)
+def test_a_judges_total_is_unknown_if_an_answer_lacks_its_usage(second, totals):
+    model = ScriptedModel(Output("VERDICT: yes", tokens_in=90, tokens_out=10, cost_usd=0.5), second)
+    report = run([Case("q")], lambda _: "a", [Judge(model, "Right?")], repeat=2)
+    assert (report.judge_cost_usd, report.judge_tokens) == totals

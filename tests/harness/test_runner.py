@@ -326,3 +326,13 @@ def test_a_bad_setting_stops_the_run_before_it_starts(given, cause):
     with pytest.raises(BadData, match=cause):
         run(**{"cases": numbered(1), "task": lambda case: calls.append(case), **given})
     assert not calls and not list(Path().iterdir())
+
+
+def test_a_trial_is_on_disk_at_once_even_behind_a_slow_case():
+    def task(case):
+        others_are_saved = lambda: Path("r.jsonl.partial").read_text().count("\n") == 3  # noqa: E731
+        return case.input if case.id != "c0" or eventually(others_are_saved, 5) else "they waited"
+
+    report = run(numbered(4), task, concurrency=2, out="r.jsonl")
+    assert [row["output"] for row in rows_in("r.jsonl")] == [t.output for t in report.trials] == list("0123")
+    assert list(Path().glob("r.jsonl*")) == [Path("r.jsonl")]

@@ -12,6 +12,7 @@ from signaldb_cli import harness_options as flags
 from signaldb_cli.connection import connect, is_configured
 from signaldb_cli.sides import as_side
 from signaldb_core.errors import BadData, SignalDBError
+from signaldb_core.files import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_client import Client
@@ -94,6 +95,8 @@ def run(
     if not len(cases):
         output.note(f"Every case passed in {only_unresolved}: there is nothing to run.")
         raise typer.Exit(exits.TROUBLE if gate or conditions else exits.OK)
+    if client and run_id and not only_unresolved:
+        _check_run_id(client, run_id, cases)
 
     try:
         # What the agent prints must not end up in the JSON.
@@ -138,14 +141,27 @@ def _check_baseline(
     ctx: typer.Context, after: checks.Checks, out: Path | None, read: list[Path | None]
 ) -> None:
     """Whatever would only fail after the run, when its money is spent."""
+    from signaldb_harness.saving import partial_of
+
     baseline = as_side(after.baseline or "")
     if isinstance(baseline, Path):
-        baseline.stat()
+        results_files.read_file(baseline, ReadOptions())
         read = [*read, baseline]
     elif after.baseline is not None and not is_configured(ctx):
         raise BadData(f"--compare-to {after.baseline!r} is not a file, and there is no API key for a server")
-    if out and out.resolve() in [file.resolve() for file in read if file]:
-        raise BadData(f"--out would overwrite {out}, which this command reads")
+    for file in filter(None, read):
+        if out and file.resolve() in (out.resolve(), partial_of(out.resolve())):
+            raise BadData(f"--out would overwrite {file}, which this command reads")
+
+
+def _check_run_id(client: "Client", run_id: str, cases: "Cases") -> None:
+    """A CI job that is run again would count each case twice, and may spoil a pinned baseline."""
+    try:
+        stored = client.run(f"id:{run_id}")
+    except SignalDBError:  # It is new, or the server is down, or the key only writes.
+        return
+    if stored.set_version == cases.version:
+        raise BadData(f"the run {run_id!r} already has results for these cases: give another --run-id")
 
 
 def _cases(ctx: typer.Context, source: str, encoding: str | None, earlier: Path | None) -> "Cases":
