@@ -81,7 +81,11 @@ class OpenAIModel:
             raise BadData(f"{self._variable} has a space, a line break or a non-ASCII character in it")
         # Given no key, the package would send OPENAI_API_KEY, whoever the endpoint belongs to.
         self._client = openai.OpenAI(
-            api_key=key or "none", base_url=self._url, timeout=self.timeout, max_retries=self._retries
+            api_key=key or "none",
+            base_url=self._url,
+            timeout=self.timeout,
+            max_retries=self._retries,
+            default_headers=None if self._variable == "OPENAI_API_KEY" else _only_its_own(key or "none"),
         )
         self._create = self._client.chat.completions.with_raw_response.create
 
@@ -140,6 +144,18 @@ class OpenAIModel:
         # Some local servers count nothing, and say 0.
         known = [n if type(n) is int and 0 <= n < 2**53 and any(counts) else None for n in counts]
         return Output(content, tool_calls=calls, model=self.model, tokens_in=known[0], tokens_out=known[1])
+
+
+def _only_its_own(key: str) -> dict[str, Any]:
+    """The package adds headers from OPENAI_* variables, which may hold credentials, for any endpoint."""
+    import openai
+
+    custom = [
+        line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    ]
+    names = [name for name in custom if name.lower() not in ("", "authorization")]
+    left_out = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *names], openai.Omit())
+    return {**left_out, "Authorization": f"Bearer {key}"}
 
 
 def _tool_call(function: Any) -> ToolCall:

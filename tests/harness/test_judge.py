@@ -181,3 +181,16 @@ def test_a_judges_total_is_unknown_if_an_answer_lacks_its_usage(second, totals):
     model = ScriptedModel(Output("VERDICT: yes", tokens_in=90, tokens_out=10, cost_usd=0.5), second)
     report = run([Case("q")], lambda _: "a", [Judge(model, "Right?")], repeat=2)
     assert (report.judge_cost_usd, report.judge_tokens) == totals
+
+
+@pytest.mark.parametrize("provider", ["openai", "gemini", None])
+def test_headers_meant_for_openai_go_to_no_one_else(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Gateway-Auth: private-1\nauthorization: Bearer private-2")
+    for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_API_KEY"):
+        monkeypatch.setenv(name, "private-3")
+    monkeypatch.setenv("GEMINI_API_KEY", "its-own")
+    with MockServer(chat("hi")) as mock:
+        OpenAIModel("m", provider=provider, base_url=mock.url).complete("q")
+    headers = mock.seen[0].headers
+    assert sum("private" in value for value in headers.values()) == (4 if provider == "openai" else 0)
+    assert provider != "gemini" or headers["Authorization"] == "Bearer its-own"
