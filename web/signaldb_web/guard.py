@@ -17,7 +17,7 @@ from signaldb_query.routes.bodies import read_body
 from signaldb_query.routes.guard import service_of
 from signaldb_query.routes.refusals import let_go
 from signaldb_web import sessions
-from signaldb_web.rendering import render
+from signaldb_web.rendering import HEADERS, render
 from signaldb_web.visit import SCRIPT_HEADER, Visit, address, datasets_of, redirect
 
 MAX_FORM_BYTES = 1 << 20
@@ -33,7 +33,10 @@ _FILE_THREADS = anyio.CapacityLimiter(8)
 
 def page(view: View) -> Endpoint:
     async def handle(request: Request) -> Response:
-        return await run_in_threadpool(lambda: view(_admit(request)))
+        response = await run_in_threadpool(lambda: view(_admit(request)))
+        # Exports too: a shared cache does not take a cookie as a sign that an answer is private.
+        response.headers.update(HEADERS)
+        return response
 
     return answering(handle)
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from string import punctuation
 from typing import Any, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -49,7 +50,8 @@ def address(path: str, params: Mapping[str, Value]) -> str:
 
 
 def redirect(request: Request, url: str) -> Response:
-    return Response(None, 204 if SCRIPT_HEADER in request.headers else 303, HEADERS | {"Location": url})
+    headers = HEADERS | {"Location": quote(url, safe=punctuation)}
+    return Response(None, 204 if SCRIPT_HEADER in request.headers else 303, headers)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,8 +21,15 @@ async function show(url) {
     const answer = await fetch(url, { signal });
     if (!answer.ok || answer.redirected) throw new Error("not a page to swap in");
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    const [main, next] = [document, page].map((each) => each.querySelector("main"));
+    if (next.dataset.tenant !== main.dataset.tenant) {
+      // Another tab has signed in to another tenant, which a URL that names none now stands for.
+      const own = new URL(url, location);
+      own.searchParams.set("tenant", main.dataset.tenant);
+      return location.assign(own);
+    }
     const focused = document.activeElement;
-    document.querySelector("main").replaceWith(page.querySelector("main"));
+    main.replaceWith(next);
     history.pushState(null, "", url);
     shownUrl = location.pathname + location.search;
     const sameLink = [...document.querySelectorAll("main a")].find((a) => a.textContent === focused.textContent);
@@ -47,7 +54,10 @@ on("click", "a[data-live]", (link, event) => {
   event.preventDefault();
   show(link.href);
 });
-on("change", "form[data-live] select", (select) => apply(select.form));
+on("change", "form[data-live] select", (select) => {
+  if (select.name === "from") select.form.elements.to?.remove(); // The ranges on offer all end now.
+  apply(select.form);
+});
 on("input", "form[data-live] input", (input) => input.value || apply(input.form));
 on("submit", "form[data-live]", (form, event) => {
   event.preventDefault();
@@ -126,7 +136,7 @@ on("click", "[data-theme-switch]", () => {
 function prepare() {
   // Behind a proxy, only the browser knows the server's address.
   for (const place of document.querySelectorAll("[data-origin]")) place.textContent = location.origin;
-  for (const current of document.querySelectorAll(":is(.top nav, .tabs) > [aria-current]")) {
+  for (const current of document.querySelectorAll(".top nav > [aria-current]")) {
     current.parentElement.scrollLeft = current.offsetLeft - current.parentElement.offsetLeft - 48;
   }
 }

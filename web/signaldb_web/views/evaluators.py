@@ -35,8 +35,7 @@ def save(visit: Visit) -> Response:
     }
     fields["scale"] = scale if all(scale) else None
     for name in ("pass_labels", "fail_labels"):
-        fields[name] = [
-            label.strip() for label in (visit.text(name) or "").splitlines() if label.strip()
-        ] or None
+        labels = [label.strip() for label in (visit.text(name) or "").splitlines() if label.strip()]
+        fields[name] = labels if labels or visit.text(f"no_{name}") else None
     evaluators.replace_settings(visit.context, visit.required("name"), checked(EvaluatorSettings, fields))
     return visit.go("/evals/evaluators", done="saved", **{name: visit.text(name) for name in ("from", "to")})
