@@ -10,6 +10,7 @@ from support import eval_sets
 from support.browser import PHONE, Browser
 from support.scenario import put_both
 from support.tenant import Tenant
+from support.visitor import words
 
 
 @pytest.fixture
@@ -60,3 +61,12 @@ def test_filters_keep_the_tenant_and_drop_an_old_end_and_a_phone_hides_nothing(c
     expect(page).to_have_url(f"{browser.url}/evals/runs?from=now-90d&tenant={filled.id}")
     expect(page.locator("[data-row]")).to_have_count(2)
     assert browser.errors == []
+
+
+def test_compare_says_why_a_change_is_not_the_difference_of_its_two_figures(filled, visitor):
+    why = "it can differ from the two figures"
+    shown = words(visitor.get("/evals/compare", baseline="old", candidate="new"))
+    assert "80.0% → 66.7% 0 pt" in shown and why in shown
+    for run_id, score in (("before", 1), ("after", 0)):
+        filled.upload(run_id, [{"case_id": "c", "name": "E", "score": score}])
+    assert why not in words(visitor.get("/evals/compare", baseline="before", candidate="after"))

@@ -13,6 +13,7 @@ from signaldb_core.pass_rule import Rule
 _FIGURES: tuple[Figure, ...] = get_args(Figure)
 # The share of a plot's width on each side of zero, and the smallest change that may fill it.
 _HALF_WIDTH, _LEAST_REACH = 46, 0.05
+_VISIBLE_GAP = 0.005
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,6 +46,15 @@ class EvaluatorRow:
     found: EvaluatorComparison
     changes: dict[Figure, Change]
     move: int
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether each change is about the difference of the two figures beside it, which count all cases."""
+        for figure, change in self.changes.items():
+            before, after = getattr(self.found.baseline, figure), getattr(self.found.candidate, figure)
+            if None not in (before, after) and abs(after - before - change.test.delta) > _VISIBLE_GAP:
+                return False
+        return True
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
