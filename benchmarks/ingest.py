@@ -33,11 +33,11 @@ def check_stored(server: ServerProcess, headers: dict[str, str], signal: str, re
         raise SystemExit(f"found {stored:,} records where {wanted:,} were sent")
 
 
-def cpu_rate(work: Callable[[bytes, str], object], bodies: list[bytes], signal: str) -> float:
+def cpu_seconds(work: Callable[[bytes, str], object], bodies: list[bytes], signal: str) -> float:
     started = time.process_time()
     for body in bodies:
         work(body, signal)
-    return len(bodies) * SIZE / (time.process_time() - started)
+    return time.process_time() - started
 
 
 @dataclass(frozen=True)
@@ -123,11 +123,14 @@ def main() -> int:
     bodies = list((seeded.span_exports if options.spans else seeded.result_exports)(requests, SIZE))
     if options.redact:
         bodies = with_addresses(bodies, options.redact)
-    walk, parse = (cpu_rate(work, bodies[:200], signal) for work in (seeded.plain_walk, seeded.parse))
+    # Half of the walk comes before the run and half after, as a shared machine's speed drifts.
+    walked = cpu_seconds(seeded.plain_walk, bodies[0::2], signal)
     plain, peak_bytes = timed_ingest(options, signal, bodies)
+    walked += cpu_seconds(seeded.plain_walk, bodies[1::2], signal)
 
     records, kind = requests * SIZE, "spans" if options.spans else "results"
-    rate = records / plain.queryable
+    rate, walk = records / plain.queryable, records / walked
+    parse = records / cpu_seconds(seeded.parse, bodies, signal)
     print(
         f"{records:,} {kind} over {options.transport} into {'Postgres' if options.database_url else 'DuckDB'}"
     )
