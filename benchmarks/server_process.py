@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
@@ -32,6 +33,8 @@ class ServerProcess:
         self.peak_bytes = 0
         self._admin = {"authorization": f"Bearer {admin_key}"}
         self._process = psutil.Process(process.pid)
+        self._children: list[psutil.Process] = []
+        self._look_again = 0.0
 
     def new_tenant(self) -> dict[str, str]:
         """Return the headers that act as it."""
@@ -44,15 +47,20 @@ class ServerProcess:
         return self.api.get(path, headers=headers, params=params).raise_for_status().json()
 
     def cpu_seconds(self) -> float:
-        times = self._process.cpu_times()
-        return float(times.user + times.system)
+        return float(sum(sum(each.cpu_times()[:4]) for each in self._processes()))
 
     def memory_bytes(self) -> int:
-        return int(self._process.memory_info().rss)
+        return int(sum(each.memory_info().rss for each in self._processes()))
+
+    def _processes(self) -> list[psutil.Process]:
+        """With the spare decoder, which is looked for only now and then, as that is slow."""
+        if time.monotonic() > self._look_again:
+            self._children, self._look_again = self._process.children(), time.monotonic() + 0.5
+        return [self._process, *filter(psutil.Process.is_running, self._children)]
 
     def watch_memory(self, stopped: threading.Event) -> None:
         with suppress(psutil.NoSuchProcess):
-            while not stopped.wait(0.02):
+            while not stopped.wait(0.05):
                 self.peak_bytes = max(self.peak_bytes, self.memory_bytes())
 
 

@@ -4,6 +4,7 @@ It gives just what the row path would. Records that need a judgement or a messag
 """
 
 from binascii import hexlify
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,7 @@ from signaldb_ingest.pivot import (
     Numbers,
     Pivot,
     as_text,
+    bits,
     kinds_of,
     lengths,
     numbers,
@@ -63,9 +65,7 @@ def decode(
     )
     try:
         # ptars panics on some damaged records, so protobuf's own parser sees them first.
-        parse = messages.MESSAGES[message].FromString
-        for record in records:
-            parse(record)
+        deque(map(messages.MESSAGES[message].FromString, records), maxlen=0)
         piece = _Piece(handler.list_to_record_batch(records), np.array(origins, np.int32), reader, arrived_ns)
         return piece.logs(sources) if signal == "logs" else piece.spans(sources)
     except (DecodeError, ValueError, NeedsMending, Refused):
@@ -86,7 +86,8 @@ class _Piece:
         time_ns, observed_ns = self._time("time_unix_nano"), self._time("observed_time_unix_nano")
         time_ns = self._first_time(time_ns, observed_ns)
         trace_id = self._id("trace_id", TRACE_ID_BYTES)
-        self._odd |= ~np.isin(kinds_of(fields["body"]), (STRING, EMPTY))
+        body_kinds = kinds_of(fields["body"])
+        self._odd |= (body_kinds != STRING) & (body_kinds != EMPTY)
         shared = {
             "time_ns": pa.array(time_ns),
             "observed_ns": _unless_zero(np.where(observed_ns == time_ns, 0, observed_ns)),
@@ -227,7 +228,9 @@ class _Piece:
         _, offsets, data = ids.buffers()
         doubled = np.frombuffer(offsets, np.int32, self._size + 1, 4 * ids.offset) * 2
         text = pa.StringArray.from_buffers(self._size, pa.py_buffer(doubled), pa.py_buffer(hexlify(data)))
-        return _only(text, sent & ~_equals(text, _ZERO_IDS[size]))
+        if bytes(size) in data.to_pybytes():  # Seldom, and quicker to rule out than to compare each.
+            sent &= ~_equals(text, _ZERO_IDS[size])
+        return _only(text, sent)
 
     def _json(self, wanted: Any) -> pa.Array:
         return self._attributes.json(wanted & ~self._odd[self._attributes.rows], self._reader)
@@ -256,7 +259,7 @@ def _equals(text: pa.Array, value: pa.Scalar) -> Mask:
 
 
 def _is_true(flags: pa.Array) -> Mask:
-    return numbers(flags.cast(pa.int8()), np.int8) != 0  # type: ignore[no-any-return]
+    return bits(flags, 1) & valid(flags)
 
 
 def _is_result_event(names: pa.Array) -> Mask:

@@ -65,7 +65,7 @@ class ProtobufReader(Reader):
             except Refused as refusal:
                 self.tally.reject(refusal, len(records))
                 continue
-            yield Scope(origin, [bytes(r) if type(r) is memoryview else r for r in records])
+            yield Scope(origin, list(map(bytes, records)))
 
     def _level(self, data: bytes | memoryview) -> tuple[bytes, Sequence[bytes | memoryview], bytes]:
         """Split a resource's or a scope's message into its header, its items and its schema URL."""

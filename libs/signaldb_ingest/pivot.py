@@ -45,8 +45,12 @@ def lengths(array: pa.Array) -> Numbers:
 def valid(array: pa.Array) -> Mask:
     if array.null_count in (0, len(array)):
         return np.full(len(array), array.null_count == 0)
-    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
-    return bits[array.offset : array.offset + len(array)].view(np.bool_)
+    return bits(array, 0)
+
+
+def bits(array: pa.Array, buffer: int) -> Mask:
+    unpacked = np.unpackbits(np.frombuffer(array.buffers()[buffer], np.uint8), bitorder="little")
+    return unpacked[array.offset : array.offset + len(array)].view(np.bool_)
 
 
 def numbers(array: pa.Array, dtype: type[np.generic]) -> Numbers:
@@ -59,6 +63,8 @@ def numbers(array: pa.Array, dtype: type[np.generic]) -> Numbers:
 
 def kinds_of(values: pa.StructArray) -> Numbers:
     kinds = np.full(len(values), EMPTY, np.int8)
+    if values.null_count == len(values):
+        return kinds
     for kind, child in reversed(list(enumerate(values.flatten()))):
         if child.null_count < len(child):
             kinds[valid(child)] = kind
@@ -69,8 +75,8 @@ class Pivot:
     """Arrays with one item for each attribute of each record. A `slot` is an index into them."""
 
     def __init__(self, lists: pa.ListArray) -> None:
-        self.size = len(lists)
-        self.rows = np.repeat(np.arange(self.size), lengths(lists))
+        self.size, self._widths = len(lists), lengths(lists)
+        self.rows = np.repeat(np.arange(self.size), self._widths)
         keys, values = lists.values.flatten()
         encoded = keys.dictionary_encode(null_encoding="encode")
         self._keys = [key or "" for key in as_text(encoded.dictionary).to_pylist()]
@@ -79,10 +85,7 @@ class Pivot:
         self._values = values.flatten()
         self._strings = as_text(self._values[STRING])
         self._kinds = kinds_of(values)
-        # One more item, which the slot -1 of a record without the attribute lands on.
-        self._given = np.append(
-            np.where(self._kinds == STRING, lengths(self._strings) > 0, self._kinds != EMPTY), False
-        )
+        self._filled = lengths(self._strings) > 0  # Which are text, and not empty.
 
     def has(self, key: str) -> bool:
         return key in self._key_numbers
@@ -94,13 +97,13 @@ class Pivot:
 
     def column(self, key: str, read: Callable[[Any], Any]) -> tuple[pa.Array, Mask]:
         """Return each record's value, and the records whose value only the row path can judge."""
-        found = np.flatnonzero(self._key_of_slot == self._key_numbers[key])
-        slots = np.full(self.size, -1)
-        slots[self.rows[found]] = found  # The last of a repeated key wins.
-        given = self._given[slots]
+        slots = self._slots(self._key_numbers[key])
+        if read is known.text and self._usual and self._filled[slots].all():
+            return self._strings.take(pa.array(slots)), np.zeros(self.size, np.bool_)
         kinds = self._kinds[slots]
+        given = (slots >= 0) & np.where(kinds == STRING, self._filled[slots], kinds != EMPTY)
         if read in (known.number, known.amount, known.count):
-            values = self._numbers[slots]
+            values = self._numbers(slots, kinds)
             usable = given & np.isfinite(values)
             if read is not known.number:
                 usable &= (values >= 0) & (values <= known.MAX_COUNT) & (kinds != BOOL)
@@ -121,12 +124,29 @@ class Pivot:
         return column, given & ~usable
 
     @cached_property
-    def _numbers(self) -> Numbers:
+    def _usual(self) -> bool:
+        """Whether every record has the same keys once each, in one order, as one sender's records do."""
+        width = len(self._keys)
+        if len(self.rows) != width * self.size or not (self._widths == width).all():
+            return False
+        return bool((self._key_of_slot.reshape(self.size, width) == np.arange(width)).all())
+
+    def _slots(self, key: int) -> Numbers:
+        """-1 for a record without the key."""
+        if self._usual:
+            return np.arange(key, len(self.rows), len(self._keys))
+        found = np.flatnonzero(self._key_of_slot == key)
+        slots = np.full(self.size, -1)
+        slots[self.rows[found]] = found  # The last of a repeated key wins.
+        return slots
+
+    def _numbers(self, slots: Numbers, kinds: Numbers) -> Numbers:
         """NaN for a value that is no number."""
-        values = np.where(self._kinds == DOUBLE, numbers(self._values[DOUBLE], np.float64), np.nan)
-        values = np.where(self._kinds == INT, numbers(self._values[INT], np.int64), values)
-        if (flags := self._kinds == BOOL).any():
-            values = np.where(flags, numbers(self._values[BOOL].cast(pa.int8()), np.int8), values)
+        values = np.full(self.size, np.nan)
+        for kind in (BOOL, INT, DOUBLE):
+            if (held := kinds == kind).any():
+                found = self._values[kind].take(pa.array(slots[held] % len(self.rows)))
+                values[held] = found.to_numpy(zero_copy_only=False)
         return values
 
     def json(self, wanted: Mask, reader: ProtobufReader) -> pa.Array:

@@ -25,7 +25,8 @@ from support.servers import ServerProcess
 GOLDEN = Path(__file__).parents[1] / "compatibility" / "golden"
 ALL_TIME = {"from": "0", "to": "2262-01-01T00:00:00Z"}
 ADMIN_KEY = "admin"
-UPLOAD = """case_id,name,score,label,explanation,trial,latency_ms,tokens_in,tokens_out,cost_usd,category,task_error
+UPLOAD = """\
+case_id,name,score,label,explanation,trial,latency_ms,tokens_in,tokens_out,cost_usd,category,task_error
 refund,Correctness,1,pass,Größe 日本 🙂,1,120.5,100,20,0.002,money,
 refund,Correctness,0,fail,"two
 lines",2,99,90,10,0.001,money,

@@ -27,3 +27,6 @@ class Acceptor:
     def grpc_server(self) -> grpc.Server:
         """The caller binds and starts it."""
         return grpc_server(self._receiver)
+
+    def close(self) -> None:
+        self._receiver.spare.close()

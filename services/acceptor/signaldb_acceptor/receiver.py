@@ -22,7 +22,8 @@ from signaldb_core.access import Caller, DatasetKey
 from signaldb_core.batch import Batch, Rejection
 from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.text import clean
-from signaldb_ingest import RateLimiter, Writer, read_export
+from signaldb_ingest import RateLimiter, Writer, read_export, spare
+from signaldb_ingest.otlp import Export
 from signaldb_ingest.processors import Processing, load
 from signaldb_ingest.room import Room, busy
 
@@ -98,7 +99,10 @@ class Receiver:
         self.max_bytes = max_bytes
         self.room = Room(max(max_bytes, MIN_ROOM_BYTES))
         self._writer, self._limiter = writer, limiter
-        self._ordinary_turn, self._large_turn = threading.Semaphore(2), threading.Semaphore(1)
+        # Two decodes at once only fight over the interpreter. But processors may take any time.
+        self._plain_turn, self._processed_turn = threading.Semaphore(1), threading.Semaphore(2)
+        self._large_turn = threading.Semaphore(1)
+        self.spare = spare.SpareDecoder()
         self._notes_lock = threading.Lock()
         # When each kind of refusal was last noted, and how many have gone unnoted since.
         self._notes: dict[tuple[DatasetKey, str, str], tuple[float, int]] = {}
@@ -133,8 +137,14 @@ class Receiver:
         self, caller: Caller, signal: str, body: bytes, *, is_json: bool, encoding: str | None
     ) -> Submitted:
         """Wait for a turn to inflate and decode the body, then hand it to the writer."""
+        ordinary = min(ORDINARY_BODY_BYTES, self.max_bytes)
+        if not caller.processors and len(body) >= spare.MIN_BYTES >> (3 if encoding else 0):
+            whose = {"place": caller.place, "arrived_ns": time.time_ns()}
+            inflated = partial(inflate, body, encoding, ordinary)
+            if export := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):
+                return self._hand_over(caller, signal, export)
         for turn, limit in (
-            (self._ordinary_turn, min(ORDINARY_BODY_BYTES, self.max_bytes)),
+            (self._processed_turn if caller.processors else self._plain_turn, ordinary),
             (self._large_turn, self.max_bytes),
         ):
             if not turn.acquire(timeout=TURN_TIMEOUT):
@@ -157,6 +167,9 @@ class Receiver:
                 export = read(processing=processing)
         else:
             export = read()
+        return self._hand_over(caller, signal, export)
+
+    def _hand_over(self, caller: Caller, signal: str, export: Export) -> Submitted:
         batch = export.batch
         self._limiter.admit(caller, batch.rows)
         # Metrics come every minute from every process, and would crowd out the rejections that matter.

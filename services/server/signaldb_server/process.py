@@ -80,7 +80,7 @@ class Server:
         self.addresses: dict[Listener, str] = {}
         self._local: LocalWriter | None = None
         self._listeners: list[HttpListener | GrpcListener] = []
-        self._stack = ExitStack()
+        self._stack, self._after_listeners = ExitStack(), ExitStack()
 
     @property
     def api_url(self) -> str:
@@ -107,6 +107,7 @@ class Server:
             self.store = open_store(settings, stack, own_folder="writer" in settings.roles)
             membership = Membership(cluster_key=settings.cluster_key or "", store_id=self.store.uuid)
             self._start_writer(stack, membership)
+            stack.enter_context(self._after_listeners)
             stack.callback(self._stop_listeners)
             for name, service in self._services(membership, _authenticator(self.store, stack)).items():
                 listener: HttpListener | GrpcListener
@@ -175,6 +176,7 @@ class Server:
             )
             services["otlp_http"] = self._monitored(acceptor.http_app())
             services["otlp_grpc"] = acceptor.grpc_server()
+            self._after_listeners.callback(acceptor.close)
         return services
 
     def _monitored(self, app: ASGIApp | None) -> Monitored:

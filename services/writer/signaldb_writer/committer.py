@@ -19,7 +19,7 @@ from signaldb_writer.settings import WriterSettings
 from signaldb_writer.wal.log import Record, Wal
 
 # One transaction's limits, which are also all that is held in memory while the store is down.
-COMMIT_BYTES = 24 << 20
+COMMIT_BYTES = 48 << 20
 COMMIT_BATCHES = 4096
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.05, 2.0

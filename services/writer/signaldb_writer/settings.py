@@ -27,6 +27,6 @@ class WriterSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     ingest_dedup_window: Duration = Field(default=timedelta(hours=24), ge=timedelta(seconds=1))
-    commit_interval: Duration = timedelta(milliseconds=500)
+    commit_interval: Duration = timedelta(seconds=2)
     max_backlog_bytes: ByteSize = Field(default=ByteSize(1 << 30), gt=0)
     min_free_disk_bytes: ByteSize = ByteSize(128 << 20)

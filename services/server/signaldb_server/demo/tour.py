@@ -34,7 +34,7 @@ def show_findings(api_url: str, api_key: str, stored: Demo) -> None:
 def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> None:
     _heading("Explore further")
     if not serving:
-        output.prose("Run `signaldb demo --serve` to keep the server up, open its pages, and get its key for commands like:")
+        output.prose("Run `signaldb demo --serve` to open its pages, and to get its key for commands like:")
     else:
         output.line("In another terminal:")
         output.line()

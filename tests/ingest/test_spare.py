@@ -1,0 +1,67 @@
+"""The spare decoder gives what the server would, and losing it loses nothing."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psutil
+import pytest
+
+from signaldb_core.access import DatasetKey
+from signaldb_ingest import read_export, spare
+from support.golden import ask
+from support.servers import ServerProcess, eventually, export, post
+
+WHOSE = {"signal": "logs", "is_json": False, "place": DatasetKey(1, 2), "arrived_ns": 3}
+BODY = export("run", [f"größe-{number}" for number in range(100)], explanation="a\0b") + export(
+    "run", ["x" * 300]
+)
+
+
+@pytest.fixture
+def decoder():
+    with closing(spare.SpareDecoder()) as made:
+        yield made
+
+
+def first_answer(decoder):
+    return eventually(lambda: decoder.read(lambda: BODY, **WHOSE))
+
+
+def test_it_gives_the_same_export_and_leaves_a_bad_body_to_the_caller(decoder):
+    assert decoder.read(lambda: BODY, **WHOSE) is None
+    assert decoder.process is None  # One export is no load.
+    assert first_answer(decoder) == read_export(BODY, **WHOSE)
+    assert decoder.read(lambda: BODY[:-1], **WHOSE) is None
+    assert decoder.read(lambda: BODY, **WHOSE).rejected == 1
+
+
+def test_one_that_hangs_is_replaced_and_its_late_answer_goes_to_nobody(decoder, monkeypatch):
+    first_answer(decoder)
+    hung = decoder.process
+    psutil.Process(hung.pid).suspend()
+    with monkeypatch.context() as patch:
+        patch.setattr(spare, "ANSWER_SECONDS", 0.05)
+        assert decoder.read(lambda: export("other", ["a"]), **WHOSE) is None
+    assert hung.poll() is not None
+    assert first_answer(decoder) == read_export(BODY, **WHOSE)
+
+
+def test_a_server_stores_all_while_its_spare_is_killed_and_leaves_none_behind(tmp_path):
+    with ServerProcess(tmp_path / "log", data_dir=tmp_path / "data") as server, ThreadPoolExecutor(3) as pool:
+        own, sent = psutil.Process(server.start().process.pid), []
+
+        def send_more():
+            bodies = [export("run", [f"{len(sent) + n}-{case}" for case in range(300)]) for n in range(3)]
+            assert len(bodies[0]) > spare.MIN_BYTES
+            sent.extend(pool.map(lambda body: post(server.addresses["OTLP/HTTP"], server.key, body), bodies))
+            return own.children()
+
+        (first,) = eventually(send_more)
+        eventually(lambda: send_more() and first.io_counters().write_chars > 200_000)
+        first.kill()
+        (second,) = eventually(lambda: [each for each in send_more() if each.pid != first.pid])
+        assert {answer.status_code for answer in sent} == {200}
+        comparison = ("GET", "/evals/cases", {"run": "run", "limit": 1})
+        assert ask(server.addresses["API"], server.key, comparison)["total_cases"] == 300 * len(sent)
+        server.kill()
+        eventually(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE)
