@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from signaldb_core import columns
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch
+from signaldb_core.batch import RECORDS, Batch, SmallBatch
 from signaldb_ingest import columnar, limits
-from signaldb_ingest.layouts import Layout, Row, origins_table, text_size
+from signaldb_ingest.layouts import LAYOUTS, Layout, Row, text_size
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp_json import JsonReader
 from signaldb_ingest.otlp_metrics import count_data_points
@@ -26,9 +26,10 @@ from signaldb_ingest.rows import Rows, Source, origin_row, source_of
 MIN_COLUMNAR_RECORDS = 32
 # Records are decoded in pieces, so that a large export's working memory is that of a small one.
 _PIECE_RECORDS, _PIECE_BYTES = 2048, 2 << 20
+# About a dozen results.
+SMALL_EXPORT_BYTES = 8 << 10
 
-_SCHEMAS = {"results": columns.SENT_RESULTS, "logs": columns.LOGS, "spans": columns.SPANS}
-_LAYOUTS = {name: Layout(schema) for name, schema in _SCHEMAS.items()}
+_SCHEMAS = {name: LAYOUTS[name].schema for name in RECORDS}
 _POSITIONED = {name: Layout(each.append(pa.field("position", pa.int64()))) for name, each in _SCHEMAS.items()}
 
 
@@ -64,17 +65,39 @@ def read_export(
         builder.add_json(body)
     else:
         builder.add_protobuf(body)
-    fingerprint = hashlib.sha256(f"otlp/{place.tenant}/{place.dataset}/{signal}/".encode())
-    fingerprint.update(body)
     batch = Batch(
         place=place,
-        ingest_id=fingerprint.hexdigest()[:32],
+        ingest_id=_ingest_id(body, signal, place),
         signal=signal,
         arrived_ns=arrived_ns,
         rejections=tally.rejections(),
         **builder.tables(),
     )
     return Export(finished(batch, processing) if processing else batch, tally.rejected)
+
+
+def read_small_export(
+    body: bytes, *, signal: str, place: DatasetKey, arrived_ns: int
+) -> tuple[SmallBatch, int]:
+    """As `read_export`, for a protobuf export of logs or traces that no processor has to see."""
+    tally = Tally()
+    builder = _Builder(signal, arrived_ns, tally, room=limits.MAX_GROWTH_BYTES, processing=None)
+    plain = builder.plain_rows(body)
+    batch = SmallBatch(
+        place=place,
+        ingest_id=_ingest_id(body, signal, place),
+        signal=signal,
+        arrived_ns=arrived_ns,
+        rejections=tally.rejections(),
+        plain=plain,
+    )
+    return batch, tally.rejected
+
+
+def _ingest_id(body: bytes, signal: str, place: DatasetKey) -> str:
+    fingerprint = hashlib.sha256(f"otlp/{place.tenant}/{place.dataset}/{signal}/".encode())
+    fingerprint.update(body)
+    return fingerprint.hexdigest()[:32]
 
 
 @dataclass(slots=True)
@@ -126,6 +149,15 @@ class _Builder:
             odd = decoded.odd if decoded else range(len(records))
             self._keep(self._rows(piece, odd, lambda raw: reader.read(decode, raw)), decoded)
 
+    def plain_rows(self, body: bytes) -> dict[str, list[Row]]:
+        reader = ProtobufReader(self._tally)
+        decode: Callable[[bytes], Log | Span] = reader.log if self._signal == "logs" else reader.span
+        whole = self._gather(reader.scopes(body))
+        rows = self._rows(whole, range(len(whole.records)), lambda raw: reader.read(decode, raw))
+        found = {name: getattr(rows, name) for name in RECORDS if getattr(rows, name)}
+        found |= {"origins": self._origins} if found else {}
+        return {name: LAYOUTS[name].plain(each) for name, each in found.items()}
+
     def _gather(self, scopes: Iterable[Scope[Any]]) -> _Piece:
         whole = _Piece()
         for scope in scopes:
@@ -160,7 +192,7 @@ class _Builder:
                     table = columns.stack([table, _POSITIONED[name].table(odd)]).sort_by("position")
                 table = _tidied(table, name)
             elif odd:
-                table = _LAYOUTS[name].table(odd)
+                table = LAYOUTS[name].table(odd)
             else:
                 continue
             self._use(table.get_total_buffer_size())
@@ -177,7 +209,7 @@ class _Builder:
             for name, parts in self._parts.items()
             if parts
         }
-        return tables | {"origins": origins_table(self._origins)} if tables else {}
+        return tables | {"origins": LAYOUTS["origins"].table(self._origins)} if tables else {}
 
 
 def _tidied(table: pa.Table, name: str) -> pa.Table:

@@ -12,7 +12,7 @@ from signaldb_core.batch import Batch
 from signaldb_core.columns import RESULTS
 from signaldb_core.files import ReadOptions
 from signaldb_ingest.attributes import to_json
-from signaldb_ingest.layouts import origins_table
+from signaldb_ingest.layouts import LAYOUTS
 
 _SCOPE_NAME = "signaldb.evals.upload"
 _INFO = 9
@@ -69,6 +69,6 @@ def upload_batch(
         signal="upload",
         arrived_ns=arrived_ns,
         upload_run_id=run.run_id,
-        origins=origins_table([origin]),
+        origins=LAYOUTS["origins"].table([origin]),
         results=results,
     )

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import duckdb
 import pyarrow as pa
@@ -22,10 +23,11 @@ from signaldb_store.database import Database, arrow_schema, driver_error
 
 FILE_NAME = "store.duckdb"
 _STREAM_ROWS = 16_384
+# A commit that fills a row group writes it once, and not also to DuckDB's own log. The default is 122,880.
+_ROW_GROUP_ROWS = 16_384
 _SETTINGS = {
     # Pinned, so that a newer DuckDB does not write a file that the last release cannot open.
     "storage_compatibility_version": "v2.0.0",
-    "enable_external_access": False,
     "autoinstall_known_extensions": False,
     # Each checkpoint rewrites the last row group of every table, so they should be rare.
     "checkpoint_threshold": "128MB",
@@ -33,13 +35,29 @@ _SETTINGS = {
 
 
 def _engine(path: Path, *, read_only: bool = False, **settings: str) -> sa.Engine:
-    return sa.create_engine(
-        sa.URL.create("duckdb", database=str(path)),
-        connect_args={"read_only": read_only, "config": _SETTINGS | settings},
+    """Only ATTACH takes a size of row group, so the file is attached to an empty database in memory."""
+    engine = sa.create_engine(
+        sa.URL.create("duckdb", database=f":memory:{uuid4().hex}"),
+        connect_args={"config": _SETTINGS | settings | {"temp_directory": f"{path}.tmp"}},
+        poolclass=sa.QueuePool,
         pool_size=8,
         max_overflow=56,
         hide_parameters=True,
     )
+    file = duckdb.ConstantExpression(str(path))
+    attach = f"ATTACH {file} AS store (TYPE duckdb, READ_ONLY {read_only}, ROW_GROUP_SIZE {_ROW_GROUP_ROWS})"
+    attaching = threading.Lock()
+
+    @sa.event.listens_for(engine, "connect")
+    def use_file(connection: Any, _record: object) -> None:
+        with attaching:
+            # Connections share the database, which lasts until the last of them closes.
+            connection.execute("SELECT current_setting('enable_external_access')")
+            if connection.fetchone()[0]:
+                connection.execute(f"{attach}; SET enable_external_access = false")
+        connection.execute("USE store")
+
+    return engine
 
 
 def _migrate_a_copy(path: Path) -> None:

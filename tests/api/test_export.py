@@ -31,7 +31,7 @@ ODD_ROWS = [
     },
     {
         "kind": 1,
-        "task_error": "false",
+        "task_error": "0",
         "case_id": "007",
         "latency_ms": 1.234,
         "tokens_in": 7,

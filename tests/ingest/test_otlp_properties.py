@@ -16,6 +16,8 @@ from signaldb_core import columns
 from signaldb_core.errors import BadData
 from signaldb_ingest import attributes, rows
 from signaldb_ingest import otlp as ingest
+from signaldb_ingest.layouts import LAYOUTS
+from signaldb_writer.encoding import decode_all, encode
 from support import otlp
 from support.otlp import EVENT, NAME, SAMPLES, SCORE, SPAN_ID, TRACE_ID
 
@@ -163,6 +165,28 @@ def test_every_path_gives_the_same_batch(signal, seed):
     from_json = otlp.read(export, is_json=True)
     assert replace(from_json.batch, ingest_id=by_rows.batch.ingest_id) == by_rows.batch
     assert_storable(by_rows.batch)
+
+
+@settings(max_examples=60)
+@given(seed=st.integers(0, 2**32))
+def test_small_exports_come_out_of_the_log_as_any_other_does_whatever_lies_beside_them(seed):
+    rng, wanted, payloads = random.Random(seed), [], []
+    for signal in rng.choices(["logs", "traces"], k=4):
+        body = some_export(rng, signal).SerializeToString()
+        whole = otlp.read(body, signal)
+        batch = whole.batch
+        small, rejected = ingest.read_small_export(
+            body, signal=signal, place=batch.place, arrived_ns=batch.arrived_ns
+        )
+        assert (small.counts, rejected) == (batch.counts, whole.rejected)
+        wanted.append(batch)
+        payloads.append(encode(rng.choice([small, small, batch])))
+
+    def completed(batch):
+        tables = {name: columns.complete(getattr(batch, name), each.schema) for name, each in LAYOUTS.items()}
+        return replace(batch, **tables)
+
+    assert list(map(completed, decode_all(payloads))) == list(map(completed, wanted))
 
 
 def test_ordinary_records_never_become_rows():

@@ -70,7 +70,6 @@ def _fill(server):
         client.create_eval_set(EvalSetSpec(name="triage-6", agent="support-triage", cases=cases))
         client.append_eval_cases("triage-6", [EvalCase(id="invoice", input="Größe?", tags=["money"])])
         client.set_evaluator_settings("Toxicity", EvaluatorSettings(direction="lower", pass_threshold=0.3))
-        client.create_processor(ProcessorSpec(name="secrets", redact=Redact(fields=["phone"])))
         for run_id in ("uploaded", "deleted"):
             client.upload(
                 UPLOAD.encode(), format="csv", agent="triage", version="1", set="few", run_id=run_id
@@ -87,6 +86,9 @@ def _fill(server):
     httpx.post(
         f"{otlp_url}/v1/logs", content=production.SerializeToString(), headers=headers
     ).raise_for_status()
+    # Last, since with a processor no export is logged as plain rows.
+    with Client(server.addresses["API"], key) as client:
+        client.create_processor(ProcessorSpec(name="secrets", redact=Redact(fields=["phone"])))
 
 
 def _questions(client):

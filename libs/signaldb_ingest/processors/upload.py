@@ -9,7 +9,7 @@ from signaldb_core import columns
 from signaldb_core.batch import Batch
 from signaldb_core.errors import Invalid
 from signaldb_ingest import attributes as known
-from signaldb_ingest.layouts import Layout, Row, origins_table
+from signaldb_ingest.layouts import LAYOUTS, Layout, Row
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.processors.batches import Rewriter, finished
 from signaldb_ingest.processors.chain import Processing, Propagated
@@ -61,7 +61,7 @@ class _Upload:
                     f"nothing was stored: the log processors removed {_KEYS[name]}, or made it differ "
                     "between rows, and an upload is one run"
                 )
-        origins = origins_table([origin_row(*each) for each in enumerate(self._origins)])
+        origins = LAYOUTS["origins"].table([origin_row(*each) for each in enumerate(self._origins)])
         run_id = results["run_id"][0].as_py()
         return replace(batch, results=results, origins=origins, upload_run_id=run_id)
 

@@ -107,10 +107,10 @@ class _Endpoint:
 
 
 async def _durable(submitted: Submitted) -> None:
+    # The writer's future is already running, so giving up on it does not call the append off.
     try:
         async with asyncio.timeout(shared.WRITE_TIMEOUT):
-            # Shielded, since the writer completes its future whether or not anyone still waits.
-            await asyncio.shield(asyncio.wrap_future(submitted.durable))
+            await asyncio.wrap_future(submitted.durable)
     except TimeoutError:
         raise shared.not_durable() from None
 

@@ -19,11 +19,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from signaldb_acceptor import metrics
 from signaldb_acceptor.compression import inflate, too_large
 from signaldb_core.access import Caller, DatasetKey
-from signaldb_core.batch import Batch, Rejection
+from signaldb_core.batch import Batch, Rejection, SmallBatch
 from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.text import clean
 from signaldb_ingest import RateLimiter, Writer, read_export, spare
-from signaldb_ingest.otlp import Export
+from signaldb_ingest.otlp import SMALL_EXPORT_BYTES, read_small_export
 from signaldb_ingest.processors import Processing, load
 from signaldb_ingest.room import Room, busy
 
@@ -67,6 +67,16 @@ def not_durable() -> Unavailable:
     return Unavailable("the export was not made durable in time: send it again")
 
 
+@contextmanager
+def _taking(turn: threading.Semaphore) -> Iterator[None]:
+    if not turn.acquire(timeout=TURN_TIMEOUT):
+        raise busy()
+    try:
+        yield
+    finally:
+        turn.release()
+
+
 @dataclass(frozen=True, slots=True)
 class Submitted:
     """An export on its way to the writer. It holds no rows, so waiting for it takes no memory."""
@@ -79,9 +89,9 @@ class Submitted:
 
     def acknowledge(self) -> Message:
         """Count the export, which is now durable, and return its answer."""
-        for kind, count in self.counts.items():
+        for table, count in self.counts.items():
             if count:
-                metrics.ACCEPTED.labels(kind).inc(count)
+                metrics.ACCEPTED.labels(table.removesuffix("s")).inc(count)
         for rejection in self.rejections:
             metrics.REJECTED.labels(self.signal, rejection.reason).inc(rejection.count)
         response, rejected_field = _RESPONSES[self.signal]
@@ -101,7 +111,7 @@ class Receiver:
         self._writer, self._limiter = writer, limiter
         # Two decodes at once only fight over the interpreter. But processors may take any time.
         self._plain_turn, self._processed_turn = threading.Semaphore(1), threading.Semaphore(2)
-        self._large_turn = threading.Semaphore(1)
+        self._either_turn, self._large_turn = threading.Semaphore(2), threading.Semaphore(1)
         self.spare = spare.SpareDecoder()
         self._notes_lock = threading.Lock()
         # When each kind of refusal was last noted, and how many have gone unnoted since.
@@ -137,49 +147,53 @@ class Receiver:
         self, caller: Caller, signal: str, body: bytes, *, is_json: bool, encoding: str | None
     ) -> Submitted:
         """Wait for a turn to inflate and decode the body, then hand it to the writer."""
+
+        def here(turn: threading.Semaphore, limit: int) -> Submitted | None:
+            with _taking(turn):
+                plain = inflate(body, encoding, limit)
+                return None if plain is None else self.submit_plain(caller, signal, plain, is_json=is_json)
+
         ordinary = min(ORDINARY_BODY_BYTES, self.max_bytes)
         if not caller.processors and len(body) >= spare.MIN_BYTES >> (3 if encoding else 0):
-            whose = {"place": caller.place, "arrived_ns": time.time_ns()}
-            inflated = partial(inflate, body, encoding, ordinary)
-            if export := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):
-                return self._hand_over(caller, signal, export)
-        for turn, limit in (
-            (self._processed_turn if caller.processors else self._plain_turn, ordinary),
-            (self._large_turn, self.max_bytes),
-        ):
-            if not turn.acquire(timeout=TURN_TIMEOUT):
-                raise busy()
-            try:
-                if (plain := inflate(body, encoding, limit)) is not None:
-                    return self.submit_plain(caller, signal, plain, is_json=is_json)
-            finally:
-                turn.release()
+            # It waits for whichever is free first: the spare decoder, or this process.
+            with _taking(self._either_turn):
+                whose = {"place": caller.place, "arrived_ns": time.time_ns()}
+                inflated = partial(inflate, body, encoding, ordinary)
+                if export := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):
+                    return self._hand_over(caller, export.batch, export.rejected)
+                submitted = here(self._plain_turn, ordinary)
+        else:
+            submitted = here(self._processed_turn if caller.processors else self._plain_turn, ordinary)
+        if submitted := submitted or here(self._large_turn, self.max_bytes):
+            return submitted
         raise too_large(self.max_bytes)
 
     def submit_plain(self, caller: Caller, signal: str, body: bytes, *, is_json: bool) -> Submitted:
         """Like `submit`, for a body that is not compressed. It never waits for a turn."""
-        read = partial(
-            read_export, body, signal=signal, is_json=is_json, place=caller.place, arrived_ns=time.time_ns()
-        )
+        place, now = caller.place, time.time_ns()
+        if len(body) <= SMALL_EXPORT_BYTES and not (is_json or caller.processors or signal == "metrics"):
+            return self._hand_over(
+                caller, *read_small_export(body, signal=signal, place=place, arrived_ns=now)
+            )
+        read = partial(read_export, body, signal=signal, is_json=is_json, place=place, arrived_ns=now)
         if caller.processors:
             processing = Processing(load(caller.processors))
             with processing.discreetly(caller.tenant_id):
                 export = read(processing=processing)
         else:
             export = read()
-        return self._hand_over(caller, signal, export)
+        return self._hand_over(caller, export.batch, export.rejected)
 
-    def _hand_over(self, caller: Caller, signal: str, export: Export) -> Submitted:
-        batch = export.batch
-        self._limiter.admit(caller, batch.rows)
+    def _hand_over(self, caller: Caller, batch: Batch | SmallBatch, rejected: int) -> Submitted:
+        counts, signal = batch.counts, batch.signal
+        self._limiter.admit(caller, rows := sum(counts.values()))
         # Metrics come every minute from every process, and would crowd out the rejections that matter.
-        if batch.rows or (batch.rejections and signal != "metrics"):
+        if rows or (batch.rejections and signal != "metrics"):
             durable = self._writer.submit(batch)
         else:
             durable = Future()
             durable.set_result(None)
-        counts = {"result": batch.results.num_rows, "log": batch.logs.num_rows, "span": batch.spans.num_rows}
-        return Submitted(durable, signal, counts, export.rejected, batch.rejections)
+        return Submitted(durable, signal, counts, rejected, batch.rejections)
 
     def _note(self, caller: Caller, signal: str, error: SignalDBError) -> None:
         """Best effort: nobody waits for the note to be stored."""

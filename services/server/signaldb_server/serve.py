@@ -112,6 +112,7 @@ def _kept_from_collection() -> Iterator[None]:
     try:
         yield
         gc.freeze()
+        gc.set_threshold(20_000)  # The default, 700, is less than what the requests in flight hold.
     finally:
         gc.enable()
 

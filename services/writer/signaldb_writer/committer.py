@@ -13,7 +13,7 @@ from signaldb_core.times import SECOND
 from signaldb_store import Store, Unstorable, WalPosition
 from signaldb_writer import metrics, resolver
 from signaldb_writer.backlog import Backlog
-from signaldb_writer.encoding import NewerBatch, decode
+from signaldb_writer.encoding import NewerBatch, decode_all
 from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.settings import WriterSettings
 from signaldb_writer.wal.log import Record, Wal
@@ -126,9 +126,8 @@ class Committer:
     @staticmethod
     def _decode(records: list[Record]) -> list[_Entry]:
         try:
-            return [
-                _Entry(r.sequence, len(r.payload), decode(r.payload) if r.payload else None) for r in records
-            ]
+            batches = iter(decode_all([r.payload for r in records if r.payload]))
+            return [_Entry(r.sequence, len(r.payload), next(batches) if r.payload else None) for r in records]
         except NewerBatch:
             raise
         except Exception as error:

@@ -1,19 +1,21 @@
 """A batch as bytes, for the log and for the wire. docs/wal-format.md gives the layout."""
 
 import struct
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import orjson
 import pyarrow as pa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch, Rejection
+from signaldb_core.batch import Batch, Rejection, SmallBatch
 from signaldb_core.errors import SignalDBError
+from signaldb_ingest.layouts import LAYOUTS
 
 VERSION = 1
 
 _PREFIX = struct.Struct("<HI")  # Version, and the length of the description.
-_TABLES = ("origins", "results", "logs", "spans")
 
 
 class NewerBatch(SignalDBError):
@@ -23,10 +25,10 @@ class NewerBatch(SignalDBError):
         )
 
 
-def encode(batch: Batch) -> bytes:
+def encode(batch: Batch | SmallBatch) -> bytes:
     messages: list[pa.Buffer] = []
     sizes = {}
-    for name in _TABLES:
+    for name in LAYOUTS if isinstance(batch, Batch) else ():
         table = getattr(batch, name)
         if table.num_rows:
             parts = [table.schema.serialize(), *(chunk.serialize() for chunk in table.to_batches())]
@@ -42,6 +44,7 @@ def encode(batch: Batch) -> bytes:
             "upload_run_id": batch.upload_run_id,
             "rejections": batch.rejections,
             "tables": sizes,
+            "rows": batch.plain if isinstance(batch, SmallBatch) else {},
         }
     )
     # Arrow reads its buffers in place, and wants them on 8-byte boundaries.
@@ -50,30 +53,48 @@ def encode(batch: Batch) -> bytes:
 
 
 def decode(data: bytes) -> Batch:
+    return decode_all([data])[0]
+
+
+def decode_all(payloads: Sequence[bytes]) -> list[Batch]:
+    """Small batches get slices of tables that are set up once for all of them."""
+    read = [_read(data) for data in payloads]
+    for name, layout in LAYOUTS.items():
+        small = [(rows, tables) for description, tables in read if (rows := description["rows"].get(name))]
+        shared, start = layout.table([row for rows, _ in small for row in rows]), 0
+        for rows, tables in small:
+            tables[name] = shared.slice(start, len(rows))
+            start += len(rows)
+    return [
+        Batch(
+            place=DatasetKey(description["tenant"], description["dataset"]),
+            ingest_id=description["ingest_id"],
+            signal=description["signal"],
+            arrived_ns=description["arrived_ns"],
+            upload_run_id=description["upload_run_id"],
+            rejections=tuple(Rejection(**fields) for fields in description["rejections"]),
+            **tables,
+        )
+        for description, tables in read
+    ]
+
+
+def _read(data: bytes) -> tuple[dict[str, Any], dict[str, pa.Table]]:
     version, length = _PREFIX.unpack_from(data)
     if version > VERSION:
         raise NewerBatch(version)
     offset = _PREFIX.size + length
     description = orjson.loads(data[_PREFIX.size : offset])
-    buffer = pa.py_buffer(data)
     tables = {}
     for name, (schema_size, *chunk_sizes) in description["tables"].items():
-        schema = _schema(data[offset : offset + schema_size])
+        schema = _schema(bytes(data[offset : offset + schema_size]))
         offset += schema_size
-        chunks = []
+        buffer, chunks = pa.py_buffer(data), []
         for size in chunk_sizes:
             chunks.append(pa.ipc.read_record_batch(buffer.slice(offset, size), schema))
             offset += size
         tables[name] = pa.Table.from_batches(chunks, schema)
-    return Batch(
-        place=DatasetKey(description["tenant"], description["dataset"]),
-        ingest_id=description["ingest_id"],
-        signal=description["signal"],
-        arrived_ns=description["arrived_ns"],
-        upload_run_id=description["upload_run_id"],
-        rejections=tuple(Rejection(**fields) for fields in description["rejections"]),
-        **tables,
-    )
+    return description, tables
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from pathlib import Path
 from uuid import UUID
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch
+from signaldb_core.batch import Batch, SmallBatch
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_store import Store
 from signaldb_writer import metrics
@@ -82,7 +82,7 @@ class LocalWriter:
     def wal_id(self) -> str:
         return self._wal.id
 
-    def submit(self, batch: Batch) -> Future[None]:
+    def submit(self, batch: Batch | SmallBatch) -> Future[None]:
         return self.submit_encoded(batch.place, encode(batch))
 
     def submit_encoded(self, place: DatasetKey, payload: bytes) -> Future[None]:

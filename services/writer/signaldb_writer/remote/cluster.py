@@ -12,7 +12,7 @@ from typing import Any
 import grpc
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch
+from signaldb_core.batch import Batch, SmallBatch
 from signaldb_core.errors import TooLarge, Unavailable
 from signaldb_store import Store
 from signaldb_writer import metrics
@@ -47,7 +47,7 @@ class Cluster:
         self._headers = tuple(membership.headers.items())
         self._peers = Peers(urls, trusted)
 
-    def submit(self, batch: Batch) -> Future[None]:
+    def submit(self, batch: Batch | SmallBatch) -> Future[None]:
         if self._local:
             return self._local.submit(batch)
         durable: Future[None] = Future()

@@ -165,7 +165,7 @@ class Wal:
             start = cursor.offset if file.path == cursor.path else HEADER_SIZE
             with file.path.open("rb") as raw:
                 raw.seek(start)
-                data, offset = raw.read(file.size - start), 0
+                data, offset = memoryview(raw.read(file.size - start)), 0
             while frame := self._identity.read(data, offset):
                 offset = frame.end
                 if frame.payload is not None and frame.sequence == cursor.sequence + 1:

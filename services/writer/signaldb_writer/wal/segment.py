@@ -52,9 +52,9 @@ class Identity:
         # With the log's id mixed in, a frame inside someone's payload is never taken for one of ours.
         return fields + _CHECKSUM.pack(zlib.crc32(self.wal_id.bytes + fields))
 
-    def read(self, data: bytes, offset: int) -> "Frame | None":
+    def read(self, data: bytes | memoryview, offset: int) -> "Frame | None":
         """The frame that starts here, if it is whole and both its checksums hold."""
-        head = data[offset : offset + FRAME_SIZE]
+        head = bytes(data[offset : offset + FRAME_SIZE])
         if self._sealed(head[: _FRAME.size]) != head:
             return None
         tag, length, sequence, checksum = _FRAME.unpack_from(head)
