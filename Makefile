@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test lint bench soak compiled
 
 demo: .venv/installed
 	$(BIN)/signaldb demo
 
-test: .venv/installed
+test: compiled
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed
@@ -15,12 +15,16 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
+bench: compiled
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-soak: .venv/installed
+soak: compiled
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,soak]'
 	$(BIN)/pytest -q -m slow
+
+# As an installed wheel is. Under PYTHONDONTWRITEBYTECODE every start would otherwise compile the source.
+compiled: .venv/installed
+	$(BIN)/python -m compileall -q cli libs migrations services web
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -52,11 +52,11 @@ def encode(batch: Batch | SmallBatch) -> bytes:
     return b"".join([_PREFIX.pack(VERSION, len(description)), description, *messages])
 
 
-def decode(data: bytes) -> Batch:
+def decode(data: bytes | memoryview) -> Batch:
     return decode_all([data])[0]
 
 
-def decode_all(payloads: Sequence[bytes]) -> list[Batch]:
+def decode_all(payloads: Sequence[bytes | memoryview]) -> list[Batch]:
     """Small batches get slices of tables that are set up once for all of them."""
     read = [_read(data) for data in payloads]
     for name, layout in LAYOUTS.items():
@@ -79,7 +79,7 @@ def decode_all(payloads: Sequence[bytes]) -> list[Batch]:
     ]
 
 
-def _read(data: bytes) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+def _read(data: bytes | memoryview) -> tuple[dict[str, Any], dict[str, pa.Table]]:
     version, length = _PREFIX.unpack_from(data)
     if version > VERSION:
         raise NewerBatch(version)

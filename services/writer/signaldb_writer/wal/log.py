@@ -36,7 +36,7 @@ class WalFailed(Exception):
 @dataclass(frozen=True, slots=True)
 class Record:
     sequence: int
-    payload: bytes
+    payload: bytes | memoryview
 
 
 @dataclass(slots=True)
@@ -158,7 +158,7 @@ class Wal:
             self._failure = WalFailed("the log is closed")
             os.close(self._fd)
 
-    def _frames_after(self, cursor: _Cursor) -> Iterator[tuple[_Cursor, bytes]]:
+    def _frames_after(self, cursor: _Cursor) -> Iterator[tuple[_Cursor, bytes | memoryview]]:
         while True:
             last = cursor.sequence
             file = next(f for f in reversed(self._files) if first_sequence(f.path) <= last + 1)

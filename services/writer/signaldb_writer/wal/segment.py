@@ -68,7 +68,7 @@ class Identity:
 @dataclass(frozen=True, slots=True)
 class Frame:
     sequence: int
-    payload: bytes | None  # None in a mark.
+    payload: bytes | memoryview | None  # None in a mark.
     end: int
 
 
