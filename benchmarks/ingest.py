@@ -103,7 +103,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--transport", choices=["http", "grpc"], default="http")
     parser.add_argument("--spans", action="store_true", help="send agent spans instead of results")
-    parser.add_argument("--requests", type=int, help=f"of {SIZE} records; default 1,000, or 300 of spans")
+    parser.add_argument("--requests", type=int, help=f"of {SIZE} records; default 2,000, or 600 of spans")
     parser.add_argument("--senders", type=int, default=4)
     parser.add_argument("--database-url", help="a Postgres database to use instead of DuckDB")
     parser.add_argument(
@@ -117,7 +117,7 @@ def main() -> int:
     options = parser.parse_args()
     signal, requests = (
         "traces" if options.spans else "logs",
-        options.requests or (300 if options.spans else 1000),
+        options.requests or (600 if options.spans else 2000),
     )
 
     bodies = list((seeded.span_exports if options.spans else seeded.result_exports)(requests, SIZE))

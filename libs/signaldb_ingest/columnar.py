@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from signaldb_core.columns import MAX_IDENTITY_BYTES, NO_ROWS, RESULTS, SCORE
 from signaldb_core.identity import FALLBACK, SHIFTS, Claims
@@ -20,7 +22,7 @@ from signaldb_ingest import dialects, messages
 from signaldb_ingest.dialects.dialect import given
 from signaldb_ingest.dialects.events import BODY_MARK
 from signaldb_ingest.limits import Refused
-from signaldb_ingest.otlp_protobuf import ProtobufReader
+from signaldb_ingest.otlp_protobuf import SMALL_LEVEL_BYTES, ProtobufReader
 from signaldb_ingest.pivot import (
     EMPTY,
     STRING,
@@ -51,6 +53,17 @@ class Decoded:
     spans: pa.Table
 
 
+def is_sound(body: bytes, signal: str) -> bool:
+    """ptars panics on some damaged records, so protobuf's parser sees them first: all at once if it can."""
+    if len(body) > SMALL_LEVEL_BYTES:
+        return False
+    try:
+        (ExportLogsServiceRequest if signal == "logs" else ExportTraceServiceRequest).FromString(body)
+    except DecodeError:
+        return False
+    return True
+
+
 def decode(
     signal: str,
     records: list[bytes],
@@ -58,14 +71,16 @@ def decode(
     sources: list[Source],
     reader: ProtobufReader,
     arrived_ns: int,
+    *,
+    sound: bool,
 ) -> Decoded:
-    """`records` must all be small. `origins` gives each one's place in `sources`."""
+    """`records` must all be small. `origins` gives each one's place in `sources`. See `is_sound`."""
     message, handler = (
         ("LogRecord", messages.LOG_COLUMNS) if signal == "logs" else ("Span", messages.SPAN_COLUMNS)
     )
     try:
-        # ptars panics on some damaged records, so protobuf's own parser sees them first.
-        deque(map(messages.MESSAGES[message].FromString, records), maxlen=0)
+        if not sound:
+            deque(map(messages.MESSAGES[message].FromString, records), maxlen=0)
         piece = _Piece(handler.list_to_record_batch(records), np.array(origins, np.int32), reader, arrived_ns)
         return piece.logs(sources) if signal == "logs" else piece.spans(sources)
     except (DecodeError, ValueError, NeedsMending, Refused):

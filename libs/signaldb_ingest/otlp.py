@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -132,6 +132,7 @@ class _Builder:
         reader = ProtobufReader(self._tally)
         decode: Callable[[bytes], Log | Span] = reader.log if self._signal == "logs" else reader.span
         whole = self._gather(reader.scopes(body))
+        is_sound = cache(partial(columnar.is_sound, body, self._signal))
         for piece in (
             [whole]
             if len(body) <= _PIECE_BYTES and len(whole.records) <= _PIECE_RECORDS
@@ -144,7 +145,13 @@ class _Builder:
                 and max(map(len, records)) <= SMALL_RECORD_BYTES
             ):
                 decoded = columnar.decode(
-                    self._signal, records, piece.origins, self._sources, reader, self._arrived_ns
+                    self._signal,
+                    records,
+                    piece.origins,
+                    self._sources,
+                    reader,
+                    self._arrived_ns,
+                    sound=is_sound(),
                 )
             odd = decoded.odd if decoded else range(len(records))
             self._keep(self._rows(piece, odd, lambda raw: reader.read(decode, raw)), decoded)

@@ -27,7 +27,7 @@ from signaldb_ingest.records import (
 # Whatever it holds, a record up to this size is within every limit on a record's size.
 SMALL_RECORD_BYTES = 128 << 10
 # Up to this size, protobuf's own parser splits a resource or scope in little memory.
-_SMALL_LEVEL_BYTES = 1 << 20
+SMALL_LEVEL_BYTES = 1 << 20
 
 _HEADER, _ITEM, _SCHEMA_URL = 1, 2, 3
 _STRING, _ARRAY, _MAP, _BYTES = 1, 5, 6, 7
@@ -69,7 +69,7 @@ class ProtobufReader(Reader):
 
     def _level(self, data: bytes | memoryview) -> tuple[bytes, Sequence[bytes | memoryview], bytes]:
         """Split a resource's or a scope's message into its header, its items and its schema URL."""
-        if len(data) <= _SMALL_LEVEL_BYTES:
+        if len(data) <= SMALL_LEVEL_BYTES:
             level = MESSAGES["Level"].FromString(data)
             return level.header, level.items, level.schema_url
         view = memoryview(data)

@@ -103,7 +103,9 @@ def run_changes(results: pa.Table) -> pa.Table:
         "last_batch": ("batch", "max"),
         "results": ("batch", "count"),
     }
-    groups = offline.filter(pc.field("run_id").is_valid()).group_by(RUN_KEY + identity)
+    if offline["run_id"].null_count:
+        offline = offline.filter(pc.field("run_id").is_valid())
+    groups = offline.group_by(RUN_KEY + identity)
     variants = groups.aggregate(list(extents.values())).rename_columns(
         {f"{column}_{function}": name for name, (column, function) in extents.items()}
     )
@@ -123,7 +125,7 @@ def run_changes(results: pa.Table) -> pa.Table:
 def hour_changes(results: pa.Table, spans: pa.Table) -> pa.Table:
     """How many production results and spans each hour gains."""
     if "run_id" in results.column_names:
-        results = results.select([*RUN_KEY, "time_ns"]).filter(pc.field("run_id").is_null())
+        results = results.select([*PLACE, "time_ns"]).filter(results["run_id"].is_null())
     changes = columns.stack(
         pa.table(
             {name: records[name] for name in PLACE}

@@ -62,7 +62,7 @@ def _identify(folder: Path, store: Store) -> Identity:
 
 def _payloads(path: Path, identity: Identity) -> dict[int, bytes]:
     frames = (item for item in scan(path, identity) if isinstance(item, Frame))
-    return {frame.sequence: frame.payload for frame in frames if frame.payload is not None}
+    return {frame.sequence: bytes(frame.payload) for frame in frames if frame.payload is not None}
 
 
 def _rebuilt(identity: Identity, sequences: range, payloads: dict[int, bytes]) -> Iterator[bytes]:
