@@ -87,7 +87,7 @@ RESULT_COLUMNS = {
     SCORE_KEY: Column("score", number),
     "gen_ai.evaluation.score.label": Column("label", text),
     "gen_ai.evaluation.explanation": Column("explanation", text),
-    "error.type": Column("error", text),
+    "error.type": Column("error", failure),
     **{
         f"signaldb.eval.{name}": Column(name, read)
         for name, read in {

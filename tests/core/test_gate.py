@@ -118,6 +118,21 @@ def test_a_few_losses_pass_unless_they_are_just_the_cases_that_the_baseline_fail
     assert outcome(gated(scores(half), scores(half[:first]) + gone)) == ("pass",)
 
 
+@pytest.mark.parametrize(
+    ("score", "dropped", "expected"),
+    [
+        (0.9, 40, ("inconclusive", "lost_scores")),
+        (0.9, 6, ("inconclusive", "lost_scores")),
+        (0.9, 2, ("pass",)),
+        (1, 40, ("pass",)),  # Such a score says no more than its label.
+    ],
+)
+def test_keeping_the_labels_but_not_the_graded_scores_does_not_pass(score, dropped, expected):
+    baseline = scores([score] * 40, label="pass")
+    candidate = [row | {"score": None} for row in baseline[:dropped]] + baseline[dropped:]
+    assert outcome(gated(baseline, candidate)) == expected
+
+
 def test_other_judges_timeouts_do_not_hide_the_cases_that_one_evaluator_lost():
     def flaky(first):
         return [

@@ -152,6 +152,12 @@ def test_booleans_mean_the_same_in_a_spreadsheet_as_in_json():
     assert rows_of(read(crash))[0]["task_error"] == "the task failed"
 
 
+def test_an_error_of_false_is_no_error():
+    assert rows(jsonl(ROW | {"error": False})) == [ROW]
+    table = b"case_id,name,score,error\na,n,0,False\nb,n,,True\n"
+    assert [row.get("error") for row in rows(table)] == [None, "True"]
+
+
 def test_a_bad_optional_value_only_warns():
     bad = ROW | {
         "latency_ms": "slow",

@@ -200,7 +200,7 @@ STRICT: dict[str, Kind] = {
     "name": Text(MAX_IDENTITY_BYTES),
     "score": Number(),
     "label": _TEXT,
-    "error": _TEXT,
+    "error": Failure(),
     "explanation": _TEXT,
     "trace_id": HexId(32),
     "span_id": HexId(16),

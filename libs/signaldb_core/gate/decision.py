@@ -74,6 +74,7 @@ def gate(
         *wholeness.repeated_uploads(pair),
         *drop_reasons(pair, drops),
         *gaps,
+        *wholeness.lost_scores(pair, policy),
         *(() if gaps else drops_behind_losses(pair, policy, drops)),
         *drops_behind_wild_scores(pair, policy, drops),
         *changed_directions(pair),

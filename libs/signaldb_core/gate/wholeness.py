@@ -73,6 +73,24 @@ def coverage(pair: RunPair, policy: Policy, removed: Flags) -> Iterator[Reason]:
         yield reason(pair, "inconclusive", "no_baseline", detail, new)
 
 
+def lost_scores(pair: RunPair, policy: Policy) -> Iterator[Reason]:
+    """A verdict without its graded score leaves the mean untested, which would hide a fall from 5 to 3."""
+    before, after = pair.before, pair.after
+    both = before.judged & after.judged
+    had, has = both & ~np.isnan(before.mean), both & ~np.isnan(after.mean)
+    for name, rule, own in zip(pair.names, pair.rules, pair.cells_of, strict=True):
+        rise = int(had[own].sum() - has[own].sum())
+        large = rise >= LOST_TRIALS_NEEDED and rise / both[own].sum() > policy.review_drop
+        if large and rule.sign and not arrays.all_zero_or_one(before.mean[own][had[own]]):
+            cases = pair.case[own][(had & ~has)[own]]
+            if statistics.mcnemar(len(cases), len(cases) - rise) < policy.alpha:
+                detail = (
+                    f"{name} has a verdict but no score for {counted(len(cases), 'case')} that the baseline "
+                    "scored, so its mean cannot be compared there. Send the scores, or use a new baseline."
+                )
+                yield reason(pair, "inconclusive", "lost_scores", detail, cases)
+
+
 def lost_trials(pair: RunPair, policy: Policy) -> Iterator[Reason]:
     before, after = pair.before, pair.after
     ran = [(before.cell[own] >= 0).any() for own in pair.cells_of]
