@@ -102,6 +102,8 @@ def _is_current(path: Path) -> bool:
 class DuckDatabase(Database):
     def __init__(self, data_dir: Path, memory_limit: str) -> None:
         path = data_dir.resolve() / FILE_NAME
+        if "?" in str(path):  # It takes the rest for a URL's query, and looks for its log elsewhere.
+            raise CannotStart(f"DuckDB cannot use {path}, which holds a '?': choose another --data-dir")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if not _is_current(path):

@@ -26,6 +26,8 @@ def test_what_is_new_is_on_the_list(now):
         "command signaldb-cli evals upload --fail-if",
         "route GET /api/v1/evals/compare query:tools",
         "json Comparison regressions",
+        "tool compare_eval_runs tenant",
+        "page /evals/compare",
         "setting writer.ingest_dedup_window",
     ],
 )

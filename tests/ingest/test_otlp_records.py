@@ -135,9 +135,9 @@ def test_a_crash_is_a_task_error_and_no_evaluators_result(read):
 
 
 @pytest.mark.parametrize("said", [False, "False"])
-def test_a_task_error_of_false_is_no_crash(read, said):
-    stored = only(read(logs(result({"signaldb.eval.task_error": said}))).batch.results)
-    assert (stored["kind"], stored.get("task_error")) == (columns.SCORE, None)
+def test_an_error_of_false_is_none(read, said):
+    stored = only(read(logs(result({"signaldb.eval.task_error": said, "error.type": said}))).batch.results)
+    assert (stored["kind"], stored.get("task_error"), stored.get("error")) == (columns.SCORE, None, None)
 
 
 def test_a_result_without_an_evaluator_is_kept_as_a_log(read):

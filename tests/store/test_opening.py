@@ -61,3 +61,19 @@ def test_a_wrong_url_is_refused_without_showing_its_password(tmp_path, url):
     with pytest.raises(CannotStart, match="database URL") as refusal:
         Store.open(data_dir=tmp_path, database_url=url)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_the_embedded_store_reads_no_other_file_wherever_its_folder_is(tmp_path):
+    folder = tmp_path / "it's ü; a folder"
+    with pytest.raises(CannotStart, match="holds a '[?]'"):
+        Store.open(data_dir=tmp_path / "why?")
+    (secret := tmp_path / "secret.csv").write_text("a\n1\n")
+    for _ in range(2):
+        store = Store.open(data_dir=folder)
+        with store.database.read() as first, store.database.read() as second:
+            for connection in (first, second):
+                assert connection.scalar(sa.select(tables.store_info.c.uuid)) == store.uuid
+                with pytest.raises(sa.exc.DBAPIError, match="Permission Error"):
+                    connection.exec_driver_sql(f"FROM read_csv('{secret}')")
+        store.close()
+    assert [path.name for path in folder.iterdir()] == ["store.duckdb"]

@@ -42,6 +42,8 @@ def surface():
         *_command("signaldb", typer.main.get_group(server_app)),
         *_settings(Settings, ""),
         *_routes(),
+        *_tools(),
+        *_pages(),
     }
 
 
@@ -128,6 +130,28 @@ def _routes():
     for name, schema in document["components"]["schemas"].items():
         for field in schema.get("properties", {}):
             yield line("json", name.removesuffix("-Input").removesuffix("-Output"), field)
+
+
+def _tools():
+    from signaldb_query.mcp.server import TOOLS
+
+    for name, tool in TOOLS.items():
+        takes = tool.listing.input_schema
+        yield line("tool", name)
+        for argument in takes["properties"]:
+            yield line("tool", name, argument, required=argument in takes.get("required", []))
+        yield from (
+            line("tool", name, f"gives:{field}") for field in tool.listing.output_schema["properties"]
+        )
+
+
+def _pages():
+    from starlette.applications import Starlette
+
+    from signaldb_web import add_pages
+
+    add_pages(app := Starlette())
+    return [line("page", route.path) for route in app.routes if "GET" in route.methods]
 
 
 def _resolved(schema, document):
