@@ -13,8 +13,8 @@ import psycopg
 import pytest
 from sqlalchemy import make_url
 
-# Postgres refuses to run as root.
-UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+# Postgres refuses to run as root. With `user=`, subprocess would fork, which can crash in gRPC's handlers.
+UNPRIVILEGED = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.geteuid() == 0 else []
 
 
 def find_binaries():
@@ -47,7 +47,7 @@ class Cluster:
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="signaldb-postgres-"))
         if UNPRIVILEGED:
-            shutil.chown(self.folder, UNPRIVILEGED["user"])
+            shutil.chown(self.folder, "nobody")
         # A language's collation is the usual default, and the one under which ordering mistakes show.
         locale = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en"]
         self._run("initdb", "--username=postgres", "--auth=trust", "--no-sync", *locale)
@@ -67,8 +67,8 @@ class Cluster:
         self._run("pg_ctl", "stop", "--wait", "-m", mode)
 
     def _run(self, program, *arguments):
-        command = [self.binaries / program, "-D", self.folder / "data", *arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **UNPRIVILEGED)
+        command = [*UNPRIVILEGED, self.binaries / program, "-D", self.folder / "data", *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 
 
