@@ -189,6 +189,6 @@ def test_several_writers_place_each_result_once(store, tmp_path, count):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, range(3)))
     for parity in (0, 1):
-        wanted = [f"{n:02}" for n in cases if n % 2 == parity]
+        wanted = sorted(f"{n:02}" for n in cases if n % 2 == parity)
         assert stored_cases(store, place, f"run-{parity}") == wanted
         assert store.runs.get(place, f"run-{parity}").results == len(wanted)

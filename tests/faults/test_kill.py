@@ -12,6 +12,7 @@ from signaldb_store import Authenticator, Store
 from support.servers import Sender, ServerProcess, await_progress, stored_cases
 
 LONG = int(os.environ.get("SIGNALDB_TEST_KILL_ROUNDS", 200))
+ROUNDS_A_RUN = 10  # Each round recounts the growing runs, so endless ones would slow it to a crawl.
 
 
 @pytest.mark.parametrize("rounds", [2, pytest.param(LONG, marks=pytest.mark.slow, id="long")])
@@ -19,11 +20,16 @@ def test_every_acknowledged_result_is_there_exactly_once(tmp_path, database_url,
     chance, where = random.Random(rounds), {"data_dir": tmp_path / "data", "database_url": database_url}
     with ServerProcess(tmp_path / "log", writer__commit_interval="100ms", **where) as server:
         server.start()
-        senders = [
-            Sender(f"run-{n}", server.key, [server], random.Random(n), over_grpc=n == 0) for n in range(3)
-        ]
-        for _ in range(rounds):
-            await_progress(senders)
+        senders = []
+        for number in range(rounds):
+            if number % ROUNDS_A_RUN == 0:
+                for sender in senders[-3:]:
+                    sender.finish()
+                senders += [
+                    Sender(f"run-{n}", server.key, [server], random.Random(n), over_grpc=n % 3 == 0)
+                    for n in range(len(senders), len(senders) + 3)
+                ]
+            await_progress(senders[-3:])
             time.sleep(chance.uniform(0, 0.5))
             # Listing fills the rollups, which the next commits must then make stale.
             listed(server)
@@ -54,5 +60,5 @@ def as_owner(server):
 
 
 def listed(server):
-    answer = httpx.get(f"{server.addresses['API']}/api/v1/evals/runs", **as_owner(server))
+    answer = httpx.get(f"{server.addresses['API']}/api/v1/evals/runs?limit=500", **as_owner(server))
     return {run["run_id"]: run["results"] for run in answer.raise_for_status().json()["runs"]}
