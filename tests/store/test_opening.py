@@ -65,7 +65,7 @@ def test_a_wrong_url_is_refused_without_showing_its_password(tmp_path, url):
 
 def test_the_embedded_store_reads_no_other_file_wherever_its_folder_is(tmp_path):
     folder = tmp_path / "it's ü; a folder"
-    with pytest.raises(CannotStart, match="holds a '[?]'"):
+    with pytest.raises(CannotStart, match=r"holds a '[?]'"):
         Store.open(data_dir=tmp_path / "why?")
     (secret := tmp_path / "secret.csv").write_text("a\n1\n")
     for _ in range(2):
