@@ -128,10 +128,14 @@ class _Builder:
         for piece in _cut(self._gather(reader.scopes(body, self._signal)), lambda _: 0):
             self._keep(self._rows(piece, range(len(piece.records)), lambda raw: reader.read(decode, raw)))
 
-    def add_protobuf(self, body: bytes) -> None:
+    def _split(self, body: bytes) -> tuple[ProtobufReader, _Piece, Callable[[bytes], Log | Span]]:
+        """A protobuf export's reader, its records, and what reads one of them."""
         reader = ProtobufReader(self._tally)
         decode: Callable[[bytes], Log | Span] = reader.log if self._signal == "logs" else reader.span
-        whole = self._gather(reader.scopes(body))
+        return reader, self._gather(reader.scopes(body)), lambda raw: reader.read(decode, raw)
+
+    def add_protobuf(self, body: bytes) -> None:
+        reader, whole, read = self._split(body)
         is_sound = cache(partial(columnar.is_sound, body, self._signal))
         for piece in (
             [whole]
@@ -154,13 +158,11 @@ class _Builder:
                     sound=is_sound(),
                 )
             odd = decoded.odd if decoded else range(len(records))
-            self._keep(self._rows(piece, odd, lambda raw: reader.read(decode, raw)), decoded)
+            self._keep(self._rows(piece, odd, read), decoded)
 
     def plain_rows(self, body: bytes) -> dict[str, list[Row]]:
-        reader = ProtobufReader(self._tally)
-        decode: Callable[[bytes], Log | Span] = reader.log if self._signal == "logs" else reader.span
-        whole = self._gather(reader.scopes(body))
-        rows = self._rows(whole, range(len(whole.records)), lambda raw: reader.read(decode, raw))
+        _, whole, read = self._split(body)
+        rows = self._rows(whole, range(len(whole.records)), read)
         found = {name: getattr(rows, name) for name in RECORDS if getattr(rows, name)}
         found |= {"origins": self._origins} if found else {}
         return {name: LAYOUTS[name].plain(each) for name, each in found.items()}

@@ -12,7 +12,7 @@ class Writer(Protocol):
         """Start making the batch durable, without blocking. The future completes once it is.
 
         Submitting a batch again stores nothing twice. The future fails with `Unavailable` when the
-        backlog is full or no writer answers; the batch may then still be stored.
+        backlog is full or no writer answers; the batch may then still be stored. It cannot be cancelled.
         """
 
     def wait_until_stored(self, timeout: float, place: DatasetKey | None = None) -> bool:

@@ -18,7 +18,7 @@ from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.settings import WriterSettings
 from signaldb_writer.wal.log import Record, Wal
 
-# One transaction's limits, which are also all that is held in memory while the store is down.
+# One transaction's limits. While the store is down, only the log files that hold it are kept in memory.
 COMMIT_BYTES = 48 << 20
 COMMIT_BATCHES = 4096
 

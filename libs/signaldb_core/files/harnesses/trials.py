@@ -137,15 +137,15 @@ def _outcome(score: Score) -> dict[str, object]:
     number = _valid("score", float(score.score) if isinstance(score.score, bool) else score.score)
     label = (score.label or "").strip() or None
     usable = number is not None or label is not None or score.passed is not None
-    error = (score.error or "").strip()
+    error: object = None if usable else "invalid_score"
+    if said := (score.error or "").strip():
+        error = KINDS["error"].one(said) or "evaluator_error"
     return {
         "name": _identity(score.name),
         "score": number,
         "label": label,
         "verdict": None if score.passed is None else "pass" if score.passed else "fail",
-        "error": "evaluator_error"
-        if error.lower() == "false"
-        else error or (None if usable else "invalid_score"),
+        "error": error,
         "explanation": score.explanation,
         "evaluator": score.evaluator,
         "direction": score.direction,
