@@ -4,10 +4,8 @@ Text is declared as bytes, so that invalid UTF-8 can be mended instead of failin
 syntax is proto2, so that a score of 0 differs from no score.
 """
 
-from collections.abc import Collection
 from typing import Any
 
-import ptars
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import Descriptor, FileDescriptor
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
@@ -20,7 +18,7 @@ _RETYPED: dict[int, Any] = {_Field.TYPE_STRING: _Field.TYPE_BYTES, _Field.TYPE_E
 _UNREAD = ("dropped_", "entity_refs", "key_strindex", "string_value_strindex")
 
 
-def _redeclare(*, left_as_bytes: Collection[str] = ()) -> FileDescriptor:
+def _redeclare() -> FileDescriptor:
     file = descriptor_pb2.FileDescriptorProto(name="otlp.proto", package="otlp", syntax="proto2")
     waiting: list[Descriptor] = [m.DESCRIPTOR for m in (LogRecord, Span, Resource, InstrumentationScope)]
     # Resources and scopes number their fields alike, for every signal.
@@ -35,24 +33,16 @@ def _redeclare(*, left_as_bytes: Collection[str] = ()) -> FileDescriptor:
                 continue
             copy = message.field.add(name=field.name, number=field.number)
             copy.label = _Field.LABEL_REPEATED if field.is_repeated else _Field.LABEL_OPTIONAL
-            copy.type = (
-                _Field.TYPE_BYTES if field.name in left_as_bytes else _RETYPED.get(field.type, field.type)
-            )
-            if field.message_type and copy.type == _Field.TYPE_MESSAGE:
+            copy.type = _RETYPED.get(field.type, field.type)
+            if field.message_type:
                 copy.type_name = f".otlp.{field.message_type.name}"
                 if field.message_type not in waiting:
                     waiting.append(field.message_type)
     return descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString())
 
 
-# Message classes by name, for the row path.
+# Message classes by name.
 MESSAGES: dict[str, Any] = {
     name: message_factory.GetMessageClass(descriptor)
     for name, descriptor in _redeclare().message_types_by_name.items()
 }
-
-# Arrow has no recursive types, so the columnar path leaves nested values undecoded.
-_FLAT = _redeclare(left_as_bytes=("array_value", "kvlist_value", "events", "links"))
-_HANDLERS = ptars.HandlerPool([_FLAT])
-LOG_COLUMNS = _HANDLERS.get_for_message(_FLAT.message_types_by_name["LogRecord"])
-SPAN_COLUMNS = _HANDLERS.get_for_message(_FLAT.message_types_by_name["Span"])

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -136,7 +136,6 @@ class _Builder:
 
     def add_protobuf(self, body: bytes) -> None:
         reader, whole, read = self._split(body)
-        is_sound = cache(partial(columnar.is_sound, body, self._signal))
         for piece in (
             [whole]
             if len(body) <= _PIECE_BYTES and len(whole.records) <= _PIECE_RECORDS
@@ -149,13 +148,7 @@ class _Builder:
                 and max(map(len, records)) <= SMALL_RECORD_BYTES
             ):
                 decoded = columnar.decode(
-                    self._signal,
-                    records,
-                    piece.origins,
-                    self._sources,
-                    reader,
-                    self._arrived_ns,
-                    sound=is_sound(),
+                    self._signal, records, piece.origins, self._sources, reader, self._arrived_ns
                 )
             odd = decoded.odd if decoded else range(len(records))
             self._keep(self._rows(piece, odd, read), decoded)

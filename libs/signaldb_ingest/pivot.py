@@ -2,44 +2,31 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from signaldb_ingest import attributes as known
 from signaldb_ingest.otlp_protobuf import ProtobufReader
+from signaldb_ingest.scan import Fields, Mask, Numbers, nullable
+from signaldb_ingest.values import ARRAY, BOOL, BYTES, DOUBLE, EMPTY, INT, MAP, STRING, as_text, key_values
 
-Mask = NDArray[np.bool_]
-Numbers = NDArray[Any]
-
-# A value's kind is its place among AnyValue's fields.
-STRING, BOOL, INT, DOUBLE, ARRAY, MAP, BYTES, EMPTY = range(8)
-
-
-class NeedsMending(Exception):
-    """Some text holds NUL or is not UTF-8, which only the row path mends."""
-
-
-def as_text(binary: pa.Array) -> pa.Array:
-    data = binary.buffers()[2]
-    if data is not None and not np.frombuffer(data, np.uint8).all():
-        raise NeedsMending
-    try:
-        return binary.cast(pa.string())
-    except pa.ArrowInvalid:
-        raise NeedsMending from None
+_NUMBERS = (known.number, known.amount, known.count)
+# What follows a value: by whether it is its object's last, and whether it is text.
+_ENDINGS = [b",", b'",', b"}", b'"}']
 
 
 def lengths(array: pa.Array) -> Numbers:
-    """Of a fresh text, binary or list array's items. Nulls have none."""
-    offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+    """Of a fresh text array's items. Nulls have none."""
+    offsets = _offsets(array)
     return offsets[1:] - offsets[:-1]
+
+
+def _offsets(array: pa.Array) -> Numbers:
+    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
 
 
 def valid(array: pa.Array) -> Mask:
@@ -53,130 +40,131 @@ def bits(array: pa.Array, buffer: int) -> Mask:
     return unpacked[array.offset : array.offset + len(array)].view(np.bool_)
 
 
-def numbers(array: pa.Array, dtype: type[np.generic]) -> Numbers:
-    """Nulls become 0."""
-    if array.null_count == len(array):
-        return np.zeros(len(array), dtype)
-    values = np.frombuffer(array.buffers()[1], dtype, len(array), np.dtype(dtype).itemsize * array.offset)
-    return np.where(valid(array), values, 0) if array.null_count else values
-
-
-def kinds_of(values: pa.StructArray) -> Numbers:
-    kinds = np.full(len(values), EMPTY, np.int8)
-    if values.null_count == len(values):
-        return kinds
-    for kind, child in reversed(list(enumerate(values.flatten()))):
-        if child.null_count < len(child):
-            kinds[valid(child)] = kind
-    return kinds
-
-
 class Pivot:
-    """Arrays with one item for each attribute of each record. A `slot` is an index into them."""
+    """Arrays with one item for each attribute of each record. A `slot` is an index into them.
 
-    def __init__(self, lists: pa.ListArray) -> None:
-        self.size, self._widths = len(lists), lengths(lists)
-        self.rows = np.repeat(np.arange(self.size), self._widths)
-        keys, values = lists.values.flatten()
-        encoded = keys.dictionary_encode(null_encoding="encode")
-        self._keys = [key or "" for key in as_text(encoded.dictionary).to_pylist()]
-        self._key_numbers = {key: number for number, key in enumerate(self._keys)}
+    A record with an odd value, or with a key twice, is marked odd.
+    """
+
+    def __init__(self, records: Fields) -> None:
+        self.size = records.size
+        self.rows, at = records.every("attributes")
+        keys, self._values = key_values(records.wire, at)
+        records.odd[self.rows[self._values.odd]] = True
+        encoded = keys.dictionary_encode()
+        self._keys: list[str] = as_text(encoded.dictionary).to_pylist()
+        self.keys = {key: number for number, key in enumerate(self._keys)}
         self._key_of_slot = encoded.indices.to_numpy()
-        self._values = values.flatten()
-        self._strings = as_text(self._values[STRING])
-        self._kinds = kinds_of(values)
-        self._filled = lengths(self._strings) > 0  # Which are text, and not empty.
-
-    def has(self, key: str) -> bool:
-        return key in self._key_numbers
+        order = self._key_of_slot.astype(np.min_scalar_type(len(self._keys))).argsort(kind="stable")
+        rows, key = self.rows.take(order), self._key_of_slot.take(order)
+        if (again := (rows[1:] == rows[:-1]) & (key[1:] == key[:-1])).any():
+            records.odd[rows[1:][again]] = True
+            order, key = (each[np.append(True, ~again)] for each in (order, key))
+        self._by_key, self._key_starts = order, key.searchsorted(np.arange(len(self._keys) + 1))
 
     def with_keys(self, keys: Iterable[str]) -> Mask:
         wanted = np.zeros(len(self._keys), np.bool_)
-        wanted[[self._key_numbers[key] for key in keys if self.has(key)]] = True
-        return wanted[self._key_of_slot]  # type: ignore[no-any-return]
+        wanted[[self.keys[key] for key in self.keys.keys() & keys]] = True
+        return np.asarray(wanted.take(self._key_of_slot))
 
-    def column(self, key: str, read: Callable[[Any], Any]) -> tuple[pa.Array, Mask]:
+    def column(self, key: str, read: Callable[[Any], Any]) -> tuple[pa.Array, Mask | None]:
         """Return each record's value, and the records whose value only the row path can judge."""
-        slots = self._slots(self._key_numbers[key])
-        if read is known.text and self._usual and self._filled[slots].all():
-            return self._strings.take(pa.array(slots)), np.zeros(self.size, np.bool_)
-        kinds = self._kinds[slots]
-        given = (slots >= 0) & np.where(kinds == STRING, self._filled[slots], kinds != EMPTY)
-        if read in (known.number, known.amount, known.count):
-            values = self._numbers(slots, kinds)
-            usable = given & np.isfinite(values)
-            if read is not known.number:
-                usable &= (values >= 0) & (values <= known.MAX_COUNT) & (kinds != BOOL)
-            if read is known.count:
-                usable &= values == np.floor(values)
-                values = np.where(usable, values, 0).astype(np.int64)
-            return pa.array(values, mask=~usable), given & ~usable
-        usable = given & (kinds == STRING)
-        column = self._strings.take(pa.array(slots, mask=~usable))
-        if (whole := given & (kinds == INT)).any():
-            digits = self._values[INT].take(pa.array(slots, mask=~whole)).cast(pa.string())
-            column, usable = pc.coalesce(column, digits), usable | whole
-        if read is not known.text:
+        number, values = self.keys[key], self._values
+        slots = found = self._by_key[self._key_starts[number] : self._key_starts[number + 1]]
+        if len(found) == self.size:
+            if read is known.text and values.is_text.take(slots).all():
+                return as_text(values.contents.copy(slots)), None
+            kinds = values.kinds.take(slots)
+        else:
+            slots, kinds = np.zeros(self.size, np.intp), np.full(self.size, EMPTY)
+            slots[self.rows[found]], kinds[self.rows[found]] = found, values.kinds[found]
+        is_string = kinds == STRING
+        is_text = is_string & values.is_text.take(slots)
+        given = is_text | ~(is_string | (kinds == EMPTY))
+        column = self._numbers(slots, kinds, read) if read in _NUMBERS else self._texts(slots, kinds, is_text)
+        if read is not known.text and read not in _NUMBERS:
             words = column.dictionary_encode()
             meanings = pa.array([read(word) for word in words.dictionary.to_pylist()], pa.string())
             column = meanings.take(words.indices)
-            usable = valid(column)
-        return column, given & ~usable
+        return column, given & ~valid(column)
 
-    @cached_property
-    def _usual(self) -> bool:
-        """Whether every record has the same keys once each, in one order, as one sender's records do."""
-        width = len(self._keys)
-        if len(self.rows) != width * self.size or not (self._widths == width).all():
-            return False
-        return bool((self._key_of_slot.reshape(self.size, width) == np.arange(width)).all())
+    def _texts(self, slots: Numbers, kinds: Numbers, is_text: Mask) -> pa.Array:
+        column = as_text(self._values.contents.copy(slots, is_text))
+        if (whole := kinds == INT).any():
+            numbers = np.zeros(self.size, np.int64)
+            numbers[whole] = self._values.numbers(INT, slots[whole])
+            return pc.coalesce(column, nullable(numbers, whole).cast(pa.string()))
+        return column
 
-    def _slots(self, key: int) -> Numbers:
-        """-1 for a record without the key."""
-        if self._usual:
-            return np.arange(key, len(self.rows), len(self._keys))
-        found = np.flatnonzero(self._key_of_slot == key)
-        slots = np.full(self.size, -1)
-        slots[self.rows[found]] = found  # The last of a repeated key wins.
-        return slots
-
-    def _numbers(self, slots: Numbers, kinds: Numbers) -> Numbers:
-        """NaN for a value that is no number."""
+    def _numbers(self, slots: Numbers, kinds: Numbers, read: Callable[[Any], Any]) -> pa.Array:
         values = np.full(self.size, np.nan)
         for kind in (BOOL, INT, DOUBLE):
             if (held := kinds == kind).any():
-                found = self._values[kind].take(pa.array(slots[held] % len(self.rows)))
-                values[held] = found.to_numpy(zero_copy_only=False)
-        return values
+                values[held] = self._values.numbers(kind, slots[held])
+        usable = np.isfinite(values)
+        if read is not known.number:
+            usable &= (values >= 0) & (values <= known.MAX_COUNT) & (kinds != BOOL)
+        if read is known.count:
+            whole = np.where(usable, values, 0).astype(np.int64)
+            return nullable(whole, usable & (whole == values))
+        return nullable(values, usable)
 
-    def json(self, wanted: Mask, reader: ProtobufReader) -> pa.Array:
-        """Return the wanted attributes of each record as a JSON object, or null for none."""
-        slots = np.flatnonzero(wanted)
+    def json(self, wanted: Mask, reader: ProtobufReader) -> pa.Array | None:
+        """Return the wanted attributes of each record as a JSON object, or null for none.
+
+        Each attribute is three pieces of text: what comes before its value, the value, and what follows.
+        """
+        (slots,) = wanted.nonzero()
         if not len(slots):
-            return pa.nulls(self.size, pa.string())
-        kinds = self._kinds[slots]
-        values = self._strings.take(slots).to_pylist()
+            return None
+        rows, kinds = self.rows.take(slots), self._values.kinds.take(slots)
+        ends = np.append(rows[1:] != rows[:-1], True)
+        begins, is_string = np.roll(ends, 1), kinds == STRING
+        openings = [
+            b"%b%b:%b" % (brace, key, quote)
+            for key in map(orjson.dumps, self._keys)
+            for brace in (b"", b"{")
+            for quote in (b"", b'"')
+        ]
+        pieces = [pa.array([*_ENDINGS, *openings], pa.binary())]
+        chosen = np.empty((len(slots), 3), np.intp)
+        chosen[:, 0] = len(_ENDINGS) + 4 * self._key_of_slot.take(slots) + 2 * begins + is_string
+        chosen[:, 2] = 2 * ends + is_string
+        for kind in np.bincount(kinds).nonzero()[0].tolist():
+            (places,) = (kinds == kind).nonzero()
+            texts, which = self._as_json(kind, slots.take(places), reader)
+            chosen[places, 1] = sum(map(len, pieces)) + which
+            pieces.append(texts)
+        joined = pa.concat_arrays(pieces).take(pa.array(chosen.ravel()))
+        offsets = _offsets(joined).take(3 * rows.searchsorted(np.arange(self.size + 1)))
+        filled = pa.py_buffer(np.packbits(offsets[1:] > offsets[:-1], bitorder="little"))
+        return pa.StringArray.from_buffers(self.size, pa.py_buffer(offsets), joined.buffers()[2], filled)
+
+    def _as_json(self, kind: int, slots: Numbers, reader: ProtobufReader) -> tuple[pa.Array, Numbers]:
+        """Values of one kind as JSON, with text left unquoted, and which of those each slot holds."""
+        each = np.arange(len(slots))
+        if kind == STRING:
+            return _escaped(as_text(self._values.contents.copy(slots))).view(pa.binary()), each
+        if kind == EMPTY:
+            return pa.array([b"null"]), np.zeros_like(each)
+        if kind in (BOOL, INT, DOUBLE):
+            numbers = orjson.dumps(self._values.numbers(kind, slots).tolist())
+            return pa.array(numbers[1:-1].split(b","), pa.binary()), each
         decoders: dict[int, Callable[[bytes], Any]] = {
             ARRAY: reader.array,
             MAP: reader.map,
             BYTES: lambda data: b64encode(data).decode(),
         }
-        for kind in range(BOOL, EMPTY):
-            if len(places := np.flatnonzero(kinds == kind)):
-                found = self._values[kind].take(slots[places]).to_pylist()
-                if kind in decoders:
-                    decoded = {data: reader.read(decoders[kind], data) for data in set(found)}
-                    found = [decoded[data] for data in found]
-                for place, value in zip(places.tolist(), found, strict=True):
-                    values[place] = value
-        keys = np.array(self._keys, object)[self._key_of_slot[slots]].tolist()
-        bounds = np.searchsorted(self.rows[slots], np.arange(self.size + 1)).tolist()
-        return pa.array(
-            [
-                orjson.dumps(dict(zip(keys[start:end], values[start:end], strict=True)))
-                if end > start
-                else None
-                for start, end in pairwise(bounds)
-            ],
-            pa.binary(),
-        ).view(pa.string())
+        encoded = self._values.contents.copy(slots).dictionary_encode()
+        distinct = [
+            orjson.dumps(reader.read(decoders[kind], data)) for data in encoded.dictionary.to_pylist()
+        ]
+        return pa.array(distinct, pa.binary()), encoded.indices.to_numpy()
+
+
+def _escaped(texts: pa.Array) -> pa.Array:
+    data = np.frombuffer(texts.buffers()[2], np.uint8)
+    controls = np.bincount(data[data < 32]).nonzero()[0].tolist() if data.min(initial=32) < 32 else []
+    for character in ("\\", '"', *map(chr, controls)):
+        texts = pc.replace_substring(texts, character, orjson.dumps(character)[1:-1])
+    return texts

@@ -17,6 +17,7 @@ from signaldb_core.errors import BadData
 from signaldb_ingest import attributes, rows
 from signaldb_ingest import otlp as ingest
 from signaldb_ingest.layouts import LAYOUTS
+from signaldb_ingest.scan import MAX_FIELDS
 from signaldb_writer.encoding import decode_all, encode
 from support import otlp
 from support.otlp import EVENT, NAME, SAMPLES, SCORE, SPAN_ID, TRACE_ID
@@ -167,6 +168,57 @@ def test_every_path_gives_the_same_batch(signal, seed):
     assert_storable(by_rows.batch)
 
 
+def varint(number, padding=0):
+    digits = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)] + [0] * padding
+    return bytes([*(digit | 0x80 for digit in digits[:-1]), digits[-1]])
+
+
+def oddly_written(message, rng):
+    """Now and then in a form that protobuf allows and exporters do not write, or with damage."""
+
+    def rarely():
+        return rng.random() < 0.004
+
+    def delimited(number, content):
+        return varint(number << 3 | 2, rarely()) + varint(len(content), rarely()) + content
+
+    parts = []
+    for field, value in message.ListFields():
+        if field.message_type:
+            items = value if field.is_repeated else [value]
+            parts += [delimited(field.number, oddly_written(item, rng)) for item in items]
+        elif isinstance(value, str) and rarely():
+            parts.append(delimited(field.number, b"x" * rng.choice([127, 128, 16_370, 16_383, 16_384])))
+        else:
+            parts.append(type(message)(**{field.name: value}).SerializeToString())
+    if rarely():
+        parts += rng.choices(parts or [b""], k=rng.choice([1, 1, 200]))
+    if rarely():
+        number, kind = rng.choice([*range(18), 300]), rng.randrange(8)
+        parts.append(varint(number << 3 | kind) + rng.choice([b"", b"\0", b"\x01a", bytes(4), b"\x07" * 8]))
+    if rarely():
+        rng.shuffle(parts)
+    data = bytearray(b"".join(parts))
+    if data and rarely():
+        at = rng.randrange(len(data))
+        data[at : rng.choice([at, at + 1, None])] = rng.randbytes(rng.randint(0, 1))
+    return bytes(data)
+
+
+@pytest.mark.parametrize("signal", ["logs", "traces"])
+@settings(max_examples=120)
+@given(seed=st.integers(0, 2**32))
+def test_both_paths_read_odd_and_damaged_bytes_alike(signal, seed):
+    rng = random.Random(seed)
+    export = some_export(rng, signal)
+    if signal == "logs":
+        records = [r for resource in export.resource_logs for r in resource.scope_logs[0].log_records]
+    else:
+        records = [r for resource in export.resource_spans for r in resource.scope_spans[0].spans]
+    body = otlp.envelope(*(oddly_written(record, rng) for record in records))
+    assert read(body, signal, 1) == read(body, signal, math.inf)
+
+
 @settings(max_examples=60)
 @given(seed=st.integers(0, 2**32))
 def test_small_exports_come_out_of_the_log_as_any_other_does_whatever_lies_beside_them(seed):
@@ -187,6 +239,13 @@ def test_small_exports_come_out_of_the_log_as_any_other_does_whatever_lies_besid
         return replace(batch, **tables)
 
     assert list(map(completed, decode_all(payloads))) == list(map(completed, wanted))
+
+
+def test_a_record_with_more_fields_than_the_columnar_path_takes_keeps_them_all():
+    counts = range(MAX_FIELDS - 6, MAX_FIELDS + 2)
+    export = otlp.logs(*(otlp.result({f"k{n}": n for n in range(count)}) for count in counts))
+    kept = read(export, "logs", 1).batch.results["attributes"].to_pylist()
+    assert [len(json.loads(each)) for each in kept] == list(counts)
 
 
 def test_ordinary_records_never_become_rows():
