@@ -12,6 +12,7 @@ from sqlalchemy.dialects.postgresql import insert
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import Unavailable
 from signaldb_store.database import Database
+from signaldb_store.query_ir.engines import among
 from signaldb_store.tables import hours, rollups, within
 
 # The subject of every kind but `hour` is a run.
@@ -38,10 +39,10 @@ class Rollups:
 
     def load(self, place: DatasetKey, kind: Kind, subjects: Collection[int]) -> dict[int, str]:
         query = sa.select(rollups.c.subject, rollups.c.body).where(
-            within(rollups, place), rollups.c.kind == kind, rollups.c.subject.in_(subjects)
+            within(rollups, place), rollups.c.kind == kind, among(rollups.c.subject, list(subjects))
         )
         with self._database.read() as connection:
-            return {row.subject: row.body for row in connection.execute(query)}
+            return dict(connection.execute(query).all())
 
     def save(self, place: DatasetKey, kind: Kind, bodies: Mapping[int, str]) -> None:
         """A read must not fail for its cache's sake, so an outage here is passed over."""

@@ -12,6 +12,7 @@ from sqlalchemy.sql import ColumnElement, FromClause
 from signaldb_core.access import DatasetKey
 from signaldb_store import tables
 from signaldb_store.database import Database
+from signaldb_store.query_ir.engines import among
 from signaldb_store.tables import results, runs, spans, within
 
 
@@ -46,7 +47,8 @@ class RunFilter:
     other_than: StoredRun | None = None
 
 
-_COLUMNS = [runs.c[field.name] for field in fields(StoredRun) if field.name != "place"]
+_NAMES = [field.name for field in fields(StoredRun) if field.name != "place"]
+_COLUMNS = [runs.c[name] for name in _NAMES]
 _NEWEST_FIRST = (runs.c.started_ns.desc(), runs.c.run_id)
 
 
@@ -100,7 +102,7 @@ class Runs:
             .limit(1)
         )
         query = sa.select(runs.c.run_id, previous.scalar_subquery()).where(
-            within(runs, place), runs.c.run_id.in_([run.run_id for run in later])
+            within(runs, place), among(runs.c.run_id, [run.run_id for run in later])
         )
         with self._database.read() as connection:
             return {run_id: before for run_id, before in connection.execute(query) if before is not None}
@@ -136,7 +138,8 @@ class Runs:
 
     def _read(self, place: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
         with self._database.read() as connection:
-            return [StoredRun(place=place, **row._mapping) for row in connection.execute(query)]
+            found = connection.execute(query).all()
+        return [StoredRun(place=place, **dict(zip(_NAMES, row, strict=True))) for row in found]
 
 
 def remove_runs(connection: sa.Connection, place: DatasetKey, numbers: Sequence[int]) -> None:

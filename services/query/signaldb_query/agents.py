@@ -65,7 +65,7 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], _K]) -> defaultdic
 
 
 def _total(entries: Iterable[Entry]) -> Total:
-    return Total(entry.tally for entry in entries)
+    return Total([entry.tally for entry in entries])
 
 
 def _agent(name: str | None, entries: Sequence[Entry], earlier: Sequence[Entry], step: int) -> Agent:
@@ -124,11 +124,11 @@ def _evaluator(name: str, entries: Sequence[Entry], before: Total, step: int) ->
 
 
 def _point(entries: Sequence[Entry]) -> ScorePoint:
-    total = _total(entries)
+    total = entries[0].tally if len(entries) == 1 else _total(entries)
     return ScorePoint(
         time=to_datetime(entries[0].time_ns),
         run_id=entries[0].run_id,
-        version=total.newest.version,
+        version=(total.newest if isinstance(total, Total) else total).version,
         results=total.results,
         mean=total.mean,
         pass_rate=total.pass_rate,

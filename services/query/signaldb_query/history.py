@@ -1,6 +1,6 @@
 """The tallies of every run and production hour in a time range."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from signaldb_core.errors import ResourceLimit
 from signaldb_core.models.overviews import Source
@@ -13,8 +13,7 @@ from signaldb_store.runs import RunFilter
 MAX_RUNS = 20_000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
+class Entry(NamedTuple):
     """One evaluator in one run or, without `run_id`, in one hour of production."""
 
     time_ns: int

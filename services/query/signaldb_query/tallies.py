@@ -34,18 +34,24 @@ class Tally(BaseModel):
     first_ns: int
     last_ns: int
 
+    @property
+    def pass_rate(self) -> float | None:
+        return arrays.share(self.passes, self.passes + self.fails)
+
 
 class Total:
     """Tallies added up."""
 
     def __init__(self, tallies: Iterable[Tally]) -> None:
         self.tallies = each = list(tallies)
-        self.results = sum(tally.results for tally in each)
-        self.errors = sum(tally.errors for tally in each)
-        self.scored = sum(tally.scored for tally in each)
-        self.labelled = sum(tally.labelled for tally in each)
-        passes = sum(tally.passes for tally in each)
-        self.pass_rate = arrays.share(passes, passes + sum(tally.fails for tally in each))
+        self.results = self.errors = self.scored = self.labelled = passes = fails = 0
+        for tally in each:
+            self.results += tally.results
+            self.errors += tally.errors
+            self.scored += tally.scored
+            self.labelled += tally.labelled
+            passes, fails = passes + tally.passes, fails + tally.fails
+        self.pass_rate = arrays.share(passes, passes + fails)
         parts = [tally.mean * (tally.scored / self.scored) for tally in each if tally.mean is not None]
         self.mean = arrays.finite(sum(sorted(parts))) if parts else None
 
