@@ -66,3 +66,18 @@ class SmallBatch(_Request):
     @property
     def counts(self) -> dict[str, int]:
         return {name: len(self.plain.get(name, ())) for name in RECORDS}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EncodedBatch(_Request):
+    """A batch that is already in the log's bytes."""
+
+    payload: bytes
+    encoded_counts: dict[str, int]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return self.encoded_counts
+
+
+AnyBatch = Batch | SmallBatch | EncodedBatch

@@ -8,94 +8,122 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack, suppress
+from itertools import chain
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from signaldb_ingest.otlp import Export, read_export
+from signaldb_core.batch import EncodedBatch
+from signaldb_ingest.encoding import encoded
+from signaldb_ingest.otlp import read_export
 
 # A smaller export costs more to pass over than to decode.
 MIN_BYTES = 32 << 10
 # A server that only ever sees a few exports should not pay for a second process.
 START_AFTER_EXPORTS = 16
+# Each carries one export at a time. With several, the next export is there when one is done.
+PIPES = 4
 IDLE_SECONDS = 60
-ANSWER_SECONDS = 5
+ANSWER_SECONDS = 8
+
+Answer = tuple[EncodedBatch, int]  # With the number of records that were rejected.
+
+
+class _Process:
+    def __init__(self) -> None:
+        with ExitStack() as stack:
+            pairs = [tuple(map(stack.enter_context, socket.socketpair())) for _ in range(PIPES)]
+            for end in chain(*pairs):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+            theirs = [end.fileno() for _, end in pairs]
+            # -P keeps the working folder off its import path. A session of its own keeps Ctrl-C from it.
+            self.child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *map(str, theirs)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=theirs,
+                start_new_session=True,
+            )
+            # A pipe closes when it is dropped, which is after any thread that still waits on it is done.
+            self.free = [Connection(end.detach()) for end, _ in pairs]
+        self._ready = False
+
+    def take_pipe(self) -> Connection | None:
+        if not self._ready and self.free[0].poll():
+            self._ready = self.free[0].recv()
+        return self.free.pop() if self._ready and self.free else None
 
 
 class SpareDecoder:
     def __init__(self) -> None:
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._passed_over = 0
-        self._ready = False
-        self._pipe: Connection | None = None
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: _Process | None = None
 
-    def read(self, inflate: Callable[[], bytes | None], **arguments: Any) -> Export | None:
-        """As `read_export`, or None if the caller has to do it. It never waits for a turn."""
-        if not self._turn.acquire(blocking=False):
-            return None
+    def read(self, inflate: Callable[[], bytes | None], **arguments: Any) -> Answer | None:
+        """As `read_export`, or None if the caller has to do it. It never waits for a pipe."""
+        process = None
         try:
-            pipe = self._ready_pipe()
-            if pipe is None or (body := inflate()) is None:
-                return None
-            pipe.send(arguments)
-            pipe.send_bytes(body)
-            if not pipe.poll(ANSWER_SECONDS):
-                raise TimeoutError
-            export: Export | None = pipe.recv()
-            return export
+            with self._lock:
+                process = self._started()
+                if process is None or (pipe := process.take_pipe()) is None:
+                    return None
+            return self._ask(process, pipe, inflate, arguments)
         except (OSError, EOFError):
-            self._stop()
+            self._stop(process)
             return None
-        finally:
-            self._turn.release()
 
     def close(self) -> None:
-        with self._turn:
-            self._stop()
+        self._stop(self.process)
 
-    def _ready_pipe(self) -> Connection | None:
-        if self._pipe is None:
+    @staticmethod
+    def _ask(
+        process: _Process, pipe: Connection, inflate: Callable[[], bytes | None], arguments: dict[str, Any]
+    ) -> Answer | None:
+        answer: Answer | None = None
+        try:
+            body = inflate()
+        except BaseException:
+            process.free.append(pipe)
+            raise
+        if body is not None:
+            pipe.send((body, arguments))
+            if not pipe.poll(ANSWER_SECONDS):
+                raise TimeoutError
+            answer = pipe.recv()
+        # Never after a failure, when a late answer could reach the pipe's next user.
+        process.free.append(pipe)
+        return answer
+
+    def _started(self) -> _Process | None:
+        if self.process is None:
             self._passed_over += 1
             if self._passed_over >= START_AFTER_EXPORTS:
-                self._start()
-        elif not self._ready and self._pipe.poll():
-            self._ready = self._pipe.recv()
-        return self._pipe if self._ready else None
+                self._passed_over = 0
+                self.process = _Process()
+        return self.process
 
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-            # -P keeps the working folder off its import path. A session of its own keeps Ctrl-C from it.
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            self._pipe = Connection(ours.detach())
-
-    def _stop(self) -> None:
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-        if self._pipe:
-            self._pipe.close()
-        self.process, self._pipe, self._ready, self._passed_over = None, None, False, 0
+    def _stop(self, process: _Process | None) -> None:
+        with self._lock:
+            if self.process is process:
+                self.process = None
+        if process:
+            process.child.kill()
+            process.child.wait()
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipes: list[Connection]) -> None:
     """Until the server has gone, or has had nothing for a while."""
     with suppress(OSError, EOFError):
-        pipe.send(True)
-        while pipe.poll(IDLE_SECONDS):
-            arguments, body, export = pipe.recv(), pipe.recv_bytes(), None
-            with suppress(Exception):  # The server meets it again, and answers or logs it.
-                export = read_export(body, **arguments)
-            pipe.send(export)
+        pipes[0].send(True)
+        while ready := wait(pipes, IDLE_SECONDS):
+            for pipe in (each for each in pipes if each in ready):
+                (body, arguments), answer = pipe.recv(), None
+                with suppress(Exception):  # The server meets it again, and answers or logs it.
+                    export = read_export(body, **arguments)
+                    answer = encoded(export.batch), export.rejected
+                pipe.send(answer)
 
 
 if __name__ == "__main__":
-    _serve(Connection(0))
+    _serve([Connection(int(number)) for number in sys.argv[1:]])

@@ -4,11 +4,11 @@ from concurrent.futures import Future
 from typing import Protocol
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch, SmallBatch
+from signaldb_core.batch import AnyBatch
 
 
 class Writer(Protocol):
-    def submit(self, batch: Batch | SmallBatch) -> Future[None]:
+    def submit(self, batch: AnyBatch) -> Future[None]:
         """Start making the batch durable, without blocking. The future completes once it is.
 
         Submitting a batch again stores nothing twice. The future fails with `Unavailable` when the

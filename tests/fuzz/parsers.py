@@ -19,13 +19,12 @@ from signaldb_core.models.eval_sets import NewCases
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.models.query import read_query
 from signaldb_core.policy import read_policy
-from signaldb_ingest import read_export
+from signaldb_ingest import encoding, read_export
 from signaldb_ingest.otlp import MIN_COLUMNAR_RECORDS
 from signaldb_ingest.ottl import BadStatement
 from signaldb_ingest.processors import Chain, Processing
 from signaldb_query.queries import _LAYOUT
 from signaldb_store import Store
-from signaldb_writer import encoding
 from signaldb_writer.wal.log import Wal
 from signaldb_writer.wal.segment import Identity, segment_path
 from support import otlp, queries

@@ -16,9 +16,9 @@ from signaldb_core import columns
 from signaldb_core.errors import BadData
 from signaldb_ingest import attributes, rows
 from signaldb_ingest import otlp as ingest
+from signaldb_ingest.encoding import decode_all, encode
 from signaldb_ingest.layouts import LAYOUTS
 from signaldb_ingest.scan import MAX_FIELDS
-from signaldb_writer.encoding import decode_all, encode
 from support import otlp
 from support.otlp import EVENT, NAME, SAMPLES, SCORE, SPAN_ID, TRACE_ID
 

@@ -8,6 +8,7 @@ import pytest
 
 from signaldb_core.access import DatasetKey
 from signaldb_ingest import read_export, spare
+from signaldb_ingest.encoding import decode, encoded
 from support.golden import ask
 from support.servers import ServerProcess, eventually, export, post
 
@@ -15,6 +16,7 @@ WHOSE = {"signal": "logs", "is_json": False, "place": DatasetKey(1, 2), "arrived
 BODY = export("run", [f"größe-{number}" for number in range(100)], explanation="a\0b") + export(
     "run", ["x" * 300]
 )
+ANSWER = encoded(read_export(BODY, **WHOSE).batch), 1
 
 
 @pytest.fixture
@@ -30,20 +32,35 @@ def first_answer(decoder):
 def test_it_gives_the_same_export_and_leaves_a_bad_body_to_the_caller(decoder):
     assert decoder.read(lambda: BODY, **WHOSE) is None
     assert decoder.process is None  # One export is no load.
-    assert first_answer(decoder) == read_export(BODY, **WHOSE)
+    assert first_answer(decoder) == ANSWER
     assert decoder.read(lambda: BODY[:-1], **WHOSE) is None
-    assert decoder.read(lambda: BODY, **WHOSE).rejected == 1
+    assert decoder.read(lambda: BODY, **WHOSE) == ANSWER
+
+
+def test_senders_at_once_each_get_their_own_answer_and_bad_bodies_use_up_no_pipe(decoder):
+    first_answer(decoder)
+    for _ in range(spare.PIPES):
+        with pytest.raises(ZeroDivisionError):
+            decoder.read(lambda: 1 / 0, **WHOSE)
+        assert decoder.read(lambda: None, **WHOSE) is None
+
+    def tenant_of(number):
+        answer = decoder.read(lambda: BODY, **WHOSE | {"place": DatasetKey(number, 1)})
+        return decode(answer[0].payload).place.tenant
+
+    with ThreadPoolExecutor(spare.PIPES) as pool:
+        assert list(pool.map(tenant_of, range(40))) == list(range(40))
 
 
 def test_one_that_hangs_is_replaced_and_its_late_answer_goes_to_nobody(decoder, monkeypatch):
     first_answer(decoder)
-    hung = decoder.process
+    hung = decoder.process.child
     psutil.Process(hung.pid).suspend()
     with monkeypatch.context() as patch:
         patch.setattr(spare, "ANSWER_SECONDS", 0.05)
         assert decoder.read(lambda: export("other", ["a"]), **WHOSE) is None
     assert hung.poll() is not None
-    assert first_answer(decoder) == read_export(BODY, **WHOSE)
+    assert first_answer(decoder) == ANSWER
 
 
 def test_a_server_stores_all_while_its_spare_is_killed_and_leaves_none_behind(tmp_path):

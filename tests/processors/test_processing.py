@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from signaldb_core.errors import Unavailable
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_ingest import read_export
+from signaldb_ingest.encoding import encode
 from signaldb_ingest.processors import Chain, Processing
 from signaldb_ingest.processors.trial import try_out
 from signaldb_store import Authenticator, tables
-from signaldb_writer.encoding import encode
 from support import otlp
 from support.otlp import CASE, EXPLANATION, NAME, RUN, SCORE
 

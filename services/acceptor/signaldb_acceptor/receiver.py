@@ -19,7 +19,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from signaldb_acceptor import metrics
 from signaldb_acceptor.compression import inflate, too_large
 from signaldb_core.access import Caller, DatasetKey
-from signaldb_core.batch import Batch, Rejection, SmallBatch
+from signaldb_core.batch import AnyBatch, Batch, Rejection
 from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.text import clean
 from signaldb_ingest import RateLimiter, Writer, read_export, spare
@@ -111,7 +111,7 @@ class Receiver:
         self._writer, self._limiter = writer, limiter
         # Two decodes at once only fight over the interpreter. But processors may take any time.
         self._plain_turn, self._processed_turn = threading.Semaphore(1), threading.Semaphore(2)
-        self._either_turn, self._large_turn = threading.Semaphore(2), threading.Semaphore(1)
+        self._large_turn = threading.Semaphore(1)
         self.spare = spare.SpareDecoder()
         self._notes_lock = threading.Lock()
         # When each kind of refusal was last noted, and how many have gone unnoted since.
@@ -155,16 +155,12 @@ class Receiver:
 
         ordinary = min(ORDINARY_BODY_BYTES, self.max_bytes)
         if not caller.processors and len(body) >= spare.MIN_BYTES >> (3 if encoding else 0):
-            # It waits for whichever is free first: the spare decoder, or this process.
-            with _taking(self._either_turn):
-                whose = {"place": caller.place, "arrived_ns": time.time_ns()}
-                inflated = partial(inflate, body, encoding, ordinary)
-                if export := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):
-                    return self._hand_over(caller, export.batch, export.rejected)
-                submitted = here(self._plain_turn, ordinary)
-        else:
-            submitted = here(self._processed_turn if caller.processors else self._plain_turn, ordinary)
-        if submitted := submitted or here(self._large_turn, self.max_bytes):
+            whose = {"place": caller.place, "arrived_ns": time.time_ns()}
+            inflated = partial(inflate, body, encoding, ordinary)
+            if answer := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):
+                return self._hand_over(caller, *answer)
+        usual_turn = self._processed_turn if caller.processors else self._plain_turn
+        if submitted := here(usual_turn, ordinary) or here(self._large_turn, self.max_bytes):
             return submitted
         raise too_large(self.max_bytes)
 
@@ -184,7 +180,7 @@ class Receiver:
             export = read()
         return self._hand_over(caller, export.batch, export.rejected)
 
-    def _hand_over(self, caller: Caller, batch: Batch | SmallBatch, rejected: int) -> Submitted:
+    def _hand_over(self, caller: Caller, batch: AnyBatch, rejected: int) -> Submitted:
         counts, signal = batch.counts, batch.signal
         self._limiter.admit(caller, rows := sum(counts.values()))
         # Metrics come every minute from every process, and would crowd out the rejections that matter.

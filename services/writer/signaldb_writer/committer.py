@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from signaldb_core.batch import Batch
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.times import SECOND
+from signaldb_ingest.encoding import NewerBatch, decode_all
 from signaldb_store import Store, Unstorable, WalPosition
 from signaldb_writer import metrics, resolver
 from signaldb_writer.backlog import Backlog
-from signaldb_writer.encoding import NewerBatch, decode_all
 from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.settings import WriterSettings
 from signaldb_writer.wal.log import Record, Wal

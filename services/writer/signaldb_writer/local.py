@@ -11,13 +11,13 @@ from pathlib import Path
 from uuid import UUID
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch, SmallBatch
+from signaldb_core.batch import AnyBatch
 from signaldb_core.errors import CannotStart, Unavailable
+from signaldb_ingest.encoding import encode
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.backlog import Backlog
 from signaldb_writer.committer import Chore, Committer
-from signaldb_writer.encoding import encode
 from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.settings import WriterSettings
 from signaldb_writer.wal.log import Wal, WalFailed
@@ -82,7 +82,7 @@ class LocalWriter:
     def wal_id(self) -> str:
         return self._wal.id
 
-    def submit(self, batch: Batch | SmallBatch) -> Future[None]:
+    def submit(self, batch: AnyBatch) -> Future[None]:
         return self.submit_encoded(batch.place, encode(batch))
 
     def submit_encoded(self, place: DatasetKey, payload: bytes) -> Future[None]:

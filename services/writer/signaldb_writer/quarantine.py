@@ -4,8 +4,8 @@ from pathlib import Path
 from uuid import UUID
 
 from signaldb_core.batch import Batch
+from signaldb_ingest.encoding import decode, encode
 from signaldb_writer import disk
-from signaldb_writer.encoding import decode, encode
 from signaldb_writer.wal.segment import Identity
 
 _KEPT, _TO_REPLAY = ".batch", ".replay"

@@ -12,11 +12,11 @@ from typing import Any
 import grpc
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch, SmallBatch
+from signaldb_core.batch import AnyBatch
 from signaldb_core.errors import TooLarge, Unavailable
+from signaldb_ingest.encoding import encode
 from signaldb_store import Store
 from signaldb_writer import metrics
-from signaldb_writer.encoding import encode
 from signaldb_writer.local import LocalWriter
 from signaldb_writer.remote.peers import Peer, Peers
 from signaldb_writer.remote.protocol import MAX_BATCH_BYTES, Membership, WaitAnswer, WaitRequest
@@ -47,7 +47,7 @@ class Cluster:
         self._headers = tuple(membership.headers.items())
         self._peers = Peers(urls, trusted)
 
-    def submit(self, batch: Batch | SmallBatch) -> Future[None]:
+    def submit(self, batch: AnyBatch) -> Future[None]:
         if self._local:
             return self._local.submit(batch)
         durable: Future[None] = Future()

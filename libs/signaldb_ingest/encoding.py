@@ -9,7 +9,7 @@ import orjson
 import pyarrow as pa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch, Rejection, SmallBatch
+from signaldb_core.batch import AnyBatch, Batch, EncodedBatch, Rejection, SmallBatch
 from signaldb_core.errors import SignalDBError
 from signaldb_ingest.layouts import LAYOUTS
 
@@ -25,7 +25,22 @@ class NewerBatch(SignalDBError):
         )
 
 
-def encode(batch: Batch | SmallBatch) -> bytes:
+def encoded(batch: Batch) -> EncodedBatch:
+    return EncodedBatch(
+        place=batch.place,
+        ingest_id=batch.ingest_id,
+        signal=batch.signal,
+        arrived_ns=batch.arrived_ns,
+        upload_run_id=batch.upload_run_id,
+        rejections=batch.rejections,
+        payload=encode(batch),
+        encoded_counts=batch.counts,
+    )
+
+
+def encode(batch: AnyBatch) -> bytes:
+    if isinstance(batch, EncodedBatch):
+        return batch.payload
     messages: list[pa.Buffer] = []
     sizes = {}
     for name in LAYOUTS if isinstance(batch, Batch) else ():
