@@ -13,7 +13,7 @@ ROUNDS = 7
 SERVER_NEEDS = (
     "duckdb, duckdb_sqlalchemy, fastapi, grpc, httptools, jinja2, numpy, orjson, prometheus_client, "
     "pyarrow.compute, pyarrow.csv, pyarrow.json, pyarrow.parquet, pydantic_settings, re2, sqlalchemy, typer, "
-    "uvicorn, uvloop, yaml, zstandard, opentelemetry.proto.collector.logs.v1.logs_service_pb2, "
+    "uvicorn, uvloop, xxhash, yaml, zstandard, opentelemetry.proto.collector.logs.v1.logs_service_pb2, "
     "opentelemetry.proto.collector.trace.v1.trace_service_pb2"
 )
 CLI_NEEDS = "typer"

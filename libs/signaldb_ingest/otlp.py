@@ -1,12 +1,12 @@
 """One OTLP export becomes one batch."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import xxhash
 
 from signaldb_core import columns
 from signaldb_core.access import DatasetKey
@@ -95,9 +95,13 @@ def read_small_export(
 
 
 def _ingest_id(body: bytes, signal: str, place: DatasetKey) -> str:
-    fingerprint = hashlib.sha256(f"otlp/{place.tenant}/{place.dataset}/{signal}/".encode())
+    """Stored, so it can never change: a resend across an upgrade would be doubled.
+
+    Ids are compared only within a dataset, so a contrived collision would cost only its own sender.
+    """
+    fingerprint = xxhash.xxh3_128(f"otlp/{place.tenant}/{place.dataset}/{signal}/".encode())
     fingerprint.update(body)
-    return fingerprint.hexdigest()[:32]
+    return fingerprint.hexdigest()
 
 
 @dataclass(slots=True)

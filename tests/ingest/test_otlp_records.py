@@ -275,3 +275,7 @@ def test_the_ingest_id_follows_the_bytes_the_signal_and_the_dataset():
     ]
     assert len(set(ids)) == 12
     assert otlp.read(body, place=(1, 11)).batch.ingest_id == ids[0]
+
+
+def test_the_ingest_id_is_the_same_in_every_release():
+    assert otlp.read(b"\x0a\x00", place=(1, 11)).batch.ingest_id == "f5b67b42f07002491d0f2a3dc4d8b1c2"
