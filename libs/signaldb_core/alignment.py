@@ -1,7 +1,6 @@
 """Two runs lined up, so that the same position means the same case or cell in both."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from signaldb_core import arrays
 from signaldb_core.arrays import Flags, Floats, Ints
+from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import Cell
 from signaldb_core.pass_rule import NO_VERDICT, PASS, Rule
 from signaldb_core.scoring import ScoredRun
@@ -50,7 +50,7 @@ class Side:
         """How many of each cell's results are among `rows`, leaving out those of crashed trials."""
         return self.by_cell(self.run.cells.count(rows & self.run.rows.survived), 0)
 
-    @cached_property
+    @lazy
     def pass_rate(self) -> Floats:
         """Each cell's share of passing trials, where a crash fails whatever was said of it."""
         verdict = self.run.rows.verdict
@@ -63,8 +63,8 @@ class Side:
         found = iter(self.run.cells.cells(own[own >= 0]))
         return [next(found) if index >= 0 else None for index in own.tolist()]
 
-    def text(self, column: str, case: int) -> str | None:
-        return self.run.rows.case_text(column, int(self.case[case])) if self.ran[case] else None
+    def texts(self, column: str, cases: Ints) -> list[str | None]:
+        return self.run.rows.texts_of(column, self.case[cases])
 
 
 class Alignment:
@@ -92,7 +92,7 @@ class Alignment:
         ends = np.searchsorted(self.name, np.arange(len(self.names) + 1)).tolist()
         self.cells_of = [slice(ends[index], ends[index + 1]) for index in range(len(self.names))]
 
-    @cached_property
+    @lazy
     def slices(self) -> dict[SliceKey, Ints]:
         """The cases of each category and tag."""
         names, category = self._categories
@@ -108,7 +108,7 @@ class Alignment:
                 tagged.setdefault(tag, []).append(case)
         return slices | {("tag", tag): np.array(tagged[tag]) for tag in sorted(tagged)}
 
-    @cached_property
+    @lazy
     def _categories(self) -> tuple[list[str], Ints]:
         """The candidate's, else the baseline's: a crashed case may carry none."""
         (old_names, old), (new_names, new) = self.baseline.rows.categories, self.candidate.rows.categories

@@ -1,7 +1,5 @@
 """A run's results, pooled by trial and by cell: one evaluator on one case."""
 
-from functools import cached_property
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -9,6 +7,7 @@ from numpy.typing import NDArray
 from signaldb_core import arrays
 from signaldb_core.arrays import Ints
 from signaldb_core.columns import TASK_ERROR
+from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import Cell
 from signaldb_core.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES, usable_scores
 
@@ -44,11 +43,11 @@ class Rows:
         self.survived = ~self.trial_crashed[self.trial]
         self._case_texts: dict[str, tuple[list[str], Ints]] = {}
 
-    @cached_property
+    @lazy
     def traces(self) -> tuple[list[str], Ints]:
         return arrays.encode(self.table, "trace_id")
 
-    @cached_property
+    @lazy
     def time_ns(self) -> Ints:
         return arrays.ints(self.table, "time_ns", 0)
 
@@ -59,7 +58,7 @@ class Rows:
         disputed = arrays.firsts(groups, size, has_one & (agreed[groups] < 0), self.time_ns, codes)
         return np.where(agreed >= 0, agreed, arrays.pick(codes, disputed))
 
-    @cached_property
+    @lazy
     def categories(self) -> tuple[list[str], Ints]:
         """The categories, and each case's."""
         names, category = arrays.encode(self.table, "category")
@@ -72,6 +71,17 @@ class Rows:
         chosen = np.flatnonzero(rows)
         texts = zip(self.time_ns[chosen].tolist(), self.table[column].take(chosen).to_pylist(), strict=True)
         return min((each for each in texts if each[1] is not None), default=(0, None))[1]
+
+    def texts_of(self, column: str, cases: Ints) -> list[str | None]:
+        """As `case_text` of each, without reading the other cases' texts. A case of -1 has none."""
+        if column not in self.table.column_names:
+            return [None] * len(cases)
+        wanted = np.zeros(self.units + 1, dtype=np.bool_)
+        wanted[cases] = True
+        rows = np.flatnonzero(wanted[self.case])
+        texts, codes = arrays.encode(self.table.select([column]).take(rows), column)
+        first = arrays.firsts(self.case[rows], self.units + 1, codes >= 0, self.time_ns[rows], codes)
+        return [texts[code] if code >= 0 else None for code in arrays.pick(codes, first[cases]).tolist()]
 
     def case_text(self, column: str, case: int) -> str | None:
         """As `first_text` of the case's rows. Found for all cases at once, since a list asks for each."""

@@ -1,6 +1,5 @@
 """Two runs, case by case."""
 
-from functools import cached_property
 from typing import Literal, get_args
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from signaldb_core import advice, arrays, paired
 from signaldb_core.alignment import Alignment, SliceKey, Tags
 from signaldb_core.arrays import Flags, Ints
+from signaldb_core.lazy import lazy
 from signaldb_core.models.cases import CaseFilter
 from signaldb_core.models.comparison import (
     CaseChange,
@@ -76,24 +76,24 @@ class RunPair(Alignment):
         )
         return moves, np.where(np.isnan(change), flip, sign * change)
 
-    @cached_property
+    @lazy
     def deltas(self) -> arrays.Floats:
         total = np.bincount(self.case, self.gains, len(self.cases))
         return np.clip(total.astype(np.float64), -arrays.LARGEST, arrays.LARGEST)
 
-    @cached_property
+    @lazy
     def outcomes(self) -> Ints:
         return self._outcomes(self.moves)
 
-    @cached_property
+    @lazy
     def tests(self) -> list[PairedTest]:
         return paired.overall_tests(self)
 
-    @cached_property
+    @lazy
     def slice_tests(self) -> dict[SliceKey, list[PairedTest]]:
         return paired.slice_tests(self, self.tests)
 
-    @cached_property
+    @lazy
     def usage_changes(self) -> dict[UsageMetric, tuple[UsageChange, Ints] | None]:
         return {metric: paired.usage_change(self, metric) for metric in get_args(UsageMetric)}
 
@@ -156,12 +156,18 @@ class RunPair(Alignment):
                 no_baseline=not before.ran[case],
                 delta=float(self.deltas[case]),
                 category=self.category(case),
-                evaluators=own,
-                task_error=after.text("task_error", case),
-                baseline_trace_id=before.text("trace_id", case),
-                candidate_trace_id=after.text("trace_id", case),
+                evaluators=evaluators[case],
+                task_error=task_error,
+                baseline_trace_id=old_trace,
+                candidate_trace_id=new_trace,
             )
-            for case, own in evaluators.items()
+            for case, task_error, old_trace, new_trace in zip(
+                cases.tolist(),
+                after.texts("task_error", cases),
+                before.texts("trace_id", cases),
+                after.texts("trace_id", cases),
+                strict=True,
+            )
         ]
 
     def counts(self) -> Counts:

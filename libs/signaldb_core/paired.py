@@ -1,7 +1,6 @@
 """Whether a change is more than noise: each evaluator's pass rate and mean, overall and by slice."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from signaldb_core import arrays, statistics
 from signaldb_core.alignment import Alignment, SliceKey
 from signaldb_core.arrays import Flags, Floats, Ints
+from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import PairedStats, Stats, UsageChange
 from signaldb_core.pass_rule import NO_VERDICT
 from signaldb_core.scales import Ruler
@@ -36,7 +36,7 @@ class PairedTest:
     p_adjusted: float = 1.0
     family: int = 1  # How many tests share the chance of a false alarm.
 
-    @cached_property
+    @lazy
     def change(self) -> float:
         return float(self.changes.mean())
 
@@ -45,15 +45,15 @@ class PairedTest:
         """How much worse it got, as a share of the scale. Rounded, so that a limit is met exactly."""
         return round(-self.sign * self.change * self.ruler.stretch, 12)
 
-    @cached_property
+    @lazy
     def _flipped(self) -> tuple[int, int]:
         return int((self.changes < 0).sum()), int((self.changes > 0).sum())
 
-    @cached_property
+    @lazy
     def p_value(self) -> float:
         return statistics.mcnemar(*self._flipped) if self.flips else statistics.paired_p(self.changes)
 
-    @cached_property
+    @lazy
     def _variance(self) -> float:
         return statistics.padded_variance(self.changes, -1.0)
 

@@ -1,7 +1,6 @@
 """One run's figures and cases."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -11,6 +10,7 @@ from signaldb_core import arrays, statistics
 from signaldb_core.arrays import Flags, Floats, Ints
 from signaldb_core.cells import Cells, Rows
 from signaldb_core.columns import NO_ROWS
+from signaldb_core.lazy import lazy
 from signaldb_core.models.cases import CaseRow
 from signaldb_core.models.runs import EvaluatorFigures, Figures, Interval, Latency, RunFigures
 from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, NO_VERDICT, PASS, VERDICT_NAMES, Rule, verdicts
@@ -32,18 +32,18 @@ class ScoredRun:
     def rule(self, name: str) -> Rule:
         return self.rules.get(name, DEFAULT_RULE)
 
-    @cached_property
+    @lazy
     def usage(self) -> Usage:
         return usage_of(self.rows, self._spans)
 
-    @cached_property
+    @lazy
     def score_ranges(self) -> dict[str, Scale]:
         names = self.rows.names
         return {
             names[at]: ends for at, ends in arrays.ranges(self.rows.name, len(names), self.rows.score).items()
         }
 
-    @cached_property
+    @lazy
     def decided_by_score(self) -> list[str]:
         """The evaluators that have a verdict with neither a label nor the harness's word behind it."""
         rows = self.rows
@@ -70,14 +70,14 @@ class ScoredRun:
             cost_source=usage.cost_source,
         )
 
-    @cached_property
+    @lazy
     def compared_figures(self) -> dict[str, Figures]:
         """Each evaluator's figures without the results that have no case id."""
         if self.cells.has_case.all():
             return self._figures
         return self._figures_of(self.cells.has_case)
 
-    @cached_property
+    @lazy
     def _figures(self) -> dict[str, Figures]:
         return self._figures_of(np.ones(len(self.cells.name), dtype=np.bool_))
 

@@ -1,13 +1,12 @@
 """Spans as a forest, whatever their parent ids say."""
 
-from functools import cached_property
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.arrays import Flags, Ints
 from signaldb_core.columns import SPAN_OUTLINES
+from signaldb_core.lazy import lazy
 
 _ORDER = ("start_ns", "trace_id", "span_id")
 
@@ -20,22 +19,24 @@ class SpanTree:
     """
 
     def __init__(self, spans: pa.Table) -> None:
-        self.spans = spans
+        self.spans, self._ids = spans, pa.array([], pa.string())
         if not spans.num_rows:
             return
         # The other columns only settle which of two differing copies is kept, whatever their order.
         keys = [name for name in dict.fromkeys((*_ORDER, *SPAN_OUTLINES.names)) if name in spans.column_names]
         spans = spans.sort_by([(name, "ascending") for name in keys])
-        ids = _ids(spans, "span_id")
-        first = pc.index_in(ids, value_set=ids).fill_null(-1).to_numpy()
-        self.spans = spans.filter((first == np.arange(spans.num_rows)) | (first < 0))
+        self.spans, self._ids = spans, _ids(spans, "span_id")
+        if len(self._ids.unique()) < spans.num_rows:
+            first = pc.index_in(self._ids, value_set=self._ids).fill_null(-1).to_numpy()
+            once = (first == np.arange(spans.num_rows)) | (first < 0)
+            self.spans, self._ids = spans.filter(once), self._ids.filter(once)
 
     def find(self, table: pa.Table, column: str) -> Ints:
         """The span that each row of `table` names by its `trace_id` and `column`."""
-        found = pc.index_in(_ids(table, column), value_set=_ids(self.spans, "span_id"), skip_nulls=True)
+        found = pc.index_in(_ids(table, column), value_set=self._ids, skip_nulls=True)
         return np.asarray(found.fill_null(-1).to_numpy(), dtype=np.int64)
 
-    @cached_property
+    @lazy
     def _parents(self) -> Ints:
         """Each span's parent. One more entry stands above all roots, and is its own parent."""
         top = self.spans.num_rows
@@ -43,6 +44,8 @@ class SpanTree:
         parents[parents < 0] = top
         above, earliest = parents, np.arange(top + 1)
         for _ in range(top.bit_length()):
+            if (above == top).all():
+                return parents
             above, earliest = above[above], np.minimum(earliest, earliest[above])
         parents[earliest[above]] = top  # A walk this long has ended at the top or in a cycle.
         return parents
@@ -51,8 +54,8 @@ class SpanTree:
         """For each span, the closest marked span at or above it."""
         top = len(marked)
         above = np.where(np.append(marked, True), np.arange(top + 1), self._parents)
-        for _ in range(top.bit_length()):
-            above = above[above]
+        while not np.array_equal(further := above[above], above):
+            above = further
         return np.where(above == top, -1, above)[:top]
 
     def highest(self, marked: Flags) -> Flags:

@@ -80,8 +80,14 @@ class Records:
     def run_outlines(self, run: StoredRun) -> pa.Table:
         """The spans of every trace that the run's results refer to, as `columns.SPAN_OUTLINES`."""
         judged = sa.select(results.c.trace_hash).where(of_run(run))
-        found = spans.select().where(within(spans, run.place), spans.c.trace_hash.in_(judged)).subquery()
-        return self._fetch(_once_each(found, columns.SPAN_OUTLINES.names))
+        names = columns.SPAN_OUTLINES.names
+        query = sa.select(*(spans.c[name] for name in names))
+        condition = within(spans, run.place) & spans.c.trace_hash.in_(judged)
+        found = self._fetch(query.where(condition))
+        # Numbering the copies doubles the query's time, and there are seldom any.
+        if len(found["span_id"].unique()) == found.num_rows:
+            return found
+        return self._fetch(_once_each(spans.select().where(condition).subquery(), names))
 
     def outlines(self, place: DatasetKey, trace_ids: Collection[str]) -> pa.Table:
         """The spans of a few traces, as `columns.SPAN_OUTLINES`."""

@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from signaldb_query import comparisons
 from support.scenario import agent_spans, put_both, span_id, trace_id
 
 PAIR = {"baseline": "old", "candidate": "new"}
@@ -38,6 +39,12 @@ def test_a_comparison_says_what_got_worse_and_why(both):
         ["warranty"],
     )
     assert answer["candidate"]["tokens"] == 120
+
+
+def test_runs_that_are_read_side_by_side_give_the_same_answer(both, monkeypatch):
+    in_turn = both.get("/evals/compare", **PAIR, tools=True)
+    monkeypatch.setattr(comparisons, "_THREADED_FROM", 0)
+    assert both.get("/evals/compare", **PAIR, tools=True) == in_turn
 
 
 def test_a_trace_that_never_arrived_is_not_read_as_skipped_tools(both):

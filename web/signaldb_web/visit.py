@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from string import punctuation
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -12,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from signaldb_core.errors import BadData
+from signaldb_core.lazy import lazy
 from signaldb_query.context import Context
 from signaldb_store.accounts import Grant
 from signaldb_web import sessions
@@ -91,7 +91,7 @@ class Visit:
     def can(self, *scopes: str) -> bool:
         return all(map(self.context.caller.can, scopes))
 
-    @cached_property
+    @lazy
     def datasets(self) -> list[str]:
         return datasets_of(self.grant)
 
@@ -108,7 +108,7 @@ class Visit:
             "dataset": None if caller.dataset_id == self.datasets[0] else caller.dataset_id,
         }
 
-    @cached_property
+    @lazy
     def state(self) -> dict[str, Value]:
         asked = {name: value for name, value in self.request.query_params.items() if name not in _PASSING}
         return {**asked, **self.place}

@@ -1,8 +1,9 @@
 """Loads a run, or two, from the store, and compares them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +14,7 @@ from signaldb_core.advice import still_waiting
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.compare import RunPair
 from signaldb_core.errors import BadData
+from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run
@@ -26,6 +28,10 @@ from signaldb_query.summaries import judged_spans
 from signaldb_store.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
+# Below this many results in a run, a second thread costs more than it saves.
+_THREADED_FROM = 5000
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +44,7 @@ class Side:
     waiting: int  # Results that name the run, and still await a span.
     replayed: Replayed | None  # None unless the run's eval set is stored.
 
-    @cached_property
+    @lazy
     def run(self) -> Run:
         coverage = self.replayed.coverage(self.stored, self.scored.rows.cases) if self.replayed else None
         return describe(self.stored, self.scored.figures(), set_aside=self.set_aside, coverage=coverage)
@@ -67,13 +73,13 @@ class Sides:
     candidate: Side
     caught_up: bool
 
-    @cached_property
+    @lazy
     def pair(self) -> RunPair:
         if self.baseline is None:
             raise BadData("this needs a baseline to compare with")
         return RunPair(self.baseline.scored, self.candidate.scored, self.tags)
 
-    @cached_property
+    @lazy
     def tags(self) -> dict[str, list[str]]:
         """Each case's tags in the set that the candidate replayed, else in the baseline's."""
         replays = [side.replayed for side in (self.baseline, self.candidate) if side and side.replayed]
@@ -115,32 +121,49 @@ def load(
     store, place = context.store, context.place
     caught_up = context.catch_up(DECISION_WAIT_SECONDS)
     store.waiting.resolve(place)
-    waiting = store.waiting.by_run(
-        place
-    )  # Before the runs are read, or a result on its way would be in neither.
+    # Before the runs are read, or a result on its way would be in neither.
+    waiting = store.waiting.by_run(place)
     runs: Sequence[StoredRun] = (
         [find(context, candidate, lookup)]
         if baseline is None
         else find_pair(context, baseline, candidate, lookup)
     )
     replays = find_replayed(context, runs)
-    tables = [store.records.scoring(run) for run in runs]
-    tables = [each.with_categories(t) if each else t for t, each in zip(tables, replays, strict=True)]
+
+    def read(side: int) -> tuple[pa.Table, pa.Table]:
+        results, replayed = store.records.scoring(runs[side]).combine_chunks(), replays[side]
+        spans = judged_spans(context, runs[side], results) if with_spans else NO_ROWS
+        return replayed.with_categories(results) if replayed else results, spans
+
+    tables, spans = zip(*_side_by_side(read, runs), strict=True)
     rules = rules_for(tables, store.evaluators.settings(place) if settings is None else settings)
     set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
-    sides = [
-        Side(
+
+    def score(side: int) -> Side:
+        run, scored = runs[side], ScoredRun(tables[side], rules, spans[side])
+        if with_spans:
+            _ = scored.usage  # While this side has a thread of its own.
+        return Side(
             stored=run,
-            results=results,
-            spans=(spans := judged_spans(context, run, results) if with_spans else NO_ROWS),
-            scored=ScoredRun(results, rules, spans),
+            results=tables[side],
+            spans=spans[side],
+            scored=scored,
             set_aside=run.run_id in set_aside,
             waiting=waiting.get(run.run_id, 0),
-            replayed=replayed,
+            replayed=replays[side],
         )
-        for run, results, replayed in zip(runs, tables, replays, strict=True)
-    ]
+
+    sides = _side_by_side(score, runs)
     return Sides(baseline=None if baseline is None else sides[0], candidate=sides[-1], caught_up=caught_up)
+
+
+def _side_by_side(work: Callable[[int], _T], runs: Sequence[StoredRun]) -> list[_T]:
+    """Two large runs take a core each, since the database, Arrow and NumPy let go of the interpreter."""
+    if len(runs) == 1 or min(run.results for run in runs) < _THREADED_FROM:
+        return [work(side) for side in range(len(runs))]
+    with ThreadPoolExecutor(1, "baseline") as pool:
+        baseline, candidate = pool.submit(work, 0), work(1)
+        return [baseline.result(), candidate]
 
 
 def compare(

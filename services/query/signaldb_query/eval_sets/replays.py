@@ -6,11 +6,11 @@ read the run, or a gate's decision would depend on who asks.
 
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
-from functools import cached_property
 
 import orjson
 import pyarrow as pa
 
+from signaldb_core.lazy import lazy
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.models.runs import SetCoverage
 from signaldb_core.set_categories import with_categories
@@ -27,16 +27,16 @@ class Replayed:
     def __init__(self, context: Context, revision: Revision) -> None:
         self._context, self.revision = context, revision
 
-    @cached_property
+    @lazy
     def outlines(self) -> dict[str, CaseOutline]:
         return {each.case_id: each for each in self._context.store.eval_sets.outlines(self.revision)}
 
-    @cached_property
+    @lazy
     def tags(self) -> dict[str, list[str]]:
         """Every case has an entry."""
         return {case_id: orjson.loads(each.tags or "[]") for case_id, each in self.outlines.items()}
 
-    @cached_property
+    @lazy
     def removed(self) -> set[str]:
         """The cases that only earlier versions hold."""
         return self._context.store.eval_sets.ids_ever_held(self.revision) - self.outlines.keys()
