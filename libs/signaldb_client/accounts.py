@@ -33,8 +33,10 @@ class AccountCalls(Connection):
     def tenant(self, tenant: str) -> Tenant:
         return self._call(Tenant, "GET", _under(tenant))
 
-    def create_tenant(self, tenant: str, *, name: str, default_dataset: str = "default") -> Tenant:
-        body = {"id": tenant, "name": name, "default_dataset": default_dataset}
+    def create_tenant(
+        self, tenant: str, *, name: str | None = None, default_dataset: str = "default"
+    ) -> Tenant:
+        body = {"id": tenant, "name": name or tenant, "default_dataset": default_dataset}
         return self._call(Tenant, "POST", "/tenants", json=body)
 
     def change_tenant(self, tenant: str, **changes: Unpack[TenantChanges]) -> Tenant:

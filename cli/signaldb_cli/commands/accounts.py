@@ -57,7 +57,7 @@ def create_tenant(
 ) -> None:
     """Create a tenant and its default dataset."""
     client = connect(ctx, admin=True)
-    _show(client.create_tenant(tenant, name=name or tenant, default_dataset=default_dataset), as_json)
+    _show(client.create_tenant(tenant, name=name, default_dataset=default_dataset), as_json)
 
 
 @tenants.command("list")

@@ -78,7 +78,7 @@ def find(context: Context, reference: str, lookup: Lookup, other: StoredRun | No
     if not found:
         raise NotFound(missing)
     if found[1:]:
-        choices = "; ".join(f"{run.agent} on {run.set}" for run in found[:5])
+        choices = "; ".join(f"{run.agent or 'no agent'} on {run.set or 'no set'}" for run in found[:5])
         raise BadData(f"{reference} fits several agents or sets ({choices}): name the agent and the set")
     return found[0]
 
