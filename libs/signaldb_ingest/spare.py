@@ -4,6 +4,7 @@ It keeps nothing, and whatever it fails at is decoded again in the server, so lo
 """
 
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -24,7 +25,7 @@ START_AFTER_EXPORTS = 16
 # Each carries one export at a time. With several, the next export is there when one is done.
 PIPES = 4
 IDLE_SECONDS = 60
-ANSWER_SECONDS = 8
+ANSWER_SECONDS = 4  # For each send and receive. Exporters give up after ten.
 
 Answer = tuple[EncodedBatch, int]  # With the number of records that were rejected.
 
@@ -35,6 +36,10 @@ class _Process:
             pairs = [tuple(map(stack.enter_context, socket.socketpair())) for _ in range(PIPES)]
             for end in chain(*pairs):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+            patience = struct.pack("ll", *divmod(int(ANSWER_SECONDS * 1e6), 10**6))
+            for ours, _ in pairs:
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, patience)
             theirs = [end.fileno() for _, end in pairs]
             # -P keeps the working folder off its import path. A session of its own keeps Ctrl-C from it.
             self.child = subprocess.Popen(
@@ -88,8 +93,6 @@ class SpareDecoder:
             raise
         if body is not None:
             pipe.send((body, arguments))
-            if not pipe.poll(ANSWER_SECONDS):
-                raise TimeoutError
             answer = pipe.recv()
         # Never after a failure, when a late answer could reach the pipe's next user.
         process.free.append(pipe)

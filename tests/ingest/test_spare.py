@@ -52,13 +52,13 @@ def test_senders_at_once_each_get_their_own_answer_and_bad_bodies_use_up_no_pipe
         assert list(pool.map(tenant_of, range(40))) == list(range(40))
 
 
-def test_one_that_hangs_is_replaced_and_its_late_answer_goes_to_nobody(decoder, monkeypatch):
+@pytest.mark.parametrize("copies", [1, 20_000], ids=["while it decodes", "before it has read"])
+def test_one_that_hangs_is_replaced_and_its_late_answer_goes_to_nobody(decoder, monkeypatch, copies):
+    monkeypatch.setattr(spare, "ANSWER_SECONDS", 0.5)
     first_answer(decoder)
     hung = decoder.process.child
     psutil.Process(hung.pid).suspend()
-    with monkeypatch.context() as patch:
-        patch.setattr(spare, "ANSWER_SECONDS", 0.05)
-        assert decoder.read(lambda: export("other", ["a"]), **WHOSE) is None
+    assert decoder.read(lambda: export("other", ["a" * 200]) * copies, **WHOSE) is None
     assert hung.poll() is not None
     assert first_answer(decoder) == ANSWER
 
