@@ -35,7 +35,7 @@ class Claims:
     remote: bool = False  # Its parent is in another process, whose spans may never be sent here.
 
     def encode(self) -> str | None:
-        parts = {"ours": _clipped(self.ours), "harness": _clipped(self.harness), "remote": self.remote}
+        parts = {"ours": clipped(self.ours), "harness": clipped(self.harness), "remote": self.remote}
         said = {name: part for name, part in parts.items() if part}
         return orjson.dumps(said).decode() if said else None
 
@@ -45,8 +45,8 @@ class Claims:
         return cls(said.get("ours", {}), said.get("harness", {}), said.get("remote", False))
 
 
-def _clipped(identity: Identity) -> Identity:
-    """A value that is too long stays so, without being stored whole a second time."""
+def clipped(identity: Identity) -> Identity:
+    """A value that is too long stays so, without being copied whole."""
     values = {name: identity[name] for name in FIELDS if name in identity}
     return {name: v[: MAX_IDENTITY_BYTES + 1] if isinstance(v, str) else v for name, v in values.items()}
 

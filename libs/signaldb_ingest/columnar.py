@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.columns import MAX_IDENTITY_BYTES, NO_ROWS, RESULTS, SCORE
-from signaldb_core.identity import FALLBACK, SHIFTS, Claims
+from signaldb_core.identity import FALLBACK, SHIFTS, Claims, clipped
 from signaldb_ingest import attributes as known
 from signaldb_ingest import dialects
 from signaldb_ingest.dialects.dialect import given
@@ -110,9 +110,10 @@ class _Piece:
         columns, odd = self._pick(known.RESULT_COLUMNS)
         own = dict(columns)
         first, last = self._origins[0], self._origins[-1]
+        inherited = [clipped(source.identity) for source in sources[first : last + 1]]
         for name, _ in known.INHERITED.values():
             if name not in columns or columns[name].null_count:
-                values = [source.identity.get(name) for source in sources[first : last + 1]]
+                values = [identity.get(name) for identity in inherited]
                 if any(value is not None for value in values):
                     _fill(
                         columns, name, pa.array(values, RESULTS.field(name).type).take(self._origins - first)

@@ -86,6 +86,12 @@ def test_a_refused_resource_rejects_only_its_own_records():
     assert (export.batch.results.num_rows, export.rejected) == (1, 3)
 
 
+def test_a_resources_long_identity_is_not_copied_to_each_result():
+    # Copied, it would overflow an Arrow column's 2 GiB.
+    export = read(logs(*[result()] * 2048, resource={"service.version": "x" * (1 << 20)}))
+    assert (export.rejected, reasons(export)) == (2048, {"identity_too_long": 2048})
+
+
 def test_inherited_identity_cannot_multiply_an_export_without_bound(monkeypatch):
     monkeypatch.setattr(limits, "MAX_GROWTH_BYTES", 100_000)
     with pytest.raises(TooLarge, match="once decoded"):
