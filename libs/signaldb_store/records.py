@@ -11,7 +11,7 @@ from signaldb_core import columns
 from signaldb_core.access import DatasetKey
 from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.database import Database
-from signaldb_store.query_ir.engines import among
+from signaldb_store.query_ir.engines import among, join_by_hash
 from signaldb_store.rows import trace_hashes
 from signaldb_store.runs import StoredRun, of_run
 from signaldb_store.tables import origins, results, runs, spans, within
@@ -66,6 +66,7 @@ class Records:
         query = _results([*_RESULT_NAMES, "arrived_ns"]).add_columns(*_ORIGIN)
         query = query.outerjoin_from(results, origins, _its_origin(results)).where(of_run(run))
         with self._database.read() as connection:
+            join_by_hash(connection)
             yield from self._database.stream(connection, query.order_by(*_IN_ORDER))
 
     def cases_with_text(self, run: StoredRun, text: str) -> set[str]:

@@ -6,6 +6,7 @@ from sqlalchemy.sql import ColumnElement
 from signaldb_core.access import DatasetKey
 from signaldb_core.times import DAY, HOUR
 from signaldb_store.database import Database
+from signaldb_store.query_ir.engines import join_by_hash
 from signaldb_store.runs import remove_runs
 from signaldb_store.tables import (
     datasets,
@@ -50,8 +51,12 @@ def _expire_runs(database: Database, place: DatasetKey, before_ns: int) -> bool:
 
 
 def _expire_records(connection: sa.Connection, place: DatasetKey, before_ns: int) -> None:
+    def own(table: sa.Table) -> ColumnElement[bool]:
+        # Every record has a time. Saying so lets Postgres use that index, and pass over other tenants.
+        return within(table, place) & table.c["start_ns" if table is spans else "time_ns"].is_not(None)
+
     def old(table: sa.Table) -> ColumnElement[bool]:
-        return within(table, place) & (table.c.arrived_ns < before_ns)
+        return own(table) & (table.c.arrived_ns < before_ns)
 
     production = old(results) & results.c.run.is_(None)
     touched = sa.select(results.c.time_ns // HOUR).where(production)
@@ -63,7 +68,8 @@ def _expire_records(connection: sa.Connection, place: DatasetKey, before_ns: int
     judged = sa.exists().where(within(results, place), results.c.trace_hash == spans.c.trace_hash)
     connection.execute(spans.delete().where(old(spans), ~judged))
     unused = (
-        ~sa.exists().where(within(table, place), table.c.origin == origins.c.origin)
+        ~sa.exists().where(own(table), table.c.origin == origins.c.origin)
         for table in (results, waiting_results, logs, spans)
     )
+    join_by_hash(connection)
     connection.execute(origins.delete().where(within(origins, place), *unused))

@@ -13,7 +13,7 @@ from signaldb_core.models.query import Predicate
 from signaldb_core.times import HOUR
 from signaldb_store.database import Database
 from signaldb_store.query_ir import bounded, matching_spans
-from signaldb_store.query_ir.engines import among
+from signaldb_store.query_ir.engines import among, join_by_hash
 from signaldb_store.rows import trace_hashes
 from signaldb_store.tables import results, spans, within
 
@@ -78,6 +78,7 @@ class TraceSearch:
 
     def _fetch(self, query: _Select) -> pa.Table:
         with self._database.read() as connection, bounded(connection):
+            join_by_hash(connection)
             return self._database.fetch(connection, query)
 
 

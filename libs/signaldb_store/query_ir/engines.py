@@ -87,6 +87,12 @@ def number(constant: int) -> Sql:
     return sa.literal_column(str(int(constant)), sa.BigInteger)
 
 
+def join_by_hash(connection: sa.Connection) -> None:
+    """For the rest of the transaction. Postgres would read a new tenant's origins or runs for each record."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL enable_nestloop = off")
+
+
 @contextmanager
 def bounded(connection: sa.Connection, seconds: float = MAX_SECONDS) -> Iterator[None]:
     """Have the database stop a statement that runs over, and say which limit a statement met."""

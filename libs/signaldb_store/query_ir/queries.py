@@ -16,7 +16,7 @@ from signaldb_core.times import parse_window
 from signaldb_store import tables
 from signaldb_store.database import Database
 from signaldb_store.query_ir.answers import answer
-from signaldb_store.query_ir.engines import MAX_SECONDS, among, bounded
+from signaldb_store.query_ir.engines import MAX_SECONDS, among, bounded, join_by_hash
 from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
 from signaldb_store.query_ir.sources import ResultLayout, Source, required_values
 from signaldb_store.tables import results, runs, within
@@ -48,6 +48,7 @@ class Queries:
         except BadData as error:
             raise fault("range", str(error)) from None
         with self._turn(), self._database.read() as connection, bounded(connection, self.limits.seconds):
+            join_by_hash(connection)
             if query.source == "traces":
                 sources = [Source(tables.spans, place, window)]
             else:

@@ -204,7 +204,9 @@ def _first_copy(place: DatasetKey) -> Sql:
     earlier = (other.c.batch < spans.c.batch) | (
         (other.c.batch == spans.c.batch) & (other.c.position < spans.c.position)
     )
-    return ~sa.exists().where(within(other, place), *same, earlier).correlate(spans)
+    copies = sa.select(other.c.batch).where(within(other, place), *same, earlier).correlate(spans)
+    # The offset keeps this a search of the index. As a join by hash it would read every tenant's spans.
+    return ~copies.suffix_with("OFFSET 0", dialect="postgresql").exists()
 
 
 def _member(attributes: Sql, key: str) -> Sql:

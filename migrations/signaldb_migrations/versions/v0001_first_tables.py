@@ -229,16 +229,18 @@ def _create_indexes() -> None:
         # Its zone maps serve every other read, and each index slows appends.
         op.create_index("spans_by_trace", "spans", ["trace_hash"])
         return
+    # Postgres takes a tenant that its statistics lack for one row, and would read all of its results or
+    # spans again for each row of a join. So none of their indexes serves a search by tenant alone.
     for name, table, columns, condition in (
         ("results_by_run", "results", "tenant run", "run IS NOT NULL"),
-        ("results_by_time", "results", "tenant dataset time_ns", None),
-        ("results_by_trace", "results", "tenant trace_hash", "trace_hash IS NOT NULL"),
+        ("results_by_time", "results", "tenant dataset time_ns", "time_ns IS NOT NULL"),
+        ("results_by_trace", "results", "trace_hash tenant", "trace_hash IS NOT NULL"),
         ("waiting_by_trace", "waiting_results", "tenant dataset trace_hash", None),
         ("waiting_by_run", "waiting_results", "tenant dataset run_id", "run_id IS NOT NULL"),
         ("waiting_by_age", "waiting_results", "arrived_ns", None),
         ("logs_by_time", "logs", "tenant dataset time_ns", None),
-        ("spans_by_trace", "spans", "tenant trace_hash", None),
-        ("spans_by_time", "spans", "tenant dataset start_ns", None),
+        ("spans_by_trace", "spans", "trace_hash tenant span_id", None),
+        ("spans_by_time", "spans", "tenant dataset start_ns", "start_ns IS NOT NULL"),
         ("runs_by_start", "runs", "tenant dataset started_ns", None),
         ("ingests_by_age", "ingests", "arrived_ns", "upload_run_id IS NULL"),
         ("rejections_by_time", "rejections", "tenant dataset arrived_ns", None),

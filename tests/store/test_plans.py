@@ -1,0 +1,100 @@
+"""Postgres plans for one row when its statistics do not know a tenant, as they never know a new one.
+
+These count the rows that each statement visits, which a plan for one row multiplies by hundreds.
+"""
+
+import json
+import time
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+
+from signaldb_core.models.accounts import TenantChange
+from signaldb_core.times import DAY
+from signaldb_server.process import Server
+from signaldb_server.settings import Settings
+from signaldb_store.retention import apply_retention
+from support import postgres, queries
+from support.scenario import span_id, trace_id
+from support.tenant import Tenant
+
+RUNS, CASES, SPANS_IN_TRACE = 60, 20, 2
+TRACES = RUNS * CASES + 1000
+REPORT_PLANS = {
+    "session_preload_libraries": "auto_explain",
+    "auto_explain.log_min_duration": "0",
+    "auto_explain.log_analyze": "on",
+    "auto_explain.log_timing": "off",
+    "statement_timeout": "10s",
+    "auto_explain.log_format": "json",
+    "auto_explain.log_level": "notice",
+}
+
+
+def fill(tenant):
+    """Many small runs and a large one, with a resource for every tenth trace."""
+    cases = [(f"run-{n % RUNS}" if n < RUNS * CASES else "large", f"case-{n}") for n in range(TRACES)]
+    rows = [{"trace_id": trace_id(*case), "origin": n // 10} for n, case in enumerate(cases)]
+    tenant.put(
+        [
+            {"run_id": run, "case_id": case, "name": "E", "score": 1.0, "span_id": span_id(1), **row}
+            for (run, case), row in zip(cases, rows, strict=True)
+        ],
+        spans=[{"span_id": span_id(n + 1), **row} for row in rows for n in range(SPANS_IN_TRACE)],
+        origins=[{"origin": n, "service_name": f"service-{n}"} for n in range(TRACES // 10)],
+    )
+
+
+def visited(node):
+    counted = ("Actual Rows", "Rows Removed by Filter", "Rows Removed by Join Filter")
+    own = node["Actual Loops"] * sum(node.get(name, 0) for name in counted)
+    return max([own, *map(visited, node.get("Plans", []))])
+
+
+def use(tenant):
+    store, count = tenant.server.store, queries.table
+    assert tenant.get("/evals/run", id="large")["results"] == 1000
+    tenant.get("/evals/compare", baseline="run-0", candidate="large")
+    tenant.get(f"/traces/{trace_id('run-0', 'case-0')}")
+    assert len(tenant.http.get("/evals/run/export", params={"id": "large"}).text.splitlines()) == 1000
+    assert queries.rows(tenant, count(source="traces")) == [[TRACES * SPANS_IN_TRACE]]
+    assert len(queries.rows(tenant, count(source="traces", by=["service.name"]))) == TRACES // 10
+    assert len(queries.rows(tenant, count(by=["service.name"]))) == TRACES // 10
+    assert len(queries.rows(tenant, count(by=["signaldb.eval.run_id"]))) == RUNS + 1
+    tenant.http.delete("/evals/run", params={"id": "large"}).raise_for_status()
+    tenant.http.put("/evals/run/pin", params={"id": "run-0"}).raise_for_status()
+    store.accounts.change_tenant(tenant.id, TenantChange(retention_days=1))
+    apply_retention(store.database, time.time_ns())
+    apply_retention(store.database, time.time_ns() + 2 * DAY)
+    assert queries.rows(tenant, count(source="traces")) == [[CASES * SPANS_IN_TRACE]]
+
+
+@pytest.mark.parametrize("known", ["nothing", "empty tables", "another tenant"])
+def test_no_statement_multiplies_a_new_tenants_rows(postgres_url, tmp_path, known):
+    with postgres.database(postgres_url) as url, psycopg.connect(url, autocommit=True) as admin:
+        for name, value in REPORT_PLANS.items():
+            admin.execute(f"ALTER DATABASE {admin.info.dbname} SET {name} = '{value}'")
+        ports = {"port": 0, "otlp_http_port": 0, "otlp_grpc_port": 0}
+        with Server(Settings(data_dir=tmp_path, database_url=url, **ports)) as server:
+            for (table,) in admin.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+                admin.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+            if known == "another tenant":
+                fill(Tenant(server))
+            if known != "nothing":
+                admin.execute("ANALYZE")
+            fill(tenant := Tenant(server))
+
+            plans, engine = [], server.store.database.engine
+
+            def keep(notice):
+                plans.append(json.loads(notice.message_primary.partition("plan:")[2]))
+
+            sa.event.listen(engine, "connect", lambda connection, _: connection.add_notice_handler(keep))
+            engine.dispose()
+            use(tenant)
+
+    work = {plan["Query Text"]: visited(plan["Plan"]) for plan in plans}
+    stored = TRACES * SPANS_IN_TRACE
+    assert max(work.values()) >= stored
+    assert {statement: rows for statement, rows in work.items() if rows > 5 * stored} == {}
