@@ -13,7 +13,7 @@ from signaldb_core.models.query import Predicate
 from signaldb_core.times import HOUR
 from signaldb_store.database import Database
 from signaldb_store.query_ir import bounded, matching_spans
-from signaldb_store.query_ir.engines import among, join_by_hash
+from signaldb_store.query_ir.engines import join_by_hash
 from signaldb_store.rows import trace_hashes
 from signaldb_store.tables import results, spans, within
 
@@ -87,9 +87,8 @@ def _matching(wanted: WantedSpans, of_traces: Collection[str] | None) -> _Select
     unnamed = {"not": {"field": "gen_ai.agent.name", "op": "exists"}}
     service = {"field": "service.name", "op": "eq", "value": wanted.agent}
     of_agent = Predicate.model_validate({"or": [named, {"and": [unnamed, service]}]})
-    query = matching_spans(wanted.place, wanted.window, [*wanted.filters, of_agent], wanted.now_ns)
-    query = query.where(spans.c.operation == wanted.operation)
-    return query if of_traces is None else query.where(among(spans.c.trace_hash, _hashes(of_traces)))
+    query = matching_spans(wanted.place, wanted.window, [*wanted.filters, of_agent], wanted.now_ns, of_traces)
+    return query.where(spans.c.operation == wanted.operation)
 
 
 def _hashes(trace_ids: Collection[str]) -> list[int]:

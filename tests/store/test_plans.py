@@ -70,8 +70,9 @@ def use(tenant):
     assert queries.rows(tenant, count(source="traces")) == [[CASES * SPANS_IN_TRACE]]
 
 
-@pytest.mark.parametrize("known", ["nothing", "empty tables", "another tenant"])
-def test_no_statement_multiplies_a_new_tenants_rows(postgres_url, tmp_path, known):
+@pytest.fixture(params=["nothing", "empty tables", "another tenant"])
+def new_tenant(postgres_url, tmp_path, request):
+    """A filled tenant, and the plans of its statements so far. The parameter is what the statistics know."""
     with postgres.database(postgres_url) as url, psycopg.connect(url, autocommit=True) as admin:
         for name, value in REPORT_PLANS.items():
             admin.execute(f"ALTER DATABASE {admin.info.dbname} SET {name} = '{value}'")
@@ -79,9 +80,9 @@ def test_no_statement_multiplies_a_new_tenants_rows(postgres_url, tmp_path, know
         with Server(Settings(data_dir=tmp_path, database_url=url, **ports)) as server:
             for (table,) in admin.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
                 admin.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
-            if known == "another tenant":
+            if request.param == "another tenant":
                 fill(Tenant(server))
-            if known != "nothing":
+            if request.param != "nothing":
                 admin.execute("ANALYZE")
             fill(tenant := Tenant(server))
 
@@ -92,9 +93,30 @@ def test_no_statement_multiplies_a_new_tenants_rows(postgres_url, tmp_path, know
 
             sa.event.listen(engine, "connect", lambda connection, _: connection.add_notice_handler(keep))
             engine.dispose()
-            use(tenant)
+            yield tenant, plans
 
-    work = {plan["Query Text"]: visited(plan["Plan"]) for plan in plans}
-    stored = TRACES * SPANS_IN_TRACE
+
+def work_of(plans):
+    return {plan["Query Text"]: visited(plan["Plan"]) for plan in list(plans)}
+
+
+def test_no_statement_multiplies_a_new_tenants_rows(new_tenant):
+    tenant, plans = new_tenant
+    use(tenant)
+
+    work, stored = work_of(plans), TRACES * SPANS_IN_TRACE
     assert max(work.values()) >= stored
     assert {statement: rows for statement, rows in work.items() if rows > 5 * stored} == {}
+
+
+def test_a_query_for_one_run_or_trace_passes_over_the_others(new_tenant):
+    tenant, plans = new_tenant
+    of_run = queries.where("signaldb.eval.run_id", "eq", "run-0")
+    of_trace = queries.where("trace_id", "eq", trace_id("run-0", "case-0"))
+    assert queries.rows(tenant, queries.table(of_run)) == [[CASES]]
+    assert queries.rows(tenant, queries.table(of_trace)) == [[1]]
+    assert queries.rows(tenant, queries.table(of_trace, source="traces")) == [[SPANS_IN_TRACE]]
+
+    work = work_of(plans)
+    assert max(work.values()) >= CASES
+    assert {statement: rows for statement, rows in work.items() if rows > TRACES // 2} == {}

@@ -65,6 +65,14 @@ class Matches(_Spelt):
     postgresql = '(({0}) COLLATE "C" ~ {2})'
 
 
+class Unindexed(_Spelt):
+    """A whole-number column, in a form that no Postgres index serves."""
+
+    inherit_cache, type = True, sa.BigInteger()
+    duckdb = "{0}"
+    postgresql = "greatest({0})"
+
+
 class _InArray(_Spelt):
     inherit_cache, type = True, sa.Boolean()
     duckdb = "(({0}) IN (SELECT unnest({1})))"

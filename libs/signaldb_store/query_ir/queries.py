@@ -108,7 +108,7 @@ def _narrow_to_runs(
     wanted, source.settled = required
     extents = sa.select(runs.c.run, runs.c.first_batch, runs.c.last_batch)
     found = connection.execute(extents.where(within(runs, place), among(runs.c.run_id, wanted))).all()
-    source.narrow(among(results.c.run, [row.run for row in found]))
+    source.narrow_by_key(among(results.c.run, [row.run for row in found]))
     if found:
         first, last = min(row.first_batch for row in found), max(row.last_batch for row in found)
         source.narrow(results.c.batch.between(first, last))

@@ -1,7 +1,7 @@
 """What each field name means on each table, and the scan that reads those fields."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from sqlalchemy.sql import FromClause
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import MAX_FIELDS, Predicate, fault
 from signaldb_store import tables
-from signaldb_store.query_ir.engines import Member, Sql, Unquoted, among, number
+from signaldb_store.query_ir.engines import Member, Sql, Unindexed, Unquoted, among, number
 from signaldb_store.query_ir.values import EXACT_FROM, Kind, Value, split, typed
 from signaldb_store.rows import trace_hashes
 from signaldb_store.tables import origins, runs, spans, within
@@ -90,9 +90,10 @@ class Source:
         window: tuple[int, int],
         layout: ResultLayout | None = None,
     ) -> None:
-        self.table, self._place = table, place
+        self.table, self._place, self._window = table, place, window
         self.time = table.c.start_ns if table is spans else table.c.time_ns
-        self._conditions = [within(table, place), self.time.between(*window)]
+        self._conditions = [within(table, place)]
+        self._has_key = False
         self._prefix = "span" if table is spans else "log"
         self._moved = layout.columns if layout else {}
         self._of_origin: list[Sql] = []
@@ -124,12 +125,20 @@ class Source:
     def narrow(self, condition: Sql) -> None:
         self._conditions.append(condition)
 
+    def narrow_by_key(self, condition: Sql) -> None:
+        """To some runs or traces, whose index is to be searched instead of the time range's."""
+        self._has_key = True
+        self.narrow(condition)
+
     def narrow_by_trace(self, predicates: Sequence[Predicate]) -> None:
-        """Postgres indexes the hash of a trace id, not the id."""
         for wanted, _ in required_values(predicates, {"trace_id"}):
             if all(re.fullmatch("[0-9a-f]{32}", each) for each in wanted):
-                hashes = trace_hashes(pa.array(wanted, pa.string())).to_pylist()
-                self.narrow(among(self.table.c.trace_hash, hashes))
+                self.narrow_to_traces(wanted)
+
+    def narrow_to_traces(self, trace_ids: Collection[str]) -> None:
+        """Postgres indexes the hash of a trace id, not the id."""
+        hashes = trace_hashes(pa.array(list(trace_ids), pa.string())).to_pylist()
+        self.narrow_by_key(among(self.table.c.trace_hash, hashes))
 
     def select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
         """Call it once every field has been asked for."""
@@ -145,7 +154,9 @@ class Source:
         if self._needs_runs:
             its_run = (runs.c.tenant == table.c.tenant) & (runs.c.run == table.c.run)
             joined = joined.outerjoin(runs, within(runs, self._place) & its_run)
-        return sa.select(*columns).select_from(joined).where(*self._conditions)
+        # To Postgres a new tenant has one row, so either index seems as good. Other logs have only time's.
+        time = Unindexed(self.time) if self._has_key and table is not tables.logs else self.time
+        return sa.select(*columns).select_from(joined).where(time.between(*self._window), *self._conditions)
 
     def _find(self, name: str) -> Value:
         if name in _OF_ORIGIN:

@@ -1,6 +1,6 @@
 """Query IR conditions for other readers of spans."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,7 +13,11 @@ from signaldb_store.query_ir.sources import Source
 
 
 def matching_spans(
-    place: DatasetKey, window: tuple[int, int], filters: Sequence[Predicate], now_ns: int
+    place: DatasetKey,
+    window: tuple[int, int],
+    filters: Sequence[Predicate],
+    now_ns: int,
+    of_traces: Collection[str] | None = None,
 ) -> sa.Select[*tuple[Any, ...]]:
     """Every column of the spans that start in the window and meet all the filters, each span once.
 
@@ -24,4 +28,6 @@ def matching_spans(
     for at, predicate in enumerate(filters):
         source.narrow(condition(predicate, f"filters[{at}]", source.scalar, now_ns))
     source.narrow_by_trace(filters)
+    if of_traces is not None:
+        source.narrow_to_traces(of_traces)
     return source.select(tables.spans)
