@@ -89,6 +89,9 @@ def main() -> int:
 
             answer, (by_document, document_cpu) = ask(), timed(ask, server.cpu_seconds)
         with closing(Store.open(data_dir=Path(folder), database_url=options.database_url)) as store:
+            if options.database_url:  # Or the statement may get a slow plan, and flatter the document.
+                with store.database.engine.begin() as connection:
+                    connection.exec_driver_sql("ANALYZE results")
 
             def select() -> Any:
                 with store.database.read() as connection:
