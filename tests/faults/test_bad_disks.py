@@ -1,5 +1,6 @@
 """A real writer and store over a disk that forgets, fails, fills or rots."""
 
+import re
 import shutil
 
 import pytest
@@ -121,3 +122,17 @@ def test_a_salvage_keeps_every_batch_that_survives(store, place, tmp_path, monke
     with writing(store, tmp_path) as writer:
         writer.submit(batch_of(place, "case-7")).result()
     assert stored_cases(store, place, "run") == [f"case-{n}" for n in range(1, 8) if n not in lost]
+
+
+def test_salvage_names_a_batch_that_was_cut_out_whole(store, place, tmp_path):
+    leave_in_log(store, tmp_path, [batch_of(place, case_id) for case_id in "abc"])
+    [path] = segment_paths(tmp_path / "wal")
+    data = path.read_bytes()
+    _, second, third = (found.start() for found in re.finditer(b"\xffWLR", data))
+    path.write_bytes(data[:second] + data[third:])
+    with pytest.raises(CannotStart, match="batch 3 is out of order"), writing(store, tmp_path):
+        pass
+    assert salvage(tmp_path / "wal", store).lost == [range(2, 3)]
+    with writing(store, tmp_path):
+        pass
+    assert stored_cases(store, place, "run") == ["a", "c"]

@@ -134,6 +134,27 @@ def test_a_payload_cannot_pass_for_a_mark(tmp_path):
     assert replay(tmp_path / "ours") == [b"one"]
 
 
+@pytest.mark.parametrize(
+    ("order", "fault"),
+    [
+        ("13", "batch 3 is out of order at byte 81, after batch 1"),
+        ("1m", "batch 3 is out of order at byte 81, after batch 1"),
+        ("23m", "batch 2 is out of order at byte 56, after batch 0"),
+        ("123m1", "batch 1 is out of order at byte 155, after batch 3"),
+    ],
+)
+def test_whole_frames_that_are_cut_out_or_repeated_stop_the_start(tmp_path, order, fault):
+    path = write(tmp_path, [b"1", b"2", b"3"])
+    sound = path.read_bytes()
+    starts = range(HEADER_SIZE, len(sound), FRAME_SIZE + 1)
+    frames = {name: sound[at : at + FRAME_SIZE + 1] for name, at in zip("123m", starts, strict=True)}
+    path.write_bytes(sound[:HEADER_SIZE] + b"".join(frames[name] for name in order))
+    before = contents(tmp_path)
+    with pytest.raises(DamagedLog, match=fault):
+        replay(tmp_path)
+    assert contents(tmp_path) == before
+
+
 def test_a_flipped_bit_in_any_acknowledged_byte_stops_the_start_and_changes_nothing(tmp_path):
     path = write(tmp_path, [b"first"], [b"second", b"third"])
     sound = path.read_bytes()

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from signaldb_writer.wal.segment import (
+    HEADER_SIZE,
     Gap,
     Identity,
     first_sequence,
@@ -11,6 +13,8 @@ from signaldb_writer.wal.segment import (
     scan,
     segment_paths,
 )
+
+_BAD_BYTES = "bad checksum"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -73,21 +77,34 @@ def _survey(folder: Path, identity: Identity | None) -> Survey:
     return Survey(identity, segments)
 
 
+class _Fault(NamedTuple):
+    what: str
+    offset: int
+    # What the segment held before it.
+    last_sequence: int
+    records: int
+
+
 def _read_frames(segment: Segment, identity: Identity, *, is_last: bool) -> None:
-    gaps: list[tuple[Gap, int, int]] = []  # Each with the last sequence and the count before it.
-    marked = 0
+    faults: list[_Fault] = []
+    offset, marked, after_gap = HEADER_SIZE, 0, False
     for item in scan(segment.path, identity):
         if isinstance(item, Gap):
-            gaps.append((item, segment.last_sequence, segment.records))
-            continue
-        segment.last_sequence = item.sequence
-        if item.payload is None:
-            marked = item.end
+            faults.append(_Fault(_BAD_BYTES, offset, segment.last_sequence, segment.records))
         else:
-            segment.records += 1
-    for gap, last_sequence, records in gaps:
-        if is_last and gap.start >= marked:
+            due = segment.last_sequence + (item.payload is not None)
+            if item.sequence < due or (item.sequence > due and not after_gap):
+                what = f"batch {item.sequence} is out of order"
+                faults.append(_Fault(what, offset, segment.last_sequence, segment.records))
+            segment.last_sequence = max(segment.last_sequence, item.sequence)
+            if item.payload is None:
+                marked = item.end
+            else:
+                segment.records += 1
+        offset, after_gap = item.end, isinstance(item, Gap)
+    for what, offset, last_sequence, records in faults:
+        if what == _BAD_BYTES and is_last and offset >= marked:
             # A disk writes unsynced pages in any order, so whole records may follow a torn one.
-            segment.torn_at, segment.last_sequence, segment.records = gap.start, last_sequence, records
+            segment.torn_at, segment.last_sequence, segment.records = offset, last_sequence, records
             break
-        segment.damage.append(f"bad checksum at byte {gap.start}, after batch {last_sequence}")
+        segment.damage.append(f"{what} at byte {offset}, after batch {last_sequence}")
