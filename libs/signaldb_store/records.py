@@ -12,7 +12,7 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.database import Database
 from signaldb_store.query_ir.engines import among, join_by_hash
-from signaldb_store.rows import trace_hashes
+from signaldb_store.rows import hashes_of
 from signaldb_store.runs import StoredRun, of_run
 from signaldb_store.tables import origins, results, runs, spans, within
 
@@ -52,7 +52,7 @@ class Records:
 
     def of_trace(self, place: DatasetKey, trace_id: str, limit: int) -> pa.Table:
         """The results that refer to a trace, earliest first, with their `run_id`."""
-        [trace_hash] = trace_hashes(pa.array([trace_id])).to_pylist()
+        [trace_hash] = hashes_of([trace_id])
         query = (
             _results(_RESULT_NAMES)
             .add_columns(runs.c.run_id)
@@ -104,8 +104,7 @@ class Records:
         return self._fetch(query.outerjoin_from(once, origins, _its_origin(once)))
 
     def _of_traces(self, place: DatasetKey, trace_ids: Collection[str]) -> FromClause:
-        hashes = trace_hashes(pa.array(list(trace_ids), pa.string())).to_pylist()
-        found = self._database.spans_by_hash(place, hashes)
+        found = self._database.spans_by_hash(place, hashes_of(trace_ids))
         return found.select().where(found.c.trace_id.in_(trace_ids)).subquery()
 
     def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:

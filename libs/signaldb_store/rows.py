@@ -1,6 +1,6 @@
 """Lays many batches out as rows of the store's tables."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from hashlib import blake2b
 
 import numpy as np
@@ -30,6 +30,12 @@ def trace_hashes(trace_ids: pa.Array | pa.ChunkedArray) -> pa.Array:
     text = digits.buffers()[1].slice(digits.offset * 32, len(digits) * 32).to_pybytes().decode()
     halves = np.frombuffer(bytes.fromhex(text), ">i8").astype(np.int64)
     return pa.array(halves[0::2] * 1_000_003 + halves[1::2], mask=np.asarray(trace_ids.is_null()))
+
+
+def hashes_of(trace_ids: Collection[str]) -> list[int]:
+    """The values to look these traces up by."""
+    hashes: list[int] = trace_hashes(pa.array(list(trace_ids), pa.string())).to_pylist()
+    return hashes
 
 
 class BatchRows:

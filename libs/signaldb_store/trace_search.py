@@ -14,7 +14,7 @@ from signaldb_core.times import HOUR
 from signaldb_store.database import Database
 from signaldb_store.query_ir import bounded, matching_spans
 from signaldb_store.query_ir.engines import join_by_hash
-from signaldb_store.rows import trace_hashes
+from signaldb_store.rows import hashes_of
 from signaldb_store.tables import results, spans, within
 
 _Select = sa.Select[*tuple[Any, ...]]
@@ -70,7 +70,7 @@ class TraceSearch:
         self, place: DatasetKey, span_ids: Collection[tuple[str, str]]
     ) -> dict[tuple[str, str], str | None]:
         """By trace id and span id. Of a span that was sent twice, the first copy's."""
-        found = self._database.spans_by_hash(place, _hashes({trace_id for trace_id, _ in span_ids}))
+        found = self._database.spans_by_hash(place, hashes_of({trace_id for trace_id, _ in span_ids}))
         query = sa.select(found.c.trace_id, found.c.span_id, found.c.attributes)
         query = query.where(found.c.span_id.in_({span_id for _, span_id in span_ids}))
         rows = self._fetch(query.order_by(found.c.batch.desc(), found.c.position.desc())).to_pylist()
@@ -89,8 +89,3 @@ def _matching(wanted: WantedSpans, of_traces: Collection[str] | None) -> _Select
     of_agent = Predicate.model_validate({"or": [named, {"and": [unnamed, service]}]})
     query = matching_spans(wanted.place, wanted.window, [*wanted.filters, of_agent], wanted.now_ns, of_traces)
     return query.where(spans.c.operation == wanted.operation)
-
-
-def _hashes(trace_ids: Collection[str]) -> list[int]:
-    hashes: list[int] = trace_hashes(pa.array(list(trace_ids), pa.string())).to_pylist()
-    return hashes

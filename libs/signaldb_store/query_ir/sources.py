@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.sql import FromClause
 
@@ -14,7 +13,7 @@ from signaldb_core.models.query import MAX_FIELDS, Predicate, fault
 from signaldb_store import tables
 from signaldb_store.query_ir.engines import Member, Sql, Unindexed, Unquoted, among, number
 from signaldb_store.query_ir.values import EXACT_FROM, Kind, Value, split, typed
-from signaldb_store.rows import trace_hashes
+from signaldb_store.rows import hashes_of
 from signaldb_store.tables import origins, runs, spans, within
 
 _STATUSES = ("unset", "ok", "error")
@@ -137,8 +136,7 @@ class Source:
 
     def narrow_to_traces(self, trace_ids: Collection[str]) -> None:
         """Postgres indexes the hash of a trace id, not the id."""
-        hashes = trace_hashes(pa.array(list(trace_ids), pa.string())).to_pylist()
-        self.narrow_by_key(among(self.table.c.trace_hash, hashes))
+        self.narrow_by_key(among(self.table.c.trace_hash, hashes_of(trace_ids)))
 
     def select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
         """Call it once every field has been asked for."""
