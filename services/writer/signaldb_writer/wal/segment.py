@@ -74,9 +74,8 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    """Bytes that hold no valid frame."""
+    """Bytes that hold no valid frame, from the end of the one before."""
 
-    start: int
     end: int
 
 
@@ -113,8 +112,7 @@ def scan(path: Path, identity: Identity) -> Iterator[Frame | Gap]:
             yield frame
             offset = frame.end
             continue
-        start = offset
         while (offset := data.find(_TAG_START, offset + 1)) >= 0 and not identity.read(data, offset):
             pass
         offset = len(data) if offset < 0 else offset
-        yield Gap(start, offset)
+        yield Gap(offset)
