@@ -17,6 +17,9 @@ _TEXT, _INT, _SMALL, _FLOAT = pa.string(), pa.int64(), pa.int32(), pa.float64()
 # Values of a result's `kind`.
 SCORE, TASK_ERROR = 0, 1
 
+# The `error` of a result that a file left empty or NaN. If both runs have it, nothing was lost.
+NO_SCORE = "no_score"
+
 # The resource and scope that records came from. Records name theirs by `origin`, unique in the batch.
 ORIGINS = pa.schema(
     [
