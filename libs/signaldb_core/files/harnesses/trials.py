@@ -1,13 +1,22 @@
-"""What every harness's file is read into."""
+"""What every harness's file is read into, and the rule that holds for all of them.
+
+A trial that its harness calls failed never passes here, and one that it calls passed never fails.
+A failed judge stays an evaluator error.
+
+A reader gives a `Trial` for every attempt in the file, even one without scores. It sets `Trial.passed`
+if the harness has a verdict on the whole attempt, and `Score.passed` if it has one on a single check.
+`to_results` does the rest, so a reader never needs to make the two agree.
+"""
 
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from signaldb_core.columns import MAX_IDENTITY_BYTES
+from signaldb_core.columns import MAX_IDENTITY_BYTES, NO_SCORE
 from signaldb_core.files.cells import KINDS, MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
 from signaldb_core.files.harnesses.shapes import dig
 from signaldb_core.files.json_text import shallow
@@ -16,9 +25,14 @@ from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.table import Cells, ResultsFile, check
 from signaldb_core.text import clean, fits
 
+# The evaluator that holds a harness's verdict on a whole trial, where no check of its own does.
+OVERALL = "overall"
+
 
 @dataclass(slots=True, kw_only=True)
 class Score:
+    """One evaluator's result on one trial. With the direction `neutral` it is shown but never judged."""
+
     name: str
     score: object = None  # Anything but a finite number is an evaluator error, unless `passed` is given.
     label: str | None = None
@@ -37,6 +51,7 @@ class Trial:
     case_id: str
     trial: int | None = None
     scores: list[Score] = field(default_factory=list)
+    passed: bool | None = None  # The harness's verdict on the whole trial. It overrules the scores'.
     task_error: str | None = None
     trace_id: str | None = None
     span_id: str | None = None
@@ -51,6 +66,8 @@ class Trial:
 
 @dataclass(slots=True, kw_only=True)
 class Report:
+    """All that a reader found in a file: its trials, and what it says about their run."""
+
     trials: Iterable[Trial]
     agent: object = None
     version: object = None
@@ -78,10 +95,9 @@ def fingerprint(value: object) -> str:
 
 def to_results(report: Report, format: str, limits: Limits) -> ResultsFile:
     cells = Cells(rows=0, columns={})
-    set_version = _identity(report.set_version)
-    text_bytes = unscored = 0
-    for trial in report.trials:
-        unscored += not trial.scores and trial.task_error is None
+    set_version = fitted_id(report.set_version)
+    text_bytes = 0
+    for trial in _settled(report.trials, limits):
         for row in _rows(trial):
             if cells.rows == limits.rows:
                 raise too_many_rows(limits.rows)
@@ -96,25 +112,63 @@ def to_results(report: Report, format: str, limits: Limits) -> ResultsFile:
             cells.rows += 1
     for column in cells.columns.values():
         column += [None] * (cells.rows - len(column))
-    cells.warnings = report.warnings + (
-        [f"trials left out because they have no score: {unscored:,}"] * bool(unscored)
-    )
+    cells.warnings = report.warnings
     return replace(
         check(cells, format, limits),
-        agent=_identity(report.agent),
-        version=_identity(report.version),
+        agent=fitted_id(report.agent),
+        version=fitted_id(report.version),
         set=_set_name(report.set),
     )
+
+
+def _settled(trials: Iterable[Trial], limits: Limits) -> Iterator[Trial]:
+    """The trials under their harness's verdicts. One that nothing judged is lost to the usual evaluators."""
+    uses: Counter[str] = Counter()
+    unscored: list[Trial] = []
+    for trial in trials:
+        if trial.task_error is None:
+            trial.scores = _agreeing(trial.scores, trial.passed)
+            uses.update(dict.fromkeys((s.name for s in trial.scores if s.direction != "neutral"), 1))
+        if trial.scores or trial.task_error is not None:
+            yield trial
+        elif len(unscored) < limits.rows:
+            unscored.append(trial)
+        else:
+            raise too_many_rows(limits.rows)
+    if unscored and not uses:
+        raise refusal("it holds no results: none of its trials has a score")
+    most = max(uses.values(), default=0)
+    lost = [Score(name=name, error=NO_SCORE) for name, count in uses.items() if 2 * count > most]
+    for trial in unscored:
+        yield replace(trial, scores=lost)
+
+
+def _agreeing(scores: list[Score], passed: bool | None) -> list[Score]:
+    """Scores whose verdicts add up to `passed`.
+
+    Verdicts change in place of a result being added, since the other run would have nothing to pair it with.
+    """
+    if passed is None:
+        return scores
+    deciding = [score for score in scores if score.direction != "neutral"]
+    if not deciding:
+        return [*scores, Score(name=OVERALL, score=passed, passed=passed)]
+    if not passed and any(score.passed is False or _error(score) for score in deciding):
+        return scores
+    return [
+        score if score.direction == "neutral" or _error(score) else replace(score, passed=passed)
+        for score in scores
+    ]
 
 
 def _rows(trial: Trial) -> Iterable[dict[str, object]]:
     trace_id = _valid("trace_id", trial.trace_id)
     shared = {
-        "case_id": _identity(trial.case_id, MAX_CASE_ID_BYTES),
+        "case_id": fitted_id(trial.case_id, MAX_CASE_ID_BYTES),
         "trial": trial.trial,
         "trace_id": trace_id,
         "span_id": trace_id and _valid("span_id", trial.span_id),
-        "category": _identity(trial.category),
+        "category": fitted_id(trial.category),
     }
     # These count once for a trial, so only its first row carries them.
     once = {
@@ -133,19 +187,24 @@ def _rows(trial: Trial) -> Iterable[dict[str, object]]:
         once = {}
 
 
-def _outcome(score: Score) -> dict[str, object]:
-    number = _valid("score", float(score.score) if isinstance(score.score, bool) else score.score)
-    label = (score.label or "").strip() or None
-    usable = number is not None or label is not None or score.passed is not None
-    error: object = None if usable else "invalid_score"
+def _number(score: Score) -> object:
+    return _valid("score", float(score.score) if isinstance(score.score, bool) else score.score)
+
+
+def _error(score: Score) -> object:
     if said := (score.error or "").strip():
-        error = KINDS["error"].one(said) or "evaluator_error"
+        return KINDS["error"].one(said) or "evaluator_error"
+    usable = score.passed is not None or (score.label or "").strip() or _number(score) is not None
+    return None if usable else "invalid_score"
+
+
+def _outcome(score: Score) -> dict[str, object]:
     return {
-        "name": _identity(score.name),
-        "score": number,
-        "label": label,
+        "name": fitted_id(score.name),
+        "score": _number(score),
+        "label": (score.label or "").strip() or None,
         "verdict": None if score.passed is None else "pass" if score.passed else "fail",
-        "error": error,
+        "error": _error(score),
         "explanation": score.explanation,
         "evaluator": score.evaluator,
         "direction": score.direction,
@@ -161,7 +220,7 @@ def _valid(column: str, value: object) -> object:
         return None
 
 
-def _identity(value: object, limit: int = MAX_IDENTITY_BYTES) -> str | None:
+def fitted_id(value: object, limit: int = MAX_IDENTITY_BYTES) -> str | None:
     """Users cannot shorten a harness's ids, so a long one ends in its fingerprint and stays distinct."""
     if not isinstance(value, str | int | float):
         return None
@@ -172,5 +231,5 @@ def _identity(value: object, limit: int = MAX_IDENTITY_BYTES) -> str | None:
 
 
 def _set_name(value: object) -> str | None:
-    slug = re.sub(r"[^a-z0-9._-]+", "-", (_identity(value) or "").lower()).strip("._-")
-    return (_identity(slug, 128) or "").replace("~", "-") or None
+    slug = re.sub(r"[^a-z0-9._-]+", "-", (fitted_id(value) or "").lower()).strip("._-")
+    return (fitted_id(slug, 128) or "").replace("~", "-") or None
