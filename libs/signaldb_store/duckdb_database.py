@@ -25,6 +25,8 @@ FILE_NAME = "store.duckdb"
 _STREAM_ROWS = 16_384
 # A commit that fills a row group writes it once, and not also to DuckDB's own log. The default is 122,880.
 _ROW_GROUP_ROWS = 16_384
+# The least that DuckDB's guide allows a thread.
+_BYTES_PER_THREAD = 125_000_000
 _SETTINGS = {
     # Pinned, so that a newer DuckDB does not write a file that the last release cannot open.
     "storage_compatibility_version": "v2.0.0",
@@ -54,10 +56,22 @@ def _engine(path: Path, *, read_only: bool = False, **settings: str) -> sa.Engin
             # Connections share the database, which lasts until the last of them closes.
             connection.execute("SELECT current_setting('enable_external_access')")
             if connection.fetchone()[0]:
+                _cap_threads(connection)
                 connection.execute(f"{attach}; SET enable_external_access = false")
         connection.execute("USE store")
 
     return engine
+
+
+def _cap_threads(connection: Any) -> None:
+    """DuckDB starts a thread for each CPU that its container may use, however little memory it has."""
+    connection.execute(
+        "SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit'))"
+    )
+    cores, memory = connection.fetchone()
+    threads = max(1, min(cores, memory // _BYTES_PER_THREAD))
+    # Its threads for I/O keep their default ratio.
+    connection.execute(f"SET threads = {threads}; SET async_threads = {4 * threads}")
 
 
 def _migrate_a_copy(path: Path) -> None:
