@@ -14,7 +14,7 @@ from sqlalchemy.sql import FromClause
 import signaldb_migrations
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart
-from signaldb_store import tables, versions
+from signaldb_store import postgres_tls, tables, versions
 from signaldb_store.database import Database, arrow_schema, driver_error
 
 _STREAM_BYTES = 8 << 20
@@ -41,7 +41,8 @@ def _parse_url(text: str) -> sa.URL:
         raise CannotStart(f"the database URL must look like {_URL_FORM}; leave it out to use DuckDB")
     if "@" in (url.host or ""):
         raise CannotStart("the database URL has an @ in its password: write that character as %40")
-    return url.set(drivername="postgresql+psycopg", query=_CONNECTION_DEFAULTS | dict(url.query))
+    options = _CONNECTION_DEFAULTS | dict(url.query) | postgres_tls.trusted_roots(url.query)
+    return url.set(drivername="postgresql+psycopg", query=options)
 
 
 def _prepare_session(connection: psycopg.Connection[Any], _record: object) -> None:
@@ -75,7 +76,7 @@ class PostgresDatabase(Database):
             self.close()
             cause = str(driver_error(error)).splitlines()[0]
             raise CannotStart(
-                f"cannot use the database {url.database}: {cause}. Check the database URL"
+                f"cannot use the database {url.database}: {cause}. {postgres_tls.advice(cause)}"
             ) from None
         except CannotStart:
             self.close()

@@ -13,6 +13,8 @@ import psycopg
 import pytest
 from sqlalchemy import make_url
 
+from support.programs import program
+
 # Postgres refuses to run as root. With `user=`, subprocess would fork, which can crash in gRPC's handlers.
 UNPRIVILEGED = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.geteuid() == 0 else []
 
@@ -63,6 +65,19 @@ class Cluster:
         options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync={'on' if self.durable else 'off'}"
         self._run("pg_ctl", "start", "--wait", "-l", self.folder / "log", "-o", options)
 
+    def require_tls(self, certificate, key):
+        """Restarts, and from then on refuses connections in the clear."""
+        data = self.folder / "data"
+        for source, name in ((certificate, "server.crt"), (key, "server.key")):
+            shutil.copyfile(source, data / name)
+            (data / name).chmod(0o600)
+            shutil.chown(data / name, data.stat().st_uid)
+        (data / "pg_hba.conf").write_text("hostssl all all 127.0.0.0/8 trust\n")
+        with (data / "postgresql.conf").open("a") as settings:
+            settings.write("ssl = on\n")
+        self.stop()
+        self.start()
+
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", "--wait", "-m", mode)
 
@@ -70,6 +85,35 @@ class Cluster:
         command = [*UNPRIVILEGED, self.binaries / program, "-D", self.folder / "data", *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+
+
+def make_authority(folder):
+    """Gives its certificate. Beside that are server.crt and server.key, which it signed for 127.0.0.1."""
+    folder.mkdir(exist_ok=True)
+    new = [
+        program("openssl"),
+        "req",
+        "-x509",
+        "-nodes",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+    ]
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+    for name, more in (("ca", []), ("server", signed)):
+        files = ["-subj", f"/CN={folder.name} {name}", "-out", f"{name}.crt", "-keyout", f"{name}.key"]
+        subprocess.run([*new, *files, *more], cwd=folder, check=True, capture_output=True)
+    return folder / "ca.crt"
+
+
+@contextmanager
+def tls_cluster(folder):
+    """A cluster that takes only TLS, with the certificate of its authority."""
+    authority = make_authority(folder)
+    with Cluster() as cluster:
+        cluster.require_tls(folder / "server.crt", folder / "server.key")
+        yield cluster.url, authority
 
 
 @contextmanager
