@@ -8,20 +8,23 @@ from typing import Any
 import re2
 
 from signaldb_core import secret_patterns as patterns
+from signaldb_core.secret_base64 import within_base64
+from signaldb_core.secret_fields import Fields, Naming, hides
 from signaldb_core.secret_patterns import KINDS, Kind, Pattern
 from signaldb_core.text import clean
 
 FIELD_MARK = "[REDACTED]"
 # JSON within JSON is opened this many times. Below that it is searched as plain text.
 _MAX_JSON_LEVELS = 6
-# The product reads these, so `name` must not take `gen_ai.tool.name` with it.
-_NAMED_IN_FULL = ("gen_ai.", "signaldb.")
+# A map with one of these and a `value` is one field, as in HTTP archives and containers' environments.
+_NAME_KEYS = ("name", "key", "Name", "Key")
 _BRACKET = re2.compile(rb"""[\[\]{}()]|"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|\\.""")
 _CLOSERS = {b"[": b"]", b"{": b"}", b"(": b")"}
 # How Python prints a tuple or an object: `('a', 'b')`, `Address(street='a')`.
 _CALL = re2.compile(rb"[\w.]*\(")
-# Room for hundreds of long field names. RE2 takes only what it needs.
-_MAX_PATTERN_BYTES = 32 << 20
+_MAX_REREAD_BYTES = 40
+# Only a name that is plainly a count, such as `max_token`, keeps a number like this.
+_LARGE_COUNT = 10**9
 _SMALLEST_CARD = 2 * 10**12
 
 
@@ -38,31 +41,18 @@ class Redactor:
         self, *, kinds: Collection[Kind] = KINDS, fields: Collection[str] = (), secrets: Iterable[str] = ()
     ) -> None:
         self._cards = "card" in kinds
-        found = [pattern for pattern in patterns.PATTERNS if pattern.kind in kinds]
-        if exact := "|".join(map(patterns.literal, sorted(filter(None, secrets), key=len, reverse=True))):
-            found.insert(0, Pattern("secret", f"({exact})", rf"{exact}|\\"))
-        keys = []
-        if "password" in kinds:
-            names = patterns.field_names(patterns.CREDENTIAL_FIELDS)
-            found.append(Pattern("", patterns.assignment(names), names))
-            keys.append(f"{names}[_-]?$")
-        if fields:
-            names = patterns.field_names(fields)
-            hint = names if all(name.isascii() for name in fields) else rf"{names}|\\u"
-            found.append(Pattern("", patterns.assignment(patterns.whole_word(names)), hint))
-            keys.append(rf"(?:^|\.)[_-]*{names}[_-]*$")
-        options = re2.Options()
-        options.max_mem, options.log_errors = _MAX_PATTERN_BYTES, False
-        self._fields = {name.lower() for name in fields}
-        self._keys = re2.compile("|".join(keys).encode(), options) if keys else None
-        self._patterns = [(pattern, re2.compile(pattern.regex.encode(), options)) for pattern in found]
+        self._fields = Fields(credentials="password" in kinds, named=fields)
+        found = patterns.exact(secrets) + [pattern for pattern in patterns.PATTERNS if pattern.kind in kinds]
+        found += within_base64(found) + self._fields.patterns
+        self._patterns = [(pattern, patterns.compiled(pattern.regex)) for pattern in found]
         hints = [*(pattern.hint for pattern in found), patterns.ESCAPED_HINT]
-        self._hints = re2.Set.SearchSet(options)
+        self._hints = re2.Set.SearchSet(patterns.options())
         self._hint_count = len(hints)
         for hint in (*hints, r"\A"):
             self._hints.Add(hint.encode())
         self._hints.Compile()
         self._short_key = lru_cache(4096)(self._key)
+        self._short_naming = lru_cache(4096)(self._fields.naming)
 
     def text(self, text: str) -> str:
         """Text that is a JSON object or array stays one. Text without a secret is returned as it is."""
@@ -77,20 +67,19 @@ class Redactor:
         return bool(self._hinted(text.encode(errors="surrogatepass")))
 
     def names(self, key: str) -> bool:
-        """Whether the whole value under this key goes."""
-        if key.startswith(_NAMED_IN_FULL) and key.lower() in self._fields:
-            return True
-        if key.startswith(_NAMED_IN_FULL) and key.endswith((".name", ".type", ".id", ".model", ".value")):
-            return False
-        return self._keys is not None and self._keys.search(key.encode(errors="replace")) is not None
+        """Whether the whole value under this key goes, judging by the key alone."""
+        return hides(self._naming(key), key, _LARGE_COUNT)
+
+    def _naming(self, key: str) -> Naming:
+        return (self._short_naming if len(key) < 128 else self._fields.naming)(key)
 
     def _hinted(self, data: bytes) -> Sequence[int]:
         # The last pattern always matches, so no match means that RE2 ran out of memory.
         found = self._hints.Match(data)
         return sorted(found)[:-1] if found else range(self._hint_count)
 
-    def _key(self, key: str, level: int) -> tuple[str, bool]:
-        return self._text(key, level), self.names(key)
+    def _key(self, key: str, level: int) -> tuple[str, Naming]:
+        return self._text(key, level), self._fields.naming(key)
 
     def _value(self, value: Any, level: int) -> Any:
         if isinstance(value, str):
@@ -99,8 +88,20 @@ class Redactor:
             is_card = self._cards and _SMALLEST_CARD <= value < 10**19 and patterns.is_card(b"%d" % value)
             return "[REDACTED:card]" if is_card else value
         if isinstance(value, list | tuple):
-            return [self._value(item, level) for item in value]
+            return self._list(value, level)
         return self._map(value, level) if isinstance(value, Mapping) else value
+
+    def _list(self, items: Sequence[Any], level: int) -> list[Any]:
+        copy, before = [], None
+        for item in items:
+            named = (
+                isinstance(before, str)
+                and self._naming(before)
+                and self._fields.introduces(before, item, alone=len(items) == 2)
+            )
+            copy.append(FIELD_MARK if named else self._value(item, level))
+            before = item
+        return copy
 
     def _map(self, values: Mapping[Any, Any], level: int, keep: Collection[str] = ()) -> dict[Any, Any]:
         copy = {}
@@ -108,13 +109,18 @@ class Redactor:
             if key in keep:
                 copy[key] = value
                 continue
-            name, named = key, False
+            name, naming = key, Naming.NOTHING
             if isinstance(key, str):
-                name, named = (self._short_key if len(key) < 128 else self._key)(key, level)
+                name, naming = (self._short_key if len(key) < 128 else self._key)(key, level)
                 while name != key and (name in copy or name in values):
                     name = f"{name} {len(copy) + 1}"  # Two addresses as keys must stay two keys.
-            copy[name] = FIELD_MARK if named and value not in (None, "") else self._value(value, level)
+            named = hides(naming, key, value) or (key in ("value", "Value") and self._is_field(values, value))
+            copy[name] = FIELD_MARK if named else self._value(value, level)
         return copy
+
+    def _is_field(self, values: Mapping[Any, Any], value: Any) -> bool:
+        names = (values.get(key) for key in _NAME_KEYS)
+        return any(isinstance(name, str) and hides(self._naming(name), name, value) for name in names)
 
     def _text(self, text: str, level: int) -> str:
         data = original = text.encode(errors="surrogatepass")
@@ -144,9 +150,13 @@ def _replace(data: bytes, pattern: Pattern, regex: Any) -> bytes:
     mark = (f"[REDACTED:{pattern.kind}]" if pattern.kind else FIELD_MARK).encode()
     parts, kept, position = [], 0, 0
     while match := regex.search(data, position):
-        start, end = match.span(1) if pattern.kind else max(map(match.span, range(1, regex.groups + 1)))
+        start, end = max(map(match.span, range(1, regex.groups + 1)))
+        if start < 0:
+            position = match.end() - len(" --")  # It may end in the start of the next flag.
+            continue
         if pattern.confirm and not pattern.confirm(data[start:end]):
-            position = start + 1  # The real one may begin within it.
+            # The real one may begin within it. Searching a long one again and again would take too long.
+            position = start + 1 if end - start <= _MAX_REREAD_BYTES else end
             continue
         if not pattern.kind and data[start - 1] not in b"\"'":
             if data[start:end] in (b"[", b"{"):

@@ -6,6 +6,10 @@ from signaldb_core.columns import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 
 CUT_MARK = "… [cut at 1 MiB]"
 
+# Backwards from a cut: a word in a script that has spaces, and the groups of digits before it.
+_DIVIDED = re.compile(r"[!#-~\xc0-\u052f]*(?:[ \xa0\u2009\u2010-\u2013\u202f]\d{2,6}\b){0,4}")
+# A longer word is data, which would all be lost.
+_MAX_DIVIDED_CHARACTERS = 4096
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -22,9 +26,16 @@ def fits(text: str, limit: int = MAX_IDENTITY_BYTES) -> bool:
 
 
 def cut(text: str) -> str:
-    """Shorten clean text to the limit on values, mark included. Text that fits is returned as it is."""
+    """Shorten clean text to the limit on values, mark included. Text that fits is returned as it is.
+
+    A word that the limit would divide goes whole: half of a secret would escape the patterns that remove it.
+    """
     if fits(text, MAX_VALUE_BYTES):
         return text
     room = MAX_VALUE_BYTES - len(CUT_MARK.encode())
     # "ignore" drops the character that the cut went through.
-    return text[:room].encode()[:room].decode(errors="ignore") + CUT_MARK
+    kept = text[:room].encode()[:room].decode(errors="ignore")
+    divided = _DIVIDED.match(kept[: -_MAX_DIVIDED_CHARACTERS - 1 : -1])
+    if divided and divided.end() < _MAX_DIVIDED_CHARACTERS:
+        kept = kept[: len(kept) - divided.end()]
+    return kept + CUT_MARK

@@ -142,7 +142,7 @@ def test_a_bad_statement_says_where_and_what_is_valid(statement, column, message
 
 def test_growth_and_time_are_bounded(monkeypatch):
     doubled = run(*['set(body, Concat([body, body], ""))'] * 40).body
-    assert doubled.endswith(CUT_MARK) and len(doubled.encode()) == 1 << 20
+    assert doubled.endswith(CUT_MARK) and 0 <= (1 << 20) - len(doubled.encode()) < 10
     swell = f'replace_all_patterns(attributes, "value", "", "{"x" * 4000}")'
     with pytest.raises(TooLarge, match="64 MiB"):
         run(swell, attributes=dict.fromkeys(map(str, range(100)), "y" * 300))

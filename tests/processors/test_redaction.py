@@ -1,3 +1,4 @@
+import base64
 import json
 import random
 
@@ -5,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from signaldb_core.columns import MAX_VALUE_BYTES
 from signaldb_core.models.processors import MAX_FIELDS
 from signaldb_core.redaction import Redactor
+from signaldb_core.text import CUT_MARK, cut
 
 REDACTOR = Redactor(fields=["full_name", "größe", "address", "name"])
 # Put together here, so that a scanner of repositories does not take them for real ones.
@@ -73,6 +76,19 @@ def test_a_secret_becomes_a_mark_and_its_surroundings_stay(secret, kind):
         ('{"card": 4111111111111111}', '{"card": "[REDACTED:card]"}'),
         ("in 2024 4111 1111 1111 1111 12/29", "in 2024 [REDACTED:card] 12/29"),
         ("a -----BEGIN RSA PRIVATE KEY-----\nMII\n-----END RSA PRIVATE KEY----- b", "a [REDACTED:api_key] b"),
+        ("mysql --password hunter2 --host db", "mysql --password [REDACTED] --host db"),
+        ("x --db-password 'a b' -token t0k\\nok", "x --db-password '[REDACTED]' -token [REDACTED]\\nok"),
+        ("x --api-key \\\n  hunter2", "x --api-key \\\n  [REDACTED]"),
+        ("x --full-name Ana --address=Elm", "x --full-name [REDACTED] --address=[REDACTED]"),
+        ("curl -s -u ana:hunter2 x", "curl -s -u ana:[REDACTED:password] x"),
+        ("[(b'cookie', b'a'), (b'host', b'b')]", "[(b'cookie', b'[REDACTED]'), (b'host', b'b')]"),
+        ("GITHUB_TOKEN=abc max_tokens=5 secret=a", "GITHUB_TOKEN=[REDACTED] max_tokens=5 secret=[REDACTED]"),
+        ("token: 5 token: 123456", "token: 5 token: [REDACTED]"),
+        ("https://a.example/?token=abc&b=1", "https://a.example/?token=[REDACTED]&b=1"),
+        ("assert 'sk-proj-Ab3...nO5' == ''", "assert '[REDACTED:api_key]' == ''"),
+        ("sent sk-proj-Ab3", "sent [REDACTED:api_key]"),
+        ("to postgres://app:hunt…", "to postgres://app:[REDACTED:password]…"),
+        ("Bearer a1b… (3 cases)", "Bearer [REDACTED:token]… (3 cases)"),
         ("\ud83d ana@example.com", "\ud83d [REDACTED:email]"),
     ],
 )
@@ -91,6 +107,12 @@ def test_secrets_are_found_as_programs_write_them(text, redacted):
         "4111111111111112 0.4111111111111111 1800000000000000000 a4111111111111111",
         "2024-01-15 12:30, 555-123-4567, 3f2b8c1e-4111-1111-1111-111111111111",
         "https://example.com:8080/a, filename: a.txt, max_tokens=5",
+        "x --no-password --host db --max-token 4096 --max-tokens 5",
+        "time_to_first_token=1234567 cost_per_token: 3e-06, leaks_secret: 4 cases, token: 12ms",
+        "the secret of a token is sk-learn",
+        "locale sk-SK",
+        "wait... a task-list… of 2024…",
+        base64.b64encode(b"a risk-assessment-of-the-whole-task-list").decode(),
         '{"kept" :  "as it was spelt \\u00e9", "at": "a@b", "n": NaN}',
     ],
 )
@@ -113,6 +135,110 @@ def test_named_fields_go_whole_at_any_depth_and_the_input_is_untouched():
         "[REDACTED:email] 8": 2,
     }
     assert json.dumps(sent) == before
+
+
+def spellings(value):
+    """As programs print a value: as JSON, as Python does, and as JSON within a text that does not parse."""
+    return [
+        json.dumps(value),
+        json.dumps(value, indent=1),
+        f"got {value!r}",
+        json.dumps(json.dumps(value))[1:],
+    ]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [["authorization", "hush"], ["accept", "kept"]],
+        [["X-Api-Key", "hush"], ["Set-Cookie", "hush"], ["HF_TOKEN", "hush"], ["address", "hush"], "kept"],
+        ["Host", "kept", "Authorization", "Basic hush"],
+        [["db_password", "hush2"], "kept"],
+        ["mysql", "--password", "hush", "--no-password", "--token", "hush", "--kept"],
+        [{"name": "Authorization", "value": "hush"}, {"name2": "Accept", "value": "kept"}],
+        [{"key": "SLACK_TOKEN", "value": "hush"}, "kept"],
+        {"token": "hush", "secret": "hush", "webhookSecret": ["hush"], "id.token": "hush", "tokens": "kept"},
+    ],
+    ids=str,
+)
+def test_a_name_takes_the_value_beside_it_however_they_are_printed(sent):
+    for text in spellings(sent):
+        assert REDACTOR.suspects(json.dumps([text]))
+    for redacted in (str(REDACTOR.value(sent)), *map(REDACTOR.text, spellings(sent))):
+        assert "hush" not in redacted and "kept" in redacted, redacted
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"max_tokens": 5, "gen_ai.usage.input_tokens": 1234567, "token_count": 3, "token_type": "bearer"},
+        {"token": 512, "time_to_first_token": 0.25, "max_token": "1000000", "is_secret": False},
+        {"tools": ["reset_password", "send_email"], "more": ["get_token", "getSecret", "search"]},
+        ["x", "--max-token", "4096", "--no-password", "--host", "db"],
+    ],
+    ids=str,
+)
+def test_counts_and_names_that_only_end_like_a_credential_stay(sent):
+    assert REDACTOR.value(sent) == sent
+    for text in spellings(sent):
+        assert REDACTOR.text(text) == text
+
+
+def test_token_counts_do_not_slow_a_dataset_down():
+    assert not REDACTOR.suspects('{"gen_ai.usage.input_tokens": 5, "gen_ai.request.max_tokens": 9}')
+    assert REDACTOR.value({"token": {"input": 5, "output": 7}}) == {"token": {"input": 5, "output": 7}}
+    assert REDACTOR.names("bot_token") and not REDACTOR.names("gen_ai.server.time_to_first_token")
+
+
+KEYS = {secret: kind for secret, kind in SECRETS.items() if kind in ("api_key", "token")}
+
+
+@pytest.mark.parametrize(("secret", "kind"), KEYS.items())
+def test_base64_that_holds_a_key_goes_whole(secret, kind):
+    for lead in range(62):
+        plain = f"{'ü' * (lead // 2)}{' ' * (lead % 2)}{secret}\n".encode()
+        for encode in (base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes):
+            encoded = encode(plain).decode().strip()
+            assert REDACTOR.text(f"a: {encoded} b") == f"a: [REDACTED:{kind}] b"
+            assert REDACTOR.suspects(json.dumps([encoded]))
+            assert REDACTOR.text(json.dumps(f"\n{encoded.rstrip('=')}")[1:]) == f'\\n[REDACTED:{kind}]"'
+    assert "REDACTED" in REDACTOR.text("/v1/keys/" + base64.b64encode(secret.encode()).decode())
+
+
+def test_other_base64_stays():
+    picture = base64.b64encode(random.Random(1).randbytes(300_000)).decode()
+    assert REDACTOR.text(picture) is picture
+
+
+@pytest.mark.parametrize(("secret", "kind"), SECRETS.items())
+def test_a_shortened_text_keeps_no_telling_part_of_a_secret(secret, kind):
+    # Up to here it is a prefix that every such secret has, or it could be any word or number.
+    telling = {"api_key": 6, "token": secret.find(".") + 1, "card": 8, "ssn": 8}.get(kind)
+    telling = telling or max(secret.find("@") + 1, secret.find("%40") + 3)
+    for length in range(telling, len(secret) + 1):
+        for text in (f"saw {secret[:length]}…", f"({secret[:length]}...) and more"):
+            assert REDACTOR.suspects(json.dumps([text]))
+            assert secret[:4] not in REDACTOR.text(text), text
+
+
+@pytest.mark.parametrize("secret", [*SECRETS, "postgres://app:hunter2@db", "acct-12345678"])
+def test_the_limit_on_values_never_divides_a_secret(secret):
+    room = MAX_VALUE_BYTES - len(CUT_MARK.encode())
+    for inside in range(1, len(secret.encode())):
+        before = "x" * (room - inside - 2) + '" '
+        assert cut(f"{before}{secret} {'y' * 20}").removesuffix(CUT_MARK).rstrip() == before.rstrip()
+
+
+def test_a_key_cut_within_one_endless_word_is_removed_too():
+    key = next(iter(KEYS))
+    start = "a," * ((MAX_VALUE_BYTES - len(CUT_MARK.encode()) - 12) // 2)
+    assert REDACTOR.text(cut(start + key * 3)) == f"{start}[REDACTED:api_key]{CUT_MARK}"
+
+
+def test_an_exact_secret_is_found_cut_short_and_in_base64():
+    redactor = Redactor(kinds=(), secrets=["hunter2-hunter2"])
+    assert redactor.text("hunter2-h… hunters…") == "[REDACTED:secret]… hunters…"
+    assert redactor.text(base64.b64encode(b"ana:hunter2-hunter2").decode()) == "[REDACTED:secret]"
 
 
 def test_exact_secrets_are_text_not_patterns():
