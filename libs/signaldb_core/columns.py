@@ -73,6 +73,9 @@ RESULTS = pa.schema(
         ("direction", _TEXT),  # higher, lower or neutral, as the harness sent it.
         ("scale_min", _FLOAT),
         ("scale_max", _FLOAT),
+        # What the evaluator itself used. It is never added to the agent's.
+        ("judge_tokens", _INT),
+        ("judge_cost_usd", _FLOAT),
         # These describe the case's trial, so they count once however many results repeat them.
         ("latency_ms", _FLOAT),
         ("tokens_in", _INT),
@@ -99,6 +102,17 @@ SENT_RESULTS = pa.schema([*RESULTS, *SEARCH])
 # A span's `role` in a harness: one try at a case, the agent's part in it, or an evaluator's.
 ROLES = TRIAL, TASK, JUDGE = "trial", "task", "judge"
 
+# As they were sent: `tokens.tokens_of` says what they mean.
+TOKEN_DETAILS = pa.schema(
+    [
+        # Set, if only to 0, on every span with `tokens_in`, except those that format 1 stored.
+        ("cache_read_tokens", _INT),
+        ("cache_write_tokens", _INT),
+        ("cache_write_1h_tokens", _INT),
+        ("total_tokens", _INT),
+    ]
+)
+
 # What trajectories, latency, tokens and cost are worked out from. From `operation` on, these are
 # copies of attributes, which `attributes` still holds.
 SPAN_OUTLINES = pa.schema(
@@ -118,6 +132,7 @@ SPAN_OUTLINES = pa.schema(
         ("tokens_in", _INT),
         ("tokens_out", _INT),
         ("cost_usd", _FLOAT),
+        *TOKEN_DETAILS,
     ]
 )
 
@@ -146,6 +161,7 @@ SCORING = pa.schema(
                 *("time_ns", "trace_id", "span_id", "kind", "source", "case_id", "trial", "name"),
                 *("evaluator", "score", "label", "verdict", "error", "direction", "scale_min", "scale_max"),
                 *("latency_ms", "tokens_in", "tokens_out", "cost_usd", "category", "task_error"),
+                *("judge_tokens", "judge_cost_usd"),
             )
         ),
         ("batch", _INT),

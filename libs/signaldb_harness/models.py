@@ -8,6 +8,14 @@ from typing import Protocol
 from signaldb_core.errors import BadData
 from signaldb_harness.values import Output
 
+# The counts of an `Output`, and the attribute that each has on a span.
+TOKEN_ATTRIBUTES = {
+    "tokens_in": "gen_ai.usage.input_tokens",
+    "tokens_out": "gen_ai.usage.output_tokens",
+    "cache_read_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_write.input_tokens",
+}
+
 
 class Model(Protocol):
     def complete(self, prompt: str, *, system: str | None = None) -> object:
@@ -43,6 +51,7 @@ def priced(output: Output) -> Output:
     from signaldb_core import arrays, prices
     from signaldb_core.text import clean
 
-    call = {"model": clean(str(output.model)), "tokens_in": output.tokens_in, "tokens_out": output.tokens_out}
-    cost = prices.estimate(pa.Table.from_pylist([{**call, "start_ns": time.time_ns()}]))[0]
+    call = {name: int(getattr(output, name) or 0) for name in TOKEN_ATTRIBUTES}
+    about = {"model": clean(str(output.model)), "start_ns": time.time_ns()}
+    cost = prices.estimate(pa.Table.from_pylist([call | about]))[0]
     return replace(output, cost_usd=arrays.known(cost))

@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags
 
 from signaldb_core import __version__
+from signaldb_harness.models import TOKEN_ATTRIBUTES
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.report import Identity
 from signaldb_harness.span_encoding import SpanEncoder
@@ -112,9 +113,9 @@ class Tracing:
             span.set_attribute("signaldb.eval.attempts", attempts)
         if output is not None and output.model:
             span.set_attribute("gen_ai.request.model", str(output.model))
-        for kind, count in (("input", output.tokens_in), ("output", output.tokens_out)) if output else ():
-            if count is not None:
-                span.set_attribute(f"gen_ai.usage.{kind}_tokens", int(count))
+        for name, attribute in TOKEN_ATTRIBUTES.items() if output else ():
+            if (count := getattr(output, name)) is not None:
+                span.set_attribute(attribute, int(count))
         span.end()
         self.flush_batches()  # Workers that outrun the file wait for it here.
 

@@ -28,6 +28,7 @@ class Output:
     """An answer, with how it came about. A task or a model may return this instead of the bare value.
 
     Leave out what is unknown. Without `cost_usd`, the tokens are priced if the price table knows `model`.
+    `tokens_in` includes the tokens that were read from the provider's prompt cache or written to it.
     """
 
     value: Any
@@ -37,13 +38,18 @@ class Output:
     model: str | None = None
     tokens_in: int | None = None
     tokens_out: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
     cost_usd: float | None = None
 
     def __post_init__(self) -> None:
         calls = self.tool_calls
         if not isinstance(calls, _LISTS) or (calls and not all(isinstance(c, ToolCall | str) for c in calls)):
             raise TypeError("tool_calls must be a list of names or of ToolCall")
-        _check_amounts(self, "tokens_in", "tokens_out", "cost_usd")
+        _check_amounts(self, "tokens_in", "tokens_out", "cache_read_tokens", "cache_write_tokens", "cost_usd")
+        cached = (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+        if self.tokens_in is not None and cached > self.tokens_in:
+            raise ValueError("tokens_in must include cache_read_tokens and cache_write_tokens")
 
 
 def _check_amounts(holder: object, *names: str) -> None:

@@ -1,49 +1,23 @@
 """Which attribute fills which column, and how its value is read."""
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import orjson
-
+from signaldb_core.attributes import MAX_COUNT as MAX_COUNT
+from signaldb_core.attributes import SPAN_COLUMNS as SPAN_COLUMNS
+from signaldb_core.attributes import Column as Column
+from signaldb_core.attributes import amount as amount
+from signaldb_core.attributes import count as count
+from signaldb_core.attributes import number as number
+from signaldb_core.attributes import pick as pick
+from signaldb_core.attributes import text as text
+from signaldb_core.attributes import to_json as to_json
 from signaldb_core.pass_rule import FAIL_LABELS, PASS_LABELS
-from signaldb_core.text import cut
 
 RESULT_EVENT = "gen_ai.evaluation.result"
 EVENT_NAME_KEY = "event.name"
-# Counts past this are mistakes, and their sums would overflow.
-MAX_COUNT = 10**12
-
-
-def to_json(value: object) -> str:
-    """Numbers keep their type, and NaN and infinity become null."""
-    return orjson.dumps(value).decode()
 
 
 # Each reader returns None for a value that its column cannot hold.
-
-
-def text(value: Any) -> str:
-    return value if isinstance(value, str) else cut(to_json(value))
-
-
-def number(value: Any) -> float | None:
-    try:
-        # Python would also read `1_0` as ten.
-        read = math.nan if isinstance(value, str) and "_" in value else float(value)
-    except (TypeError, ValueError):
-        return None
-    return read if math.isfinite(read) else None
-
-
-def amount(value: Any) -> float | None:
-    read = None if isinstance(value, bool) else number(value)
-    return read if read is not None and 0 <= read <= MAX_COUNT else None
-
-
-def count(value: Any) -> int | None:
-    read = amount(value)
-    return int(read) if read is not None and read.is_integer() else None
 
 
 def verdict(value: Any) -> str | None:
@@ -59,11 +33,6 @@ def failure(value: Any) -> str | None:
 def direction(value: Any) -> str | None:
     word = text(value).lower()
     return word if word in ("higher", "lower", "neutral") else None
-
-
-class Column(NamedTuple):
-    name: str
-    read: Callable[[Any], Any]
 
 
 SCORE_KEY = "gen_ai.evaluation.score.value"
@@ -100,6 +69,8 @@ RESULT_COLUMNS = {
             "tokens_in": count,
             "tokens_out": count,
             "cost_usd": amount,
+            "judge_tokens": count,
+            "judge_cost_usd": amount,
             "category": text,
             "input": text,
             "output": text,
@@ -110,29 +81,3 @@ RESULT_COLUMNS = {
 
 # Never cut: a result with one that is too long is refused.
 IDENTITY = ("run_id", "agent", "version", "set", "set_version", "case_id", "name")
-
-# Where two keys fill one column, the first wins.
-SPAN_COLUMNS = {
-    "gen_ai.operation.name": Column("operation", text),
-    "gen_ai.tool.name": Column("tool_name", text),
-    "gen_ai.provider.name": Column("provider", text),
-    "gen_ai.system": Column("provider", text),
-    "gen_ai.response.model": Column("model", text),
-    "gen_ai.request.model": Column("model", text),
-    "gen_ai.usage.input_tokens": Column("tokens_in", count),
-    "gen_ai.usage.prompt_tokens": Column("tokens_in", count),
-    "gen_ai.usage.output_tokens": Column("tokens_out", count),
-    "gen_ai.usage.completion_tokens": Column("tokens_out", count),
-    "signaldb.eval.cost_usd": Column("cost_usd", amount),
-    "gen_ai.usage.cost": Column("cost_usd", amount),
-}
-
-
-def pick(attributes: dict[str, Any], columns: dict[str, Column]) -> dict[str, Any]:
-    """Copy the usable values out of `attributes`, by column."""
-    picked: dict[str, Any] = {}
-    for key, (name, read) in columns.items():
-        value = attributes.get(key)
-        if value is not None and value != "" and name not in picked and (held := read(value)) is not None:
-            picked[name] = held
-    return picked

@@ -168,6 +168,12 @@ class _Piece:
         span_id, named = self._id("span_id", SPAN_ID_BYTES)
         flags = fields.number("flags", "<i4")
         picked, odd = self._pick(known.SPAN_COLUMNS)
+        if "tokens_in" in picked:
+            _fill(
+                picked,
+                "cache_read_tokens",
+                nullable(np.zeros(self._size, np.int64), valid(picked["tokens_in"])),
+            )
         columns = picked | {
             "trace_id": trace_id,
             "span_id": span_id,

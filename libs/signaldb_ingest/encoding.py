@@ -13,7 +13,7 @@ from signaldb_core.batch import AnyBatch, Batch, EncodedBatch, Rejection, SmallB
 from signaldb_core.errors import SignalDBError
 from signaldb_ingest.layouts import LAYOUTS
 
-VERSION = 1
+VERSION = 2
 
 _PREFIX = struct.Struct("<HI")  # Version, and the length of the description.
 

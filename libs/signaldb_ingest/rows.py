@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from signaldb_core import columns
+from signaldb_core.attributes import span_columns
 from signaldb_core.identity import OURS_ON_RESOURCE, Claims, Search, too_long
 from signaldb_core.times import MAX_NS
 from signaldb_ingest import attributes as known
@@ -147,7 +148,7 @@ class Rows:
                 "end_ns": end_ns,
                 "status_code": span.status_code,
                 "role": reading.role,
-                **known.pick(span.attributes, known.SPAN_COLUMNS),
+                **span_columns(span.attributes),
                 "origin": source.number,
                 "kind": span.kind,
                 "status_message": span.status_message or None,

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 __all__ = ["HEAD", "VERSION_TABLE", "upgrade"]
 
-HEAD = "0001"
+HEAD = "0002"
 VERSION_TABLE = "signaldb_version"
 
 

@@ -45,8 +45,9 @@ def assert_same_answers(release, data_dir, database_url=None):
             assert client.run(upload.run_id).results == 1
 
 
-def test_the_current_format_has_a_golden_folder():
-    assert f"format-{STORE_FORMAT}" in RELEASES, "run `python -m support.golden` in tests/"
+def test_every_format_before_the_current_one_has_a_golden_folder():
+    earlier = {f"format-{number}" for number in range(1, STORE_FORMAT)}
+    assert earlier <= set(RELEASES), "run `python -m support.golden` in tests/, at that format's release"
 
 
 @pytest.mark.parametrize("release", RELEASES)

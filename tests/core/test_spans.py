@@ -9,8 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from signaldb_core import arrays, prices
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.trajectory import ALIGNED_CALLS, case_spans, diff_tools, message_text, tool_calls
+from signaldb_core.usage import usage_of_trace
 from support.scored import case, scored, scores, span_table
 
 MS = 10**6
@@ -124,8 +126,73 @@ def test_a_cost_that_was_not_sent_is_what_genai_prices_says(provider, model, tok
     assert found.cost_source == f"genai-prices {genai_prices.__version__}"
 
 
+@pytest.mark.parametrize("model", ["gpt-4o", "gpt-4", "claude-sonnet-4-5", "gemini-2.5-pro", "deepseek-chat"])
+@given(st.lists(st.integers(0, 150_000), min_size=5, max_size=5))
+def test_cached_tokens_cost_what_genai_prices_says(model, counts):
+    fresh, read, write_5m, write_1h, output = counts
+    usage = {"cache_read_tokens": read, "cache_write_tokens": write_5m + write_1h}
+    usage["cache_write_1h_tokens"] = write_1h
+    whole = 1 + fresh + read + write_5m + write_1h
+    usage_there = genai_prices.Usage(input_tokens=whole, output_tokens=output, **usage)
+    price = genai_prices.calc_price(usage_there, model, genai_request_timestamp=NOON).total_price
+    # The cached tokens are part of the input, or stand beside it.
+    for counted in ({"tokens_in": whole}, {"tokens_in": 1 + fresh, "total_tokens": whole + output}):
+        found = figures([span("chat", model=model, tokens_out=output, **counted, **usage)])
+        assert (found.tokens, found.cost_usd) == (whole + output, pytest.approx(float(price), rel=1e-12))
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        ({"cache_read_tokens": 100}, (100, 10)),
+        ({"cache_read_tokens": 9000, "cache_write_tokens": 50}, (9150, 10)),
+        ({"cache_read_tokens": 60, "total_tokens": 110}, (100, 10)),
+        ({"cache_read_tokens": 60, "total_tokens": 170}, (160, 10)),
+        ({"cache_read_tokens": 9000, "total_tokens": 110}, (9100, 10)),
+        ({"total_tokens": 910}, (100, 810)),
+        ({"total_tokens": 0}, (100, 10)),
+    ],
+)
+def test_a_trials_input_has_its_cached_tokens_and_its_output_the_thinking(sent, expected):
+    spans = [span("chat", tokens_in=100, tokens_out=10, **sent)]
+    for usage in (scored(scores([1], trace_id="t"), spans=spans).usage, usage_of_trace(span_table(spans))):
+        assert (*usage.tokens_in, *usage.tokens_out) == expected
+
+
+def test_a_call_that_gave_no_usage_makes_the_sums_unknown_rather_than_low():
+    def usage(*others):
+        found = figures([span("a", "outer", model="gpt-4o", tokens_in=1000, tokens_out=0), *others])
+        return found.tokens, found.cost_usd
+
+    assert usage(span("streamed", model="gpt-4o")) == (None, None)
+    assert usage(span("half", model="gpt-4o", tokens_in=1000)) == (2000, None)
+    assert usage(span("paid", cost_usd=1.0)) == (None, 1.0025)
+    for harmless in (span("refused", status_code=2), span("outer"), span("inner", "a")):
+        assert usage(harmless) == (1000, 0.0025)
+
+
+def test_embeddings_add_to_the_cost_where_they_have_a_price():
+    chat = span("chat", model="gpt-4o", tokens_in=1000, tokens_out=0)
+    hosted = span("a", None, "embeddings", provider="openai", model="text-embedding-3-small", tokens_in=10**6)
+    local = span("b", None, "embeddings", model="our-own", tokens_in=10**6)
+    found = figures([chat, hosted, local])
+    assert (found.tokens, found.cost_usd) == (1000, pytest.approx(0.0225))
+    assert figures([hosted]).cost_usd is None
+
+
+def test_past_the_limit_on_models_the_most_used_keep_their_price(monkeypatch):
+    monkeypatch.setattr(prices, "MAX_MODELS", 1)
+    models = ["gpt-4", "gpt-4o", "gpt-4o"]
+    calls = span_table([span("a", model=model, tokens_in=1000, tokens_out=0) for model in models])
+    assert list(map(arrays.known, prices.estimate(calls))) == [None, 0.0025, 0.0025]
+
+
+def test_a_routers_name_for_a_model_finds_its_price():
+    assert figures([span("chat", model="openai/gpt-4o", tokens_in=1000, tokens_out=0)]).cost_usd == 0.0025
+
+
 def test_one_call_without_a_price_makes_the_cost_unknown_rather_than_low():
-    found = figures([span("a", model="gpt-4o", tokens_in=10), span("b", model="our-own", tokens_in=10)])
+    found = figures([span(name, model=name, tokens_in=9, tokens_out=1) for name in ("gpt-4o", "our-own")])
     assert (found.tokens, found.cost_usd, found.cost_source) == (20, None, None)
 
 

@@ -58,5 +58,5 @@ def test_a_slice_does_not_carry_the_rest_of_its_table():
 
 
 def test_a_newer_format_is_named_rather_than_misread():
-    with pytest.raises(NewerBatch, match=r"format 2.*upgrade"):
-        decode(struct.pack("<H", 2) + encode(make_batch(PLACE))[2:])
+    with pytest.raises(NewerBatch, match=r"format 3.*upgrade"):
+        decode(struct.pack("<H", 3) + encode(make_batch(PLACE))[2:])

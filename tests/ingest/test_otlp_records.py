@@ -251,7 +251,7 @@ def test_a_span_keeps_its_attributes_and_copies_those_that_figures_need(read):
         "trace_id": TRACE_ID.hex(), "span_id": SPAN_ID.hex(), "name": "step",
         "start_ns": 1000, "end_ns": 2000,
         "status_code": 2, "status_message": "no", "operation": "chat", "provider": "openai", "model": "m-1",
-        "tokens_in": 100, "tokens_out": 20, "origin": 0, "kind": 3, "trace_flags": 1,
+        "tokens_in": 100, "tokens_out": 20, "cache_read_tokens": 0, "origin": 0, "kind": 3, "trace_flags": 1,
         "claims": '{"remote":true}',
     }  # fmt: skip
 
