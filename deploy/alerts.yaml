@@ -1,14 +1,40 @@
 # Example Prometheus rules. They expect "signaldb" in the name of each scrape job, as the chart's have.
+# To notice one missing pod among several they need kube-state-metrics.
 groups:
   - name: signaldb
     rules:
       - alert: SignalDBDown
-        expr: up{job=~".*signaldb.*"} == 0
+        # A pod that is pending or gone is no target, so it has no `up` that could be 0.
+        expr: >-
+          up{job=~".*signaldb.*"} == 0
+          or absent(up{job=~".*signaldb.*"})
+          or (
+            group by (namespace, job) (last_over_time(up{job=~".*signaldb.*"}[1d]))
+            unless group by (namespace, job) (up{job=~".*signaldb.*"})
+          )
+          or group by (namespace, statefulset) (
+            kube_statefulset_status_replicas_ready
+            < kube_statefulset_replicas{statefulset=~".*signaldb.*-(server|writer)"}
+          )
+          or group by (namespace, deployment) (
+            kube_deployment_status_replicas_available
+            < kube_deployment_spec_replicas{deployment=~".*signaldb.*-(acceptor|query)"}
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} does not answer"
+          summary: >-
+            {{ or $labels.instance $labels.statefulset $labels.deployment $labels.job "SignalDB" }}
+            has a process that is down, pending or gone
           action: If it is a writer, gates may say error until it is back. See docs/recovery.md.
+
+      - alert: SignalDBRestarting
+        # Each moment that it is up starts the other rules' waits anew, and resets its counters.
+        expr: changes(process_start_time_seconds{job=~".*signaldb.*"}[30m]) > 2
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting"
+          action: Read the log of its last start, and see whether it ran out of memory.
 
       - alert: SignalDBBatchSetAside
         expr: signaldb_quarantined_batches > 0
@@ -61,7 +87,7 @@ groups:
           action: Look at the writers and the database, or add acceptors.
 
       - alert: SignalDBRecordsRejected
-        expr: sum by (job, reason) (rate(signaldb_otlp_rejected_records_total[5m])) > 0
+        expr: sum by (namespace, job, reason) (rate(signaldb_otlp_rejected_records_total[5m])) > 0
         for: 30m
         labels: {severity: info}
         annotations:
@@ -70,8 +96,8 @@ groups:
 
       - alert: SignalDBApiErrors
         expr: >-
-          sum by (job) (rate(signaldb_api_request_seconds_count{status=~"5.."}[5m]))
-          / sum by (job) (rate(signaldb_api_request_seconds_count[5m])) > 0.05
+          sum by (namespace, job) (rate(signaldb_api_request_seconds_count{status=~"5.."}[5m]))
+          / sum by (namespace, job) (rate(signaldb_api_request_seconds_count[5m])) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:

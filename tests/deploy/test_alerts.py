@@ -13,13 +13,16 @@ from support.programs import program
 pytestmark = pytest.mark.slow
 
 RULES = DEPLOY / "alerts.yaml"
+UP, THERE, GONE = 'up{job="signaldb"}', "1+0x20", "1 1 1 stale"
+RESTARTS = "1 stale _ _ 4 stale _ _ 8 stale _ _ 12 stale"
+SLOW_SYNCS = (("0.5", 0), ("1.0", 9), ("+Inf", 9))
 
 
 def test_the_rules_use_only_metrics_that_a_server_has(duckdb_service):
     scraped = httpx.get(f"{duckdb_service.api_url}/metrics").text
     served = set(re.findall(r"^# TYPE (\S+)", scraped, re.MULTILINE))
     used = {re.sub(r"_(bucket|count)$", "", name) for name in re.findall(r"signaldb_\w+", RULES.read_text())}
-    assert used
+    assert used and "process_start_time_seconds" in served
     assert used - served == set()
 
 
@@ -41,17 +44,99 @@ def test_the_rules_use_only_metrics_that_a_server_has(duckdb_service):
             {"signaldb_wal_backlog_bytes": "6+0x20", "signaldb_wal_backlog_limit_bytes": "10+0x20"},
             ["BacklogHigh"],
         ),
-        ({'up{job="signaldb"}': "1 0+0x20"}, ["Down"]),
+        ({'process_start_time_seconds{job="signaldb"}': "1+0x5 9+0x15"}, []),
+        (
+            {UP: "1 0 0 0 " * 5, 'process_start_time_seconds{job="signaldb"}': RESTARTS},
+            ["Restarting"],
+        ),
+        # A labelled counter does not exist until it first counts.
+        ({'signaldb_wal_refused_batches_total{reason="full"}': "_x5 1+1x15"}, ["WriterRefusing"]),
+        ({'signaldb_wal_refused_batches_total{reason="stopping"}': "_x5 1+1x15"}, []),
+        ({'signaldb_otlp_refused_requests_total{reason="unavailable"}': "_x5 1+1x15"}, ["ExportsFailing"]),
+        ({'signaldb_chore_failures_total{chore="retention"}': "_x3 1+0x5 2+0x10"}, ["ChoreFailing"]),
+        ({'signaldb_chore_failures_total{chore="retention"}': "_x3 1+0x15"}, []),
+        ({"signaldb_writer_call_failures_total": "0+1x20"}, ["WriterUnreachable"]),
+        (
+            {
+                'signaldb_api_request_seconds_count{namespace="quiet", status="503"}': "0+1x20",
+                'signaldb_api_request_seconds_count{namespace="busy", status="200"}': "0+999x20",
+            },
+            ["ApiErrors"],
+        ),
+        (
+            {f'signaldb_wal_fsync_seconds_bucket{{le="{le}"}}': f"0+{n}x20" for le, n in SLOW_SYNCS},
+            ["SlowDisk"],
+        ),
     ],
 )
 def test_a_fault_fires_its_own_alert_and_no_other(series, firing, tmp_path):
     expected = [{"labels": f'{{alertname="SignalDB{name}"}}', "value": 1} for name in firing]
-    fired = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "15m"}
-    test = {
-        "interval": "1m",
-        "input_series": [{"series": name, "values": values} for name, values in series.items()],
-        "promql_expr_test": [fired | {"exp_samples": expected}],
+    fired = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "18m"}
+    check(tmp_path, {UP: THERE} | series, promql_expr_test=[fired | {"exp_samples": expected}])
+
+
+def pod(role, name, namespace="evals"):
+    return f'up{{namespace="{namespace}", job="signaldb-{role}", instance="{name}"}}'
+
+
+def writers(wanted, ready, name="signaldb-writer"):
+    labels = f'{{namespace="evals", statefulset="{name}"}}'
+    return {
+        pod("writer", "a"): THERE,
+        f"kube_statefulset_replicas{labels}": wanted,
+        f"kube_statefulset_status_replicas_ready{labels}": ready,
     }
-    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [test]}))
-    done = subprocess.run([program("promtool"), "test", "rules", tmp_path / "test.yaml"], capture_output=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+
+
+EVALS, QUERY = {"namespace": "evals"}, '{namespace="evals", deployment="signaldb-query"}'
+OUTAGES = {
+    "no answer": ({UP: "1 0+0x20"}, {"signaldb": {"job": "signaldb"}}),
+    "never scheduled": ({'up{job="other"}': THERE}, {"SignalDB": {}}),
+    "a role is gone": (
+        {pod("query", "a"): THERE, pod("writer", "b"): GONE},
+        {"signaldb-writer": EVALS | {"job": "signaldb-writer"}},
+    ),
+    "one of two installs is gone": (
+        {pod("query", "a", "staging"): THERE, pod("query", "b"): GONE},
+        {"signaldb-query": EVALS | {"job": "signaldb-query"}},
+    ),
+    "one of two writers is pending": (
+        writers("2+0x20", THERE),
+        {"signaldb-writer": EVALS | {"statefulset": "signaldb-writer"}},
+    ),
+    "one of two query pods is pending": (
+        {
+            pod("query", "a"): THERE,
+            f"kube_deployment_spec_replicas{QUERY}": "2+0x20",
+            f"kube_deployment_status_replicas_available{QUERY}": THERE,
+        },
+        {"signaldb-query": EVALS | {"deployment": "signaldb-query"}},
+    ),
+    "a pod is replaced": ({pod("query", "a"): GONE, pod("query", "b"): "_x6 1+0x15"}, {}),
+    "a writer is removed": (writers("2 2 1+0x20", "2 2 2 1+0x20") | {pod("writer", "b"): GONE}, {}),
+    "another program is pending": (writers("2+0x20", THERE, "loki-writer"), {}),
+}
+
+
+@pytest.mark.parametrize("outage", OUTAGES)
+def test_a_process_that_is_down_pending_or_gone_is_named(outage, tmp_path):
+    series, named = OUTAGES[outage]
+    rule = yaml.safe_load(RULES.read_text())["groups"][0]["rules"][0]
+    expected = [
+        {
+            "exp_labels": labels | {"severity": "critical"},
+            "exp_annotations": rule["annotations"]
+            | {"summary": f"{name} has a process that is down, pending or gone"},
+        }
+        for name, labels in named.items()
+    ]
+    asked = {"alertname": "SignalDBDown", "eval_time": "18m", "exp_alerts": expected}
+    check(tmp_path, series, alert_rule_test=[asked])
+
+
+def check(folder, series, **expectations):
+    inputs = [{"series": name, "values": values} for name, values in series.items()]
+    test = {"interval": "1m", "input_series": inputs, **expectations}
+    (folder / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [test]}))
+    done = subprocess.run([program("promtool"), "test", "rules", folder / "test.yaml"], capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
