@@ -1,4 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t signaldb-evals .
+# Another base needs a bundle of certificate authorities too, for sslmode=verify-full.
 ARG PYTHON_IMAGE=python:3.11-slim
 
 FROM ${PYTHON_IMAGE} AS build

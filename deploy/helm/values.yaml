@@ -21,6 +21,9 @@ fullnameOverride: ""
 secrets:
   # postgresql://USER:PASSWORD@HOST:5432/DATABASE. Required in postgres mode.
   databaseUrl: {name: "", key: database-url}
+  # The PEM certificate of the private authority that signed the database's. Without it,
+  # ?sslmode=verify-full trusts the public ones. With it, verify-full is the default.
+  databaseCa: {name: "", key: ca.crt}
   # 16 or more characters, which writers ask of the other pods. Required in postgres mode.
   clusterKey: {name: "", key: cluster-key}
   # Enables the admin routes.

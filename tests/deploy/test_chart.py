@@ -4,7 +4,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from support.containers import DEPLOY, POSTGRES, helm, of_kind, render, selects, workloads
+from support.containers import DEPLOY, POSTGRES, PRIVATE_CA, helm, of_kind, render, selects, workloads
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +26,7 @@ SETUPS = {
     "duckdb": {},
     "duckdb with every option": EXTRAS,
     "postgres": POSTGRES,
-    "postgres with every option": POSTGRES | EXTRAS | {"acceptor": SCALED, "query": SCALED},
+    "postgres with every option": PRIVATE_CA | EXTRAS | {"acceptor": SCALED, "query": SCALED},
 }
 
 
@@ -108,6 +108,16 @@ def test_postgres_mode_has_a_volume_for_each_writer_and_a_budget_for_each_role()
     assert set(writers["spec"]["persistentVolumeClaimRetentionPolicy"].values()) == {"Retain"}
 
 
+def test_every_pod_and_job_checks_the_database_against_a_private_authority():
+    found = pods(render(SETUPS["postgres with every option"]))
+    assert len(found) == 5
+    for pod in found:
+        variables = {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
+        assert variables["PGSSLMODE"] == "verify-full"
+        (volume,) = (each["secret"] for each in pod["spec"]["volumes"] if each["name"] == "database-ca")
+        assert volume == {"secretName": "authority", "items": [{"key": "root.pem", "path": "ca.crt"}]}
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
@@ -116,6 +126,7 @@ def test_postgres_mode_has_a_volume_for_each_writer_and_a_budget_for_each_role()
         ({"mode": "sqlite"}, "mode"),
         ({"writer": {"replica": 3}}, "replica"),
         ({"secrets": POSTGRES["secrets"]}, "set mode to postgres"),
+        ({"secrets": {"databaseCa": {"name": "ca"}}}, "would ignore secrets.databaseCa"),
         ({"query": SCALED}, "duckdb mode is one pod"),
         ({"extraEnv": [{"name": "SIGNALDB_PORT", "value": "80"}]}, "extraEnv sets SIGNALDB_PORT"),
     ],

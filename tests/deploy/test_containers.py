@@ -13,7 +13,17 @@ import httpx
 import pytest
 
 from support import postgres
-from support.containers import DEPLOY, POSTGRES, Container, addresses, of_kind, render, selects, workloads
+from support.containers import (
+    DEPLOY,
+    POSTGRES,
+    PRIVATE_CA,
+    Container,
+    addresses,
+    of_kind,
+    render,
+    selects,
+    workloads,
+)
 from support.programs import program
 from support.servers import CLUSTER_KEY, call, environment, eventually, export, post
 
@@ -23,9 +33,10 @@ pytestmark = pytest.mark.slow
 class Release:
     """Does for rendered manifests the little of Kubernetes that they need."""
 
-    def __init__(self, values, folder, stack, database_url):
+    def __init__(self, values, folder, stack, database_url, authority=None):
         self.manifests, self.folder, self.stack = render(values), folder, stack
         self.secrets = {"database-url": database_url, "cluster-key": CLUSTER_KEY, "admin-key": "admin"}
+        self.secrets["root.pem"] = authority and authority.read_text()
         self.free, self.pods = addresses(), []
         self.certificate = make_certificate(folder / "tls", self.free)
         self.http = stack.enter_context(
@@ -68,6 +79,10 @@ class Release:
             for mount in spec["volumeMounts"]
             if mount["name"] != "tmp"
         }
+        for volume in pod["volumes"]:
+            for item in volume.get("secret", {}).get("items", []):
+                (folder := self.folder / (address + volume["name"])).mkdir(exist_ok=True)
+                (folder / item["path"]).write_text(self.secrets[item["key"]])
         # A folder without a volume is read-only, as nothing can be made under this file.
         mounts.setdefault("/var/lib/signaldb", self.certificate)
         log = self.folder / f"{address}.log"
@@ -157,6 +172,25 @@ def test_a_run_goes_through_the_pods_of_the_chart(values, tmp_path, postgres_url
         release.http.close()  # An idle TLS connection holds a stop up for half of drainSeconds.
         for container in reversed(containers):
             container.stop()
+
+
+def test_the_documented_url_reaches_a_database_whose_authority_the_chart_mounts(tmp_path):
+    (query,) = re.findall(r"database-url='[^?']*(\S*)'", (DEPLOY.parent / "docs/deployment.md").read_text())
+    assert "sslmode=verify-full" in query
+    one_each = {role: {"replicas": 1} for role in ("acceptor", "writer", "query")}
+    with postgres.tls_cluster(tmp_path / "authority") as (url, authority), ExitStack() as stack:
+        for name in ("without", "with"):
+            (tmp_path / name).mkdir()
+        with pytest.raises(AssertionError, match=r"certificate verify failed.*secrets\.databaseCa"):
+            Release(POSTGRES, tmp_path / "without", stack, url + query)
+        release = Release(PRIVATE_CA | one_each, tmp_path / "with", stack, url + query, authority)
+        assert_a_run_goes_through(
+            release.http,
+            first_key([container for _, container in release.pods]),
+            [f"http://{each}" for each in release.behind("evals-signaldb-query", 3000)],
+            [f"http://{each}" for each in release.behind("evals-signaldb-acceptor", 4318)],
+            [],
+        )
 
 
 def image_defaults():

@@ -15,6 +15,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 IMAGE = {"image": {"repository": "registry.example.com/signaldb"}}
 SECRETS = {name: {"name": "signaldb"} for name in ("databaseUrl", "clusterKey", "adminKey")}
 POSTGRES = {"mode": "postgres", "secrets": SECRETS}
+PRIVATE_CA = POSTGRES | {"secrets": SECRETS | {"databaseCa": {"name": "authority", "key": "root.pem"}}}
 
 
 def helm(verb, values, *arguments):
@@ -61,10 +62,12 @@ class Container:
         # Nothing may be written here: in a container it is read-only.
         self.root = log_path.with_suffix(".root")
         self.root.mkdir(exist_ok=True)
+        # The image has none of this machine's settings for libpq or OpenSSL.
+        inherited = {k: v for k, v in environment().items() if not k.startswith(("PG", "SSL_CERT_"))}
         with log_path.open("w") as log:
             self.process = subprocess.Popen(
                 [Path(sys.executable).with_name(command[0]), *command[1:]],
-                env=environment() | variables | {"HOME": str(self.root)},
+                env=inherited | variables | {"HOME": str(self.root)},
                 cwd=self.root,
                 stdout=log,
                 stderr=log,

@@ -13,11 +13,18 @@
     {{- end -}}
   {{- end -}}
   {{- $_ := set $secret "SIGNALDB_DATABASE_URL" $values.secrets.databaseUrl -}}
+  {{- if ($values.secrets.databaseCa).name -}}
+    {{- $_ := set $plain "PGSSLROOTCERT" "/etc/signaldb/database/ca.crt" -}}
+    {{- /* libpq's own default would fall back to no TLS when the certificate is wrong. */ -}}
+    {{- $_ := set $plain "PGSSLMODE" "verify-full" -}}
+  {{- end -}}
   {{- if $open -}}
     {{- $_ := set $secret "SIGNALDB_CLUSTER_KEY" $values.secrets.clusterKey -}}
   {{- end -}}
 {{- else if $values.secrets.databaseUrl.name -}}
   {{- fail "duckdb mode would ignore secrets.databaseUrl: set mode to postgres" -}}
+{{- else if ($values.secrets.databaseCa).name -}}
+  {{- fail "duckdb mode would ignore secrets.databaseCa: set mode to postgres" -}}
 {{- end -}}
 
 {{- if and $values.secrets.adminKey.name (has .role (list "server" "query")) -}}

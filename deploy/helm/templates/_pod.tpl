@@ -4,6 +4,7 @@
 {{- $listeners := include "signaldb.listeners" . | fromYaml -}}
 {{- $open := get (include "signaldb.roles" . | fromYaml) .role -}}
 {{- $tls := and $open $values.tls.secretName -}}
+{{- $databaseCa := $values.secrets.databaseCa | default dict -}}
 {{- $pause := 5 -}}
 {{- $image := required "set image.repository to where you pushed the image of deploy/Dockerfile" $values.image.repository -}}
 metadata:
@@ -96,6 +97,9 @@ spec:
         {{- if $tls }}
         - {name: tls, mountPath: /etc/signaldb/tls, readOnly: true}
         {{- end }}
+        {{- if $databaseCa.name }}
+        - {name: database-ca, mountPath: /etc/signaldb/database, readOnly: true}
+        {{- end }}
         {{- with $values.extraVolumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -109,6 +113,13 @@ spec:
     {{- if $tls }}
     - name: tls
       secret: {secretName: {{ quote $values.tls.secretName }}}
+    {{- end }}
+    {{- if $databaseCa.name }}
+    - name: database-ca
+      secret:
+        secretName: {{ quote $databaseCa.name }}
+        {{- /* Only this key, since the Secret may also hold the authority's private key. */}}
+        items: [{key: {{ quote $databaseCa.key }}, path: ca.crt}]
     {{- end }}
     {{- with $values.extraVolumes }}
     {{- toYaml . | nindent 4 }}
