@@ -35,11 +35,22 @@ inputs:
   allow-inconclusive:
     description: "`true` turns an inconclusive gate into a warning."
     default: "false"
+  comment:
+    description: "`true` keeps the report in one comment on the pull request. It needs `pull-requests: write`."
+    default: "true"
+  comment-key:
+    description: Tells apart the comments of a matrix's jobs. By default all of the matrix's values.
+    default: ${{ toJSON(matrix) }}
+  github-token:
+    description: The token that writes the comment.
+    default: ${{ github.token }}
+  python:
+    description: The runner's own Python, 3.11 or newer, for a system that actions/setup-python has no build for.
 
 outputs:
   decision:
     description: "`pass`, `fail`, `inconclusive` or `error`; `none` after an upload with no baseline."
-    value: ${{ steps.gate.outputs.decision }}
+    value: ${{ steps.gate.outputs.decision || 'error' }}
   run-id:
     description: The candidate's run id.
     value: ${{ steps.gate.outputs.run-id }}
@@ -51,17 +62,21 @@ runs:
   using: composite
   steps:
     - id: python
+      if: ${{ !inputs.python }}
       uses: actions/setup-python@v6
       with:
         python-version: "3.12"
         update-environment: false
 
-    - name: Install signaldb-cli
+    - id: install
+      name: Install signaldb-cli
       shell: bash
       env:
-        PYTHON: ${{ steps.python.outputs.python-path }}
+        OWN_PYTHON: ${{ inputs.python }}
+        SETUP_PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
-        "$PYTHON" -m venv "$RUNNER_TEMP/signaldb"
+        source "$GITHUB_ACTION_PATH/action/python.sh"
+        "$python" -I -m venv "$RUNNER_TEMP/signaldb"
         "$RUNNER_TEMP/signaldb/bin/pip" install --quiet -c "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
 
     - id: gate
@@ -69,6 +84,8 @@ runs:
       shell: bash
       # Inputs travel as variables, so that a branch or file name is never read as shell code.
       env:
+        OWN_PYTHON: ${{ inputs.python }}
+        SETUP_PYTHON: ${{ steps.python.outputs.python-path }}
         SIGNALDB_URL: ${{ inputs.url }}
         SIGNALDB_API_KEY: ${{ inputs.api-key }}
         SIGNALDB_DATASET_ID: ${{ inputs.dataset }}
@@ -83,17 +100,29 @@ runs:
         EXPECT_CASES: ${{ inputs.expect-cases }}
         WAIT: ${{ inputs.wait }}
         ALLOW_INCONCLUSIVE: ${{ inputs.allow-inconclusive }}
+        COMMENT: ${{ inputs.comment }}
       run: |
+        source "$GITHUB_ACTION_PATH/action/python.sh"
         cli="$RUNNER_TEMP/signaldb/bin/signaldb-cli"
         reports=$(mktemp -d "$RUNNER_TEMP/gate.XXXXXX")
-        refuse() { echo "::error::$1"; echo "decision=error" >> "$GITHUB_OUTPUT"; exit 2; }
-        for flag in "$STRICT" "$ALLOW_INCONCLUSIVE"; do
-          [[ $flag == true || $flag == false ]] || refuse "strict and allow-inconclusive are true or false"
+        refuse() {
+          echo "::error::$*"
+          printf '%s\n' "decision=error" "refusal=$*" >> "$GITHUB_OUTPUT"
+          printf '\n## 🚫 Eval gate: error\n\n%s\n' "$*" >> "$GITHUB_STEP_SUMMARY"
+          exit 2
+        }
+        for flag in "$STRICT" "$ALLOW_INCONCLUSIVE" "$COMMENT"; do
+          [[ $flag == true || $flag == false ]] || refuse "strict, allow-inconclusive and comment are true or false."
         done
-        [[ -n $RESULTS$RUN_ID ]] || refuse "give results, or the run-id of a run sent over OTLP"
+        [[ -n $RESULTS$RUN_ID ]] || refuse "Give results, or the run-id of a run sent over OTLP."
+        if [[ -z $SIGNALDB_API_KEY && ( -n $SIGNALDB_URL || -z $RESULTS || ! -e $BASELINE ) ]]; then
+          refuse "Nothing was gated, because api-key is empty. Pull requests from forks and from Dependabot get" \
+            "none of the repository's Actions secrets. Run this commit from a branch of the repository, or gate" \
+            "two files: leave url out, and give a file that exists as baseline."
+        fi
         # With the attempt, a job that is run again makes a run of its own.
         run_id=${RUN_ID:-${AGENT:+$AGENT-}${SET:+$SET-}$GITHUB_JOB-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT}
-        [[ $run_id != *$'\n'* ]] || refuse "agent, set and run-id must each be one line"
+        [[ $run_id != *$'\n'* ]] || refuse "agent, set and run-id must each be one line."
 
         named=(${AGENT:+"--agent=$AGENT"} ${SET:+"--set=$SET"})
         rules=(
@@ -125,3 +154,23 @@ runs:
           code=0
         fi
         exit "$code"
+
+    - id: comment
+      name: Comment on the pull request
+      # After a failure too, so that no earlier pass is left standing.
+      if: ${{ !cancelled() && inputs.comment == 'true' }}
+      shell: bash
+      env:
+        OWN_PYTHON: ${{ inputs.python }}
+        SETUP_PYTHON: ${{ steps.python.outputs.python-path }}
+        TOKEN: ${{ inputs.github-token }}
+        AGENT: ${{ inputs.agent }}
+        SET: ${{ inputs.set }}
+        COMMENT_KEY: ${{ inputs.comment-key }}
+        DECISION: ${{ steps.gate.outputs.decision }}
+        REFUSAL: ${{ steps.gate.outputs.refusal }}
+        REPORTS: ${{ steps.gate.outputs.reports }}
+      run: |
+        source "$GITHUB_ACTION_PATH/action/python.sh"
+        "$python" -I "$GITHUB_ACTION_PATH/action/comment.py" ||
+          echo "::warning::No comment: this step's log says why. The gate's result stands."

@@ -8,9 +8,11 @@ on:
 
 permissions:
   contents: read
-  pull-requests: write
+  pull-requests: write # For the action's comment.
 
 jobs:
+  # A pull request from a fork gets no secrets, so this job fails there and says why. Do not skip it with
+  # `if`: a skipped job satisfies a required check. docs/ci.md shows a gate that works on forks.
   evals:
     runs-on: ubuntu-latest
     steps:
@@ -20,8 +22,7 @@ jobs:
         run: ./run-evals --output results.jsonl # Your own harness.
 
       # A push to main only uploads. Approve a run as the baseline with `signaldb-cli evals pin RUN`.
-      - id: gate
-        uses: your-org/signaldb-evals@main
+      - uses: your-org/signaldb-evals@main
         with:
           url: ${{ vars.SIGNALDB_URL }}
           api-key: ${{ secrets.SIGNALDB_API_KEY }}
@@ -30,11 +31,3 @@ jobs:
           set: triage-golden
           run-id: triage-${{ github.run_id }}-${{ github.run_attempt }}
           baseline: ${{ github.event_name == 'pull_request' && '@pinned' || '' }}
-
-      - name: Comment on the pull request
-        if: ${{ !cancelled() && github.event_name == 'pull_request' && steps.gate.outputs.reports }}
-        env:
-          GH_TOKEN: ${{ github.token }}
-          NUMBER: ${{ github.event.number }}
-          REPORTS: ${{ steps.gate.outputs.reports }}
-        run: gh pr comment "$NUMBER" --body-file "$REPORTS/gate.md" --edit-last --create-if-none

@@ -1,12 +1,21 @@
 # Add to .gitlab-ci.yml. Set SIGNALDB_URL and, masked, SIGNALDB_API_KEY in the project's CI/CD variables.
+# Do not protect them: a merge request's pipeline gets no protected variables.
 .evals:
   image: python:3.12
   variables:
     # A retried job gets a new CI_JOB_ID, so each attempt is a run of its own.
     RUN_ID: triage-$CI_PIPELINE_ID-$CI_JOB_ID
   before_script:
-    - pip install git+https://gitlab.example.com/your-org/signaldb-evals.git # Your fork or mirror.
-    - ./run-evals --output results.jsonl # Your own harness.
+    - |
+      if [ -z "$SIGNALDB_URL" ] || [ -z "$SIGNALDB_API_KEY" ]; then
+        echo "Nothing was gated: SIGNALDB_URL or SIGNALDB_API_KEY is empty, as in a fork's pipeline." >&2
+        exit 2
+      fi
+    # Your own harness. Its exit code must not be taken for the gate's.
+    - ./run-evals --output results.jsonl || exit 2
+    # From your fork or mirror, and apart from the Python of your harness or of a shell runner's host.
+    - python3 -m venv .signaldb
+    - .signaldb/bin/pip install git+https://gitlab.example.com/your-org/signaldb-evals.git || exit 2
 
 eval-gate:
   extends: .evals
@@ -14,7 +23,7 @@ eval-gate:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
     - >-
-      signaldb-cli evals upload results.jsonl --agent support-triage --set triage-golden
+      .signaldb/bin/signaldb-cli evals upload results.jsonl --agent support-triage --set triage-golden
       --version "$CI_COMMIT_SHA" --run-id "$RUN_ID"
       --compare-to @pinned --gate --junit gate.xml --markdown gate.md
   # To let an inconclusive gate through with a warning:
@@ -33,5 +42,5 @@ eval-upload:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
     - >-
-      signaldb-cli evals upload results.jsonl --agent support-triage --set triage-golden
+      .signaldb/bin/signaldb-cli evals upload results.jsonl --agent support-triage --set triage-golden
       --version "$CI_COMMIT_SHA" --run-id "$RUN_ID"

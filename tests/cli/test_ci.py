@@ -5,19 +5,17 @@ import os
 import re
 import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
 import yaml
 
+from support.github import ACTION, ROOT, SCRIPTS, GitHub, Job
 from support.programs import program
 from support.scored import scores
 
-ROOT = Path(__file__).parents[2]
-ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 WORKFLOW = (ROOT / "examples/ci/github.yml").read_text()
-SCRIPTS = sysconfig.get_path("scripts")
+GITLAB = yaml.safe_load((ROOT / "examples/ci/gitlab.yml").read_text())
 GOOD, BAD = scores([1] * 20), scores([0] * 10 + [1] * 10)
 RUN = {"agent": "triage", "set": "golden"}
 
@@ -41,9 +39,19 @@ def actionlint(folder, workflow):
 def test_actionlint_accepts_the_example_workflow_and_would_notice_a_wrong_name(tmp_path):
     linted = actionlint(tmp_path, WORKFLOW)
     assert (linted.returncode, linted.stdout) == (0, "")
-    misspelt = WORKFLOW.replace("baseline:", "basis:").replace("outputs.reports", "outputs.report")
+    misspelt = WORKFLOW.replace("baseline:", "basis:").replace(
+        "- uses: your", "- id: gate\n        uses: your"
+    )
+    misspelt += "      - run: echo ${{ steps.gate.outputs.report }}\n"
     found = actionlint(tmp_path, misspelt).stdout
     assert 'input "basis" is not defined' in found and 'property "report" is not defined' in found
+
+
+def test_actionlint_accepts_the_steps_in_the_manual(tmp_path):
+    snippets = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
+    jobs = {f"j{n}": {"runs-on": "ubuntu-latest", "steps": yaml.safe_load(s)} for n, s in enumerate(snippets)}
+    linted = actionlint(tmp_path, yaml.dump({"on": "pull_request", "jobs": jobs}))
+    assert (len(jobs), linted.returncode, linted.stdout) == (2, 0, "")
 
 
 def test_actionlint_accepts_the_actions_own_steps(tmp_path):
@@ -60,34 +68,15 @@ def test_actionlint_accepts_the_actions_own_steps(tmp_path):
 
 @pytest.fixture
 def action(tmp_path):
-    """Runs the gate step as a runner would, and gives its exit code and outputs."""
-    (tmp_path / "signaldb").mkdir()
-    (tmp_path / "signaldb/bin").symlink_to(SCRIPTS)
-    step = ACTION["runs"]["steps"][-1]
+    """Runs the action on a push, and gives its exit code and outputs."""
 
     def call(attempt=1, **given):
-        inputs = {name: each.get("default", "") for name, each in ACTION["inputs"].items()} | {"version": "2"}
-        inputs |= {name.replace("_", "-"): value for name, value in given.items()}
-        variables = {
-            name: inputs[re.search(r"inputs\.(\S+)", value)[1]] for name, value in step["env"].items()
-        }
-        runner = {
-            "PATH": os.environ["PATH"],
-            "RUNNER_TEMP": str(tmp_path),
-            "GITHUB_OUTPUT": str(tmp_path / "outputs"),
-            "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
-            "GITHUB_JOB": "evals",
-            "GITHUB_RUN_ID": "77",
-            "GITHUB_RUN_ATTEMPT": str(attempt),
-        }
-        (tmp_path / "outputs").write_text("")
-        ended = subprocess.run(
-            ["bash", "-eo", "pipefail", "-c", step["run"]], env=runner | variables, cwd=tmp_path
-        )
-        outputs = (line.split("=", 1) for line in (tmp_path / "outputs").read_text().splitlines())
-        return ended.returncode, dict(outputs)
+        used = Job(tmp_path, github, event={}, GITHUB_RUN_ATTEMPT=str(attempt))(**given)
+        (tmp_path / "summary").write_text(used.summary)
+        return used.code, used.outputs
 
-    return call
+    with GitHub() as github:
+        yield call
 
 
 def test_the_action_uploads_and_gates_and_each_attempt_is_a_run_of_its_own(action, tenant, tmp_path):
@@ -134,22 +123,49 @@ def test_the_action_gates_a_run_that_is_already_stored(action, tenant):
 
 @pytest.mark.parametrize("given", [{}, {"results": "a.csv", "strict": "yes"}, {"run_id": "a\ndecision=pass"}])
 def test_the_action_refuses_inputs_that_it_cannot_act_on(action, given):
-    assert action(**given) == (2, {"decision": "error"})
+    assert action(**given, api_key="key") == (2, {"decision": "error", "run-id": "", "reports": ""})
+
+
+def test_an_upload_with_no_baseline_leaves_no_comment(tenant, tmp_path):
+    given = {"url": tenant.server.api_url, "api_key": tenant.key, "baseline": "", **RUN}
+    with GitHub() as github:
+        used = Job(tmp_path, github)(results=save(tmp_path / "a.jsonl", GOOD), **given)
+    assert (used.outputs["decision"], github.requests) == ("none", 0)
+
+
+@pytest.fixture
+def gitlab(tmp_path):
+    """Runs a job's lines, with this environment's CLI in place of an install."""
+    (tmp_path / ".signaldb").mkdir()
+    (tmp_path / ".signaldb/bin").symlink_to(SCRIPTS)
+
+    def job(name, number, variables, harness):
+        (tmp_path / "run-evals").write_text(f"#!/bin/sh\n{harness}\n")
+        (tmp_path / "run-evals").chmod(0o755)
+        before = [line for line in GITLAB[".evals"]["before_script"] if ".signaldb" not in line]
+        script = [f"RUN_ID={GITLAB['.evals']['variables']['RUN_ID']}", *before, *GITLAB[name]["script"]]
+        runner = {"CI_PIPELINE_ID": "7", "CI_JOB_ID": str(number), "CI_COMMIT_SHA": "abc"}
+        environment = variables | runner | {"PATH": os.environ["PATH"]}
+        command = ["sh", "-ec", "\n".join(script)]
+        return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+
+    return job
 
 
 @pytest.mark.slow
-def test_the_gitlab_jobs_upload_a_baseline_and_block_a_worse_candidate(tenant, tmp_path):
-    jobs = yaml.safe_load((ROOT / "examples/ci/gitlab.yml").read_text())
-
+def test_the_gitlab_jobs_upload_a_baseline_and_block_a_worse_candidate(gitlab, tenant, tmp_path):
     def job(name, number, rows):
-        save(tmp_path / "results.jsonl", rows)
-        runner = {"CI_PIPELINE_ID": "7", "CI_JOB_ID": str(number), "CI_COMMIT_SHA": "abc"}
-        script = [f"RUN_ID={jobs['.evals']['variables']['RUN_ID']}", *jobs[name]["script"]]
-        environment = tenant.env | runner | {"PATH": f"{SCRIPTS}:{os.environ['PATH']}"}
-        return subprocess.run(["sh", "-ec", "\n".join(script)], env=environment, cwd=tmp_path).returncode
+        return gitlab(name, number, tenant.env, f'cp {save(tmp_path / "rows", rows)} "$2"').returncode
 
     assert job("eval-upload", 1, GOOD) == 0
     assert tenant.http.put("/evals/run/pin", params={"id": "triage-7-1"}).status_code == 200
     assert [job("eval-gate", 2, GOOD), job("eval-gate", 3, BAD)] == [0, 1]
-    artifacts = jobs["eval-gate"]["artifacts"]
+    artifacts = GITLAB["eval-gate"]["artifacts"]
     assert all((tmp_path / name).exists() for name in (*artifacts["paths"], artifacts["reports"]["junit"]))
+
+
+def test_a_gitlab_job_says_what_a_fork_lacks_and_never_takes_a_crash_for_an_inconclusive_gate(gitlab):
+    fork = gitlab("eval-gate", 1, {}, "exit 0")
+    assert fork.returncode == 2 and "fork's pipeline" in fork.stderr
+    variables = {"SIGNALDB_URL": "http://127.0.0.1:1", "SIGNALDB_API_KEY": "key"}
+    assert gitlab("eval-gate", 2, variables, "exit 3").returncode == 2
