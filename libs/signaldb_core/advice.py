@@ -2,16 +2,20 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 
 from signaldb_core import arrays
 from signaldb_core.alignment import Alignment
+from signaldb_core.models.base import Direction
 from signaldb_core.models.runs import Run
-from signaldb_core.pass_rule import Rule, rules_for
+from signaldb_core.pairing import Pairing
+from signaldb_core.pass_rule import Rule
 from signaldb_core.scoring import ScoredRun
 
 MAX_NAMED = 10
+_DIRECTIONS = get_args(Direction)
 
 
 def listed(names: Sequence[str], total: int | None = None) -> str:
@@ -25,7 +29,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _command(name: str, options: str) -> str:
+def settings_command(name: str, options: str) -> str:
     quoted = shlex.quote(name)
     arguments = f"{options} -- {quoted}" if name.startswith("-") else f"{quoted} {options}"
     return f"signaldb-cli evals evaluators set {arguments}"
@@ -39,7 +43,7 @@ def _span(low: float, high: float) -> str:
     return f"{low:g} to {high:g}"
 
 
-def _midpoint(low: float, high: float) -> str:
+def midpoint(low: float, high: float) -> str:
     return f"--pass-threshold {low / 2 + high / 2:.6g}"
 
 
@@ -60,8 +64,10 @@ def _scale_warning(name: str, rule: Rule, low: float, high: float) -> str | None
     if not rule.sign:
         return None
     bottom, top = min(rule.scale[0], low), max(rule.scale[1], high)
-    threshold = f" {_midpoint(bottom, top)}" if rule.threshold_assumed else ""
-    fix = _command(name, f"--direction {rule.direction} --scale {_number(bottom)} {_number(top)}{threshold}")
+    threshold = f" {midpoint(bottom, top)}" if rule.threshold_assumed else ""
+    fix = settings_command(
+        name, f"--direction {rule.direction} --scale {_number(bottom)} {_number(top)}{threshold}"
+    )
     passing = f"passes at 0.5 or {'more' if rule.sign > 0 else 'less'}"
     if rule.scale_assumed and (low < 0 or high > 1):
         problem = f"has scores from {_span(low, high)} and no scale"
@@ -78,7 +84,7 @@ def threshold_warnings(*runs: ScoredRun) -> list[str]:
     rules = {name: run.rule(name) for run in runs for name in run.decided_by_score}
     return [
         f"{name} has a scale of {_span(*rule.scale)} but the default pass threshold of 0.5. "
-        f"Check this value, then run: {_command(name, _midpoint(*rule.scale))}"
+        f"Check this value, then run: {settings_command(name, midpoint(*rule.scale))}"
         for name, rule in sorted(rules.items())
         if rule.threshold_assumed and not rule.scale_assumed and rule.scale != (0, 1)
     ][:MAX_NAMED]
@@ -90,15 +96,35 @@ def direction_note(pair: Alignment) -> list[str]:
     assumed = [
         name
         for name, rule in zip(pair.names, pair.rules, strict=True)
-        if rule.direction_assumed and name in scored
+        if rule.direction_assumed and name in scored and name not in pair.directions_in_doubt
     ]
     if not assumed:
         return []
-    fix = _command(assumed[0] if len(assumed) == 1 else "NAME", "--direction lower")
+    fix = settings_command(assumed[0] if len(assumed) == 1 else "NAME", "--direction lower")
     return [
         f"Higher scores are assumed to be better for {listed(assumed)}. "
         f"If not, set direction under [evaluators] in the policy, or run: {fix}"
     ]
+
+
+def direction_warnings(names: Sequence[str]) -> list[str]:
+    return [
+        f"Higher scores are shown as better for {name}, but nothing says that they are. "
+        f"If they are not, run: {settings_command(name, '--direction lower')}"
+        for name in names[:MAX_NAMED]
+    ]
+
+
+def pairing_warnings(pairing: Pairing) -> list[str]:
+    if pairing.mismatched:
+        return [
+            f"{counted(len(pairing.mismatched), 'case')} have other inputs than the baseline's cases with "
+            "their ids, so this sets different cases side by side. Give each case an id of its own."
+        ]
+    moved = f"The ids of {counted(len(pairing.renamed), 'case')} differ between the runs"
+    return [f"{moved}, so those are paired by their inputs, under the candidate's ids."] * bool(
+        pairing.renamed
+    )
 
 
 def version_differences(pair: Alignment, baseline: Run, candidate: Run) -> list[str]:
@@ -110,41 +136,44 @@ def version_differences(pair: Alignment, baseline: Run, candidate: Run) -> list[
         found.append(
             f"The eval set's version changed from {baseline.set_version} to {candidate.set_version}."
         )
-    before, after = _evaluator_versions(pair.baseline), _evaluator_versions(pair.candidate)
-    changed = [
-        f"{name} from {listed(before[name])} to {listed(after[name])}"
-        for name in before
-        if name in after and before[name] != after[name]
-    ]
-    if changed:
+    if changed := list(changed_evaluators(pair).values()):
         found.append(f"An evaluator's version changed, which may move its scores: {listed(changed)}.")
     if turned := turned_around(pair):
         found.append(f"The runs sent different directions for {listed(turned)}.")
     return found
 
 
+def changed_evaluators(pair: Alignment) -> dict[str, str]:
+    """The evaluators whose version changed, each with the words for that."""
+    before, after = (_texts_by_evaluator(run, "evaluator") for run in (pair.baseline, pair.candidate))
+    return {
+        name: f"{name} from {listed(before[name])} to {listed(after[name])}"
+        for name in before
+        if name in after and before[name] != after[name]
+    }
+
+
 def turned_around(pair: Alignment, *, unless_set: bool = False) -> list[str]:
     """The candidate's direction is used for both runs, so a change of it can turn a drop into a gain."""
-    tables = [run.rows.table for run in (pair.baseline, pair.candidate)]
-    if "direction" not in tables[1].column_names or tables[1]["direction"].null_count == tables[1].num_rows:
-        return []
-    before, after = (rules_for([table], {}) for table in tables)
+    sent: dict[str, dict[str, None]] = {}
+    for run in (pair.baseline, pair.candidate):
+        for name, directions in _texts_by_evaluator(run, "direction").items():
+            sent.setdefault(name, {}).update(
+                dict.fromkeys(each for each in directions if each in _DIRECTIONS)
+            )
     return [
-        f"{name} ({rule.direction}, then {after[name].direction})"
-        for name, rule in before.items()
-        if name in after
-        and not (rule.direction_assumed or after[name].direction_assumed)
-        and rule.direction != after[name].direction
-        and not (unless_set and pair.candidate.rule(name).direction_set)
+        f"{name} ({', then '.join(directions)})"
+        for name, directions in sorted(sent.items())
+        if len(directions) > 1 and not (unless_set and pair.candidate.rule(name).direction_set)
     ]
 
 
-def _evaluator_versions(run: ScoredRun) -> dict[str, list[str]]:
-    versions, version = arrays.encode(run.rows.table, "evaluator")
-    named = (version >= 0) & (run.rows.name >= 0)
+def _texts_by_evaluator(run: ScoredRun, column: str) -> dict[str, list[str]]:
+    texts, text = arrays.encode(run.rows.table, column)
+    named = (text >= 0) & (run.rows.name >= 0)
     found: dict[str, list[str]] = {}
-    for key in arrays.group(run.rows.name[named] * len(versions) + version[named])[0].tolist():
-        found.setdefault(run.rows.names[key // len(versions)], []).append(versions[key % len(versions)])
+    for key in arrays.group(run.rows.name[named] * len(texts) + text[named])[0].tolist():
+        found.setdefault(run.rows.names[key // len(texts)], []).append(texts[key % len(texts)])
     return found
 
 

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from signaldb_core import advice, arrays, paired
-from signaldb_core.alignment import Alignment, SliceKey, Tags
+from signaldb_core.alignment import Alignment, Side, SliceKey
 from signaldb_core.arrays import Flags, Ints
 from signaldb_core.lazy import lazy
 from signaldb_core.models.cases import CaseFilter
@@ -23,9 +23,9 @@ from signaldb_core.models.comparison import (
     UsageChange,
 )
 from signaldb_core.models.runs import Figures, Run
+from signaldb_core.names import composed
 from signaldb_core.paired import PairedTest, UsageMetric
-from signaldb_core.pass_rule import FAIL, NO_VERDICT
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.pass_rule import FAIL
 
 # Both are numbered in the order in which they are listed.
 REGRESSION, IMPROVEMENT, UNCHANGED, BASELINE_ONLY = range(4)
@@ -48,22 +48,24 @@ _NO_FIGURES = Figures(results=0, errors=0, mean=None, pass_rate=None)
 
 
 class RunPair(Alignment):
-    """Score both runs under the same rules. `tags` gives each case's eval-set tags, for the slices."""
+    """How each cell and case moved from the baseline to the candidate."""
 
-    def __init__(self, baseline: ScoredRun, candidate: ScoredRun, tags: Tags | None = None) -> None:
-        super().__init__(baseline, candidate, tags)
-        self.moves, self.gains = self._cell_moves()
+    @lazy
+    def moves(self) -> Ints:
+        return self._cell_moves[0]
 
+    @lazy
     def _cell_moves(self) -> tuple[Ints, arrays.Floats]:
         """How each cell moved, and what it adds to its case's delta."""
         before, after, sign = self.before, self.after, self.sign
         least = np.array([rule.min_change for rule in self.rules])[self.name]
-        change = arrays.difference(after.mean, before.mean)
-        with np.errstate(over="ignore", invalid="ignore"):
-            rounded = sign * (np.floor(change * 1e6 + 0.5) / 1e6)  # So that 0.85 to 0.8 is a full 0.05.
-        both = (before.verdict != NO_VERDICT) & (after.verdict != NO_VERDICT)
-        flip = np.where(both, after.verdict - before.verdict, 0)
-        step = np.where(flip != 0, flip, np.where(np.abs(rounded) >= least, np.sign(rounded), 0))
+        width = np.array([arrays.finite(rule.scale[1] - rule.scale[0]) for rule in self.rules])[self.name]
+        change, rate_change = arrays.difference(after.mean, before.mean), after.pass_rate - before.pass_rate
+        flip = np.where(np.isnan(rate_change), 0, after.verdict - before.verdict)
+        new_crashes = (after.cell_crashes > before.cell_crashes) & (rate_change < 0)
+        with np.errstate(over="ignore"):
+            by_rate = np.where(new_crashes, -1, _step(rate_change, np.minimum(least / width, 1)))
+        step = np.select([flip != 0, by_rate != 0], [flip, by_rate], sign * _step(change, least))
         moves = np.select(
             [
                 step < 0,
@@ -74,16 +76,24 @@ class RunPair(Alignment):
             [WORSE, BETTER, FAILING, UNJUDGED],
             UNMOVED,
         )
-        return moves, np.where(np.isnan(change), flip, sign * change)
+        by_mean = ~np.isnan(change) & (
+            (before.cell_crashes + after.cell_crashes == 0) | np.isnan(rate_change)
+        )
+        return moves, np.where(by_mean, sign * change, np.nan_to_num(rate_change))
+
+    @lazy
+    def _new_and_crashed(self) -> Flags:
+        """Cases that only the candidate ran, and in which it crashed before any verdict."""
+        return ~self.before.ran & (self.after.crashes > 0) & ~self.cases_of(self.after.has_verdict)
 
     @lazy
     def deltas(self) -> arrays.Floats:
-        total = np.bincount(self.case, self.gains, len(self.cases))
+        total = np.bincount(self.case, self._cell_moves[1], len(self.cases))
         return np.clip(total.astype(np.float64), -arrays.LARGEST, arrays.LARGEST)
 
     @lazy
     def outcomes(self) -> Ints:
-        return self._outcomes(self.moves)
+        return np.where(self._new_and_crashed, REGRESSION, self._outcomes(self.moves))
 
     @lazy
     def tests(self) -> list[PairedTest]:
@@ -115,11 +125,11 @@ class RunPair(Alignment):
         self, only: CaseFilter = "all", evaluator: str | None = None, category: str | None = None
     ) -> list[str]:
         """With `evaluator`, cases are classified by its results alone."""
-        moves, chosen = self.moves, np.ones(len(self.cases), dtype=np.bool_)
+        moves, outcomes, chosen = self.moves, self.outcomes, np.ones(len(self.cases), dtype=np.bool_)
         if evaluator is not None:
             own = self.name == arrays.position(self.names, evaluator)
             moves, chosen = np.where(own, moves, UNMOVED), self.cases_of(own)
-        outcomes = self._outcomes(moves)
+            outcomes = self._outcomes(moves)
         match only:
             case "failing" | "errors" | "flaky":
                 chosen &= self.after.by_case(self.candidate.matching(only, evaluator), False)
@@ -128,11 +138,11 @@ class RunPair(Alignment):
             case "regressions" | "improvements" | "unchanged" | "missing":
                 chosen &= outcomes == _FILTERS[only]
         if category is not None:
-            chosen &= self.among(self.slices.get(("category", category), []))
+            chosen &= self.in_category(category)
         return self.ids(self.order(chosen, outcomes))
 
     def change(self, case_id: str) -> CaseChange | None:
-        case = arrays.position(self.cases, case_id)
+        case = arrays.position(self.cases, composed(case_id))
         return None if case is None else self._changes(np.array([case]))[0]
 
     def _changes(self, cases: Ints) -> list[CaseChange]:
@@ -149,6 +159,7 @@ class RunPair(Alignment):
             evaluators[case].append(
                 EvaluatorChange(name=self.names[name], change=_CHANGES[move], baseline=old, candidate=new)
             )
+        earlier_ids = {now: then for then, now in self.pairing.renamed.items()}
         return [
             CaseChange(
                 case_id=self.cases[case],
@@ -158,6 +169,7 @@ class RunPair(Alignment):
                 category=self.category(case),
                 evaluators=evaluators[case],
                 task_error=task_error,
+                baseline_case_id=earlier_ids.get(self.cases[case]),
                 baseline_trace_id=old_trace,
                 candidate_trace_id=new_trace,
             )
@@ -176,7 +188,7 @@ class RunPair(Alignment):
             regressions=totals[REGRESSION],
             improvements=totals[IMPROVEMENT],
             unchanged=totals[UNCHANGED],
-            no_baseline=int(self.cases_of(self.moves == FAILING).sum()),
+            no_baseline=int((self.cases_of(self.moves == FAILING) | self._new_and_crashed).sum()),
             baseline_only=totals[BASELINE_ONLY],
             unjudged=int(self.cases_of(self.moves == UNJUDGED).sum()),
         )
@@ -206,14 +218,16 @@ class RunPair(Alignment):
 
     def _warnings(self, baseline: Run, candidate: Run) -> list[str]:
         warnings = [
+            *advice.pairing_warnings(self.pairing),
             *advice.version_differences(self, baseline, candidate),
+            *advice.direction_warnings(self.directions_in_doubt),
             *advice.scale_warnings(self.baseline, self.candidate),
             *advice.threshold_warnings(self.baseline, self.candidate),
             *advice.left_out_warnings(self),
         ]
         if (tested := len(self.slice_tests)) < len(self.slices):
             warnings.append(
-                f"Only the {tested:,} largest of {len(self.slices):,} categories and tags are tested."
+                f"Of {len(self.slices):,} categories and tags, only the {tested:,} that fell most are listed."
             )
         return warnings
 
@@ -231,28 +245,52 @@ class RunPair(Alignment):
 
     def _evaluators(self, alpha: float) -> list[EvaluatorComparison]:
         stats = paired.stats_by_evaluator(self.tests, alpha)
-        before, after = self.baseline.compared_figures, self.candidate.compared_figures
+        before, after = self._figures(self.before), self._figures(self.after)
         worse = arrays.tally(self.name, len(self.names), self.moves == WORSE).tolist()
         better = arrays.tally(self.name, len(self.names), self.moves == BETTER).tolist()
         return [
             EvaluatorComparison(
                 name=name,
                 direction=self.rules[index].direction,
-                baseline=before.get(name, _NO_FIGURES),
-                candidate=after.get(name, _NO_FIGURES),
-                delta=_delta(before.get(name, _NO_FIGURES), after.get(name, _NO_FIGURES)),
+                direction_in_doubt=name in self.directions_in_doubt,
+                baseline=before[index],
+                candidate=after[index],
+                delta=_delta(before[index], after[index]),
                 worse=worse[index],
                 better=better[index],
                 stats=stats.get(name) or Stats(),
             )
             for index, name in enumerate(self.names)
-            if name in before or name in after
+            if before[index].results or after[index].results
         ]
+
+    def _figures(self, side: Side) -> list[Figures]:
+        """Each evaluator's. The other run shows which evaluators a crash kept from judging."""
+        found = []
+        crashes = np.add(*self.crashes_of(side)).tolist()
+        for name, own, crashed in zip(self.names, self.cells_of, crashes, strict=True):
+            passes, fails = int(side.passes[own].sum()), int(side.fails[own].sum())
+            trials = passes + fails + crashed * bool(self.has_verdict[own].any())
+            update = {
+                "task_errors": crashed,
+                "trials": trials,
+                "trial_pass_rate": arrays.share(passes, trials),
+            }
+            found.append(side.run.compared_figures.get(name, _NO_FIGURES).model_copy(update=update))
+        return found
+
+
+def _step(change: arrays.Floats, least: arrays.Floats) -> arrays.Floats:
+    """The sign of each change that is large enough to count, else 0."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = np.floor(change * 1e6 + 0.5) / 1e6  # So that 0.85 to 0.8 is a full 0.05.
+    return np.where(np.abs(rounded) >= least, np.sign(rounded), 0)
 
 
 def _delta(before: Figures, after: Figures) -> Delta | None:
-    if before.mean is not None and after.mean is not None:
-        return Delta(d=arrays.finite(after.mean - before.mean), unit="score")
-    if before.pass_rate is not None and after.pass_rate is not None:
-        return Delta(d=after.pass_rate - before.pass_rate, unit="pass_rate")
-    return None
+    old, new = before.trial_pass_rate, after.trial_pass_rate
+    by_rate = None if old is None or new is None else Delta(d=new - old, unit="pass_rate")
+    # A mean is over the trials that did not crash, so crashing on hard cases would raise it.
+    if before.mean is None or after.mean is None or (by_rate and (before.task_errors or after.task_errors)):
+        return by_rate
+    return Delta(d=arrays.finite(after.mean - before.mean), unit="score")

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from signaldb_core.columns import RESULTS, complete
 from signaldb_core.models.comparison import CaseChange
+from signaldb_core.names import with_composed_ids
 from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, PASS, Rule, verdicts
 
 MAX_EXPLANATION = 500  # Characters.
@@ -22,7 +23,7 @@ def explain(changes: Iterable[CaseChange], results: pa.Table, rules: Mapping[str
     Of several trials, it is the worst one's; the best one's for a gain; and the error for a lost judgement.
     """
     wanted = {(case.case_id, each.name): each for case in changes for each in case.evaluators}
-    results = complete(results, _READ)
+    results = with_composed_ids(complete(results, _READ))
     listed = pa.array(sorted({case_id for case_id, _ in wanted}), pa.string())
     results = results.filter(pc.is_in(results["case_id"], value_set=listed))
     best: dict[tuple[str, str], tuple[bool, float, str]] = {}

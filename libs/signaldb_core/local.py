@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from signaldb_core import arrays
-from signaldb_core.advice import listed, still_waiting
+from signaldb_core.advice import still_waiting
 from signaldb_core.compare import RunPair
 from signaldb_core.explanations import explain
 from signaldb_core.gate import GateRun, gate
@@ -15,6 +16,7 @@ from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import Gate, Policy
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures
+from signaldb_core.pairing import inputs_of, pair_cases
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.policy import settings_under
 from signaldb_core.scoring import ScoredRun
@@ -52,7 +54,7 @@ def compare_files(
     comparison = pair.report(before.run, after.run, limit, offset, alpha=policy.alpha)
     _explain(comparison, candidate, pair)
     waiting = [still_waiting(side.run.run_id, side.waiting) for side in (before, after) if side.waiting]
-    comparison.warnings[:0] = [*waiting, *_unread_spans(baseline, before), *_unread_spans(candidate, after)]
+    comparison.warnings[:0] = waiting
     return comparison
 
 
@@ -71,7 +73,6 @@ def gate_files(
     if baseline.set_cases is not None and candidate.set_cases is not None:
         removed = {case.id for case in baseline.set_cases} - {case.id for case in candidate.set_cases}
     answer = gate(pair, before, after, policy, removed_cases=removed, expect_cases=expect_cases, limit=limit)
-    answer.notes += [*_unread_spans(baseline, before), *_unread_spans(candidate, after)]
     if answer.comparison:
         _explain(answer.comparison, candidate, pair)
     return answer
@@ -80,26 +81,23 @@ def gate_files(
 def _paired(
     baseline: LocalRun, candidate: LocalRun, policy: Policy, settings: Settings | None
 ) -> tuple[RunPair, GateRun, GateRun]:
-    rules = rules_for([baseline.results, candidate.results], settings_under(policy, settings or {}))
-    before, after = (
-        ScoredRun(
-            with_categories(side.results, {case.id: case.category for case in side.set_cases or ()}), rules
-        )
-        for side in (baseline, candidate)
+    old, new = (_in_order(side.results) for side in (baseline, candidate))
+    rules = rules_for([old, new], settings_under(policy, settings or {}))
+    pairing = pair_cases(inputs_of([old]), inputs_of([new]), old, new)
+    old, new = (
+        with_categories(table, {case.id: case.category for case in side.set_cases or ()})
+        for table, side in ((old, baseline), (new, candidate))
     )
+    before, after = ScoredRun(pairing.applied_to(old), rules), ScoredRun(new, rules)
     tags = {case.id: case.tags for side in (baseline, candidate) for case in side.set_cases or ()}
-    return RunPair(before, after, tags), _gate_run(baseline, before), _gate_run(candidate, after)
+    return RunPair(before, after, tags, pairing), _gate_run(baseline, before), _gate_run(candidate, after)
 
 
-def _unread_spans(side: LocalRun, read: GateRun) -> list[str]:
-    figures = {"latency": "latency_ms", "tokens": "tokens", "cost": "cost_usd"}
-    unread = [
-        name
-        for name, field in figures.items()
-        if side.stored and getattr(side.stored, field) is not None and getattr(read.run, field) is None
-    ]
-    words = f"Only the spans of {side.name} give its {listed(unread)}. Upload the file to compare with those."
-    return [words] if unread else []
+def _in_order(results: pa.Table) -> pa.Table:
+    """A file's rows get times in their order, as an upload's do, since some rules take the earliest."""
+    if "time_ns" in results.column_names or not results.num_rows:
+        return results
+    return results.append_column("time_ns", pa.array(np.arange(results.num_rows)))
 
 
 def _explain(comparison: Comparison, candidate: LocalRun, pair: RunPair) -> None:

@@ -8,7 +8,11 @@ import numpy as np
 from signaldb_core import arrays
 from signaldb_core.alignment import Alignment, Side
 from signaldb_core.arrays import Flags, Ints
-from signaldb_core.pass_rule import NO_VERDICT, PASS
+from signaldb_core.cells import pass_rates
+from signaldb_core.pass_rule import NO_VERDICT
+
+# Unnumbered repeats are planned trials, rather than a case's steps, if this share of cases has equally many.
+_REGULAR = 0.8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,18 +31,14 @@ class Loss:
         return self.errored + self.crashed + self.absent
 
 
-def losses(pair: Alignment, side: Side, other: Side | None) -> list[Loss]:
-    """Crashes first, then one entry for each of the pair's evaluators.
-
-    A result is absent when `other` has it: on a case that both ran, for a trial that this run has elsewhere.
-    """
+def losses(pair: Alignment, side: Side, *, with_absent: bool = True) -> list[Loss]:
+    """Crashes first, then one entry for each of the pair's evaluators."""
     rows = side.run.rows
-    errored, absent, answered = _tally(pair, side, other)
+    errored, absent, answered = tally(pair, side, with_absent=with_absent)
     lost = errored + side.cell_crashes + absent
-
-    # No evaluator is known to apply to a case that only ever crashed: those that judge most cases would have.
-    has_cell = pair.cases_of(np.ones(len(pair.case), dtype=np.bool_))
-    unseen = int(side.crashes[~has_cell].sum())
+    only_crashed = np.flatnonzero(
+        (side.crashes > 0) & ~pair.cases_of(np.ones(len(pair.case), dtype=np.bool_))
+    )
     found = [
         Loss(
             evaluator=None,
@@ -47,34 +47,71 @@ def losses(pair: Alignment, side: Side, other: Side | None) -> list[Loss]:
             cases=np.flatnonzero(side.crashes),
         )
     ]
-    for name, own in zip(pair.names, pair.cells_of, strict=True):
-        extra = unseen if 2 * (own.stop - own.start) > has_cell.sum() else 0
+    for name, own, known, extra in zip(pair.names, pair.cells_of, *pair.crashes_of(side), strict=True):
         cases = pair.case[own][lost[own] > 0]
         found.append(
             Loss(
                 evaluator=name,
                 errored=int(errored[own].sum()),
-                crashed=int(side.cell_crashes[own].sum()) + extra,
+                crashed=int(known + extra),
                 absent=int(absent[own].sum()),
-                trials=int((lost[own] + answered[own]).sum()) + extra,
-                cases=np.union1d(cases, np.flatnonzero((side.crashes > 0) & ~has_cell)) if extra else cases,
+                trials=int((lost[own] + answered[own]).sum() + extra),
+                cases=np.union1d(cases, only_crashed) if extra else cases,
             )
         )
     return found
 
 
-def _tally(pair: Alignment, side: Side, other: Side | None) -> tuple[Ints, Ints, Ints]:
-    """Each cell's errored, absent and answered trials, crashed ones aside."""
-    rows = side.run.rows
-    answered = side.count(~rows.errored)
+def tally(pair: Alignment, side: Side, *, with_absent: bool = True) -> tuple[Ints, Ints, Ints]:
+    """Each cell's errored, absent and answered trials, crashed ones aside.
+
+    A result is absent when the other run has it, on a case that both ran.
+    """
+    rows, other = side.run.rows, pair.other(side)
+    answered, empty = side.count(~rows.errored), side.count(rows.left_empty)
+    # A score that both files leave empty does not apply to the case, and nor may one that only this run has.
+    errored = side.count(rows.errored) - empty * (
+        (other.count(other.run.rows.left_empty) > 0) & ~other.judged
+    )
+    errored -= empty * ~other.ran[pair.case]
     absent = np.zeros(len(pair.case), dtype=np.int64)
-    if other is not None:
+    if with_absent:
         # A label that is neither pass nor fail says no more than silence, where the other run has a verdict.
         blank = side.count(~rows.errored & (rows.verdict == NO_VERDICT) & np.isnan(rows.score)) * other.judged
-        expected = np.minimum(_trials(other), np.bincount(rows.trial_case).max(initial=0))
-        absent = np.maximum(expected - _trials(side) - side.cell_crashes, 0) * side.ran[pair.case] + blank
+        sent = side.trials_with(rows.is_result) + side.cell_crashes
+        absent = np.maximum(_expected(pair, side) - sent, 0) * side.ran[pair.case] + blank
         answered -= blank
-    return side.count(rows.errored), absent, answered
+    return errored, absent, answered
+
+
+def _expected(pair: Alignment, side: Side) -> Ints:
+    """How many trials each cell should have, going by the other run."""
+    other = pair.other(side)
+    theirs = other.trials_with(~other.run.rows.left_empty)
+    if theirs.max(initial=0) <= 1:
+        return theirs
+    # Numbered trials show that a run chose to make fewer. Of unnumbered ones, any may have been dropped.
+    expected = np.minimum(theirs, planned_trials(side))
+    numbered = other.count(other.run.rows.stated_trial >= 0) > 0
+    for own in pair.cells_of:
+        counts = (theirs[own] + other.cell_crashes[own])[(theirs[own] > 0) & ~numbered[own]]
+        if not len(counts):
+            continue
+        if np.bincount(counts).max() < _REGULAR * len(counts):
+            expected[own] = np.where(numbered[own], expected[own], np.minimum(theirs[own], 1))
+        elif side is pair.after and not (side.run.rows.stated_trial >= 0).any():
+            expected[own] = np.where(numbered[own], expected[own], theirs[own])
+    return expected
+
+
+def planned_trials(side: Side) -> int:
+    """How many trials of a case the run set out to make. A gap in their numbers is a trial that was lost."""
+    rows = side.run.rows
+    most = int(np.bincount(rows.trial_case).max(initial=0))
+    numbers = np.unique(rows.stated_trial[rows.stated_trial >= 0])
+    # Some harnesses number trials across the whole run, which says nothing about each case.
+    are_per_case = len(numbers) < max(len(rows.cases), 2)
+    return max(most, len(numbers)) if are_per_case else most
 
 
 def lost_as_failed(pair: Alignment) -> tuple[Alignment, Ints] | None:
@@ -82,8 +119,7 @@ def lost_as_failed(pair: Alignment) -> tuple[Alignment, Ints] | None:
 
     Also gives how many more trials of each cell the candidate lost. None if it lost more of no cell.
     """
-    sides = [(pair.before, pair.after), (pair.after, pair.before)]
-    lost = [np.add(*_tally(pair, side, other)[:2]) + side.cell_crashes for side, other in sides]
+    lost = [np.add(*tally(pair, side)[:2]) + side.cell_crashes for side in (pair.before, pair.after)]
     rise = (lost[1] - lost[0]) * pair.shared[pair.case]
     if not (rise > 0).any():
         return None
@@ -93,24 +129,16 @@ def lost_as_failed(pair: Alignment) -> tuple[Alignment, Ints] | None:
     worst.before, worst.after = copy(pair.before), copy(pair.after)
     for side, gone in zip((worst.before, worst.after), lost, strict=True):
         rows = side.run.rows
+        # A trial that has both a verdict and an error is one trial.
+        doubled = side.trials_with(rows.errored) + side.passes + side.fails
+        doubled -= side.trials_with(rows.errored | (rows.verdict != NO_VERDICT))
+        passes = np.maximum(side.passes - doubled, 0)
+        side.pass_rate = pass_rates(passes, side.fails, gone * pair.has_verdict)
         with np.errstate(invalid="ignore"):
-            side.pass_rate = side.count(rows.verdict == PASS) / (
-                side.count(rows.verdict != NO_VERDICT) + gone
-            )
             share = gone / (side.count(~np.isnan(rows.score)) + gone)
         mean = np.nan_to_num(side.mean) * (1 - share) + worst_scores * share
         side.mean = np.where(has_mean & (gone > 0), mean, side.mean)
     return worst, rise
-
-
-def _trials(side: Side) -> Ints:
-    """How many of its case's trials, crashed ones aside, each cell has a result for."""
-    rows, cells = side.run.rows, side.run.cells
-    counted = rows.survived[cells.row]
-    if rows.trials == rows.units:  # One trial a case.
-        return side.by_cell(np.minimum(cells.count(rows.survived), 1), 0)
-    pairs = np.unique(cells.of_row[counted] * rows.trials + rows.trial[cells.row[counted]])
-    return side.by_cell(np.bincount(pairs // rows.trials, minlength=len(cells.name)), 0)
 
 
 def uploaded_twice(side: Side) -> Flags:
@@ -119,7 +147,8 @@ def uploaded_twice(side: Side) -> Flags:
     sources, source = arrays.encode(rows.table, "source")
     uploaded = np.flatnonzero(source[cells.row] == arrays.position(sources, "upload"))
     row = cells.row[uploaded]
-    keys, key = arrays.group(cells.of_row[uploaded] * rows.trials + rows.trial[row])
+    numbers, number = np.unique(rows.stated_trial[row], return_inverse=True)
+    keys, key = arrays.group(cells.of_row[uploaded] * len(numbers) + number)
     batch = np.maximum(arrays.ints(rows.table, "batch", 0)[row], 0)
     twice = arrays.sole(key, batch, len(keys))[key] < 0
     return side.by_case(arrays.tally(rows.case[row], rows.units, twice) > 0, False)

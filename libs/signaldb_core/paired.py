@@ -6,15 +6,14 @@ from typing import Literal
 import numpy as np
 
 from signaldb_core import arrays, statistics
-from signaldb_core.alignment import Alignment, SliceKey
+from signaldb_core.alignment import Alignment, Side, SliceKey
 from signaldb_core.arrays import Flags, Floats, Ints
 from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import PairedStats, Stats, UsageChange
-from signaldb_core.pass_rule import NO_VERDICT
 from signaldb_core.scales import Ruler
 from signaldb_core.usage import percentile
 
-# Slices times evaluators. Past this, the largest slices are tested and a warning says so.
+# Slices times evaluators. Past this, only the slices that fell most are tested.
 MAX_SLICE_TESTS = 2_500
 
 Metric = Literal["pass_rate", "mean"]
@@ -101,12 +100,18 @@ def overall_tests(pair: Alignment) -> list[PairedTest]:
 def slice_tests(pair: Alignment, overall: list[PairedTest]) -> dict[SliceKey, list[PairedTest]]:
     """The overall tests again on each slice's cases, adjusted as a family of their own."""
     room = max(MAX_SLICE_TESTS // max(len(pair.names), 1), 1)
-    largest = sorted(pair.slices, key=lambda key: -len(pair.slices[key]))[:room]
+    tested = list(pair.slices)
+    if len(tested) > room:
+        fall = np.zeros(len(pair.cases))
+        for test in overall:
+            fall[test.cases] = np.maximum(fall[test.cases], -test.sign * test.changes)
+        tested.sort(key=lambda key: -fall[pair.slices[key]].sum() / np.sqrt(len(pair.slices[key])))
     found = {}
-    for key in sorted(largest):
+    for key in sorted(tested[:room]):
         chosen = pair.among(pair.slices[key])
         found[key] = [part for test in overall if len((part := test.within(chosen)).cases)]
-    _adjust([test for tests in found.values() for test in tests])
+    # The slices that were passed over had their chance of a false alarm too.
+    _adjust([test for tests in found.values() for test in tests], max(len(tested) / room, 1))
     return found
 
 
@@ -123,8 +128,7 @@ def _evaluator_tests(pair: Alignment, index: int) -> list[PairedTest]:
     tests = []
 
     old, new = before.pass_rate[own], after.pass_rate[own]
-    has_verdict = (before.verdict[own] != NO_VERDICT) | (after.verdict[own] != NO_VERDICT)
-    rated = has_verdict & ~np.isnan(old + new)
+    rated = ~np.isnan(old + new)
     if rated.any():
         old, new = old[rated], new[rated]
         tests.append(
@@ -163,19 +167,29 @@ def _evaluator_tests(pair: Alignment, index: int) -> list[PairedTest]:
     return tests
 
 
-def _adjust(tests: list[PairedTest]) -> None:
+def _adjust(tests: list[PairedTest], chosen_from: float = 1) -> None:
     """Holm, across the tests that can find something worse. A neutral evaluator stands alone."""
     family = [test for test in tests if test.sign and not test.repeats_pass_rate]
-    for test, adjusted in zip(family, statistics.holm([test.p_value for test in family]), strict=True):
-        test.p_adjusted, test.family = adjusted, len(family)
+    size = round(len(family) * chosen_from)
+    p_values = statistics.holm([*(test.p_value for test in family), *[1.0] * (size - len(family))])
+    for test, adjusted in zip(family, p_values, strict=False):
+        test.p_adjusted, test.family = adjusted, size
     for index, test in enumerate(tests):
         if not test.sign:
             test.p_adjusted = test.p_value
         elif test.repeats_pass_rate:
             # The pass rate comes just before. The two differ only where crashes or labels give it more cases.
-            rate, test.family = tests[index - 1], max(len(family), 1)
+            rate, test.family = tests[index - 1], max(size, 1)
             same = abs(test.p_value - rate.p_value) <= 1e-9 * rate.p_value
             test.p_adjusted = rate.p_adjusted if same else min(test.p_value * test.family, 1.0)
+
+
+def case_usage(side: Side, metric: UsageMetric) -> Floats:
+    """Each case's mean over its trials."""
+    rows = side.run.rows
+    return side.by_case(
+        arrays.group_means(rows.trial_case, rows.units, getattr(side.run.usage, metric)), np.nan
+    )
 
 
 def usage_change(pair: Alignment, metric: UsageMetric) -> tuple[UsageChange, Ints] | None:
@@ -185,10 +199,7 @@ def usage_change(pair: Alignment, metric: UsageMetric) -> tuple[UsageChange, Int
     """
     sides = (pair.before, pair.after)
     by_trial: list[Floats] = [getattr(side.run.usage, metric) for side in sides]
-    old, new = (
-        side.by_case(arrays.group_means(side.run.rows.trial_case, side.run.rows.units, values), np.nan)
-        for side, values in zip(sides, by_trial, strict=True)
-    )
+    old, new = (case_usage(side, metric) for side in sides)
     cases = np.flatnonzero(~np.isnan(old) & ~np.isnan(new))
     old, new = old[cases], new[cases]
     if metric == "latency_ms":

@@ -12,6 +12,7 @@ from signaldb_core.arrays import Flags, Floats, Ints
 from signaldb_core.columns import TASK_ERROR
 from signaldb_core.models.base import Direction, Verdict
 from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.names import bare_label, folded
 from signaldb_core.scales import Scale, assumed_scale
 
 PASS, FAIL, NO_VERDICT = 1, 0, -1
@@ -25,7 +26,7 @@ _SIGNS = {"higher": 1, "lower": -1, "neutral": 0}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rule:
-    """How one evaluator's results are read. Labels are lower-case."""
+    """How one evaluator's results are read. Labels are `names.folded`."""
 
     direction: Direction = "higher"
     pass_threshold: float = 0.5
@@ -45,8 +46,10 @@ class Rule:
         return _SIGNS[self.direction]
 
     def label_verdict(self, label: str) -> int:
-        label = label.lower()
-        return PASS if label in self.pass_labels else FAIL if label in self.fail_labels else NO_VERDICT
+        for word in (folded(label), bare_label(label)):
+            if word in self.pass_labels or word in self.fail_labels:
+                return PASS if word in self.pass_labels else FAIL
+        return NO_VERDICT
 
 
 DEFAULT_RULE = Rule()
@@ -62,8 +65,8 @@ def rule_for(
     """Settings win, then the `direction` and `scale` that the harness sent. `seen` is the scores' range."""
     settings = settings or EvaluatorSettings()
     direction, scale = settings.direction or direction, settings.scale or scale
-    passing = frozenset(label.lower() for label in settings.pass_labels or ())
-    failing = frozenset(label.lower() for label in settings.fail_labels or ())
+    passing = frozenset(map(folded, settings.pass_labels or ()))
+    failing = frozenset(map(folded, settings.fail_labels or ()))
     threshold, min_change = settings.pass_threshold, settings.min_change
     return Rule(
         direction=direction or DEFAULT_RULE.direction,
@@ -134,30 +137,35 @@ def usable_scores(results: pa.Table) -> Floats:
 
 def verdicts(results: pa.Table, rules: Mapping[str, Rule]) -> NDArray[np.int8]:
     """PASS, FAIL or NO_VERDICT for each row."""
+    return verdicts_and_sources(results, rules)[0]
+
+
+def verdicts_and_sources(results: pa.Table, rules: Mapping[str, Rule]) -> tuple[NDArray[np.int8], Flags]:
+    """Also marks the verdicts that were stated, by the harness or a label, rather than read off a score."""
     names, name = arrays.encode(results, "name")
     by_name = [*(rules.get(each, DEFAULT_RULE) for each in names), DEFAULT_RULE]  # The last is for no name.
     sign = np.array([rule.sign for rule in by_name])[name]
     threshold = np.array([rule.pass_threshold for rule in by_name])[name]
 
-    score = arrays.floats(results, "score")
-    verdict = np.where(np.isnan(score), NO_VERDICT, sign * score >= sign * threshold)
-
+    stated = np.full(results.num_rows, NO_VERDICT)
     labels, label = arrays.encode(results, "label")
     if labels:
         rows = np.flatnonzero(label >= 0)
         pairs, pair = arrays.group((name[rows] + 1) * len(labels) + label[rows])
-        said = np.array(
+        stated[rows] = np.array(
             [
                 by_name[key // len(labels) - 1].label_verdict(labels[key % len(labels)])
                 for key in pairs.tolist()
             ]
         )[pair]
-        verdict[rows] = np.where(said == NO_VERDICT, verdict[rows], said)
 
     texts, sent = arrays.encode(results, "verdict")
     for code, text in ((PASS, "pass"), (FAIL, "fail")):
         if text in texts:
-            verdict[sent == texts.index(text)] = code
+            stated[sent == texts.index(text)] = code
 
+    score = arrays.floats(results, "score")
+    by_score = np.where(np.isnan(score), NO_VERDICT, sign * score >= sign * threshold)
+    verdict = np.where(stated == NO_VERDICT, by_score, stated)
     verdict[_is_silent(results) | (sign == 0)] = NO_VERDICT
-    return verdict.astype(np.int8)
+    return verdict.astype(np.int8), (stated != NO_VERDICT) & (verdict != NO_VERDICT)

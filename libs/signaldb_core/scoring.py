@@ -6,14 +6,15 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from signaldb_core import arrays, statistics
+from signaldb_core import arrays, doubts, statistics
 from signaldb_core.arrays import Flags, Floats, Ints
-from signaldb_core.cells import Cells, Rows
+from signaldb_core.cells import Cells, Rows, crashes_by_evaluator
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.lazy import lazy
 from signaldb_core.models.cases import CaseRow
 from signaldb_core.models.runs import EvaluatorFigures, Figures, Interval, Latency, RunFigures
-from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, NO_VERDICT, PASS, VERDICT_NAMES, Rule, verdicts
+from signaldb_core.names import composed, folded
+from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, NO_VERDICT, PASS, VERDICT_NAMES, Rule
 from signaldb_core.scales import Ruler, Scale, assumed_scale
 from signaldb_core.usage import Usage, percentile, usage_of
 
@@ -25,7 +26,7 @@ class ScoredRun:
 
     def __init__(self, results: pa.Table, rules: Mapping[str, Rule], spans: pa.Table = NO_ROWS) -> None:
         self.rules = rules
-        self.rows = Rows(results, verdicts(results, rules))
+        self.rows = Rows(results, rules)
         self.cells = Cells(self.rows)
         self._spans = spans
 
@@ -47,11 +48,31 @@ class ScoredRun:
     def decided_by_score(self) -> list[str]:
         """The evaluators that have a verdict with neither a label nor the harness's word behind it."""
         rows = self.rows
-        told = arrays.present(rows.table, "label") | arrays.present(rows.table, "verdict")
-        bare = arrays.tally(
-            rows.name, len(rows.names), (rows.verdict != NO_VERDICT) & ~told & (rows.name >= 0)
-        )
-        return [rows.names[index] for index in np.flatnonzero(bare).tolist()]
+        bare = (rows.verdict != NO_VERDICT) & ~rows.stated & (rows.name >= 0)
+        return [rows.names[index] for index in np.unique(rows.name[bare]).tolist()]
+
+    @lazy
+    def scored_rows(self) -> dict[str, Ints]:
+        """Each evaluator's rows that have a score."""
+        rows = self.rows
+        scored = np.flatnonzero(~np.isnan(rows.score) & (rows.name >= 0))
+        members = arrays.members(rows.name[scored], len(rows.names))
+        return {name: scored[own] for name, own in zip(rows.names, members, strict=True)}
+
+    @lazy
+    def passes_and_verdicts(self) -> tuple[int, float]:
+        """The two parts of the run's pass rate. A crash fails as many verdicts as the average trial has."""
+        rows = self.rows
+        judged = (rows.verdict != NO_VERDICT) & rows.survived
+        verdicts, trials = int(judged.sum()), int((arrays.tally(rows.trial, rows.trials, judged) > 0).sum())
+        crashes = int(rows.trial_crashed.sum())
+        passes = int((judged & (rows.verdict == PASS)).sum())
+        return passes, verdicts + crashes * (verdicts / trials if trials else max(len(rows.names), 1))
+
+    @lazy
+    def evaluator_crashes(self) -> Ints:
+        cells, rows = self.cells, self.rows
+        return np.add(*crashes_by_evaluator(cells.name, cells.case, rows.crashes, len(rows.names)))
 
     def figures(self) -> RunFigures:
         rows, usage = self.rows, self.usage
@@ -62,7 +83,7 @@ class ScoredRun:
             errors=int(rows.errored.sum()),
             task_errors=int(rows.trial_crashed.sum()),
             unlinked=int((rows.is_result & ~arrays.present(rows.table, "trace_id")).sum()),
-            pass_rate=arrays.share((rows.verdict == PASS).sum(), (rows.verdict != NO_VERDICT).sum()),
+            pass_rate=arrays.share(*self.passes_and_verdicts),
             evaluators=[EvaluatorFigures(name=name, **dict(each)) for name, each in self._figures.items()],
             latency_ms=None if p50 is None or p95 is None else Latency(p50=p50, p95=p95),
             tokens=arrays.mean(usage.tokens),
@@ -85,9 +106,10 @@ class ScoredRun:
         cells, names = self.cells, self.rows.names
         chosen, rows = np.flatnonzero(counted), cells.row[counted[cells.of_row]]
         return {
-            name: self._evaluator_figures(name, chosen[own], self.rows.score[rows[its]])
-            for name, own, its in zip(
+            name: self._evaluator_figures(name, chosen[own], rows[its], crashes)
+            for name, crashes, own, its in zip(
                 names,
+                self.evaluator_crashes.tolist(),
                 arrays.members(cells.name[chosen], len(names)),
                 arrays.members(self.rows.name[rows], len(names)),
                 strict=True,
@@ -95,34 +117,50 @@ class ScoredRun:
             if len(own)
         }
 
-    def _evaluator_figures(self, name: str, own: Ints, scores: Floats) -> Figures:
-        cells = self.cells
+    def _evaluator_figures(self, name: str, own: Ints, rows: Ints, crashes: int) -> Figures:
+        cells, scores, verdict = self.cells, self.rows.score[rows], self.rows.verdict[rows]
+        scores = scores[~np.isnan(scores)]
         figures = Figures(
-            results=int(cells.results[own].sum()),
+            results=len(rows),
             errors=int(cells.errors[own].sum()),
+            task_errors=crashes,
+            scored=len(scores),
+            judged=int((verdict != NO_VERDICT).sum()),
             mean=arrays.mean(scores),
             pass_rate=None,
         )
-        if len(rated := own[cells.verdict[own] != NO_VERDICT]):
-            passes, trials = cells.passes[rated], cells.passes[rated] + cells.fails[rated]
-            figures.pass_rate = int(passes.sum()) / int(trials.sum())
+        if figures.judged:
+            figures.pass_rate = int((verdict == PASS).sum()) / figures.judged
+            verdicts = np.bincount(self.rows.case[rows[verdict != NO_VERDICT]])
             figures.pass_rate_interval = statistics.wilson(
-                figures.pass_rate, statistics.effective_cases(trials)
+                figures.pass_rate, statistics.effective_cases(verdicts)
             )
+            figures.trials = int((cells.passes[own] + cells.fails[own]).sum()) + crashes
+            figures.trial_pass_rate = arrays.share(cells.passes[own].sum(), figures.trials)
+            figures.doubt = self._doubt(name)
+            rated = own[cells.has_verdict[own]]
+            passes, trials = cells.passes[rated], (cells.passes + cells.fails + cells.crashes)[rated]
             if trials.max() > 1:
                 figures.flake = float(((passes > 0) & (passes < trials)).mean())
                 figures.pass_hat_k = statistics.pass_hat_k(passes, trials)
         if figures.mean is not None:
-            scored = own[cells.scores[own] > 0]
-            figures.mean_interval = self._mean_interval(name, figures.mean, scored, scores[~np.isnan(scores)])
+            # An assumed scale is taken from this run alone, so that a comparison shows its usual interval.
+            rule = self.rule(name)
+            figures.scale = assumed_scale(self.score_ranges[name]) if rule.scale_assumed else rule.scale
+            ruler = Ruler.covering(figures.scale, scores)
+            figures.mean_interval = self._mean_interval(
+                ruler, figures.mean, own[cells.scores[own] > 0], scores
+            )
         return figures
 
-    def _mean_interval(self, name: str, mean: float, own: Ints, scores: Floats) -> Interval:
-        # An assumed scale is taken from this run alone, so that a comparison shows the run's usual interval.
-        rule = self.rule(name)
-        ruler = Ruler.covering(
-            assumed_scale(self.score_ranges[name]) if rule.scale_assumed else rule.scale, scores
-        )
+    def _doubt(self, name: str) -> Literal["direction", "threshold"] | None:
+        if name not in self.decided_by_score:
+            return None
+        if direction_in_doubt(name, self):
+            return "direction"
+        return "threshold" if doubts.threshold_in_doubt(self.rule(name)) else None
+
+    def _mean_interval(self, ruler: Ruler, mean: float, own: Ints, scores: Floats) -> Interval:
         cases = statistics.effective_cases(self.cells.scores[own])
         if ruler.is_unit and arrays.all_zero_or_one(scores):
             return statistics.wilson(mean, cases)
@@ -131,15 +169,16 @@ class ScoredRun:
         return min(ruler.score(low), mean), max(ruler.score(high), mean)
 
     def case_row(self, case_id: str) -> CaseRow | None:
-        case = arrays.position(self.rows.cases, case_id)
+        case = arrays.position(self.rows.cases, composed(case_id))
         if case is None:
             return None
         own = np.flatnonzero(self.cells.case == case)
         given = [verdict for verdict in self.cells.verdict[own].tolist() if verdict != NO_VERDICT]
+        categories, category = self.rows.categories
         return CaseRow(
-            case_id=case_id,
-            category=self.rows.case_text("category", case),
-            verdict=VERDICT_NAMES[min(given, default=NO_VERDICT)],
+            case_id=self.rows.cases[case],
+            category=categories[category[case]] if category[case] >= 0 else None,
+            verdict=VERDICT_NAMES[min(given, default=FAIL if self.rows.crashes[case] else NO_VERDICT)],
             cells=dict(
                 zip((self.rows.names[at] for at in self.cells.name[own]), self.cells.cells(own), strict=True)
             ),
@@ -149,7 +188,7 @@ class ScoredRun:
 
     def case_usage(self, case_id: str) -> tuple[float | None, float | None]:
         """Latency in milliseconds and tokens, each the mean over the case's trials."""
-        case = arrays.position(self.rows.cases, case_id)
+        case = arrays.position(self.rows.cases, composed(case_id))
         if case is None:
             return None, None
         own = self.rows.trial_case == case
@@ -162,7 +201,9 @@ class ScoredRun:
         chosen = self.matching(only, evaluator)
         if category is not None:
             names, categories = self.rows.categories
-            chosen &= categories == arrays.position(names, category)
+            chosen &= np.isin(
+                categories, [at for at, name in enumerate(names) if folded(name) == folded(category)]
+            )
         failing = self.matching("failing", evaluator)
         order = [*np.flatnonzero(chosen & failing).tolist(), *np.flatnonzero(chosen & ~failing).tolist()]
         return [self.rows.cases[case] for case in order]
@@ -178,12 +219,27 @@ class ScoredRun:
                 "all": cells.has_case,
                 "failing": cells.verdict == FAIL,
                 "errors": cells.errors > 0,
-                "flaky": (cells.passes > 0) & (cells.fails > 0),
+                "flaky": (cells.pass_rate > 0) & (cells.pass_rate < 1),
             }[only]
         )
         if evaluator is not None:
             where &= cells.name == arrays.position(rows.names, evaluator)
         chosen = arrays.tally(cells.case, len(rows.cases), where) > 0
+        crashed = rows.crashes[: len(rows.cases)] > 0
         if only == "errors" and evaluator is None:
-            chosen |= rows.crashes[: len(rows.cases)] > 0
+            chosen |= crashed
+        if only == "failing" and evaluator is None:
+            chosen |= crashed & (arrays.tally(cells.case, rows.units, cells.has_verdict)[: len(crashed)] == 0)
         return chosen
+
+
+def direction_in_doubt(name: str, *runs: ScoredRun) -> bool:
+    """By the evaluator's results in all of these runs, which were scored under the same rules."""
+    parts = [(run.rows, run.scored_rows[name]) for run in runs if name in run.scored_rows]
+    if not parts or not runs[-1].rule(name).direction_assumed:
+        return False
+    scores = np.concatenate([rows.score[own] for rows, own in parts])
+    stated = np.concatenate(
+        [np.where(rows.stated[own], rows.verdict[own], NO_VERDICT) for rows, own in parts]
+    )
+    return doubts.direction_in_doubt(name, scores, stated == PASS, stated == FAIL)

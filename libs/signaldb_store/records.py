@@ -30,6 +30,13 @@ class Records:
         """A run's results as `columns.SCORING`, in no order."""
         return self._fetch(_results(columns.SCORING.names).where(of_run(run)))
 
+    def inputs(self, run: StoredRun) -> Iterator[pa.Table]:
+        """The `case_id` and `input` of each case whose results give one, in parts."""
+        query = sa.select(results.c.case_id, sa.func.min(results.c.input).label("input"))
+        query = query.where(of_run(run), results.c.input.is_not(None)).group_by(results.c.case_id)
+        with self._database.read() as connection:
+            yield from self._database.stream(connection, query)
+
     def production(self, place: DatasetKey, first_hour: int, last_hour: int) -> pa.Table:
         """These hours' production results, as `columns.SCORING` with `agent` and `version`."""
         query = _results([*columns.SCORING.names, "agent", "version"]).where(

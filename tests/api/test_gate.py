@@ -81,7 +81,7 @@ def test_stored_settings_apply_and_a_policys_own_last_for_one_gate(tenant):
     tenant.upload("new", scores([0.9] * 10, "Toxicity"))
     lower = {"direction": "lower"}
     assert gate(tenant, policy={"evaluators": {"Toxicity": lower}})["decision"] == "fail"
-    assert gate(tenant)["decision"] == "pass"
+    assert outcome(gate(tenant)) == ("inconclusive", "direction_unknown")
     assert tenant.http.put("/evals/evaluator", params={"name": "Toxicity"}, json=lower).status_code == 200
     assert gate(tenant)["decision"] == "fail"
 

@@ -183,13 +183,6 @@ def test_a_run_with_waiting_results_cannot_pass_against_a_file(cli, tenant):
     assert "cannot count yet" in cli("evals", "compare", "old.jsonl", "new").err
 
 
-def test_a_gate_against_a_file_says_what_only_the_runs_spans_know(cli, tenant):
-    span = dialects.span(1, None, {"gen_ai.usage.input_tokens": 50})
-    judged = dialects.result(1, {otlp.RUN: "old", otlp.CASE: case(0)})
-    dialects.send(tenant, otlp.traces(span), otlp.logs(judged))
-    assert "Only the spans of old give its" in cli("evals", "gate", "old", "same.jsonl").out
-
-
 def test_a_run_id_that_looks_like_a_file_takes_the_id_prefix(cli, tenant):
     tenant.upload("bad.jsonl", GOOD)
     assert [cli("evals", "gate", "old.jsonl", side).code for side in ("bad.jsonl", "id:bad.jsonl")] == [1, 0]

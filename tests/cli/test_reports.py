@@ -48,7 +48,7 @@ def answer_with(text):
     before, after = (
         [
             row | {"case_id": text + row["case_id"]}
-            for row in scores([score] * 8, text, category=text, explanation=text) + more
+            for row in scores([score] * 8, text, category=text, explanation=text, direction="higher") + more
         ]
         for score, more in ((1, scores([1] * 3, text, 8)), (0, crashes(range(8, 11), task_error=text)))
     )

@@ -115,7 +115,8 @@ def test_a_few_losses_pass_unless_they_are_just_the_cases_that_the_baseline_fail
     answer = gated(scores(easy_then_hard(cases, lost)), scores([1] * first) + gone)
     assert (outcome(answer), answer.reasons[0].total_cases) == (("inconclusive", "lost_hard_cases"), lost)
     half = easy_then_hard(cases, cases // 2)
-    assert outcome(gated(scores(half), scores(half[:first]) + gone)) == ("pass",)
+    unlucky = crashes([0]) + scores(half[1:], first=1)
+    assert outcome(gated(unlucky, scores(half[:first]) + gone)) == ("pass",)
 
 
 @pytest.mark.parametrize(

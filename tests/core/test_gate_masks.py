@@ -8,11 +8,13 @@ from support.scored import case, crashes, gated, outcome, scores
 
 TONE = scores([1] * 200, "Tone")
 LOST = ("inconclusive", "lost_cases")
+# With this, a few losses in the candidate are not the only ones.
+UNLUCKY_TONE = scores([1] * 199 + ["timeout"], "Tone")
 
 
 @pytest.mark.parametrize("loss", ["timeout", None])
 def test_erroring_on_some_broken_cases_does_not_hide_the_rest(loss):
-    answer = gated(scores([1] * 200) + TONE, scores([0] * 4 + [loss] * 4 + [1] * 192) + TONE)
+    answer = gated(scores([1] * 200) + UNLUCKY_TONE, scores([0] * 4 + [loss] * 4 + [1] * 192) + TONE)
     assert (outcome(answer), answer.reasons[0].cases) == (LOST, [case(n) for n in range(4, 8)])
     assert "fell by 4.0 points on 200 cases" in answer.reasons[0].detail
 
@@ -23,8 +25,10 @@ def test_a_judge_that_is_as_flaky_as_ever_blocks_nothing():
     )
 
 
-@pytest.mark.parametrize(("crashed", "expected"), [(4, ("pass",)), (5, LOST), (7, ("fail", "lost_cases"))])
-def test_five_new_crashes_do_not_pass_however_many_evaluators_share_the_level(crashed, expected):
+@pytest.mark.parametrize(
+    ("crashed", "expected"), [(2, ("pass",)), (3, LOST), (5, LOST), (7, ("fail", "lost_cases"))]
+)
+def test_three_new_crashes_do_not_pass_however_many_evaluators_there_are(crashed, expected):
     def judged(cases):
         return [row for judge in "abcdefgh" for row in scores([1] * cases, judge)]
 
@@ -32,8 +36,8 @@ def test_five_new_crashes_do_not_pass_however_many_evaluators_share_the_level(cr
 
 
 def test_losing_an_evaluator_on_one_small_category_does_not_pass():
-    rest = scores([1] * 197, first=3) + TONE
-    answer = gated(scores([1] * 3, category="jailbreaks") + rest, rest)
+    rest = scores([1] * 197, first=3)
+    answer = gated(scores([1] * 3, category="jailbreaks") + rest + UNLUCKY_TONE, rest + TONE)
     assert outcome(answer) == LOST
     assert "in the category jailbreaks" in answer.reasons[0].detail
 

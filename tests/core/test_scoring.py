@@ -24,7 +24,7 @@ def test_a_crash_is_kept_apart_from_results_and_counts_once_per_trial():
     rows = scores([1]) + crashes([1, 1]) + crashes([2], trial=0) + crashes([2], trial=1)
     figures = scored(rows).figures()
     assert (figures.results, figures.errors, figures.task_errors, figures.cases) == (1, 0, 3, 3)
-    assert figures.pass_rate == 1.0
+    assert (figures.pass_rate, figures.evaluators[0].pass_rate) == (0.25, 1.0)
     assert scored(rows).case_row(case(1)).task_error == "KeyError"
 
 
@@ -67,9 +67,9 @@ def test_a_drop_of_exactly_the_smallest_change_counts(score, regressions):
 def test_a_run_lists_failing_cases_first_and_filters_them():
     rows = scores([1, 0, "timeout", 1], category="billing") + scores([0, 1], "Tone", first=3)
     run = scored(rows + scores([0]) + crashes([5]))
-    assert run.case_ids() == [case(each) for each in (1, 3, 0, 2, 4, 5)]
+    assert run.case_ids() == [case(each) for each in (1, 3, 5, 0, 2, 4)]
     assert run.case_ids("failing", evaluator="Tone") == [case(3)]
-    assert run.case_ids("errors") == [case(2), case(5)]
+    assert run.case_ids("errors") == [case(5), case(2)]
     assert run.case_ids("flaky") == [case(0)]
     assert run.case_ids(category="billing") == [case(each) for each in (1, 3, 0, 2)]
     assert run.case_ids(evaluator="nobody") == run.case_ids(category="nothing") == []

@@ -140,12 +140,16 @@ def test_slices_give_the_same_deltas_for_each_category():
     assert (refunds.regressions, stats.delta, stats.p_adjusted) == (8, -1, pytest.approx(2 * stats.p_value))
 
 
-def test_past_the_limit_the_largest_slices_are_tested_and_a_warning_says_so(monkeypatch):
+def test_past_the_limit_the_slices_that_fell_most_are_tested_as_part_of_the_whole_family(monkeypatch):
+    before, after = (
+        [row | {"category": name} for row, name in zip(scores(values), "aaabbccccccc", strict=True)]
+        for values in ([1] * 12, [0, 0, 0, 0] + [1] * 8)
+    )
+    whole = compared(before, after).slices
     monkeypatch.setattr(paired, "MAX_SLICE_TESTS", 2)
-    rows = [row | {"category": name} for row, name in zip(scores([1] * 6), "abbccc", strict=True)]
-    comparison = compared(rows, rows)
-    assert [each.name for each in comparison.slices] == ["b", "c"]
-    assert "2 largest of 3" in comparison.warnings[0]
+    comparison = compared(before, after)
+    assert comparison.slices == whole[:2]
+    assert "Of 3 categories and tags, only the 2 that fell most" in comparison.warnings[0]
 
 
 def test_usage_is_compared_on_the_cases_that_both_runs_have_it_for():

@@ -173,5 +173,5 @@ def test_a_history_shows_when_each_case_broke(tenant, history):
     tenant.http.put("/evals/evaluator", params={"name": "Correctness"}, json={"pass_threshold": 0.7})
     assert grid(history())["broke"] == "--?"
     tenant.put([{"run_id": "r3", "case_id": "steady", "kind": 1, "task_error": "boom"}])
-    crashed = {"verdict": "fail", "evaluators": 1, "passed": 1, "failed": 0, "crashed": True}
+    crashed = {"verdict": "fail", "evaluators": 1, "passed": 0, "failed": 1, "crashed": True}
     assert history()["cases"][0]["outcomes"][-1] == crashed

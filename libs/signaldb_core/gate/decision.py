@@ -9,9 +9,9 @@ import pyarrow as pa
 from signaldb_core import advice, arrays
 from signaldb_core.advice import counted, listed
 from signaldb_core.compare import RunPair
-from signaldb_core.gate import limits, wholeness
+from signaldb_core.gate import assumptions, limits, usage, wholeness
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
-from signaldb_core.gate.masks import changed_directions, drops_behind_losses, drops_behind_wild_scores
+from signaldb_core.gate.masks import drops_behind_losses, drops_behind_wild_scores
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
 from signaldb_core.models.runs import Run
@@ -63,21 +63,30 @@ def gate(
 
     comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=policy.alpha)
     removed = wholeness.removed_from_set(pair, removed_cases)
-    over_budget, usage_notes = limits.usage_limits(pair, policy)
+    over_budget, usage_notes = usage.usage_limits(pair, policy)
     differences = []
     if policy.require_same_versions:
         differences = advice.version_differences(pair, baseline.run, candidate.run)
-    drops = find_drops(policy, pair.tests, pair.slice_tests)
+    found = find_drops(policy, pair.tests, pair.slice_tests)
+    drops = [drop for drop in found if not assumptions.rests_on_direction(pair, drop.test)]
+    unknown = list(assumptions.unknown_directions(pair, policy))
     gaps = [*wholeness.coverage(pair, policy, removed), *wholeness.lost_trials(pair, policy)]
     reasons += [
         *(Reason(gate="require_same_versions", decision="error", detail=each) for each in differences),
         *wholeness.repeated_uploads(pair),
+        *(assumptions.mismatched_cases(pair) if policy.check_inputs else ()),
+        *assumptions.misspelt_settings(pair, policy),
         *drop_reasons(pair, drops),
         *gaps,
+        *(wholeness.unfinished_trials(pair) if candidate.still_open and expect_cases is None else ()),
         *wholeness.lost_scores(pair, policy),
-        *(() if gaps else drops_behind_losses(pair, policy, drops)),
-        *drops_behind_wild_scores(pair, policy, drops),
-        *changed_directions(pair),
+        *(() if gaps else drops_behind_losses(pair, policy, found)),
+        *(() if unknown else drops_behind_wild_scores(pair, policy, found)),
+        *unknown,
+        *assumptions.changed_directions(pair),
+        *assumptions.changed_judges(pair, policy),
+        *assumptions.unread_labels(pair, policy),
+        *assumptions.unpaired_results(pair, policy),
         *limits.quality_limits(pair, policy, removed),
         *over_budget,
     ]

@@ -9,12 +9,12 @@ from signaldb_core import statistics
 from signaldb_core.advice import counted, listed
 from signaldb_core.alignment import SliceKey
 from signaldb_core.compare import RunPair
-from signaldb_core.gate.reasons import p_is, reason
+from signaldb_core.gate.reasons import REVIEW_OWN_P, p_is, reason
 from signaldb_core.models.gate import Decision, Policy, Reason
 from signaldb_core.paired import PairedTest
 
 REVIEW_P = 0.3
-LARGE_DROP = 0.25
+CLEAR_DROP, LARGE_DROP = 0.10, 0.25
 COLLAPSED_CASES = 3
 
 
@@ -93,7 +93,11 @@ def is_significant_drop(test: PairedTest, policy: Policy) -> bool:
 def _overall(policy: Policy, test: PairedTest) -> Drop | None:
     if is_significant_drop(test, policy):
         return Drop(test, "fail", "significant_drop", f"{describe(test, policy)}.")
-    if test.drop > LARGE_DROP or (test.drop > policy.review_drop and test.p_adjusted < REVIEW_P):
+    # Otherwise each further evaluator would raise the adjusted p, and let a larger drop through.
+    is_clear = test.drop >= CLEAR_DROP and test.p_value < REVIEW_OWN_P
+    if test.drop > LARGE_DROP or (
+        test.drop > policy.review_drop and (test.p_adjusted < REVIEW_P or is_clear)
+    ):
         if test.p_adjusted < policy.alpha:
             doubt = "That is less than min_effect, but large enough to review."
         else:

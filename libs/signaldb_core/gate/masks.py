@@ -1,30 +1,24 @@
-"""Drops that the usual tests cannot see: behind lost trials, a few wild scores or a changed direction."""
+"""Drops that the usual tests cannot see: behind lost trials, or a few wild scores."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
-from signaldb_core import advice, paired, statistics
+from signaldb_core import paired, statistics
 from signaldb_core.advice import counted
+from signaldb_core.arrays import Floats
 from signaldb_core.compare import RunPair
-from signaldb_core.gate.drops import Drop, describe, find_drops, is_significant_drop
-from signaldb_core.gate.reasons import reason
-from signaldb_core.gate.wholeness import LOST_REVIEW_P
+from signaldb_core.gate.assumptions import mirrored
+from signaldb_core.gate.drops import Drop, describe, find_drops
+from signaldb_core.gate.reasons import REVIEW_OWN_P, reason
 from signaldb_core.losses import lost_as_failed
 from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.paired import PairedTest
 from signaldb_core.scales import Ruler
 
 WILD_PERCENT = 5  # Of the scores, at each end.
-
-
-def changed_directions(pair: RunPair) -> Iterator[Reason]:
-    if turned := advice.turned_around(pair, unless_set=True):
-        detail = (
-            f"The runs sent different directions for {advice.listed(turned)}, so a drop could read as a "
-            "gain. Set the direction in the policy, or with `signaldb-cli evals evaluators set`."
-        )
-        yield reason(pair, "inconclusive", "direction_changed", detail)
 
 
 def drops_behind_losses(pair: RunPair, policy: Policy, seen: list[Drop]) -> Iterator[Reason]:
@@ -43,7 +37,7 @@ def drops_behind_losses(pair: RunPair, policy: Policy, seen: list[Drop]) -> Iter
         tested = pair.among(test.cases)[pair.case[own]]
         more, fewer = (int((sign * rise[own][tested] > 0).sum()) for sign in (1, -1))
         # A timeout or two may well tip a figure into review, which would block too many unchanged runs.
-        suspect = drop.decision == "fail" or statistics.mcnemar(more, fewer) < LOST_REVIEW_P
+        suspect = drop.decision == "fail" or statistics.mcnemar(more, fewer) < REVIEW_OWN_P
         if test.evaluator not in blocked and rise[own][tested].sum() > 0 and suspect:
             cases = pair.case[own][tested & (rise[own] > 0)]
             detail = (
@@ -57,25 +51,48 @@ def drops_behind_losses(pair: RunPair, policy: Policy, seen: list[Drop]) -> Iter
 def drops_behind_wild_scores(pair: RunPair, policy: Policy, seen: list[Drop]) -> Iterator[Reason]:
     """One score of 999 among those from 1 to 5 would outweigh any fall, and make it a sliver of the scale."""
     blocked = {drop.test.evaluator for drop in seen}
-    for test in pair.tests:
+    for test in (*pair.tests, *mirrored(pair, pair.tests)):
         index = pair.names.index(test.evaluator)
         guessed = pair.rules[index].scale_assumed and not test.ruler.is_unit
-        if test.evaluator in blocked or not (guessed or test.ruler.stretch > 1):
+        if test.evaluator in blocked or not test.sign or not (guessed or test.ruler.stretch > 1):
             continue
         own = pair.cells_of[index]
         scores = np.array([pair.before.mean[own], pair.after.mean[own]])
         scores = scores[:, ~np.isnan(scores).any(axis=0)]
-        ordered = np.sort(scores, axis=None)
-        wild = max(len(ordered) * WILD_PERCENT // 100, 1)
-        low, high = float(ordered[wild]), float(ordered[-1 - wild])
-        if not low < high or np.ptp(test.ruler.shares(np.array([low, high]))) > 0.5:
-            continue
-        ruler = Ruler(low, high)
-        tamed = replace(test, changes=ruler.changes(*np.clip(scores, low, high)), ruler=ruler, flips=False)
-        tamed.p_adjusted = min(tamed.p_value * tamed.family, 1.0)
-        if is_significant_drop(tamed, policy):
-            detail = (
-                f"{describe(tamed, policy)} with its scores held to {low:g} to {high:g}, where most lie. "
-                f"A few, from {ordered[0]:g} to {ordered[-1]:g}, hide that. Check them, and set its scale."
-            )
-            yield reason(pair, "inconclusive", "wild_scores", detail, tamed.worst_cases(pair.deltas))
+        for ruler in _usual_ranges(scores, test.ruler):
+            changes = ruler.changes(*np.clip(scores, ruler.low, ruler.high))
+            if drop := _drop_of(pair, policy, replace(test, changes=changes, ruler=ruler, flips=False)):
+                detail = (
+                    f"{describe(drop.test, policy, drop.place)} with its scores held to {ruler.low:g} to "
+                    f"{ruler.high:g}, where most lie. A few, from {scores.min():g} to {scores.max():g}, hide "
+                    "that. Check them, and set its scale."
+                )
+                yield reason(pair, "inconclusive", "wild_scores", detail, drop.test.worst_cases(pair.deltas))
+                blocked.add(test.evaluator)
+                break
+
+
+def _usual_ranges(scores: Floats, ruler: Ruler) -> Iterator[Ruler]:
+    """The scores' range without ever more of the outermost, each time that this at least halves it."""
+    ordered = np.sort(scores, axis=None)
+    most = max(len(ordered) * WILD_PERCENT // 100, 1)
+    steps = sorted({0, most, *(2**power for power in range(most.bit_length()))})
+    for below, above in sorted(product(steps, steps), key=sum):
+        low, high = float(ordered[below]), float(ordered[-1 - above])
+        inside = ruler.low <= low < high <= ruler.high
+        if inside and np.ptp(ruler.shares(np.array([low, high]))) <= 0.5:
+            yield (ruler := Ruler(low, high))
+
+
+def _drop_of(pair: RunPair, policy: Policy, whole: PairedTest) -> Drop | None:
+    """A drop that the test finds overall or in a slice, allowing for as many tests as the gate makes."""
+    slices = {
+        key: [replace(part, family=test.family)]
+        for key, tests in pair.slice_tests.items()
+        for test in tests
+        if (test.evaluator, test.metric) == (whole.evaluator, whole.metric)
+        for part in [whole.within(pair.among(test.cases))]
+    }
+    for test in (whole, *(part for [part] in slices.values())):
+        test.p_adjusted = min(test.p_value * test.family, 1.0)
+    return next((drop for drop in find_drops(policy, [whole], slices) if drop.gate != "review_drop"), None)

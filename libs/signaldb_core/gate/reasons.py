@@ -8,6 +8,8 @@ from signaldb_core.models.gate import MAX_REASON_CASES, Decision, Reason
 
 # For lost cases, latency and cost, which at 5% each would use up the chance of a false alarm.
 SURE_P = 0.01
+# A large change needs a review when its own p is under this, however many other tests there are.
+REVIEW_OWN_P = 0.15
 
 
 def p_is(p_value: float) -> str:

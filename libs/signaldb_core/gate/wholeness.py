@@ -10,13 +10,13 @@ from signaldb_core.advice import counted, listed
 from signaldb_core.alignment import Side
 from signaldb_core.arrays import Flags, Ints
 from signaldb_core.compare import RunPair
-from signaldb_core.gate.reasons import SURE_P, p_is, reason
-from signaldb_core.losses import Loss, losses, uploaded_twice
+from signaldb_core.gate.reasons import REVIEW_OWN_P, SURE_P, p_is, reason
+from signaldb_core.losses import Loss, losses, planned_trials, uploaded_twice
 from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.names import composed
 from signaldb_core.pass_rule import FAIL
 
 LOST_TRIALS_NEEDED = 3  # One timeout in a small suite is bad luck.
-LOST_REVIEW_P = 0.15
 MAX_NEW_CASES = 0.2
 
 
@@ -32,7 +32,9 @@ def repeated_uploads(pair: RunPair) -> Iterator[Reason]:
 
 
 def removed_from_set(pair: RunPair, removed_cases: Collection[str]) -> Flags:
-    found = [case for each in removed_cases if (case := arrays.position(pair.cases, each)) is not None]
+    found = [
+        case for each in removed_cases if (case := arrays.position(pair.cases, composed(each))) is not None
+    ]
     return pair.among(found) & ~pair.after.ran
 
 
@@ -95,13 +97,29 @@ def lost_trials(pair: RunPair, policy: Policy) -> Iterator[Reason]:
     before, after = pair.before, pair.after
     ran = [(before.cell[own] >= 0).any() for own in pair.cells_of]
     still_runs = [(after.cell[own] >= 0).any() for own in pair.cells_of]
-    candidate = losses(pair, after, before)
+    candidate = losses(pair, after)
     # An evaluator that a run lacks altogether is another reason, or a note.
-    yield from _error_rates(pair, policy, "baseline", before, _only(losses(pair, before, None), ran))
+    yield from _error_rates(
+        pair, policy, "baseline", before, _only(losses(pair, before, with_absent=False), ran)
+    )
     yield from _error_rates(pair, policy, "candidate", after, _only(candidate, still_runs))
     both = [old and new for old, new in zip(ran, still_runs, strict=True)]
-    old, new = _only(losses(pair, before, after), both), _only(candidate, both)
-    yield from list(_more_lost(pair, policy, old, new)) or _hard_cases_lost(pair, old, new)
+    old, new = _only(losses(pair, before), both), _only(candidate, both)
+    yield from (
+        list(_more_lost(pair, policy, old, new))
+        or list(_hard_cases_lost(pair, old, new))
+        or _newly_lost(pair, old, new)
+    )
+
+
+def unfinished_trials(pair: RunPair) -> Iterator[Reason]:
+    """For a candidate that is still open: fewer trials than the baseline's may be only the first ones."""
+    if (made := planned_trials(pair.after)) < (usual := planned_trials(pair.before)):
+        detail = (
+            f"The candidate is still open, and has {counted(made, 'trial')} of a case where the baseline has "
+            f"{usual:,}. Close it once it has sent them all."
+        )
+        yield reason(pair, "inconclusive", "still_open", detail)
 
 
 def _only(found: list[Loss], evaluators: list[np.bool_]) -> list[Loss]:
@@ -171,8 +189,24 @@ def _more_lost(pair: RunPair, policy: Policy, before: list[Loss], after: list[Lo
             yield reason(pair, "fail", "lost_cases", detail, cases)
             return
         large = rise >= LOST_TRIALS_NEEDED and rise / pair.shared.sum() > policy.review_drop
-        if p < policy.alpha or (large and p < LOST_REVIEW_P):
+        if p < policy.alpha or (large and p < REVIEW_OWN_P):
             yield reason(pair, "inconclusive", "lost_cases", f"{detail} Run those cases again.", cases)
+            return
+
+
+def _newly_lost(pair: RunPair, before: list[Loss], after: list[Loss]) -> Iterator[Reason]:
+    """Bad luck strikes both runs. A few losses where the baseline had none are more likely a new fault."""
+    for what, kinds in (("crashed", slice(1)), ("were lost to an error or crash", slice(None))):
+        old, new = (
+            pair.among(np.concatenate([loss.cases for loss in run[kinds]])) for run in (before, after)
+        )
+        cases = np.flatnonzero(new & ~old & pair.shared)
+        if len(cases) >= LOST_TRIALS_NEEDED and not (old & ~new & pair.shared).any():
+            detail = (
+                f"{counted(len(cases), 'case')} {what} in the candidate alone, and none in the baseline "
+                "alone. Run those cases again."
+            )
+            yield reason(pair, "inconclusive", "lost_cases", detail, cases)
             return
 
 

@@ -21,9 +21,10 @@ class Cell(Answer):
     """All results of one evaluator on one case of one run."""
 
     mean: float | None
-    pass_rate: float | None
+    pass_rate: float | None = Field(description="Of its trials. A crash is a failed trial.")
     verdict: Verdict | None
     errors: int
+    task_errors: int = Field(default=0, description="Trials of the case in which the agent crashed.")
 
 
 class Delta(Answer):
@@ -51,9 +52,14 @@ class Stats(Answer):
 class EvaluatorComparison(Answer):
     name: str
     direction: Direction = "higher"
+    direction_in_doubt: bool = Field(
+        default=False, description="Nothing gives its direction, and lower scores may be the better ones."
+    )
     baseline: Figures
     candidate: Figures
-    delta: Delta | None
+    delta: Delta | None = Field(
+        description="Of the means; without them or with crashes, of `trial_pass_rate`."
+    )
     worse: int
     better: int
     stats: Stats = Field(default_factory=Stats)
@@ -115,6 +121,9 @@ class CaseChange(Answer):
     category: Omittable[str | None] = None
     evaluators: list[EvaluatorChange] = Field(description="Those that moved, `better` last.")
     task_error: Omittable[str | None] = None
+    baseline_case_id: Omittable[str | None] = Field(
+        default=None, description="Its id in the baseline, where the cases were paired by their inputs."
+    )
     baseline_trace_id: str | None
     candidate_trace_id: str | None
     tools: Omittable[list[ToolCall] | None] = None

@@ -2,17 +2,21 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from signaldb_core.models.base import Direction, Request, Text
 
 Labels = Annotated[list[Annotated[Text, Field(min_length=1, max_length=256)]], Field(max_length=100)]
 
 
+def _lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 class EvaluatorSettings(Request):
     """A null field is not set: what the harness sent applies, and then the default."""
 
-    direction: Direction | None = None
+    direction: Annotated[Direction | None, BeforeValidator(_lower_case)] = None
     pass_threshold: float | None = None
     min_change: float | None = Field(default=None, ge=0)
     scale: tuple[float, float] | None = None

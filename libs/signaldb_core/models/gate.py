@@ -55,6 +55,9 @@ class Policy(Request):
         default=[], max_length=10_000, description="Case ids, categories or tags."
     )
     require_same_versions: StrictBool = False
+    check_inputs: StrictBool = Field(
+        default=True, description="Refuse runs whose inputs show that the same ids are different cases."
+    )
     evaluators: dict[Text, EvaluatorSettings] = Field(
         default={}, max_length=1_000, description="Settings for this gate alone, laid over the stored ones."
     )

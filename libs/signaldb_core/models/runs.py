@@ -22,7 +22,18 @@ class Figures(Answer):
     results: int = Field(description="Errors included.")
     errors: int
     mean: float | None
-    pass_rate: float | None
+    pass_rate: float | None = Field(description="Of its verdicts. Read it together with `task_errors`.")
+    task_errors: int = Field(default=0, description="Crashed trials that it would have judged.")
+    trials: int = Field(default=0, description="Those that have its verdict, and the crashed ones.")
+    trial_pass_rate: float | None = Field(
+        default=None, description="Of `trials`. A trial needs all its verdicts to pass, and a crash fails."
+    )
+    scored: int = Field(default=0, description="The results that `mean` is taken over.")
+    judged: int = Field(default=0, description="The results that have a verdict.")
+    scale: Omittable[Interval | None] = Field(default=None, description="Of its scores: as set, or assumed.")
+    doubt: Omittable[Literal["direction", "threshold"] | None] = Field(
+        default=None, description="The default that its verdicts rest on, if that may not suit it."
+    )
     pass_rate_interval: Interval | None = None
     mean_interval: Interval | None = None
     flake: Omittable[float | None] = None
@@ -46,7 +57,7 @@ class RunFigures(Answer):
     errors: int = Field(description="Results whose evaluator failed.")
     task_errors: int = Field(default=0, description="Trials in which the agent itself crashed.")
     unlinked: int = Field(description="Results without a trace id.")
-    pass_rate: float | None
+    pass_rate: float | None = Field(description="Of all verdicts. A crash fails those that it prevented.")
     evaluators: list[EvaluatorFigures]
     latency_ms: Latency | None = None
     tokens: float | None = Field(default=None, description="Mean per trial.")

@@ -11,6 +11,7 @@ from signaldb_core.errors import BadData, NotFound
 from signaldb_core.harness_facts import STRANDS_INPUT, STRANDS_OUTPUT, strands_text
 from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, CaseRow, Span
 from signaldb_core.models.eval_sets import EvalCase
+from signaldb_core.names import composed, folded
 from signaldb_core.scoring import ScoredRun
 from signaldb_core.trajectory import agent_spans, diff_tools, message_text, tool_calls
 from signaldb_query import traces
@@ -38,15 +39,15 @@ def _case_ids(sides: Sides, wanted: CaseSearch, category: str | None) -> list[st
 def find_cases(context: Context, sides: Sides, wanted: CaseSearch) -> list[str]:
     case_ids = _case_ids(sides, wanted, None)
     if wanted.category is not None:
-        chosen = {case_id for case_id, tags in sides.tags.items() if wanted.category in tags}
+        chosen = {
+            case_id for case_id, tags in sides.tags.items() if folded(wanted.category) in map(folded, tags)
+        }
         chosen.update(_case_ids(sides, wanted, wanted.category))
         case_ids = [case_id for case_id in case_ids if case_id in chosen]
     if not wanted.text:
         return case_ids
-    mentioned, text = (
-        context.store.records.cases_with_text(sides.candidate.stored, wanted.text),
-        wanted.text.casefold(),
-    )
+    mentioned = set(map(composed, context.store.records.cases_with_text(sides.candidate.stored, wanted.text)))
+    text = composed(wanted.text.casefold())
     return [case_id for case_id in case_ids if case_id in mentioned or text in case_id.casefold()]
 
 
@@ -89,8 +90,11 @@ def _row(sides: Sides, case_id: str) -> CaseRow:
 
 
 def get_case(context: Context, sides: Sides, case_id: str) -> Case:
+    case_id = composed(case_id)
     now, then = (
-        side.replayed.stored_case(case_id) if side and side.replayed else None
+        side.replayed.stored_case(min(side.stored_ids([case_id]), default=case_id))
+        if side and side.replayed
+        else None
         for side in (sides.candidate, sides.baseline)
     )
     candidate = _case_in_run(context, sides.candidate, case_id, now)
@@ -120,7 +124,7 @@ def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase 
     if (row := side.scored.case_row(case_id)) is None:
         return None
     records, rules = context.store.records, side.scored.rules
-    stored = records.of_cases(side.stored, [case_id], limit=traces.MAX_RESULTS)
+    stored = records.of_cases(side.stored, side.stored_ids([case_id]), limit=traces.MAX_RESULTS)
     results = traces.describe_results(stored, rules)
     trace_ids = {result.trace_id for result in results if result.trace_id}
     spans = records.outlines(context.place, trace_ids) if trace_ids else NO_ROWS

@@ -8,7 +8,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core import explanations, trajectory
+from signaldb_core import arrays, explanations, trajectory
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.advice import still_waiting
 from signaldb_core.columns import NO_ROWS
@@ -18,13 +18,17 @@ from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run
+from signaldb_core.names import composed, folded
+from signaldb_core.pairing import BY_ID, Inputs, Pairing, pair_cases
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
-from signaldb_query.eval_sets.replays import Replayed, find_replayed
+from signaldb_query.eval_sets.replays import Replayed, aliases_for, find_replayed
+from signaldb_query.eval_sets.sets import READ as READ_SETS
 from signaldb_query.references import ANYWHERE, Lookup, find, find_pair
 from signaldb_query.runs import describe
 from signaldb_query.summaries import judged_spans
+from signaldb_query.trial_texts import case_inputs
 from signaldb_store.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
@@ -37,16 +41,28 @@ _T = TypeVar("_T")
 @dataclass(frozen=True, kw_only=True)
 class Side:
     stored: StoredRun
-    results: pa.Table
+    as_sent: pa.Table  # Its results, under the case ids that the store has.
+    pairing: Pairing  # What turns those into the comparison's.
     spans: pa.Table  # Their outlines; NO_ROWS if they were not read.
     scored: ScoredRun
     set_aside: bool
     waiting: int  # Results that name the run, and still await a span.
     replayed: Replayed | None  # None unless the run's eval set is stored.
 
+    @property
+    def results(self) -> pa.Table:
+        return self.scored.rows.table
+
+    def stored_ids(self, case_ids: Collection[str]) -> list[str]:
+        """The ids under which the store has these cases of the comparison."""
+        own = pc.is_in(self.results["case_id"], pa.array(case_ids, pa.string()))
+        return list(self.as_sent["case_id"].filter(own).unique().to_pylist())
+
     @lazy
     def run(self) -> Run:
-        coverage = self.replayed.coverage(self.stored, self.scored.rows.cases) if self.replayed else None
+        coverage = None
+        if self.replayed:
+            coverage = self.replayed.coverage(self.stored, arrays.encode(self.as_sent, "case_id")[0])
         return describe(self.stored, self.scored.figures(), set_aside=self.set_aside, coverage=coverage)
 
     def case_traces(self) -> dict[str, str]:
@@ -72,18 +88,29 @@ class Sides:
     baseline: Side | None
     candidate: Side
     caught_up: bool
+    aliases: Mapping[str, str]  # Of the names in the stored set that the caller may not read.
+    may_read_tags: bool
 
     @lazy
     def pair(self) -> RunPair:
         if self.baseline is None:
             raise BadData("this needs a baseline to compare with")
-        return RunPair(self.baseline.scored, self.candidate.scored, self.tags)
+        tags = {
+            case_id: [self.aliases.get(folded(tag), tag) for tag in own] if self.aliases else own
+            for case_id, own in self._tags.items()
+        }
+        return RunPair(self.baseline.scored, self.candidate.scored, tags, self.baseline.pairing, self.aliases)
+
+    @property
+    def tags(self) -> dict[str, list[str]]:
+        """Each case's tags, for a caller who may read eval sets."""
+        return self._tags if self.may_read_tags else {}
 
     @lazy
-    def tags(self) -> dict[str, list[str]]:
+    def _tags(self) -> dict[str, list[str]]:
         """Each case's tags in the set that the candidate replayed, else in the baseline's."""
         replays = [side.replayed for side in (self.baseline, self.candidate) if side and side.replayed]
-        return {case_id: tags for replayed in replays for case_id, tags in replayed.tags.items()}
+        return {composed(case_id): tags for replayed in replays for case_id, tags in replayed.tags.items()}
 
     @property
     def removed_cases(self) -> Collection[str]:
@@ -130,31 +157,43 @@ def load(
     )
     replays = find_replayed(context, runs)
 
-    def read(side: int) -> tuple[pa.Table, pa.Table]:
-        results, replayed = store.records.scoring(runs[side]).combine_chunks(), replays[side]
-        spans = judged_spans(context, runs[side], results) if with_spans else NO_ROWS
-        return replayed.with_categories(results) if replayed else results, spans
+    def read(side: int) -> tuple[pa.Table, pa.Table, Inputs]:
+        run = runs[side]
+        results = store.records.scoring(run).combine_chunks()
+        spans = judged_spans(context, run, results) if with_spans else NO_ROWS
+        return results, spans, case_inputs(context, run, results, spans) if len(runs) > 1 else {}
 
-    tables, spans = zip(*_side_by_side(read, runs), strict=True)
+    tables, spans, inputs = zip(*_side_by_side(read, runs), strict=True)
     rules = rules_for(tables, store.evaluators.settings(place) if settings is None else settings)
     set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
+    pairing = pair_cases(inputs[0], inputs[-1], tables[0], tables[-1])
+    aliases = {} if context.caller.can(READ_SETS) else aliases_for(replays, tables)
 
     def score(side: int) -> Side:
-        run, scored = runs[side], ScoredRun(tables[side], rules, spans[side])
+        run, replayed, own_pairing = runs[side], replays[side], pairing if side == 0 else BY_ID
+        results = replayed.with_categories(tables[side], aliases) if replayed else tables[side]
+        scored = ScoredRun(own_pairing.applied_to(results), rules, spans[side])
         if with_spans:
             _ = scored.usage  # While this side has a thread of its own.
         return Side(
             stored=run,
-            results=tables[side],
+            as_sent=tables[side],
+            pairing=own_pairing,
             spans=spans[side],
             scored=scored,
             set_aside=run.run_id in set_aside,
             waiting=waiting.get(run.run_id, 0),
-            replayed=replays[side],
+            replayed=replayed,
         )
 
     sides = _side_by_side(score, runs)
-    return Sides(baseline=None if baseline is None else sides[0], candidate=sides[-1], caught_up=caught_up)
+    return Sides(
+        baseline=None if baseline is None else sides[0],
+        candidate=sides[-1],
+        caught_up=caught_up,
+        aliases=aliases,
+        may_read_tags=context.caller.can(READ_SETS),
+    )
 
 
 def _side_by_side(work: Callable[[int], _T], runs: Sequence[StoredRun]) -> list[_T]:
@@ -188,6 +227,8 @@ def complete(
 ) -> None:
     """Add what only the store knows: doubts, the judges' words and tool calls."""
     comparison.warnings[:0] = sides.doubts
+    if not sides.may_read_tags:
+        comparison.slices = [each for each in comparison.slices if each.kind != "tag"]
     if explained:
         explain(context, sides, [*comparison.regressions, *comparison.unjudged])
     if tools:
@@ -197,7 +238,9 @@ def complete(
 def explain(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> None:
     """Add what the candidate's judges said."""
     if case_ids := {change.case_id for change in changes if change.evaluators}:
-        results = context.store.records.of_cases(sides.candidate.stored, case_ids, _EXPLAINING)
+        results = context.store.records.of_cases(
+            sides.candidate.stored, sides.candidate.stored_ids(case_ids), _EXPLAINING
+        )
         explanations.explain(changes, results, sides.candidate.scored.rules)
 
 

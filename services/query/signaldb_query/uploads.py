@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 
-import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,7 +28,7 @@ from signaldb_core.files.run_values import (
 from signaldb_core.models.base import Link
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.ingests import Upload, UploadedEvaluator, UploadPreview, UploadSummary
-from signaldb_core.pass_rule import NO_VERDICT, rules_for
+from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
 from signaldb_ingest.processors import Processing
 from signaldb_ingest.processors.upload import process_upload
@@ -171,17 +170,7 @@ def _summarize(
     results: pa.Table, settings: Mapping[str, EvaluatorSettings], file: ResultsFile
 ) -> UploadSummary:
     run = ScoredRun(results, rules_for([results], settings))
-    figures, rows = run.figures(), run.rows
-    scored, judged = (
-        dict(
-            zip(
-                rows.names,
-                arrays.tally(rows.name, len(rows.names), where & (rows.name >= 0)).tolist(),
-                strict=True,
-            )
-        )
-        for where in (~np.isnan(rows.score), rows.verdict != NO_VERDICT)
-    )
+    figures = run.figures()
     linked = int(arrays.present(results, "trace_id").sum())
     return UploadSummary(
         rows=results.num_rows,
@@ -189,10 +178,7 @@ def _summarize(
         span_linked=linked,
         run_level=results.num_rows - linked,
         task_errors=figures.task_errors,
-        evaluators=[
-            UploadedEvaluator(**dict(each), scored=scored[each.name], judged=judged[each.name])
-            for each in figures.evaluators
-        ],
+        evaluators=[UploadedEvaluator(**dict(each)) for each in figures.evaluators],
         warnings=[*file.warnings, *scale_warnings(run)],
     )
 

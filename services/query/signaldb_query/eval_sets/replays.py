@@ -1,18 +1,20 @@
 """Which version of a stored set each run replayed, and what that version says of the run's cases.
 
-Only `stored_case` asks for a scope. Counts, categories and tags must be the same for every key that may
-read the run, or a gate's decision would depend on who asks.
+A gate's decision must not depend on who asks, so categories and tags count for every key that may read the
+run. One that may not read eval sets sees aliases in their place.
 """
 
 from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import orjson
 import pyarrow as pa
 
+from signaldb_core import arrays
 from signaldb_core.lazy import lazy
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.models.runs import SetCoverage
+from signaldb_core.names import folded
 from signaldb_core.set_categories import with_categories
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.per_run import cached_per_run
@@ -56,8 +58,24 @@ class Replayed:
             extra=len(case_ids) - covered,
         )
 
-    def with_categories(self, results: pa.Table) -> pa.Table:
-        return with_categories(results, {case_id: each.category for case_id, each in self.outlines.items()})
+    def with_categories(self, results: pa.Table, aliases: Mapping[str, str]) -> pa.Table:
+        named = {case_id: each.category for case_id, each in self.outlines.items() if each.category}
+        return with_categories(results, {key: aliases.get(folded(name), name) for key, name in named.items()})
+
+
+def aliases_for(replays: Sequence[Replayed | None], results: Sequence[pa.Table]) -> dict[str, str]:
+    """By folded name, a stand-in for each tag and category that only the stored sets name."""
+    names: set[str] = set()
+    for replayed in filter(None, replays):
+        names.update(each.category for each in replayed.outlines.values() if each.category)
+        names.update(*replayed.tags.values())
+    sent = (
+        {folded(name) for table in results for name in arrays.encode(table, "category")[0]}
+        if names
+        else set()
+    )
+    hidden = sorted(set(map(folded, names)) - sent)
+    return {name: f"no. {number} of the eval set" for number, name in enumerate(hidden, 1)}
 
 
 def find_replayed(context: Context, runs: Sequence[StoredRun]) -> list[Replayed | None]:
