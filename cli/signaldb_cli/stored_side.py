@@ -18,7 +18,7 @@ def download(client: "Client", reference: str, agent: str | None, set: str | Non
     run, export = client.run(reference, agent=agent, set=set), io.BytesIO()
     client.export_run(run.run_id, export, format="parquet")
     read = [name for name in SCORING.names if name != "batch"]
-    results = pyarrow.parquet.read_table(export, columns=[*read, "explanation", "arrived_ns"])
+    results = pyarrow.parquet.read_table(export, columns=[*read, "input", "explanation", "arrived_ns"])
     # Each upload arrived at a time of its own, which is how a CI job that ran twice shows.
     return LocalRun(run.run_id, results.rename_columns({"arrived_ns": "batch"}), stored=run)
 

@@ -65,7 +65,7 @@ class Side:
     def cells(self, wanted: Ints) -> list[Cell | None]:
         """None for those of the pair's cells for which this run has neither a result nor a crash."""
         errors = self.by_cell(self.run.cells.errors, 0)
-        found = as_cells(*(each[wanted] for each in (self.mean, self.pass_rate, errors, self.cell_crashes)))
+        found = as_cells(self.mean, self.pass_rate, errors, self.cell_crashes, wanted)
         known = (self.cell[wanted] >= 0) | (self.cell_crashes[wanted] > 0)
         return [cell if is_known else None for cell, is_known in zip(found, known.tolist(), strict=True)]
 

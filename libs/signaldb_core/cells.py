@@ -68,7 +68,8 @@ class Rows:
     def left_empty(self) -> Flags:
         """The results whose only error is that their file has no score for them."""
         errors, error = arrays.encode(self.table, "error")
-        return self.errored & (error == arrays.position(errors, NO_SCORE))
+        empty: Flags = error == arrays.position(errors, NO_SCORE)
+        return self.errored & empty
 
     @lazy
     def time_ns(self) -> Ints:
@@ -165,7 +166,7 @@ class Cells:
         return arrays.tally(self._trial_cell, len(self.name), has_one)
 
     def cells(self, indexes: Ints) -> list[Cell]:
-        return as_cells(*(each[indexes] for each in (self.mean, self.pass_rate, self.errors, self.crashes)))
+        return as_cells(self.mean, self.pass_rate, self.errors, self.crashes, indexes)
 
 
 def pass_rates(passes: Ints, fails: Ints, crashes: Ints) -> Floats:
@@ -179,8 +180,8 @@ def pooled_verdicts(rates: Floats) -> Ints:
     return np.where(np.isnan(rates), NO_VERDICT, np.where(rates >= 0.5, PASS, FAIL))
 
 
-def as_cells(means: Floats, rates: Floats, errors: Ints, crashes: Ints) -> list[Cell]:
-    columns = (means, rates, pooled_verdicts(rates), errors, crashes)
+def as_cells(means: Floats, rates: Floats, errors: Ints, crashes: Ints, wanted: Ints) -> list[Cell]:
+    columns = (means[wanted], rates[wanted], pooled_verdicts(rates[wanted]), errors[wanted], crashes[wanted])
     return [
         Cell(
             mean=arrays.known(mean),

@@ -11,7 +11,8 @@ from signaldb_core import columns
 from signaldb_core.access import DatasetKey
 from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.database import Database
-from signaldb_store.query_ir.engines import among, join_by_hash
+from signaldb_store.older_spans import with_token_details
+from signaldb_store.query_ir.engines import Member, among, bound, join_by_hash, number
 from signaldb_store.rows import hashes_of
 from signaldb_store.runs import StoredRun, of_run
 from signaldb_store.tables import origins, results, runs, spans, within
@@ -29,6 +30,16 @@ class Records:
     def scoring(self, run: StoredRun) -> pa.Table:
         """A run's results as `columns.SCORING`, in no order."""
         return self._fetch(_results(columns.SCORING.names).where(of_run(run)))
+
+    def scoring_for_export(self, run: StoredRun) -> pa.Table:
+        """As `scoring`, with each result's `position`, and a 1 or null for `has_input` and `has_output`."""
+        texts = (
+            sa.case((results.c[name].is_not(None), number(1))).label(f"has_{name}")
+            for name in ("input", "output")
+        )
+        return self._fetch(
+            _results([*columns.SCORING.names, "position"]).add_columns(*texts).where(of_run(run))
+        )
 
     def inputs(self, run: StoredRun) -> Iterator[pa.Table]:
         """The `case_id` and `input` of each case whose results give one, in parts."""
@@ -70,7 +81,7 @@ class Records:
 
     def everything(self, run: StoredRun) -> Iterator[pa.Table]:
         """All that is stored of a run's results, with resource and scope, earliest first, in parts."""
-        query = _results([*_RESULT_NAMES, "arrived_ns"]).add_columns(*_ORIGIN)
+        query = _results([*_RESULT_NAMES, "arrived_ns", "batch", "position"]).add_columns(*_ORIGIN)
         query = query.outerjoin_from(results, origins, _its_origin(results)).where(of_run(run))
         with self._database.read() as connection:
             join_by_hash(connection)
@@ -87,19 +98,33 @@ class Records:
 
     def run_outlines(self, run: StoredRun) -> pa.Table:
         """The spans of every trace that the run's results refer to, as `columns.SPAN_OUTLINES`."""
-        judged = sa.select(results.c.trace_hash).where(of_run(run))
         names = columns.SPAN_OUTLINES.names
         query = sa.select(*(spans.c[name] for name in names))
-        condition = within(spans, run.place) & spans.c.trace_hash.in_(judged)
+        condition = _in_traces_of(run)
         found = self._fetch(query.where(condition))
         # Numbering the copies doubles the query's time, and there are seldom any.
-        if len(found["span_id"].unique()) == found.num_rows:
-            return found
-        return self._fetch(_once_each(spans.select().where(condition).subquery(), names))
+        if len(found["span_id"].unique()) < found.num_rows:
+            found = self._fetch(_once_each(spans.select().where(condition).subquery(), names))
+        return with_token_details(self._database, run.place, found)
+
+    def spans_holding(self, run: StoredRun, keys: Sequence[str]) -> pa.Table:
+        """The ids of the run's spans that have any of these attributes, and for each key a column above 0."""
+        places = [sa.func.strpos(spans.c.attributes, f'"{key}":', type_=sa.BigInteger) for key in keys]
+        query = sa.select(spans.c.trace_id, spans.c.span_id, *map(sa.label, keys, places))
+        return self._fetch(query.where(_in_traces_of(run), sa.or_(*(place > 0 for place in places))))
+
+    def attribute_of(self, run: StoredRun, span_ids: Sequence[str], key: str) -> Iterator[pa.Table]:
+        """One attribute of some of the run's spans, as JSON in `value` beside their ids, in parts."""
+        value = Member(spans.c.attributes, bound(key))
+        query = sa.select(spans.c.trace_id, spans.c.span_id, value.label("value"))
+        query = query.where(_in_traces_of(run), among(spans.c.span_id, span_ids))
+        with self._database.read() as connection:
+            yield from (part.drop_null() for part in self._database.stream(connection, query))
 
     def outlines(self, place: DatasetKey, trace_ids: Collection[str]) -> pa.Table:
         """The spans of a few traces, as `columns.SPAN_OUTLINES`."""
-        return self._fetch(_once_each(self._of_traces(place, trace_ids), columns.SPAN_OUTLINES.names))
+        found = self._fetch(_once_each(self._of_traces(place, trace_ids), columns.SPAN_OUTLINES.names))
+        return with_token_details(self._database, place, found)
 
     def spans(self, place: DatasetKey, trace_id: str, span_ids: Collection[str] | None = None) -> pa.Table:
         """A trace's spans, or some of them, in full and with their resource and scope."""
@@ -121,6 +146,11 @@ class Records:
 
 def _results(names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*(results.c[name] for name in names))
+
+
+def _in_traces_of(run: StoredRun) -> ColumnElement[bool]:
+    judged = sa.select(results.c.trace_hash).where(of_run(run))
+    return within(spans, run.place) & spans.c.trace_hash.in_(judged)
 
 
 def _same_place(left: FromClause, right: FromClause) -> ColumnElement[bool]:

@@ -28,13 +28,25 @@ def same_part(answer, recorded):
     return recorded if isinstance(recorded, float) and answer == pytest.approx(recorded) else answer
 
 
+def corrected(question, answer):
+    """Format 1's release left a crash out of a run's pass rate, and gave its case no verdict."""
+    for run in answer["runs"] if question[1] == "/evals/runs" else ():
+        if run["run_id"] == "uploaded":
+            run["pass_rate"] = 2 / 4
+    if question[1:] == ["/evals/cases", {"run": "uploaded"}]:
+        cancel, invoice, refund = answer["cases"]
+        answer["cases"] = [invoice | {"verdict": "fail"}, cancel, refund]
+    return answer
+
+
 def assert_same_answers(release, data_dir, database_url=None):
     recorded = json.loads((GOLDEN / release / "answers.json").read_text())
     key = recorded["key"]
     with Server(Settings(data_dir=data_dir, database_url=database_url, **ANY_PORTS)) as server:
         close_runs(server.api_url, key)
         for question, answer in recorded["answers"]:
-            assert same_part(ask(server.api_url, key, question), answer) == answer, question
+            right = corrected(question, answer) if release == "format-1" else answer
+            assert same_part(ask(server.api_url, key, question), right) == right, question
 
         # It still takes writes.
         send(server.otlp_http_url, key, "otel-js", "baseline")

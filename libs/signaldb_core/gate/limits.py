@@ -124,7 +124,8 @@ def _unsure_verdicts(pair: RunPair, key: str, cells: Flags) -> Iterator[Reason]:
 
 def _newly_lost(pair: RunPair) -> Flags:
     before, after = (np.add(*tally(pair, side)[:2]) for side in (pair.before, pair.after))
-    return (after > before) & pair.before.judged & (pair.sign != 0)
+    lost: Flags = (after > before) & pair.before.judged & (pair.sign != 0)
+    return lost
 
 
 def _of(pair: RunPair, names: list[str]) -> Flags:

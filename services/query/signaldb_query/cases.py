@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.errors import BadData, NotFound
-from signaldb_core.harness_facts import STRANDS_INPUT, STRANDS_OUTPUT, strands_text
+from signaldb_core.harness_facts import strands_text
 from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, CaseRow, Span
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.names import composed, folded
@@ -17,6 +17,7 @@ from signaldb_core.trajectory import agent_spans, diff_tools, message_text, tool
 from signaldb_query import traces
 from signaldb_query.comparisons import Side, Sides, explain, mark_tools
 from signaldb_query.context import Context
+from signaldb_query.trial_texts import INPUT, OUTPUT, TrialText
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -145,12 +146,8 @@ def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase 
     return CaseInRun(
         run_id=side.stored.run_id,
         version=side.stored.version,
-        input=_first(stored, "input")
-        or _stated(shown, STRANDS_INPUT)
-        or _message(shown, "gen_ai.input.messages", "user"),
-        output=_first(stored, "output")
-        or _stated(shown, STRANDS_OUTPUT)
-        or _message(shown[::-1], "gen_ai.output.messages", None),
+        input=_text(stored, shown, INPUT),
+        output=_text(stored, shown[::-1], OUTPUT),
         category=row.category,
         task_error=row.task_error,
         latency_ms=latency_ms,
@@ -167,6 +164,14 @@ def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase 
 def _on_traces(results: pa.Table, case_id: str, trace_ids: set[str]) -> pa.Table:
     linked = pc.field("trace_id").isin(pa.array(list(trace_ids), pa.string()))
     return results.filter((pc.field("case_id") == case_id) | linked)
+
+
+def _text(results: pa.Table, spans: Sequence[Span], text: TrialText) -> str | None:
+    return (
+        _first(results, text.column)
+        or _stated(spans, text.stated)
+        or _message(spans, text.messages, text.role)
+    )
 
 
 def _first(results: pa.Table, column: str) -> str | None:

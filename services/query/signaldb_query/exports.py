@@ -2,7 +2,8 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from typing import Literal
+from tempfile import SpooledTemporaryFile
+from typing import IO, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,11 +12,13 @@ from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import Unavailable
 from signaldb_core.files import writing
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.exported_trials import FromSpans
 from signaldb_query.references import Lookup, find
 from signaldb_store.runs import StoredRun
 
 ExportFormat = Literal["jsonl", "csv", "parquet"]
 
+_TEXT_IN_MEMORY = 16 << 20
 _WRITERS = {"jsonl": writing.to_jsonl, "csv": writing.to_csv, "parquet": writing.to_parquet}
 
 
@@ -36,12 +39,14 @@ def export_run(
 
 
 def _pieces(context: Context, run: StoredRun, format: ExportFormat) -> Generator[bytes, None, None]:
-    with closing(_tables(context, run)) as tables:
+    with SpooledTemporaryFile(_TEXT_IN_MEMORY) as spool, closing(_tables(context, run, spool)) as tables:
         yield from _WRITERS[format](tables)
 
 
-def _tables(context: Context, run: StoredRun) -> Generator[pa.Table, None, None]:
-    for table in context.store.records.everything(run):
+def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.Table, None, None]:
+    from_spans = FromSpans(context, run, spool)
+    for stored in context.store.records.everything(run):
+        table = from_spans.fill(stored).drop_columns(["batch", "position"])
         for name in ("agent", "version", "set", "set_version"):
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)
