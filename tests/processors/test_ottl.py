@@ -8,7 +8,15 @@ from hypothesis import strategies as st
 
 from signaldb_core.errors import TooLarge
 from signaldb_core.text import CUT_MARK
-from signaldb_ingest.ottl import BadStatement, Budget, Failure, Subject, compile_statement, runtime
+from signaldb_ingest.ottl import (
+    BadStatement,
+    Budget,
+    Failure,
+    Subject,
+    compile_statement,
+    refuse_differences,
+    runtime,
+)
 from signaldb_ingest.ottl.functions import CONVERTERS, EDITORS
 from signaldb_ingest.records import Log, Origin
 
@@ -31,20 +39,26 @@ def run(*statements, attributes=SENT):
 @pytest.mark.parametrize(
     ("expression", "value"),
     [
-        ('Concat([attributes["n"], resource.attributes["env"], nil, true], "-")', "7-ci--true"),
+        ('Concat([attributes["n"], resource.attributes["env"], nil, true], "-")', "7-ci-<nil>-true"),
         ('String(attributes["tags"])', '["a",1]'),
         ('Int("9007199254740993")', 9007199254740993),
         ("Int(-2.9)", -2),
         ('Double("0.5")', 0.5),
-        ('Len(attributes["user"])', 9),
+        ('Len(attributes["user"])', 11),
         ("Len(attributes)", 4),
         ('SHA256(attributes["n"])', hashlib.sha256(b"7").hexdigest()),
-        ('Substring(attributes["user"], 4, 4)', "Größ"),
+        ('Substring(attributes["user"], 4, 5)', "Grö"),
         ('ToUpperCase(Truncate(attributes["user"], 3))', "ANA"),
         ("ToLowerCase(instrumentation_scope.name)", "s"),
         ("SEVERITY_NUMBER_WARN", 13),
         (r'"a\"b\\c\n\u00e9\u0000\d"', 'a"b\\c\né\ufffd\\d'),
         ('SHA256(attributes["missing"])', None),
+        (
+            "String([2.0, 0.5, 1e-6, 1.5e-7, 1e20, 1e21])",
+            "[2,0.5,0.000001,1.5e-7,100000000000000000000,1e+21]",
+        ),
+        ('Concat([ToUpperCase("größe"), ToLowerCase("İΟΣ")], " ")', "GRÖßE iοσ"),
+        ('[attributes["tags"], [Int("+5"), Int(true)]]', [["a", 1], [5, 1]]),
     ],
 )
 def test_values(expression, value):
@@ -58,7 +72,7 @@ def test_values(expression, value):
         ('delete_matching_keys(log.attributes, "s")', {"n": 7, "on": True}),
         ('keep_keys(attributes, "n", "on", "absent")', {"n": 7, "on": True}),
         ('keep_keys(attributes, ["n"])', {"n": 7}),
-        ("truncate_all(attributes, 7)", SENT | {"user": "Ana Grö"}),
+        ("truncate_all(attributes, 7)", SENT | {"user": "Ana Gr"}),
         ("limit(attributes, 1)", {"user": "Ana Größe"}),
         ('limit(attributes, 2, ["on"])', {"user": "Ana Größe", "on": True}),
         ('replace_all_patterns(attributes, "value", "ö.", "_")', SENT | {"user": "Ana Gr_e"}),
@@ -71,6 +85,9 @@ def test_values(expression, value):
         ('replace_match(attributes["user"], "A.a*", "x")', SENT),
         ('replace_match(attributes["user"], "Ana", "x")', SENT),
         ('replace_pattern(attributes["n"], "7", "x")', SENT),
+        ('replace_match(attributes["user"], "*", "$5 $0$$")', SENT | {"user": "$5 $0$$"}),
+        ('replace_pattern(attributes["tags"], "a", "x")', SENT | {"tags": ["x", 1]}),
+        ('replace_all_matches(attributes, "a", "x")', SENT | {"tags": ["x", 1]}),
     ],
 )
 def test_editors(statement, attributes):
@@ -94,7 +111,12 @@ def test_replacements(pattern, replacement, body):
     [
         ('attributes["n"] == 7.0 and attributes["n"] >= 7 and not attributes["n"] < 7', True),
         ('attributes["on"] == 1 or attributes["n"] == "7" or attributes["n"] > "1"', False),
-        ('attributes["x"] != "a" or attributes["x"] == "a" or attributes["x"] != nil', False),
+        ('attributes["x"] != "dev" and 0 != attributes["x"] and ToLowerCase(attributes["x"]) != "dev"', True),
+        ('attributes["x"] == "a" or attributes["x"] != nil or attributes["x"] < 1 or nil >= ""', False),
+        ('attributes["x"] == attributes["y"] and nil <= nil and nil >= nil and not nil < nil', True),
+        ("false < true and 9007199254740993 == 9007199254740992.0", True),
+        ("[1] == [1.0] or [1] == [true] or [1] <= [1] or [[1]] != [[1]]", False),
+        ('IsMatch(2.0, "^2$") and not Len(attributes["x"]) > 0', True),
         ('attributes["x"] == nil and nil != attributes["n"]', True),
         ('IsMatch(attributes["x"], ".*") or IsString(attributes["n"])', False),
         ('IsMatch(body, "(?i)ID=3") and attributes["tags"] == ["a", 1]', True),
@@ -140,6 +162,52 @@ def test_a_bad_statement_says_where_and_what_is_valid(statement, column, message
     assert caught.value.column == column
 
 
+@pytest.mark.parametrize(
+    ("glob", "matching", "others"),
+    [
+        ("acct-[0-9]*", ["acct-1", "acct-12/b\n"], ["acct-x", "acct-", "an acct-1"]),
+        ("{sk,pk}-*", ["sk-a", "pk-"], ["rk-a", "sk,pk-a"]),
+        ("[!a-c][xé-]", ["dx", "ßé", "d-"], ["ax", "dy", "d"]),
+        ("[^a][!^]", ["^a", "aa"], ["ba", "a^"]),
+        ("{a{1,[2-3]},,b?},}", ["a1,}", "a3,}", ",}", "bé,}"], ["a4,}", "b,}"]),
+        (r"\\[a\\]\\***", ["[a]*", "[a]*b"], ["a*", "[a]b"]),
+        ("[internal]*", ["[internal] a", "n"], ["[x]"]),
+    ],
+)
+def test_globs(glob, matching, others):
+    statement = f'replace_all_matches(attributes, "{glob}", "hit")'
+    refuse_differences(statement)
+    after = run(statement, attributes={value: value for value in (*matching, *others)}).attributes
+    assert [key for key, value in after.items() if value == "hit"] == matching
+
+
+@pytest.mark.parametrize(
+    ("statement", "message", "body"),
+    [
+        (r'replace_pattern(body, "\b\d+\b", "x")', r"write `\\b`", "id=x, id=x"),
+        (r'replace_pattern(body, "\x3d.*", "")', r"write `\\x3d`", "id"),
+        ('replace_pattern(body, "=(.)[0-9]*", "$1x")', "${1}", "id1x, id3x"),
+        ('replace_pattern(body, "(?P<n>=.*)", "$n")', "${name}", "id$n"),
+        ('replace_match(body, "[a-zA-Z]*", "x")', "one range", "id=12, id=345"),
+        ('replace_match(body, "[z-a]", "x")', "backwards", "id=12, id=345"),
+        ('replace_match(body, "{id*", "x")', "never closed", "id=12, id=345"),
+        ("set(body, nil)", "delete_key", "id=12, id=345"),
+        ("set(body, 010)", "leading zero", 10),
+        ("set(body, Substring(body, 0, 0))", "1 or more", ""),
+        ('limit(attributes, 1, ["a", "b"])', "less than", "id=12, id=345"),
+    ],
+)
+def test_what_the_collector_reads_otherwise_is_refused_but_still_runs_if_stored(statement, message, body):
+    with pytest.raises(BadStatement, match=re.escape(message)):
+        refuse_differences(statement)
+    assert run(statement).body == body
+
+
+def test_lists_cannot_nest_without_end():
+    with pytest.raises(Failure, match="nested 24 deep"):
+        run(*["set(body, [body])"] * 25)
+
+
 def test_growth_and_time_are_bounded(monkeypatch):
     doubled = run(*['set(body, Concat([body, body], ""))'] * 40).body
     assert doubled.endswith(CUT_MARK) and 0 <= (1 << 20) - len(doubled.encode()) < 10
@@ -177,3 +245,4 @@ def test_any_statement_runs_or_fails_cleanly_without_showing_a_value(call, left,
                 run(statement)
             except Failure as failure:
                 assert "Ana" not in str(failure) and "id=" not in str(failure)
+            refuse_differences(statement)

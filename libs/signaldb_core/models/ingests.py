@@ -7,6 +7,9 @@ from pydantic import Field
 from signaldb_core.models.base import Answer, Link, Moment, Omittable
 from signaldb_core.models.runs import EvaluatorFigures
 
+# A rejection's reason, and the error of a result that lost its score or verdict that way.
+PROCESSOR_FAILED = "processor_failed"
+
 
 class UploadedEvaluator(EvaluatorFigures):
     scored: int = Field(default=0, description="The results that `mean` is taken over.")

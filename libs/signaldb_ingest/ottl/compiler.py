@@ -1,53 +1,59 @@
 """Turns a statement's tree into Python functions, refusing all that can be known to be wrong."""
 
 import math
-import operator
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from signaldb_ingest import attributes as known
+from signaldb_ingest.limits import MAX_DEPTH
 from signaldb_ingest.ottl import paths, patterns
-from signaldb_ingest.ottl.functions import CONDITIONS, CONVERTERS, EDITORS, Function
-from signaldb_ingest.ottl.runtime import Failure, Getter, Subject
+from signaldb_ingest.ottl.functions import CONDITIONS, CONVERTERS, EDITORS, FOR_NIL, Function
+from signaldb_ingest.ottl.runtime import Failure, Getter, Missing, Subject
 from signaldb_ingest.ottl.syntax import BadStatement, Node, parse, unknown, unquote
+from signaldb_ingest.ottl.values import compare, depth
 
-_COMPARISONS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 _MAX_LIST_CHARACTERS = 4 << 20
 _MAPS = "attributes, resource.attributes or instrumentation_scope.attributes"
 
 
 @dataclass(frozen=True, slots=True)
 class Statement:
-    """Either function may raise `Failure`, having changed nothing."""
+    """`applies` and `edit` may raise `Failure`, having changed nothing.
+
+    After that, `fail_safe` sees to it that no value which the statement might have changed stays as it was
+    sent. It says whether it had any to remove.
+    """
 
     applies: Getter
     edit: Callable[[Subject], object]
+    fail_safe: Callable[[Subject], bool]
     edits_origin: bool
 
 
 def compile_statement(text: str, signal: str) -> Statement:
     """Raises `BadStatement`."""
     call, *condition = parse(text).children
-    compiler = _Compiler(signal)
-    editor, arguments = compiler.call(call, EDITORS, "editor")
+    editor, arguments = _Compiler(signal, in_condition=False).call(call, EDITORS, "editor")
+    target: paths.Path = arguments[0]
+
+    def edit_anyway(subject: Subject) -> bool:
+        # The editors other than `set` only take away, and only their conditions can fail.
+        before = copy(target.get(subject))
+        editor(subject, *arguments)
+        return bool(target.get(subject) != before)
+
     return Statement(
-        applies=compiler.condition(condition[0]) if condition else lambda _: True,
+        applies=_Compiler(signal, in_condition=True).condition(condition[0]) if condition else lambda _: True,
         edit=lambda subject: editor(subject, *arguments),
-        edits_origin=arguments[0].in_origin,
+        fail_safe=target.clear if call.children[0] == "set" else edit_anyway,
+        edits_origin=target.in_origin,
     )
 
 
 class _Compiler:
-    def __init__(self, signal: str) -> None:
-        self._signal = signal
+    def __init__(self, signal: str, *, in_condition: bool) -> None:
+        self._signal, self._in_condition = signal, in_condition
 
     def call(self, node: Node, choices: dict[str, Function], what: str) -> tuple[Any, list[Any]]:
         name, *given = node.children
@@ -85,6 +91,8 @@ class _Compiler:
             raise unknown("mode", text, ('"key"', '"value"'), node)
         if kind == "replacement":
             return patterns.template(text, earlier[-1], node)
+        if kind == "text":
+            return [text.encode()]
         if kind in ("regex", "glob"):
             return (patterns.regex if kind == "regex" else patterns.glob)(text, node)
         return text
@@ -92,11 +100,15 @@ class _Compiler:
     def _value(self, node: Node, *, whole_map: bool = False) -> Getter:
         if node.data == "call":
             convert, (first, *rest) = self.call(node, CONVERTERS, "converter")
-            for_nil = False if node.children[0] in CONDITIONS else None
+            name = str(node.children[0])
 
             def converted(subject: Subject) -> Any:
                 subject.budget.step()
-                return for_nil if (value := first(subject)) is None else convert(value, *rest)
+                if (value := first(subject)) is not None:
+                    return convert(value, *rest)
+                if name in FOR_NIL or self._in_condition:
+                    return FOR_NIL.get(name)
+                raise Missing(f"{name} was given nil")
 
             return converted
         if node.data == "list":
@@ -115,16 +127,17 @@ class _Compiler:
     def _list(self, node: Node) -> Getter:
         items = [self._value(item) for item in node.children]
 
-        def flat(subject: Subject) -> list[Any]:
+        def listed(subject: Subject) -> list[Any]:
             values, size = [], 0
             for item in items:
-                # A list or map within it becomes JSON text, so that statements cannot nest without end.
-                values.append(known.text(value) if isinstance(value := item(subject), list | dict) else value)
+                values.append(item(subject))
                 if (size := size + len(str(values[-1]))) > _MAX_LIST_CHARACTERS:
                     raise Failure(f"a list may hold {_MAX_LIST_CHARACTERS >> 20} MiB")
+            if depth(values) > MAX_DEPTH:
+                raise Failure(f"a list may be nested {MAX_DEPTH} deep")
             return values
 
-        return flat
+        return listed
 
     def condition(self, node: Node) -> Getter:
         if node.data in ("either", "both"):
@@ -142,20 +155,8 @@ class _Compiler:
         return value
 
     def _comparison(self, left: Node, sign: str, right: Node) -> Getter:
-        first, second, compare = self._value(left), self._value(right), _COMPARISONS[sign]
-        equality = sign in ("==", "!=")
-        if equality and any(side.data == "path" and side.children == ["nil"] for side in (left, right)):
-            return lambda subject: compare(first(subject), second(subject))
-
-        def holds(subject: Subject) -> bool:
-            a, b = first(subject), second(subject)
-            if a is None or b is None:
-                return False
-            if type(a) is not type(b) and not (type(a) in (int, float) and type(b) in (int, float)):
-                return sign == "!="
-            return (equality or not isinstance(a, list | dict)) and bool(compare(a, b))
-
-        return holds
+        first, second = self._value(left), self._value(right)
+        return lambda subject: compare(first(subject), sign, second(subject))
 
 
 def _is_constant(node: Node) -> bool:

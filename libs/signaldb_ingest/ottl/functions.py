@@ -1,32 +1,60 @@
 """The editors and converters. Each names the kinds of its parameters, which the compiler checks."""
 
 import math
+import re
 from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from signaldb_core.columns import MAX_VALUE_BYTES
-from signaldb_core.text import cut
+from signaldb_core.text import cut, fits
 from signaldb_ingest import attributes as known
 from signaldb_ingest.ottl.paths import Path
 from signaldb_ingest.ottl.patterns import Pattern, Template, substitute
-from signaldb_ingest.ottl.runtime import Failure, Getter, Subject, type_name
+from signaldb_ingest.ottl.runtime import Failure, Getter, Missing, Subject, type_name
+from signaldb_ingest.ottl.values import as_text, lower, upper
 from signaldb_ingest.records import Attributes
+
+_WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,64}")
 
 
 class Function(NamedTuple):
+    """An editor or a converter."""
+
     parameters: str  # A kind that ends in `?` may be left out.
     run: Callable[..., Any]
 
 
 def _set(subject: Subject, target: Path, value: Getter) -> None:
-    if (new := value(subject)) is not None:
+    try:
+        new = value(subject)
+    except Missing:
+        if target.get(subject) in (None, ""):
+            return  # A record without the value, as most are.
+        raise
+    if new is not None:
         target.put(subject, new)
+
+
+def _replaced(subject: Subject, old: Any, pattern: Pattern, parts: Template) -> Any:
+    """Text within lists and maps too, which the Collector passes over: a body often is one."""
+    subject.budget.step()
+    if isinstance(old, list):
+        return [_replaced(subject, item, pattern, parts) for item in old]
+    if isinstance(old, dict):
+        return {key: _replaced(subject, item, pattern, parts) for key, item in old.items()}
+    if not isinstance(old, str):
+        return old
+    new = substitute(pattern, parts, old, subject.budget)
+    subject.budget.replace(old, new)
+    return new
 
 
 def _replace(subject: Subject, target: Path, pattern: Pattern, parts: Template) -> None:
     old = target.get(subject)
-    if isinstance(old, str) and (new := substitute(pattern, parts, old, subject.budget)) is not old:
+    if (new := _replaced(subject, old, pattern, parts)) is not old:
+        subject.budget.replace(new, old)  # Or `put` would count its growth again.
         target.put(subject, new)
 
 
@@ -46,8 +74,8 @@ def _delete_matching(subject: Subject, target: Path, pattern: Pattern) -> None:
 def _truncate_all(subject: Subject, target: Path, length: int) -> None:
     attributes = target.get(subject)
     for key, value in attributes.items():
-        if isinstance(value, str) and len(value) > length:
-            attributes[key] = value[:length]
+        if isinstance(value, str) and not fits(value, length):
+            attributes[key] = value.encode()[:length].decode(errors="ignore")
 
 
 def _limit(subject: Subject, target: Path, count: int, first: frozenset[str] = frozenset()) -> None:
@@ -57,14 +85,7 @@ def _limit(subject: Subject, target: Path, count: int, first: frozenset[str] = f
 
 
 def _replace_all(subject: Subject, target: Path, mode: str, pattern: Pattern, parts: Template) -> None:
-    def replaced(old: Any) -> Any:
-        subject.budget.step()
-        if not isinstance(old, str):
-            return old
-        new = substitute(pattern, parts, old, subject.budget)
-        subject.budget.replace(old, new)
-        return new
-
+    replaced = partial(_replaced, subject, pattern=pattern, parts=parts)
     attributes = target.get(subject)
     pairs = [(replaced(k), v) if mode == "key" else (k, replaced(v)) for k, v in attributes.items()]
     attributes.clear()
@@ -74,7 +95,7 @@ def _replace_all(subject: Subject, target: Path, mode: str, pattern: Pattern, pa
 EDITORS = {
     "set": Function("target value", _set),
     "replace_pattern": Function("target regex replacement", _replace),
-    "replace_match": Function("target glob replacement", _replace),
+    "replace_match": Function("target glob text", _replace),
     "delete_key": Function("map key", lambda subject, target, key: target.get(subject).pop(key, None)),
     "delete_matching_keys": Function("map regex", _delete_matching),
     "keep_keys": Function(
@@ -84,7 +105,7 @@ EDITORS = {
     "limit": Function("map count keys?", _limit),
     "replace_all_patterns": Function("map mode regex replacement", _replace_all),
     "replace_all_matches": Function(
-        "map glob replacement", lambda subject, target, *rest: _replace_all(subject, target, "value", *rest)
+        "map glob text", lambda subject, target, *rest: _replace_all(subject, target, "value", *rest)
     ),
 }
 
@@ -94,7 +115,7 @@ def _concat(items: Any, separator: str) -> str:
         raise Failure(f"Concat takes a list, not {type_name(items)}")
     texts, size = [], 0
     for item in items:
-        texts.append("" if item is None else known.text(item))
+        texts.append("<nil>" if item is None else as_text(item))
         if (size := size + len(texts[-1]) + len(separator)) > MAX_VALUE_BYTES + len(separator):
             break
     return cut(separator.join(texts))
@@ -107,9 +128,9 @@ def _double(value: Any) -> float:
 
 
 def _int(value: Any) -> int:
-    # A float would lose the last digits of a long id.
-    exact = isinstance(value, str) and len(value) < 21 and value.removeprefix("-").isdecimal()
-    number = int(value) if exact or isinstance(value, int) else math.trunc(_double(value))
+    if isinstance(value, str) and not _WHOLE_NUMBER.fullmatch(value):
+        raise Failure("cannot read text as a whole number; for one like 2.5, write Int(Double(…))")
+    number = int(value) if isinstance(value, str | int) else math.trunc(_double(value))
     if not -(2**63) <= number < 2**63:
         raise Failure("the number does not fit 64 bits")
     return number
@@ -118,28 +139,29 @@ def _int(value: Any) -> int:
 def _length(value: Any) -> int:
     if not isinstance(value, str | list | dict):
         raise Failure(f"Len takes text, a list or a map, not {type_name(value)}")
-    return len(value)
+    return len(value.encode() if isinstance(value, str) else value)
 
 
 def _substring(value: Any, start: int, length: int) -> str:
-    if start + length > len(text := known.text(value)):
+    if start + length > len(data := as_text(value).encode()):
         raise Failure("Substring reaches past the end of the text; Truncate takes any length")
-    return text[start : start + length]
+    return data[start : start + length].decode(errors="ignore")
 
 
-# Given nil, a converter is not run: these two give false, and the others nil.
 CONDITIONS = ("IsMatch", "IsString")
+# Given nil, a converter is not run. These give the value here, and the others have none to give.
+FOR_NIL = dict.fromkeys(CONDITIONS, False) | dict.fromkeys(("String", "Int", "Double"))
 CONVERTERS = {
-    "IsMatch": Function("value regex", lambda v, pattern: bool(pattern.search(known.text(v).encode()))),
+    "IsMatch": Function("value regex", lambda v, pattern: bool(pattern.search(as_text(v).encode()))),
     "IsString": Function("value", lambda value: isinstance(value, str)),
     "Concat": Function("value separator", _concat),
-    "String": Function("value", known.text),
+    "String": Function("value", as_text),
     "Int": Function("value", _int),
     "Double": Function("value", _double),
     "Len": Function("value", _length),
-    "SHA256": Function("value", lambda value: sha256(known.text(value).encode()).hexdigest()),
+    "SHA256": Function("value", lambda value: sha256(as_text(value).encode()).hexdigest()),
     "Substring": Function("value count count", _substring),
-    "ToLowerCase": Function("value", lambda value: cut(known.text(value).lower())),
-    "ToUpperCase": Function("value", lambda value: cut(known.text(value).upper())),
-    "Truncate": Function("value count", lambda value, length: known.text(value)[:length]),
+    "ToLowerCase": Function("value", lambda value: cut(lower(as_text(value)))),
+    "ToUpperCase": Function("value", lambda value: cut(upper(as_text(value)))),
+    "Truncate": Function("value count", lambda value, length: as_text(value)[:length]),
 }

@@ -8,8 +8,12 @@ from typing import Any
 from opentelemetry.proto.logs.v1.logs_pb2 import SeverityNumber
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from signaldb_core.models.ingests import PROCESSOR_FAILED
+from signaldb_core.redaction import FIELD_MARK
+from signaldb_ingest import attributes as known
 from signaldb_ingest.ottl.runtime import Failure, Getter, Subject, type_name
 from signaldb_ingest.ottl.syntax import BadStatement, Node, unknown, unquote
+from signaldb_ingest.records import Attributes
 
 CONSTANTS: dict[str, Any] = {
     "true": True,
@@ -19,6 +23,9 @@ CONSTANTS: dict[str, Any] = {
     **dict(trace_pb2.Span.SpanKind.items()),
     **dict(trace_pb2.Status.StatusCode.items()),
 }
+
+_COLUMNS = {key: column.name for key, column in known.RESULT_COLUMNS.items()}
+_ERROR_KEY = "error.type"
 
 # Each path's holder in a `Subject`, its field there, and what that holds.
 _SHARED: dict[str, tuple[str, str, Any]] = {
@@ -51,8 +58,11 @@ _PATHS = {
 
 @dataclass(frozen=True, slots=True)
 class Path:
+    """A part of a record. `clear` removes its value, and says whether there was one."""
+
     get: Getter
     put: Callable[[Subject, Any], None]
+    clear: Callable[[Subject], bool]
     is_map: bool
     in_origin: bool
 
@@ -77,7 +87,10 @@ def resolve(node: Node, signal: str) -> Path:
                 subject.budget.replace("", key)
             attributes[key] = value
 
-        return Path(lambda subject: get(subject).get(key), put_key, False, holder == "origin")
+        def clear_key(subject: Subject) -> bool:
+            return _remove(get(subject), key)
+
+        return Path(lambda subject: get(subject).get(key), put_key, clear_key, False, holder == "origin")
 
     def put(subject: Subject, value: Any) -> None:
         if holds is str and not isinstance(value, str):
@@ -87,4 +100,23 @@ def resolve(node: Node, signal: str) -> Path:
         subject.budget.replace(get(subject), value)
         setattr(holder_of(subject), field, value)
 
-    return Path(get, put, holds is dict, holder == "origin")
+    def clear(subject: Subject) -> bool:
+        # A kind, status or severity can hold no secret, and a span that failed must stay one.
+        if isinstance(holds, range) or get(subject) in (None, ""):
+            return False
+        setattr(holder_of(subject), field, "" if holds is str else None)
+        return True
+
+    return Path(get, put, clear, holds is dict, holder == "origin")
+
+
+def _remove(attributes: Attributes, key: str) -> bool:
+    """No failure or lost judgement may look like a pass afterwards."""
+    if attributes.get(key) in (None, ""):
+        return False
+    old, column = attributes.pop(key), _COLUMNS.get(key)
+    if column in ("error", "task_error") and known.failure(old):
+        attributes[key] = FIELD_MARK
+    elif column in ("score", "label", "verdict") and not known.failure(attributes.get(_ERROR_KEY) or False):
+        attributes[_ERROR_KEY] = PROCESSOR_FAILED
+    return True

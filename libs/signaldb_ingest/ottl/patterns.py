@@ -1,13 +1,14 @@
 """Users' regular expressions and globs, on RE2, which never backtracks."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import re2
 
 from signaldb_core.columns import MAX_VALUE_BYTES
-from signaldb_core.secret_patterns import literal
 from signaldb_core.text import cut
+from signaldb_ingest.ottl import globs
 from signaldb_ingest.ottl.runtime import Budget
 from signaldb_ingest.ottl.syntax import BadStatement, Node
 
@@ -20,9 +21,9 @@ Template = list[bytes | int]
 _REFERENCE = re.compile(r"\$(?:(\$)|([0-9]+)|\{(\w+)\})", re.ASCII)
 
 
-def regex(text: str, at: Node) -> Pattern:
+def regex(text: str, at: Node, max_bytes: int = MAX_PATTERN_BYTES) -> Pattern:
     options = re2.Options()
-    options.log_errors, options.max_mem = False, MAX_PATTERN_BYTES
+    options.log_errors, options.max_mem = False, max_bytes
     try:
         return re2.compile(text.encode(), options)
     except re2.error as error:
@@ -33,10 +34,11 @@ def regex(text: str, at: Node) -> Pattern:
 
 
 def glob(text: str, at: Node) -> Pattern:
-    """`*` stands for any text and `?` for one character. The whole value must match."""
-    parts = re.findall(r"(?s)\\.|.", text)
-    wildcards = {"*": ".*", "?": "."}
-    return regex(rf"(?s)\A{''.join(wildcards.get(part) or literal(part[-1]) for part in parts)}\z", at)
+    """The whole value must match, under either reading of brackets: a match only ever removes a value."""
+    readings = {globs.as_plain_regex(text)}
+    with suppress(globs.BadGlob):
+        readings.add(globs.as_regex(text))
+    return regex(rf"(?s)\A(?:{'|'.join(readings)})\z", at, 2 * MAX_PATTERN_BYTES)
 
 
 def template(text: str, pattern: Pattern, at: Node) -> Template:

@@ -17,6 +17,10 @@ class Failure(Exception):
     """A statement cannot run on a record. The message never shows a value, since it gets logged."""
 
 
+class Missing(Failure):
+    """A converter that needs a value was given nil."""
+
+
 class Budget:
     """What the processors may spend on one request."""
 

@@ -37,7 +37,7 @@ class Rewriter:
 def finished(batch: Batch, processing: Processing) -> Batch:
     """The last step before a writer."""
     if processing.rewrites():
-        batch = _without_unused_origins(batch)
+        batch = replace(_without_unused_origins(batch), rejections=batch.rejections + processing.rejections())
     redactor = processing.chain.redactor
     return redact_batch(batch, redactor, processing.budget) if redactor else batch
 

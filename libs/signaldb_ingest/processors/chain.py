@@ -10,7 +10,9 @@ from functools import lru_cache
 
 from pydantic import ValidationError
 
+from signaldb_core.batch import Rejection
 from signaldb_core.errors import BadData, SignalDBError, Unavailable
+from signaldb_core.models.ingests import PROCESSOR_FAILED
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.redaction import Redactor
 from signaldb_ingest.limits import values_hidden
@@ -19,6 +21,8 @@ from signaldb_ingest.records import Log, Origin, Span
 
 # A statement's failures are logged at most this often.
 _LOG_SECONDS = 10.0
+# Failed statements that one request names in ingest health.
+_MAX_REPORTED = 10
 
 _log = logging.getLogger("signaldb.processors")
 
@@ -71,6 +75,7 @@ class Processing:
         self.matched: Counter[Step] = Counter()
         self.errors: Counter[Step] = Counter()
         self.first_errors: dict[Step, str] = {}
+        self._removals: Counter[Step] = Counter()
         self.budget = Budget()
 
     def rewrites(self, *signals: str) -> bool:
@@ -85,16 +90,24 @@ class Processing:
             try:
                 if step.statement.applies(subject):
                     self.matched[step] += 1
-                    if step.statement.edits_origin and subject.origin is origin:
-                        subject.origin = replace(
-                            origin,
-                            resource=dict(origin.resource),
-                            scope_attributes=dict(origin.scope_attributes),
-                        )
-                    step.statement.edit(subject)
+                    step.statement.edit(_editable(subject, step, origin))
             except Failure as failure:
                 self._failed(step, failure)
+                if step.statement.fail_safe(_editable(subject, step, origin)):
+                    self._removals[step] += 1
         return subject.origin
+
+    def rejections(self) -> tuple[Rejection, ...]:
+        """For ingest health, whatever the `error_mode`: what the failed statements removed."""
+        return tuple(
+            Rejection(
+                reason=PROCESSOR_FAILED,
+                detail=f"statement {step.index} of the processor {step.spec.name} failed, so the value that "
+                f"it might have changed was removed: {self.first_errors[step]}",
+                count=count,
+            )
+            for step, count in self._removals.most_common(_MAX_REPORTED)
+        )
 
     def _failed(self, step: Step, failure: Failure) -> None:
         if step.spec.error_mode == "propagate":
@@ -123,6 +136,14 @@ class Processing:
             if step.spec.error_mode == "ignore" and now >= step.logged_at + _LOG_SECONDS:
                 step.logged_at = now
                 _log.warning(
-                    "statement %d of tenant %s's processor %s was skipped for %d of a request's records: %s",
+                    "statement %d of tenant %s's processor %s failed on %d of a request's records: %s",
                     *(step.index, tenant_id, step.spec.name, count, self.first_errors[step]),
                 )
+
+
+def _editable(subject: Subject, step: Step, shared: Origin) -> Subject:
+    if step.statement.edits_origin and subject.origin is shared:
+        subject.origin = replace(
+            shared, resource=dict(shared.resource), scope_attributes=dict(shared.scope_attributes)
+        )
+    return subject

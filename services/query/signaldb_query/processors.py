@@ -11,7 +11,7 @@ from signaldb_core.models import processors as models
 from signaldb_core.models.base import StatementError
 from signaldb_core.text import clean
 from signaldb_core.times import to_datetime
-from signaldb_ingest.ottl import BadStatement, compile_statement
+from signaldb_ingest.ottl import BadStatement, compile_statement, refuse_differences
 from signaldb_ingest.processors import Chain, load
 from signaldb_ingest.processors.trial import try_out
 from signaldb_query.context import Context
@@ -130,6 +130,7 @@ def _errors(statements: Sequence[str], signal: str) -> list[StatementError]:
     for index, text in enumerate(statements):
         try:
             compile_statement(text, signal)
+            refuse_differences(text)
         except BadStatement as error:
             errors.append(StatementError(statement=index, column=error.column, message=str(error)))
     return errors
