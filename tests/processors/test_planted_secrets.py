@@ -8,6 +8,7 @@ import httpx
 import pytest
 import sqlalchemy as sa
 
+from signaldb_query.routes import processors as routes
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import tables
@@ -108,7 +109,10 @@ def plant(tenant, acceptor, planter):
 
 
 @pytest.mark.parametrize(("engine", "split"), [("duckdb", False), ("postgres", True)])
-def test_a_planted_secret_is_in_no_stored_row_log_record_or_log_line(tmp_path, database_url, split, caplog):
+def test_a_planted_secret_is_in_no_stored_row_log_record_or_log_line(
+    tmp_path, database_url, split, caplog, monkeypatch
+):
+    monkeypatch.setattr(routes, "FRESH_SECONDS", 0)  # The acceptor has not seen the key yet.
     with ExitStack() as stack:
 
         def start(name, **settings):
@@ -140,6 +144,6 @@ def test_a_planted_secret_is_in_no_stored_row_log_record_or_log_line(tmp_path, d
         assert {tag for tag in plain.tags if tag not in kept} == set()
         assert {tag for tag in secret.tags if tag in kept} == set()
     assert "hush" not in rows + wal + caplog.text + answers
-    assert ("processor fails was skipped" in caplog.text) is split
+    assert ("processor fails failed on" in caplog.text) is split
     figures = [{run["run_id"]: (run["cases"], run["evaluators"]) for run in each} for each in runs]
     assert figures[0] == figures[1] and set(figures[0]) == {f"{way}@run.example" for way in WAYS}

@@ -3,7 +3,10 @@
 import gzip
 import json
 import traceback
+from types import SimpleNamespace
 
+import anyio
+import httpx
 import pytest
 import sqlalchemy as sa
 
@@ -13,7 +16,10 @@ from signaldb_ingest import read_export
 from signaldb_ingest.encoding import encode
 from signaldb_ingest.processors import Chain, Processing
 from signaldb_ingest.processors.trial import try_out
+from signaldb_query import create_app
+from signaldb_query.routes import processors as routes
 from signaldb_store import Authenticator, tables
+from signaldb_store.authenticator import FRESH_SECONDS
 from support import otlp
 from support.otlp import CASE, EXPLANATION, NAME, RUN, SCORE
 
@@ -206,7 +212,81 @@ def test_error_modes(tenant, caplog, mode, status, logged):
         assert otlp.post(tenant.server, export, tenant.headers).status_code == status
     tenant.settle()
     assert [run["results"] for run in tenant.get("/evals/runs")["runs"]] == [2] * (status == 200)
-    assert caplog.text.count("processor p was skipped") == logged
+    assert caplog.text.count("processor p failed on") == logged
+    noted = [(each["reason"], each["count"]) for each in tenant.get("/ingest-health")["rejections"]]
+    assert noted == ([("processor_failed", 1)] * 2 if status == 200 else [("bad_data", 1)])
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        'set(attributes["u"], Substring(attributes["u"], 0, 99))',
+        'set(attributes["u"], Int(attributes["u"]))',
+        'set(attributes["u"], SHA256(attributes["absent"]))',
+        'set(attributes["u"], "x") where Double(attributes["u"]) > 1',
+        'delete_key(attributes, "u") where Int("12.5") < 18',
+        'replace_all_patterns(attributes, "value", "hush", "") where Len(1) > 0',
+        'delete_key(attributes, "u") where resource.attributes["env"] != "dev" and Len(1) > 0',
+    ],
+)
+def test_a_failed_statement_removes_what_it_might_have_changed_and_says_so(statement):
+    in_resource = statement.replace("(attributes", "(resource.attributes")
+    export = otlp.logs(otlp.log({"u": "hush"}), otlp.log({"kept": "open"}), resource={"u": "hush"})
+    batch = batch_of(export, of("logs", statement, in_resource))
+    assert b"hush" not in encode(batch) and b"open" in encode(batch)
+    assert [(each.reason, each.count) for each in batch.rejections] == [
+        ("processor_failed", n) for n in (2, 1)
+    ]
+    assert "statement 0 of the processor p" in batch.rejections[1].detail
+
+
+def test_a_record_without_the_value_is_no_failure():
+    hashing = of("logs", 'set(attributes["u"], SHA256(attributes["u"]))', error_mode="propagate")
+    assert batch_of(otlp.logs(otlp.log()), hashing).rejections == ()
+
+
+def test_a_failed_statement_turns_no_failure_into_a_pass(tenant):
+    keys = (SCORE, "signaldb.eval.task_error", EXPLANATION)
+    create(
+        tenant,
+        of("logs", *(f'set(attributes["{key}"], Substring(attributes["{key}"], 0, 99))' for key in keys)),
+    )
+    rows = [row | {"label": "pass"} if "name" in row else row for row in ROWS]
+    assert upload(tenant, rows).status_code == 201
+    run = tenant.get("/evals/run", id="r")
+    assert (run["errors"], run["task_errors"]) == (2, 1)
+    exported = tenant.http.get("/evals/run/export", params={"id": "r", "format": "jsonl"}).text
+    assert "processor_failed" in exported and "ana@" not in exported and "crashed" not in exported
+    assert sum(each["count"] for each in tenant.get("/ingest-health")["rejections"]) == 4
+
+
+def test_a_stored_statement_that_could_not_be_written_today_keeps_running(tenant):
+    spec = of("logs", f'replace_pattern(attributes["{EXPLANATION}"], "\\bana\\b", "x")')
+    assert tenant.http.post("/processors", json=spec).status_code == 422
+    tenant.server.store.processors.create(tenant.place.tenant, ProcessorSpec.model_validate(spec))
+    assert tenant.get("/processors/p")["status"] == "ok" and upload(tenant).status_code == 201
+    assert "for x@" in tenant.http.get("/evals/run/export", params={"id": "r", "format": "jsonl"}).text
+
+
+def test_a_change_that_an_outage_may_have_kept_from_acceptors_is_not_called_done(tenant, monkeypatch):
+    def down(_):
+        raise Unavailable("down")
+
+    async def outage_begins(seconds):
+        assert seconds == FRESH_SECONDS
+        monkeypatch.setattr(tenant.server.store.processors, "of", down)
+
+    server = tenant.server
+    parts = {"store": server.store, "writer": server.writer, "limiter": None}
+    app = create_app(**parts, authenticator=Authenticator(server.store.accounts), is_one_of_many=True)
+    monkeypatch.setattr(routes, "anyio", SimpleNamespace(sleep=outage_begins))
+
+    async def change():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), headers=tenant.headers) as client:
+            return await client.post("http://server/api/v1/processors", json=REDACT)
+
+    answer = anyio.run(change)
+    assert answer.status_code == 503 and "is saved, but" in answer.json()["error"]
 
 
 def test_a_processor_that_cannot_be_read_stops_its_datasets_data(tenant):

@@ -46,6 +46,8 @@ def create_app(
     authenticator: Authenticator,
     limiter: RateLimiter,
     admin_key: str | None = None,
+    mcp_allowed_origins: tuple[str, ...] = (),
+    is_one_of_many: bool = False,
 ) -> FastAPI:
     app = FastAPI(
         title="signaldb-evals",
@@ -60,7 +62,13 @@ def create_app(
         responses={status: {"model": ErrorBody} for status in ("4XX", "5XX")},
     )
     app.state.service = Service(
-        store=store, writer=writer, authenticator=authenticator, limiter=limiter, admin_key=admin_key
+        store=store,
+        writer=writer,
+        authenticator=authenticator,
+        limiter=limiter,
+        admin_key=admin_key,
+        mcp_allowed_origins=mcp_allowed_origins,
+        is_one_of_many=is_one_of_many,
     )
     app.add_middleware(bodies.SharingRoom)
     refusals.install(app)

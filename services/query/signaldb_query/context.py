@@ -18,6 +18,10 @@ class Service:
     authenticator: Authenticator
     limiter: RateLimiter
     admin_key: str | None
+    # Besides the server's own, the origins of browser pages that may call /mcp.
+    mcp_allowed_origins: tuple[str, ...] = ()
+    # Whether there are acceptors in other processes, which learn of a change from the database.
+    is_one_of_many: bool = False
 
 
 @dataclass(frozen=True, slots=True)

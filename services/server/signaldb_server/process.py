@@ -160,6 +160,8 @@ class Server:
                 authenticator=authenticator,
                 limiter=limiter,
                 admin_key=settings.admin_key,
+                mcp_allowed_origins=settings.mcp_allowed_origins,
+                is_one_of_many=bool(settings.writer_urls) or "acceptor" not in settings.roles,
             )
             add_pages(app)
             services["api"] = self._monitored(timed(app))

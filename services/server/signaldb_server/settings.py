@@ -1,5 +1,6 @@
 """Every setting of `signaldb`. docs/configuration.md is the reference."""
 
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar, get_args
@@ -44,6 +45,14 @@ def _writer_url(url: str) -> str:
     except ValueError:
         pass
     raise ValueError("write each like grpc://writer:4319, or grpcs://writer:4319 for TLS")
+
+
+def _origin(origin: str) -> str:
+    """As a browser sends it."""
+    origin = origin.lower().removesuffix("/")
+    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://(?:[a-z0-9._-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?", origin):
+        raise ValueError("write each like https://agents.example.com, with no path or wildcard")
+    return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
 
 
 def _key(key: str) -> str:
@@ -101,6 +110,7 @@ class Settings(BaseModel):
     cluster_key: Annotated[str, Field(min_length=16), AfterValidator(_key)] | None = Field(
         default=None, repr=False
     )
+    mcp_allowed_origins: _List[Annotated[str, AfterValidator(_origin)]] = ()
     drain_timeout: Duration = timedelta(seconds=20)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"

@@ -1,5 +1,6 @@
-"""The door to the MCP server. Keys come only in a header, so a page of another origin gains nothing here."""
+"""The door to the MCP server: it checks a request's origin and key before the SDK sees it."""
 
+import re
 from importlib import import_module
 
 from fastapi import Request
@@ -18,12 +19,15 @@ from signaldb_store.authenticator import bearer_key
 
 # A file travels in a JSON string, where an escaped character takes up to three times its bytes.
 MAX_UPLOAD_BYTES = 3 * MAX_FILE_BYTES + (1 << 20)
+# Any site can point its own name at this server, so matching `Host` proves nothing for other hosts.
+_NO_DNS_NAME = re.compile(r"(?:localhost|[0-9.]+|\[[0-9a-f:.]+\])(?::[0-9]+)?")
 
 
 class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["route"] = routes[0]  # For the metrics, as FastAPI's own routes do.
         request = Request(scope, receive)
+        _check_origin(request)
         service, header, caller = service_of(request), request.headers.get, await _caller(request)
 
         def authorize(tenant: str | None, dataset: str | None) -> Context:
@@ -35,6 +39,19 @@ class _Endpoint:
         # The SDK would add a third to the server's start.
         server = await run_in_threadpool(import_module, "signaldb_query.mcp.server")
         await server.serve(caller, authorize, limit, scope, receive, send)
+
+
+def _check_origin(request: Request) -> None:
+    """Only browsers send `Origin`, and the MCP specification asks for 403 when it is not a trusted one."""
+    trusted, host = service_of(request).mcp_allowed_origins, request.headers.get("host", "").lower()
+    if _NO_DNS_NAME.fullmatch(host):
+        trusted += (f"http://{host}", f"https://{host}")
+    for origin in request.headers.getlist("origin"):
+        if origin.lower() not in trusted:
+            raise Forbidden(
+                f"the origin {origin[:100]!r} may not call /mcp: to allow it, add it to the server's "
+                "SIGNALDB_MCP_ALLOWED_ORIGINS"
+            )
 
 
 async def _caller(request: Request) -> Caller:
