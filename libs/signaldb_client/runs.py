@@ -3,6 +3,7 @@
 from typing import IO
 
 from signaldb_client.connection import Connection, Progress
+from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import Run, RunList
 
 
@@ -31,20 +32,20 @@ class RunCalls(Connection):
         """Find a run by id, or by `latest:VERSION` or `@pinned` among those of an agent and set."""
         return self._call(Run, "GET", "/evals/run", {"id": run, "agent": agent, "set": set})
 
-    def close_run(self, run_id: str) -> Run:
+    def close_run(self, run_id: str) -> ChangedRun:
         """Say that no more results will come. Answers once all that were acknowledged can be read."""
-        return self._call(Run, "POST", "/evals/run/close", {"id": by_id(run_id)})
+        return self._call(ChangedRun, "POST", "/evals/run/close", {"id": by_id(run_id)})
 
     def delete_run(self, run_id: str) -> None:
         # Never by reference: a retry of `latest:v1` would delete a second run.
         self._delete("/evals/run", {"id": by_id(run_id)})
 
-    def pin_run(self, run_id: str) -> Run:
+    def pin_run(self, run_id: str) -> ChangedRun:
         """Make this the run that `@pinned` means for its agent and set."""
-        return self._call(Run, "PUT", "/evals/run/pin", {"id": by_id(run_id)})
+        return self._call(ChangedRun, "PUT", "/evals/run/pin", {"id": by_id(run_id)})
 
-    def unpin_run(self, run_id: str) -> Run:
-        return self._call(Run, "DELETE", "/evals/run/pin", {"id": by_id(run_id)})
+    def unpin_run(self, run_id: str) -> ChangedRun:
+        return self._call(ChangedRun, "DELETE", "/evals/run/pin", {"id": by_id(run_id)})
 
     def export_run(
         self, run_id: str, into: IO[bytes], *, format: str = "jsonl", progress: Progress | None = None

@@ -4,13 +4,16 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from signaldb_cli import options
 from signaldb_cli.connection import connect
-from signaldb_core.errors import BadData
+from signaldb_core.errors import BadData, Forbidden
+
+if TYPE_CHECKING:
+    from signaldb_client import Client
 
 commands = typer.Typer()
 
@@ -86,7 +89,11 @@ def close(
     from signaldb_cli.views.runs import show_run
 
     # Not looked up first: a run that was sent a moment ago may exist only once closing has waited for it.
-    (output.print_json if as_json else show_run)(connect(ctx).close_run(run_id.removeprefix("id:")))
+    closed = connect(ctx).close_run(run_id.removeprefix("id:"))
+    if closed.withheld and not as_json:
+        output.line(f"Closed {closed.run_id}.")
+    else:
+        (output.print_json if as_json else show_run)(closed)
 
 
 @commands.command()
@@ -103,11 +110,13 @@ def pin(
     from signaldb_cli.views.runs import subject
 
     client = connect(ctx)
-    changed = (client.unpin_run if remove else client.pin_run)(client.run(run, agent=agent, set=set).run_id)
+    run_id, _ = _find(client, run, agent, set)
+    changed = (client.unpin_run if remove else client.pin_run)(run_id)
     if as_json:
         output.print_json(changed)
     else:
-        output.line(f"{changed.run_id} is {'not' if remove else 'now'} @pinned for {subject(changed)}.")
+        whose = "its agent and set" if changed.withheld else subject(changed)
+        output.line(f"{changed.run_id} is {'not' if remove else 'now'} @pinned for {whose}.")
 
 
 @commands.command()
@@ -123,8 +132,19 @@ def delete(
     from signaldb_core import figures
 
     client = connect(ctx)
-    found = client.run(run, agent=agent, set=set)
-    what = f"run {found.run_id} with its {figures.count(found.results, 'result')}"
+    run_id, results = _find(client, run, agent, set)
+    what = f"run {run_id} with its {'results' if results is None else figures.count(results, 'result')}"
     options.confirm(f"delete {what}", yes)
-    client.delete_run(found.run_id)
+    client.delete_run(run_id)
     output.line(f"Deleted {what}.")
+
+
+def _find(client: "Client", run: str, agent: str | None, set: str | None) -> tuple[str, int | None]:
+    """The run's id, and its number of results. A key that may not read runs can still name one by its id."""
+    try:
+        found = client.run(run, agent=agent, set=set)
+    except Forbidden:
+        if run.startswith(("latest:", "@")):
+            raise
+        return run.removeprefix("id:"), None
+    return found.run_id, found.results

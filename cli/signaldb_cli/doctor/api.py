@@ -6,9 +6,9 @@ from signaldb_cli.doctor.findings import Finding
 from signaldb_client import Client
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
-from signaldb_core.figures import moment
+from signaldb_core.figures import count, moment
 from signaldb_core.models.accounts import WhoAmI
-from signaldb_core.models.ingests import IngestHealth
+from signaldb_core.models.ingests import PROCESSOR_FAILED, IngestHealth
 
 _ABILITIES = {
     "send results over OTLP": ("logs:write",),
@@ -64,9 +64,11 @@ def _describe(health: IngestHealth) -> Iterator[Finding]:
         )
     else:
         yield Finding(check="rejections", status="ok", message="none lately")
-    if health.waiting_results:
-        waits = f"{health.waiting_results:,} results await the spans that name their run or case, uncounted"
-        yield Finding(check="waiting", status="warning", message=waits)
+    if removed := sum(each.count for each in health.rejections if each.reason == PROCESSOR_FAILED):
+        failed = (
+            f"{count(removed, 'value')} removed as a statement failed: see `signaldb-cli processors test`"
+        )
+        yield Finding(check="processors", status="warning", message=failed)
     if health.waiting_results:
         waiting = f"results that count only once their spans arrive: {health.waiting_results:,}"
         yield Finding(check="waiting", status="warning", message=f"{waiting}; are traces sent here too?")

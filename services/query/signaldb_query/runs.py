@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.advice import still_waiting
 from signaldb_core.models.base import Window
+from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
 from signaldb_core.times import MINUTE, parse_window, to_datetime
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
@@ -104,15 +105,15 @@ def get_run(context: Context, reference: str, *, agent: str | None = None, set: 
     return describe_all(context, [find(context, reference, Lookup(agent=agent, set=set))])[0]
 
 
-def close_run(context: Context, run_id: str) -> Run:
+def close_run(context: Context, run_id: str) -> ChangedRun:
     context.store.runs.close(_to_change(context, run_id, ending=True))
-    return describe_all(context, [find_by_id(context, run_id)])[0]
+    return _changed(context, run_id)
 
 
-def pin_run(context: Context, run_id: str, *, pinned: bool = True) -> Run:
+def pin_run(context: Context, run_id: str, *, pinned: bool = True) -> ChangedRun:
     change = context.store.runs.pin if pinned else context.store.runs.unpin
     change(_to_change(context, run_id))
-    return describe_all(context, [find_by_id(context, run_id)])[0]
+    return _changed(context, run_id)
 
 
 def delete_run(context: Context, run_id: str) -> None:
@@ -126,3 +127,21 @@ def _to_change(context: Context, run_id: str, *, ending: bool = False) -> Stored
     if ending:  # No more spans are coming, so its results stop waiting for them.
         context.store.waiting.release(context.place, run_id.removeprefix("id:"))
     return find_by_id(context, run_id)
+
+
+def _changed(context: Context, run_id: str) -> ChangedRun:
+    run = find_by_id(context, run_id)
+    if context.caller.can(*READ_RESULTS):
+        return ChangedRun(**dict(describe_all(context, [run])[0]))
+    return ChangedRun.model_validate(
+        {
+            "withheld": True,
+            "run_id": run.run_id,
+            "pinned": run.pinned_ns is not None,
+            "status": "running" if is_running(run) else "complete",
+            # Clients require these fields of every run.
+            **dict.fromkeys(("set", "agent", "version", "started_at", "last_result_at", "pass_rate")),
+            **dict.fromkeys(("results", "cases", "errors", "unlinked"), 0),
+            "evaluators": [],
+        }
+    )

@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from signaldb_core.access import READ_RESULTS
+from signaldb_query import ingests
 from signaldb_web.visit import Visit
 
 
@@ -10,6 +11,4 @@ def show(visit: Visit) -> Response:
     context = visit.context
     context.caller.require(*READ_RESULTS)
     caught_up = context.catch_up()
-    return visit.render(
-        "health.html", health=context.store.ingests.health(context.place), caught_up=caught_up
-    )
+    return visit.render("health.html", health=ingests.get_health(context), caught_up=caught_up)

@@ -26,7 +26,7 @@ from signaldb_core.text import clean, cut, fits
 from signaldb_core.times import parse_window
 from signaldb_core.trajectory import agent_spans, message_text, tools_among
 from signaldb_query.context import Context
-from signaldb_query.eval_sets.sets import WRITE
+from signaldb_query.eval_sets.sets import READ, WRITE
 from signaldb_store.eval_sets import CaseOutline
 from signaldb_store.trace_search import WantedSpans
 
@@ -72,10 +72,9 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
             f", with a failing result of {wanted.failing_evaluator!r}" if wanted.failing_evaluator else ""
         )
         filtered = " that meets the filters" if spans.filters else ""
+        agent = repr(spans.agent) if wanted.agent or context.caller.can(READ) else "that the set is for"
         warnings.append(
-            f"no trace in the range has a span of {spans.operation!r} by the agent {spans.agent!r}"
-            + filtered
-            + failing
+            f"no trace in the range has a span of {spans.operation!r} by the agent {agent}{filtered}{failing}"
         )
     if empty := sum(not case.input for case in cases):
         warnings.append(

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Query
 
+from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import Run, RunList
 from signaldb_query import runs
 from signaldb_query.routes.guard import Editor, End, Limit, Offset, Reader, Start, api_router
@@ -45,17 +46,17 @@ def delete_run(context: Editor, id: RunId) -> None:
 
 
 @router.post("/evals/run/close")
-def close_run(context: Editor, id: RunId) -> Run:
+def close_run(context: Editor, id: RunId) -> ChangedRun:
     """Ends `running` at once."""
     return runs.close_run(context, id)
 
 
 @router.put("/evals/run/pin")
-def pin_run(context: Editor, id: RunId) -> Run:
+def pin_run(context: Editor, id: RunId) -> ChangedRun:
     """Makes the run the approved baseline of its agent and set, which `@pinned` names."""
     return runs.pin_run(context, id)
 
 
 @router.delete("/evals/run/pin")
-def unpin_run(context: Editor, id: RunId) -> Run:
+def unpin_run(context: Editor, id: RunId) -> ChangedRun:
     return runs.pin_run(context, id, pinned=False)

@@ -1,0 +1,32 @@
+"""A call of every MCP tool that works on the runs of `scenario.put_both` and a set named golden."""
+
+from signaldb_core.access import READ_RESULTS
+from support.queries import document
+from support.scenario import trace_id
+
+SIDES = {"baseline": "old", "candidate": "new"}
+RUN = {"agent": "triage", "version": "3", "set": "golden"}
+CASES = [{"id": "added", "input": "?"}]
+PAYLOAD = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "hi"}}]}]}]}
+WRITE = ("evals:write",)
+# Each tool's arguments, and the scopes of which it needs one.
+CALLS = {
+    "list_eval_runs": ({}, READ_RESULTS),
+    "list_evaluators": ({}, READ_RESULTS),
+    "compare_eval_runs": (SIDES, READ_RESULTS),
+    "gate_eval_run": (SIDES, READ_RESULTS),
+    "list_eval_cases": ({"run": "new"}, READ_RESULTS),
+    "get_eval_case": ({"run": "new", "case_id": "refund"}, READ_RESULTS),
+    "get_trace": ({"trace_id": trace_id("new", "refund")}, ("traces:read",)),
+    "query_ir": ({"query": document()}, ("logs:read",)),
+    "list_eval_sets": ({}, ("evals:read",)),
+    "get_eval_set": ({"name": "golden"}, ("evals:read",)),
+    "list_processors": ({}, ("processors:read",)),
+    "test_processor": ({"signal": "logs", "payload": PAYLOAD}, ("processors:read",)),
+    "upload_eval_results": (RUN | {"content": "case_id,name,score\na,Tone,1"}, WRITE),
+    "append_eval_cases": ({"name": "golden", "cases": CASES}, WRITE),
+    "append_eval_cases_from_traces": ({"name": "golden"}, WRITE),
+    "replace_eval_set": ({"name": "golden", "agent": "triage", "cases": CASES}, WRITE),
+    "delete_eval_set": ({"name": "golden"}, WRITE),
+    "create_eval_set": ({"name": "other", "agent": "triage"}, WRITE),
+}
