@@ -59,7 +59,9 @@ RedactFields = Annotated[
 ]
 NoRedact = Annotated[bool, _flag("--no-redact", None, "Keep secrets and personal data in the results.")]
 NoUpload = Annotated[bool, _flag("--no-upload", None, "Only save the results, even with a server.")]
-Trace = Annotated[bool | None, _flag("--trace/--no-trace", None, "Record spans. By default when uploading.")]
+Trace = Annotated[
+    bool | None, _flag("--trace/--no-trace", None, "Keep spans for a server. By default when uploading.")
+]
 OtlpUrl = Annotated[
     str | None,
     _flag("--otlp-url", "URL", "For spans; by default --url, with 4318 for 3000. [env: SIGNALDB_OTLP_URL]"),

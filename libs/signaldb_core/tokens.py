@@ -1,5 +1,6 @@
 """The tokens of model calls, in one meaning whichever way their sender counted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,9 @@ import pyarrow as pa
 
 from signaldb_core import arrays
 from signaldb_core.arrays import Floats
+from signaldb_core.columns import TOKEN_DETAILS
+
+COUNTS = ("tokens_in", "tokens_out", *TOKEN_DETAILS.names)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,15 +25,20 @@ class Tokens:
 
 
 def tokens_of(calls: pa.Table) -> Tokens:
-    """`calls` has any of the columns of `columns.SPAN_OUTLINES`.
+    """`calls` has any of the columns of `columns.SPAN_OUTLINES`."""
+    return reconciled({name: amounts(calls, name) for name in COUNTS})
+
+
+def reconciled(sent: Mapping[str, Floats]) -> Tokens:
+    """`sent` has each of `COUNTS`.
 
     The semantic conventions and OpenAI count cached tokens as part of the input. Anthropic and Bedrock count
     them beside it, and some instrumentations pass that on, under the same names. The numbers tell which:
     the cached tokens do not fit in the input, or the total is the sum of all three.
     """
-    sent_in, sent_out, total = (amounts(calls, name) for name in ("tokens_in", "tokens_out", "total_tokens"))
+    sent_in, sent_out, total = (sent[name] for name in ("tokens_in", "tokens_out", "total_tokens"))
     read, write, write_1h = (
-        np.nan_to_num(amounts(calls, f"cache_{name}_tokens")) for name in ("read", "write", "write_1h")
+        np.nan_to_num(sent[f"cache_{name}_tokens"]) for name in ("read", "write", "write_1h")
     )
     write = np.maximum(write, write_1h)
     cached = read + write

@@ -1,5 +1,6 @@
 """Latency, tokens and cost of each trial: as the results state them, else from the trial's spans."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +65,23 @@ def usage_of_trace(spans: pa.Table) -> Usage:
         latency_ms=unknown, tokens_in=unknown, tokens_out=unknown, cost_usd=unknown, priced=np.array([False])
     )
     return _TrialSpans(tree, 1, trial, judged=trial < 0).fill(nothing)
+
+
+def judging_of(results: pa.Table) -> tuple[int | None, float | None]:
+    """The tokens and the cost of all of a run's evaluators. Each is unknown if a judge's answer lacks it.
+
+    A judge is an evaluator that ever reports usage. A call of one that failed has none to report.
+    """
+    tokens, cost = amounts(results, "judge_tokens"), amounts(results, "judge_cost_usd")
+    reported = ~np.isnan(tokens) | ~np.isnan(cost)
+    if not reported.any():
+        return None, None
+    _, name = arrays.encode(results, "name")
+    counted = reported | (np.isin(name, name[reported]) & ~arrays.present(results, "error"))
+    total = arrays.known(math.fsum(tokens[counted]))
+    # Capped, so that no sum can overflow.
+    spent = arrays.known(math.fsum(np.minimum(cost[counted], arrays.LARGEST / (len(cost) + 1))))
+    return None if total is None else int(total), spent
 
 
 def percentile(values: Floats, percent: int) -> float | None:

@@ -22,7 +22,7 @@ class OutputDrift(Answer):
     max_share: float
     golden_cases: int
     cases: int = Field(description="Those that both sides have an output for.")
-    unmatched: int = Field(description="Production rows that have no output, or match no golden one.")
+    unmatched: int = Field(description="Production rows that match no golden case.")
     mean_similarity: float | None
     share: float | None = Field(description="Of `cases`, those below the threshold.")
     interval: Interval | None

@@ -11,7 +11,8 @@ from signaldb_core.text import clean
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators import Evaluator, is_number, text
 from signaldb_harness.event_loop import settled
-from signaldb_harness.models import Model, priced
+from signaldb_harness.models import CutShort, Model, abnormal_end, priced
+from signaldb_harness.pacing import pacer_for
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.values import Output, Score, as_text
 
@@ -81,16 +82,23 @@ class Judge(Evaluator):
         rules = _digest(_INSTRUCTIONS, self._rubric, repr(scores))[:8]
         model_name = getattr(model, "model", None)
         self.version = clean(f"{model_name if isinstance(model_name, str) else type(model).__name__}@{rules}")
+        self._pacer = pacer_for(type(model), str(model_name))
         patience = getattr(model, "timeout", None)
         self.extra_seconds = patience if patience and is_number(patience) else 0.0
 
     def evaluate(self, case: Case, output: Output) -> object:
         prompt, system = self._prompts(case, output)
-        reply = settled(self._model.complete(prompt, system=system))
+        try:
+            reply = self._pacer.call(lambda: settled(self._model.complete(prompt, system=system)))
+        except CutShort as cut:
+            reply = cut.output
         reply = priced(reply) if isinstance(reply, Output) else Output(reply)
         read, written = reply.tokens_in, reply.tokens_out
         tokens = None if read is None or written is None else read + written
-        return replace(self._read(reply.value), tokens=tokens, cost_usd=reply.cost_usd)
+        # A verdict in a reply that was cut may be one that the judge was only quoting.
+        reason = abnormal_end(reply.finish_reason)
+        score = Score(error=str(CutShort(reason))) if reason else self._read(reply.value)
+        return replace(score, tokens=tokens, cost_usd=reply.cost_usd)
 
     def _prompts(self, case: Case, output: Output) -> tuple[str, str]:
         privacy = (OF_THE_RUN.get() or Privacy()) if self._redact else Privacy(on=False)

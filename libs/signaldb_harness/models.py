@@ -1,12 +1,13 @@
 """Language models, as a judge or a task needs them."""
 
+import re
 import threading
 import time
 from dataclasses import replace
 from typing import Protocol
 
 from signaldb_core.errors import BadData
-from signaldb_harness.values import Output
+from signaldb_harness.values import Described, Output
 
 # The counts of an `Output`, and the attribute that each has on a span.
 TOKEN_ATTRIBUTES = {
@@ -15,6 +16,40 @@ TOKEN_ATTRIBUTES = {
     "cache_read_tokens": "gen_ai.usage.cache_read.input_tokens",
     "cache_write_tokens": "gen_ai.usage.cache_write.input_tokens",
 }
+
+_NORMAL_ENDS = frozenset(
+    {"", "stop", "end", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed"}
+    | {"tool_call", "tool_calls", "tool_use", "function_call"}
+)
+_LENGTH_LIMITS = frozenset({"length", "max_tokens", "max_output_tokens", "model_length"})
+
+
+class CutShort(Described):
+    """A model's reply did not come to a normal end. `output` has what it used all the same."""
+
+    def __init__(self, reason: str, output: Output | None = None) -> None:
+        super().__init__(f"the model's reply was cut short ({reason})")
+        self.output = output
+
+
+def abnormal_end(finish_reason: object) -> str | None:
+    """The reason, unless it is a normal end. Only a plain word is passed on: other text may quote a key."""
+    word = str(finish_reason or "").strip().lower().removeprefix("finishreason.").replace("-", "_")
+    if word in _NORMAL_ENDS:
+        return None
+    return word if re.fullmatch(r"[a-z_]{1,40}", word) else "for an unknown reason"
+
+
+def no_answer(output: Output) -> CutShort | None:
+    """Text that ran into a limit on its length is still an answer: that limit is the agent's own choice."""
+    reason = abnormal_end(output.finish_reason)
+    if reason is None or (reason in _LENGTH_LIMITS and not is_empty(output.value)):
+        return None
+    return CutShort(reason, output)
+
+
+def is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
 class Model(Protocol):

@@ -3,12 +3,21 @@
 import json
 import os
 import re
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+import numpy as np
+from opentelemetry import trace
+
+from signaldb_core.attributes import count
 from signaldb_core.errors import BadData
+from signaldb_core.tokens import COUNTS, reconciled
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators import is_number, text
+from signaldb_harness.heard import FINISH_REASONS
+from signaldb_harness.models import TOKEN_ATTRIBUTES, abnormal_end, no_answer
+from signaldb_harness.pacing import DEFAULT_RETRIES, pacer_for
 from signaldb_harness.privacy import MODEL_KEY
 from signaldb_harness.values import Output, ToolCall, as_text
 
@@ -18,6 +27,15 @@ PROVIDERS = {
     "gemini": "https://generativelanguage.googleapis.com/v1beta/openai/",
     "deepseek": "https://api.deepseek.com",
     "anthropic": "https://api.anthropic.com/v1/",
+}
+
+# In a reply's `usage`, or its `prompt_tokens_details`. Gateways pass on their providers' names.
+_USAGE_NAMES = {
+    "tokens_in": ("prompt_tokens",),
+    "tokens_out": ("completion_tokens",),
+    "total_tokens": ("total_tokens",),
+    "cache_read_tokens": ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
+    "cache_write_tokens": ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens"),
 }
 
 _SHORTEST_KEY = 8
@@ -47,7 +65,8 @@ def endpoint(provider: str | None, base_url: str | None) -> tuple[str, str]:
 class OpenAIModel:
     """A judge's model, or the task itself: it then sends each case's input, after `system`.
 
-    `settings`, such as `temperature=0`, go into every request.
+    `settings`, such as `temperature=0`, go into every request. A call that meets a rate limit waits, and is
+    tried again up to `retries` times.
     """
 
     def __init__(
@@ -58,7 +77,7 @@ class OpenAIModel:
         base_url: str | None = None,
         system: str | None = None,
         timeout: float = 120,
-        retries: int = 0,
+        retries: int = DEFAULT_RETRIES,
         **settings: Any,
     ) -> None:
         self.model = self.__name__ = text(model, "the model's name")
@@ -84,7 +103,7 @@ class OpenAIModel:
             api_key=key or "none",
             base_url=self._url,
             timeout=self.timeout,
-            max_retries=self._retries,
+            max_retries=0,  # The pacer's waits are shared, and are not latency.
             default_headers=None if self._variable == "OPENAI_API_KEY" else _only_its_own(key or "none"),
         )
         self._create = self._client.chat.completions.with_raw_response.create
@@ -106,11 +125,28 @@ class OpenAIModel:
         return self._chat([{"role": "user", "content": prompt}], system or self._system)
 
     def _chat(self, messages: list[Any], system: str | None) -> Output:
+        """The span makes the call count for its trial, also when a task makes several."""
+        messages = [{"role": "system", "content": system}, *messages] if system else messages
+        attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": self.model}
+        with trace.get_tracer(__package__).start_as_current_span(
+            f"chat {self.model}", kind=trace.SpanKind.CLIENT, attributes=attributes
+        ) as span:
+            output = self._ask(messages)
+            for name, attribute in TOKEN_ATTRIBUTES.items():
+                if (tokens := getattr(output, name)) is not None:
+                    span.set_attribute(attribute, tokens)
+            if output.finish_reason:
+                span.set_attribute(FINISH_REASONS, [output.finish_reason])
+            if cut := no_answer(output):
+                raise cut
+        return output
+
+    def _ask(self, messages: list[Any]) -> Output:
         import openai
 
-        messages = [{"role": "system", "content": system}, *messages] if system else messages
+        request = partial(self._create, model=self.model, messages=messages, **self._settings)
         try:
-            body = self._create(model=self.model, messages=messages, **self._settings).http_response.text
+            body = pacer_for(self._url, self.model).call(request, self._retries).http_response.text
         except openai.APITimeoutError:
             failure = f"did not answer within {self.timeout:g} s"
         except openai.APIConnectionError:
@@ -133,17 +169,35 @@ class OpenAIModel:
         return words.replace(key, "[REDACTED:secret]") if len(key) >= _SHORTEST_KEY else words
 
     def _read(self, reply: Any) -> Output:
-        message = reply["choices"][0]["message"]
+        choice = reply["choices"][0]
+        reason = choice.get("finish_reason") and str(choice["finish_reason"])
+        cut = abnormal_end(reason)
+        message = (choice.get("message") or {}) if cut else choice["message"]
         calls = [_tool_call(call["function"]) for call in message.get("tool_calls") or ()]
         content = message.get("content")
-        content = (message.get("refusal") or ("" if calls else None)) if content is None else content
+        content = (message.get("refusal") or ("" if calls or cut else None)) if content is None else content
         if not isinstance(content, str):
             raise TypeError
-        usage = reply["usage"] if isinstance(reply.get("usage"), dict) else {}
-        counts = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")]
-        # Some local servers count nothing, and say 0.
-        known = [n if type(n) is int and 0 <= n < 2**53 and any(counts) else None for n in counts]
-        return Output(content, tool_calls=calls, model=self.model, tokens_in=known[0], tokens_out=known[1])
+        used = _usage(reply.get("usage"))
+        return Output(
+            content, tool_calls=calls, model=self.model, finish_reason=cut or reason or None, **used
+        )
+
+
+def _usage(usage: Any) -> dict[str, Any]:
+    """An `Output`'s counts, by the rules that hold for a span's."""
+    usage = usage if isinstance(usage, dict) else {}
+    details = usage.get("prompt_tokens_details")
+    given = usage | details if isinstance(details, dict) else usage
+    sent = {
+        column: max((n for name in names if (n := count(given.get(name))) is not None), default=None)
+        for column, names in _USAGE_NAMES.items()
+    }
+    if not any(sent.values()):  # Some local servers count nothing, and say 0.
+        return {}
+    tokens = reconciled({name: np.array([sent.get(name)], np.float64) for name in COUNTS})
+    counts = (tokens.input[0], tokens.output[0], tokens.cache_read[0] or None, tokens.cache_write[0] or None)
+    return {name: count(each) for name, each in zip(TOKEN_ATTRIBUTES, counts, strict=True)}
 
 
 def _only_its_own(key: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from signaldb_core.columns import RESULTS, complete
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
+from signaldb_core.files.cells import EXPORT_MARK
 from signaldb_core.files.options import LOCAL_LIMITS
 from signaldb_core.statistics import wilson
 from signaldb_harness.case_files import read_text
@@ -38,7 +39,10 @@ def output_drift(
     embedder: Embedder | None = None,
     encoding: str | None = None,
 ) -> Drift:
-    """A case's similarity is the mean over its production outputs, each against the closest golden one."""
+    """A case's similarity is the mean over its production outputs, each against the closest golden one.
+
+    An output that is null or missing is like no golden one.
+    """
     if not 0 < threshold <= 1 or not 0 <= max_share < 1:
         raise BadData("--threshold must be above 0 and at most 1, and --max-share from 0 to below 1")
     # Both sides are redacted alike, or a mark would count as a change.
@@ -60,8 +64,8 @@ def output_drift(
     for case, given, output in _production(current, encoding):
         if case not in answers and len(same := by_input.get(_input_key(given, privacy), set())) == 1:
             (case,) = same
-        if case in answers and output is not None:
-            text = privacy.text(as_text(output))
+        if case in answers:
+            text = "" if output is None else privacy.text(as_text(output))
             alike[case].append(max(similarity(text, answer, embedder) for answer in answers[case]))
         else:
             unmatched += 1
@@ -126,6 +130,8 @@ def _production(path: Path, encoding: str | None) -> Iterator[tuple[str, Any, An
             if case is None and row.get("input") is None:
                 raise BadData("a row needs `id`, `case_id` or `input`")
             has_output |= "output" in row
+            if EXPORT_MARK in row and "output" not in row and "task_error" not in row:
+                continue  # In a results file, only one of a trial's rows has its output.
             yield "" if case is None else checked_id(case), row.get("input"), row.get("output")
         except BadData as error:
             problems.append(Problem(row=line, reason=str(error)))

@@ -7,24 +7,27 @@ import pickle
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from signaldb_core.errors import BadData
 from signaldb_harness import targets
 from signaldb_harness.cases import Case
 from signaldb_harness.event_loop import settled
+from signaldb_harness.heard import HeardSpan
+from signaldb_harness.pacing import Pacer
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.report import Identity
-from signaldb_harness.steps import CURRENT, Step, on_cancel
+from signaldb_harness.steps import CURRENT, Step, Waits, on_cancel
+from signaldb_harness.thread_pools import passing_on_context
 from signaldb_harness.tools import Recording
+from signaldb_harness.tracing import Tracing, TrialTrace
 from signaldb_harness.values import Described, ToolCall, as_text, describe
 from signaldb_harness.workspace import end_group
-
-if TYPE_CHECKING:
-    from signaldb_harness.tracing import Tracing
 
 START_SECONDS = 300.0
 _SPAN_SECONDS = 0.1
@@ -41,6 +44,27 @@ class Setup:
     privacy: Privacy
     recording: Recording | None
     traced: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Wait:
+    """The task began to wait for a provider so many seconds ago, or with None, it has stopped."""
+
+    seconds_ago: float | None
+
+
+class _ToldWaits(Waits):
+    """The run's process keeps the step's time."""
+
+    def __init__(self, send: Callable[[object], None]) -> None:
+        super().__init__()
+        self._send = send
+
+    def begin(self, seconds_ago: float) -> None:
+        self._send(_Wait(seconds_ago))
+
+    def end(self) -> None:
+        self._send(_Wait(None))
 
 
 class Children:
@@ -94,16 +118,24 @@ class Child:
             self.end()
             raise Described(problem)
 
-    def call(self, case: Case, parent: tuple[int, int] | None, tracing: "Tracing | None") -> Any:
+    def call(self, case: Case, parent: tuple[int, int], tracing: Tracing) -> Any:
         on_cancel(self.end)
         with suppress(OSError):  # Receiving then says how it ended.
             self._pipe.send((case, parent))
-        while isinstance(message := self._receive(), bytes):
-            if tracing:
-                tracing.keep(message)
+        step = CURRENT.get()
+        assert step
+        while not isinstance(message := self._receive(), tuple):
+            match message:
+                case bytes() if tracing.keep:
+                    tracing.keep(message)
+                case HeardSpan():
+                    tracing.hear(message)
+                case _Wait(None):
+                    step.waits.end()
+                case _Wait(float(seconds_ago)):
+                    step.waits.begin(seconds_ago)
         value, error, fault, calls = message
-        if step := CURRENT.get():
-            step.tool_calls, step.fault = calls, Described(fault) if fault else None
+        step.tool_calls, step.fault = calls, Described(fault) if fault else None
         if error is not None:
             raise Raised(error)
         return pickle.loads(value)
@@ -132,7 +164,7 @@ def _serve(pipe: Connection, pickled: bytes, prints_to_stderr: bool) -> None:
     if hasattr(os, "setsid"):
         os.setsid()  # A group of its own, so that what the task starts ends with it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    sending = threading.Lock()
+    sending = threading.RLock()  # A span may end in a finalizer, in the middle of a send.
 
     def send(message: object) -> None:
         with sending:
@@ -144,35 +176,42 @@ def _serve(pipe: Connection, pickled: bytes, prints_to_stderr: bool) -> None:
     except BaseException as error:
         send(f"the task cannot be loaded in a process of its own: {describe(error)}")
         return
-    tracing = None
-    if setup.traced:
-        from signaldb_harness.tracing import Tracing
-
-        tracing = Tracing(setup.identity, setup.privacy, send)
+    with sending:  # The first message says that it is ready, whatever the task's module has started.
+        tracing = Tracing(setup.identity, setup.privacy, send if setup.traced else None, hear=send)
+        pipe.send(None)
     threading.Thread(target=_watch, args=(tracing,), daemon=True).start()
-    send(None)
-    with setup.recording.active() if setup.recording else nullcontext(), suppress(EOFError):
+    pacer = Pacer()
+    with (
+        setup.recording.active() if setup.recording else nullcontext(),
+        passing_on_context(),
+        suppress(EOFError),
+    ):
         while True:
             case, parent = pipe.recv()
-            answer = contextvars.copy_context().run(_attempt, task, case, parent, setup, tracing)
-            if tracing:
-                tracing.flush()
+            trace = tracing.join(*parent)
+            step = Step(partial(call_task, task, case, trace, pacer), None, setup.recording)
+            step.waits = _ToldWaits(send)
+            answer = contextvars.copy_context().run(_attempt, step, setup)
+            tracing.stop_listening(trace)
+            tracing.flush()
             send(answer)
 
 
-def _attempt(
-    task: Any, case: Case, parent: tuple[int, int] | None, setup: Setup, tracing: "Tracing | None"
-) -> tuple[bytes | None, str | None, str | None, list[ToolCall]]:
-    if tracing and parent:
-        tracing.enter_remote(*parent)
-    step = Step(lambda: settled(task(case)), None, setup.recording)
+def call_task(task: Callable[[Case], Any], case: Case, trace: TrialTrace, pacer: Pacer) -> Any:
+    """A task that fails on a rate limit is not repeated here, but the attempts after it hold off."""
+    trace.enter()
+    return pacer.call(lambda: settled(task(case)), retries=0)
+
+
+def _attempt(step: Step, setup: Setup) -> tuple[bytes | None, str | None, str | None, list[ToolCall]]:
+    faults = len(setup.recording.stray_faults) if setup.recording else 0
     value = error = None
     try:
         value = pickle.dumps(step.call())
     except BaseException as raised:
         error = describe(raised)
-    if setup.recording:  # This process has one trial at a time, so any thread's fault is that trial's.
-        step.fault, setup.recording.stray_fault = step.fault or setup.recording.stray_fault, None
+    if setup.recording:
+        setup.recording.blame(step, faults)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()  # The process is killed, not asked to exit.
     return value, error, describe(step.fault) if step.fault else None, list(map(_portable, step.tool_calls))
@@ -186,12 +225,11 @@ def _portable(call: ToolCall) -> ToolCall:
     return call
 
 
-def _watch(tracing: "Tracing | None") -> None:
+def _watch(tracing: Tracing) -> None:
     """Pass on spans, which show where a task hung, and never outlive the run's process."""
     parent = multiprocessing.parent_process()
     with suppress(OSError):
         while parent and parent.is_alive():
-            parent.join(_SPAN_SECONDS if tracing else None)
-            if tracing:
-                tracing.flush()
+            parent.join(_SPAN_SECONDS if tracing.keep else None)
+            tracing.flush()
     end_group(os.getpid())

@@ -1,6 +1,6 @@
 """A run's trials, in memory and in its results file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -128,28 +128,32 @@ class Report:
     @property
     def judge_cost_usd(self) -> float | None:
         """The total. None without a judge, or if the cost of one of its answers is unknown."""
-        costs = [score.cost_usd for score in self._judged()]
-        return None if not costs or None in costs else sum(filter(None, costs))
+        return self._judging[1]
 
     @property
     def judge_tokens(self) -> int | None:
-        counts = [score.tokens for score in self._judged()]
-        return None if not counts or None in counts else sum(filter(None, counts))
+        return self._judging[0]
 
-    def _judged(self) -> Iterator[Score]:
-        """Of the evaluators that ever report usage. A call that failed has none to report."""
-        judges = {name for trial in self.trials for name, score in trial.scores.items() if _has_usage(score)}
-        for trial in self.trials if judges else ():
-            for name, score in trial.scores.items():
-                if name in judges and (score.error is None or _has_usage(score)):
-                    yield score
+    @cached_property
+    def _judging(self) -> tuple[int | None, float | None]:
+        import pyarrow as pa
+
+        from signaldb_core.usage import judging_of
+
+        rows = [
+            {
+                "name": name,
+                "error": score.error,
+                "judge_tokens": score.tokens,
+                "judge_cost_usd": score.cost_usd,
+            }
+            for trial in self.trials
+            for name, score in trial.scores.items()
+        ]
+        return judging_of(pa.Table.from_pylist(rows))
 
     def __repr__(self) -> str:
         return f"<Report of run {self.run_id}: {len(self.trials):,} trials in {self.file}>"
-
-
-def _has_usage(score: Score) -> bool:
-    return score.tokens is not None or score.cost_usd is not None
 
 
 def outcomes_in(file: Path) -> dict[str, bool]:

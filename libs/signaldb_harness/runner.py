@@ -26,7 +26,9 @@ from signaldb_harness.report import Identity, Lines, Report, Trial
 from signaldb_harness.saving import Finished, Saving
 from signaldb_harness.sending import send, span_sender
 from signaldb_harness.similarity import Embedder
+from signaldb_harness.thread_pools import passing_on_context
 from signaldb_harness.tools import Recording
+from signaldb_harness.tracing import Tracing
 from signaldb_harness.trials import Trials
 from signaldb_harness.values import Described
 from signaldb_harness.workers import Workers
@@ -80,7 +82,7 @@ def run(
     """Run the task `repeat` times on each case, judge each output, and write the results to `out`.
 
     `task` is a plain or async function of a case, or its name as `module:attr`. `timeout` bounds each
-    attempt and each evaluator, in seconds. With `client`, the run is traced and then sent.
+    attempt and each evaluator, in seconds. With `client`, the run's spans are kept, and it is then sent.
 
     Raises:
         BadData: Before anything has run.
@@ -111,17 +113,15 @@ def run(
 
     warnings: list[str] = []
     with _stop_requests() as stops, ExitStack() as stack:
-        children = tracing = None
+        children = None
         if isolation == "process":
             setup = Setup(task=task, identity=identity, privacy=privacy, recording=recording, traced=traced)
             stack.callback((children := Children(setup)).close)
             _try_out(children)
         stack.callback((saving := Saving(path, with_spans=traced)).finish)
-        if saving.spans:
-            from signaldb_harness.tracing import Tracing
-
-            tracing = Tracing(identity, privacy, saving.spans.add)
-            stack.callback(lambda: warnings.extend(tracing.close()))
+        tracing = Tracing(identity, privacy, saving.spans.add if saving.spans else None)
+        stack.callback(lambda: warnings.extend(tracing.close()))
+        stack.enter_context(passing_on_context())
         if recording:
             stack.enter_context(recording.active())
         trials = Trials(
@@ -141,9 +141,11 @@ def run(
         )
         _watch(Workers(jobs, min(concurrency, len(cases) * repeat)), trials, saving, stops, progress)
 
-    if recording and recording.stray_fault:
-        warnings.append(privacy.text(f"in a thread that the task started: {recording.stray_fault}"))
-    if path.absolute() != saving.path:  # The task has changed the working directory.
+    if recording and recording.stray_faults:
+        warnings.append(privacy.text(f"in a thread that the task started: {recording.stray_faults[-1]}"))
+    if saving.was_taken:
+        warnings.append(f"another run wrote {path} meanwhile, so these results are in {saving.path.name}")
+    if path.absolute() != saving.path:  # Or the task has changed the working directory.
         path = saving.path
     report = Report(**asdict(identity), file=path, trials=saving.trials, warnings=warnings)
     if stops:
@@ -167,8 +169,7 @@ def _watch(
         while not done and not stops:
             done = workers.wait(_WATCH_SECONDS)
             saving.add(finished := workers.finished())
-            if trials.tracing:
-                trials.tracing.flush_batches()
+            trials.tracing.flush_batches()
             for _, trial, _ in finished if progress else ():
                 progress(trial)  # type: ignore[misc]
     except KeyboardInterrupt:

@@ -1,6 +1,8 @@
 """Writes a run's results as they come, and puts them in the cases' order at the end."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
@@ -13,22 +15,22 @@ from signaldb_harness.span_files import SpanFile, spans_beside
 Finished = tuple[int, Trial, bytes]
 
 
-def partial_of(path: Path) -> Path:
-    return path.with_name(path.name + ".partial")
-
-
 class Saving:
-    """Until `finish`, all goes to `NAME.partial`: a killed run leaves what it had, and the file before it."""
+    """Until `finish`, all goes to `NAME.partial`: a killed run leaves what it had, and the file before it.
+
+    No run takes another's file. If that name is in use it is `NAME.2.partial`, and if another run has
+    written `NAME` meanwhile, `path` becomes a name with such a number too.
+    """
 
     def __init__(self, path: Path, *, with_spans: bool) -> None:
         self.path, self._path = path.absolute(), path.resolve()
         if self._path.exists() and not self._path.is_file():
             raise BadData(f"the results cannot be written to {path}: it is not a regular file")
-        self._partial = partial_of(self._path)
-        self._spans_path = spans_beside(self.path)
+        self.was_taken = False
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._partial.open("wb")
+            self._earlier = _version_of(self._path)
+            self._partial, self._file = _create(self._path.with_name(f"{self._path.name}.partial"))
         except OSError as error:
             raise BadData(f"the results cannot be written to {path}: {error.strerror}") from None
         self.spans = SpanFile(spans_beside(self._partial)) if with_spans else None
@@ -52,12 +54,23 @@ class Saving:
         if self.spans:
             self.spans.close()
         if self.trials:
-            self._spans_path.unlink(missing_ok=True)
-            whole.replace(self._path)
-            if self.spans:
-                spans_beside(self._partial).replace(self._spans_path)
-        self._partial.unlink(missing_ok=True)
-        spans_beside(self._partial).unlink(missing_ok=True)
+            with _alone_in(self._path.parent):
+                self._publish(whole)
+        else:
+            spans_beside(self._partial).unlink(missing_ok=True)
+        # Once it has been renamed, its name may be another run's.
+        if not self.trials or whole != self._partial:
+            self._partial.unlink(missing_ok=True)
+
+    def _publish(self, whole: Path) -> None:
+        if _version_of(self._path) not in (self._earlier, None):
+            self._path, file = _create(self._path)
+            file.close()
+            self.path, self.was_taken = self._path, True
+        spans_beside(self.path).unlink(missing_ok=True)
+        if self.spans:
+            spans_beside(self._partial).replace(spans_beside(self.path))
+        whole.replace(self._path)
 
     def _in_order(self) -> Path:
         """Sort the trials, and give a file on disk that has them so."""
@@ -74,6 +87,37 @@ class Saving:
                 target.write(source.read(self._sizes[at]))
             _sync(target)
         return ordered
+
+
+def _create(wanted: Path) -> tuple[Path, BinaryIO]:
+    """A new file of that name, or else with the lowest free number before its suffix."""
+    path, number = wanted, 1
+    while True:
+        try:
+            return path, path.open("xb")
+        except FileExistsError:
+            number += 1
+            path = wanted.with_name(f"{wanted.stem}.{number}{wanted.suffix}")
+
+
+def _version_of(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Runs that end together take turns, wherever a folder can be locked."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def _sync(file: BinaryIO) -> None:

@@ -22,12 +22,16 @@ if TYPE_CHECKING:
     from signaldb_client import Client
 
 MIN_RESULTS = 30
+# Stands in for an evaluator's name beside the rate of the agent's own crashes.
+TASK = "(task)"
 _REVIEW_P = 0.3
 
 _AGENT, _NAME = "gen_ai.agent.name", "gen_ai.evaluation.name"
 _SCORE, _LABEL = "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label"
 _VERDICT, _DIRECTION = "signaldb.eval.verdict", "signaldb.eval.direction"
 _ERRORED = {"field": "error.type", "op": "exists"}
+_JUDGED = {"field": _NAME, "op": "exists"}
+_CRASHED = {"and": [{"field": "signaldb.eval.task_error", "op": "exists"}, {"not": _JUDGED}]}
 _SCORED = {"and": [{"field": _SCORE, "op": "exists"}, {"not": _ERRORED}]}
 
 Metric = Literal["pass_rate", "mean", "error_rate"]
@@ -69,6 +73,7 @@ def score_drift(
         for key in sorted(totals[0].keys() | totals[1].keys(), key=lambda key: (key[0] or "", key[1]))
         for test in _tests(client, key, windows, [side.get(key) for side in totals])
     ]
+    tests += _crash_tests(client, windows, wanted[: bool(agent)], totals)
     testable = [test for test in tests if test.p_value is not None]
     for test, adjusted in zip(testable, statistics.holm([t.p_value or 0 for t in testable]), strict=True):
         test.found.p_adjusted = adjusted
@@ -119,23 +124,52 @@ def _tests(
     # The mean of scores that are all 0 or 1 would repeat the pass rate.
     if not all(_repeats(mean, rate, rule.sign) for mean, rate in zip(means, rates, strict=True)):
         figures.append(("mean", means, rule.sign, width))
+    return [
+        _test(agent, name, metric, samples, sign, scale)
+        for metric, samples, sign, scale in [*figures, ("error_rate", errors, -1, 1.0)]
+        if any(sample.count for sample in samples)
+    ]
+
+
+def _test(
+    agent: str | None, name: str, metric: Metric, samples: list[_Sample], sign: int, scale: float
+) -> _Test:
+    before, after = samples
+    found = ScoreDrift(
+        agent=agent,
+        evaluator=name,
+        metric=metric,
+        status="inconclusive",
+        before=before.mean,
+        after=after.mean,
+        results_before=before.count,
+        results_after=after.count,
+    )
+    change = ((after.mean or 0) - (before.mean or 0)) / scale
+    enough = min(before.count, after.count) >= MIN_RESULTS
+    worse_by = -sign * change if sign else abs(change)
+    return _Test(found, worse_by, _welch(change, before, after, scale) if enough else None)
+
+
+def _crash_tests(
+    client: "Client", windows: list[Window], where: list[Row], totals: list[dict[tuple[str | None, str], Row]]
+) -> list[_Test]:
+    """A crash has no score, so an agent that crashes on its hard requests would otherwise look better.
+
+    The requests that it answered are taken to be as many as its busiest evaluator judged.
+    """
+    aggs: list[Row] = [{"fn": "count", "as": "count"}]
+    crashes = [
+        {row[_AGENT]: row["count"] for row in _table(client, window, where, [_AGENT], aggs, _CRASHED)}
+        for window in windows
+    ]
     tests = []
-    for metric, (before, after), sign, scale in [*figures, ("error_rate", errors, -1, 1.0)]:
-        if before.count or after.count:
-            found = ScoreDrift(
-                agent=agent,
-                evaluator=name,
-                metric=metric,
-                status="inconclusive",
-                before=before.mean,
-                after=after.mean,
-                results_before=before.count,
-                results_after=after.count,
-            )
-            change = ((after.mean or 0) - (before.mean or 0)) / scale
-            enough = min(before.count, after.count) >= MIN_RESULTS
-            worse_by = -sign * change if sign else abs(change)
-            tests.append(_Test(found, worse_by, _welch(change, before, after, scale) if enough else None))
+    for agent in sorted(crashes[0].keys() | crashes[1].keys(), key=lambda name: name or ""):
+        samples = []
+        for crashed, judged in zip(crashes, totals, strict=True):
+            answered = max((row["results"] for (of, _), row in judged.items() if of == agent), default=0)
+            samples.append(_Sample.of_rate(crashed.get(agent, 0), crashed.get(agent, 0) + answered))
+        tests.append(_test(agent, TASK, "error_rate", samples, -1, 1.0))
     return tests
 
 
@@ -194,10 +228,12 @@ def _equals(field: str, value: str | None) -> Row:
     return {"field": field, "op": "eq", "value": value}
 
 
-def _table(client: "Client", window: Window, where: list[Row], by: list[str], aggs: list[Row]) -> list[Row]:
+def _table(
+    client: "Client", window: Window, where: list[Row], by: list[str], aggs: list[Row], kind: Row = _JUDGED
+) -> list[Row]:
     production = [
         _equals("event_name", "gen_ai.evaluation.result"),
-        {"field": _NAME, "op": "exists"},
+        kind,
         _equals("signaldb.eval.run_id", None),
     ]
     answer = client.query(

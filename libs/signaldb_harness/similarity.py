@@ -11,6 +11,7 @@ from signaldb_harness import evaluators
 from signaldb_harness.cases import Case
 from signaldb_harness.checks import TextCheck
 from signaldb_harness.event_loop import settled
+from signaldb_harness.pacing import pacer_for
 from signaldb_harness.values import Score
 
 Embedder = Callable[[str], Sequence[float]]
@@ -38,13 +39,18 @@ def similarity(first: str, second: str, embedder: Embedder | None = None) -> flo
         product: float = sum(count * right[word] for word, count in left.items())
         lengths = math.hypot(*left.values()) * math.hypot(*right.values())
     else:
-        one, other = (list(map(float, settled(embedder(text)))) for text in (first, second))
+        one, other = _vector(embedder, first), _vector(embedder, second)
         lengths = math.hypot(*one) * math.hypot(*other)
         if len(one) != len(other) or not 0 < lengths < math.inf:
             raise BadData("the embedder must give finite vectors of one length that are not all zeros")
         product = math.fsum(a * b for a, b in zip(one, other, strict=True))
     # Rounded, so that a limit is met exactly.
     return min(max(round(product / lengths, 12), 0.0), 1.0) if lengths else 0.0
+
+
+def _vector(embedder: Embedder, text: str) -> list[float]:
+    pacer = pacer_for(type(embedder), str(getattr(embedder, "__qualname__", "")))
+    return list(map(float, pacer.call(lambda: settled(embedder(text)))))
 
 
 class Similar(TextCheck):

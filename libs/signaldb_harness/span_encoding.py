@@ -8,7 +8,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.sdk.trace import ReadableSpan
 
+from signaldb_core.attributes import SPAN_COLUMNS
 from signaldb_core.redaction import FIELD_MARK
+from signaldb_harness.heard import USAGE_COLUMNS
 from signaldb_harness.privacy import Privacy
 
 _REQUEST_BYTES = 4 << 20
@@ -18,12 +20,20 @@ _IDENTITY = frozenset(
 )
 
 
+def _set_usage_apart(attributes: Iterable[KeyValue]) -> None:
+    """The results file was written without it, and a server must come to the same figures."""
+    for each in attributes:
+        if each.key in SPAN_COLUMNS and SPAN_COLUMNS[each.key].name in USAGE_COLUMNS:
+            each.key = f"signaldb.late.{each.key}"
+
+
 class SpanEncoder:
     def __init__(self, agent: str, privacy: Privacy) -> None:
         self._agent, self._privacy = agent, privacy
         self._is_secret = lru_cache(4096)(privacy.redactor.names)
         self._name = lru_cache(4096)(privacy.text)
         self.unencodable = 0
+        self.late: set[bytes] = set()  # The ids of spans that ended after their trial.
 
     def requests(self, spans: Sequence[ReadableSpan]) -> Iterator[bytes]:
         """Halves a batch that is too large, or holds a span that cannot be encoded."""
@@ -50,6 +60,8 @@ class SpanEncoder:
                 for span in of_scope.spans:
                     span.name = self._name(span.name)
                     self._attributes(span.attributes)
+                    if span.span_id in self.late:
+                        _set_usage_apart(span.attributes)
                     if span.status.message:
                         span.status.message = self._privacy.text(span.status.message)
                     for event in span.events:

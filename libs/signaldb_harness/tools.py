@@ -18,7 +18,7 @@ from signaldb_core.files import json_text
 from signaldb_core.files.options import LOCAL_LIMITS
 from signaldb_harness.case_files import read_text
 from signaldb_harness.privacy import Privacy
-from signaldb_harness.steps import CURRENT
+from signaldb_harness.steps import CURRENT, Step
 from signaldb_harness.values import ToolCall, as_text, canonical, plain
 
 _Tool = TypeVar("_Tool", bound=Callable[..., Any])
@@ -42,8 +42,7 @@ class Recording:
         # In a replay, an agent may pass on what an earlier result showed it: a redacted value.
         self._as_redacted: dict[str, set[str]] = {}
         self._lock = threading.Lock()
-        # The last fault in a thread that belongs to no trial.
-        self.stray_fault: Exception | None = None
+        self.stray_faults: list[Exception] = []  # In threads that belong to no trial.
         if replaying or path.exists():
             self._read()
         else:
@@ -60,6 +59,11 @@ class Recording:
             yield
         finally:
             _active.remove(self)
+
+    def blame(self, step: Step, earlier_faults: int) -> None:
+        """A stray fault may be that of any attempt which was under way, so none of them can be trusted."""
+        if step.fault is None and len(self.stray_faults) > earlier_faults:
+            step.fault = self.stray_faults[-1]
 
     def _read(self) -> None:
         text = read_text(self.path, None)
@@ -175,5 +179,5 @@ def _calling(call: ToolCall, side_effects: bool) -> Iterator[list[Any]]:
             if step:
                 step.fault = step.fault or error
             elif recording:
-                recording.stray_fault = error
+                recording.stray_faults.append(error)
             raise

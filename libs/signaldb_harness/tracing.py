@@ -1,10 +1,13 @@
-"""One `invoke_agent` span for each trial, and the gathering of the agent's own spans below it."""
+"""A trace for each trial, and the gathering of the agent's own spans in it.
+
+Every run listens to them, since they hold its tool calls and usage. Only a traced run also keeps them.
+"""
 
 import random
 import threading
 from collections import deque
 from collections.abc import Callable
-from weakref import WeakSet
+from dataclasses import dataclass, field
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.resources import Resource
@@ -14,15 +17,18 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags
 
 from signaldb_core import __version__
+from signaldb_harness.heard import HeardSpan
 from signaldb_harness.models import TOKEN_ATTRIBUTES
-from signaldb_harness.privacy import Privacy
+from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.report import Identity
-from signaldb_harness.span_encoding import SpanEncoder
-from signaldb_harness.values import Output
+from signaldb_harness.steps import cancelled
+from signaldb_harness.values import Described, Output
 
+_MAX_TRIAL_SPANS = 100_000
 _BATCH_SPANS = 512
 _MAX_EVENTS = _MAX_ATTRIBUTES = 10_000
 _NO_PARENT = context.Context()
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
 class _Ids(IdGenerator):
@@ -43,26 +49,28 @@ class _Router(SpanProcessor):
 
     def __init__(self) -> None:
         self.runs: tuple[Tracing, ...] = ()
-        self._providers: WeakSet[TracerProvider] = WeakSet()
+        self._provider: object = None
         self._lock = threading.Lock()
 
     def on_end(self, span: ReadableSpan) -> None:
-        for run in self.runs:
-            if span.context.trace_id in run.traces:
-                run.ended.append(span)
+        owners = [run for run in self.runs if span.context.trace_id in run.traces]
+        for run in owners:
+            run.on_end(span)
+        if self.runs and not owners and OF_THE_RUN.get() is None:  # That is set for an evaluator.
+            stray = HeardSpan.of(span, abandoned=False)
+            for run in self.runs if stray.has_usage or stray.tool else ():
+                run.hear(stray)
 
-    def add(self, run: "Tracing") -> bool:
-        """Return whether the agent's spans can be heard."""
+    def add(self, run: "Tracing") -> None:
         with self._lock:
             self.runs = (*self.runs, run)
             if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
                 trace.set_tracer_provider(_provider(Resource.create()))
-            if not isinstance(provider := trace.get_tracer_provider(), TracerProvider):
-                return False
-            if provider not in self._providers:
-                self._providers.add(provider)
+            # Some wrap the SDK's provider, as Logfire does.
+            provider = trace.get_tracer_provider()
+            if provider is not self._provider and hasattr(provider, "add_span_processor"):
+                self._provider = provider
                 provider.add_span_processor(self)
-            return True
 
     def remove(self, run: "Tracing") -> None:
         with self._lock:
@@ -77,18 +85,60 @@ def _provider(resource: Resource) -> TracerProvider:
     return TracerProvider(ALWAYS_ON, resource, False, id_generator=_Ids(), span_limits=limits)
 
 
-class Tracing:
-    """Hands `keep` every span of the run's traces, encoded and redacted."""
+def _why_unheard() -> str | None:
+    provider = trace.get_tracer_provider()
+    if not hasattr(provider, "add_span_processor"):
+        return "its tracer provider is not the SDK's"
+    if isinstance(provider.get_tracer(__package__), trace.NoOpTracer):
+        return "OTEL_SDK_DISABLED is set"
+    sampler = getattr(provider, "sampler", ALWAYS_ON).get_description()
+    return None if sampler.startswith(("AlwaysOn", "ParentBased")) else f"its sampler is {sampler}"
 
-    def __init__(self, identity: Identity, privacy: Privacy, keep: Callable[[bytes], None]) -> None:
+
+@dataclass(slots=True)
+class TrialTrace:
+    """A trial's own span, which records only in a traced run, and the agent's spans that have ended in it."""
+
+    span: Span
+    heard: list[HeardSpan] = field(default_factory=list)
+    fault: Exception | None = None
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        own = self.span.get_span_context()
+        return own.trace_id, own.span_id
+
+    def enter(self) -> None:
+        """Make it the parent of the spans to come. A step's context ends with the step."""
+        context.attach(trace.set_span_in_context(self.span))
+
+
+class Tracing:
+    """Hands `keep`, if given, every span of the run's traces, encoded and redacted.
+
+    A task's process gives `hear`, to pass on what its spans say to the run's process.
+    """
+
+    def __init__(
+        self,
+        identity: Identity,
+        privacy: Privacy,
+        keep: Callable[[bytes], None] | None,
+        hear: Callable[[HeardSpan], None] | None = None,
+    ) -> None:
         self.traces: set[int] = set()
         self.ended: deque[ReadableSpan] = deque()
-        self.keep, self._encoder = keep, SpanEncoder(identity.agent, privacy)
-        self._lock = threading.Lock()
-        # A provider of its own, so that the agent's sampler cannot drop a trial's span.
-        own = _provider(Resource({"service.name": identity.agent, "service.version": identity.version}))
-        own.add_span_processor(_ROUTER)
-        self._tracer = own.get_tracer(__package__, __version__)
+        self.keep, self.hear = keep, hear or self._hear
+        self._open: dict[int, TrialTrace] = {}
+        self._lock, self._ids, self._strays = threading.Lock(), _Ids(), 0
+        if keep:
+            from signaldb_harness.span_encoding import SpanEncoder
+
+            self._encoder = SpanEncoder(identity.agent, privacy)
+            # A provider of its own, so that the agent's sampler cannot drop a trial's span.
+            own = _provider(Resource({"service.name": identity.agent, "service.version": identity.version}))
+            own.add_span_processor(_ROUTER)
+            self._tracer = own.get_tracer(__package__, __version__)
         self._name = f"invoke_agent {identity.agent}"
         self._attributes = {
             "gen_ai.operation.name": "invoke_agent",
@@ -96,17 +146,49 @@ class Tracing:
             "gen_ai.agent.version": identity.version,
             "signaldb.eval.run_id": identity.run_id,
         }
-        self._hears_agent = _ROUTER.add(self)
+        _ROUTER.add(self)
 
-    def begin(self, case_id: str, trial: int) -> Span | None:
-        attributes = {**self._attributes, "signaldb.eval.case_id": case_id, "signaldb.eval.trial": trial}
-        span = self._tracer.start_span(self._name, _NO_PARENT, attributes=attributes)  # type: ignore[arg-type]
-        if not span.is_recording():
-            return None
-        self.traces.add(span.get_span_context().trace_id)
-        return span
+    def begin(self, case_id: str, trial: int) -> TrialTrace:
+        if self.keep:
+            attributes = {**self._attributes, "signaldb.eval.case_id": case_id, "signaldb.eval.trial": trial}
+            span = self._tracer.start_span(self._name, _NO_PARENT, attributes=attributes)  # type: ignore[arg-type]
+            if span.is_recording():
+                return self._opened(span)
+        return self.join(self._ids.generate_trace_id(), self._ids.generate_span_id())
 
-    def end(self, span: Span, output: Output | None, error: str | None, attempts: int) -> None:
+    def join(self, trace_id: int, span_id: int) -> TrialTrace:
+        """Listen below a span that is not recorded here."""
+        return self._opened(NonRecordingSpan(SpanContext(trace_id, span_id, False, _SAMPLED)))
+
+    def _opened(self, span: Span) -> TrialTrace:
+        trace_id = span.get_span_context().trace_id
+        self.traces.add(trace_id)
+        self._open[trace_id] = opened = TrialTrace(span)
+        return opened
+
+    def stop_listening(self, trial: TrialTrace) -> None:
+        self._open.pop(trial.span.get_span_context().trace_id, None)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if span.context.trace_id in self._open:
+            self.hear(HeardSpan.of(span, abandoned=cancelled()))
+        elif self.keep and span.parent:
+            self._encoder.late.add(span.context.span_id.to_bytes(8))
+        if self.keep:
+            self.ended.append(span)
+
+    def _hear(self, span: HeardSpan) -> None:
+        if not (trial := self._open.get(span.trace_id)):
+            self._strays += span.trace_id not in self.traces
+        elif len(trial.heard) < _MAX_TRIAL_SPANS:
+            trial.heard.append(span)
+        else:
+            trial.fault = Described(f"the trial made more than {_MAX_TRIAL_SPANS:,} spans")
+
+    def end(self, trial: TrialTrace, output: Output | None, error: str | None, attempts: int) -> None:
+        self.stop_listening(trial)
+        if not (span := trial.span).is_recording():
+            return
         if error is not None:
             span.set_status(StatusCode.ERROR, error)
         if attempts > 1:
@@ -126,7 +208,7 @@ class Tracing:
     def flush(self, at_least: int = 1) -> None:
         with self._lock:
             for _ in range(len(self.ended) // _BATCH_SPANS + 1):
-                if (count := min(len(self.ended), _BATCH_SPANS)) >= at_least:
+                if self.keep and (count := min(len(self.ended), _BATCH_SPANS)) >= at_least:
                     for request in self._encoder.requests([self.ended.popleft() for _ in range(count)]):
                         self.keep(request)
 
@@ -135,18 +217,13 @@ class Tracing:
         _ROUTER.remove(self)
         self.flush()
         warnings = []
-        if isinstance(self._tracer, trace.NoOpTracer):
-            warnings.append("no span was recorded, since OTEL_SDK_DISABLED is set")
-        if not self._hears_agent:
-            warnings.append("the agent's own spans are left out: its tracer provider is not the SDK's")
-        if self._encoder.unencodable:
+        if cause := _why_unheard():
+            warnings.append(f"the agent's own spans, with their usage and tool calls, are left out: {cause}")
+        if self._strays:
+            warnings.append(
+                f"{self._strays:,} model or tool calls were traced outside any trial, and count for none: "
+                "start threads through a ThreadPoolExecutor, and spans below the current one"
+            )
+        if self.keep and self._encoder.unencodable:
             warnings.append(f"{self._encoder.unencodable:,} of the agent's spans could not be encoded")
         return warnings
-
-    def enter(self, span: Span) -> None:
-        """Make it the parent of the spans to come. A step's context ends with the step."""
-        context.attach(trace.set_span_in_context(span))
-
-    def enter_remote(self, trace_id: int, span_id: int) -> None:
-        self.traces.add(trace_id)
-        self.enter(NonRecordingSpan(SpanContext(trace_id, span_id, False, TraceFlags(TraceFlags.SAMPLED))))

@@ -1,31 +1,38 @@
 """One trial: attempt the task, judge what it gave, and only then redact."""
 
 import copy
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from signaldb_harness import event_loop
 from signaldb_harness.cases import Case
 from signaldb_harness.checks import ExpectedError
 from signaldb_harness.evaluators import Evaluator
 from signaldb_harness.event_loop import settled
-from signaldb_harness.models import priced
+from signaldb_harness.heard import (
+    INPUT_MESSAGES,
+    OUTPUT_MESSAGES,
+    HeardSpan,
+    finish_reason_in,
+    message_in,
+    tool_calls_in,
+    usage_in,
+)
+from signaldb_harness.models import CutShort, is_empty, no_answer, priced
+from signaldb_harness.pacing import Pacer
 from signaldb_harness.plans import Plan
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
-from signaldb_harness.processes import START_SECONDS, Children, Raised
+from signaldb_harness.processes import START_SECONDS, Children, Raised, call_task
 from signaldb_harness.report import Lines, Trial
 from signaldb_harness.saving import Finished
 from signaldb_harness.steps import Step
 from signaldb_harness.tools import Recording
+from signaldb_harness.tracing import Tracing, TrialTrace
 from signaldb_harness.values import PASSED, SKIP, Described, Output, Score, as_score, as_text, describe
 from signaldb_harness.workers import Job, Overrun
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span
-
-    from signaldb_harness.tracing import Tracing
 
 _MUTABLE = (list, dict)
 _NONE_APPLIES = Score(error="every evaluator skipped this case")
@@ -40,62 +47,70 @@ class Trials:
     privacy: Privacy
     recording: Recording | None
     children: Children | None
-    tracing: "Tracing | None"
+    tracing: Tracing
+    pacer: Pacer = field(default_factory=Pacer)
 
     def job(self, place: int, case: Case, number: int, plan: Plan) -> Job[Finished]:
         trial, output = Trial(case_id=case.id, trial=number, attempts=0), None
-        span = self.tracing.begin(case.id, number) if self.tracing else None
+        trace = self.tracing.begin(case.id, number)
         while True:
             trial.attempts += 1
-            step, value, error = yield from self._attempt(case, span)
+            earlier = len(trace.heard)
+            step, value, error = yield from self._attempt(case, trace)
+            heard = trace.heard[earlier:]
+            if error is None:
+                output = _as_output(value, step, heard)
+                error = _no_answer(output, heard)
             is_expected = error is not None and _is_expected(plan[0], error)
             if error is None or is_expected or step.fault or trial.attempts > self.retries:
                 break
+            output = None
         trial.latency_ms = round(step.seconds * 1000, 3)
-        if error is None:
-            output = _as_output(value, step, trial)
-        elif not is_expected:
+        if error is not None and not is_expected:
             trial.task_error = self.privacy.text(describe(error))
-        if self.tracing and span:
-            ids = span.get_span_context()
-            trial.trace_id, trial.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
-            self.tracing.end(span, output, trial.task_error, trial.attempts)
+        if trace.span.is_recording():
+            trial.trace_id, trial.span_id = f"{trace.ids[0]:032x}", f"{trace.ids[1]:016x}"
+        self.tracing.end(trace, output, trial.task_error, trial.attempts)
+        _note_usage(trial, output, trace.heard)
 
-        if output is not None:
+        if output is not None and error is None:
             answer = None if output.value is None else as_text(output.value)  # An evaluator may change it.
             trial.scores = yield from self._judge(case, output, plan)
-            trial.output = self.privacy.maybe(answer)
+            trial.output = self.privacy.maybe(answer or self._message(heard, OUTPUT_MESSAGES) or answer)
         elif error is not None and is_expected:
             trial.scores = {plan[0].name: self._redacted(replace(PASSED, explanation=describe(error)))}
         given, category = (
-            self.privacy.text(as_text(case.input)),
+            self.privacy.text(as_text(case.input) or self._message(heard, INPUT_MESSAGES) or ""),
             self.privacy.maybe(case.category and case.category.strip()),
         )
         return place, trial, self.lines.of(trial, plan, category, given)
 
-    def _attempt(self, case: Case, span: "Span | None") -> Job[tuple[Step, Any, BaseException | None]]:
+    def _attempt(self, case: Case, trace: TrialTrace) -> Job[tuple[Step, Any, BaseException | None]]:
         if self.children is None:
-            step = Step(partial(self._call, case, span), self.timeout, self.recording)
+            faults = len(self.recording.stray_faults) if self.recording else 0
+            step = Step(partial(self._call, case, trace), self.timeout, self.recording)
             value, error = yield step
+            if self.recording:
+                self.recording.blame(step, faults)
         else:
             # Starting a process is not the task's time.
             child, error = yield Step(self.children.take, START_SECONDS)
-            ids = span.get_span_context() if span else None
-            parent = ids and (ids.trace_id, ids.span_id)
-            step, value = Step(lambda: child.call(case, parent, self.tracing), self.timeout), None
+            step, value = Step(lambda: child.call(case, trace.ids, self.tracing), self.timeout), None
             if error is None:
                 value, error = yield step
                 self.children.put_back(child)
         if isinstance(error, Overrun):
             event_loop.replace_if_blocked()
+        step.fault = step.fault or trace.fault
         return step, value, Described(describe(step.fault)) if step.fault else error
 
-    def _call(self, case: Case, span: "Span | None") -> Any:
-        if self.tracing and span:
-            self.tracing.enter(span)
+    def _call(self, case: Case, trace: TrialTrace) -> Any:
         if isinstance(case.input, _MUTABLE):  # A task that adds to its messages must not change the case.
             case = replace(case, input=_copied(case.input))
-        return settled(self.task(case))
+        return call_task(self.task, case, trace, self.pacer)
+
+    def _message(self, heard: list[HeardSpan], key: str) -> str | None:
+        return message_in(heard, key) if heard and not self.privacy.redactor.names(key) else None
 
     def _judge(self, case: Case, output: Output, plan: Plan) -> Job[dict[str, Score]]:
         scores = {}
@@ -124,7 +139,7 @@ class Trials:
 
 def _is_expected(evaluator: Evaluator, error: BaseException) -> bool:
     """Only what the task itself raised: never a timeout, a dead process or a fault of a replay."""
-    by_the_task = isinstance(error, Raised) or not isinstance(error, Described)
+    by_the_task = isinstance(error, Raised | CutShort) or not isinstance(error, Described)
     return by_the_task and isinstance(evaluator, ExpectedError) and evaluator.matches(describe(error))
 
 
@@ -135,13 +150,34 @@ def _copied(value: Any) -> Any:
         return value
 
 
-def _as_output(value: Any, step: Step, trial: Trial) -> Output:
-    """Also note its usage in the trial."""
+def _as_output(value: Any, step: Step, heard: list[HeardSpan]) -> Output:
+    calls = tuple(tool_calls_in(heard, step.tool_calls) if heard else step.tool_calls)
     if not isinstance(value, Output):
-        return Output(value, tool_calls=tuple(step.tool_calls))
-    output = priced(replace(value, tool_calls=tuple(value.tool_calls or step.tool_calls)))
-    trial.tokens_in, trial.tokens_out = (
-        None if count is None else int(count) for count in (output.tokens_in, output.tokens_out)
-    )
-    trial.cost_usd = None if output.cost_usd is None else float(output.cost_usd)
-    return output
+        return Output(value, tool_calls=calls)
+    return replace(value, tool_calls=tuple(value.tool_calls or calls))
+
+
+def _no_answer(output: Output, heard: list[HeardSpan]) -> CutShort | None:
+    """An agent may recover from a reply that was cut, so its spans count only if it gave nothing."""
+    if output.finish_reason is None:
+        if not heard or not is_empty(output.value):
+            return None
+        output = replace(output, finish_reason=finish_reason_in(heard))
+    return no_answer(output)
+
+
+def _note_usage(trial: Trial, output: Output | None, heard: list[HeardSpan]) -> None:
+    """What the task states, unless its spans show more: it may have returned the last of several replies."""
+    if output is not None:
+        trial.tokens_in, trial.tokens_out = (
+            None if count is None else int(count) for count in (output.tokens_in, output.tokens_out)
+        )
+    cost = None if output is None else output.cost_usd
+    traced = usage_in(heard) if heard else None
+    if traced and traced.tokens[0] > (trial.tokens_in or 0) + (trial.tokens_out or 0):
+        trial.tokens_in, trial.tokens_out = int(traced.tokens_in[0]), int(traced.tokens_out[0])
+    elif output is not None:
+        cost = priced(output).cost_usd
+    if cost is None and traced and not math.isnan(traced.cost_usd[0]):
+        cost = traced.cost_usd[0]
+    trial.cost_usd = None if cost is None else float(cost)

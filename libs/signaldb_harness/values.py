@@ -29,6 +29,7 @@ class Output:
 
     Leave out what is unknown. Without `cost_usd`, the tokens are priced if the price table knows `model`.
     `tokens_in` includes the tokens that were read from the provider's prompt cache or written to it.
+    `finish_reason` is the provider's word for why the reply ended.
     """
 
     value: Any
@@ -41,6 +42,7 @@ class Output:
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     cost_usd: float | None = None
+    finish_reason: str | None = None
 
     def __post_init__(self) -> None:
         calls = self.tool_calls

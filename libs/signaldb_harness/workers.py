@@ -5,7 +5,6 @@ a new thread takes the job over.
 """
 
 import contextvars
-import math
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -47,10 +46,9 @@ class Workers(Generic[_T]):
         done = self._idle.wait(seconds)
         if self._failure:
             raise self._failure
-        now = perf_counter()
         for step, (job, began) in self._running.copy().items():
-            if now - began > (step.limit or math.inf) and self._claim(step):
-                step.seconds = now - began
+            if step.limit and (seconds := step.worked(began)) > step.limit and self._claim(step):
+                step.seconds = seconds
                 step.cancel()
                 self._spawn(job, (None, Overrun(step.limit)))
         return done
@@ -106,7 +104,7 @@ class Workers(Generic[_T]):
                 outcome = self._context.copy().run(step.call), None
             except BaseException as error:
                 outcome = None, error
-            seconds = perf_counter() - began
+            seconds = step.worked(began)
             if not self._claim(step):
                 return False
             step.seconds = seconds

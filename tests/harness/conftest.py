@@ -3,6 +3,7 @@ import os
 import pytest
 
 from cli.conftest import bare_cli, engine  # noqa: F401
+from signaldb_harness import pacing
 
 
 @pytest.fixture(autouse=True)
@@ -13,6 +14,12 @@ def _apart(tmp_path, monkeypatch):
         ours = name.startswith(("SIGNALDB_", "OPENAI_", "OTEL_")) and not name.startswith("SIGNALDB_TEST_")
         if ours or name.upper().endswith(("_API_KEY", "_PROXY")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _short_backoff(monkeypatch):
+    monkeypatch.setattr(pacing, "FIRST_BACKOFF_SECONDS", 0.001)
+    pacing._pacer.cache_clear()
 
 
 @pytest.fixture

@@ -226,7 +226,7 @@ def test_the_quickstart_runs(capsys):
     assert capsys.readouterr().out == "concise: 50% pass\nmust_contain: 50% pass\nto look at: nice\n"
 
 
-def test_the_docs_lead_from_nothing_to_a_gate(bare_cli, capsys):
+def test_the_docs_lead_from_nothing_to_a_gate(bare_cli, capsys, monkeypatch):
     page = (EXAMPLES.parents[1] / "docs" / "harness.md").read_text()
     blocks = {
         kind: re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)
@@ -241,15 +241,18 @@ def test_the_docs_lead_from_nothing_to_a_gate(bare_cli, capsys):
     for command in (*blocks["sh"][0].splitlines(), in_ci):
         ended = bare_cli(*shlex.split(command)[1:])
         assert ended.code == 0, ended.out + ended.err
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     Path("worse.py").write_text(blocks["python"][0].replace("30 days", "a while"))
     assert bare_cli(*shlex.split(in_ci.replace("agent.py", "worse.py"))[1:], "--strict").code == 1
-    assert "refund" in Path("gate.md").read_text()
+    assert "refund" in Path("summary.md").read_text()
 
 
 def test_going_on_from_a_killed_run_keeps_what_it_had(bare_cli):
     run(numbered(2), echo, out="r.jsonl.partial")
-    ended = bare_cli(*example("healthy", "--only-unresolved", "r.jsonl.partial", "--out", "r.jsonl"))
-    assert ended.code == 2 and "would overwrite r.jsonl.partial" in ended.err
+    write("cases.jsonl", *({"id": f"c{n}", "input": "a", "expected": "a"} for n in range(3)))
+    command = ["evals", "run", "cases.jsonl", "--task", "support.harness:echo", "--out", "r.jsonl"]
+    assert bare_cli(*command, "--only-unresolved", "r.jsonl.partial").code == 0
+    assert [row["case_id"] for row in rows_in("r.jsonl")] == ["c2"]
     assert len(rows_in("r.jsonl.partial")) == 2
 
 

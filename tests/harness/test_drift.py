@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
+from signaldb_core.columns import TASK_ERROR
 from signaldb_core.files import read_results
 from signaldb_core.times import HOUR
-from signaldb_harness import Case, run
+from signaldb_harness import Case, Contains, run
 from signaldb_harness.output_drift import output_drift
-from support.harness import EXAMPLES, write
+from support.harness import EXAMPLES, echo, numbered, write
 
 
 def golden(cases):
@@ -33,13 +34,25 @@ def test_outputs_against_a_golden_run(bare_cli, cases, changed, status, code):
         "prod.jsonl",
         *map(dict.__or__, rows, keys),
         {"id": "new", "output": "a"},
-        {"id": "c0", "output": None},
     )
     ended = bare_cli("evals", "drift", "--golden", "golden.jsonl", "--current", "prod.jsonl", "--json")
     found = json.loads(ended.out)
     assert (ended.code, found["status"]) == (code, status)
-    assert (found["outputs"]["cases"], found["outputs"]["unmatched"]) == (cases, 2)
+    assert (found["outputs"]["cases"], found["outputs"]["unmatched"]) == (cases, 1)
     assert [each["case_id"] for each in found["outputs"]["drifted"]] == [f"c{n}" for n in range(changed)]
+
+
+@pytest.mark.parametrize("silence", [{"output": None}, {}, {"task_error": "down", "signaldb_export": 1}])
+def test_a_request_without_an_answer_has_drifted(bare_cli, silence):
+    golden(20)
+    rows = [{"id": f"c{n}", **({"output": answer(None)} if n < 6 else silence)} for n in range(20)]
+    ended = bare_cli("evals", "drift", "--golden", "golden.jsonl", "--current", write("prod.jsonl", *rows))
+    assert ended.code == 1 and "14 of 20 cases" in ended.out
+
+
+def test_a_results_file_has_not_drifted_from_itself(bare_cli):
+    run(numbered(6), echo, [Contains("1"), Contains("2", name="other")], out="r.jsonl")
+    assert bare_cli("evals", "drift", "--golden", "r.jsonl", "--current", "r.jsonl").code == 0
 
 
 def test_the_example_drifts_from_a_stored_run(cli):
@@ -80,6 +93,10 @@ def windows(tenant, before, after, **fields):
     tenant.put([{"time_ns": at + n, **shared, **row} for rows, at in sides for n, row in enumerate(rows)])
 
 
+def crashes(count):
+    return [{"kind": TASK_ERROR, "name": None, "task_error": "timed out"}] * count
+
+
 def scores(passes, fails):
     return [{"score": 1.0}] * passes + [{"score": 0.0}] * fails
 
@@ -95,6 +112,8 @@ def scores(passes, fails):
         (scores(90, 10), scores(0, 10), {}, 3),
         (scores(90, 10), [], {}, 3),
         ([], [], {}, 3),
+        (scores(90, 10), scores(45, 5) + crashes(50), {}, 1),
+        (scores(90, 10) + crashes(2), scores(90, 10) + crashes(3), {}, 0),
         (scores(90, 10), scores(90, 10) + [{"score": 0.0, "error": "timeout"}] * 40, {}, 1),
         (scores(90, 10), scores(90, 10) + [{"score": 0.0, "run_id": "offline"}] * 90, {}, 0),
         ([{"label": "safe"}] * 50, [{"label": "safe"}, {"label": "unsafe", "score": 1.0}] * 25, {}, 1),

@@ -11,16 +11,11 @@ from signaldb_core.errors import BadData
 from signaldb_harness import Case, Judge, Level, OpenAIModel, Output, ScriptedModel, ToolCall, run
 from signaldb_harness.openai_model import PROVIDERS
 from support.harness import rows_in, score_of, write
-from support.mock_server import HANG_UP, STAY_SILENT, MockServer, Reply
+from support.mock_server import HANG_UP, STAY_SILENT, MockServer, Reply, chat
 
 LEVELS = [Level("bad", 0, "Wrong."), Level("so so", 0.5, "Partly."), Level("good", 1, "Right.")]
 KEY = "plum-orchard-2931-key"
 JSON = {"Content-Type": "application/json"}
-
-
-def chat(content, usage=(1000, 100), **message):
-    counts = usage and {"usage": {"prompt_tokens": usage[0], "completion_tokens": usage[1]}}
-    return Reply(200, {"choices": [{"message": {"content": content, **message}}], **(counts or {})}, JSON)
 
 
 @pytest.mark.parametrize(
@@ -126,13 +121,7 @@ def test_a_failed_call_is_an_error_that_never_shows_the_key(reply, cause, monkey
             model.complete("q")
     assert cause in as_task.trials[0].task_error and cause in as_judge.error and as_judge.value is None
     assert KEY not in str(raised.value) + as_task.file.read_text() and raised.value.__context__ is None
-    assert len(mock.seen) == 3
-
-
-def test_a_rate_limit_is_retried_only_when_asked():
-    with MockServer(Reply(429, {}, {"retry-after-ms": 1}), chat("hi")) as mock:
-        assert OpenAIModel("m", base_url=mock.url, retries=1).complete("q").value == "hi"
-    assert len(mock.seen) == 2
+    assert len(mock.seen) == (12 if cause in ("answered 500", "cannot be reached") else 3)
 
 
 @pytest.mark.parametrize("usage", [None, (0, 0), ("many", -1)])

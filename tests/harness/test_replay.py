@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -55,16 +56,24 @@ def test_calls_that_only_differ_in_a_secret_are_never_mixed_up():
 
 @pytest.mark.parametrize("mode", ["record", "replay"])
 def test_a_side_effect_is_refused_even_if_the_agent_hides_that_or_uses_a_thread(mode):
+    def hidden():
+        with suppress(Exception):
+            refund()
+
     def task(case):
-        with suppress(Exception), ThreadPoolExecutor() as pool:
-            refund() if case.input == "here" else pool.submit(refund).result()
+        if case.input == "thread":
+            (thread := threading.Thread(target=hidden)).start()
+            thread.join()
+        elif case.input != "nowhere":
+            with ThreadPoolExecutor() as pool:
+                hidden() if case.input == "here" else pool.submit(hidden)
         return "done"
 
     Path("calls.jsonl").touch()
-    report = run([Case("here", "done"), Case("thread", "done")], task, retries=2, **{mode: "calls.jsonl"})
-    assert not live
-    assert "refund has side effects" in report.trials[0].task_error and report.trials[0].attempts == 1
-    assert "in a thread that the task started: refund has side effects" in report.warnings[0]
+    cases = [Case(place, "done") for place in ("here", "pool", "thread", "nowhere")]
+    *refused, fine = run(cases, task, retries=2, **{mode: "calls.jsonl"}).trials
+    assert not live and fine.task_error is None
+    assert all("refund has side effects" in trial.task_error and trial.attempts == 1 for trial in refused)
     refund()
     assert live == ["refund"]
 

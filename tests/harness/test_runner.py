@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -336,3 +337,23 @@ def test_a_trial_is_on_disk_at_once_even_behind_a_slow_case():
     report = run(numbered(4), task, concurrency=2, out="r.jsonl")
     assert [row["output"] for row in rows_in("r.jsonl")] == [t.output for t in report.trials] == list("0123")
     assert list(Path().glob("r.jsonl*")) == [Path("r.jsonl")]
+
+
+def test_two_runs_at_once_with_one_file_name_both_keep_all_they_have():
+    together = threading.Barrier(2, timeout=20)
+
+    def run_as(agent):
+        def task(case):
+            together.wait()
+            return agent
+
+        return run(numbered(5), task, agent=agent, out="r.jsonl", trace=True)
+
+    with ThreadPoolExecutor(2) as pool:
+        reports = list(pool.map(run_as, "ab"))
+    for report in reports:
+        rows = rows_in(report.file)
+        assert [row["output"] for row in rows] == [report.agent] * 5 and report.figures.cases == 5
+        assert {span.trace_id.hex() for span in spans_of(report)} == {row["trace_id"] for row in rows}
+    assert sorted(len(report.warnings) for report in reports) == [0, 1]
+    assert sorted(map(str, Path().iterdir())) == ["r.2.jsonl", "r.2.jsonl.spans", "r.jsonl", "r.jsonl.spans"]

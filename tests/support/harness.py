@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -75,3 +76,33 @@ def unruly(case):
         while True:
             time.sleep(0.01)
     return look_up(case.input)
+
+
+def model_call(tokens_in, tokens_out=100, **more):
+    usage = {"gen_ai.usage.input_tokens": tokens_in, "gen_ai.usage.output_tokens": tokens_out}
+    about = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
+    trace.get_tracer("agent").start_span("chat", attributes=about | usage | more).end()
+
+
+def tool_span(name, **more):
+    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name, **more}
+    return trace.get_tracer("agent").start_as_current_span(f"execute_tool {name}", attributes=attributes)
+
+
+def cached(case):
+    model_call(10_000, **{"gen_ai.usage.cache_read.input_tokens": 9000})
+    return case.input
+
+
+def uncached(case):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(model_call, 10_000)
+    return case.input
+
+
+def with_a_framework(case):
+    with tool_span("search", **{"gen_ai.tool.call.arguments": '{"query": "lamp"}'}):
+        model_call(1000)
+    with tool_span("look_up"):
+        look_up("wrapped")
+    return look_up("bare")

@@ -28,8 +28,17 @@ def refusal(status, error_type, message="no", **more):
     return Reply(status, {"status": "error", "errorType": error_type, "error": message, **more})
 
 
+def chat(content, usage=(1000, 100), finish_reason=None, **message):
+    """A chat completion. `usage` is the prompt's and the completion's tokens, or the whole object."""
+    if isinstance(usage, tuple):
+        usage = {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
+    choice = {"message": {"content": content, **message}, "finish_reason": finish_reason}
+    body = {"choices": [choice], **({"usage": usage} if usage else {})}
+    return Reply(200, body, {"Content-Type": "application/json"})
+
+
 class MockServer:
-    """Gives the replies in turn, and the last one from then on."""
+    """Gives the replies in turn, and the last one from then on. A function makes one from the request."""
 
     def __init__(self, *replies):
         self.seen, self._stopping = [], threading.Event()
@@ -39,7 +48,8 @@ class MockServer:
             def answer(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 reply = replies[min(len(mock.seen), len(replies) - 1)]
-                mock.seen.append(Seen(self.command, self.path, self.headers, body))
+                mock.seen.append(seen := Seen(self.command, self.path, self.headers, body))
+                reply = reply(seen) if callable(reply) else reply
                 if reply is STAY_SILENT:
                     mock._stopping.wait()
                 elif reply is not HANG_UP:

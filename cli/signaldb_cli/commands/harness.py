@@ -141,8 +141,6 @@ def _check_baseline(
     ctx: typer.Context, after: checks.Checks, out: Path | None, read: list[Path | None]
 ) -> None:
     """Whatever would only fail after the run, when its money is spent."""
-    from signaldb_harness.saving import partial_of
-
     baseline = as_side(after.baseline or "")
     if isinstance(baseline, Path):
         results_files.read_file(baseline, ReadOptions())
@@ -150,7 +148,7 @@ def _check_baseline(
     elif after.baseline is not None and not is_configured(ctx):
         raise BadData(f"--compare-to {after.baseline!r} is not a file, and there is no API key for a server")
     for file in filter(None, read):
-        if out and file.resolve() in (out.resolve(), partial_of(out.resolve())):
+        if out and file.resolve() == out.resolve():
             raise BadData(f"--out would overwrite {file}, which this command reads")
 
 
