@@ -82,7 +82,7 @@ class Judge(Evaluator):
         rules = _digest(_INSTRUCTIONS, self._rubric, repr(scores))[:8]
         model_name = getattr(model, "model", None)
         self.version = clean(f"{model_name if isinstance(model_name, str) else type(model).__name__}@{rules}")
-        self._pacer = pacer_for(type(model), str(model_name))
+        self._pacer = pacer_for(type(model).__qualname__, str(model_name))
         patience = getattr(model, "timeout", None)
         self.extra_seconds = patience if patience and is_number(patience) else 0.0
 

@@ -4,7 +4,7 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
@@ -157,14 +157,14 @@ class Pacer:
 
 
 @lru_cache(maxsize=256)
-def _pacer(name: Hashable) -> Pacer:
+def _pacer(name: tuple[str, ...]) -> Pacer:
     return Pacer()
 
 
 _MAKING = threading.Lock()
 
 
-def pacer_for(*name: Hashable) -> Pacer:
+def pacer_for(*name: str) -> Pacer:
     """The same one for the same name, throughout the process."""
     with _MAKING:
         return _pacer(name)

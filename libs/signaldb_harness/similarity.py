@@ -49,7 +49,7 @@ def similarity(first: str, second: str, embedder: Embedder | None = None) -> flo
 
 
 def _vector(embedder: Embedder, text: str) -> list[float]:
-    pacer = pacer_for(type(embedder), str(getattr(embedder, "__qualname__", "")))
+    pacer = pacer_for(type(embedder).__qualname__, str(getattr(embedder, "__qualname__", "")))
     return list(map(float, pacer.call(lambda: settled(embedder(text)))))
 
 

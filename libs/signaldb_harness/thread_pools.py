@@ -36,7 +36,7 @@ def passing_on_context() -> Iterator[None]:
     finally:
         with _lock:
             # If a library has wrapped ours meanwhile, it stays in for good.
-            if _runs > 1 or ThreadPoolExecutor.submit is _submit:  # type: ignore[comparison-overlap]
+            if _runs > 1 or ThreadPoolExecutor.submit is _submit:
                 _runs -= 1
             if not _runs:
                 ThreadPoolExecutor.submit = _plain_submit  # type: ignore[method-assign]
