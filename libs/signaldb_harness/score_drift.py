@@ -5,16 +5,17 @@ The two windows hold different traffic, so the tests are unpaired. The server on
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from signaldb_core import statistics
+from signaldb_core import advice, statistics
+from signaldb_core.doubts import sounds_lower
 from signaldb_core.errors import BadData
 from signaldb_core.models.gate import Policy
-from signaldb_core.pass_rule import NO_VERDICT, PASS, Rule, rule_for, verdicts
+from signaldb_core.pass_rule import NO_VERDICT, PASS, Rule, rule_for, verdicts_and_sources
 from signaldb_core.times import parse_window
 from signaldb_harness.drift import EXIT_CODES, Drift, ScoreDrift, Status
 
@@ -57,6 +58,7 @@ class _Test:
     found: ScoreDrift
     worse_by: float  # As a share of the scale.
     p_value: float | None  # None with too few results.
+    direction_in_doubt: bool = False
 
 
 def score_drift(
@@ -78,13 +80,15 @@ def score_drift(
     for test, adjusted in zip(testable, statistics.holm([t.p_value or 0 for t in testable]), strict=True):
         test.found.p_adjusted = adjusted
         if round(test.worse_by, 12) >= min_change and adjusted < _REVIEW_P:
-            test.found.status = "drift" if adjusted < Policy().alpha else "inconclusive"
+            is_sure = adjusted < Policy().alpha and not test.direction_in_doubt
+            test.found.status = "drift" if is_sure else "inconclusive"
         else:
             test.found.status = "stable"
-    return _conclude([test.found for test in tests])
+    return _conclude(tests)
 
 
-def _conclude(scores: list[ScoreDrift]) -> Drift:
+def _conclude(tests: list[_Test]) -> Drift:
+    scores = [test.found for test in tests]
     reasons: dict[Status, list[str]] = {"drift": [], "inconclusive": []}
     notes: list[str] = []
     for each in scores:
@@ -97,6 +101,13 @@ def _conclude(scores: list[ScoreDrift]) -> Drift:
             # One that has fallen silent is no sign of health.
             into = reasons["inconclusive"] if each.results_before >= MIN_RESULTS else notes
             into.append(f"{subject} has {counts}; a test takes {MIN_RESULTS} in each.")
+    for name in sorted(
+        {t.found.evaluator for t in tests if t.direction_in_doubt and t.found.status != "stable"}
+    ):
+        command = advice.settings_command(name, "--direction lower")
+        reasons["inconclusive"].append(
+            f"Nothing says which way {name} is better. If it is lower, run: {command}"
+        )
     if not any(each.p_adjusted is not None and each.metric != "error_rate" for each in scores):
         reasons["inconclusive"].append(
             f"No evaluator judged {MIN_RESULTS} production results in both windows."
@@ -117,18 +128,23 @@ def _tests(
     rule = rule_for(client.evaluator_settings(name), direction=sent, seen=seen)
     width = max(rule.scale[1], *ends, -math.inf) - min(rule.scale[0], *ends, math.inf) or 1.0
     own = [_equals(_AGENT, agent), _equals(_NAME, name)]
-    rates = [_pass_rate(client, window, own, rule) for window in windows]
+    rated = [_pass_rate(client, window, own, rule) for window in windows]
+    rates = [rate for rate, _ in rated]
+    in_doubt = rule.direction_assumed and sounds_lower(name) and not any(stated for _, stated in rated)
     means = [_Sample(row["scored"], row["avg"], row["stddev"] or 0) if row else _Sample() for row in totals]
     errors = [_Sample.of_rate(row["errors"], row["results"]) if row else _Sample() for row in totals]
     figures: list[tuple[Metric, list[_Sample], int, float]] = [("pass_rate", rates, 1, 1.0)]
     # The mean of scores that are all 0 or 1 would repeat the pass rate.
     if not all(_repeats(mean, rate, rule.sign) for mean, rate in zip(means, rates, strict=True)):
         figures.append(("mean", means, rule.sign, width))
-    return [
-        _test(agent, name, metric, samples, sign, scale)
-        for metric, samples, sign, scale in [*figures, ("error_rate", errors, -1, 1.0)]
+    tests = [
+        replace(
+            _test(agent, name, metric, samples, 0 if in_doubt else sign, scale), direction_in_doubt=in_doubt
+        )
+        for metric, samples, sign, scale in figures
         if any(sample.count for sample in samples)
     ]
+    return [*tests, _test(agent, name, "error_rate", errors, -1, 1.0)]
 
 
 def _test(
@@ -201,8 +217,11 @@ def _totals(client: "Client", window: Window, where: list[Row]) -> dict[tuple[st
     return {(row[_AGENT], row[_NAME]): row for row in _table(client, window, where, [_AGENT, _NAME], aggs)}
 
 
-def _pass_rate(client: "Client", window: Window, where: list[Row], rule: Rule) -> _Sample:
-    """Count the results that the pass rule cannot tell apart, and ask it about one of each kind."""
+def _pass_rate(client: "Client", window: Window, where: list[Row], rule: Rule) -> tuple[_Sample, bool]:
+    """Count the results that the pass rule cannot tell apart, and ask it about one of each kind.
+
+    Also return whether any verdict was stated, by the harness or a label.
+    """
     limit = rule.pass_threshold
     kinds = {"lt": math.nextafter(limit, -math.inf), "eq": limit, "gt": math.nextafter(limit, math.inf)}
     aggs: list[Row] = [
@@ -215,11 +234,14 @@ def _pass_rate(client: "Client", window: Window, where: list[Row], rule: Rule) -
         for op in (*kinds, "none")
     ]
     if not examples:
-        return _Sample()
+        return _Sample(), False
     texts = [(name, pa.string()) for name in ("name", "label", "verdict")]
-    said = verdicts(pa.Table.from_pylist(examples, pa.schema([*texts, ("score", pa.float64())])), {"": rule})
+    said, stated = verdicts_and_sources(
+        pa.Table.from_pylist(examples, pa.schema([*texts, ("score", pa.float64())])), {"": rule}
+    )
     counts = np.array([each["count"] for each in examples])
-    return _Sample.of_rate(int(counts[said == PASS].sum()), int(counts[said != NO_VERDICT].sum()))
+    rate = _Sample.of_rate(int(counts[said == PASS].sum()), int(counts[said != NO_VERDICT].sum()))
+    return rate, bool(stated.any())
 
 
 def _equals(field: str, value: str | None) -> Row:
