@@ -27,6 +27,7 @@ class Reading(TypedDict, total=False):
     case_column: str | None
     score_columns: tuple[str, ...]
     system: str | None
+    instance_ids: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)

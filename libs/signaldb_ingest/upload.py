@@ -31,7 +31,7 @@ def ingest_id_of(place: DatasetKey, run: UploadedRun, format: str, options: Read
 
     These ids are stored: a change to what goes into them would let a retry count twice.
     """
-    chosen = [options.case_column, options.score_columns, options.system]
+    chosen = [options.case_column, options.score_columns, options.system, *options.instance_ids]
     digest = hashlib.sha256(
         json.dumps([place.tenant, place.dataset, *astuple(run), format, *chosen]).encode()
     )

@@ -164,12 +164,18 @@ DOCUMENTS = {
     "evalbeacon": small("evalbeacon/synthetic-candidate.json"),
     "pydantic-evals": small("pydantic-evals/candidate.json"),
     "strands": small("strands-evals/candidate.json"),
+    "deepeval": small("deepeval/candidate.json"),
+    "lm-eval": json.loads(files.sample("lm-eval/samples.jsonl").splitlines()[0]),
+    "swe-bench": small("swe-bench/report.json"),
+    "ragas": {"user_input": "q", "reference": "r", "faithfulness": 0.5, "mine": 1, "error": None, "id": 1},
     "jsonl": GOOD | dict.fromkeys(["agent", "input", "trial", "signaldb_export"], 1),
 }
 SEEDS = {
     **{format: json.dumps(document).encode() for format, document in DOCUMENTS.items()},
     "eval": files.sample("inspect/baseline.eval"),
     "junit": files.sample("pytest/candidate.xml"),
+    "xlsx": files.xlsx(["case_id", "name", "score"], ["c", "n", 0.5]),
+    "ragas.csv": b",user_input,faithfulness,mine\n0,q,,1\n1,r,0.5,x\nTotal,,0.5,1\n",
     "csv": b'Title\ncase_id;name;score;tokens_in;signaldb_export\nc;"n";0,5;1.200;1\n',
 }
 

@@ -4,9 +4,10 @@ import dataclasses
 
 import pytest
 
+from signaldb_core.columns import NO_SCORE
 from signaldb_core.files import format_of_name
 from signaldb_core.files.options import UPLOAD_LIMITS
-from support.files import jsonl, problems, read, refused, rows, rows_of
+from support.files import FAULTS, jsonl, problems, read, refused, rows, rows_of, scored
 
 ROW = {"case_id": "c", "name": "Correct", "score": 1}
 TRACE, SPAN = "ab" * 16, "cd" * 8
@@ -50,14 +51,19 @@ def test_text_is_trimmed_and_json_scalars_become_text():
         ({"name": "n" * 257}, "name", "longer than 256 bytes"),
         ({"name": ["n"]}, "name", "not an array"),
         ({"label": {}}, "label", "not an object"),
-        ({"score": "N/A"}, "score", "'N/A' is not a finite number"),
-        ({"score": True}, "score", "not a finite number"),
-        ({"score": float("nan")}, "score", "not a finite number"),
+        ({"score": "good"}, "score", "'good' is not a finite number"),
+        ({"score": float("inf")}, "score", "not a finite number"),
         ({"score": "1e999"}, "score", "not a finite number"),
         ({"score": 10**400}, "score", "not a finite number"),
         ({"score": "1_0"}, "score", "not a finite number"),
-        ({"score": ""}, None, "needs a score, a label or an error"),
-        ({"trial": 1.0}, "trial", "not a non-negative integer"),
+        ({"verdict": "maybe"}, "verdict", "not pass or fail"),
+        ({"direction": "down"}, "direction", "not higher or lower"),
+        ({"latency_ms": "slow"}, "latency_ms", "not a finite number"),
+        ({"cost_usd": -1}, "cost_usd", "negative"),
+        ({"tokens_in": 1.5}, "tokens_in", "not a non-negative integer"),
+        ({"scale_max": "five"}, "scale_max", "not a finite number"),
+        ({"category": ["safety"]}, "category", "not an array"),
+        ({"trial": 1.5}, "trial", "not a non-negative integer"),
         ({"trial": -1}, "trial", "not a non-negative integer"),
         ({"trial": 2**63}, "trial", "not a non-negative integer"),
         ({"trace_id": "ab"}, "trace_id", "not 32 hex"),
@@ -147,7 +153,7 @@ def test_booleans_mean_the_same_in_a_spreadsheet_as_in_json():
         ("fail", None),
     ]
     wide = read(b"case_id,n,task_error\na,1,False\nb,,FALSE\nc,,True\n", score_columns=("n",))
-    assert wide.results["task_error"].to_pylist() == [None, "True"]
+    assert wide.results["task_error"].to_pylist() == [None, None, "True"]
     crash = b'<testsuite><testcase name="a"><error message="False"/></testcase></testsuite>'
     assert rows_of(read(crash))[0]["task_error"] == "the task failed"
 
@@ -158,18 +164,62 @@ def test_an_error_of_false_is_no_error():
     assert [row.get("error") for row in rows(table)] == [None, "True"]
 
 
-def test_a_bad_optional_value_only_warns():
-    bad = ROW | {
-        "latency_ms": "slow",
-        "tokens_in": -1,
-        "tokens_out": 20.0,
-        "verdict": "maybe",
-        "input": {"q": 1},
-    }
-    file = read(jsonl(ROW, bad, bad))
-    assert rows_of(file)[1] == ROW | {"tokens_out": 20, "input": '{"q": 1}'}
-    assert file.warnings[0] == "`latency_ms`: 2 values left out (row 2: 'slow' is not a finite number)"
-    assert len(file.warnings) == 3
+def test_a_placeholder_for_a_measure_is_no_value():
+    unknown = {"latency_ms": "N/A", "cost_usd": float("nan"), "tokens_in": "None", "verdict": "-"}
+    file = read(jsonl(ROW, ROW | unknown | {"tokens_out": 20.0, "input": {"q": 1}}))
+    assert (rows_of(file)[1], file.warnings) == (ROW | {"tokens_out": 20, "input": '{"q": 1}'}, ())
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "results"),
+    [("error-placeholders.csv", 0.25, 4), ("score-boolean.jsonl", 0.5, 2), ("trial-float.csv", 0.5, 2)],
+)
+def test_what_a_data_frame_writes_is_read_as_it_was_meant(name, mean, results):
+    [found] = scored(read((FAULTS / name).read_bytes())).figures().evaluators
+    assert (found.mean, found.results, found.errors) == (mean, results, 0)
+
+
+@pytest.mark.parametrize("nothing", ["", "NaN", "N/A", "#DIV/0!", "None"])
+def test_an_empty_score_is_an_evaluator_error(nothing):
+    expected = [ROW, {"case_id": "d", "name": "Correct", "error": NO_SCORE}]
+    assert rows(f"case_id,name,score\nc,Correct,1\nd,Correct,{nothing}\n") == expected
+    for value in (nothing, None, float("nan")):
+        assert rows(jsonl(ROW, ROW | {"case_id": "d", "score": value})) == expected
+
+
+def test_a_row_without_a_place_for_a_score_is_refused():
+    reason = "needs a score, a label or an error"
+    assert problems(jsonl(ROW, {"case_id": "d", "name": "n"})) == [(2, None, reason)]
+    assert problems("case_id,name,points\nc,n,1\n") == [(2, None, reason)]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *(("verdcit", "verdict"), ("verdicts", "verdict"), ("taskError", "task_error"), ("eror", "error")),
+        *(("lable", "label"), ("Cost (USD)", "cost_usd"), ("catagory", "category"), ("trail", "trial")),
+    ],
+)
+def test_a_misspelt_column_that_could_change_a_decision_is_refused(written, meant):
+    for content in (f"case_id,name,score,{written}\nc,n,1,fail\n", jsonl(ROW, ROW | {written: "fail"})):
+        [(_, column, reason)] = problems(content)
+        assert (column, f"is this `{meant}`?" in reason) == (written, True)
+
+
+def test_other_columns_are_not_taken_for_misspellings():
+    others = dict.fromkeys(["scorer", "labels", "trials", "tokens", "latency", "store", "version"], 1)
+    assert rows(jsonl({"case_id": "c", "name": "n", "label": "pass"} | others))[0]["label"] == "pass"
+    assert rows("case_id,name,verdict,verdict2\nc,n,pass,fail\n")[0]["verdict"] == "pass"
+
+
+def test_a_verdict_is_read_under_any_of_its_names_on_any_line():
+    assert rows("case_id,name,score,Passed\nc,Correct,1,0\n") == [ROW | {"verdict": "fail"}]
+    for failed in ({"passed": False}, {"signaldb.eval.verdict": "fail"}):
+        assert rows(jsonl(ROW, ROW | failed)) == [ROW, ROW | {"verdict": "fail"}]
+
+
+def test_an_exports_errors_are_never_placeholders():
+    assert rows(jsonl(ROW | {"error": "None", "signaldb_export": 1}))[0]["error"] == "None"
 
 
 def test_text_that_no_store_could_hold_is_repaired():

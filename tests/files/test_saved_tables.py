@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from signaldb_core.columns import NO_SCORE
 from signaldb_core.files.writing import to_parquet
 from support.files import jsonl, problems, read, refused, rows, rows_of, sample
 
@@ -92,17 +93,29 @@ def test_an_unquoted_decimal_comma_is_not_read_as_two_cells():
 WIDE = {"case_column": "Question ID", "score_columns": ("Tone", "input"), "hint": "csv"}
 
 
-def test_a_wide_table_gives_a_result_for_each_filled_cell():
+def test_a_wide_table_gives_a_result_for_each_cell():
     table = "question id;tone;input;latency_ms;task_error;name\n"
-    table += "q1;0,5;pass;12;;x\nq2;;FAIL;;;\nq3;;;;boom;\nq4;;;;;\n"
+    table += "q1;0,5;pass;12;;x\nq2;;FAIL;;;\nq3;;;;boom;\nq4;N/A;none;;;\n"
     file = read(table, **WIDE)
     assert rows_of(file) == [
         {"case_id": "q1", "name": "Tone", "score": 0.5, "latency_ms": 12},
         {"case_id": "q1", "name": "input", "label": "pass", "latency_ms": 12},
+        {"case_id": "q2", "name": "Tone", "error": NO_SCORE},
         {"case_id": "q2", "name": "input", "label": "FAIL"},
         {"kind": 1, "case_id": "q3", "task_error": "boom"},
+        {"case_id": "q4", "name": "Tone", "error": NO_SCORE},
+        {"case_id": "q4", "name": "input", "label": "none"},
     ]
-    assert file.warnings == ("rows left out because all their score columns are empty: 1",)
+
+
+def test_a_wide_rows_error_explains_its_empty_cells_or_else_all():
+    found = rows("Question ID,Tone,input,error\nq1,,0,Timeout\nq2,0,0,Timeout\nq3,1,1,None\n", **WIDE)
+    assert [row.get("error") for row in found] == ["Timeout", None, "Timeout", "Timeout", None, None]
+
+
+def test_a_measure_may_bear_its_unit():
+    [row] = rows('case_id,name,score,cost_usd,latency_ms\nc,n,0.5,$0.02,"1,200 ms"\n')
+    assert (row["cost_usd"], row["latency_ms"]) == (0.02, 1200)
 
 
 def test_wide_jsonl_is_read_too():
@@ -115,15 +128,16 @@ def test_wide_jsonl_is_read_too():
         {"case_id": "1", "name": "f1", "score": 1},
         {"case_id": "1", "name": "ok", "label": "true"},
         {"case_id": "2", "name": "f1", "score": 0.5},
+        {"case_id": "2", "name": "ok", "error": NO_SCORE},
     ]
 
 
 def test_a_wide_table_names_its_own_columns_in_problems():
-    assert problems("Question ID,Tone,input\nq1,1,1\nq2,N/A,1\n", **WIDE) == [
-        (3, "Tone", "'N/A' is not a finite number")
+    assert problems("Question ID,Tone,input\nq1,1,1\nq2,good,1\n", **WIDE) == [
+        (3, "Tone", "'good' is not a finite number")
     ]
     assert problems("Question ID,Tone\nq1,1\n", **WIDE)[0][:2] == (None, "input")
-    assert problems(jsonl({"case_id": "c", "a": 1}), score_columns=("b",)) == [(None, "b", "no such column")]
+    assert problems(jsonl({"case_id": "c", "a": 1}), score_columns=("b",))[0][:2] == (None, "b")
     assert "--score-column" in str(refused(sample("promptfoo/candidate.csv")))
 
 
@@ -153,13 +167,26 @@ def test_thousands_in_a_measure_follow_the_files_decimal_mark(cells, values):
     [
         ("Total;1,4;2", 3, "sum up the others: 'Total'"),
         ("TOTAL:;1,4;\nAverage;0,47;67%", 3, "sum up the others: 'TOTAL:', 'Average'"),
-        ("total;1;0", 4, "'total' counts as a case"),
+        ("mean;0,47;0,67", 3, "sum up the others: 'mean'"),
     ],
 )
 def test_a_row_of_totals_is_not_a_case(last, cases, warning):
     file = read(f"Question ID;Tone;input\nq1;0,5;1\nq2;0,4;0\nq3;0,5;1\n{last}\n", **WIDE)
     assert len({row["case_id"] for row in rows_of(file)}) == cases
     assert warning in file.warnings[0]
+
+
+def test_a_last_row_that_only_looks_like_a_total_is_never_guessed():
+    table = "Question ID;Tone;input\nq1;0,5;1\nq2;0,4;0\n"
+    [(row, _, reason)] = problems(table + "Average;0,9;0\n", **WIDE)
+    assert (row, "delete the row, or move it up" in reason) == (4, True)
+    assert rows(table + "sum;1;0\n", **WIDE)[-1]["case_id"] == "sum"
+
+
+def test_a_long_table_may_end_in_totals_too():
+    assert rows(CLEAN + "Average,Tone,0.38,\nTotal,,0.75,\n") == RESULTS
+    assert "looks like a total" in str(refused(CLEAN + "Total,Tone,7,\n"))
+    assert rows(CLEAN + "sum,Tone,0.75,\n")[-1]["case_id"] == "sum"
 
 
 def test_a_column_is_found_however_its_accents_are_encoded():

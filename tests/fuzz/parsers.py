@@ -1,8 +1,10 @@
 """Each parser that we wrote, as a function of bytes that raises only if the parser is at fault."""
 
+import io
 import json
 import re
 import tempfile
+import zipfile
 import zlib
 from contextlib import suppress
 from functools import cache
@@ -13,6 +15,7 @@ from signaldb_cli import fail_if
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import BadData, CannotStart, Invalid, SignalDBError, TooLarge
 from signaldb_core.files import ReadOptions, eval_sets, read_results
+from signaldb_core.files.harnesses.swe_bench import read_instance_ids
 from signaldb_core.files.options import UPLOAD_LIMITS
 from signaldb_core.local import LocalRun, gate_files
 from signaldb_core.models.eval_sets import NewCases
@@ -29,6 +32,7 @@ from signaldb_writer.wal.log import Wal
 from signaldb_writer.wal.segment import Identity, segment_path
 from support import otlp, queries
 from support.batches import make_batch, new_caller
+from support.files import xlsx
 from support.scenario import agent_spans
 
 ROOT = Path(__file__).parents[2]
@@ -72,6 +76,33 @@ def results_file(data):
             continue
         file.results.validate(full=True)
         LocalRun(name="run", results=file.results).figures().model_dump_json()
+
+
+@cache
+def _workbook_parts():
+    book = xlsx(["case_id", "name", "score"], ["a", "Tone", 0.5], ["b", None, True], edit=_merge)
+    with zipfile.ZipFile(io.BytesIO(book)) as archive:
+        return {name: archive.read(name) for name in archive.namelist() if "theme" not in name}
+
+
+def _merge(book):
+    book.worksheets[0].merge_cells("B2:B3")
+
+
+def workbook(data):
+    """The bytes are a part's name and its XML, since a changed archive fails its checksum at once."""
+    name, _, xml = data.partition(b"\n")
+    book = io.BytesIO()
+    with zipfile.ZipFile(book, "w") as archive:
+        for each, part in _workbook_parts().items():
+            archive.writestr(each, xml if each.encode() == name else part)
+    results_file(book.getvalue())
+
+
+def instance_ids(data):
+    with suppress(BadData):
+        ids = read_instance_ids(data.decode(errors="replace"))
+        results_file(json.dumps({"resolved": ids[:1], "instance_ids": ids}).encode())
 
 
 def eval_set_file(data):
@@ -186,7 +217,13 @@ _POLICY = b'{"evaluators": {"Tone": {"pass_threshold": 0.5, "pass_labels": ["ok"
 SEEDS = {
     otlp_protobuf: lambda: _samples("otlp/*/*.pb"),
     otlp_json: _json_exports,
-    results_file: lambda: [TABLE, _ROW, *_samples("files/**/*.*")],
+    results_file: lambda: [
+        TABLE,
+        _ROW,
+        *_samples("files/**/*.*", "faults/deepeval-*", "faults/lmeval-*", "faults/wide-*"),
+    ],
+    workbook: lambda: [name.encode() + b"\n" + part for name, part in _workbook_parts().items()],
+    instance_ids: lambda: [b"a\nb\n", b"repo,instance_id\nx,a\n", b'["a"]', b'{"instance_id": "a"}\n'],
     eval_set_file: lambda: [_CASE, b'{"cases": [%s]}' % _CASE, b"cases:\n- &a {id: a, input: hi}\n- <<: *a"],
     policy: lambda: [_POLICY, *_in_file("docs/gate.md", r"(?s)```toml\n(.*?)```")],
     condition: lambda: [b"Correctness.pass_rate < 0.9", b"a.b.mean>=-1e3"],

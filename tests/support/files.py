@@ -1,5 +1,6 @@
 """Reading results files in tests."""
 
+import io
 import json
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "files"
+FAULTS = SAMPLES.parent / "faults"
+_PUBLIC = Path(__file__).parents[3] / "shared" / "samples" / "public"
 
 
 def jsonl(*rows):
@@ -49,6 +52,34 @@ def problems(content, **options):
 
 def scored(file):
     return ScoredRun(file.results, rules_for([file.results], {}))
+
+
+def figures(file):
+    """Each evaluator's figures, by name."""
+    return {each.name: each for each in scored(file).figures().evaluators}
+
+
+def public(name):
+    """Outside data, which may not enter the repository."""
+    if not (path := _PUBLIC / name).exists():
+        pytest.skip(f"needs ../shared/samples/public/{name}")
+    return path
+
+
+def xlsx(*table, edit=None, **sheets):
+    """A workbook of one sheet with these rows, or of the named sheets."""
+    import openpyxl
+
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, lines in (sheets or {"Results": table}).items():
+        sheet = book.create_sheet(name)
+        for line in lines:
+            sheet.append(line)
+    if edit:
+        edit(book)
+    book.save(saved)
+    return saved.getvalue()
 
 
 def sample(name):

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from signaldb_core.columns import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 from signaldb_core.files.problems import quoted
-from signaldb_core.pass_rule import FAIL_LABELS, PASS_LABELS
+from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, PASS, VERDICT_NAMES
 from signaldb_core.text import clean, fits
 
 MAX_CASE_ID_BYTES = 128
@@ -24,6 +24,13 @@ MAX_CASE_ID_BYTES = 128
 EXPORT_MARK, EXPORT_VERSION = "signaldb_export", 1
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+# What programs and spreadsheets write where there is no value, in lower case.
+_PLACEHOLDERS = frozenset(
+    {"nan", "-nan", "none", "null", "nil", "undefined", "n/a", "na", "<na>", "-", "–", "—"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+)
+_NO_FAILURE = _PLACEHOLDERS | {"false", "0", "0.0", "no", "ok", "no error", "[]", "{}"}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 _WHITESPACE = "".join(chr(code) for code in range(0x3001) if chr(code).isspace())
 
 
@@ -39,6 +46,13 @@ class Kind(Protocol):
 
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_missing(value: object) -> bool:
+    """Blank, NaN, or a word such as `N/A`. For cells that hold no free text."""
+    if isinstance(value, str):
+        return not (word := value.strip().lower()) or word in _PLACEHOLDERS
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def as_text(value: object) -> str:
@@ -88,15 +102,17 @@ _TEXT = Text()
 
 
 class Failure(Text):
-    """Text that says why something failed, where `false` in any case says that nothing did."""
+    """Text that says why something failed, where `false`, `None`, `0` and the like say that nothing did."""
 
     def one(self, value: object) -> str | None:
         text = super().one(value)
-        return None if text and text.lower() == "false" else text
+        return None if text and text.lower() in _NO_FAILURE else text
 
     def whole(self, cells: pa.Array) -> pa.Array | None:
         text = super().whole(cells)
-        return text if text is not None and _none_are(pc.equal(pc.ascii_lower(text), "false")) else None
+        if text is None:
+            return None
+        return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(_NO_FAILURE, pa.string())), None, text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +120,7 @@ class Choice:
     words: tuple[str, ...]
 
     def one(self, value: object) -> str | None:
-        text = _scalar(value).strip().lower()
+        text = "" if is_missing(value) else _scalar(value).strip().lower()
         if text and text not in self.words:
             raise BadCell(f"{quoted(value)} is not {' or '.join(self.words)}")
         return text or None
@@ -115,11 +131,12 @@ class Choice:
 
 
 class Verdict(Choice):
-    """Also takes the words that mean a pass or a fail as a label, as OTLP does."""
+    """Also takes the words that mean a pass or a fail as a label, as OTLP does, and 1 and 0."""
 
     def one(self, value: object) -> str | None:
-        word = _scalar(value).strip().lower()
-        return super().one("pass" if word in PASS_LABELS else "fail" if word in FAIL_LABELS else value)
+        word = _scalar(value).strip()
+        said = {"1": PASS, "1.0": PASS, "0": FAIL, "0.0": FAIL}.get(word, DEFAULT_RULE.label_verdict(word))
+        return VERDICT_NAMES[said] or super().one(value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +144,7 @@ class HexId:
     digits: int
 
     def one(self, value: object) -> str | None:
-        text = _scalar(value).strip().lower()
+        text = "" if is_missing(value) else _scalar(value).strip().lower()
         if text and (len(text) != self.digits or text.strip("0123456789abcdef")):
             raise BadCell(f"{quoted(value)} is not {self.digits} hex characters")
         if text and not text.strip("0"):
@@ -152,7 +169,7 @@ class Number:
 
     def one(self, value: object) -> float | None:
         text = repr(value) if type(value) in (int, float) else _scalar(value).strip()
-        if not text:
+        if is_missing(text):
             return None
         if not NUMBER.fullmatch(text) or not math.isfinite(number := float(text)):
             raise BadCell(f"{quoted(text)} is not a finite number")
@@ -173,14 +190,22 @@ class Number:
         return numbers if valid else None
 
 
+class Score(Number):
+    """Also takes `true` for 1 and `false` for 0."""
+
+    def one(self, value: object) -> float | None:
+        if isinstance(value, str | bool) and (word := str(value).strip().lower()) in _BOOLEANS:
+            return _BOOLEANS[word]
+        return super().one(value)
+
+
 @dataclass(frozen=True, slots=True)
 class Count:
-    # Data frames write a column of integers that has gaps as 120.0.
-    allow_point: bool = False
+    """Also takes 120.0, as data frames write a column of integers that has gaps."""
 
     def one(self, value: object) -> int | None:
-        text = _scalar(value).strip()
-        digits = text.partition(".")[0] if self.allow_point and text.rstrip("0").endswith(".") else text
+        text = "" if is_missing(value) else _scalar(value).strip()
+        digits = text.partition(".")[0] if text.rstrip("0").endswith(".") else text
         if text and not (digits.isascii() and digits.isdigit() and len(digits) <= 19 and int(digits) < 2**63):
             raise BadCell(f"{quoted(text)} is not a non-negative integer")
         return int(digits) if text else None
@@ -194,11 +219,11 @@ class Count:
         return text.cast(pa.int64()) if _none_are(pc.greater(pc.binary_length(text), 18)) else None
 
 
-# A bad value in one of these refuses the file.
+# What a result is, and what it says.
 STRICT: dict[str, Kind] = {
     "case_id": Text(MAX_CASE_ID_BYTES),
     "name": Text(MAX_IDENTITY_BYTES),
-    "score": Number(),
+    "score": Score(),
     "label": _TEXT,
     "error": Failure(),
     "explanation": _TEXT,
@@ -207,11 +232,11 @@ STRICT: dict[str, Kind] = {
     "evaluator": _TEXT,
     "trial": Count(),
 }
-# These describe a case's trial, not one evaluator's result. A bad value is left out, with a warning.
+# These describe a case's trial, not one evaluator's result.
 OF_THE_TRIAL: dict[str, Kind] = {
     "latency_ms": Number(signed=False),
-    "tokens_in": Count(allow_point=True),
-    "tokens_out": Count(allow_point=True),
+    "tokens_in": Count(),
+    "tokens_out": Count(),
     "cost_usd": Number(signed=False),
     "category": _TEXT,
     "input": Text(structured=True),

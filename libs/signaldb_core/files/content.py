@@ -25,6 +25,8 @@ class Content:
     @cached_property
     def text(self) -> bytes:
         """The file as valid UTF-8, without a byte-order mark."""
+        if self.is_zip:
+            raise BadData("the file is a workbook or another zip archive, where text is needed")
         if self._is_utf8 and self.data.isascii():
             return self.data
         encoding = self.options.encoding or "UTF-8"
@@ -40,7 +42,7 @@ class Content:
     @cached_property
     def _start(self) -> tuple[bytes, int]:
         # Not `text` for UTF-8, so that a table's format is known before its encoding is checked.
-        data = self.data if self._is_utf8 else self.text
+        data = self.data if self._is_utf8 or self.is_zip else self.text
         blank = _START.match(data)
         return data, blank.end() if blank else 0
 

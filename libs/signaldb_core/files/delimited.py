@@ -2,11 +2,8 @@
 
 import csv
 import io
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,17 +12,16 @@ import pyarrow.csv
 from signaldb_core.errors import Problem
 from signaldb_core.figures import count
 from signaldb_core.files import spreadsheet
-from signaldb_core.files.cells import ATTRIBUTES, EXPORT_MARK, KINDS, RUN_COLUMNS, Number, Text
+from signaldb_core.files.cells import EXPORT_MARK, KINDS, RUN_COLUMNS, Text
+from signaldb_core.files.headings import MAX_COLUMNS, QUESTION, QUESTIONS, Layout, layout_of
 from signaldb_core.files.json_text import MAX_BLANK_LINES
 from signaldb_core.files.options import MIB, Limits, ReadOptions
-from signaldb_core.files.problems import invalid, quoted, refusal, too_many_rows
+from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.table import Cells
-from signaldb_core.files.wide import SCORE_PREFIX, wanted_columns
 
 _SEPARATORS = ",;\t"
 _HEADER_WITHIN_LINES = 50
 _HEADER_WITHIN_BYTES = MIB // 4
-_MAX_COLUMNS = 16_384
 
 # The module has no limit for one reader. The size of the file bounds a cell.
 csv.field_size_limit(2**31 - 1)
@@ -35,7 +31,9 @@ csv.field_size_limit(2**31 - 1)
 class Header:
     names: list[str]
     separator: str
-    columns: list[tuple[int, str]]  # The position of each column that we read, and our name for it.
+    # The position of each column that we read, and our name for it.
+    columns: list[tuple[int, str]] = field(default_factory=list)
+    is_ragas: bool = False
     # Where the rows begin.
     next_line: int
     next_byte: int
@@ -44,66 +42,49 @@ class Header:
 def read_cells(data: bytes, options: ReadOptions, limits: Limits) -> Cells:
     header = find_header(data, options)
     cells = by_column(data, header, limits) or by_row(data, header, limits)
+    cells.is_ragas = header.is_ragas
     if EXPORT_MARK in cells.columns:
         for name, column in cells.columns.items():
             if name in RUN_COLUMNS or isinstance(KINDS.get(name), Text):
                 cells.columns[name] = spreadsheet.unguard(column)
-    numeric = [
-        name
-        for name in cells.columns
-        if isinstance(KINDS.get(name), Number) or name.startswith(("tokens_", SCORE_PREFIX))
-    ]
-    spreadsheet.respell_numbers(cells, numeric)
     return cells
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFC", name).strip().lower())
 
 
 def find_header(data: bytes, options: ReadOptions) -> Header:
     """The first line that names the required columns is the header, and decides the separator."""
-    usual = {name: name for name in (*KINDS, EXPORT_MARK)} | ATTRIBUTES
-    wanted = wanted_columns(usual, options, _key)
-    required = {"case_id": options.case_column or "case_id"}
-    required |= {
-        ours: ours.removeprefix(SCORE_PREFIX) for ours in wanted.values() if ours.startswith(SCORE_PREFIX)
-    }
-    if not options.score_columns:
-        required["name"] = "name"
-
-    best, best_rank = None, (0, 0, 0)
-    for header in _possible_headers(data, wanted):
-        found = {name for _, name in header.columns}
-        rank = (len(found & required.keys()), len(found), len(header.names) > 1)
-        if rank > best_rank or (best is None and any(header.names)):
-            best, best_rank = header, rank
-        if rank[0] == len(required):
-            break
-    if best is None:
+    header, layout = _best_header(data, options)
+    if not any(map(str.strip, header.names)):
         raise refusal("it holds no results")
+    layout.check(header.names)
+    return replace(header, columns=layout.columns, is_ragas=layout.is_ragas)
 
-    counts = Counter(name for _, name in best.columns)
-    seen = ", ".join(quoted(name) for name in best.names[:8]) + (", …" if len(best.names) > 8 else "")
-    missing = f"required column is missing; the header has {seen}"
-    if not options.score_columns:
-        missing += ". For a table with a column for each evaluator, give --case-column and --score-column"
-    problems = [
-        Problem(column=theirs, reason=missing) for ours, theirs in required.items() if ours not in counts
-    ]
-    problems += [
-        Problem(column=name.removeprefix(SCORE_PREFIX), reason="the header has this column more than once")
-        for name, times in counts.items()
-        if times > 1
-    ]
-    if problems:
-        raise invalid(problems[:100], len(problems))
-    if EXPORT_MARK in counts:
-        best.columns.extend((best.names.index(name), name) for name in RUN_COLUMNS if name in best.names)
+
+def has_header(data: bytes, options: ReadOptions) -> bool:
+    return not _best_header(data, options)[1].missing
+
+
+def _best_header(data: bytes, options: ReadOptions) -> tuple[Header, Layout]:
+    best = Header(names=[], separator=",", next_line=1, next_byte=0), layout_of([], options)
+    best_rank: tuple[int, ...] = ()
+    widest = dict.fromkeys(_SEPARATORS, 0)
+    for header in _possible_headers(data):
+        if not (filled := [name for name in header.names if name.strip()]):
+            continue
+        # Under a header that we do not know, a row may hold the name of one of Ragas's metrics too.
+        is_first = len(filled) > widest[header.separator] or not QUESTIONS.keys().isdisjoint(filled)
+        widest[header.separator] = max(widest[header.separator], len(filled))
+        guess = is_first and not any(map(spreadsheet.spells_a_number, filled))
+        layout = layout_of(header.names, options, guess=guess)
+        if not layout.missing and not layout.is_guessed:
+            return header, layout
+        found = len(layout.required) - len(layout.missing)
+        rank = (not layout.missing, found, len(layout.columns), len(header.names) > 1)
+        if rank > best_rank:
+            best, best_rank = (header, layout), rank
     return best
 
 
-def _possible_headers(data: bytes, wanted: Mapping[str, str]) -> Iterator[Header]:
+def _possible_headers(data: bytes) -> Iterator[Header]:
     lines = data[:_HEADER_WITHIN_BYTES].splitlines(keepends=True)
     if len(data) > _HEADER_WITHIN_BYTES:
         lines.pop()
@@ -117,13 +98,12 @@ def _possible_headers(data: bytes, wanted: Mapping[str, str]) -> Iterator[Header
             text = (line.decode() for line in lines[start : start + _HEADER_WITHIN_LINES])
             reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
             names = next(reader)
-            if len(names) > _MAX_COLUMNS:
-                raise refusal(f"more than {_MAX_COLUMNS:,} columns")
+            if len(names) > MAX_COLUMNS:
+                raise refusal(f"more than {MAX_COLUMNS:,} columns")
             end = start + reader.line_num
             yield Header(
                 names=names,
                 separator=separator,
-                columns=[(at, wanted[key]) for at, key in enumerate(map(_key, names)) if key in wanted],
                 next_line=end + 1,
                 next_byte=sum(map(len, lines[:end])),
             )
@@ -131,6 +111,8 @@ def _possible_headers(data: bytes, wanted: Mapping[str, str]) -> Iterator[Header
 
 def by_column(data: bytes, header: Header, limits: Limits) -> Cells | None:
     """Read a file with regular quoting and no odd rows. None for any other."""
+    if not (heading := next((header.names[at] for at, name in header.columns if name == "case_id"), None)):
+        return None
     body = pa.py_buffer(data)[header.next_byte :]
     # Arrow would drop a byte-order mark here, and let a stray quote swallow the rows after it.
     if data.startswith(b"\xef\xbb\xbf", header.next_byte):
@@ -155,7 +137,6 @@ def by_column(data: bytes, header: Header, limits: Limits) -> Cells | None:
         return None
     columns = {name: table[at].combine_chunks() for at, name in names.items()}
     # Rows that may be empty, or the header again, are for `by_row` to skip.
-    heading = next(header.names[at] for at, name in header.columns if name == "case_id")
     cases = Text().whole(columns["case_id"])
     if cases is None or cases.null_count or pc.any(pc.equal(cases, heading.strip())).as_py():
         return None
@@ -198,6 +179,8 @@ def _records(data: bytes, header: Header, limits: Limits) -> Iterator[tuple[int,
         skipinitialspace=all(name != EXPORT_MARK for _, name in header.columns),
         strict=True,
     )
+    # Where only its position tells a case, a row of empty cells is a case that nothing could score.
+    keeps_empty = header.is_ragas and {"case_id", QUESTION}.isdisjoint(name for _, name in header.columns)
     rows = blanks = 0
     while rows <= limits.rows:
         line = header.next_line + reader.line_num
@@ -209,7 +192,8 @@ def _records(data: bytes, header: Header, limits: Limits) -> Iterator[tuple[int,
             rows += 1
             yield line, 'a quoted cell is not closed properly: write a quote inside one as ""'
             continue
-        if not any(map(str.strip, record)) or record == header.names:
+        is_empty = not any(map(str.strip, record)) and not (keeps_empty and len(record) == len(header.names))
+        if is_empty or record == header.names:
             if (blanks := blanks + 1) > MAX_BLANK_LINES:
                 raise refusal(f"more than {MAX_BLANK_LINES:,} empty rows")
             continue

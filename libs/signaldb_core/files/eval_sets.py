@@ -67,8 +67,11 @@ def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -
     """The fields that a JSONL, JSON or YAML file gives of a set, for `checked`."""
     content = _content(data, encoding)
     extension, hint = PurePath(file_name).suffix.lower(), format_of_name(file_name)
-    if hint == "csv":
-        raise BadData("a set is read from JSONL, JSON or YAML, not CSV: write one case on each line, as JSON")
+    if extension in (".csv", ".tsv", ".xlsx"):
+        table = "a workbook" if extension == ".xlsx" else "CSV"
+        raise BadData(
+            f"a set is read from JSONL, JSON or YAML, not {table}: write one case on each line, as JSON"
+        )
     if "id" in content.first_object or (hint == "jsonl" and "cases" not in content.first_object):
         return {"cases": read_cases(data, encoding=encoding)}
     is_json = extension == ".json" or (extension not in (".yaml", ".yml") and content.starts_with(b"{", b"["))

@@ -11,26 +11,54 @@ from signaldb_core.columns import RESULTS
 from signaldb_core.errors import Problem
 from signaldb_core.files import json_text
 from signaldb_core.files.cells import ATTRIBUTES, EXPORT_MARK, KINDS, RUN_COLUMNS
+from signaldb_core.files.headings import MAX_COLUMNS, PASSED, layout_of, refuse_misspelt
 from signaldb_core.files.options import MIB, Limits, ReadOptions
-from signaldb_core.files.table import Cells
-from signaldb_core.files.wide import wanted_columns
+from signaldb_core.files.problems import refusal
+from signaldb_core.files.table import OUTCOMES, Cells
 
 _TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
+_MAX_CELLS_PER_ROW = 100
 
 
 def read_cells(data: bytes, first: Mapping[str, Any], options: ReadOptions, limits: Limits) -> Cells:
     """`first` is the first line's object, or empty if it has none."""
-    keys = {name: name for name in KINDS}
-    if EXPORT_MARK in first:
-        keys |= {name: name for name in (EXPORT_MARK, *RUN_COLUMNS)}
-    if not first.keys().isdisjoint(ATTRIBUTES):
-        keys |= ATTRIBUTES
-    keys = wanted_columns(keys, options, str)
-    return by_column(data, keys, first, limits) or by_row(data, keys, limits)
+    if options.score_columns or layout_of(list(first), options, key=str).is_guessed:
+        return _wide(data, options, limits)
+    is_export = EXPORT_MARK in first
+    names = {name: name for name in (*KINDS, *((EXPORT_MARK, *RUN_COLUMNS) if is_export else ()))}
+    keys = names | ATTRIBUTES | {PASSED: PASSED}
+    if options.case_column:
+        keys = {theirs: ours for theirs, ours in keys.items() if ours != "case_id"}
+        keys[options.case_column] = "case_id"
+    usual = {key: ours for key, ours in keys.items() if key in names or key in first}
+    seen = set(first)
+    cells = by_column(data, usual, first, limits) or by_row(data, keys, limits, seen)
+    if PASSED in cells.columns:
+        cells.columns.setdefault("verdict", cells.columns.pop(PASSED))
+    if not is_export:
+        refuse_misspelt(sorted(seen - keys.keys()), {*cells.columns, *seen})
+    return cells
+
+
+def _wide(data: bytes, options: ReadOptions, limits: Limits) -> Cells:
+    """Any line may be the first to have a score, so all of their keys make up the header."""
+    seen: dict[str, None] = {}
+    for count, (_, row) in enumerate(json_text.objects(data, limits), 1):
+        if not isinstance(row, Problem):
+            seen |= dict.fromkeys(row)
+        if count * len(seen) > _MAX_CELLS_PER_ROW * limits.rows or len(seen) > MAX_COLUMNS:
+            raise refusal("its lines have too many different keys")
+    names = list(seen)
+    layout = layout_of(names, options, key=str)
+    layout.check(names)
+    cells = by_row(data, {names[at]: ours for at, ours in layout.columns}, limits)
+    cells.columns = {ours: cells.columns.get(ours, [None] * cells.rows) for _, ours in layout.columns}
+    cells.is_ragas = layout.is_ragas
+    return cells
 
 
 def by_column(data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], limits: Limits) -> Cells | None:
-    """Read a file whose keys each keep to one type. None for any other."""
+    """Read a file whose keys each keep to one type, and are ours or on the first line. None for any other."""
     if len(set(keys.values())) < len(keys) or not data:
         return None
     breaks, braces = [], 0
@@ -52,17 +80,31 @@ def by_column(data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], li
     if (everything[starts] != ord("{")).any() or (everything[ends - 1] != ord("}")).any():
         return None
     schema = pa.schema([(key, _type_of(column, first.get(key))) for key, column in keys.items()])
+    # A key that turns up later may be one of ours under another name, which is for `by_row` to see.
+    unexpected = "ignore" if EXPORT_MARK in first else "error"
+    others = {} if EXPORT_MARK in first else {key: first[key] for key in first if key not in keys}
+    if len(others) > _MAX_CELLS_PER_ROW:
+        return None
     try:
+        for key, example in others.items():
+            schema = schema.append(pa.field(key, _type_of("score", example)))
         table = pyarrow.json.read_json(
             pa.BufferReader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=4 * MIB + int((ends - starts).max())),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=unexpected),
         )
-    except pa.ArrowException:
+    except (pa.ArrowException, UnicodeError):
         return None
     if table.num_rows != len(filled):
         return None
     columns = {keys[key]: table[key].combine_chunks() for key in keys if table[key].null_count < len(table)}
+    told = [
+        columns[name].is_valid().to_numpy(zero_copy_only=False)
+        for name in (*OUTCOMES, "task_error")
+        if name in columns
+    ]
+    if not np.logical_or.reduce(told).all():
+        return None  # Arrow cannot tell a score that is null from one that is left out.
     return Cells(rows=table.num_rows, columns=columns, lines=lambda: (filled + 1).tolist())
 
 
@@ -73,18 +115,24 @@ def _type_of(column: str, example: object) -> pa.DataType:
     return _TYPES.get(type(example), stored)
 
 
-def by_row(data: bytes, keys: Mapping[str, str], limits: Limits) -> Cells:
+def by_row(data: bytes, keys: Mapping[str, str], limits: Limits, seen: set[str] | None = None) -> Cells:
+    """Adds the keys that it meets to `seen`."""
     lines: list[int] = []
     cells = Cells(rows=0, columns={}, lines=lambda: lines)
     for line, row in json_text.objects(data, limits):
         if isinstance(row, Problem):
             cells.unparsed.append(row)
             continue
+        if seen is not None and len(seen) < MAX_COLUMNS:
+            seen.update(row)
         for key, value in row.items():
-            if value is not None and key in keys:
+            if key in keys and (value is not None or keys[key] in OUTCOMES):
                 values = cells.columns.setdefault(keys[key], [])
                 values += [None] * (len(lines) + 1 - len(values))
-                values[-1] = json_text.shallow(value) if isinstance(value, list | dict) else value
+                if value is not None:
+                    values[-1] = json_text.shallow(value) if isinstance(value, list | dict) else value
+                elif values[-1] is None:
+                    values[-1] = ""
         lines.append(line)
     cells.rows = len(lines)
     for values in cells.columns.values():

@@ -10,18 +10,23 @@ MIB = 1 << 20
 MAX_FILE_BYTES = 32 * MIB
 MAX_SCORE_COLUMNS = 1000
 
+MAX_INSTANCE_IDS = 100_000
+
 TABLE_FORMATS = ("csv", "jsonl")
-FORMATS = (
-    *TABLE_FORMATS,
+HARNESS_FORMATS = (
     *("inspect", "promptfoo", "junit", "beetle", "evalbeacon", "pydantic-evals", "strands"),
+    *("deepeval", "lm-eval", "swe-bench"),
 )
+# Ragas's results are a table, which may be saved in any of the formats before it.
+FORMATS = (*TABLE_FORMATS, "xlsx", "ragas", *HARNESS_FORMATS)
 
 MEDIA_TYPES = {
-    "csv": ("text/csv", "text/tab-separated-values"),
+    "csv": ("text/csv", "text/tab-separated-values", "text/plain"),
     "jsonl": ("application/x-ndjson", "application/jsonl", "application/x-jsonlines"),
+    "xlsx": ("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",),
 }
 
-_EXTENSIONS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_EXTENSIONS = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 # Python offers these as codecs, but no file is saved in them, and punycode takes quadratic time.
 _NOT_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape"}
 
@@ -48,6 +53,7 @@ class ReadOptions:
     case_column: str | None = None
     score_columns: tuple[str, ...] = ()
     system: str | None = None
+    instance_ids: tuple[str, ...] = ()  # All of a SWE-bench run's instances, which its file may not list.
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:
@@ -56,6 +62,8 @@ class ReadOptions:
             raise BadData(f"unknown encoding {self.encoding[:40]!r}: give one like utf-8, utf-16 or cp1252")
         if len(self.score_columns) > MAX_SCORE_COLUMNS:
             raise BadData(f"at most {MAX_SCORE_COLUMNS:,} score columns can be read")
+        if len(self.instance_ids) > MAX_INSTANCE_IDS:
+            raise BadData(f"at most {MAX_INSTANCE_IDS:,} instance ids can be given")
 
 
 def _is_charset(name: str) -> bool:

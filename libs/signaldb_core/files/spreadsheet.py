@@ -1,14 +1,14 @@
 """What spreadsheets do to cells: numbers in the user's locale, and text run as a formula."""
 
 import re
-from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.files.cells import NUMBER, OF_THE_TRIAL, BadCell, Number
+from signaldb_core.files.cells import KINDS, NUMBER, OF_THE_TRIAL, BadCell, Number
+from signaldb_core.files.headings import SCORE_PREFIX
 from signaldb_core.files.problems import quoted
 from signaldb_core.files.table import Cells, listed
 
@@ -16,6 +16,8 @@ from signaldb_core.files.table import Cells, listed
 _NEEDS_GUARD = r"^([=+\-@'\s\p{Z}＝＋－＠])"
 _MAX_NUMBER_LENGTH = 64
 _COUNTS = ("tokens_in", "tokens_out")
+# A cell may repeat the unit that its column's name gives.
+_UNITS = {"cost_usd": re.compile(r"^\s*\$|\$\s*$"), "latency_ms": re.compile(r"ms\s*$")}
 
 
 def _spelling(mark: str, groupers: str) -> re.Pattern[str]:
@@ -36,17 +38,27 @@ def unguard(cells: Any) -> pa.Array:
     return pc.if_else(pc.starts_with(text, "'"), pc.utf8_slice_codeunits(text, 1), text)
 
 
-def respell_numbers(cells: Cells, names: Iterable[str]) -> None:
+def spells_a_number(text: str) -> bool:
+    return bool(NUMBER.fullmatch(text.strip()) or _readings(text.strip()))
+
+
+def respell_numbers(cells: Cells) -> None:
     """Rewrite `0,5`, `1,234.5` and `85%` plainly. The file's other numbers say what `1,234` means."""
-    columns = {name: cells.columns[name] for name in names}
+    columns = {
+        name: column
+        for name, column in cells.columns.items()
+        if isinstance(KINDS.get(name), Number) or name in _COUNTS or name.startswith(SCORE_PREFIX)
+    }
     if all(_is_plain(name, column) for name, column in columns.items()):
         return
     texts = {name: listed(column) for name, column in columns.items()}
+    for name in _UNITS.keys() & texts.keys():
+        texts[name] = [_UNITS[name].sub("", text) for text in texts[name]]
     readings = {text: _readings(text.strip()) for text in set().union(*texts.values()) if text}
     marks = {next(iter(reading)) for reading in readings.values() if len(reading) == 1}
     for name, column in texts.items():
         plain = {text: _choose(text, readings[text], marks, name) for text in set(column) if text}
-        cells.columns[name] = [plain.get(text) for text in column]
+        cells.columns[name] = [plain.get(text, text) for text in column]
 
 
 def _is_plain(name: str, column: Any) -> bool:

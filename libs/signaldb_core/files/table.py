@@ -1,14 +1,15 @@
 """From the cells of any file to checked results. The rules about rows live here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from signaldb_core.columns import MAX_IDENTITY_BYTES, RESULTS, SCORE, TASK_ERROR
+from signaldb_core.columns import MAX_IDENTITY_BYTES, NO_SCORE, RESULTS, SCORE, TASK_ERROR
 from signaldb_core.errors import Problem
 from signaldb_core.files.cells import (
     EXPORT_MARK,
@@ -22,11 +23,14 @@ from signaldb_core.files.cells import (
     as_text,
     is_blank,
 )
-from signaldb_core.files.options import Limits
+from signaldb_core.files.options import HARNESS_FORMATS, Limits
 from signaldb_core.files.problems import MAX_LISTED, Findings, quoted, refusal, too_many_rows
 from signaldb_core.text import cut
 
 Mask = npt.NDArray[np.bool_]
+
+# A row needs one of these, unless the agent crashed.
+OUTCOMES = ("score", "label", "error", "verdict")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,7 +48,10 @@ class ResultsFile:
 
 @dataclass(slots=True, kw_only=True)
 class Cells:
-    """A parsed file, not yet checked. A column is an Arrow array, or a list of JSON values or `BadCell`s."""
+    """A parsed file, not yet checked. A column is an Arrow array, or a list of JSON values or `BadCell`s.
+
+    An empty cell is "", and None says that the row has no such cell.
+    """
 
     rows: int
     columns: dict[str, Any]
@@ -52,6 +59,7 @@ class Cells:
     lines: Callable[[], Sequence[int]] | None = None
     unparsed: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    is_ragas: bool = False
 
 
 def listed(cells: Any) -> list[Any]:
@@ -71,10 +79,16 @@ def check(cells: Cells, format: str, limits: Limits) -> ResultsFile:
     for name, kind in KINDS.items():
         if name in cells.columns:
             kind = _as_stored(kind) if exported.any() else kind
-            values[name], given[name] = _read_column(name, kind, cells.columns[name], findings)
+            # A user can mend a table, but not a measure that a harness wrote, which is then unknown.
+            refuses = name in STRICT or format not in HARNESS_FORMATS
+            values[name], given[name] = _read_column(name, kind, cells.columns[name], findings, refuses)
 
-    judged = given["score"] | given["label"] | given["error"] | given["verdict"]
+    judged = np.logical_or.reduce([given[name] for name in OUTCOMES])
     crashed = given["task_error"] & ~judged
+    if (unjudged := ~judged & ~crashed & ~exported).any():
+        empty = unjudged & _has_cell_for_a_score(cells)
+        errors = values.get("error", pa.nulls(cells.rows, pa.string()))
+        values["error"], judged = pc.if_else(pa.array(empty), NO_SCORE, errors), judged | empty
     # An export may hold what only OTLP accepts, and must still give the same figures.
     for column, wrong, reason in (
         ("case_id", ~given["case_id"], "required"),
@@ -102,6 +116,14 @@ def check(cells: Cells, format: str, limits: Limits) -> ResultsFile:
     )
 
 
+def _has_cell_for_a_score(cells: Cells) -> Mask:
+    found = np.zeros(cells.rows, np.bool_)
+    for name in ("score", "label", "verdict"):
+        if name in cells.columns:
+            found |= np.array([cell is not None for cell in listed(cells.columns[name])], np.bool_)
+    return found
+
+
 def _exported_rows(cells: Cells) -> Mask:
     marks = cells.columns.get(EXPORT_MARK)
     if marks is None:
@@ -116,10 +138,10 @@ def _exported_rows(cells: Cells) -> Mask:
 
 
 def _as_stored(kind: Kind) -> Kind:
-    """Stored text keeps its spaces, and a stored case id may be as long as OTLP allows."""
-    return (
-        replace(kind, trim=False, limit=kind.limit and MAX_IDENTITY_BYTES) if isinstance(kind, Text) else kind
-    )
+    """Stored text keeps its spaces and is never a placeholder. A case id may be as long as OTLP allows."""
+    if not isinstance(kind, Text):
+        return kind
+    return Text(limit=kind.limit and MAX_IDENTITY_BYTES, structured=kind.structured, trim=False)
 
 
 def _first(cells: Any) -> str | None:
@@ -127,7 +149,9 @@ def _first(cells: Any) -> str | None:
     return next((as_text(value) for value in filled if not is_blank(value)), None)
 
 
-def _read_column(name: str, kind: Kind, cells: Any, findings: Findings) -> tuple[pa.Array, Mask]:
+def _read_column(
+    name: str, kind: Kind, cells: Any, findings: Findings, refuses: bool
+) -> tuple[pa.Array, Mask]:
     """Return the column's values, and the rows that gave one, even one that refuses the file."""
     array = None if isinstance(cells, list) else kind.whole(cells)
     faults: list[tuple[int, str]] = []
@@ -141,7 +165,7 @@ def _read_column(name: str, kind: Kind, cells: Any, findings: Findings) -> tuple
                     raise BadCell(str(cell))
                 value = kind.one(cell)
             except BadCell as fault:
-                if name in STRICT:
+                if refuses:
                     faults.append((row, str(fault)))
                 else:
                     findings.warn(name, "left out", row, str(fault))

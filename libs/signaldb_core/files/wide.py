@@ -1,113 +1,192 @@
 """Tables with one column for each evaluator."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
-from statistics import fmean
+from collections.abc import Iterator
 from typing import Any
 
+from signaldb_core.columns import NO_SCORE
 from signaldb_core.errors import Problem
-from signaldb_core.files.cells import NUMBER, OF_THE_TRIAL, BadCell, Failure, Number, is_blank
-from signaldb_core.files.options import Limits, ReadOptions
-from signaldb_core.files.problems import MAX_LISTED, invalid, quoted, refusal, too_many_rows
+from signaldb_core.files import ragas, spreadsheet, totals
+from signaldb_core.files.cells import (
+    KINDS,
+    MAX_CASE_ID_BYTES,
+    BadCell,
+    Failure,
+    as_text,
+    is_blank,
+    is_missing,
+)
+from signaldb_core.files.harnesses.case_ids import told_apart
+from signaldb_core.files.harnesses.trials import fitted_id
+from signaldb_core.files.headings import (
+    INDEX,
+    OTHER_PREFIX,
+    QUESTION,
+    REFERENCE,
+    SCORE_PREFIX,
+    SHARED,
+    heading_key,
+)
+from signaldb_core.files.options import Limits
+from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.table import Cells, listed
+from signaldb_core.pass_rule import DEFAULT_RULE, NO_VERDICT
+from signaldb_core.text import clean, fits
 
-# Keeps an evaluator that is called `score` or `input` apart from the column of that name.
-SCORE_PREFIX = "score:"
-_SHARED = ("case_id", "trial", "trace_id", "span_id", "set_version", *OF_THE_TRIAL)
-_SUMMARY = re.compile(r"\s*((grand )?totals?|sum|average|avg|mean|overall):?\s*", re.IGNORECASE)
-_MAX_SUMMARIES = 4
-
-
-def wanted_columns(
-    usual: Mapping[str, str], options: ReadOptions, key: Callable[[str], str]
-) -> dict[str, str]:
-    """Map a file's names for its columns, as `key` spells them, to ours."""
-    wanted = {
-        theirs: ours
-        for theirs, ours in usual.items()
-        if (ours in _SHARED or not options.score_columns) and not (ours == "case_id" and options.case_column)
-    }
-    wanted |= {key(name): SCORE_PREFIX + name for name in options.score_columns}
-    return wanted | ({key(options.case_column): "case_id"} if options.case_column else {})
+_ID_HEADING = re.compile(r"(.*_)?(id|idx|index|no|number)|#|unnamed:_\d+")
+# How pandas prints the first message of a conversation.
+_FIRST_MESSAGE = re.compile(r"""\[\{'content': (?:'([^']*)'|"([^"]*)"), """)
+_FAILURE = Failure(structured=True)
 
 
-def lengthen(wide: Cells, options: ReadOptions, limits: Limits) -> Cells:
-    """Make a row of each filled score cell. A column with no number in it holds labels."""
-    names = [name for name in dict.fromkeys(options.score_columns) if SCORE_PREFIX + name in wide.columns]
-    if absent := [name for name in options.score_columns if name not in names]:
-        raise invalid([Problem(column=name, reason="no such column") for name in absent[:MAX_LISTED]])
+def choose_scores(wide: Cells) -> None:
+    """Of the columns that Ragas does not name, those that mostly hold numbers or verdicts are metrics."""
+    wide.columns = {name: listed(column) for name, column in wide.columns.items()}
+    for other in [name for name in wide.columns if name.startswith(OTHER_PREFIX)]:
+        name = other.removeprefix(OTHER_PREFIX)
+        filled = [cell for cell in wide.columns[other] if not is_missing(cell)]
+        if not _ID_HEADING.fullmatch(heading_key(name)) and 2 * sum(map(_is_score, filled)) >= len(filled):
+            wide.columns[SCORE_PREFIX + name] = wide.columns.pop(other)
+    if not any(name.startswith(SCORE_PREFIX) for name in wide.columns):
+        raise refusal("none of its columns holds scores: name those that hold labels with --score-column")
+
+
+def _is_score(cell: object) -> bool:
+    if isinstance(cell, str):
+        return spreadsheet.spells_a_number(cell) or DEFAULT_RULE.label_verdict(cell[:40]) != NO_VERDICT
+    return isinstance(cell, int | float)
+
+
+def lengthen(wide: Cells, limits: Limits) -> Cells:
+    """Make a row of each score cell. An empty one is an evaluator error, unless the agent crashed."""
     if wide.rows > limits.rows:
         raise too_many_rows(limits.rows)
-    shared = {name: listed(wide.columns[name]) for name in _SHARED if name in wide.columns}
-    found: list[tuple[int, str | None, float | None, object]] = []
-    faults: list[tuple[int, str, str]] = []
-    scored: set[int] = set()
-    scores = {name: listed(wide.columns[SCORE_PREFIX + name]) for name in names}
-    case_rows, warnings = _without_totals(shared.get("case_id", [None] * wide.rows), scores.values())
-    for name in names:
-        filled = [pair for pair in enumerate(scores[name][:case_rows]) if not is_blank(pair[1])]
-        if len(found) + len(faults) + len(filled) > limits.rows:
-            raise too_many_rows(limits.rows)
-        numeric = any(_is_number(cell) for _, cell in filled)
-        for row, cell in filled:
-            scored.add(row)
-            try:
-                if isinstance(cell, BadCell):
-                    raise BadCell(str(cell))
-                found.append((row, name, Number().one(cell), None) if numeric else (row, name, None, cell))
-            except BadCell as fault:
-                faults.append((row, name, str(fault)))
-
-    crashes = shared.get("task_error", [None] * wide.rows)
-    unscored = [row for row in range(case_rows) if row not in scored]
-    crashed = [
-        row for row in unscored if crashes[row] is not None and Failure(structured=True).one(crashes[row])
-    ]
-    found += [(row, None, None, None) for row in crashed]
-    found.sort(key=lambda result: result[0])
-    rows = [result[0] for result in found]
-    columns: dict[str, Any] = {name: [values[row] for row in rows] for name, values in shared.items()}
-    if sum(len(str(value)) for values in columns.values() for value in values if value) > limits.text_bytes:
-        raise refusal(f"its results would hold more than {limits.text_bytes >> 20:,} MiB of text")
-    for index, column in enumerate(("name", "score", "label"), 1):
-        columns[column] = [result[index] for result in found]
-
+    scores = {
+        name.removeprefix(SCORE_PREFIX): column
+        for name, column in wide.columns.items()
+        if name.startswith(SCORE_PREFIX)
+    }
+    shared = {name: wide.columns[name] for name in SHARED if name in wide.columns}
+    shared |= _identities(wide)
+    case_rows = totals.cases_in_wide(wide, shared["case_id"], list(scores.values()))
     lines = wide.lines() if wide.lines else range(1, wide.rows + 1)
-    if empty := len(unscored) - len(crashed):
-        warnings.append(f"rows left out because all their score columns are empty: {empty:,}")
+    directions = {name: ragas.direction_of(heading_key(name)) if wide.is_ragas else None for name in scores}
+
+    rows: list[int] = []
+    columns: dict[str, Any] = {name: [] for name in ("name", "score", "label", "error", "direction")}
+    faults: list[Problem] = []
+    for row, name, score, label, error in _results(scores, shared, case_rows):
+        if len(rows) + len(faults) == limits.rows:
+            raise too_many_rows(limits.rows)
+        if isinstance(score, BadCell):
+            faults.append(Problem(row=lines[row], column=name and clean(name), reason=str(score)))
+            continue
+        rows.append(row)
+        values = (name, score, label, error, name and directions[name])
+        for column, value in zip(columns.values(), values, strict=True):
+            column.append(value)
+    columns |= {name: [values[row] for row in rows] for name, values in shared.items() if name != "error"}
+    sizes = [sum(len(str(values[row] or "")) for values in shared.values()) for row in range(case_rows)]
+    if sum(sizes[row] for row in rows) > limits.text_bytes:
+        raise refusal(f"its results would hold more than {limits.text_bytes >> 20:,} MiB of text")
     return Cells(
-        rows=len(found),
+        rows=len(rows),
         columns=columns,
         lines=lambda: [lines[row] for row in rows],
-        unparsed=wide.unparsed
-        + [Problem(row=lines[row], column=name, reason=why) for row, name, why in faults],
-        warnings=warnings,
+        unparsed=wide.unparsed + faults,
+        warnings=wide.warnings,
     )
 
 
-def _without_totals(case_ids: list[Any], scores: Collection[list[Any]]) -> tuple[int, list[str]]:
-    """How many rows are cases. A last row called `Total` is not, if its numbers bear that out."""
-    end = len(case_ids)
-    while end > 1 and _SUMMARY.fullmatch(str(case_ids[end - 1])) and len(case_ids) - end < _MAX_SUMMARIES:
-        end -= 1
-    if end == len(case_ids):
-        return end, []
-    named = ", ".join(map(quoted, case_ids[end:]))
-    checks = [_sums_up(cell, column[:end]) for column in scores for cell in column[end:] if _is_number(cell)]
-    if checks and all(checks):
-        return end, [f"rows left out because they sum up the others: {named}"]
-    return len(case_ids), [f"{named} counts as a case: delete the row if it only sums up the others"]
+def _results(
+    scores: dict[str, list[Any]], shared: dict[str, list[Any]], case_rows: int
+) -> Iterator[tuple[int, str | None, object, object, object]]:
+    """Each result's row, evaluator, score, label and error. A column with no number in it holds labels."""
+    labelled = {
+        name
+        for name, column in scores.items()
+        if not all(map(is_missing, column[:case_rows]))
+        and not any(totals.is_number(cell) or isinstance(cell, BadCell) for cell in column[:case_rows])
+    }
+    for row in range(case_rows):
+        # Among labels, `none` is one.
+        empty = {
+            name
+            for name, column in scores.items()
+            if is_missing(column[row]) and not (name in labelled and as_text(column[row]).lower() == "none")
+        }
+        crash, error = (_failure(shared, name, row) for name in ("task_error", "error"))
+        if len(empty) == len(scores) and crash:
+            yield row, None, None, None, None
+        elif len(empty) < len(scores) or not is_blank(shared["case_id"][row]):
+            for name, column in scores.items():
+                # A row's error explains its empty cells. If it has none, we cannot tell which it spoilt.
+                if name in empty:
+                    yield row, name, None, None, error or NO_SCORE
+                elif name in labelled:
+                    yield row, name, None, column[row], None if empty else error
+                else:
+                    yield row, name, _score(column[row]), None, None if empty else error
 
 
-def _sums_up(cell: Any, above: list[Any]) -> bool:
+def _failure(shared: dict[str, list[Any]], name: str, row: int) -> str | None:
+    return _FAILURE.one(shared[name][row]) if name in shared and shared[name][row] is not None else None
+
+
+def _score(cell: object) -> object:
     try:
-        numbers = [float(each) for each in above if _is_number(each)]
-        digits = len(str(cell).strip().partition(".")[2])
-        rounding = 0.51 * 10.0 ** -max(digits, 1)
-        return any(abs(float(cell) - exact) <= rounding + 1e-9 for exact in (sum(numbers), fmean(numbers)))
-    except (OverflowError, ValueError):
-        return False
+        return cell if isinstance(cell, BadCell) else KINDS["score"].one(cell)
+    except BadCell as fault:
+        return fault
 
 
-def _is_number(cell: object) -> bool:
-    return type(cell) in (int, float) or (isinstance(cell, str) and bool(NUMBER.fullmatch(cell.strip())))
+def _identities(wide: Cells) -> dict[str, list[Any]]:
+    """Each row's case id, and its input, by which a gate can tell when numbered cases have moved."""
+    columns = wide.columns
+    questions = (
+        [_opening(cell) for cell in columns[QUESTION]] if QUESTION in columns else columns.get("input")
+    )
+    inputs = columns.get("input") or questions
+    if "case_id" in columns:
+        ids = columns["case_id"]
+    elif questions and any(questions):
+        texts = ["" if is_blank(cell) else as_text(cell).strip() for cell in questions]
+        references = [str(cell or "").strip() for cell in columns.get(REFERENCE, texts)]
+        ids = [text and id for text, id in zip(texts, told_apart(texts, references), strict=True)]
+    else:
+        ids, inputs = _numbered(wide), columns.get(REFERENCE)
+    fitted = fitted_case_ids(ids)
+    # A shortened id no longer shows the whole question.
+    whole = [None if id is short else id for id, short in zip(ids, fitted, strict=True)]
+    return {"case_id": fitted, "input": inputs or whole}
+
+
+def _opening(question: object) -> object:
+    """A conversation holds the agent's replies too, so only its first message is the same in every run."""
+    if isinstance(question, list) and question and isinstance(question[0], dict):
+        return question[0].get("content") or question
+    if isinstance(question, str) and (first := _FIRST_MESSAGE.match(question)):
+        return first[1] or first[2]
+    return question
+
+
+def _numbered(wide: Cells) -> list[Any]:
+    """By a first column of the user's own if that tells the rows apart, else by pandas's index."""
+    first = next((name for name in wide.columns if name != INDEX), "")
+    if first.startswith(OTHER_PREFIX):
+        filled = [as_text(cell) for cell in wide.columns[first] if not is_blank(cell)]
+        if len(set(filled)) == len(filled):
+            return list(wide.columns[first])
+    if not all(map(is_blank, wide.columns.get(INDEX, ()))):
+        return list(wide.columns[INDEX])
+    return [str(row) for row in range(wide.rows)]
+
+
+def fitted_case_ids(ids: list[Any]) -> list[Any]:
+    """A column that was not written to hold ids may hold long text, which then ends in a hash."""
+    return [
+        fitted_id(id, MAX_CASE_ID_BYTES)
+        if isinstance(id, str) and not fits(clean(id).strip(), MAX_CASE_ID_BYTES)
+        else id
+        for id in ids
+    ]

@@ -4,12 +4,15 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses import (
     beetle,
+    deepeval,
     evalbeacon,
     inspect,
     junit,
+    lm_eval,
     promptfoo,
     pydantic_evals,
     strands,
+    swe_bench,
 )
 from signaldb_core.files.harnesses.trials import to_results
 from signaldb_core.files.table import ResultsFile
@@ -22,6 +25,9 @@ _READERS = {
     "evalbeacon": evalbeacon.read,
     "pydantic-evals": pydantic_evals.read,
     "strands": strands.read,
+    "deepeval": deepeval.read,
+    "lm-eval": lm_eval.read,
+    "swe-bench": swe_bench.read,
 }
 _HOLD_SYSTEMS = ("promptfoo", "evalbeacon")
 
@@ -37,6 +43,16 @@ _SIGNATURES = (
     ("evalbeacon", {"schema_version", "baseline", "candidate", "gate"}),
     ("pydantic-evals", {"name", "cases", "failures"}),
     ("strands", {"scores", "cases", "test_passes"}),
+    ("deepeval", {"testRunData"}),
+    ("deepeval", {"testRunLink"}),
+    ("deepeval", {"testCases"}),
+    ("lm-eval", {"doc_id", "filter", "metrics"}),
+    ("lm-eval", {"doc_id", "doc", "filtered_resps"}),
+    ("lm-eval", lm_eval.SUMMARY_KEYS),
+    ("swe-bench", {"resolved_ids", "unresolved_ids"}),
+    ("swe-bench", {"resolved", "no_generation"}),
+    ("swe-bench", {"resolved", "no_logs"}),
+    ("swe-bench", {"resolved", "instance_ids"}),
 )
 
 

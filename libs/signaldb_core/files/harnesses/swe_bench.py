@@ -1,0 +1,149 @@
+"""SWE-bench's run report, and the `results.json` of a submission to its leaderboard."""
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import islice
+
+from signaldb_core.columns import NO_SCORE
+from signaldb_core.errors import BadData, Problem
+from signaldb_core.files import json_text
+from signaldb_core.files.content import Content
+from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, require_version, shaped
+from signaldb_core.files.harnesses.trials import Report, Score, Trial
+from signaldb_core.files.options import MAX_INSTANCE_IDS, UPLOAD_LIMITS
+from signaldb_core.files.problems import quoted, refusal
+
+_EVALUATOR = "resolved"
+_ID_KEYS = ("instance_id", "case_id", "id")
+
+
+class _File(Shape):
+    # Not SWE-bench's own: how the ids travel where there is no flag. A list, or the text of a file of them.
+    instance_ids: Items[str] | str | None = None
+
+
+class _RunReport(_File):
+    resolved_ids: Items[str]
+    unresolved_ids: Items[str]
+    empty_patch_ids: Items[str] = []
+    error_ids: Items[str] = []
+    incomplete_ids: Items[str] = []
+    infra_failure_ids: Items[str] = []
+    failure_reasons: Entries[str] = {}
+    resolved_instances: int | None = None
+    unresolved_instances: int | None = None
+    empty_patch_instances: int | None = None
+    error_instances: int | None = None
+
+
+class _Submission(_File):
+    resolved: Items[str]
+    no_generation: Items[str] = []
+    no_logs: Items[str] = []
+    generated: Items[str] = []  # In older submissions.
+
+
+def read(content: Content) -> Report:
+    document = content.document
+    if dig(document, "resolved_ids") is None:
+        submission = shaped(_Submission, document, "a SWE-bench report")
+        return Report(trials=_of_submission(submission, _given_ids(submission, content)))
+    require_version(document.get("schema_version"), 2, "a SWE-bench report")
+    report = shaped(_RunReport, document, "a SWE-bench report")
+    return Report(trials=_of_run(report, _given_ids(report, content)))
+
+
+def _given_ids(file: _File, content: Content) -> list[str]:
+    ids = content.options.instance_ids or file.instance_ids or ()
+    return list(read_instance_ids(ids) if isinstance(ids, str) else dict.fromkeys(ids))
+
+
+def _of_run(report: _RunReport, given: list[str]) -> Iterator[Trial]:
+    for kind in ("resolved", "unresolved", "empty_patch", "error"):
+        counted, listed = getattr(report, f"{kind}_instances"), len(getattr(report, f"{kind}_ids"))
+        if counted not in (None, listed):
+            raise refusal(f"`{kind}_instances` is {counted:,}, but `{kind}_ids` lists {listed:,}")
+    # Later ones win, so that an instance in two lists never passes.
+    trials = {id: _judged(id, True) for id in report.resolved_ids}
+    trials |= {id: _judged(id, False, report.failure_reasons.get(id)) for id in report.unresolved_ids}
+    trials |= {id: _judged(id, False, "The patch is empty") for id in report.empty_patch_ids}
+    for id in report.error_ids:
+        why = report.failure_reasons.get(id) or "the patch did not apply, or its tests did not finish"
+        trials[id] = Trial(case_id=id, task_error=why)
+    for id in trials.keys() & report.infra_failure_ids:
+        trials[id] = _unjudged(id, "infrastructure_failure", report.failure_reasons.get(id))
+    _require_among(list(trials), given)
+    for id in given or report.incomplete_ids:
+        trials.setdefault(id, _unjudged(id, NO_SCORE, "No prediction was submitted"))
+    return (trials[id] for id in sorted(trials))
+
+
+def _of_submission(submission: _Submission, given: list[str]) -> Iterator[Trial]:
+    reasons = dict.fromkeys(submission.no_logs, "There are no logs of its tests")
+    reasons |= dict.fromkeys(submission.no_generation, "No patch was generated")
+    ids = given or (submission.generated and [*submission.generated, *reasons])
+    if not ids:
+        raise BadData(
+            f"this SWE-bench leaderboard file lists only the {len(submission.resolved):,} resolved instances."
+            " Give the full list of ids: with --instance-ids FILE, under Instance ids"
+            " in the upload dialog, or as `instance_ids` in the file",
+            details=[Problem(column="instance_ids", reason="required")],
+        )
+    _require_among([*submission.resolved, *reasons], ids)
+    resolved = set(submission.resolved) - reasons.keys()
+    return (_judged(id, id in resolved, reasons.get(id)) for id in sorted(set(ids)))
+
+
+def _require_among(named: list[str], ids: list[str]) -> None:
+    if ids and (others := sorted(set(named) - set(ids))):
+        raise refusal(
+            f"the instance ids lack {len(others):,} that the file names, such as {quoted(others[0])}:"
+            " is it of another split?"
+        )
+
+
+def _judged(id: str, passed: bool, why: str | None = None) -> Trial:
+    score = Score(name=_EVALUATOR, score=passed, passed=passed, explanation=why, direction="higher")
+    return Trial(case_id=id, scores=[score])
+
+
+def _unjudged(id: str, error: str, why: str | None) -> Trial:
+    return Trial(case_id=id, scores=[Score(name=_EVALUATOR, error=error, explanation=why)])
+
+
+def read_instance_ids(text: str) -> tuple[str, ...]:
+    """The ids in a list with one on each line, a CSV file, or JSON or JSONL such as the data set itself."""
+    text = text.removeprefix("\ufeff").strip()
+    try:
+        found = _in_json(text) if text.startswith(("[", "{")) else _in_table(text)
+    except (json_text.BadJson, csv.Error) as error:
+        raise BadData(f"the instance ids cannot be read: {error}") from None
+    if not found or not all(isinstance(id, str) and len(id.split()) == 1 for id in found):
+        raise BadData("the instance ids must be one on each line, or under `instance_id` in CSV or JSONL")
+    if len(found) > MAX_INSTANCE_IDS:
+        raise BadData(f"at most {MAX_INSTANCE_IDS:,} instance ids can be given")
+    return tuple(dict.fromkeys(str(id).strip() for id in found))
+
+
+def _in_json(text: str) -> list[object]:
+    data = text.encode(errors="replace")
+    if text.startswith("["):
+        items = json_text.parse(data, UPLOAD_LIMITS)
+    else:
+        items = (row for _, row in json_text.objects(data, UPLOAD_LIMITS))
+    return [
+        next((item[key] for key in _ID_KEYS if key in item), None) if isinstance(item, dict) else item
+        for item in items
+    ]
+
+
+def _in_table(text: str) -> list[object]:
+    separator = next((mark for mark in ",;\t" if mark in text.partition("\n")[0]), ",")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+    rows = list(islice((row for row in reader if any(map(str.strip, row))), MAX_INSTANCE_IDS + 2))
+    headings = [cell.strip().lower() for row in rows[:1] for cell in row]
+    at = next((headings.index(key) for key in _ID_KEYS if key in headings), None)
+    if at is None:
+        return [cell for row in rows for cell in row if cell.strip()]
+    return [row[at] if at < len(row) else None for row in rows[1:]]
