@@ -14,7 +14,7 @@ from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_ingest import RateLimiter
 from signaldb_query import uploads
 from signaldb_query.context import Context, Service
-from support.files import jsonl, sample
+from support.files import FAULTS, jsonl, sample, xlsx
 
 RUN = {"agent": "triage", "version": "1", "set": "golden"}
 TRACE = "ab" * 16
@@ -127,9 +127,41 @@ def test_an_invalid_file_stores_nothing(tenant):
     }
 
 
+def test_a_parameter_with_two_values_is_refused(tenant):
+    for name in (
+        "agent",
+        "version",
+        "set",
+        "run_id",
+        "format",
+        "encoding",
+        "case_column",
+        "system",
+        "dry_run",
+    ):
+        answer = post(tenant, **{name: ["1", "0"]})
+        assert (answer.status_code, f"`{name}` takes one value" in answer.json()["error"]) == (400, True)
+    assert stored(tenant) == {}
+    assert post(tenant, version=["1", "1"]).status_code == 201
+
+
+def test_workbooks_text_files_and_ragass_tables_need_no_parameters(tenant):
+    leaderboard = {"resolved": ["a"], "no_logs": [], "instance_ids": ["a", "b"]}
+    for content, content_type, mean in [
+        (xlsx(["case_id", "name", "score"], ["a", "n", 0.5]), "application/octet-stream", 0.5),
+        (b"case_id\tname\tscore\na\tn\t0.5\n", "text/plain", 0.5),
+        (jsonl({"case_id": "a", "name": "n", "score": 0.5}), "text/plain", 0.5),
+        ((FAULTS / "wide-no-id-column.csv").read_bytes(), "application/x-www-form-urlencoded", 0.75),
+        ((FAULTS / "wide-nan.jsonl").read_bytes(), "application/json", 1),
+        (jsonl(leaderboard), "application/json", 0.5),
+    ]:
+        answer = post(tenant, content, content_type)
+        assert (answer.status_code, answer.json()["evaluators"][0]["mean"]) == (201, mean)
+
+
 def test_faults_are_reported_in_the_specified_order(tenant):
     reader = {"Authorization": f"Bearer {tenant.new_key('evals:read')}"}
-    request = {"content": b"\xff" * (MAX_FILE_BYTES + 1), "content_type": "text/plain", "set": "Bad Set"}
+    request = {"content": b"\xff" * (MAX_FILE_BYTES + 1), "content_type": "image/png", "set": "Bad Set"}
     request |= {"headers": reader, "dry_run": "maybe"}
     for status, cause, repair in [
         (403, "evals:write", {"headers": {}}),

@@ -9,6 +9,7 @@ import pytest
 
 from signaldb_core.errors import Unavailable
 from signaldb_core.files import FORMATS, MAX_FILE_BYTES
+from support.files import xlsx
 from support.mcp_clients import over_http, over_stdio
 
 RUN = {"agent": "triage", "version": "2", "set": "golden"}
@@ -22,6 +23,10 @@ FILES = {
     "evalbeacon": "evalbeacon/synthetic-candidate.json",
     "pydantic-evals": "pydantic-evals/candidate.json",
     "strands": "strands-evals/candidate.json",
+    "deepeval": "../faults/deepeval-run.json",
+    "lm-eval": "../faults/lmeval-filters-base.jsonl",
+    "ragas": "../faults/wide-empty-cells.csv",
+    "swe-bench": "swe-bench/report.json",
 }
 
 
@@ -30,7 +35,7 @@ def encoded(data):
 
 
 def test_every_harness_file_gives_the_figures_that_the_api_gives(tenant, agent):
-    assert {"csv", "jsonl", *FILES} == set(FORMATS)
+    assert {"csv", "jsonl", "xlsx", *FILES} == set(FORMATS)
     for format, name in FILES.items():
         data = (SAMPLES / name).read_bytes()
         content = encoded(data) if name.endswith(".eval") else {"content": data.decode()}
@@ -45,6 +50,7 @@ def test_a_table_is_read_however_it_is_sent_and_a_retry_stores_nothing_twice(ten
     for content in [
         {"content": "\ufeff" + CSV},
         {"content": '{"case_id":"größe","name":"Tone","score":1}\n{"case_id":"b","name":"Tone","score":0}'},
+        encoded(xlsx(["case_id", "name", "score"], ["größe", "Tone", 1], ["b", "Tone", 0])),
         {"content": "id;Tone\ngröße;1\nb;0", "case_column": "id", "score_columns": ["Tone"]},
         encoded(CSV.encode("cp1252")) | {"encoding": "cp1252"},
     ]:
@@ -55,12 +61,19 @@ def test_a_table_is_read_however_it_is_sent_and_a_retry_stores_nothing_twice(ten
         assert tenant.get("/evals/run", id=run_id)["results"] == 2
 
 
+def test_a_leaderboard_file_is_stored_only_with_all_its_ids(agent):
+    content = json.dumps({"resolved": ["a"], "no_generation": [], "no_logs": []})
+    assert "full list of ids" in agent.refusal("upload_eval_results", **RUN, content=content)["error"]
+    stored = agent.call("upload_eval_results", **RUN, content=content, instance_ids=list("abcd"))
+    assert stored["evaluators"][0]["pass_rate"] == 0.25
+
+
 def test_a_bad_upload_names_its_cause_and_stores_nothing(tenant, agent):
     refusal = agent.refusal("upload_eval_results", **RUN, content=CSV + "c,Tone,high\r\n")
     assert (refusal["details"][0]["row"], refusal["details"][0]["column"]) == (4, "score")
     for arguments, said in [
         ({"content": CSV}, "agent"),
-        (RUN | {"content": CSV, "format": "xlsx"}, "'promptfoo'"),
+        (RUN | {"content": CSV, "format": "xls"}, "'promptfoo'"),
         (RUN | {"content": CSV, "content_encoding": "base64"}, "not base64"),
         (RUN | {"content": CSV, "encoding": "cp1252"}, "text already"),
     ]:

@@ -14,13 +14,26 @@ function newRunId() {
   return `upload-${new Date().toISOString().slice(0, 10).replaceAll("-", "")}-${hex.join("")}`;
 }
 
+// The ids are too many for a URL, so they go into the results file, where the server also looks for them.
+async function withInstanceIds(form) {
+  const [results] = form.querySelector("[type=file]").files;
+  const ids = form.querySelector("[data-instance-ids]").value.trim();
+  const report = ids && (await results.text().then(JSON.parse).catch(() => null));
+  if (!report?.resolved && !report?.resolved_ids) return form;
+  const joined = new DataTransfer();
+  joined.items.add(new File([JSON.stringify({ ...report, instance_ids: ids })], results.name));
+  const copy = form.cloneNode(true);
+  copy.querySelector("[type=file]").files = joined.files;
+  return copy;
+}
+
 async function preview(form) {
   const answer = form.querySelector("[data-answer]");
   const mine = ++previews;
   answer.ariaBusy = false;
   if (!form.querySelector("[type=file]").files.length) return answer.replaceChildren();
   answer.ariaBusy = true;
-  const part = await send(form, form.dataset.preview);
+  const part = await send(await withInstanceIds(form), form.dataset.preview);
   if (mine !== previews) return;
   answer.ariaBusy = false;
   answer.replaceChildren(part);
@@ -40,7 +53,7 @@ on("change", "#upload-form [type=file]", ({ form }) => {
 });
 
 // Not on leaving the field: the answer would then move the Upload button in the middle of a click.
-on("input", "#upload-form [name]:not([name=agent], [name=version])", ({ form }) => {
+on("input", "#upload-form :is([name], [data-instance-ids]):not([name=agent], [name=version])", ({ form }) => {
   clearTimeout(pause);
   pause = setTimeout(preview, 600, form);
 });
@@ -51,7 +64,7 @@ on("submit", "#upload-form", (form, event) => {
     previews++;
     clearTimeout(pause);
     form.querySelector("[data-answer]").ariaBusy = false;
-    const part = await send(form, form.getAttribute("action"), { run_id: (runId ??= newRunId()) });
+    const part = await send(await withInstanceIds(form), form.getAttribute("action"), { run_id: (runId ??= newRunId()) });
     if (!("uploaded" in part.dataset)) return part;
     form.closest("dialog").addEventListener("close", () => location.reload());
     form.replaceWith(part);

@@ -69,7 +69,7 @@ def list_evaluators(context: Context, given: ListEvaluators) -> Page:
 class UploadResults(Arguments):
     content: str = Field(description="The whole file, up to 32 MiB.")
     content_encoding: Literal["text", "base64"] = Field(
-        "text", description="`base64` for a binary file, such as Inspect's `.eval`."
+        "text", description="`base64` for a binary file, such as `.xlsx` or Inspect's `.eval`."
     )
     format: Literal[*FORMATS] | None = Field(None, description="By default it is recognised.")  # type: ignore[valid-type]
     agent: Text | None = Field(None, description="Required unless the file says it, as version and set are.")
@@ -78,7 +78,10 @@ class UploadResults(Arguments):
     run_id: Text | None = Field(None, description="By default a new UUID. A run that exists is added to.")
     case_column: Text | None = Field(None, description="A table's column of case ids, if not `case_id`.")
     score_columns: list[Text] = Field([], description="For a table with one column for each evaluator.")
-    system: Text | None = Field(None, description="Which model or provider, if the file holds several.")
+    system: Text | None = Field(
+        None, description="Which model, provider or sheet, if the file holds several."
+    )
+    instance_ids: list[Text] = Field([], description="For SWE-bench's leaderboard file: all the run's ids.")
     encoding: Text | None = Field(None, description="With `base64`: the file's character set, if not UTF-8.")
     dry_run: bool = Field(False, description="Check the file and give its figures, but store nothing.")
 
@@ -87,8 +90,8 @@ class UploadResults(Arguments):
 def upload_eval_results(context: Context, given: UploadResults) -> Page:
     """Store a results file as a run, and return its id and figures.
 
-    The file is CSV or JSONL with a row for each case and evaluator, or the output of a harness that `format`
-    lists. A row has `case_id`, `name` (the evaluator), and at least one of `score`, `label` and `error`;
+    The file is CSV, JSONL or .xlsx with a row for each case and evaluator, or the output of a harness that
+    `format` lists. A row has `case_id`, `name` (the evaluator), and one of `score`, `label` and `error`;
     it may add `explanation`, `trace_id`, `span_id`, `trial`, `category`, `input` and `output`. For example:
     {"case_id": "refund-1", "name": "Correctness", "score": 0.9}
     One bad row refuses the whole file, and the error lists the rows. Sending the same content again with
@@ -108,6 +111,7 @@ def upload_eval_results(context: Context, given: UploadResults) -> Page:
             case_column=given.case_column,
             score_columns=tuple(given.score_columns),
             system=given.system,
+            instance_ids=tuple(given.instance_ids),
         ),
         hint="jsonl" if _STARTS_AS_JSONL.match(data) else "csv",
     )

@@ -18,6 +18,17 @@ router = api_router("uploads")
 
 _HINTS = {media_type: format for format, media_types in MEDIA_TYPES.items() for media_type in media_types}
 _FILE = {"schema": {"type": "string", "format": "binary"}}
+_SINGLE_VALUED = (
+    "agent",
+    "version",
+    "set",
+    "run_id",
+    "format",
+    "encoding",
+    "case_column",
+    "system",
+    "dry_run",
+)
 # Uploads wait for the writer on threads of their own, so that a slow one cannot starve reads.
 _THREADS = anyio.CapacityLimiter(16)
 
@@ -53,6 +64,9 @@ async def upload_results(
     dry_run: bool = False,
 ) -> Response:
     """Checks the whole file, and answers once its results are durable."""
+    for name in _SINGLE_VALUED:
+        if len({*request.query_params.getlist(name)}) > 1:
+            raise BadData(f"`{name}` takes one value, but was given different ones")
     data = await read_body(request, MAX_FILE_BYTES, context.caller)
     content_type = Message()
     content_type["Content-Type"] = request.headers.get("content-type", "")
