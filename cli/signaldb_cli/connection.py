@@ -16,7 +16,7 @@ _GIVEN = "signaldb.connection"
 
 
 def _remember(ctx: typer.Context, param: typer.CallbackParam, value: str | bool | None) -> None:
-    # `meta` is shared by all levels, which are parsed from left to right: the last flag wins.
+    # `meta` is shared by all levels.
     if value is not None and value is not False:
         ctx.meta.setdefault(_GIVEN, {})[param.name] = value
 

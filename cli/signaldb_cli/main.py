@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from signaldb_cli import connection, exits
+from signaldb_cli.repeated_flags import refuse_repeated_flags
 from signaldb_core import __version__
 
 # Listed here, because setting every command up takes longer than starting Python.
@@ -78,7 +79,8 @@ def run(args: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
 
     def invoke() -> int | None:
-        code: int | None = root().main(args, prog_name="signaldb-cli", standalone_mode=False)
+        refuse_repeated_flags(command := root(), args)
+        code: int | None = command.main(args, prog_name="signaldb-cli", standalone_mode=False)
         return code
 
     return exits.guarded(invoke)

@@ -29,9 +29,20 @@ ScoreColumns = Annotated[
     list[str] | None,
     typer.Option("--score-column", metavar="NAME", help="A column of one evaluator's scores. Repeatable."),
 ]
-System = Annotated[
-    str | None,
-    typer.Option("--system", metavar="NAME", help="By name or number, if the file holds several systems."),
+Systems = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--system",
+        metavar="NAME",
+        help="By name or number, if a file holds several systems or sheets."
+        " Given twice: the baseline's, then the candidate's.",
+    ),
+]
+InstanceIds = Annotated[
+    Path | None,
+    typer.Option(
+        "--instance-ids", metavar="FILE", help="For SWE-bench: all the run's ids, one on each line."
+    ),
 ]
 
 
@@ -40,15 +51,31 @@ def read_options(
     encoding: str | None,
     case_column: str | None,
     score_columns: list[str] | None,
-    system: str | None,
+    systems: list[str] | None,
+    instance_ids: Path | None,
 ) -> ReadOptions:
+    """How the candidate is read. The baseline differs only in its system, which is the first."""
+    if systems and len(systems) > 2:
+        raise BadData("--system is given once for both sides, or twice: for the baseline, then the candidate")
     return ReadOptions(
         format=format,
         encoding=encoding,
         case_column=case_column,
         score_columns=tuple(score_columns or ()),
-        system=system,
+        system=systems[-1] if systems else None,
+        instance_ids=_ids_in(instance_ids) if instance_ids else (),
     )
+
+
+def _ids_in(file: Path) -> tuple[str, ...]:
+    from signaldb_core.files.content import Content
+    from signaldb_core.files.harnesses.swe_bench import read_instance_ids
+    from signaldb_core.files.options import LOCAL_LIMITS
+
+    try:
+        return read_instance_ids(Content(read_bytes(file), ReadOptions(), LOCAL_LIMITS).text.decode())
+    except BadData as error:
+        raise BadData(f"{file}: {error}") from None
 
 
 def read_bytes(file: Path) -> bytes:
@@ -60,11 +87,13 @@ def read_bytes(file: Path) -> bytes:
     return file.read_bytes()
 
 
-def read_file(file: Path, options: ReadOptions) -> "ResultsFile":
-    """An error names the file, since a command may be reading two."""
+def read_file(file: Path, options: ReadOptions, data: bytes | None = None) -> "ResultsFile":
+    """An error names the file, since a command may be reading two. `data` is its bytes, if they were read."""
     from signaldb_core.files import read_results
 
     try:
-        return read_results(read_bytes(file), options, hint=format_of_name(file.name))
+        return read_results(
+            read_bytes(file) if data is None else data, options, hint=format_of_name(file.name)
+        )
     except BadData as error:
         raise BadData(f"{file}: {error}", details=error.details) from None

@@ -2,10 +2,11 @@
 
 # ruff: noqa: PTH110, PTH112
 
+import io
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ POLL_SECONDS = 1.0
 SETTLE_SECONDS = 6.0
 
 _STDIN = Path("-")
-_FILE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xml", ".eval")
+_FILE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xml", ".eval", ".xlsx")
 
 
 def as_side(argument: str) -> Path | str:
@@ -43,10 +44,19 @@ class Sides:
     candidate: Path | str
     connect: Callable[[], "Client"]
     reading: ReadOptions = field(default_factory=ReadOptions)
+    baseline_system: str | None = None  # By default that of `reading`.
     agent: str | None = None
     set: str | None = None
     start: str | None = None
     end: str | None = None
+
+    def __post_init__(self) -> None:
+        if self._has_two_systems and len(self.files) < 2:
+            raise BadData("a stored run is one system's results: give --system once, for the file")
+
+    @property
+    def _has_two_systems(self) -> bool:
+        return self.baseline_system not in (None, self.reading.system)
 
     @property
     def files(self) -> list[Path]:
@@ -126,26 +136,46 @@ class Sides:
     def _load(self, tools: bool) -> tuple["LocalRun", "LocalRun", "Settings"]:
         if tools:
             raise BadData("--tools needs two stored runs: a results file holds no spans")
-        if self.files == [_STDIN, _STDIN]:
-            raise BadData("only one side can be standard input")
         if len(self.files) == 2:
-            if _STDIN not in self.files and self.files[0].samefile(self.files[1]):
-                raise BadData(f"the baseline and the candidate are the same file, {self.baseline}")
-            return self._read(self.files[0]), self._read(self.files[1]), {}
+            return *self._read_both(*self.files), {}
         from signaldb_cli.stored_side import download, with_set
 
-        file, client = self._read(self.files[0]), self._client()
+        file, client = self._read(self.files[0], self.reading), self._client()
         reference = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
         stored = download(client, reference, self.agent or file.agent, self.set or file.set)
         stored, file = with_set(client, stored, file)
         settings = {found.name: found.settings for found in client.evaluators(start="now-1s").evaluators}
         return (file, stored, settings) if isinstance(self.baseline, Path) else (stored, file, settings)
 
-    def _read(self, file: Path) -> "LocalRun":
+    def _read_both(self, baseline: Path, candidate: Path) -> tuple["LocalRun", "LocalRun"]:
+        """One file may be both sides, if it holds two systems."""
+        is_one = baseline == candidate or (_STDIN not in self.files and baseline.samefile(candidate))
+        if is_one and not self._has_two_systems:
+            if baseline == _STDIN:
+                raise BadData("only one side can be standard input")
+            raise BadData(
+                f"the baseline and the candidate are the same file, {baseline};"
+                " if it holds two systems, give --system for each"
+            )
+        data = results_files.read_bytes(baseline) if is_one else None
+        system = self.baseline_system if self._has_two_systems else self.reading.system
+        before = self._read(baseline, replace(self.reading, system=system), data)
+        after = self._read(candidate, self.reading, data)
+        # A system has a number as well as a name.
+        if is_one and before.version == after.version and before.results.equals(after.results):
+            raise BadData(f"both --system flags give the same results of {baseline}")
+        return before, after
+
+    def _read(self, file: Path, options: ReadOptions, data: bytes | None = None) -> "LocalRun":
         from signaldb_cli import output
+        from signaldb_core.files.cells import EXPORT_MARK
         from signaldb_core.local import LocalRun
 
-        found = results_files.read_file(file, self.reading)
+        data = results_files.read_bytes(file) if data is None else data
+        if EXPORT_MARK.encode() in io.BytesIO(data).readline():
+            options = ReadOptions(encoding=options.encoding)  # The other flags are for the other side.
+        found = results_files.read_file(file, options, data)
         for warning in found.warnings:
             output.warn(f"{file}: {warning}")
-        return LocalRun(str(file), found.results, found.agent, found.version, found.set)
+        name = f"{file} ({options.system})" if self._has_two_systems else str(file)
+        return LocalRun(name, found.results, found.agent, found.version, found.set)

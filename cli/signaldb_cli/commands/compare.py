@@ -34,7 +34,8 @@ def compare(
     encoding: results_files.Encoding = None,
     case_column: results_files.CaseColumn = None,
     score_columns: results_files.ScoreColumns = None,
-    system: results_files.System = None,
+    systems: results_files.Systems = None,
+    instance_ids: results_files.InstanceIds = None,
 ) -> None:
     """Show what got worse between two runs or results files, where and why.
 
@@ -47,7 +48,10 @@ def compare(
         as_side(baseline),
         as_side(candidate),
         connect=cache(lambda: connect(ctx)),
-        reading=results_files.read_options(format, encoding, case_column, score_columns, system),
+        reading=results_files.read_options(
+            format, encoding, case_column, score_columns, systems, instance_ids
+        ),
+        baseline_system=systems[0] if systems else None,
         agent=agent,
         set=set,
         start=start,

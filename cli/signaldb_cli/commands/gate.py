@@ -47,7 +47,8 @@ def gate(
     encoding: results_files.Encoding = None,
     case_column: results_files.CaseColumn = None,
     score_columns: results_files.ScoreColumns = None,
-    system: results_files.System = None,
+    systems: results_files.Systems = None,
+    instance_ids: results_files.InstanceIds = None,
 ) -> None:
     """Decide whether the candidate may be released.
 
@@ -66,7 +67,10 @@ def gate(
             as_side(baseline),
             as_side(candidate),
             connect=cache(lambda: connect(ctx)),
-            reading=results_files.read_options(format, encoding, case_column, score_columns, system),
+            reading=results_files.read_options(
+                format, encoding, case_column, score_columns, systems, instance_ids
+            ),
+            baseline_system=systems[0] if systems else None,
             agent=agent,
             set=set,
             start=start,

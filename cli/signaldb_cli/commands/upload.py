@@ -1,13 +1,15 @@
 """`evals upload`: store a results file, and gate on its figures."""
 
 import uuid
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from signaldb_cli import checks, exits, fail_if, options, results_files
 from signaldb_cli.connection import connect
+from signaldb_cli.sides import as_side
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ _OR_FILE = "By default as the file says."
 def upload(
     ctx: typer.Context,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="CSV, JSONL or a harness's own file; - for standard input.")
+        Path, typer.Argument(metavar="FILE", help="A table or a harness's own file; - for standard input.")
     ],
     agent: Annotated[str | None, typer.Option(metavar="NAME", help=f"The agent tested. {_OR_FILE}")] = None,
     version: Annotated[str | None, typer.Option(metavar="TEXT", help=f"Such as a commit. {_OR_FILE}")] = None,
@@ -34,7 +36,8 @@ def upload(
     encoding: results_files.Encoding = None,
     case_column: results_files.CaseColumn = None,
     score_columns: results_files.ScoreColumns = None,
-    system: results_files.System = None,
+    systems: results_files.Systems = None,
+    instance_ids: results_files.InstanceIds = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be stored.")] = False,
     compare_to: checks.CompareTo = None,
     conditions: checks.FailIf = None,
@@ -66,13 +69,10 @@ def upload(
         raise BadData("--expect-cases needs --gate")
     if dry_run and compare_to is not None:
         raise BadData("a dry run stores nothing to compare: leave out --compare-to, or use `evals compare`")
-    reading: Reading = {
-        "format": format,
-        "encoding": encoding,
-        "case_column": case_column,
-        "score_columns": tuple(score_columns or ()),
-        "system": system,
-    }
+    how = results_files.read_options(format, encoding, case_column, score_columns, systems, instance_ids)
+    if systems and systems[0] != how.system and not isinstance(as_side(compare_to or ""), Path):
+        raise BadData("an upload is one system's results: a second --system needs --compare-to with a file")
+    reading = cast("Reading", asdict(how))
     client = connect(ctx)
     content = results_files.read_bytes(file)
     if dry_run:

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from signaldb_cli.repeated_flags import refuse_repeated_flags
 from signaldb_core.errors import SignalDBError
 from signaldb_server import wal_commands
 from signaldb_server.backup_commands import backup, restore
@@ -26,6 +27,7 @@ app.add_typer(wal_commands.app, name="wal")
 
 def main() -> None:
     try:
+        refuse_repeated_flags(typer.main.get_command(app), sys.argv[1:])
         app(prog_name="signaldb")
     except SignalDBError as error:
         typer.echo(f"error: {' '.join(str(error).splitlines())}", err=True)
