@@ -2,6 +2,8 @@
 
 import json
 import lzma
+import subprocess
+import sys
 import tarfile
 
 import psycopg
@@ -39,6 +41,16 @@ def corrected(question, answer):
     return answer
 
 
+def unpack_folder(release, into):
+    with tarfile.open(GOLDEN / release / "data.tar.xz") as archive:
+        archive.extractall(into, filter="data")
+
+
+def load_dump(release, database_url):
+    with psycopg.connect(database_url) as connection:
+        connection.execute(lzma.decompress((GOLDEN / release / "postgres.sql.xz").read_bytes()))
+
+
 def assert_same_answers(release, data_dir, database_url=None):
     recorded = json.loads((GOLDEN / release / "answers.json").read_text())
     key = recorded["key"]
@@ -64,8 +76,7 @@ def test_every_format_before_the_current_one_has_a_golden_folder():
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_killed_servers_folder_opens_with_what_only_its_log_held(release, tmp_path):
-    with tarfile.open(GOLDEN / release / "data.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack_folder(release, tmp_path)
     assert any(b"run-candidate" in path.read_bytes() for path in (tmp_path / "data" / "wal").glob("*.wal"))
     assert_same_answers(release, tmp_path / "data")
 
@@ -73,8 +84,7 @@ def test_a_killed_servers_folder_opens_with_what_only_its_log_held(release, tmp_
 @pytest.mark.parametrize("engine", ["postgres"])
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_postgres_database_opens_after_migrate(release, tmp_path, database_url):
-    with psycopg.connect(database_url) as connection:
-        connection.execute(lzma.decompress((GOLDEN / release / "postgres.sql.xz").read_bytes()))
+    load_dump(release, database_url)
     migrate(database_url=database_url)
     assert_same_answers(release, tmp_path, database_url)
 
@@ -83,3 +93,32 @@ def test_a_postgres_database_opens_after_migrate(release, tmp_path, database_url
 def test_a_backup_restores(release, tmp_path, database_url):
     restore(GOLDEN / release / "backup.zip", data_dir=tmp_path, database_url=database_url)
     assert_same_answers(release, tmp_path, database_url)
+
+
+KILLED_MIDWAY = """
+import os, sys
+from pathlib import Path
+from alembic import op
+from signaldb_store import Store
+
+def add_column(table, column, plain=op.add_column):
+    plain(table, column)
+    if table == "results":
+        os._exit(9)
+
+op.add_column = add_column
+Store.open(data_dir=Path(sys.argv[1]), database_url=sys.argv[2] or None, migrate=True)
+"""
+
+
+@pytest.mark.slow
+def test_a_migration_that_is_killed_midway_can_be_run_again(tmp_path, database_url):
+    if database_url:
+        load_dump("format-1", database_url)
+    else:
+        unpack_folder("format-1", tmp_path)
+    killed = subprocess.run([sys.executable, "-c", KILLED_MIDWAY, tmp_path / "data", database_url or ""])
+    assert killed.returncode == 9
+    if database_url:
+        migrate(database_url=database_url)
+    assert_same_answers("format-1", tmp_path / "data", database_url)

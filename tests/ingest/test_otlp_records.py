@@ -46,6 +46,7 @@ def test_every_known_attribute_moves_to_its_column(read):
         "run_id": "r1", "set": "golden", "set_version": "abc", "case_id": "refund", "trial": 2,
         "evaluator": "judge@2", "verdict": "fail", "direction": "lower", "scale_min": 1.0, "scale_max": 5.0,
         "latency_ms": 12.5, "tokens_in": 100, "tokens_out": 20, "cost_usd": 0.01, "category": "billing",
+        "judge_tokens": 300, "judge_cost_usd": 0.002,
         "input": "Hi", "output": "Hello", "task_error": "timeout",
     }  # fmt: skip
     sent = {f"signaldb.eval.{name}": value for name, value in ours.items()}

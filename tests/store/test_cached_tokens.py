@@ -3,13 +3,11 @@
 from dataclasses import replace
 
 import pytest
-import sqlalchemy as sa
 
+from signaldb_client import Client
 from signaldb_core import columns
 from signaldb_core.attributes import SPAN_COLUMNS
 from signaldb_core.usage import usage_of_trace
-from signaldb_store import tables
-from signaldb_store.older_spans import with_token_details
 from support import otlp
 from support.batches import make_batch, new_caller
 
@@ -59,9 +57,15 @@ def test_spans_that_format_1_stored_cost_the_same(store):
 
     commit(other, [{key: 1} for key in DETAILS])
     commit(place, [*({key: count} for key, (count, _) in DETAILS.items()), {"cache": "none"}])
-    stored = sa.select(*(tables.spans.c[name] for name in columns.SPAN_OUTLINES.names))
-    with store.database.read() as connection:
-        outlines = store.database.fetch(connection, stored.where(tables.within(tables.spans, place)))
-    outlines = with_token_details(store.database, place, outlines).sort_by("trace_id")
+    trace_ids = [bytes([number + 1] * 16).hex() for number in range(len(DETAILS) + 1)]
+    outlines = store.records.outlines(place, trace_ids).sort_by("trace_id")
     costs = [usage_of_trace(outlines.slice(at, 1)).cost_usd[0] for at in range(outlines.num_rows)]
     assert costs == pytest.approx([*(cost for _, cost in DETAILS.values()), 0.01])
+
+
+def test_a_run_whose_spans_an_older_writer_stored_costs_the_same(tenant):
+    batch = otlp.read(SAMPLE, "traces", is_json=True, place=(tenant.place.tenant, tenant.place.dataset)).batch
+    tenant.server.store.commits.commit([replace(batch, spans=as_format_1(batch.spans))], None)
+    with Client(tenant.server.api_url, tenant.key) as client:
+        client.close_run("cached")
+        assert client.run("cached").cost_usd == pytest.approx(0.01475)
