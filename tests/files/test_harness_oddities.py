@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from support.files import jsonl, read, refused, rows, rows_of, sample, scored
+from support.harness_runs import outcomes
 
 
 def document(name):
@@ -42,7 +43,7 @@ def archive(members, method=zipfile.ZIP_DEFLATED):
         ("0.3", {"score": 0.3}),
         ("Yes", {"score": 1, "label": "Yes"}),
         ("polite", {"label": "polite"}),
-        (float("nan"), {"error": "invalid_score"}),
+        (float("nan"), {"error": "no_score"}),
         ([1, 0], {"error": "invalid_score"}),
     ],
 )
@@ -193,11 +194,15 @@ def test_promptfoos_threshold_verdict_and_grader_errors_come_along():
     failed = {"pass": False, "score": 0, "assertion": {"type": "llm-rubric"}}
     with_threshold = promptfoo_row(testCase={"threshold": 0.2}, gradingResult={"componentResults": [failed]})
     assert [(row["name"], row["verdict"]) for row in rows(jsonl(with_threshold))] == [
-        ("llm-rubric", "fail"),
+        ("llm-rubric (part)", "fail"),
         ("overall", "pass"),
     ]
     failed["metadata"] = {"graderError": True}
-    assert [row["error"] for row in rows(jsonl(with_threshold))] == ["evaluator_error"] * 2
+    outcomes = [row.get("error") or row["verdict"] for row in rows(jsonl(with_threshold))]
+    assert outcomes == ["evaluator_error", "pass"]
+    assert [row["error"] for row in rows(jsonl(with_threshold | {"success": False}))] == [
+        "evaluator_error"
+    ] * 2
 
 
 def test_a_pydantic_evaluators_crash_is_charged_to_each_name_that_it_yields():
@@ -219,15 +224,19 @@ def test_strands_filler_for_nothing_to_judge_is_no_score():
 
 
 @pytest.mark.parametrize(("root", "suite"), [("", "pytest"), ("pytest tests", "triage")])
-def test_attempts_that_pytest_ran_again_are_not_passes(root, suite):
+def test_attempts_that_pytest_ran_again_are_failed_trials(root, suite):
     # As pytest-rerunfailures leaves it, with workers taking turns.
     file = read(f"""<testsuites name="{root}"><testsuite name="{suite}">
         <testcase name="bad"/><testcase name="flaky"/><testcase name="bad"/><testcase name="flaky"/>
         <testcase name="bad"><failure message="assert 0"/></testcase></testsuite>
         <testsuite name="{suite}"><testcase name="flaky"/></testsuite></testsuites>""")
     found = [(row["case_id"].removeprefix(suite), row["trial"], row["verdict"]) for row in rows_of(file)]
-    assert found == [("::flaky", 0, "pass"), ("::bad", 0, "fail"), ("::flaky", 1, "pass")]
-    assert file.warnings == ("attempts left out because pytest ran them again: 3",)
+    assert found == [
+        *(("::bad", trial, "fail") for trial in range(3)),
+        ("::flaky", 0, "fail"),
+        ("::flaky", 1, "pass"),
+        ("::flaky", 2, "pass"),
+    ]
 
 
 def test_a_disabled_test_is_not_a_pass():
@@ -248,10 +257,41 @@ def test_junit_from_other_runners():
         </testsuite></testsuites>"""
     file = read(xml)
     one, two, again, crash = rows_of(file)
-    assert one["case_id"] != two["case_id"] == again["case_id"]
-    assert (len(one["case_id"]), again["trial"], again["verdict"], file.version) == (128, 1, "fail", "7")
+    assert len({one["case_id"], two["case_id"], again["case_id"]}) == 3
+    assert (len(one["case_id"]), again["trial"], again["verdict"], file.version) == (128, 0, "fail", "7")
     assert (crash["case_id"], crash["task_error"], crash["latency_ms"]) == (
-        "inner::a",
+        "Outer::inner::a",
         "NullPointerException",
         1500,
     )
+
+
+def test_strands_cases_of_one_name_stay_apart():
+    report = {"cases": [{"name": "c", "input": question} for question in "ab"], "scores": [1, 0]}
+    file = read(report | {"test_passes": [True, False], "reasons": ["", ""]})
+    assert sorted(outcomes(file.results).values()) == ["fail", "pass"]
+
+
+def test_a_strands_judge_that_speaks_of_an_error_has_not_crashed():
+    report = {"cases": [{"name": "c"}], "scores": [0], "test_passes": [False], "detailed_results": [[{}]]}
+    file = read(report | {"reasons": ["An error occurred: the agent gave the wrong total"]})
+    assert outcomes(file.results) == {"c": "fail"}
+
+
+def test_beetles_verdicts_show_a_direction_that_its_rows_do_not_state():
+    def row(case_id, status, drift, recall):
+        scores = [
+            {"name": n, "value": v, "status": status} for n, v in (("drift", drift), ("recall", recall))
+        ]
+        return {"case_id": case_id, "trial": 0, "status": status, "scores": scores}
+
+    run = scored(read(jsonl(row("a", "pass", 0.1, 0.9), row("b", "fail", 0.8, 0.2))))
+    assert (run.rule("drift").direction, run.rule("recall").direction) == ("lower", "higher")
+
+
+def test_an_evalbeacon_error_that_names_the_judge_is_the_judges():
+    run = document("evalbeacon/synthetic-candidate.json")
+    assert outcomes(read(run).results)["warranty"] == "crash"
+    for result in run["results"]:
+        result["reasons"] = ["RuntimeError: case requires an LLM judge but none is configured"]
+    assert outcomes(read(run).results)["warranty"] == "error"

@@ -69,7 +69,7 @@ def test_inspect_agrees_case_by_case_and_tells_a_judges_crash_from_the_agents():
     assert (first["input"], first["output"], first["latency_ms"]) == (
         "Welche Größe hat Bestellung 63?",
         "Done: size.",
-        48,
+        approx(39.76, abs=0.01),  # Its scorers took the rest of 48.
     )
 
 

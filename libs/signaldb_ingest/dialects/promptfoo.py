@@ -1,16 +1,22 @@
-"""promptfoo: a trace for each test, with a span for the target and one for each assertion."""
+"""promptfoo: a trace for each test, with a span for the target and one for each assertion.
+
+Only the test's span has the test's verdict. An assertion's span does not say whether a threshold or a set
+overrules it, so assertions are shown but not judged.
+"""
 
 from signaldb_core.columns import JUDGE, TASK, TRIAL
-from signaldb_core.harness_facts import PROMPTFOO_CRASH_REASONS
+from signaldb_core.harness_facts import OVERALL, promptfoo_assertion_threw, promptfoo_judge_failed
 from signaldb_core.identity import Identity
 from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
+    DIRECTION,
     ERROR,
     EXPLANATION,
     LABEL,
     VERDICT,
     Dialect,
     Reading,
+    evaluator_error,
     exception_of,
     failed,
     identity_of,
@@ -19,18 +25,16 @@ from signaldb_ingest.dialects.dialect import (
 from signaldb_ingest.records import Attributes, Origin, Span
 
 _ROLE = "promptfoo.span.role"
+_CALLED = "promptfoo.provider.id"
 
 
 def _span(span: Span, _: Origin) -> Reading:
     attributes, role = span.attributes, span.attributes.get(_ROLE)
     identity = identity_of(run_id=attributes.get("promptfoo.eval.id"))
     if role == "test_case":
-        # An ordinary failure sets the status to ERROR too, so only an exception is a crash.
-        crashes = [] if exception_of(span) is None else [task_error(span)]
-        return Reading(identity=identity | _test(attributes), role=TRIAL, results=crashes)
+        return Reading(identity=identity | _test(attributes), role=TRIAL, results=_verdict(span))
     if role == "grader":
-        scores = [_score(attributes)] if known.NAME_KEY in attributes else []
-        return Reading(identity=identity, role=JUDGE, results=scores, judges_parent=True)
+        return Reading(identity=identity, role=JUDGE, results=_grades(span), judges_parent=True)
     if role == "target":
         # A provider that answers with an error raises nothing in the test's own span.
         crashes = [task_error(span)] if failed(span) else []
@@ -51,12 +55,38 @@ def _test(attributes: Attributes) -> Identity:
     return identity_of(case_id=case_id, trial=repeat, version=attributes.get("promptfoo.provider.id"))
 
 
-def _score(attributes: Attributes) -> Attributes:
-    result = {key: attributes.get(key) for key in (known.NAME_KEY, EXPLANATION)}
+def _verdict(span: Span) -> list[Attributes]:
+    # An ordinary failure sets the status to ERROR too, so only an exception is a crash.
+    if exception_of(span) is not None:
+        return [evaluator_error(span, OVERALL) if _could_not_run(span) else task_error(span)]
+    verdict, reason = known.verdict(span.attributes.get("promptfoo.test.success")), span.status_message
+    if verdict == "fail" and reason == "No output":
+        return [task_error(span)]
+    # A provider's error reads like a judge's. The span of whichever it was reports it.
+    if verdict is None or (verdict == "fail" and promptfoo_judge_failed(reason)):
+        return []
+    score = span.attributes.get("promptfoo.test.score")
+    return [{known.NAME_KEY: OVERALL, known.SCORE_KEY: score, VERDICT: verdict, EXPLANATION: reason}]
+
+
+def _could_not_run(span: Span) -> bool:
+    return promptfoo_assertion_threw(known.text((exception_of(span) or {}).get("exception.stacktrace") or ""))
+
+
+def _grades(span: Span) -> list[Attributes]:
+    attributes = span.attributes
+    if known.NAME_KEY not in attributes:
+        # A call to the judge's model. Its error becomes the assertion's reason, where it may not show as one.
+        unknown = failed(span) and not promptfoo_judge_failed(span.status_message)
+        return [evaluator_error(span, OVERALL)] if unknown and _CALLED in attributes else []
+    if failed(span):
+        return []  # It threw, which ends the test, and the test's span says so.
+    result = {key: attributes.get(key) for key in (known.NAME_KEY, EXPLANATION)} | {DIRECTION: "neutral"}
     verdict = known.verdict(attributes.get(LABEL))
-    if verdict != "pass" and known.text(result[EXPLANATION]).startswith(PROMPTFOO_CRASH_REASONS):
-        return result | {ERROR: "evaluator_error"}
-    return result | {key: attributes.get(key) for key in (known.SCORE_KEY, LABEL)} | {VERDICT: verdict}
+    if verdict != "pass" and promptfoo_judge_failed(known.text(result[EXPLANATION])):
+        broken = result | {ERROR: "evaluator_error"}
+        return [broken, broken | {known.NAME_KEY: OVERALL, DIRECTION: None}]
+    return [result | {key: attributes.get(key) for key in (known.SCORE_KEY, LABEL)} | {VERDICT: verdict}]
 
 
 DIALECT = Dialect(keys=frozenset({_ROLE}), span=_span)

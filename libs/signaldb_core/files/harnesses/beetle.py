@@ -1,5 +1,6 @@
 """beetle's `report.json`, and its `cases.jsonl`, which has the same rows without the manifest."""
 
+from collections import defaultdict
 from typing import Any, Literal
 
 from signaldb_core.files.content import Content
@@ -45,8 +46,10 @@ class _Report(Shape):
 
 def read(content: Content) -> Report:
     if content.first_object.keys() >= ROW_KEYS:
+        rows = list(shaped_lines(_Row, content, "a beetle result"))
+        shown = {name: _Evaluator(name=name, higher_is_better=False) for name in _lower_is_better(rows)}
         return Report(
-            trials=(_trial(row, {}) for row in shaped_lines(_Row, content, "a beetle result")),
+            trials=(_trial(row, shown) for row in rows),
             warnings=["cases.jsonl gives no evaluator's direction or scale: report.json does"],
         )
     require_version(dig(content.document, "schema_version"), 1, "a beetle report")
@@ -59,6 +62,20 @@ def read(content: Content) -> Report:
     )
 
 
+def _lower_is_better(rows: list[_Row]) -> list[str]:
+    """The evaluators whose verdicts show it: each score that failed is above each that passed."""
+    values: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    for row in rows:
+        for score in row.scores:
+            if isinstance(score.value, int | float):
+                values[score.name, score.status].append(score.value)
+    return [
+        name
+        for (name, status), failed in values.items()
+        if status == "fail" and (passed := values.get((name, "pass"))) and min(failed) > max(passed)
+    ]
+
+
 def _trial(row: _Row, evaluators: dict[str, _Evaluator]) -> Trial:
     # A trial's status is also `error` when only an evaluator failed.
     crashed = not row.scores and row.status not in ("pass", "fail")
@@ -66,6 +83,7 @@ def _trial(row: _Row, evaluators: dict[str, _Evaluator]) -> Trial:
         case_id=str(row.case_id),
         trial=row.trial,
         scores=[_score(score, evaluators.get(score.name)) for score in row.scores],
+        passed={"pass": True, "fail": False}.get(row.status),
         task_error=row.error or row.status if crashed else None,
         latency_ms=row.duration_ms,
         output=row.output,

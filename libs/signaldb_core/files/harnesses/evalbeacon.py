@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.shapes import Items, Shape, choose_system, dig, require_version, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial
+from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash
+from signaldb_core.harness_facts import OVERALL
 
 _WHAT = "an EvalBeacon report"
 
@@ -69,13 +70,15 @@ def _trial(result: _Result, run: _Run) -> Trial:
     )
     reasons = "; ".join(result.reasons)
     if result.status != "error":
-        passed = result.status == "pass"
+        trial.passed = passed = result.status == "pass"
         version = run.evaluator_version and f"evalbeacon@{run.evaluator_version}"
         trial.scores = [
-            Score(name="overall", score=passed, passed=passed, explanation=reasons, evaluator=version)
+            Score(name=OVERALL, score=passed, passed=passed, explanation=reasons, evaluator=version)
         ]
+    elif "judge" in reasons.lower():  # Only its words tell a failed judge from a crashed agent.
+        trial.scores = [crash(reasons, OVERALL), crash(reasons, "judge")]
     else:
-        trial.task_error = reasons  # A failed judge is reported in the same way.
+        trial.task_error = reasons
     if judge := result.judge:
         trial.scores.append(
             Score(

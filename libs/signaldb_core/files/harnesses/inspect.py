@@ -1,22 +1,22 @@
 """An Inspect log: `.json`, or the `.eval` archive, which is read one sample at a time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from signaldb_core.files import json_text
-from signaldb_core.files.cells import NUMBER
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.archive import Archive
+from signaldb_core.files.harnesses.inspect_scores import POOLING, Given, number_of, reduced, score_of
+from signaldb_core.files.harnesses.inspect_usage import Timed, add_usage, scoring_start
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, require_version, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, said
+from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, part, said
 from signaldb_core.files.problems import quoted, refusal, too_many_rows
 
 _WHAT = "an Inspect log"
-# Correct, partial, incorrect and no answer: each one's number, and its verdict.
-_GRADES = {"C": (1.0, True), "P": (0.5, None), "I": (0.0, False), "N": (0.0, False)}
-_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_REDUCTIONS = "reductions.json"
+_MAX_REDUCERS = 20
 
 
 class _Scorer(Shape):
@@ -30,6 +30,7 @@ class _Dataset(Shape):
 
 class _Config(Shape):
     epochs: int | None = None
+    epochs_reducer: Items[str] | None = None
 
 
 class _Eval(Shape):
@@ -43,41 +44,63 @@ class _Eval(Shape):
     config: _Config = _Config()
 
 
+class _Edit(Shape):
+    metadata_set: Entries[Any] = {}
+    metadata_remove: Items[str] = []
+
+
+class _Update(Shape):
+    edits: Items[_Edit] = []
+
+
+class _Stop(Shape):
+    id: str | int
+    epoch: int
+
+
+class _EarlyStopping(Shape):
+    early_stops: Items[_Stop] = []
+
+
+class _Results(Shape):
+    total_samples: int = 0
+    early_stopping: _EarlyStopping | None = None
+
+
+class _Reduced(Given):
+    sample_id: str | int | None = None
+
+
+class _Reduction(Shape):
+    scorer: str
+    reducer: str | None = None
+    samples: Items[_Reduced]
+
+
 class _Log(Shape):
     version: int
     status: str
     eval: _Eval
+    log_updates: Items[_Update] | None = None
+    results: _Results | None = None
+    reductions: Items[_Reduction] | None = None
     samples: Items[Any] | None = None
-
-
-class _Score(Shape):
-    value: Any = None
-    explanation: str | None = None
-    reason: str | None = None
-
-
-class _Usage(Shape):
-    input_tokens: int = 0
-    output_tokens: int = 0
-    total_cost: float | None = None
 
 
 class _Error(Shape):
     message: str
 
 
-class _Sample(Shape):
+class _Sample(Timed):
     id: str | int
     epoch: int
     input: Any = None
     output: Any = None
     metadata: Any = None
-    scores: Entries[_Score] | None = None
+    scores: Entries[Given] | None = None
     error: _Error | None = None
-    events: Items[Any] = []
+    invalidation: Any = None
     attachments: Entries[Any] = {}
-    model_usage: Entries[_Usage] = {}
-    total_time: float | None = None
 
 
 @dataclass(slots=True)
@@ -85,8 +108,13 @@ class _Scored:
     """What is kept of a sample until all the others have shown which scores there are."""
 
     trial: Trial
-    scores: dict[str, _Score]
+    scores: dict[str, Given]
     scorer_error: str | None
+    invalidation: Any
+
+
+# For each scorer, the evaluator that each key of its value becomes. A plain value has the key None.
+_Names = dict[str, dict[str | None, str]]
 
 
 def read(content: Content) -> Report:
@@ -101,18 +129,28 @@ def read(content: Content) -> Report:
     if not scored:
         raise refusal(f"this Inspect log holds no samples (its status is {quoted(log.status)})")
     spec = log.eval
-    commit = dig(spec.revision, "commit")
+    commit, metadata = dig(spec.revision, "commit"), _metadata(log)
     return Report(
         trials=_trials(scored, log),
-        agent=said(spec.metadata, "agent") or spec.task,
-        version=said(spec.metadata, "version")
-        or spec.model + (f"@{commit}" if isinstance(commit, str) else ""),
+        agent=said(metadata, "agent") or spec.task,
+        version=said(metadata, "version") or spec.model + (f"@{commit}" if isinstance(commit, str) else ""),
         set=spec.task,
         set_version=spec.task_version,
         warnings=[f"the log's status is {quoted(log.status)}: samples that it lacks count as task errors"]
         if log.status != "success"
         else [],
     )
+
+
+def _metadata(log: _Log) -> dict[str, Any]:
+    """Inspect leaves the run's metadata as it was, and lists later edits beside it."""
+    metadata = dict(log.eval.metadata) if isinstance(log.eval.metadata, dict) else {}
+    for update in log.log_updates or ():
+        for edit in update.edits:
+            for key in edit.metadata_remove:
+                metadata.pop(key, None)
+            metadata |= edit.metadata_set
+    return metadata
 
 
 def _unpack(content: Content) -> tuple[Any, Iterable[Any]]:
@@ -130,37 +168,37 @@ def _unpack(content: Content) -> tuple[Any, Iterable[Any]]:
         except json_text.BadJson as error:
             raise refusal(f"{quoted(name)}: {error}") from None
 
-    return load("header.json"), map(load, names)
+    header = load("header.json")
+    reducers = dig(header, "eval", "config", "epochs_reducer")
+    if reducers and reducers != ["mean"] and _REDUCTIONS in archive.members:
+        archive.reserve(["header.json", _REDUCTIONS, *names])
+        header["reductions"] = load(_REDUCTIONS)
+    return header, map(load, names)
 
 
 def _keep(sample: _Sample) -> _Scored:
-    usage = sample.model_usage.values()
-    costs = [model.total_cost for model in usage if model.total_cost is not None]
+    scores, message = sample.scores or {}, sample.error.message if sample.error else None
     in_scorer = sample.error is not None and _failed_while_scoring(sample)
-    message = sample.error.message if sample.error else None
+    # With `score_on_error`, Inspect may call an answer correct although its agent then crashed.
+    correct = bool(scores) and all(number_of(found.value) == 1 for found in scores.values())
     trial = Trial(
         case_id=str(sample.id),
         trial=sample.epoch,
-        task_error=None if in_scorer else message,
+        task_error=None if in_scorer or correct or sample.invalidation is not None else message,
         category=dig(sample.metadata, "category"),
-        latency_ms=None if sample.total_time is None else round(sample.total_time * 1000, 6),
-        tokens_in=sum(model.input_tokens for model in usage) if usage else None,
-        tokens_out=sum(model.output_tokens for model in usage) if usage else None,
-        cost_usd=sum(costs) if costs and len(costs) == len(usage) else None,
         input=_question(sample),
         output=dig(sample.output, "completion"),
     )
-    return _Scored(trial, sample.scores or {}, message if in_scorer else None)
+    add_usage(trial, sample)
+    return _Scored(trial, scores, message if in_scorer else None, sample.invalidation)
 
 
 def _failed_while_scoring(sample: _Sample) -> bool:
     """A sample has one `error`, whoever raised it. Its events tell whether scoring had begun by then."""
-    for event in sample.events:
-        if dig(event, "event") == "error":
-            return False
-        if dig(event, "event") in ("span_begin", "step") and dig(event, "type") == "scorer":
-            return True
-    return bool(sample.scores)
+    start = scoring_start(sample.events)
+    if any(dig(event, "event") == "error" for event in sample.events[:start]):
+        return False
+    return start is not None or bool(sample.scores)
 
 
 def _question(sample: _Sample) -> Any:
@@ -177,35 +215,119 @@ def _question(sample: _Sample) -> Any:
 
 def _trials(scored: list[_Scored], log: _Log) -> Iterator[Trial]:
     names = _score_names(scored, log.eval.scorers or [])
+    epochs: defaultdict[str, list[_Scored]] = defaultdict(list)
     for sample in scored:
-        if any(found.reason == "excluded" for found in sample.scores.values()):
-            continue  # By `inspect log exclude`.
-        for scorer, found in sample.scores.items():
-            values = (
-                found.value if isinstance(found.value, dict) else dict.fromkeys(names[scorer], found.value)
-            )
-            sample.trial.scores += [_score(names[scorer][key], value, found) for key, value in values.items()]
-        if sample.scorer_error is not None:
-            lost = [
-                name for scorer in names if scorer not in sample.scores for name in names[scorer].values()
-            ]
-            sample.trial.scores += [crash(sample.scorer_error, name) for name in lost]
-            if not sample.trial.scores:
+        # `inspect log exclude` marks all of a sample's scores.
+        if not sample.scores or any(found.reason != "excluded" for found in sample.scores.values()):
+            sample.trial.scores = _scores(sample, names)
+            if sample.scorer_error is not None and not sample.trial.scores:
                 sample.trial.task_error = sample.scorer_error
-        yield sample.trial
-    if log.status != "success":
-        # Otherwise the samples that a broken run did finish would pass for the whole of it.
-        logged = {(sample.trial.case_id, sample.trial.trial) for sample in scored}
-        for case_id in dict.fromkeys(map(str, log.eval.dataset.sample_ids or ())):
-            for epoch in range(1, (log.eval.config.epochs or 1) + 1):
-                if (case_id, epoch) not in logged:
-                    yield Trial(
-                        case_id=case_id, trial=epoch, task_error=f"not run: the log's status is {log.status}"
-                    )
+            epochs[sample.trial.case_id].append(sample)
+    reducers = list(dict.fromkeys(log.eval.config.epochs_reducer or ()))
+    if len(reducers) > _MAX_REDUCERS:
+        raise refusal(f"this Inspect log has more than {_MAX_REDUCERS} epoch reducers")
+    logged = _logged_reductions(log, names)
+    for samples in epochs.values():
+        if POOLING.issuperset(reducers):
+            yield from (sample.trial for sample in samples)
+        else:
+            yield from _reduce(samples, reducers, logged)
+    yield from _not_run(scored, log)
 
 
-def _score_names(scored: list[_Scored], declared: list[_Scorer]) -> dict[str, dict[str | None, str]]:
-    """For each scorer, the evaluator that each key of its value becomes. A plain value has the key None."""
+def _scores(sample: _Scored, names: _Names) -> list[Score]:
+    if sample.invalidation is not None:
+        why = dig(sample.invalidation, "reason")
+        lost = Score(name="", error="invalidated", explanation=why if isinstance(why, str) else None)
+        return [
+            replace(lost, name=name) for scorer in sample.scores or names for name in names[scorer].values()
+        ]
+    scores = [score for scorer, found in sample.scores.items() for score in _split(found, names[scorer])]
+    if sample.scorer_error is not None:
+        unscored = [scorer for scorer in names if scorer not in sample.scores]
+        scores += [crash(sample.scorer_error, name) for scorer in unscored for name in names[scorer].values()]
+    return scores
+
+
+def _split(found: Given, names: dict[str | None, str]) -> list[Score]:
+    """A scorer's value as one score, or one for each of its keys."""
+    values = found.value if isinstance(found.value, dict) else dict.fromkeys(names, found.value)
+    return [score_of(names[key], value, found) for key, value in values.items() if key in names]
+
+
+def _logged_reductions(log: _Log, names: _Names) -> dict[tuple[str | None, str, str], Score]:
+    """By reducer, sample and evaluator."""
+    return {
+        (reduction.reducer, str(found.sample_id), score.name): score
+        for reduction in log.reductions or ()
+        if reduction.reducer not in POOLING
+        for found in reduction.samples
+        for score in _split(found, names.get(reduction.scorer, {}))
+    }
+
+
+def _reduce(
+    samples: list[_Scored], reducers: list[str], logged: dict[tuple[str | None, str, str], Score]
+) -> Iterator[Trial]:
+    """A sample's epochs, each with the score of them all. They stay trials, for their usage and crashes."""
+    case_id = samples[0].trial.case_id
+    given: defaultdict[str, list[Score]] = defaultdict(list)
+    for sample in samples:
+        for score in sample.trial.scores:
+            if not score.error:
+                given[score.name].append(score)
+    # Only the log knows a reducer's options, but it may not have caught up with an edit.
+    edited = any(
+        sample.invalidation is not None or any(found.history for found in sample.scores.values())
+        for sample in samples
+    )
+    wholes = {}
+    for reducer in reducers:
+        for name, scores in given.items() if reducer not in POOLING else ():
+            stated = logged.get((reducer, case_id, name))
+            whole = (reduced(reducer, scores) or stated) if edited else (stated or reduced(reducer, scores))
+            if whole is None:
+                raise refusal(
+                    f"this Inspect log lacks the scores of its reducer {quoted(reducer)}: "
+                    "add them with `inspect score`"
+                )
+            wholes[reducer, name] = whole
+    for sample in samples:
+        own = sample.trial.scores
+        scores = [
+            replace(
+                score if score.error else wholes.get((reducer, score.name), score),
+                name=score.name if reducer == reducers[0] else f"{score.name}/{reducer}",
+            )
+            for reducer in reducers
+            for score in own
+        ]
+        shown = [part(score) for score in own if not score.error] if POOLING.isdisjoint(reducers) else []
+        yield replace(sample.trial, scores=scores + shown)
+
+
+def _not_run(scored: list[_Scored], log: _Log) -> Iterator[Trial]:
+    """Without these, the samples that a broken or drained run did finish would pass for the whole of it."""
+    results = log.results or _Results()
+    lacking = results.total_samples - len(scored)
+    if log.status == "success" and lacking <= 0:
+        return
+    why = "the run ended without it" if log.status == "success" else f"the log's status is {log.status}"
+    logged = {(sample.trial.case_id, sample.trial.trial) for sample in scored}
+    stops = {(str(stop.id), stop.epoch) for stop in (results.early_stopping or _EarlyStopping()).early_stops}
+    planned = log.eval.dataset.sample_ids or [sample.trial.case_id for sample in scored]
+    for case_id in dict.fromkeys(map(str, planned)):
+        for epoch in range(1, (log.eval.config.epochs or 1) + 1):
+            if (case_id, epoch) not in logged:
+                lacking -= 1
+                # Stopping early is the task's own choice, and no crash.
+                error = None if (case_id, epoch) in stops else f"not run: {why}"
+                yield Trial(case_id=case_id, trial=epoch, task_error=error)
+    for number in range(lacking):  # The log does not say which these were.
+        yield Trial(case_id=f"not run #{number + 1}", trial=1, task_error=f"not run: {why}")
+
+
+def _score_names(scored: list[_Scored], declared: list[_Scorer]) -> _Names:
     keys: dict[str, dict[str | None, None]] = {}
     for sample in scored:
         for scorer, found in sample.scores.items():
@@ -220,12 +342,3 @@ def _score_names(scored: list[_Scored], declared: list[_Scorer]) -> dict[str, di
         scorer: {key: key if key and uses[key] == 1 else f"{scorer}/{key}" for key in found} or {None: scorer}
         for scorer, found in keys.items()
     }
-
-
-def _score(name: str, value: object, found: _Score) -> Score:
-    if found.reason in ("grader_failed", "scoring_failed"):
-        return Score(name=name, error=found.reason, explanation=found.explanation)
-    if not isinstance(value, str) or NUMBER.fullmatch(value):
-        return Score(name=name, score=value, explanation=found.explanation)
-    number, passed = _GRADES.get(value, (_WORDS.get(value.lower()), None))
-    return Score(name=name, score=number, label=value, passed=passed, explanation=found.explanation)

@@ -4,9 +4,11 @@ from collections import Counter
 from typing import Any
 
 from signaldb_core.files.content import Content
+from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.shapes import Items, Shape, dig, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, fingerprint
+from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash
 from signaldb_core.files.problems import refusal
+from signaldb_core.harness_facts import OVERALL
 
 # Strands scores a crash as 0, and only the start of the reason tells it from a real one.
 _TASK_FAILED, _EVALUATOR_FAILED = "An error occurred:", "Evaluator error:"
@@ -16,6 +18,7 @@ class _Case(Shape):
     name: str | None = None
     evaluator: str | None = None
     input: Any = None
+    expected_output: Any = None
     actual_output: Any = None
     metadata: Any = None
 
@@ -47,12 +50,13 @@ def read(content: Content) -> Report:
     ):
         raise refusal("not a Strands report: its lists of cases, scores and reasons differ in length")
     trials: dict[tuple[str, int], Trial] = {}
+    ids = CaseIds()
     seen: Counter[tuple[str, str]] = Counter()
     for case, value, passed, reason, parts in zip(
         report.cases, report.scores, report.test_passes, report.reasons, details, strict=True
     ):
-        case_id = case.name or f"input-{fingerprint(case.input)}"
-        name = case.evaluator or report.evaluator_name or "overall"
+        case_id = ids.of(case.name or "", {"input": case.input, "expected": case.expected_output})
+        name = case.evaluator or report.evaluator_name or OVERALL
         number = seen[case_id, name]
         seen[case_id, name] += 1
         trial = trials.setdefault(
@@ -66,9 +70,10 @@ def read(content: Content) -> Report:
             ),
         )
         reason = reason or ""
-        if reason.startswith(_TASK_FAILED) and not passed:
+        unjudged = not passed and not parts  # A judge's own words may start like a crash's.
+        if reason.startswith(_TASK_FAILED) and unjudged:
             trial.task_error = reason.removeprefix(_TASK_FAILED)
-        elif reason.startswith(_EVALUATOR_FAILED) and not passed:
+        elif reason.startswith(_EVALUATOR_FAILED) and unjudged:
             trial.scores.append(crash(reason.removeprefix(_EVALUATOR_FAILED).strip(), name))
         elif passed and parts and all(part.label == "not_applicable" for part in parts):
             trial.scores.append(

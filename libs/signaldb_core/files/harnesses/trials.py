@@ -23,10 +23,8 @@ from signaldb_core.files.json_text import shallow
 from signaldb_core.files.options import Limits
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.table import Cells, ResultsFile, check
+from signaldb_core.harness_facts import OVERALL
 from signaldb_core.text import clean, fits
-
-# The evaluator that holds a harness's verdict on a whole trial, where no check of its own does.
-OVERALL = "overall"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -86,6 +84,14 @@ def crash(message: str | None, name: str) -> Score:
     """An evaluator's failure. Its type is the exception's name, where the message starts with one."""
     named = re.match(r"([A-Z]\w{0,80}(?:Error|Exception|Timeout))\b", message or "")
     return Score(name=name, error=named[1] if named else "evaluator_error", explanation=message)
+
+
+def part(score: Score) -> Score:
+    """A check that only feeds into another's verdict, and so is shown but never judged.
+
+    It needs a name of its own, since a direction holds for all of an evaluator's results.
+    """
+    return replace(score, name=f"{score.name} (part)", direction="neutral")
 
 
 def fingerprint(value: object) -> str:

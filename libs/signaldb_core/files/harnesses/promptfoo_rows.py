@@ -1,0 +1,73 @@
+"""The shape of one of promptfoo's results: a test, run once with one prompt on one provider."""
+
+from typing import Any
+
+from pydantic import ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from signaldb_core.files.harnesses.shapes import Entries, Items, Shape
+
+
+class _Camel(Shape):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class Assertion(Shape):
+    type: str | None = None
+    metric: str | None = None
+    value: Any = None
+    threshold: Any = None
+    weight: Any = None
+    members: Any = Field(None, alias="assert")  # Of an `assert-set`.
+
+
+class Component(_Camel):
+    """The result of an assertion, or of a set of them."""
+
+    passed: bool = Field(alias="pass")
+    score: Any = None
+    reason: str | None = None
+    assertion: Assertion | None = None
+    metadata: Any = None
+    named_scores: Entries[Any] | None = None
+    component_results: Items["Component"] | None = None
+
+
+class Grading(_Camel):
+    reason: str | None = None
+    component_results: Items[Component] | None = None
+
+
+class Test(_Camel):
+    description: str | int | float | None = None
+    vars: Any = None
+    assertions: Items[Assertion] | None = Field(None, alias="assert")
+    threshold: Any = None
+    assert_scoring_function: Any = None
+    options: Any = None
+    metadata: Any = None
+
+
+class _Provider(Shape):
+    id: str
+    label: str | None = None
+
+
+class Row(_Camel):
+    test_case: Test
+    test_idx: int = 0
+    provider: _Provider
+    prompt_idx: int
+    prompt: Any = None
+    repeat_index: int | None = None
+    success: bool
+    score: Any = None
+    named_scores: Entries[Any] | None = None
+    failure_reason: int | None = None
+    error: str | None = None
+    grading_result: Grading | None = None
+    response: Any = None
+    token_usage: Any = None
+    latency_ms: Any = None
+    cost: Any = None
+    trace_id: str | None = None

@@ -1,0 +1,51 @@
+"""What a harness's run comes to here: case by case, and through the gate."""
+
+from pathlib import Path
+
+import pytest
+
+from signaldb_core.local import LocalRun, gate_files
+from signaldb_core.models.gate import Policy
+from signaldb_core.pass_rule import rules_for
+from signaldb_core.policy import read_policy
+from signaldb_core.scoring import ScoredRun
+from support.files import read
+
+FAULTS = Path(__file__).parents[1] / "samples" / "faults"
+PUBLIC = Path(__file__).parents[3] / "shared" / "samples" / "public" / "harness-files"
+STRICT = Policy(max_regressions=0)
+
+
+def fault(name):
+    return read((FAULTS / name).read_bytes())
+
+
+def policy(name):
+    return read_policy((FAULTS / name).read_bytes())
+
+
+def public(name):
+    if not (PUBLIC / name).exists():
+        pytest.skip("other teams' files are not beside this checkout")
+    return (PUBLIC / name).read_bytes()
+
+
+def gate(baseline, candidate, policy=None):
+    return gate_files(
+        LocalRun("baseline", baseline.results), LocalRun("candidate", candidate.results), policy
+    )
+
+
+def gate_pair(pattern, policy=None):
+    """Gates the two samples whose names have `base` and `cand` in place of the star."""
+    return gate(fault(pattern.replace("*", "base")), fault(pattern.replace("*", "cand")), policy)
+
+
+def outcomes(results):
+    """For each case: `crash`, else `fail`, else `error` if an evaluator had one, else `pass`."""
+    run = ScoredRun(results, rules_for([results], {}))
+    found = {}
+    for row in map(run.case_row, run.case_ids()):
+        errored = row.verdict != "fail" and any(cell.errors for cell in row.cells.values())
+        found[row.case_id] = "crash" if row.task_error else "error" if errored else row.verdict
+    return found
