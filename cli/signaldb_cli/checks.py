@@ -9,6 +9,7 @@ import typer
 
 from signaldb_cli import exits, fail_if, gating, options, results_files
 from signaldb_cli.gating import PolicyFile, Strict
+from signaldb_cli.publishing import published
 from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
 from signaldb_cli.sides import Sides, as_side
 from signaldb_core.errors import BadData, Forbidden, NotFound, SignalDBError
@@ -16,7 +17,7 @@ from signaldb_core.errors import BadData, Forbidden, NotFound, SignalDBError
 if TYPE_CHECKING:
     from signaldb_client import Client
     from signaldb_core.models.gate import Gate as Answer
-    from signaldb_core.models.gate import Policy
+    from signaldb_core.models.gate import Policy, Reason
     from signaldb_core.models.ingests import Upload
     from signaldb_core.models.runs import Run
 
@@ -43,7 +44,7 @@ FailIf = Annotated[
         "--fail-if",
         metavar="CONDITION",
         help='Exit 1 if it holds: "Correctness.pass_rate < 0.9". Also .mean, .error_rate and .results. '
-        "Repeatable.",
+        "Exit 3 if errors leave that open. Repeatable.",
     ),
 ]
 Gate = Annotated[
@@ -141,20 +142,24 @@ class Checks:
         held = fail_if.check(self.conditions, figures)
         if answer is not None:
             return self._conclude(answer, held, as_json)
-        return exits.TRIPPED if held and self.policy is None else code
+        tripped = exits.OK if self.policy else fail_if.exit_code(held)
+        return tripped if tripped == exits.TRIPPED else code or tripped
 
     def _require_baseline(self) -> None:
         """A blank one is a CI variable that was not set."""
         if (self.baseline or "").strip() in ("", "latest:"):
             raise NotFound(f"--compare-to {self.baseline!r} names no run")
 
-    def _conclude(self, answer: "Answer", held: list[str], as_json: bool) -> int:
+    def _conclude(self, answer: "Answer", held: list["Reason"], as_json: bool) -> int:
         from signaldb_cli import output
         from signaldb_cli.views.gate import note_decision, show_gate
-        from signaldb_core.models.gate import Reason
 
-        # As reasons, so that no report says `pass` beside an exit code of 1.
-        more = [Reason(gate="fail_if", decision="fail", detail=f"--fail-if held: {each}.") for each in held]
+        # As reasons, so that no report says `pass` beside another exit code than 0.
+        verbs = {"fail": "held", "inconclusive": "may hold"}
+        more = [
+            published(each.model_copy(update={"detail": f"--fail-if {verbs[each.decision]}: {each.detail}."}))
+            for each in held
+        ]
         whole = answer.decide([*answer.reasons, *more], answer.notes, answer.policy, answer.comparison)
         whole.link = answer.link
         self.reports.finish(whole)

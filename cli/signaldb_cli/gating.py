@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signaldb_cli import exits
+from signaldb_cli.publishing import redacted
 from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData, SignalDBError
 
@@ -58,7 +59,7 @@ def refusals(reports: Reports, gate: str | None = None, *, as_json: bool = False
         kind = error.error_type if isinstance(error, SignalDBError) else "file"
         if not isinstance(error, SignalDBError | OSError):
             kind = SignalDBError.error_type
-        answer = Gate.refusal(gate or kind, exits.cause(error))
+        answer = Gate.refusal(gate or kind, redacted(exits.cause(error)))
         reports.finish(answer)
         if as_json:
             output.print_json(answer)

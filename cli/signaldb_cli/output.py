@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, TextIO
 from rich.console import Console
 from rich.text import Text
 
+from signaldb_cli.publishing import redacted
+
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
@@ -93,11 +95,12 @@ def note(*parts: Part) -> None:
 
 
 def warn(message: str) -> None:
-    note(("warning: ", CAUTION), message)
+    """Like a complaint, it may quote a file, so it is redacted."""
+    note(("warning: ", CAUTION), redacted(message))
 
 
 def complain(message: str, label: str = "error") -> None:
-    note((f"{label}: ", BAD), message)
+    note((f"{label}: ", BAD), redacted(message))
 
 
 def suggest(purpose: str, *words: str) -> None:
