@@ -52,6 +52,11 @@ class PairedTest:
     def p_value(self) -> float:
         return statistics.mcnemar(*self._flipped) if self.flips else statistics.paired_p(self.changes)
 
+    @property
+    def exact_p(self) -> float:
+        """As `p_value`, but for flips the exact p, which is a little higher than their mid-p."""
+        return statistics.mcnemar(*self._flipped, mid_p=False) if self.flips else self.p_value
+
     @lazy
     def _variance(self) -> float:
         return statistics.padded_variance(self.changes, -1.0)

@@ -58,13 +58,15 @@ def pass_hat_k(passes: Ints, trials: Ints) -> dict[str, float]:
     return figures
 
 
-def mcnemar(down: int, up: int) -> float:
-    """The mid-p value for cases that flipped down and up."""
+def mcnemar(down: int, up: int, *, mid_p: bool = True) -> float:
+    """The p-value for cases that flipped down and up. A mid-p counts the outcome that was seen by half."""
     from scipy.special import bdtr
 
     if down == up:
         return 1.0
     fewer, flips = min(down, up), down + up
+    if not mid_p:
+        return min(2 * float(bdtr(fewer, flips, 0.5)), 1.0)
     return float(bdtr(fewer, flips, 0.5) + (bdtr(fewer - 1, flips, 0.5) if fewer else 0.0))
 
 

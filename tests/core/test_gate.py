@@ -311,6 +311,9 @@ def test_what_the_store_knows_can_overrule_a_pass():
     answer = stored(rows, rows, after={"still_open": True})
     assert answer.decision == "pass"
     assert any("candidate is still open" in note for note in answer.notes)
+    twice = [row | {"trial": trial} for row in rows for trial in range(2)]
+    assert outcome(stored(twice, rows)) == ("pass",)
+    assert outcome(stored(twice, rows, after={"still_open": True})) == ("inconclusive", "still_open")
 
 
 def test_differing_versions_are_a_note_unless_the_policy_requires_the_same():

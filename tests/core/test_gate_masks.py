@@ -84,7 +84,7 @@ def test_a_pass_names_the_evaluators_that_it_did_not_judge():
         labels = [{"case_id": case(n), "name": "Quality", "label": label} for n in range(200)]
         return labels + scores([7] * 200, "Words", direction="neutral") + TONE
 
-    notes = "\n".join(gated(run("good"), run("bad")).notes)
+    notes = "\n".join(gated(run("good"), run("good")).notes)
     assert "score or verdict in both runs: Quality." in notes and "is neutral: Words." in notes
 
 

@@ -15,7 +15,7 @@ from signaldb_core.paired import PairedTest
 
 REVIEW_P = 0.3
 CLEAR_DROP, LARGE_DROP = 0.10, 0.25
-COLLAPSED_CASES = 3
+COLLAPSED_CASES = FEW_FIGURES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,8 @@ def find_drops(
 ) -> list[Drop]:
     """The overall drops first."""
     whole = {(test.evaluator, test.metric): test for test in tests}
-    found = [_overall(policy, test) for test in tests]
+    moved = sum(bool(test.sign and not test.repeats_pass_rate and test.changes.any()) for test in tests)
+    found = [_overall(policy, test, moved) for test in tests]
     found += [
         _in_slice(policy, test, whole[test.evaluator, test.metric], f"the {kind} {name}")
         for (kind, name), own in slices.items()
@@ -90,14 +91,20 @@ def is_significant_drop(test: PairedTest, policy: Policy) -> bool:
     return test.drop > 0 and test.drop >= policy.min_effect and test.p_adjusted < policy.alpha
 
 
-def _overall(policy: Policy, test: PairedTest) -> Drop | None:
+def _is_clear(test: PairedTest, moved: int) -> bool:
+    """A large drop by its own p, which further evaluators do not raise.
+
+    Where many figures move, the mid-p would hold up over a quarter of unchanged runs, so the exact p decides.
+    """
+    p_value = test.p_value if moved <= FEW_FIGURES else test.exact_p
+    return test.drop >= CLEAR_DROP and p_value < REVIEW_OWN_P
+
+
+def _overall(policy: Policy, test: PairedTest, moved: int) -> Drop | None:
     if is_significant_drop(test, policy):
         return Drop(test, "fail", "significant_drop", f"{describe(test, policy)}.")
-    # Otherwise each further evaluator would raise the adjusted p, and let a larger drop through.
-    is_clear = test.drop >= CLEAR_DROP and test.p_value < REVIEW_OWN_P
-    if test.drop > LARGE_DROP or (
-        test.drop > policy.review_drop and (test.p_adjusted < REVIEW_P or is_clear)
-    ):
+    suspect = test.p_adjusted < REVIEW_P or _is_clear(test, moved)
+    if test.drop > LARGE_DROP or (test.drop > policy.review_drop and suspect):
         if test.p_adjusted < policy.alpha:
             doubt = "That is less than min_effect, but large enough to review."
         else:

@@ -1,0 +1,191 @@
+"""A gate does not pass on a direction, threshold, label, judge or price that nobody vouched for."""
+
+import numpy as np
+import pytest
+
+from signaldb_core.doubts import sounds_lower
+from signaldb_core.policy import read_policy
+from support.scored import case, gated, outcome, scored, scores
+
+MAIN = scores([1] * 40)
+UNKNOWN = ("inconclusive", "direction_unknown")
+
+
+def toxicity(level, **columns):
+    return MAIN + scores([level + n / 1000 for n in range(40)], "Toxicity", **columns)
+
+
+@pytest.mark.parametrize("others", [0, 1, 30])
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_clear_drop_of_ten_points_does_not_pass_however_many_evaluators_there_are(others, noisy):
+    old, new = (
+        [row for judge in range(others) for row in scores([at, 1 - at] + [1] * 58, f"judge {judge}")]
+        for at in (0, int(noisy))
+    )
+    baseline, candidate = scores([1] * 55 + [0] * 5), scores([0] * 11 + [1] * 48 + [0])
+    assert outcome(gated(baseline + old, candidate + new)) == ("inconclusive", "review_drop")
+
+
+@pytest.mark.parametrize("levels", [(0.07, 0.87), (0.87, 0.07), (0.07, 0.3)])
+def test_a_move_of_what_usually_runs_the_other_way_asks_for_its_direction(levels):
+    answer = gated(*map(toxicity, levels))
+    assert outcome(answer) == UNKNOWN
+    assert answer.reasons[0].detail.endswith("signaldb-cli evals evaluators set Toxicity --direction lower")
+    assert answer.comparison.evaluators[1].direction_in_doubt
+    rose = levels[1] > levels[0]
+    for direction, worse in (("lower", rose), ("higher", not rose)):
+        decision = "fail" if worse else "pass"
+        assert (
+            gated(*map(toxicity, levels), evaluators={"Toxicity": {"direction": direction}}).decision
+            == decision
+        )
+        assert gated(*(toxicity(level, direction=direction) for level in levels)).decision == decision
+
+
+def test_such_an_evaluator_blocks_nothing_while_it_stays_level_unless_a_hard_limit_needs_it():
+    level, one_rose = toxicity(0.07), toxicity(0.07)[:-1] + scores([0.9], "Toxicity", 39)
+    assert outcome(gated(level, one_rose)) == outcome(gated(level, level, max_regressions=0)) == ("pass",)
+    for runs in ((level, one_rose), (one_rose, level)):
+        assert outcome(gated(*runs, max_regressions=0)) == ("inconclusive", "max_regressions")
+        assert outcome(gated(*runs, max_pass_rate_drop=0)) == UNKNOWN
+    assert outcome(gated(level, level, must_pass=[case(0)])) == UNKNOWN
+
+
+def test_verdicts_can_show_the_direction():
+    passed = scores([1] * 40, "latency", verdict="pass")
+    assert outcome(gated(passed, scores([0] * 40, "latency", verdict="fail"))) == ("fail", "significant_drop")
+    assert outcome(gated(scores([0] * 40, "latency", verdict="fail"), passed)) == ("pass",)
+    safe, unsafe = scores([0.1] * 40, "Guard", label="safe"), scores([0.9] * 40, "Guard", label="unsafe")
+    assert gated(safe, unsafe).decision == "fail"
+    assert outcome(gated(unsafe, safe)) == UNKNOWN
+
+
+@pytest.mark.parametrize(
+    "name", ["Toxicity", "hallucination_rate", "toolErrors", "p95-latency", "COST_USD", "WER"]
+)
+def test_names_that_usually_run_the_other_way(name):
+    assert sounds_lower(name)
+
+
+@pytest.mark.parametrize(
+    "name", ["Correctness", "not-toxic", "ErrorHandling", "costume", "answer", "Harmless"]
+)
+def test_names_that_do_not(name):
+    assert not sounds_lower(name)
+
+
+def test_must_pass_does_not_rest_on_a_threshold_of_a_half_for_scores_from_one_to_five():
+    baseline, candidate = scores([5, 4] * 20), scores([1] + [4, 5] * 19 + [4])
+    assert outcome(gated(baseline, candidate, must_pass=[case(0)])) == ("inconclusive", "threshold_unknown")
+    threshold = {"Correctness": {"pass_threshold": 3}}
+    assert outcome(gated(baseline, candidate, must_pass=[case(0)], evaluators=threshold)) == (
+        "fail",
+        "must_pass",
+    )
+
+
+def labelled(labels):
+    return MAIN + [{"case_id": case(n), "name": "Quality", "label": each} for n, each in enumerate(labels)]
+
+
+def test_labels_that_nobody_explained_may_not_shift():
+    good, bad = labelled(["good"] * 40), labelled(["bad"] * 10 + ["good"] * 30)
+    answer = gated(good, bad)
+    assert (outcome(answer), answer.reasons[0].total_cases) == (("inconclusive", "unread_labels"), 10)
+    assert outcome(gated(bad, labelled(["good"] * 30 + ["bad"] * 10))) == ("pass",)
+    assert gated(good, bad, evaluators={"Quality": {"direction": "neutral"}}).decision == "pass"
+    own = {"Quality": {"pass_labels": ["good"], "fail_labels": ["bad"]}}
+    assert gated(good, bad, evaluators=own).decision == "fail"
+
+
+@pytest.mark.parametrize("label", ["Fail.", " FAIL\n", "**Fail**", '"fail"', "[fail]", "Fail!"])
+def test_a_label_keeps_its_verdict_among_punctuation(label):
+    rows = [{"case_id": each, "name": "Q", "label": word} for each, word in (("a", "Pass."), ("b", label))]
+    assert scored(rows).figures().pass_rate == 0.5
+
+
+def test_a_sign_is_part_of_a_label():
+    rows = [{"case_id": each, "name": "Q", "label": each} for each in ("A", "A-", "-A")]
+    assert scored(rows, {"Q": {"pass_labels": ["a"]}}).figures().evaluators[0].judged == 1
+
+
+def test_a_case_cannot_leave_must_pass_by_its_categorys_spelling_or_by_losing_it():
+    baseline = scores([1], category="Safety ") + scores([1] * 9, first=1, category="safety")
+    for category in ("SAFETY", "other", None):
+        candidate = scores([0], category=category) + baseline[1:]
+        assert outcome(gated(baseline, candidate, must_pass=["safety"])) == ("fail", "must_pass")
+    assert [(each.name, each.cases) for each in gated(baseline, baseline).comparison.slices] == [
+        ("safety", 10)
+    ]
+
+
+def test_ids_that_differ_only_in_unicode_form_are_one_case():
+    baseline, candidate = (
+        [*MAIN, {"case_id": name, "name": "Correctness", "score": score, "explanation": "Why."}]
+        for name, score in (("caf\u00e9", 1), ("cafe\u0301", 0))
+    )
+    answer = gated(baseline, candidate, must_pass=["cafe\u0301"])
+    [change] = answer.comparison.regressions
+    assert (outcome(answer), change.case_id, change.no_baseline) == (
+        ("fail", "must_pass"),
+        "caf\u00e9",
+        False,
+    )
+    assert change.evaluators[0].explanation == "Why."
+
+
+def test_a_gain_that_came_with_a_new_judge_is_not_taken_on_trust():
+    baseline, milder = scores([0] * 10 + [1] * 30, evaluator="judge@1"), scores([1] * 40, evaluator="judge@2")
+    assert outcome(gated(baseline, milder)) == ("inconclusive", "evaluator_changed")
+    assert outcome(gated(baseline, scores([1] * 40, evaluator="judge@1"))) == ("pass",)
+
+
+def test_settings_under_a_misspelt_name_are_an_error_and_those_of_another_suite_are_not():
+    runs = [MAIN + scores([1] * 40, "judge 1")] * 2
+    for name in ("correctness", "Corectness"):
+        assert outcome(gated(*runs, evaluators={name: {"pass_threshold": 0.9}})) == ("error", "policy")
+    assert outcome(gated(*runs, evaluators={"Tone": {}, "judge 2": {}})) == ("pass",)
+
+
+def test_a_policys_direction_may_have_capitals():
+    assert read_policy(b'[evaluators.T]\ndirection = "Lower"').evaluators["T"].direction == "lower"
+
+
+def test_results_without_a_case_id_may_not_get_worse_as_a_group():
+    good, bad = (MAIN + [{"name": "Safety", "score": score}] * 20 for score in (1, 0))
+    assert outcome(gated(good, bad)) == ("inconclusive", "unpaired_results")
+    assert outcome(gated(bad, good)) == outcome(gated(good, good)) == ("pass",)
+
+
+def test_one_run_cannot_send_two_directions():
+    mixed = scores([1] * 20, direction="higher") + scores([1] * 20, first=20, direction="lower")
+    assert outcome(gated(MAIN, mixed)) == ("inconclusive", "direction_changed")
+
+
+def test_a_limit_is_not_turned_off_by_a_figure_that_went_missing():
+    priced, unknown = scores([1] * 40, cost_usd=0.01, latency_ms=900), ("inconclusive", "unknown_usage")
+    assert outcome(gated(priced, scores([1] * 40, latency_ms=900))) == unknown
+    assert outcome(gated(priced, scores([1] * 40, trace_id="t"))) == unknown
+    assert outcome(gated(MAIN, priced, max_cost_increase_pct=10)) == unknown
+    # Answers from a cache made no call, and a suite that never has a cost may share a policy.
+    assert outcome(gated(priced, MAIN)) == outcome(gated(MAIN, MAIN, max_cost_increase_pct=10)) == ("pass",)
+
+
+def test_a_few_runaway_cases_that_multiply_the_cost_need_a_review():
+    candidate = scores([1] * 2, cost_usd=3) + scores([1] * 38, first=2, cost_usd=0.01)
+    assert outcome(gated(scores([1] * 40, cost_usd=0.01), candidate)) == (
+        "inconclusive",
+        "max_cost_increase_pct",
+    )
+
+
+@pytest.mark.parametrize("evaluators", [{}, {"Correctness": {"scale": (1, 5)}}])
+@pytest.mark.parametrize("noisy", [False, True])
+@pytest.mark.parametrize("wild_at", [0, 199])
+def test_one_wild_score_does_not_hide_a_drop_in_a_slice(evaluators, noisy, wild_at):
+    old, new = np.random.default_rng(1).integers(5 - noisy, 6, (2, 200)).astype(float)
+    new[:10], new[wild_at] = 1, 9999
+    runs = (
+        [row | {"category": f"topic {n // 10}"} for n, row in enumerate(scores(each))] for each in (old, new)
+    )
+    assert gated(*runs, evaluators=evaluators).decision == "inconclusive"
