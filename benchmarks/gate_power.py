@@ -179,9 +179,9 @@ def shifted(report: Report) -> None:
 
 def untidy(report: Report) -> None:
     print("\nNo real change, and both runs are untidy in the same way. Same targets.")
-    report.line("", "fail", "pass")
-    situations = product(untidy_runs.UNTIDY.items(), (1, 5), (20, 50, 200))
-    for seed, ((label, (kind, spoil)), evaluators, cases) in enumerate(situations):
+    report.line("evaluators x cases", "fail", "pass")
+    situations = product(untidy_runs.UNTIDY.items(), ((1, 20), (3, 30), (5, 20), (5, 50), (5, 200)))
+    for seed, ((label, (kind, spoil)), (evaluators, cases)) in enumerate(situations):
         rng, runs = np.random.default_rng([SEED, 1, seed]), report.runs(19 * 30)
         found = Counter[str]()
         for index in range(runs):

@@ -9,6 +9,7 @@ from signaldb_core.columns import RESULTS, complete
 from signaldb_core.models.comparison import CaseChange
 from signaldb_core.names import with_composed_ids
 from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, PASS, Rule, verdicts
+from signaldb_core.text import excerpt
 
 MAX_EXPLANATION = 500  # Characters.
 
@@ -41,4 +42,4 @@ def explain(changes: Iterable[CaseChange], results: pa.Table, rules: Mapping[str
             rank = verdict != FAIL, quality, text
         best[key] = min(rank, best.get(key, rank))
     for key, (_, _, text) in best.items():
-        wanted[key].explanation = text if len(text) <= MAX_EXPLANATION else text[: MAX_EXPLANATION - 1] + "…"
+        wanted[key].explanation = excerpt(text, MAX_EXPLANATION)

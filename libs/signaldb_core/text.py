@@ -35,7 +35,16 @@ def cut(text: str) -> str:
     room = MAX_VALUE_BYTES - len(CUT_MARK.encode())
     # "ignore" drops the character that the cut went through.
     kept = text[:room].encode()[:room].decode(errors="ignore")
-    divided = _DIVIDED.match(kept[: -_MAX_DIVIDED_CHARACTERS - 1 : -1])
-    if divided and divided.end() < _MAX_DIVIDED_CHARACTERS:
-        kept = kept[: len(kept) - divided.end()]
-    return kept + CUT_MARK
+    return _without_last_word(kept, _MAX_DIVIDED_CHARACTERS) + CUT_MARK
+
+
+def excerpt(text: str, characters: int) -> str:
+    """At most this many characters of the start. As in `cut`, no word is divided."""
+    return (
+        text if len(text) <= characters else _without_last_word(text[: characters - 1], characters - 1) + "…"
+    )
+
+
+def _without_last_word(kept: str, longest: int) -> str:
+    divided = _DIVIDED.match(kept[: -longest - 1 : -1])
+    return kept[: len(kept) - divided.end()] if divided and divided.end() < longest else kept

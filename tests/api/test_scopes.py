@@ -33,6 +33,7 @@ READERS = {
     "hush-input": ("evals:read",),
     "hush-reference": ("evals:read",),
     "hush-tool": ("evals:read",),
+    "hush-tag": ("evals:read",),
     "hush-set-agent": ("evals:read",),
     "hush-processor": ("processors:read",),
     "hush-key": (MANAGE_SCOPE,),
@@ -72,7 +73,7 @@ def planted(tenant):
     case = {"id": "refund", "input": "hush-input", "reference": "hush-reference"}
     stored = {"name": "golden", "agent": "hush-set-agent", "description": "hush-description"}
     for path, body in [
-        ("/eval-sets", stored | {"cases": [case | {"expected_tools": ["hush-tool"]}]}),
+        ("/eval-sets", stored | {"cases": [case | {"expected_tools": ["hush-tool"], "tags": ["hush-tag"]}]}),
         ("/processors", {"name": "golden", "redact": {}, "description": "hush-processor"}),
     ]:
         tenant.http.post(path, json=body).raise_for_status()

@@ -18,6 +18,7 @@ from signaldb_core.names import bare_label, folded
 from signaldb_core.paired import PairedTest
 from signaldb_core.pass_rule import NO_VERDICT
 from signaldb_core.scoring import ScoredRun
+from signaldb_core.text import excerpt
 
 _TESTED_LABELS = 100  # The commonest of an evaluator's.
 _ALIKE = 0.85
@@ -126,8 +127,8 @@ def unread_labels(pair: RunPair, policy: Policy) -> Iterator[Reason]:
         if p_value * max(len(shifts) - 1, 1) < policy.alpha or policy.max_regressions is not None:
             first = np.flatnonzero((old == label) | (new == label))[0]
             detail = (
-                f"The label of {name} changed on {counted(len(cases), 'case')}, as from {old[first][:60]!r} "
-                f"to {new[first][:60]!r}, and nothing says which is better. Set its pass_labels and "
+                f"The label of {name} changed on {counted(len(cases), 'case')}, as from {excerpt(old[first], 60)!r} "
+                f"to {excerpt(new[first], 60)!r}, and nothing says which is better. Set its pass_labels and "
                 "fail_labels, or make its direction neutral."
             )
             yield reason(pair, "inconclusive", "unread_labels", detail, cases)

@@ -15,6 +15,7 @@ from signaldb_core.losses import Loss, losses, planned_trials, uploaded_twice
 from signaldb_core.models.gate import Policy, Reason
 from signaldb_core.names import composed
 from signaldb_core.pass_rule import FAIL
+from signaldb_core.text import excerpt
 
 LOST_TRIALS_NEEDED = 3  # One timeout in a small suite is bad luck.
 MAX_NEW_CASES = 0.2
@@ -160,7 +161,7 @@ def _first_error(side: Side, loss: Loss) -> str | None:
     if loss.evaluator is not None and loss.errored:
         column, chosen = "error", rows.errored & (rows.name == arrays.position(rows.names, loss.evaluator))
     text = rows.first_text(column, chosen) if loss.errored or loss.crashed else None
-    return text and " ".join(text[:200].split())
+    return text and " ".join(excerpt(text, 200).split())
 
 
 def _more_lost(pair: RunPair, policy: Policy, before: list[Loss], after: list[Loss]) -> Iterator[Reason]:

@@ -12,8 +12,7 @@ PROCESSOR_FAILED = "processor_failed"
 
 
 class UploadedEvaluator(EvaluatorFigures):
-    scored: int = Field(default=0, description="The results that `mean` is taken over.")
-    judged: int = Field(default=0, description="The results that have a verdict.")
+    """One evaluator's results in one file."""
 
 
 class UploadSummary(Answer):
