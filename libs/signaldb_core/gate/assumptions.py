@@ -126,10 +126,10 @@ def unread_labels(pair: RunPair, policy: Policy) -> Iterator[Reason]:
         p_value, label = min(shifts)
         if p_value * max(len(shifts) - 1, 1) < policy.alpha or policy.max_regressions is not None:
             first = np.flatnonzero((old == label) | (new == label))[0]
+            example = " to ".join(repr(excerpt(each[first], 60)) for each in (old, new))
             detail = (
-                f"The label of {name} changed on {counted(len(cases), 'case')}, as from {excerpt(old[first], 60)!r} "
-                f"to {excerpt(new[first], 60)!r}, and nothing says which is better. Set its pass_labels and "
-                "fail_labels, or make its direction neutral."
+                f"The label of {name} changed on {counted(len(cases), 'case')}, as from {example}, and "
+                "nothing says which is better. Set its pass_labels and fail_labels, or make it neutral."
             )
             yield reason(pair, "inconclusive", "unread_labels", detail, cases)
 
