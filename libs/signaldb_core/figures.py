@@ -9,6 +9,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def crashes(number: int) -> str:
+    return f"{number:,} crash{'' if number == 1 else 'es'}"
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN

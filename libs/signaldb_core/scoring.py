@@ -1,7 +1,7 @@
 """One run's figures and cases."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,21 @@ from signaldb_core.scales import Ruler, Scale, assumed_scale
 from signaldb_core.usage import Usage, percentile, usage_of
 
 RunFilter = Literal["all", "failing", "errors", "flaky"]
+
+
+class VerdictCounts(NamedTuple):
+    """What the pass rate of a run is made of. Added up, they give that of several runs."""
+
+    passes: int = 0
+    verdicts: int = 0
+    trials: int = 0  # Those that have the verdicts.
+    crashes: int = 0
+
+    @property
+    def pass_rate(self) -> float | None:
+        """A crash fails as many verdicts as the average trial has."""
+        prevented = self.crashes * (self.verdicts / self.trials if self.trials else 1)
+        return arrays.share(self.passes, self.verdicts + prevented)
 
 
 class ScoredRun:
@@ -60,14 +75,15 @@ class ScoredRun:
         return {name: scored[own] for name, own in zip(rows.names, members, strict=True)}
 
     @lazy
-    def passes_and_verdicts(self) -> tuple[int, float]:
-        """The two parts of the run's pass rate. A crash fails as many verdicts as the average trial has."""
+    def verdict_counts(self) -> VerdictCounts:
         rows = self.rows
         judged = (rows.verdict != NO_VERDICT) & rows.survived
-        verdicts, trials = int(judged.sum()), int((arrays.tally(rows.trial, rows.trials, judged) > 0).sum())
-        crashes = int(rows.trial_crashed.sum())
-        passes = int((judged & (rows.verdict == PASS)).sum())
-        return passes, verdicts + crashes * (verdicts / trials if trials else max(len(rows.names), 1))
+        return VerdictCounts(
+            passes=int((judged & (rows.verdict == PASS)).sum()),
+            verdicts=int(judged.sum()),
+            trials=int((arrays.tally(rows.trial, rows.trials, judged) > 0).sum()),
+            crashes=int(rows.trial_crashed.sum()),
+        )
 
     @lazy
     def evaluator_crashes(self) -> Ints:
@@ -83,7 +99,7 @@ class ScoredRun:
             errors=int(rows.errored.sum()),
             task_errors=int(rows.trial_crashed.sum()),
             unlinked=int((rows.is_result & ~arrays.present(rows.table, "trace_id")).sum()),
-            pass_rate=arrays.share(*self.passes_and_verdicts),
+            pass_rate=self.verdict_counts.pass_rate,
             evaluators=[EvaluatorFigures(name=name, **dict(each)) for name, each in self._figures.items()],
             latency_ms=None if p50 is None or p95 is None else Latency(p50=p50, p95=p95),
             tokens=arrays.mean(usage.tokens),
@@ -135,9 +151,9 @@ class ScoredRun:
             figures.pass_rate_interval = statistics.wilson(
                 figures.pass_rate, statistics.effective_cases(verdicts)
             )
-            figures.trials = int((cells.passes[own] + cells.fails[own]).sum()) + crashes
-            figures.trial_pass_rate = arrays.share(cells.passes[own].sum(), figures.trials)
-            figures.doubt = self._doubt(name)
+            passed, figures.trials = self.passes_and_trials(own, crashes)
+            figures.trial_pass_rate = arrays.share(passed, figures.trials)
+            figures.doubt = self.doubt(name)
             rated = own[cells.has_verdict[own]]
             passes, trials = cells.passes[rated], (cells.passes + cells.fails + cells.crashes)[rated]
             if trials.max() > 1:
@@ -153,7 +169,13 @@ class ScoredRun:
             )
         return figures
 
-    def _doubt(self, name: str) -> Literal["direction", "threshold"] | None:
+    def passes_and_trials(self, own: Ints, crashes: int) -> tuple[int, int]:
+        """The two parts of the `trial_pass_rate` of an evaluator with these cells and crashes."""
+        passes, fails = int(self.cells.passes[own].sum()), int(self.cells.fails[own].sum())
+        return passes, passes + fails + crashes * bool(self.cells.has_verdict[own].any())
+
+    def doubt(self, name: str) -> Literal["direction", "threshold"] | None:
+        """The default that an evaluator's verdicts rest on, if that may not suit it."""
         if name not in self.decided_by_score:
             return None
         if direction_in_doubt(name, self):

@@ -1,9 +1,14 @@
+import json
 import time
 
 import pytest
 
 from signaldb_core.times import DAY, HOUR
+from signaldb_store.runs import RunFilter
+from support.moved_runs import crash, crashing, crashing_trials, put_pair, result
 from support.scenario import agent_spans, put_both, span_id
+
+WEEK = {"from": "now-7d"}
 
 
 def put_scores(tenant, run_id, age, **by_evaluator):
@@ -32,16 +37,98 @@ def test_an_agent_is_compared_with_the_window_before(tenant):
         "Correct",
         ["v2", "v1"],
     )
-    correct, _, tone = agent["evaluators"]
+    correct, tone, toxic = agent["evaluators"]
     assert (correct["mean"], correct["drop"]) == (0.75, 0.25)
     assert [(point["run_id"], point["mean"]) for point in correct["points"]] == [("first", 1), ("second", 0)]
     assert tone["top_label"] == {"label": "warm", "share": 2 / 3}
+    assert (toxic["direction_in_doubt"], toxic["drop"], correct["direction_in_doubt"]) == (True, None, False)
 
     tenant.http.put(
         "/evals/evaluator", params={"name": "Toxic"}, json={"direction": "lower"}
     ).raise_for_status()
     [agent] = tenant.get("/evals/agents")["agents"]
     assert (agent["biggest_drop"], agent["pass_rate"], agent["previous_pass_rate"]) == ("Toxic", 0.6, 1)
+    assert not agent["evaluators"][0]["direction_in_doubt"]
+
+
+def test_a_crash_is_a_failed_trial_in_an_agents_figures(tenant):
+    put_pair(tenant, crashing())
+    [agent] = tenant.get("/evals/agents")["agents"]
+    assert (agent["previous_pass_rate"], agent["pass_rate"], agent["task_errors"]) == (0.8, 0.3, 7)
+    [correct] = agent["evaluators"]
+    assert (agent["biggest_drop"], correct["drop"], correct["drop_unit"]) == ("Correct", 0.5, "pass_rate")
+    for own in (correct, *correct["points"], *tenant.get("/evals/evaluators", **WEEK)["evaluators"]):
+        assert (own["pass_rate"], own["task_errors"], own["trial_pass_rate"]) == (1, 7, 0.3)
+
+
+def test_the_agent_of_one_run_has_that_runs_figures(tenant):
+    put_pair(tenant, crashing_trials())
+    run, [agent] = tenant.get("/evals/run", id="new"), tenant.get("/evals/agents")["agents"]
+    assert agent["pass_rate"] == run["pass_rate"] == 16 / 30
+    for ours, its in zip(agent["evaluators"], run["evaluators"], strict=True):
+        assert all(
+            ours[name] == its[name] for name in ("mean", "pass_rate", "task_errors", "trial_pass_rate")
+        )
+        assert ours["drop"] == pytest.approx(0.8 - 16 / 30)
+
+
+def test_a_run_of_nothing_but_crashes_counts_against_the_evaluators_of_its_set(tenant):
+    put_pair(tenant, (crashing_trials()[0], [crash(case) for case in range(10)]))
+    put_scores(tenant, "of-another-set", 9 * DAY, Other=["warm"])
+    [agent] = tenant.get("/evals/agents")["agents"]
+    assert (agent["runs"], agent["pass_rate"], agent["task_errors"]) == (1, 0, 10)
+    assert [
+        (each["name"], each["drop"], each["points"][0]["task_errors"]) for each in agent["evaluators"]
+    ] == [
+        ("Correct", 0.8, 10),
+        ("Helpful", 0.8, 10),
+    ]
+    [agent] = tenant.get("/evals/agents", **{"from": "now-30d"})["agents"]
+    assert agent["pass_rate"] == 24 / 40
+
+    [alone] = tenant.get("/evals/agents", **{"from": "now-2d"})["agents"]
+    assert (alone["pass_rate"], alone["evaluators"], alone["biggest_drop"]) == (0, [], None)
+
+
+def test_one_crash_does_not_hide_the_fall_of_a_graded_mean(tenant):
+    old, new = ([result(case, "Helpful", score=score) for case in range(99)] for score in (0.9, 0.6))
+    put_pair(tenant, (old, [*new, crash(99)]))
+    [helpful] = tenant.get("/evals/agents")["agents"][0]["evaluators"]
+    assert (helpful["drop"], helpful["drop_unit"], helpful["task_errors"]) == (0.3, "score", 1)
+
+
+def test_in_production_a_trace_is_a_trial(tenant):
+    def sent(trace, hours_ago, row):
+        shared = {"agent": "triage", "trace_id": f"{trace:032x}", "case_id": "same", "trial": 1}
+        return row | shared | {"time_ns": (time.time_ns() // HOUR - hours_ago) * HOUR}
+
+    steps = {1: [1.0, 1.0], 2: [1.0, 0.0], 3: [1.0, 1.0]}
+    rows = [
+        sent(trace, 2, result(0, "E", score=score)) for trace, scores in steps.items() for score in scores
+    ]
+    tenant.put([*rows, sent(3, 2, crash(0)), sent(3, 2, crash(0)), sent(4, 5, crash(0))])
+    [agent] = tenant.get("/evals/agents", source="production")["agents"]
+    [found] = agent["evaluators"]
+    assert (agent["task_errors"], agent["pass_rate"]) == (2, 3 / 8)
+    assert (found["task_errors"], found["pass_rate"], found["trial_pass_rate"]) == (2, 5 / 6, 1 / 4)
+
+
+def test_a_summary_that_does_not_count_crashes_is_made_anew(tenant):
+    put_pair(tenant, crashing())
+    expected, store = tenant.get("/evals/agents"), tenant.server.store
+    runs = [run.run for run in store.runs.matching(tenant.place, RunFilter(), 2)]
+    older = {}
+    for run, body in store.rollups.load(tenant.place, "run", runs).items():
+        summary = json.loads(body)
+        summary["tallies"] = summary.pop("agents")[0]["evaluators"]
+        summary["figures"]["pass_rate"] = 1.0
+        older[run] = json.dumps(summary)
+    store.rollups.save(tenant.place, "run", older)
+    assert [run["pass_rate"] for run in tenant.get("/evals/runs", **{"from": "now-30d"})["runs"]] == [
+        0.3,
+        0.8,
+    ]
+    assert len(older) == 2 and tenant.get("/evals/agents") == expected
 
 
 def test_production_results_are_counted_apart_and_follow_late_arrivals(tenant):

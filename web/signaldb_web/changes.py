@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
-from signaldb_core import arrays, figures
-from signaldb_core.models.base import Direction
+from signaldb_core import arrays, figures, moves
 from signaldb_core.models.comparison import Comparison, EvaluatorComparison, PairedStats, Slice, Stats
-from signaldb_core.moves import WORSE, Figure, move
+from signaldb_core.moves import WORSE, Figure
 from signaldb_core.pass_rule import Rule
 
 _FIGURES: tuple[Figure, ...] = get_args(Figure)
@@ -47,12 +46,25 @@ class EvaluatorRow:
     changes: dict[Figure, Change]
     move: int
 
+    def values(self, figure: Figure) -> tuple[float | None, float | None]:
+        return moves.values(self.found, figure)
+
+    def left_out(self, figure: Figure) -> str | None:
+        """What stands in place of a figure that is not shown."""
+        if self.values(figure) == (None, None):
+            return "no scores" if figure == "mean" else "no verdicts"
+        if moves.misleads(self.found, figure):
+            return "see pass rate" if figure == "mean" else "needs a direction"
+        return None
+
     @property
     def adds_up(self) -> bool:
         """Whether each change is about the difference of the two figures beside it, which count all cases."""
         for figure, change in self.changes.items():
-            before, after = getattr(self.found.baseline, figure), getattr(self.found.candidate, figure)
-            if None not in (before, after) and abs(after - before - change.test.delta) > _VISIBLE_GAP:
+            before, after = self.values(figure)
+            if before is None or after is None or self.left_out(figure):
+                continue
+            if abs(after - before - change.test.delta) > _VISIBLE_GAP:
                 return False
         return True
 
@@ -67,27 +79,26 @@ def evaluator_rows(comparison: Comparison, rule: Callable[[str], Rule]) -> list[
     rows = []
     for found in comparison.evaluators:
         low, high = rule(found.name).scale
-        changes = _changes(found.stats, found.direction, arrays.finite(high - low))
-        clearest = _clearest(changes)
-        rows.append(EvaluatorRow(found=found, changes=changes, move=clearest.move if clearest else 0))
+        changes = _changes(found, found.stats, arrays.finite(high - low))
+        rows.append(EvaluatorRow(found=found, changes=changes, move=moves.clearest(found)[0]))
     return sorted(rows, key=lambda row: (row.move != WORSE, -row.found.worse, not row.move))
 
 
 def reach(rows: list[EvaluatorRow]) -> float:
     """All plots share one scale, so that a longer bar is a larger change."""
-    shares = [abs(share) for row in rows for change in row.changes.values() for share in change.shares]
-    return max([_LEAST_REACH, *shares])
+    drawn = [change for row in rows for figure, change in row.changes.items() if not row.left_out(figure)]
+    return max([_LEAST_REACH, *(abs(share) for change in drawn for share in change.shares)])
 
 
 def slice_rows(comparison: Comparison) -> list[SliceRow]:
-    directions = {found.name: found.direction for found in comparison.evaluators}
+    evaluators = {found.name: found for found in comparison.evaluators}
     rows = []
     for part in comparison.slices:
-        clear = [
-            (found.name, change)
-            for found in part.evaluators
-            if (change := _clearest(_changes(found.stats, directions[found.name])))
-        ]
+        clear = []
+        for found in part.evaluators:
+            move, figure = moves.clearest(evaluators[found.name], found.stats)
+            if move:
+                clear.append((found.name, _changes(evaluators[found.name], found.stats)[figure]))
         rows.append(SliceRow(found=part, clear=sorted(clear, key=lambda each: each[1].move)))
     return sorted(
         rows,
@@ -99,7 +110,7 @@ def slice_rows(comparison: Comparison) -> list[SliceRow]:
     )
 
 
-def _changes(stats: Stats, direction: Direction, scale: float = 1) -> dict[Figure, Change]:
+def _changes(found: EvaluatorComparison, stats: Stats, scale: float = 1) -> dict[Figure, Change]:
     changes = {}
     for figure in _FIGURES:
         if test := getattr(stats, figure):
@@ -108,12 +119,6 @@ def _changes(stats: Stats, direction: Direction, scale: float = 1) -> dict[Figur
                 min(max(at / width, -1), 1) for at in (test.interval[0], test.delta, test.interval[1])
             )
             changes[figure] = Change(
-                figure=figure, test=test, move=move(stats, figure, direction), shares=shares
+                figure=figure, test=test, move=moves.move(found, figure, stats), shares=shares
             )
     return changes
-
-
-def _clearest(changes: dict[Figure, Change]) -> Change | None:
-    return min(
-        (change for change in changes.values() if change.move), key=lambda each: each.move, default=None
-    )

@@ -9,7 +9,7 @@ import numpy as np
 
 from signaldb_core.arrays import Floats
 from signaldb_core.models.overviews import Agent, AgentEvaluator, ScorePoint, VersionMarker
-from signaldb_core.moves import Figure
+from signaldb_core.moves import Figure, mean_misleads
 from signaldb_core.scales import Ruler, Scale
 
 BINS = 10
@@ -18,12 +18,14 @@ MAX_POINTS = 100
 # An axis spans at least this share of the scale, so that a wobble does not look like a cliff.
 _LEAST_SPAN = 0.1
 _LABEL_ROOM = 20
+_FIELDS = {"mean": "mean", "pass_rate": "trial_pass_rate"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Dot:
     x: float
     y: float
+    value: float
     point: ScorePoint
 
 
@@ -38,6 +40,7 @@ class Marker:
 class ScoreChart:
     evaluator: AgentEvaluator
     figure: Figure
+    overall: float | None
     lines: dict[str, list[Dot]]  # By source.
     low: float
     high: float
@@ -60,7 +63,8 @@ class TimeAxis:
     @classmethod
     def covering(cls, agent: Agent, start: datetime, end: datetime) -> Self:
         """The time range, without the empty stretch before the agent's first result."""
-        first = min(point.time for evaluator in agent.evaluators for point in evaluator.points)
+        times = (point.time for evaluator in agent.evaluators for point in evaluator.points)
+        first = min(times, default=start)
         return cls(max(start, first - (end - first) / 10), end)
 
     def x(self, time: datetime) -> float:
@@ -79,25 +83,29 @@ class TimeAxis:
 
 
 def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> ScoreChart | None:
-    """An evaluator that lacks the figure is drawn by its other one."""
-    if getattr(evaluator, figure) is None:
+    """An evaluator is drawn by its other figure where this one is lacking, or would mislead."""
+    misleads = mean_misleads(evaluator) if figure == "mean" else evaluator.pass_rate_in_doubt
+    if misleads or getattr(evaluator, _FIELDS[figure]) is None:
         figure = "pass_rate" if figure == "mean" else "mean"
-    known = [point for point in evaluator.points if getattr(point, figure) is not None]
+    field = _FIELDS[figure]
+    known = [point for point in evaluator.points if getattr(point, field) is not None]
     sources = {
         "production": [point for point in known if point.run_id is None][-MAX_POINTS:],
         "offline": [point for point in known if point.run_id is not None][-MAX_POINTS:],
     }
-    if not (values := [getattr(point, figure) for points in sources.values() for point in points]):
+    if not (values := [getattr(point, field) for points in sources.values() for point in points]):
         return None
     ruler = Ruler(*_axis(min(values), max(values)))
 
     def dot(point: ScorePoint) -> Dot:
-        share = float(ruler.shares(np.array(getattr(point, figure))))
-        return Dot(x=axis.x(point.time), y=round(100 * (1 - share), 2), point=point)
+        value = getattr(point, field)
+        share = float(ruler.shares(np.array(value)))
+        return Dot(x=axis.x(point.time), y=round(100 * (1 - share), 2), value=value, point=point)
 
     return ScoreChart(
         evaluator=evaluator,
         figure=figure,
+        overall=getattr(evaluator, field),
         lines={source: [dot(point) for point in points] for source, points in sources.items() if points},
         low=ruler.low,
         high=ruler.high,

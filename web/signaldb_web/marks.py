@@ -4,8 +4,8 @@ from functools import cache
 
 from markupsafe import Markup
 
-from signaldb_core import figures
 from signaldb_core.models.comparison import Cell
+from signaldb_core.moves import NO_DIRECTION, cell_remark, cell_score, only_crashed
 
 _SHAPES_AND_TONES = {
     "pass": ("pass", "good"),
@@ -15,6 +15,8 @@ _SHAPES_AND_TONES = {
     "better": ("better", "good"),
     "error": ("warn", "warn"),
     "unjudged": ("warn", "warn"),
+    "crashed": ("fail", "bad"),
+    NO_DIRECTION: ("ask", "warn"),
     None: ("none", "faint"),
 }
 
@@ -30,6 +32,7 @@ def mark(kind: str | None) -> Markup:
 def cell(found: Cell | None) -> Markup:
     if found is None:
         return Markup('<span class="faint">no result</span>')
-    kind = found.verdict or ("error" if found.errors else None)
-    words = (kind or "no verdict") if found.mean is None else figures.score(found.mean)
-    return Markup('<span class="cell">%s%s</span>') % (mark(kind), words)
+    kind = "crashed" if only_crashed(found) else found.verdict or ("error" if found.errors else None)
+    shown = Markup('<span class="cell">%s%s</span>') % (mark(kind), cell_score(found) or kind or "no verdict")
+    remark = cell_remark(found)
+    return shown + Markup(' <span class="hint">(%s)</span>') % remark if remark else shown

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from signaldb_core import figures
+from signaldb_core import figures, moves
 from signaldb_core.models.runs import as_reference
 from signaldb_core.text import clean
 
@@ -104,11 +104,12 @@ def _templates() -> "Environment":
     templates.filters |= {name: getattr(figures, name) for name in (*written, "shortened")}
     templates.filters |= {
         "counted": figures.count,
+        "crashes": figures.crashes,
         "ago": _ago,
         "clipped": _clipped,
         "reference": as_reference,
     }
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
-    templates.globals |= {"mark": marks.mark, "cell": marks.cell}
+    templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves}
     templates.globals["static"] = lambda name: f"/static/{_static_version()}/{name}"
     return templates

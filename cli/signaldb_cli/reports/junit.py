@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from signaldb_cli.output import harmless
 from signaldb_cli.reports import content
-from signaldb_cli.views.changes import movement
+from signaldb_cli.views.changes import movement, paired_with
 from signaldb_cli.views.runs import subject
 from signaldb_core.figures import UNKNOWN
 from signaldb_core.models.comparison import CaseChange
@@ -76,7 +76,7 @@ def _overview(answer: Gate) -> Iterator[str]:
 
 
 def _case(case: CaseChange) -> Iterator[str]:
-    yield case.case_id
+    yield ", ".join(filter(None, (case.case_id, paired_with(case))))
     if crash := content.crash(case):
         yield f"  {crash}"
     for change in case.evaluators:

@@ -6,19 +6,20 @@ from urllib.parse import quote
 
 from signaldb_cli.output import harmless
 from signaldb_cli.reports import content
-from signaldb_cli.views.changes import movement
+from signaldb_cli.views.changes import movement, paired_with
 from signaldb_cli.views.comparison import tally, usage_changes
-from signaldb_cli.views.evaluator_tables import CRASHES_COUNT, METRICS, Metric, has_crashes
+from signaldb_cli.views.evaluator_tables import METRICS, Metric, has_crashes
 from signaldb_core import figures
 from signaldb_core.figures import UNKNOWN, count, shortened
 from signaldb_core.models.comparison import CaseChange, Comparison, EvaluatorComparison, PairedStats
 from signaldb_core.models.gate import Gate
 from signaldb_core.models.runs import Run
-from signaldb_core.moves import WORSE
+from signaldb_core.moves import BETTER, CRASHES_COUNT, UNDIRECTED, WORSE
 
 MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 
 _ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "error": "🚫"}
+_MOVES = {WORSE: "🔴", BETTER: "🟢", UNDIRECTED: "❔"}
 _LISTED_CASES, _LISTED_CHANGES, _LISTED_FIGURES = 5, 5, 30
 _CAPTION = "A change counts each case once, and only cases judged in both runs. Bold is more than noise."
 _CUT = "The rest does not fit in a comment. The JSON report has all of it."
@@ -92,7 +93,7 @@ def _figures(comparison: Comparison) -> Iterator[str]:
     shown = [
         (found, metric) for found in comparison.evaluators for metric in METRICS if metric.is_shown(found)
     ]
-    shown.sort(key=lambda row: row[1].move(row[0].stats, row[0].direction) != WORSE)
+    shown.sort(key=lambda row: row[1].move(row[0]) not in (WORSE, UNDIRECTED))
     rows = [_figure(found, metric) for found, metric in shown[:_LISTED_FIGURES]]
     rows += [
         [usage.label, usage.before, usage.after, _marked(usage.change, -usage.rose), "", ""]
@@ -108,17 +109,20 @@ def _figures(comparison: Comparison) -> Iterator[str]:
 
 def _figure(found: EvaluatorComparison, metric: Metric) -> list[str]:
     name = f"{_text(found.name)} {metric.title.lower()}{metric.remark(found)}"
-    values = [metric.value(getattr(side, metric.field)) for side in (found.baseline, found.candidate)]
+    values = [
+        value + (f" ({figures.crashes(side.task_errors)})" if side.task_errors else "")
+        for value, side in zip(metric.values(found), (found.baseline, found.candidate), strict=True)
+    ]
     test: PairedStats | None = getattr(found.stats, metric.field)
     if test is None:
         return [name, *values, UNKNOWN, "", ""]
-    change = _marked(metric.change(test.delta) + metric.unit, metric.move(found.stats, found.direction))
+    change = _marked(metric.change(test.delta) + metric.unit, metric.move(found))
     interval = " to ".join(map(metric.change, test.interval))
     return [name, *values, change, interval, figures.p_value(test.p_adjusted).replace("<", "&lt;")]
 
 
 def _marked(change: str, move: int) -> str:
-    return f"{'🔴' if move == WORSE else '🟢'} **{change}**" if move else change
+    return f"{_MOVES[move]} **{change}**" if move else change
 
 
 def _cases(title: str, cases: Sequence[CaseChange], total: int, *, folded: bool) -> Iterator[str]:
@@ -133,7 +137,9 @@ def _cases(title: str, cases: Sequence[CaseChange], total: int, *, folded: bool)
 
 
 def _case(case: CaseChange) -> Iterator[str]:
-    yield f"- {_code(case.case_id)}" + (f" in {_code(case.category)}" if case.category else "")
+    category = f" in {_code(case.category)}" if case.category else ""
+    paired = f", {words}" if (words := paired_with(case, _code)) else ""
+    yield f"- {_code(case.case_id)}{category}{paired}"
     if crash := content.crash(case):
         yield f"  - {_text(crash)}"
     for change in [change for change in case.evaluators if change.change != "better"][:_LISTED_CHANGES]:

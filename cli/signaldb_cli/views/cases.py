@@ -26,6 +26,7 @@ def show_cases(found: CaseList) -> None:
     table(
         [
             Column("Case"),
+            Column("In baseline"),
             Column("Category", spare=2),
             Column("Verdict", spare=1 if found.baseline_run_id else 0),
             Column("Change"),
@@ -36,6 +37,7 @@ def show_cases(found: CaseList) -> None:
         [
             (
                 row.case_id,
+                (row.change and row.change.baseline_case_id) or "",
                 row.category or "",
                 ("crashed", BAD) if row.task_error else _VERDICTS[row.verdict],
                 _OUTCOMES[row.change.outcome] if row.change else "",
@@ -70,6 +72,8 @@ def show_case(case: Case) -> None:
     heading: list[Part] = [(case.case_id, STRONG), *([shown.category] if shown.category else [])]
     if case.change:
         heading.append(_OUTCOMES[case.change.outcome])
+    if paired := changes.paired_with(case.change):
+        heading.append((paired, FAINT))
     output.line(output.joined(heading))
     output.line()
     facts(

@@ -1,11 +1,14 @@
 """How one case moved between two runs."""
 
+from collections.abc import Callable
+
 from rich.text import Text
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_core import figures
 from signaldb_core.models.comparison import CaseChange, Cell, EvaluatorChange, ToolCall
+from signaldb_core.moves import cell_remark, cell_score, only_crashed
 
 _MARKS = {"worse": ("▼", BAD), "failing": ("✗", BAD), "better": ("▲", GOOD), "unjudged": ("!", CAUTION)}
 _TOOL_STYLES = {"skipped": BAD, "new": CAUTION, "reordered": CAUTION, "repeated": CAUTION}
@@ -15,10 +18,14 @@ _EXPLAINED = 300
 def cell(found: Cell | None) -> str:
     if found is None:
         return figures.UNKNOWN
-    words: list[str] = [found.verdict] if found.verdict else []
-    if found.mean is not None:
-        words.append(figures.score(found.mean))
-    return " ".join(words) or ("error" if found.errors else "no verdict")
+    words = " ".join(filter(None, ("crashed" if only_crashed(found) else found.verdict, cell_score(found))))
+    remark = cell_remark(found)
+    return (words or ("error" if found.errors else "no verdict")) + (f" ({remark})" if remark else "")
+
+
+def paired_with(case: CaseChange | None, written: Callable[[str], str] = str) -> str | None:
+    """For a case that was paired by its input."""
+    return f"was {written(case.baseline_case_id)} in the baseline" if case and case.baseline_case_id else None
 
 
 def movement(change: EvaluatorChange) -> str:
@@ -40,7 +47,9 @@ def tool_calls(calls: list[ToolCall]) -> Text:
 
 
 def show_change(case: CaseChange) -> None:
-    remarks = [remark for remark in (case.category, case.no_baseline and "no baseline") if remark]
+    remarks = [
+        each for each in (case.category, case.no_baseline and "no baseline", paired_with(case)) if each
+    ]
     output.line((case.case_id, STRONG), ("  " + " · ".join(remarks), FAINT))
     if case.task_error:
         crash = f"The agent crashed: {figures.shortened(case.task_error, _EXPLAINED)}"

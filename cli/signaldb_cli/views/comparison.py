@@ -6,18 +6,13 @@ from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, table
 from signaldb_cli.views.changes import show_change
-from signaldb_cli.views.evaluator_tables import (
-    show_evaluator_tables,
-    show_slices,
-    significant_moves,
-    worse_in_slices,
-)
+from signaldb_cli.views.evaluator_tables import moved, moved_in_slices, show_evaluator_tables, show_slices
 from signaldb_cli.views.runs import errors, status, subject
 from signaldb_core import figures
 from signaldb_core.figures import UNKNOWN, count
 from signaldb_core.models.comparison import CaseChange, Comparison, Counts
 from signaldb_core.models.runs import Figures
-from signaldb_core.moves import clearly_rose
+from signaldb_core.moves import BETTER, UNDIRECTED, WORSE, clearly_rose
 
 _LISTED_IDS = 8
 
@@ -89,24 +84,35 @@ def _show_runs(comparison: Comparison) -> None:
 
 def _show_headline(comparison: Comparison) -> None:
     output.line()
-    worse, better = significant_moves(comparison.evaluators)
-    # A collapse in one category can vanish in the total.
-    for name, slices in worse_in_slices(comparison).items():
-        if name not in worse:
-            worse.append(f"{name} (in {slices[0] if len(slices) == 1 else count(len(slices), 'slice')})")
+    worse, undirected = (_moved_anywhere(comparison, move) for move in (WORSE, UNDIRECTED))
+    better = moved(comparison, BETTER)
     if worse:
         output.prose((f"Worse by more than noise: {', '.join(worse)}", f"{STRONG} {BAD}"), lead=("▼ ", BAD))
-    elif any(found.stats.pass_rate or found.stats.mean for found in comparison.evaluators):
-        output.prose(("No evaluator is worse by more than noise", STRONG), _blind_spot(comparison), lead="= ")
-    else:
+    if undirected:
+        words = f"Moved by more than noise, but its direction is not set: {', '.join(undirected)}"
+        output.prose((words, f"{STRONG} {CAUTION}"), lead=("? ", CAUTION))
+    if not any(found.stats.pass_rate or found.stats.mean for found in comparison.evaluators):
         output.prose(("Too few cases were judged in both runs to tell", f"{STRONG} {CAUTION}"), lead="? ")
+    elif not worse and not undirected:
+        output.prose(("No evaluator is worse by more than noise", STRONG), _blind_spot(comparison), lead="= ")
     if better:
         output.prose((f"Better by more than noise: {', '.join(better)}", GOOD), lead=("▲ ", GOOD))
     if lost := [
         found.name for found in comparison.evaluators if _judged(found.baseline) > _judged(found.candidate)
     ]:
         output.prose((f"Judged nothing in the candidate: {', '.join(lost)}", CAUTION), lead=("! ", CAUTION))
-    output.prose(output.joined([*tally(comparison.counts)]), lead="  ")
+    counted = [(words, "" if undirected else style) for words, style in tally(comparison.counts)]
+    output.prose(output.joined([*counted]), lead="  ")
+
+
+def _moved_anywhere(comparison: Comparison, move: int) -> list[str]:
+    """A collapse in one category can vanish in the total."""
+    names = moved(comparison, move)
+    return names + [
+        f"{name} (in {slices[0] if len(slices) == 1 else count(len(slices), 'slice')})"
+        for name, slices in moved_in_slices(comparison, move).items()
+        if name not in names
+    ]
 
 
 def _judged(side: Figures) -> bool:

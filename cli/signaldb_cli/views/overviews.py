@@ -1,13 +1,14 @@
 """Agents and evaluators."""
 
 from signaldb_cli import output
-from signaldb_cli.output import BAD, FAINT, GOOD, STRONG, Part
+from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, table
-from signaldb_cli.views.runs import errors
+from signaldb_cli.views.runs import counting, crashes, errors
 from signaldb_core import figures
 from signaldb_core.figures import UNKNOWN, count, percent
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.overviews import Agent, AgentEvaluator, AgentList, EvaluatorList
+from signaldb_core.moves import CRASHES_COUNT, NO_DIRECTION, mean_misleads
 
 _LISTED_VERSIONS = 5
 
@@ -23,14 +24,18 @@ def show_agents(found: AgentList) -> None:
         output.line()
     kind = "offline and production" if found.source == "both" else found.source
     output.prose((f"{kind.capitalize()} results {span}, against the period before.", FAINT))
+    if any(agent.task_errors or agent.previous_task_errors for agent in found.agents):
+        output.prose((CRASHES_COUNT, FAINT))
 
 
 def _show_agent(agent: Agent) -> None:
     totals = [count(agent.runs, "run")] if agent.runs else []
     totals += [
         count(agent.results, "result"),
-        f"pass rate {_since(agent.previous_pass_rate, agent.pass_rate)}",
+        f"pass rate {_since(agent.previous_pass_rate, agent.pass_rate)}{counting(agent.task_errors)}",
     ]
+    if any(found.pass_rate_in_doubt for found in agent.evaluators):
+        totals[-1] += ", if higher scores are better"
     output.prose(output.joined([(agent.name or "unnamed agent", STRONG), *totals]))
     if versions := [marker.version for marker in agent.versions]:
         earlier = "…, " if len(versions) > _LISTED_VERSIONS else ""
@@ -40,6 +45,7 @@ def _show_agent(agent: Agent) -> None:
             Column("Evaluator"),
             Column("Results", right=True, spare=1),
             Column("Errors", right=True),
+            Column("Crashes", right=True),
             Column("Mean", right=True),
             Column("Pass rate", right=True),
             Column("Trend"),
@@ -49,9 +55,10 @@ def _show_agent(agent: Agent) -> None:
                 found.name,
                 f"{found.results:,}",
                 errors(found.errors),
+                _crashes(found),
                 _mean(found),
-                _since(found.previous_pass_rate, found.pass_rate),
-                _trend(found.drop),
+                _pass_rate(found),
+                _trend(found),
             )
             for found in agent.evaluators
         ],
@@ -62,14 +69,31 @@ def _since(before: float | None, now: float | None) -> str:
     return percent(now) if before is None else f"{percent(before)} → {percent(now)}"
 
 
+def _crashes(found: AgentEvaluator) -> Part:
+    if found.previous_task_errors:
+        return f"{found.previous_task_errors:,} → {found.task_errors:,}", CAUTION
+    return crashes(found.task_errors)
+
+
+def _pass_rate(found: AgentEvaluator) -> str:
+    if found.pass_rate_in_doubt:
+        return UNKNOWN
+    return _since(found.previous_trial_pass_rate, found.trial_pass_rate)
+
+
 def _mean(found: AgentEvaluator) -> str:
     if found.mean is None and found.top_label:
         return f"{figures.shortened(found.top_label.label, 20)} {percent(found.top_label.share)}"
+    if mean_misleads(found):
+        return UNKNOWN
     before = "" if found.previous_mean is None else f"{figures.score(found.previous_mean)} → "
     return before + figures.score(found.mean)
 
 
-def _trend(drop: float | None) -> Part:
+def _trend(found: AgentEvaluator) -> Part:
+    drop = found.drop
+    if drop is None and found.direction_in_doubt:
+        return NO_DIRECTION, CAUTION
     if drop is None or abs(drop) < 0.0005:
         return ""
     return ("worse", BAD) if drop > 0 else ("better", GOOD)
@@ -84,6 +108,7 @@ def show_evaluators(found: EvaluatorList) -> None:
             Column("Better"),
             Column("Results", right=True),
             Column("Errors", right=True),
+            Column("Crashes", right=True),
             Column("Mean", right=True),
             Column("Pass rate", right=True),
             Column("Source", spare=1),
@@ -94,9 +119,10 @@ def show_evaluators(found: EvaluatorList) -> None:
         [
             (
                 evaluator.name,
-                evaluator.direction,
+                ("not set", CAUTION) if evaluator.direction_in_doubt else evaluator.direction,
                 f"{evaluator.results:,}",
                 errors(evaluator.errors),
+                crashes(evaluator.task_errors),
                 figures.score(evaluator.mean),
                 percent(evaluator.pass_rate),
                 evaluator.source or UNKNOWN,

@@ -9,6 +9,7 @@ from signaldb_core import figures
 from signaldb_core.figures import UNKNOWN, count, percent
 from signaldb_core.models.ingests import Upload, UploadPreview, UploadSummary
 from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
+from signaldb_core.moves import NO_DIRECTION
 
 
 def subject(run: Run | Upload) -> str:
@@ -28,6 +29,11 @@ def coverage(run: Run) -> Part:
 
 def errors(number: int) -> Part:
     return (f"{number:,}", CAUTION) if number else "0"
+
+
+def crashes(number: int) -> Part:
+    """Blank for none, so that a table of an agent that never crashed leaves the column out."""
+    return errors(number) if number else ""
 
 
 def show_runs(found: RunList) -> None:
@@ -71,7 +77,7 @@ def _show_group(runs: list[Run]) -> None:
                 f"{run.cases:,}",
                 coverage(run),
                 errors(run.errors),
-                errors(run.task_errors) if run.task_errors else "",
+                crashes(run.task_errors),
                 percent(run.pass_rate),
                 figures.duration(run.latency_ms.p95) if run.latency_ms else "",
                 "" if run.tokens is None else figures.whole(run.tokens),
@@ -83,6 +89,11 @@ def _show_group(runs: list[Run]) -> None:
     )
 
 
+def counting(task_errors: int) -> str:
+    """What follows the pass rate of a run or an agent."""
+    return f", counting {figures.crashes(task_errors)} as failed" if task_errors else ""
+
+
 def show_run(run: Run) -> None:
     reasons = f": {'; '.join(run.status_reasons)}" if run.status_reasons else ""
     facts(
@@ -91,6 +102,7 @@ def show_run(run: Run) -> None:
             ("Of", f"{subject(run)}, version {run.version or 'unknown'}"),
             ("Holds", f"{count(run.cases, 'case')}, {count(run.results, 'result')}"),
             ("Of its set", coverage(run)),
+            ("Pass rate", percent(run.pass_rate) + counting(run.task_errors)),
             ("Status", output.text(status(run), reasons)),
         ]
     )
@@ -146,20 +158,24 @@ def _show_evaluators(evaluators: Sequence[EvaluatorFigures]) -> None:
             Column("Evaluator"),
             Column("Results", right=True),
             Column("Errors", right=True),
+            Column("Crashes", right=True),
             Column("Mean", right=True),
             Column("Pass rate", right=True),
             Column("95% interval", right=True, spare=1),
+            Column("With crashes", right=True),
             Column("Flaky", right=True),
             Column("All trials pass", right=True, spare=2),
         ],
         [
             (
-                found.name,
+                output.text(found.name, (f" ({NO_DIRECTION})" * (found.doubt == "direction"), FAINT)),
                 f"{found.results:,}",
                 errors(found.errors),
+                crashes(found.task_errors),
                 figures.score(found.mean),
                 percent(found.pass_rate),
                 (" to ".join(map(percent, found.pass_rate_interval or ())), FAINT),
+                percent(found.trial_pass_rate) if found.task_errors else "",
                 "" if found.flake is None else percent(found.flake),
                 _all_trials_pass(found.pass_hat_k),
             )

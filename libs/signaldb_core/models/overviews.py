@@ -1,6 +1,6 @@
 """Agents and evaluators over a time range."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,6 +8,17 @@ from signaldb_core.models.base import Answer, Direction, Moment, Omittable, Wind
 from signaldb_core.models.evaluators import EvaluatorSettings
 
 Source = Literal["offline", "production", "both"]
+
+OwnPassRate = Annotated[
+    float | None, Field(description="Of its verdicts. Read it together with `task_errors`.")
+]
+TaskErrors = Annotated[int, Field(description="Crashed trials that the evaluator would have judged.")]
+TrialPassRate = Annotated[
+    float | None, Field(description="A trial needs all its verdicts to pass, and a crash fails.")
+]
+InDoubt = Annotated[
+    bool, Field(description="Nothing gives its direction, and lower scores may be the better ones.")
+]
 
 
 class ScorePoint(Answer):
@@ -18,7 +29,9 @@ class ScorePoint(Answer):
     version: Omittable[str | None] = None
     results: int
     mean: float | None
-    pass_rate: float | None
+    pass_rate: OwnPassRate
+    task_errors: TaskErrors = 0
+    trial_pass_rate: TrialPassRate = None
 
 
 class TopLabel(Answer):
@@ -32,10 +45,21 @@ class AgentEvaluator(Answer):
     results: int
     errors: int
     mean: float | None
-    pass_rate: float | None
+    pass_rate: OwnPassRate
+    task_errors: TaskErrors = 0
+    trial_pass_rate: TrialPassRate = None
     previous_mean: float | None
     previous_pass_rate: float | None
-    drop: float | None = Field(description="How much worse than the window before; negative is better.")
+    previous_task_errors: int = 0
+    previous_trial_pass_rate: float | None = None
+    direction_in_doubt: InDoubt = False
+    pass_rate_in_doubt: bool = Field(default=False, description="Its verdicts rest on that direction.")
+    drop: float | None = Field(
+        description="How much worse than the window before; negative is better. Null if that is not known."
+    )
+    drop_unit: Literal["score", "pass_rate"] | None = Field(
+        default=None, description="Whether `drop` is of `mean` or of `trial_pass_rate`."
+    )
     top_label: Omittable[TopLabel | None] = None
     points: list[ScorePoint]
 
@@ -50,7 +74,9 @@ class Agent(Answer):
     runs: int
     results: int
     errors: int
-    pass_rate: float | None
+    task_errors: int = Field(default=0, description="Trials in which the agent itself crashed.")
+    pass_rate: float | None = Field(description="Of all verdicts. A crash fails those that it prevented.")
+    previous_task_errors: int = 0
     previous_pass_rate: float | None
     biggest_drop: str | None = Field(description="The evaluator that dropped most.")
     versions: list[VersionMarker]
@@ -68,7 +94,9 @@ class Evaluator(Answer):
     results: int
     errors: int
     mean: float | None
-    pass_rate: float | None
+    pass_rate: OwnPassRate
+    task_errors: TaskErrors = 0
+    trial_pass_rate: TrialPassRate = None
     versions: list[str] = Field(description="The implementations seen.")
     agents: list[str]
     span_types: list[str] = Field(description="The operations of the spans that it scores.")
@@ -76,6 +104,7 @@ class Evaluator(Answer):
     source: Source | None = Field(description="Null when it has settings, but no results in the range.")
     last_result_at: Moment | None
     direction: Direction
+    direction_in_doubt: InDoubt = False
     settings: EvaluatorSettings
 
 

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from signaldb_core import arrays
 from signaldb_core.access import READ_RESULTS
@@ -17,10 +17,11 @@ from signaldb_core.models.overviews import (
     TopLabel,
     VersionMarker,
 )
+from signaldb_core.scoring import VerdictCounts
 from signaldb_core.times import HOUR, parse_window, to_datetime
 from signaldb_query.context import Context
 from signaldb_query.history import Entry, read_history
-from signaldb_query.tallies import Total
+from signaldb_query.tallies import Tally, Total
 
 _K = TypeVar("_K", bound=Hashable)
 
@@ -64,72 +65,106 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], _K]) -> defaultdic
     return groups
 
 
-def _total(entries: Iterable[Entry]) -> Total:
-    return Total([entry.tally for entry in entries])
+def _by_evaluator(entries: Iterable[Entry]) -> defaultdict[str, list[tuple[Entry, Tally]]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        for tally in entry.tally.evaluators:
+            groups[tally.name].append((entry, tally))
+    return groups
+
+
+def _counts(entries: Iterable[Entry]) -> VerdictCounts:
+    return VerdictCounts(*map(sum, zip(*(entry.tally.counts for entry in entries), strict=True)))
 
 
 def _agent(name: str | None, entries: Sequence[Entry], earlier: Sequence[Entry], step: int) -> Agent:
-    before = _grouped(earlier, lambda each: each.tally.name)
+    before = _by_evaluator(earlier)
     evaluators = [
-        _evaluator(evaluator, own, _total(before[evaluator]), step)
-        for evaluator, own in _grouped(entries, lambda each: each.tally.name).items()
+        _evaluator(own, Total(tally for _, tally in before[evaluator]), step)
+        for evaluator, own in _by_evaluator(entries).items()
     ]
     evaluators.sort(key=lambda each: (each.drop is None, -(each.drop or 0), each.name))
-    first_seen = sorted(
-        (min(each.tally.first_ns for each in own), version)
-        for version, own in _grouped(entries, lambda each: each.tally.version).items()
-        if version is not None
-    )
-    total = _total(entries)
+    first_seen: dict[str, int] = {}
+    for at, version in sorted((at, name) for entry in entries for name, at in entry.tally.versions.items()):
+        first_seen.setdefault(version, at)
+    now, then = _counts(entries), _counts(earlier)
     return Agent(
         name=name,
         runs=len({entry.run_id for entry in entries} - {None}),
-        results=total.results,
-        errors=total.errors,
-        pass_rate=total.pass_rate,
-        previous_pass_rate=_total(earlier).pass_rate,
-        biggest_drop=evaluators[0].name if (evaluators[0].drop or 0) > 0 else None,
-        versions=[VersionMarker(version=version, first_seen=to_datetime(at)) for at, version in first_seen],
+        results=sum(each.results for each in evaluators),
+        errors=sum(each.errors for each in evaluators),
+        task_errors=now.crashes,
+        pass_rate=now.pass_rate,
+        previous_task_errors=then.crashes,
+        previous_pass_rate=then.pass_rate,
+        biggest_drop=next((each.name for each in evaluators if (each.drop or 0) > 0), None),
+        versions=[VersionMarker(version=name, first_seen=to_datetime(at)) for name, at in first_seen.items()],
         evaluators=evaluators,
     )
 
 
-def _evaluator(name: str, entries: Sequence[Entry], before: Total, step: int) -> AgentEvaluator:
-    total = _total(entries)
-    direction = total.newest.direction
-    drop = None
-    if direction != "neutral" and total.mean is not None and before.mean is not None:
-        drop = arrays.finite((before.mean - total.mean) * (1 if direction == "higher" else -1))
-    elif total.pass_rate is not None and before.pass_rate is not None:
-        drop = before.pass_rate - total.pass_rate
+def _evaluator(found: Sequence[tuple[Entry, Tally]], before: Total, step: int) -> AgentEvaluator:
+    total = Total(tally for _, tally in found)
+    both = Total([*before.tallies, *total.tallies])
+    drop, unit = _drop(before, total, both)
     top_label = None
     if total.labelled and not total.scored:
         label, count = total.top_label()
         top_label = TopLabel(label=label, share=count / total.labelled)
-    stretches = _grouped(entries, lambda each: each.run_id or each.time_ns // step)
+    stretches = defaultdict(list)
+    for entry, tally in found:
+        stretches[entry.run_id or entry.time_ns // step].append((entry, tally))
     return AgentEvaluator(
-        name=name,
-        direction=direction,
+        name=total.newest.name,
+        direction=total.newest.direction,
         results=total.results,
         errors=total.errors,
         mean=total.mean,
         pass_rate=total.pass_rate,
+        task_errors=total.task_errors,
+        trial_pass_rate=total.trial_pass_rate,
         previous_mean=before.mean,
         previous_pass_rate=before.pass_rate,
+        previous_task_errors=before.task_errors,
+        previous_trial_pass_rate=before.trial_pass_rate,
+        direction_in_doubt=both.direction_in_doubt,
+        pass_rate_in_doubt=both.pass_rate_in_doubt,
         # Rounding keeps the last digits of equal means from naming a biggest drop.
         drop=None if drop is None else round(drop, 12) + 0.0,
+        drop_unit=unit,
         top_label=top_label,
         points=[_point(own) for own in stretches.values()],
     )
 
 
-def _point(entries: Sequence[Entry]) -> ScorePoint:
-    total = entries[0].tally if len(entries) == 1 else _total(entries)
+def _drop(
+    before: Total, now: Total, both: Total
+) -> tuple[float | None, Literal["score", "pass_rate"] | None]:
+    """Of the means, unless crashes could account for their change; then of the trials' pass rates."""
+    newest, by_rate = now.newest, None
+    if before.trial_pass_rate is not None and now.trial_pass_rate is not None and not both.pass_rate_in_doubt:
+        by_rate = before.trial_pass_rate - now.trial_pass_rate
+    if before.mean is None or now.mean is None or newest.direction == "neutral" or both.direction_in_doubt:
+        return by_rate, None if by_rate is None else "pass_rate"
+    by_mean = arrays.finite((before.mean - now.mean) * (1 if newest.direction == "higher" else -1))
+    if by_rate is not None and both.task_errors:
+        # A mean leaves crashed trials out, which can move it by their share of the scale.
+        crashed = max(each.task_errors / each.trials for each in (before, now))
+        if abs(by_mean) <= (crashed + abs(by_rate) + 1e-9) * newest.scale_width:
+            return by_rate, "pass_rate"
+    return by_mean, "score"
+
+
+def _point(found: Sequence[tuple[Entry, Tally]]) -> ScorePoint:
+    first, versions = found[0][0], found[-1][0].tally.versions
+    total = Total(tally for _, tally in found)
     return ScorePoint(
-        time=to_datetime(entries[0].time_ns),
-        run_id=entries[0].run_id,
-        version=(total.newest if isinstance(total, Total) else total).version,
+        time=to_datetime(first.time_ns),
+        run_id=first.run_id,
+        version=max(versions, key=lambda version: (versions[version], version), default=None),
         results=total.results,
         mean=total.mean,
         pass_rate=total.pass_rate,
+        task_errors=total.task_errors,
+        trial_pass_rate=total.trial_pass_rate,
     )

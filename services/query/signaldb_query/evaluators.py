@@ -16,7 +16,7 @@ from signaldb_core.text import fits
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query.context import Context
 from signaldb_query.history import Entry, read_history
-from signaldb_query.tallies import Total
+from signaldb_query.tallies import Tally, Total
 
 # By whether there are scores and labels, and offline and production results.
 _OUTPUTS: dict[tuple[bool, bool], Literal["score", "label", "score and label", "none"]] = {
@@ -37,7 +37,8 @@ def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now
     context.catch_up()
     by_name = defaultdict(list)
     for entry in read_history(context, "both", parse_window(start, end, time.time_ns())):
-        by_name[entry.tally.name].append(entry)
+        for tally in entry.tally.evaluators:
+            by_name[tally.name].append((entry, tally))
     settings = context.store.evaluators.settings(context.place)
     return EvaluatorList(
         window=Window(start=start, end=end),
@@ -48,22 +49,25 @@ def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now
     )
 
 
-def _evaluator(name: str, entries: Sequence[Entry], settings: EvaluatorSettings) -> Evaluator:
-    total = Total(entry.tally for entry in entries)
-    offline = [entry.run_id is not None for entry in entries]
+def _evaluator(name: str, entries: Sequence[tuple[Entry, Tally]], settings: EvaluatorSettings) -> Evaluator:
+    total = Total(tally for _, tally in entries)
+    offline = [entry.run_id is not None for entry, _ in entries]
     return Evaluator(
         name=name,
         results=total.results,
         errors=total.errors,
         mean=total.mean,
         pass_rate=total.pass_rate,
+        task_errors=total.task_errors,
+        trial_pass_rate=total.trial_pass_rate,
         versions=sorted({each for tally in total.tallies for each in tally.implementations}),
-        agents=sorted({tally.agent for tally in total.tallies if tally.agent}),
+        agents=sorted({entry.tally.agent for entry, _ in entries if entry.tally.agent}),
         span_types=sorted({each for tally in total.tallies for each in tally.span_types}),
         output=_OUTPUTS[total.scored > 0, total.labelled > 0],
         source=_SOURCES.get((any(offline), not all(offline))),
         last_result_at=to_datetime(total.newest.last_ns) if entries else None,
         direction=total.newest.direction if entries else rule_for(settings).direction,
+        direction_in_doubt=total.direction_in_doubt,
         settings=settings,
     )
 

@@ -17,7 +17,7 @@ from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
 from signaldb_core.times import HOUR
 from signaldb_query.context import Context
-from signaldb_query.tallies import Tally, count_results
+from signaldb_query.tallies import AgentTally, count_production, count_run
 from signaldb_store.rollups import HourChanges, Kind
 from signaldb_store.runs import StoredRun
 
@@ -35,7 +35,7 @@ class Summary(BaseModel):
     # What it was made from. When any of that changes, it is stale.
     stamp: str = ""
     settings: dict[str, EvaluatorSettings | None] = {}
-    tallies: list[Tally]
+    agents: list[AgentTally]
 
 
 class RunSummary(Summary):
@@ -70,11 +70,9 @@ def summarize_runs(context: Context, runs: Sequence[StoredRun]) -> list[RunSumma
         for run in (by_number[number] for number in stale):
             results = context.store.records.scoring(run)
             rules, spans = rules_for([results], settings), judged_spans(context, run, results)
-            identity = {"agent": run.agent, "version": run.version}
-            yield RunSummary(
-                figures=ScoredRun(results, rules, spans).figures(),
-                tallies=[tally.model_copy(update=identity) for tally in count_results(results, rules, spans)],
-            )
+            scored = ScoredRun(results, rules, spans)
+            tally = count_run(scored, spans, run.agent, run.version)
+            yield RunSummary(figures=scored.figures(), agents=[tally])
 
     return _cached(context, "run", RunSummary, {run.run: stamp(run) for run in runs}, compute)
 
@@ -92,7 +90,7 @@ def summarize_hours(context: Context, hours: Sequence[HourChanges]) -> list[Summ
             spans = context.store.records.outlines(context.place, sorted(traces)[:_SAMPLED_TRACES])
             for hour in stretch:
                 own = results.filter(pc.equal(hour_of, hour))
-                yield Summary(tallies=count_results(own, rules_for([own], settings), spans))
+                yield Summary(agents=count_production(own, rules_for([own], settings), spans))
 
     return _cached(context, "hour", Summary, {h.hour: f"{h.results} {h.spans}" for h in hours}, compute)
 
@@ -133,7 +131,8 @@ def _cached(
     if stale := [subject for subject in stamps if subject not in summaries]:
         for subject, summary in zip(stale, compute(stale, settings), strict=True):
             summary.stamp = stamps[subject]
-            summary.settings = {tally.name: settings.get(tally.name) for tally in summary.tallies}
+            names = [tally.name for agent in summary.agents for tally in agent.evaluators]
+            summary.settings = {name: settings.get(name) for name in names}
             summaries[subject] = summary
         store.rollups.save(place, kind, {subject: summaries[subject].model_dump_json() for subject in stale})
     return [summaries[subject] for subject in stamps]

@@ -94,7 +94,7 @@ def _show(visit: Visit, sides: Sides) -> Response:
 
 def _cards(case: Case, ran: dict[str, CaseInRun]) -> list[_Card]:
     """Those that moved come first, then those that fail."""
-    moved = {change.name: change.change for change in case.change.evaluators} if case.change else {}
+    moved = {change.name: change for change in case.change.evaluators} if case.change else {}
     newest = list(ran.values())[-1]
     names = sorted(
         {name for side in ran.values() for name in side.cells},
@@ -103,8 +103,12 @@ def _cards(case: Case, ran: dict[str, CaseInRun]) -> list[_Card]:
     return [
         _Card(
             name=name,
-            change=moved.get(name),
-            cells={role: side.cells.get(name) for role, side in ran.items()},
+            change=moved[name].change if name in moved else None,
+            # Only the comparison knows the cell of an evaluator that a crash kept from judging.
+            cells={
+                role: getattr(moved[name], role) if name in moved else side.cells.get(name)
+                for role, side in ran.items()
+            },
             results={
                 role: [each for each in side.results if each.name == name] for role, side in ran.items()
             },

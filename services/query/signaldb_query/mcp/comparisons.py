@@ -48,10 +48,13 @@ def compare_eval_runs(context: Context, given: CompareRuns) -> Page:
     - Whether: each of `evaluators` has both sides' figures, and `stats` on the cases that both judged.
       `delta` is candidate minus baseline. A falling pass rate is bad, and so is a falling mean unless
       `direction` is `lower`. Call a change real only if it is `significant`. If it is not, a drop smaller
-      than `detectable` could have been missed.
+      than `detectable` could have been missed. Quote `trial_pass_rate`, in which a crash fails: `pass_rate`
+      and `mean` leave out the crashes in `task_errors`. With `direction_in_doubt`, say only that the
+      evaluator moved and that its direction is not set, whatever `worse`, `better` and its cases say.
     - Where: `slices` are categories and tags, and `regressions` are the cases, largest drop first.
     - Why: each regression has the judge's `explanation`, and `tools` marks its calls against the baseline's
       (skipped, reordered, repeated, new). Look for what they share, then open one with get_eval_case.
+      One with a `task_error` crashed, and one with a `baseline_case_id` was paired by its input.
     Report `warnings`, `counts.unjudged` (the judge failed) and `counts.baseline_only` (not run): those cases
     did not pass. Latency, tokens and cost are compared too. For a release decision, call gate_eval_run.
     """
