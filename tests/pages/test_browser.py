@@ -36,7 +36,7 @@ def test_from_a_bad_file_to_the_case_that_explains_a_regression(chromium, tenant
     assert page.evaluate("document.cookie") == ""
 
     page.get_by_role("button", name="Upload results…").click()
-    dialog.locator("[type=file]").set_input_files(file("bad.csv", "case_id,name,score\na,E,N/A\n,E,1\n"))
+    dialog.locator("[type=file]").set_input_files(file("bad.csv", "case_id,name,score\na,E,high\n,E,1\n"))
     expect(dialog.get_by_role("region", name="Problems")).to_contain_text(
         re.compile("2score.*3case_id", re.S)
     )
