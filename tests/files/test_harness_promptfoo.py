@@ -188,3 +188,13 @@ def test_other_teams_files_give_promptfoos_totals(name):
             if each["promptIdx"] == index and not each["response"]["cached"]
         ]
         assert sum("latency_ms" in each for each in found) == len(fresh)
+
+
+def test_a_namesake_that_is_added_ahead_of_a_test_does_not_take_its_place():
+    def test(name, question, passed=True):
+        return row(check(passed=passed), test={"description": name, "vars": {"q": question}})
+
+    others = [test(f"t{n}", n) for n in range(1, 8)]
+    baseline, added = read(jsonl(test("t0", "old"), *others)), test("t0", "new")
+    assert gate(baseline, read(jsonl(added, test("t0", "old"), *others)), STRICT).decision == "pass"
+    assert gate(baseline, read(jsonl(added, test("t0", "old", False), *others)), STRICT).decision == "fail"
