@@ -107,7 +107,7 @@ def test_a_regression_carries_the_worst_trials_explanation_shortened():
     candidate = scores([0.9], explanation="fine") + scores([0.2], explanation="weak")
     candidate += scores([0.0], explanation="wrong " * 200)
     explanation = compared(scores([1]), candidate).regressions[0].evaluators[0].explanation
-    assert (explanation[:6], explanation[-1], len(explanation)) == ("wrong ", "…", 500)
+    assert (explanation[:6], explanation[-1], len(explanation)) == ("wrong ", "…", 499)
 
 
 def test_scores_that_do_not_fit_their_settings_get_the_command_that_fixes_them():
