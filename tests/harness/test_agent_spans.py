@@ -27,7 +27,7 @@ BOTH_ENGINES = pytest.mark.parametrize("engine", ["duckdb", "postgres"])
 @BOTH_ENGINES
 def test_a_lost_cache_fails_the_gate_on_every_route(cli):
     write("cases.jsonl", *({"input": str(n), "expected": str(n)} for n in range(20)))
-    Path("policy.toml").write_text("max_cost_increase_pct = 20")
+    Path("policy.toml").write_text("max_cost_increase_pct = 20\nmax_p95_latency_increase_pct = 1e9")
 
     def gate(baseline, *flags):
         command = ["evals", "run", "cases.jsonl", "--agent", "a", *flags, "--task"]
