@@ -164,6 +164,9 @@ class Alignment:
         case_id = composed(name.strip())
         ids = {name, case_id, self.pairing.renamed.get(case_id, case_id)}
         found = [case for each in ids if (case := arrays.position(self.cases, each)) is not None]
+        if "::" in name:  # A test, in whichever files and suites it stands.
+            ends = (f"::{each.partition(' #')[0]}".endswith(f"::{case_id}") for each in self.cases)
+            found += [case for case, is_it in enumerate(ends) if is_it]
         groups = self._groups.get(folded(self._aliases.get(folded(name), name)), ())
         return self.among(np.concatenate([np.array(found, dtype=np.int64), *groups]))
 

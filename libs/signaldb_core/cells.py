@@ -20,6 +20,7 @@ from signaldb_core.pass_rule import (
     usable_scores,
     verdicts_and_sources,
 )
+from signaldb_core.trial_verdicts import with_trial_verdicts_applied
 
 
 class Rows:
@@ -29,9 +30,8 @@ class Rows:
     """
 
     def __init__(self, results: pa.Table, rules: Mapping[str, Rule]) -> None:
-        self.table = results = with_composed_ids(
-            results.combine_chunks()
-        )  # Many chunks are slow to pick from.
+        # Many chunks are slow to pick from.
+        self.table = results = with_trial_verdicts_applied(with_composed_ids(results.combine_chunks()))
         self.verdict, self.stated = verdicts_and_sources(results, rules)
         self.names, self.name = arrays.encode(results, "name")
         self.cases, self.case = arrays.encode(results, "case_id")

@@ -180,7 +180,7 @@ def test_promptfoo(tenant, send):
         report = expected(harness)[part]
         stored, metrics = results(tenant, report["evalId"]), report["metrics"]
         trials = {}
-        for result in (each for each in stored if "direction" not in each):
+        for result in stored:
             outcome = "errors" if "task_error" in result else result.get("verdict", "fail")
             trials.setdefault((result["case_id"], result["trial"]), set()).add(outcome)
         assert trials.keys() == {(f"test-{index}", repeat) for index in range(0, 12, 2) for repeat in (0, 1)}
@@ -189,7 +189,7 @@ def test_promptfoo(tenant, send):
             for each in trials.values()
         )
         assert outcomes == Counter(report["stats"])
-        assertions = [result for result in stored if result.get("direction") == "neutral"]
+        assertions = [result for result in stored if result.get("name") not in (None, "overall")]
         verdicts = Counter(result.get("verdict", "fail") for result in assertions)
         assert (verdicts["pass"], verdicts["fail"]) == (
             metrics["assertPassCount"],
@@ -227,7 +227,7 @@ def test_plain_senders_cut_and_shuffled(tenant, sdk):
         ("pydantic-evals-offline", 24),
         ("grafana-agento11y", 24),
         ("azure-ai-evaluation", 12),
-        ("promptfoo", 48),
+        ("promptfoo", 36),
     ],
 )
 def test_our_attributes_on_the_resource_win_over_a_harness(tenant, harness, count):

@@ -65,7 +65,7 @@ def test_promptfoos_verdict_on_a_test_wins_over_its_assertions(tenant, assertion
     assert stored_outcomes(tenant, "e") == {"c": outcome}
 
 
-@pytest.mark.parametrize(("crashes", "decision"), [(0, "pass"), (10, "fail")])
+@pytest.mark.parametrize(("crashes", "decision"), [(0, "pass"), (1, "pass"), (10, "fail")])
 def test_crashes_of_a_pydantic_evaluator_with_several_names_decide_alike(tenant, crashes, decision):
     source = {"name": "Shape"}
     scores = {name: {"value": 1.0, "source": source} for name in ("words", "style")}

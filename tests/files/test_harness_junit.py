@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.files import read, refused, rows, scored
-from support.harness_runs import STRICT, fault, gate, gate_pair, outcomes, public
+from support.harness_runs import STRICT, fault, gate, gate_pair, outcomes, policy, public
 
 
 def suite(*tests, name="s"):
@@ -28,6 +28,7 @@ def test_tests_of_one_name_in_two_suites_are_two_cases():
     found = outcomes(fault("junit-same-name-cand.xml").results)
     assert (len(found), [each for each in found if found[each] == "fail"]) == (12, ["german::chat::t0"])
     assert gate_pair("junit-same-name-*.xml", STRICT).exit_code == 1
+    assert gate_pair("junit-same-name-*.xml", policy("must-pass-chat-t0.toml")).exit_code == 1
 
 
 TESTS = st.tuples(st.sampled_from("abc"), st.sampled_from(["", "k", "a"]), st.sampled_from("xy"))

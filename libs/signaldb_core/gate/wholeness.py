@@ -103,7 +103,8 @@ def lost_trials(pair: RunPair, policy: Policy) -> Iterator[Reason]:
     yield from _error_rates(
         pair, policy, "baseline", before, _only(losses(pair, before, with_absent=False), ran)
     )
-    yield from _error_rates(pair, policy, "candidate", after, _only(candidate, still_runs))
+    counted_once = _without_echoes(pair, _only(candidate, still_runs))
+    yield from _error_rates(pair, policy, "candidate", after, counted_once)
     both = [old and new for old, new in zip(ran, still_runs, strict=True)]
     old, new = _only(losses(pair, before), both), _only(candidate, both)
     yield from (
@@ -121,6 +122,13 @@ def unfinished_trials(pair: RunPair) -> Iterator[Reason]:
             f"{usual:,}. Close it once it has sent them all."
         )
         yield reason(pair, "inconclusive", "still_open", detail)
+
+
+def _without_echoes(pair: RunPair, found: list[Loss]) -> list[Loss]:
+    """A judge that gives several names errors under yet another, on cases that those names lost as well."""
+    judged = {pair.names[index] for index in np.unique(pair.name[pair.before.judged | pair.after.judged])}
+    lost = pair.among(np.concatenate([loss.cases for loss in found if loss.evaluator in (None, *judged)]))
+    return [loss for loss in found if loss.evaluator in (None, *judged) or not lost[loss.cases].all()]
 
 
 def _only(found: list[Loss], evaluators: list[np.bool_]) -> list[Loss]:

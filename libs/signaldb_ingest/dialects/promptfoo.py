@@ -1,16 +1,17 @@
 """promptfoo: a trace for each test, with a span for the target and one for each assertion.
 
-Only the test's span has the test's verdict. An assertion's span does not say whether a threshold or a set
-overrules it, so assertions are shown but not judged.
+An assertion's span does not say whether a threshold or a set overrules it. Only the test's span has the
+test's verdict, which is stored as a result of its own and applied when the run is read.
 """
 
 from signaldb_core.columns import JUDGE, TASK, TRIAL
 from signaldb_core.harness_facts import OVERALL, promptfoo_assertion_threw, promptfoo_judge_failed
 from signaldb_core.identity import Identity
+from signaldb_core.trial_verdicts import WHOLE_TRIAL
 from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
-    DIRECTION,
     ERROR,
+    EVALUATOR,
     EXPLANATION,
     LABEL,
     VERDICT,
@@ -26,6 +27,7 @@ from signaldb_ingest.records import Attributes, Origin, Span
 
 _ROLE = "promptfoo.span.role"
 _CALLED = "promptfoo.provider.id"
+_OF_THE_TEST = {known.NAME_KEY: OVERALL, EVALUATOR: WHOLE_TRIAL}
 
 
 def _span(span: Span, _: Origin) -> Reading:
@@ -58,7 +60,7 @@ def _test(attributes: Attributes) -> Identity:
 def _verdict(span: Span) -> list[Attributes]:
     # An ordinary failure sets the status to ERROR too, so only an exception is a crash.
     if exception_of(span) is not None:
-        return [evaluator_error(span, OVERALL) if _could_not_run(span) else task_error(span)]
+        return [_judge_broke(span) if _could_not_run(span) else task_error(span)]
     verdict, reason = known.verdict(span.attributes.get("promptfoo.test.success")), span.status_message
     if verdict == "fail" and reason == "No output":
         return [task_error(span)]
@@ -66,7 +68,11 @@ def _verdict(span: Span) -> list[Attributes]:
     if verdict is None or (verdict == "fail" and promptfoo_judge_failed(reason)):
         return []
     score = span.attributes.get("promptfoo.test.score")
-    return [{known.NAME_KEY: OVERALL, known.SCORE_KEY: score, VERDICT: verdict, EXPLANATION: reason}]
+    return [_OF_THE_TEST | {known.SCORE_KEY: score, VERDICT: verdict, EXPLANATION: reason}]
+
+
+def _judge_broke(span: Span) -> Attributes:
+    return evaluator_error(span, OVERALL) | _OF_THE_TEST
 
 
 def _could_not_run(span: Span) -> bool:
@@ -78,14 +84,13 @@ def _grades(span: Span) -> list[Attributes]:
     if known.NAME_KEY not in attributes:
         # A call to the judge's model. Its error becomes the assertion's reason, where it may not show as one.
         unknown = failed(span) and not promptfoo_judge_failed(span.status_message)
-        return [evaluator_error(span, OVERALL)] if unknown and _CALLED in attributes else []
+        return [_judge_broke(span)] if unknown and _CALLED in attributes else []
     if failed(span):
         return []  # It threw, which ends the test, and the test's span says so.
-    result = {key: attributes.get(key) for key in (known.NAME_KEY, EXPLANATION)} | {DIRECTION: "neutral"}
+    result = {key: attributes.get(key) for key in (known.NAME_KEY, EXPLANATION)}
     verdict = known.verdict(attributes.get(LABEL))
     if verdict != "pass" and promptfoo_judge_failed(known.text(result[EXPLANATION])):
-        broken = result | {ERROR: "evaluator_error"}
-        return [broken, broken | {known.NAME_KEY: OVERALL, DIRECTION: None}]
+        return [result | {ERROR: "evaluator_error"}]
     return [result | {key: attributes.get(key) for key in (known.SCORE_KEY, LABEL)} | {VERDICT: verdict}]
 
 

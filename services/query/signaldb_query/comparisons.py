@@ -22,6 +22,7 @@ from signaldb_core.names import composed, folded
 from signaldb_core.pairing import BY_ID, Inputs, Pairing, pair_cases
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
+from signaldb_core.trial_verdicts import with_trial_verdicts_applied
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.eval_sets.replays import Replayed, aliases_for, find_replayed
 from signaldb_query.eval_sets.sets import READ as READ_SETS
@@ -159,7 +160,7 @@ def load(
 
     def read(side: int) -> tuple[pa.Table, pa.Table, Inputs]:
         run = runs[side]
-        results = store.records.scoring(run).combine_chunks()
+        results = with_trial_verdicts_applied(store.records.scoring(run).combine_chunks())
         spans = judged_spans(context, run, results) if with_spans else NO_ROWS
         return results, spans, case_inputs(context, run, results, spans) if len(runs) > 1 else {}
 

@@ -30,9 +30,8 @@ class FromSpans:
         self._texts: dict[str, dict[int, tuple[int, int]]] = {}
         if not (spans := records.run_outlines(run)).num_rows:
             return
-        results = records.scoring_for_export(run)
-        scored = ScoredRun(results, {}, spans)
-        rows = scored.rows
+        scored = ScoredRun(records.scoring_for_export(run), {}, spans)
+        rows, results = scored.rows, scored.rows.table
         first = arrays.firsts(rows.trial, rows.trials, rows.trial >= 0, rows.time_ns)
         self._first_keys = _keys(results).take(first)
 
