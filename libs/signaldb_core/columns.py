@@ -99,8 +99,9 @@ SEARCH = pa.schema(
 )
 SENT_RESULTS = pa.schema([*RESULTS, *SEARCH])
 
-# A span's `role` in a harness: one try at a case, the agent's part in it, or an evaluator's.
-ROLES = TRIAL, TASK, JUDGE = "trial", "task", "judge"
+# A span's `role` in a harness: one try at a case, the agent's part in it, an evaluator's, or an answer
+# that the harness took from its cache.
+ROLES = TRIAL, TASK, JUDGE, CACHED = "trial", "task", "judge", "cached"
 
 # As they were sent: `tokens.tokens_of` says what they mean.
 TOKEN_DETAILS = pa.schema(

@@ -9,7 +9,7 @@ import pyarrow as pa
 from signaldb_core import arrays, prices
 from signaldb_core.arrays import Flags, Floats, Ints
 from signaldb_core.cells import Rows
-from signaldb_core.columns import JUDGE, SPAN_OUTLINES, TASK, complete
+from signaldb_core.columns import CACHED, JUDGE, SPAN_OUTLINES, TASK, complete
 from signaldb_core.span_tree import SpanTree
 from signaldb_core.tokens import amounts, tokens_of
 
@@ -54,7 +54,7 @@ def usage_of(rows: Rows, spans: pa.Table) -> Usage:
     if not spans.num_rows or not rows.traces[0]:
         return usage
     tree = SpanTree(complete(spans, SPAN_OUTLINES))
-    return _TrialSpans(tree, rows.trials, *_owners(rows, tree)).fill(usage)
+    return _TrialSpans(tree, rows.trials, *trial_of_spans(rows, tree)).fill(usage)
 
 
 def usage_of_trace(spans: pa.Table) -> Usage:
@@ -90,7 +90,7 @@ def percentile(values: Floats, percent: int) -> float | None:
     return float(ordered[min(len(ordered) - 1, percent * len(ordered) // 100)]) if len(ordered) else None
 
 
-def _owners(rows: Rows, tree: SpanTree) -> tuple[Ints, Flags]:
+def trial_of_spans(rows: Rows, tree: SpanTree) -> tuple[Ints, Flags]:
     """Each span's trial, if it has one, and whether a result judged the span.
 
     A trial has the trace of its earliest linked result. Where trials share a trace, a span goes to the
@@ -124,6 +124,7 @@ class _TrialSpans:
         if JUDGE in roles:  # What an evaluator spends is not the agent's.
             self._trial = np.where(tree.nearest(parts == JUDGE) >= 0, -1, trial)
         owned = self._trial >= 0
+        self._cached: Flags = owned & (parts == CACHED)
 
         operations, operation = arrays.encode(spans, "operation")
         kinds = np.array([*operations, ""], dtype=object)[operation]
@@ -161,14 +162,17 @@ class _TrialSpans:
         )
 
     def _latency(self) -> Floats:
-        """Whole milliseconds of the earliest agent or task span, else of the longest judged span."""
+        """Whole milliseconds of the earliest agent or task span, else of the longest judged span.
+
+        How fast a cache answered says nothing about the agent.
+        """
         start, end = (arrays.ints(self._tree.spans, column, -1) for column in ("start_ns", "end_ns"))
         timed = (start >= 0) & (end >= start) & (self._trial >= 0)
         duration = np.where(timed, end - start, 0)
         agent = arrays.firsts(self._trial, self._trials, timed & self._is_agent, start, -duration)
         judged = arrays.firsts(self._trial, self._trials, timed & self._judged, -duration)
         span = np.where(agent >= 0, agent, judged)
-        return np.where(span >= 0, duration[span] // 10**6, np.nan)
+        return np.where((span >= 0) & ~self._any(self._cached), duration[span] // 10**6, np.nan)
 
     def _cost(self, wanted: Flags) -> tuple[Floats, Flags]:
         """The wanted trials' cost, and which were priced. One call without a price makes it unknown."""

@@ -11,6 +11,7 @@ import numpy as np
 from opentelemetry import trace
 
 from signaldb_core.attributes import count
+from signaldb_core.environment import MODEL_KEY
 from signaldb_core.errors import BadData
 from signaldb_core.tokens import COUNTS, reconciled
 from signaldb_harness.cases import Case
@@ -18,7 +19,6 @@ from signaldb_harness.evaluators import is_number, text
 from signaldb_harness.heard import FINISH_REASONS
 from signaldb_harness.models import TOKEN_ATTRIBUTES, abnormal_end, no_answer
 from signaldb_harness.pacing import DEFAULT_RETRIES, pacer_for
-from signaldb_harness.privacy import MODEL_KEY
 from signaldb_harness.values import Output, ToolCall, as_text
 
 # Each provider's endpoint. Its key is in the variable NAME_API_KEY.

@@ -86,8 +86,14 @@ class SpanEncoder:
             case "string_value":
                 value.string_value = self._privacy.text(value.string_value)
             case "array_value":
-                for item in value.array_value.values:
-                    self._value(item)
+                # Read together, as one item may name the next: `--password`, or a header.
+                items = value.array_value.values
+                texts = self._privacy.redactor.value([item.string_value for item in items])
+                for item, text in zip(items, texts, strict=True):
+                    if text == FIELD_MARK:
+                        item.string_value = text
+                    else:
+                        self._value(item)
             case "kvlist_value":
                 self._attributes(value.kvlist_value.values)
             case "int_value" if isinstance(mark := self._privacy.redactor.value(value.int_value), str):

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
+from signaldb_core.environment import OUR_KEYS
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators import Evaluator, is_number, text, texts
-from signaldb_harness.privacy import OUR_KEYS
 from signaldb_harness.steps import on_cancel
 from signaldb_harness.values import PASSED, Described, Output, Score, failed
 

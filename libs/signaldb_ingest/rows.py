@@ -187,6 +187,14 @@ class Rows:
             except Refused as refusal:
                 # The answer counts rejected spans, and this span is stored.
                 self.tally.note(refusal.reason, str(refusal))
+            if self.rewrite and kind == "span_event":
+                # What log processors remove from a result must not stay in the span's copy of its event.
+                own = attributes.keys() | (log.attributes.keys() - span.attributes.keys())
+                edited = {key: value for key, value in log.attributes.items() if key in own}
+                attributes.clear()
+                attributes.update(edited)
+        if self.rewrite and drawn:
+            self.spans[-1]["events"] = _json(span.events)
 
     def _add_drawn(
         self, log: Log, kind: str, how: Reading, span: Span, claims: Claims, source: Source, position: int

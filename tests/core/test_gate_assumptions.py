@@ -167,6 +167,10 @@ def test_a_limit_is_not_turned_off_by_a_figure_that_went_missing():
     assert outcome(gated(priced, scores([1] * 40, latency_ms=900))) == unknown
     assert outcome(gated(priced, scores([1] * 40, trace_id="t"))) == unknown
     assert outcome(gated(MAIN, priced, max_cost_increase_pct=10)) == unknown
+    cached = scores([1] * 40, cost_usd=0.01, trace_id="t")
+    assert outcome(gated(priced, cached)) == ("pass",)
+    assert outcome(gated(priced, cached[:20] + priced[20:], max_p95_latency_increase_pct=10)) == unknown
+    assert outcome(gated(priced, scores([1] * 5, latency_ms=900) + priced[5:])) == unknown
     # Answers from a cache made no call, and a suite that never has a cost may share a policy.
     assert outcome(gated(priced, MAIN)) == outcome(gated(MAIN, MAIN, max_cost_increase_pct=10)) == ("pass",)
 

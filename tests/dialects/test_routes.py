@@ -65,6 +65,19 @@ def test_promptfoos_verdict_on_a_test_wins_over_its_assertions(tenant, assertion
     assert stored_outcomes(tenant, "e") == {"c": outcome}
 
 
+@pytest.mark.parametrize(("cached", "latency"), [(True, None), (False, {"p50": 13, "p95": 13})])
+def test_an_answer_from_promptfoos_cache_has_no_latency(tenant, cached, latency):
+    test = {"span.role": "test_case", "eval.id": "e", "test_case.id": "c", "test.success": True}
+    target = {"promptfoo.span.role": "target", "promptfoo.cache_hit": cached}
+    spans = [
+        span(1, None, {f"promptfoo.{key}": value for key, value in test.items()}),
+        span(2, 1, target, end_time_unix_nano=13_001_000),
+    ]
+    dialects.send(tenant, otlp.traces(*spans))
+    run = tenant.get("/evals/run", id="e")
+    assert (run["pass_rate"], run["latency_ms"]) == (1, latency)
+
+
 @pytest.mark.parametrize(("crashes", "decision"), [(0, "pass"), (1, "pass"), (10, "fail")])
 def test_crashes_of_a_pydantic_evaluator_with_several_names_decide_alike(tenant, crashes, decision):
     source = {"name": "Shape"}

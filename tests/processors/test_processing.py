@@ -92,7 +92,13 @@ def test_a_span_events_result_is_drawn_after_trace_processors_and_then_meets_log
     )
     [result], [span] = batch.results.to_pylist(), batch.spans.to_pylist()
     assert (result["agent"], result["explanation"]) == ("b", "b/qa")
-    assert json.loads(span["events"])[0]["attributes"][EXPLANATION] == "why"
+    assert json.loads(span["events"])[0]["attributes"] == {
+        NAME: "E",
+        SCORE: 1.0,
+        RUN: "r",
+        CASE: "c",
+        EXPLANATION: "b/qa",
+    }
     origins = {row["origin"]: row["resource_attributes"] for row in batch.origins.to_pylist()}
     assert origins == {span["origin"]: '{"env":"qa"}', result["origin"]: '{"env":"log"}'}
 
@@ -252,7 +258,7 @@ def test_a_failed_statement_turns_no_failure_into_a_pass(tenant):
         of("logs", *(f'set(attributes["{key}"], Substring(attributes["{key}"], 0, 99))' for key in keys)),
     )
     rows = [row | {"label": "pass"} if "name" in row else row for row in ROWS]
-    assert upload(tenant, rows).status_code == 201
+    assert "statement 0 of the processor p failed" in upload(tenant, rows).json()["warnings"][0]
     run = tenant.get("/evals/run", id="r")
     assert (run["errors"], run["task_errors"]) == (2, 1)
     exported = tenant.http.get("/evals/run/export", params={"id": "r", "format": "jsonl"}).text

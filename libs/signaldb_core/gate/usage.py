@@ -36,7 +36,7 @@ def usage_limits(pair: RunPair, policy: Policy) -> tuple[list[Reason], list[str]
         if limit is None:
             continue
         found = pair.usage_changes[metric]
-        if lost := _lost(pair, policy, metric, name):
+        if lost := _lost(pair, policy, metric, name, is_hard=hard is not None):
             reasons.append(lost)
         elif found is None and hard is not None and _is_measured(pair, metric):
             detail = f"The policy sets {key}, but no case has a {name} in both runs. Send it in both."
@@ -74,10 +74,10 @@ def _is_measured(pair: RunPair, metric: UsageMetric) -> bool:
     return any(not np.isnan(case_usage(side, metric)).all() for side in (pair.before, pair.after))
 
 
-def _lost(pair: RunPair, policy: Policy, metric: UsageMetric, name: str) -> Reason | None:
+def _lost(pair: RunPair, policy: Policy, metric: UsageMetric, name: str, *, is_hard: bool) -> Reason | None:
     """A model without a price, or spans that never came, must not turn a limit off."""
     had, has = (~np.isnan(case_usage(side, metric)) & pair.shared for side in (pair.before, pair.after))
-    lost = had & ~has & _made_calls(pair) & (pair.after.crashes == 0)
+    lost = had & ~has & (is_hard | _made_calls(pair)) & (pair.after.crashes == 0)
     rise = int(lost.sum()) - int((has & ~had).sum())
     if rise < min(3, max(had.sum(), 1)) or rise <= policy.max_error_rate * had.sum():
         return None
@@ -90,12 +90,12 @@ def _lost(pair: RunPair, policy: Policy, metric: UsageMetric, name: str) -> Reas
 
 
 def _made_calls(pair: RunPair) -> Flags:
-    """The cases that have a trace or any usage. One that a cache answered has neither, and cost nothing."""
+    """The cases that took time, or whose trace says nothing yet. One that a cache answered has no latency."""
     after = pair.after
     rows = after.run.rows
     traced = arrays.tally(rows.case, rows.units, arrays.present(rows.table, "trace_id")) > 0
-    measured = [~np.isnan(case_usage(after, metric)) for metric in ("latency_ms", "cost_usd")]
-    return after.by_case(traced, False) | measured[0] | measured[1]
+    untimed, *uncounted = (np.isnan(case_usage(after, each)) for each in ("latency_ms", "tokens", "cost_usd"))
+    return ~untimed | (after.by_case(traced, False) & uncounted[0] & uncounted[1])
 
 
 def _told_apart(before: float, after: float) -> list[str]:

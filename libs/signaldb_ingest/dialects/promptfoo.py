@@ -4,7 +4,7 @@ An assertion's span does not say whether a threshold or a set overrules it. Only
 test's verdict, which is stored as a result of its own and applied when the run is read.
 """
 
-from signaldb_core.columns import JUDGE, TASK, TRIAL
+from signaldb_core.columns import CACHED, JUDGE, TASK, TRIAL
 from signaldb_core.harness_facts import OVERALL, promptfoo_assertion_threw, promptfoo_judge_failed
 from signaldb_core.identity import Identity
 from signaldb_core.trial_verdicts import WHOLE_TRIAL
@@ -40,7 +40,8 @@ def _span(span: Span, _: Origin) -> Reading:
     if role == "target":
         # A provider that answers with an error raises nothing in the test's own span.
         crashes = [task_error(span)] if failed(span) else []
-        return Reading(identity=identity, role=TASK, results=crashes, judges_parent=True, only_in_trial=True)
+        part = CACHED if attributes.get("promptfoo.cache_hit") is True else TASK
+        return Reading(identity=identity, role=part, results=crashes, judges_parent=True, only_in_trial=True)
     return Reading(identity=identity)
 
 

@@ -16,7 +16,7 @@ from signaldb_core.pairing import Inputs, inputs_of
 from signaldb_core.span_tree import SpanTree
 from signaldb_core.text import clean, cut
 from signaldb_core.trajectory import message_text
-from signaldb_core.usage import _owners
+from signaldb_core.usage import trial_of_spans
 from signaldb_query.context import Context
 from signaldb_store.runs import StoredRun
 
@@ -76,7 +76,7 @@ def texts_of_trials(
     spans = tree.spans
     if not (spans.num_rows and holders.num_rows and wanted.any()):
         return
-    trial, at = _owners(rows, tree)[0], tree.find(holders, "span_id")
+    trial, at = trial_of_spans(rows, tree)[0], tree.find(holders, "span_id")
     states, tells = (
         arrays.tally(at, spans.num_rows, (at >= 0) & (arrays.ints(holders, key, 0) > 0)) > 0
         for key in (text.stated, text.messages)

@@ -161,6 +161,7 @@ def _processed(
         batch = process_upload(batch, processing)
     [first] = columns.complete(batch.results.slice(0, 1), columns.RESULTS).to_pylist()
     run = UploadedRun(**{name: first[name] or "" for name in asdict(run)})
+    file = replace(file, warnings=(*file.warnings, *(each.detail for each in processing.rejections())))
     if chain.redactor:
         file = replace(file, warnings=tuple(map(chain.redactor.text, file.warnings)))
     return batch, run, file
