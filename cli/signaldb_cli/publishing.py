@@ -12,28 +12,30 @@ if TYPE_CHECKING:
 _Answer = TypeVar("_Answer", bound="BaseModel")
 
 
-def redacted(text: str) -> str:
-    return _redact()(text)
+def redacted(message: str) -> str:
+    """For our own messages, in which words such as `API key:` are not followed by one."""
+    return _redact(by_field_name=False)(message)
 
 
 def published(answer: _Answer) -> _Answer:
     """A copy in which every text is redacted."""
-    copy: _Answer = _copy(answer, _redact())
+    copy: _Answer = _copy(answer, _redact(by_field_name=True))
     return copy
 
 
-def _redact() -> Callable[[str], str]:
+def _redact(*, by_field_name: bool) -> Callable[[str], str]:
     """Known kinds of secret, and those in this job's own environment."""
     from signaldb_core.environment import secrets_in_environment
 
-    return _redactor(secrets_in_environment()).text
+    return _redactor(secrets_in_environment(), by_field_name).text
 
 
-@lru_cache(maxsize=1)
-def _redactor(secrets: frozenset[str]) -> "Redactor":
+@lru_cache(maxsize=2)
+def _redactor(secrets: frozenset[str], by_field_name: bool) -> "Redactor":
     from signaldb_core.redaction import Redactor
+    from signaldb_core.secret_patterns import KINDS
 
-    return Redactor(secrets=secrets)
+    return Redactor(kinds=[kind for kind in KINDS if by_field_name or kind != "password"], secrets=secrets)
 
 
 def _copy(value: Any, redact: Callable[[str], str]) -> Any:

@@ -171,12 +171,17 @@ def _pooled(parts: Sequence[UploadedEvaluator]) -> UploadedEvaluator:
     scored, judged = sum(part.scored for part in parts), sum(part.judged for part in parts)
     total = sum(Fraction(part.mean or 0) * part.scored for part in parts)
     passes = sum(round((part.pass_rate or 0) * part.judged) for part in parts)
+    trials = sum(part.trials for part in parts)
+    passed_trials = sum(round((part.trial_pass_rate or 0) * part.trials) for part in parts)
     return UploadedEvaluator(
         name=parts[0].name,
         results=sum(part.results for part in parts),
         errors=sum(part.errors for part in parts),
         mean=float(total / scored) if scored else None,
         pass_rate=passes / judged if judged else None,
+        task_errors=sum(part.task_errors for part in parts),
+        trials=trials,
+        trial_pass_rate=passed_trials / trials if trials else None,
         scored=scored,
         judged=judged,
     )

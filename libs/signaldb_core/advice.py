@@ -109,7 +109,7 @@ def direction_note(pair: Alignment) -> list[str]:
 
 def direction_warnings(names: Sequence[str]) -> list[str]:
     return [
-        f"Higher scores are shown as better for {name}, but nothing says that they are. "
+        f"Cases are counted as if higher scores were better for {name}, but nothing says that they are. "
         f"If they are not, run: {settings_command(name, '--direction lower')}"
         for name in names[:MAX_NAMED]
     ]

@@ -68,8 +68,8 @@ class Rows:
     def left_empty(self) -> Flags:
         """The results whose only error is that their file has no score for them."""
         errors, error = arrays.encode(self.table, "error")
-        empty: Flags = error == arrays.position(errors, NO_SCORE)
-        return self.errored & empty
+        empty: Flags = self.errored & (error == arrays.position(errors, NO_SCORE))
+        return empty
 
     @lazy
     def time_ns(self) -> Ints:

@@ -82,6 +82,21 @@ class RunPair(Alignment):
         return moves, np.where(by_mean, sign * change, np.nan_to_num(rate_change))
 
     @lazy
+    def _moves_in_doubt(self) -> Flags:
+        """The cells whose move rests on a direction in doubt, and not on crashes or on stated verdicts."""
+        before, after = self.before, self.after
+        in_doubt = np.zeros(len(self.name), dtype=np.bool_)
+        for name in self.directions_in_doubt:
+            own = self.cells_of[self.names.index(name)]
+            same_rate = before.pass_rate[own] == after.pass_rate[own]
+            in_doubt[own] = same_rate | self.is_decided_by_score(name)
+        more_crashes = after.cell_crashes - before.cell_crashes
+        in_doubt &= np.where(
+            self.moves == BETTER, more_crashes >= 0, (self.moves <= FAILING) & (more_crashes <= 0)
+        )
+        return in_doubt
+
+    @lazy
     def _new_and_crashed(self) -> Flags:
         """Cases that only the candidate ran, and in which it crashed before any verdict."""
         return ~self.before.ran & (self.after.crashes > 0) & ~self.cases_of(self.after.has_verdict)
@@ -150,14 +165,20 @@ class RunPair(Alignment):
         moved = np.flatnonzero(self.among(cases)[self.case] & (self.moves != UNMOVED))
         moved = moved[np.argsort(self.moves[moved], kind="stable")]
         evaluators: dict[int, list[EvaluatorChange]] = {case: [] for case in cases.tolist()}
-        for case, name, move, old, new in zip(
-            *(column[moved].tolist() for column in (self.case, self.name, self.moves)),
+        for case, name, move, in_doubt, old, new in zip(
+            *(column[moved].tolist() for column in (self.case, self.name, self.moves, self._moves_in_doubt)),
             before.cells(moved),
             after.cells(moved),
             strict=True,
         ):
             evaluators[case].append(
-                EvaluatorChange(name=self.names[name], change=_CHANGES[move], baseline=old, candidate=new)
+                EvaluatorChange(
+                    name=self.names[name],
+                    change=_CHANGES[move],
+                    direction_in_doubt=in_doubt,
+                    baseline=old,
+                    candidate=new,
+                )
             )
         earlier_ids = {now: then for then, now in self.pairing.renamed.items()}
         return [

@@ -4,7 +4,15 @@ import math
 from typing import Literal
 
 from signaldb_core import figures
-from signaldb_core.models.comparison import Cell, EvaluatorComparison, PairedStats, Stats, UsageChange
+from signaldb_core.models.comparison import (
+    CaseChange,
+    Cell,
+    EvaluatorChange,
+    EvaluatorComparison,
+    PairedStats,
+    Stats,
+    UsageChange,
+)
 from signaldb_core.models.overviews import AgentEvaluator
 
 Figure = Literal["pass_rate", "mean"]
@@ -78,6 +86,18 @@ def clearest(found: EvaluatorComparison, stats: Stats | None = None) -> tuple[in
 
 def clearly_rose(change: UsageChange) -> bool:
     return change.candidate > change.baseline and change.p_value < _CLEAR_RISE
+
+
+def outcome_in_doubt(case: CaseChange) -> bool:
+    """Whether a case regressed or improved only by evaluators whose direction is in doubt."""
+    kinds = ("better",) if case.outcome == "improvement" else ("worse", "failing")
+    return {each.direction_in_doubt for each in case.evaluators if each.change in kinds} == {True}
+
+
+def scores_moved(change: EvaluatorChange) -> str:
+    """A change whose direction is in doubt, without the verdicts that rest on it."""
+    scores = (figures.score(cell.mean) for cell in (change.baseline, change.candidate) if cell)
+    return f"{' → '.join(scores)} ({NO_DIRECTION})"
 
 
 def only_crashed(cell: Cell) -> bool:

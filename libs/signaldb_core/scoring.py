@@ -16,7 +16,7 @@ from signaldb_core.models.runs import EvaluatorFigures, Figures, Interval, Laten
 from signaldb_core.names import composed, folded
 from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, NO_VERDICT, PASS, VERDICT_NAMES, Rule
 from signaldb_core.scales import Ruler, Scale, assumed_scale
-from signaldb_core.usage import Usage, percentile, usage_of
+from signaldb_core.usage import Usage, judging_of, percentile, usage_of
 
 RunFilter = Literal["all", "failing", "errors", "flaky"]
 
@@ -93,6 +93,7 @@ class ScoredRun:
     def figures(self) -> RunFigures:
         rows, usage = self.rows, self.usage
         p50, p95 = percentile(usage.latency_ms, 50), percentile(usage.latency_ms, 95)
+        judge_tokens, judge_cost = judging_of(rows.table)
         return RunFigures(
             results=int(rows.is_result.sum()),
             cases=len(rows.cases),
@@ -105,6 +106,8 @@ class ScoredRun:
             tokens=arrays.mean(usage.tokens),
             cost_usd=arrays.mean(usage.cost_usd),
             cost_source=usage.cost_source,
+            judge_tokens=judge_tokens,
+            judge_cost_usd=judge_cost,
         )
 
     @lazy

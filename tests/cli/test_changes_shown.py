@@ -48,11 +48,13 @@ def test_only_a_graded_mean_is_shown_beside_crashes_and_with_their_count(shown):
 @pytest.mark.parametrize("order", [1, -1], ids=["rise", "fall"])
 def test_a_move_without_a_direction_is_neither_better_nor_worse(cli, shown, order):
     terminal, markdown, _ = shown(moved_runs.more_toxic()[::order])
-    figures = terminal.partition("Regressed cases")[0]
-    assert "? Moved by more than noise, but its direction is not set: Toxicity" in figures
-    assert f"? Toxicity {0.8 * order:+.3f} (direction not set)" in figures
-    assert not any(word in figures for word in ("Better", "Worse", "worse", "▲ T", "▼ T", "Pass rate"))
+    assert "? Moved by more than noise, but its direction is not set: Toxicity" in terminal
+    assert f"? Toxicity {0.8 * order:+.3f} (direction not set)" in terminal
+    assert not any(word in terminal for word in ("Better", "Worse", "worse", "▲ T", "▼ T", "Pass rate"))
     assert "Toxicity mean score (direction not set)" in markdown and not {"🔴", "🟢"} & set(markdown)
+    scores = " → ".join(["0.070", "0.870"][::order])
+    case = cli("evals", "case", "new", "case-00", "--baseline", "old").words
+    assert "case-00 · chat · moved" in case and f"? Toxicity {scores} (direction not set)" in case
     assert "– direction not set" in cli("evals", "agents").words
 
     cli("evals", "evaluators", "set", "Toxicity", "--direction", "lower")
@@ -65,8 +67,14 @@ def test_a_pass_rate_from_labels_needs_no_direction(shown):
     terminal, _, _ = shown(
         [[row | {"label": label} for row in rows] for rows, label in ((old, "pass"), (new, "fail"))]
     )
-    assert "▼ Toxicity 100.0% → 0.0%" in terminal
+    assert "▼ Toxicity 100.0% → 0.0%" in terminal and "▼ Toxicity pass 0.070 → fail 0.870" in terminal
     assert "? Toxicity (direction not set) 0.070 → 0.870" in terminal
+
+
+def test_a_crash_is_worse_whichever_way_the_score_runs(shown):
+    old, _ = moved_runs.more_toxic()[::-1]
+    terminal, _, _ = shown((old, [moved_runs.crash(0), *old[1:]]))
+    assert "▼ Toxicity pass 0.870 → crashed" in terminal
 
 
 def test_a_case_that_passes_fewer_of_its_trials_says_so(shown):

@@ -21,3 +21,5 @@ def test_a_pass_rate_comes_with_its_crashes(tenant, agent):
 def test_an_evaluator_without_a_direction_is_marked(tenant, agent):
     assert compared(tenant, agent, moved_runs.more_toxic())["evaluators"][0]["direction_in_doubt"]
     assert agent.call("list_evaluators")["evaluators"][0]["direction_in_doubt"]
+    case = agent.call("get_eval_case", run="new", baseline="old", case_id="case-00")
+    assert case["change"]["evaluators"][0]["direction_in_doubt"]

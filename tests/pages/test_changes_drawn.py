@@ -41,9 +41,11 @@ def test_an_agent_that_only_ever_crashed_is_listed(tenant, visitor):
 @pytest.mark.parametrize("order", [1, -1], ids=["rise", "fall"])
 def test_a_move_without_a_direction_is_neither_better_nor_worse(tenant, visitor, order):
     put_pair(tenant, moved_runs.more_toxic()[::order])
-    for page in (visitor.get("/evals/compare", **PAIR, only="unchanged"), visitor.get("/evals")):
+    for page in (visitor.get("/evals/compare", **PAIR, only="all"), visitor.get("/evals")):
         assert "Toxicity direction not set" in words(page) and f"{0.8 * order:+.3f}" in words(page)
         assert 'aria-label="better"' not in page.text and 'aria-label="worse"' not in page.text
+    case = words(visitor.get("/evals/compare/case", **PAIR, case="case-00"))
+    assert "case-00 Moved" in case and "(direction not set)" in case and "than the baseline" not in case
 
 
 def test_a_case_that_passes_fewer_of_its_trials_says_so(tenant, visitor):

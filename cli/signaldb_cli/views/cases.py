@@ -7,6 +7,7 @@ from signaldb_cli.views import changes, traces
 from signaldb_core import figures
 from signaldb_core.models.cases import Case, CaseInRun, CaseList, CaseRow, Result
 from signaldb_core.models.comparison import CaseChange
+from signaldb_core.moves import outcome_in_doubt
 
 _OUTCOMES: dict[str, Part] = {
     "regression": ("regression", BAD),
@@ -40,7 +41,7 @@ def show_cases(found: CaseList) -> None:
                 (row.change and row.change.baseline_case_id) or "",
                 row.category or "",
                 ("crashed", BAD) if row.task_error else _VERDICTS[row.verdict],
-                _OUTCOMES[row.change.outcome] if row.change else "",
+                _outcome(row.change) if row.change else "",
                 _notable(row),
                 changes.tool_calls(row.change.tools) if row.change and row.change.tools is not None else "",
                 (row.trace_id or "", FAINT),
@@ -51,6 +52,10 @@ def show_cases(found: CaseList) -> None:
     last = found.offset + found.returned
     more = f"; see more with --offset {last}" if found.has_more else ""
     output.note((f"Cases {found.offset + 1:,} to {last:,} of {found.total_cases:,}{more}.", FAINT))
+
+
+def _outcome(change: CaseChange) -> Part:
+    return ("moved", CAUTION) if outcome_in_doubt(change) else _OUTCOMES[change.outcome]
 
 
 def _notable(row: CaseRow) -> Part:
@@ -71,7 +76,7 @@ def show_case(case: Case) -> None:
     before, stored = case.baseline if case.candidate else None, case.stored_case
     heading: list[Part] = [(case.case_id, STRONG), *([shown.category] if shown.category else [])]
     if case.change:
-        heading.append(_OUTCOMES[case.change.outcome])
+        heading.append(_outcome(case.change))
     if paired := changes.paired_with(case.change):
         heading.append((paired, FAINT))
     output.line(output.joined(heading))

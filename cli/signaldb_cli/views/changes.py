@@ -8,7 +8,7 @@ from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_core import figures
 from signaldb_core.models.comparison import CaseChange, Cell, EvaluatorChange, ToolCall
-from signaldb_core.moves import cell_remark, cell_score, only_crashed
+from signaldb_core.moves import cell_remark, cell_score, only_crashed, scores_moved
 
 _MARKS = {"worse": ("▼", BAD), "failing": ("✗", BAD), "better": ("▲", GOOD), "unjudged": ("!", CAUTION)}
 _TOOL_STYLES = {"skipped": BAD, "new": CAUTION, "reordered": CAUTION, "repeated": CAUTION}
@@ -29,13 +29,15 @@ def paired_with(case: CaseChange | None, written: Callable[[str], str] = str) ->
 
 
 def movement(change: EvaluatorChange) -> str:
+    if change.direction_in_doubt:
+        return scores_moved(change)
     if change.change == "failing":
         return cell(change.candidate)
     return f"{cell(change.baseline)} → {cell(change.candidate) if change.candidate else 'no result'}"
 
 
 def change_mark(change: EvaluatorChange) -> Part:
-    return _MARKS[change.change]
+    return ("?", CAUTION) if change.direction_in_doubt else _MARKS[change.change]
 
 
 def tool_calls(calls: list[ToolCall]) -> Text:

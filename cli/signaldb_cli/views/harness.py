@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import facts
-from signaldb_cli.views.runs import _show_evaluators
+from signaldb_cli.views.runs import _show_evaluators, spent
 from signaldb_core import figures
 from signaldb_core.models.runs import RunFigures
 from signaldb_harness import Report, Trial
@@ -37,7 +37,7 @@ def summary_of(report: Report) -> Summary:
     found = dict(report.figures)
     if report.upload:  # The server's figures follow the evaluators' settings there.
         found["evaluators"] = report.upload.evaluators
-    own = ("run_id", "agent", "version", "set", "set_version", "judge_tokens", "judge_cost_usd", "unresolved")
+    own = ("run_id", "agent", "version", "set", "set_version", "unresolved")
     return Summary(
         **found,
         **{name: getattr(report, name) for name in own},
@@ -58,8 +58,8 @@ def show_report(summary: Summary, report: Report) -> None:
             ("Run", (summary.run_id, STRONG)),
             ("Of", f"{summary.agent} on {summary.set}, version {summary.version}"),
             ("Ran", output.joined(ran, ", ")),
-            ("Per trial", ", ".join(used + _spent(summary.tokens, summary.cost_usd))),
-            ("Judging", ", ".join(_spent(summary.judge_tokens, summary.judge_cost_usd))),
+            ("Per trial", ", ".join(used + spent(summary.tokens, summary.cost_usd))),
+            ("Judging", ", ".join(spent(summary.judge_tokens, summary.judge_cost_usd))),
             ("Results", summary.file + " (also stored)" * summary.stored),
         ]
     )
@@ -70,10 +70,6 @@ def show_report(summary: Summary, report: Report) -> None:
         _show_causes(summary.unresolved[:_LISTED_CASES], report)
         if rest := len(summary.unresolved[_LISTED_CASES:]):
             output.line((f"  and {rest:,} more", FAINT))
-
-
-def _spent(tokens: float | None, cost: float | None) -> list[str]:
-    return [f"{figures.whole(tokens)} tokens"] * bool(tokens) + [figures.dollars(cost)] * (cost is not None)
 
 
 def _show_causes(cases: list[str], report: Report) -> None:

@@ -94,6 +94,10 @@ def counting(task_errors: int) -> str:
     return f", counting {figures.crashes(task_errors)} as failed" if task_errors else ""
 
 
+def spent(tokens: float | None, cost: float | None) -> list[str]:
+    return [f"{figures.whole(tokens)} tokens"] * bool(tokens) + [figures.dollars(cost)] * (cost is not None)
+
+
 def show_run(run: Run) -> None:
     reasons = f": {'; '.join(run.status_reasons)}" if run.status_reasons else ""
     facts(
@@ -103,6 +107,7 @@ def show_run(run: Run) -> None:
             ("Holds", f"{count(run.cases, 'case')}, {count(run.results, 'result')}"),
             ("Of its set", coverage(run)),
             ("Pass rate", percent(run.pass_rate) + counting(run.task_errors)),
+            ("Judging", ", ".join(spent(run.judge_tokens, run.judge_cost_usd))),
             ("Status", output.text(status(run), reasons)),
         ]
     )

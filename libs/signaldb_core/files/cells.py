@@ -250,6 +250,8 @@ KINDS: dict[str, Kind] = {
     "direction": Choice(("higher", "lower", "neutral")),
     "scale_min": Number(),
     "scale_max": Number(),
+    "judge_tokens": Count(),
+    "judge_cost_usd": Number(signed=False),
     "set_version": Text(MAX_IDENTITY_BYTES),
 }
 # An export also says what these were, which then serve as defaults.

@@ -103,6 +103,9 @@ class Counts(Answer):
 class EvaluatorChange(Answer):
     name: str
     change: Literal["worse", "better", "failing", "unjudged"]
+    direction_in_doubt: bool = Field(
+        default=False, description="`change` takes higher scores to be better, and lower ones may be."
+    )
     baseline: Cell | None
     candidate: Cell | None
     explanation: Omittable[str | None] = Field(default=None, description="The candidate's judge, shortened.")

@@ -63,6 +63,8 @@ class RunFigures(Answer):
     tokens: float | None = Field(default=None, description="Mean per trial.")
     cost_usd: float | None = Field(default=None, description="Mean per trial.")
     cost_source: Omittable[str | None] = None
+    judge_tokens: Omittable[int | None] = Field(default=None, description="What all its evaluators used.")
+    judge_cost_usd: Omittable[float | None] = Field(default=None, description="What they cost in all.")
 
 
 class SetCoverage(Answer):

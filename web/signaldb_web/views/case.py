@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from signaldb_core.models.cases import Case, CaseInRun, Result
 from signaldb_core.models.comparison import Cell
+from signaldb_core.moves import scores_moved
 from signaldb_query import cases, comparisons, traces
 from signaldb_query.comparisons import Sides
 from signaldb_web import timeline
@@ -23,6 +24,7 @@ class _Card:
 
     name: str
     change: str | None
+    undirected: str | None  # Its scores, in place of a change whose direction is in doubt.
     cells: dict[str, Cell | None]
     results: dict[str, list[Result]]
 
@@ -95,6 +97,7 @@ def _show(visit: Visit, sides: Sides) -> Response:
 def _cards(case: Case, ran: dict[str, CaseInRun]) -> list[_Card]:
     """Those that moved come first, then those that fail."""
     moved = {change.name: change for change in case.change.evaluators} if case.change else {}
+    undirected = {name: scores_moved(each) for name, each in moved.items() if each.direction_in_doubt}
     newest = list(ran.values())[-1]
     names = sorted(
         {name for side in ran.values() for name in side.cells},
@@ -103,7 +106,8 @@ def _cards(case: Case, ran: dict[str, CaseInRun]) -> list[_Card]:
     return [
         _Card(
             name=name,
-            change=moved[name].change if name in moved else None,
+            change=moved[name].change if name in moved and name not in undirected else None,
+            undirected=undirected.get(name),
             # Only the comparison knows the cell of an evaluator that a crash kept from judging.
             cells={
                 role: getattr(moved[name], role) if name in moved else side.cells.get(name)

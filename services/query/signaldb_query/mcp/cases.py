@@ -37,6 +37,7 @@ def list_eval_cases(context: Context, given: ListCases) -> Page:
     Use it for what compare_eval_runs does not list: the regressions of one evaluator or slice, improvements,
     all unjudged or missing cases, or the failing and flaky cases of a single run. With `search`,
     `total_cases` tells how many cases share a phrase that you found in one judge's explanation.
+    A change with `direction_in_doubt` only moved: call it neither better nor worse.
     """
     wanted = cases.CaseSearch(
         only=given.only, evaluator=given.evaluator, category=given.category, text=given.search

@@ -40,6 +40,7 @@ def list_eval_runs(context: Context, given: ListRuns) -> Page:
     widen `from`. Each run has its pass rate, each evaluator's figures, and `previous_run_id`, its natural
     baseline. `status` is `running` while results may still arrive, and `partial` if some are errors or have
     no trace. Two runs' pass rates do not say whether a change is real: call compare_eval_runs.
+    A run's `pass_rate` counts crashes as failed. An evaluator's does not: quote it with its `task_errors`.
     """
     wanted = given.model_dump(by_alias=False, exclude=set(Arguments.model_fields))
     found = runs.list_runs(context, **wanted)
@@ -59,7 +60,8 @@ def list_evaluators(context: Context, given: ListEvaluators) -> Page:
 
     Use it to learn whether a higher or a lower score is better (`direction`), and an evaluator's pass
     threshold and scale (`settings`; by default a score of 0.5 passes). Several `versions` mean that the
-    evaluator itself changed, which can move scores when the agent did not.
+    evaluator itself changed, which can move scores when the agent did not. With `direction_in_doubt`,
+    `direction` is only a default. `pass_rate` and `mean` leave out the crashes in `task_errors`.
     """
     found = evaluators.list_evaluators(context, start=given.start, end=given.end)
     del found.evaluators[: given.offset]
