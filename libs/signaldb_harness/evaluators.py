@@ -30,6 +30,10 @@ class Evaluator:
     def accept(self, case: Case) -> None:
         """Raise `BadData` before the run if the case lacks what this needs."""
 
+    def reads_tool_calls(self, case: Case) -> bool:
+        """If so, it cannot judge a trial whose tool calls are unknown."""
+        return False
+
     def evaluate(self, case: Case, output: Output) -> object:
         raise NotImplementedError
 
@@ -63,6 +67,9 @@ class Function(Evaluator):
                 f"the evaluator {quoted(self.name)} must take a case and an output, and may also take "
                 f"{' and '.join(_DETAILS)}"
             ) from None
+
+    def reads_tool_calls(self, case: Case) -> bool:
+        return "tool_calls" in self._details
 
     def evaluate(self, case: Case, output: Output) -> object:
         if not self._details:

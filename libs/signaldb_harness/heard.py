@@ -69,6 +69,21 @@ class HeardSpan:
     def has_usage(self) -> bool:
         return not USAGE_COLUMNS.isdisjoint(self.columns)
 
+    @property
+    def may_cost(self) -> bool:
+        """A model call costs also where it states no usage."""
+        return self.has_usage or self.columns.get("operation") not in (None, _TOOL)
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """A trial may have made calls that it was not heard to make, so its usage or tool calls are unknown."""
+
+    trace_id: int
+    reason: str
+    usage: bool
+    tools: bool
+
 
 def usage_in(spans: Sequence[HeardSpan]) -> "Usage | None":
     """By the rules that a server applies to the same spans."""

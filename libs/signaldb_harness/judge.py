@@ -86,6 +86,9 @@ class Judge(Evaluator):
         patience = getattr(model, "timeout", None)
         self.extra_seconds = patience if patience and is_number(patience) else 0.0
 
+    def reads_tool_calls(self, case: Case) -> bool:
+        return True
+
     def evaluate(self, case: Case, output: Output) -> object:
         prompt, system = self._prompts(case, output)
         try:

@@ -18,7 +18,7 @@ from signaldb_core.errors import BadData
 from signaldb_harness import targets
 from signaldb_harness.cases import Case
 from signaldb_harness.event_loop import settled
-from signaldb_harness.heard import HeardSpan
+from signaldb_harness.heard import Doubt, HeardSpan
 from signaldb_harness.pacing import Pacer
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.report import Identity
@@ -128,7 +128,7 @@ class Child:
             match message:
                 case bytes() if tracing.keep:
                     tracing.keep(message)
-                case HeardSpan():
+                case HeardSpan() | Doubt():
                     tracing.hear(message)
                 case _Wait(None):
                     step.waits.end()
@@ -177,7 +177,8 @@ def _serve(pipe: Connection, pickled: bytes, prints_to_stderr: bool) -> None:
         send(f"the task cannot be loaded in a process of its own: {describe(error)}")
         return
     with sending:  # The first message says that it is ready, whatever the task's module has started.
-        tracing = Tracing(setup.identity, setup.privacy, send if setup.traced else None, hear=send)
+        keep = send if setup.traced else None
+        tracing = Tracing(setup.identity, setup.privacy, keep, hear=send, one_at_a_time=True)
         pipe.send(None)
     threading.Thread(target=_watch, args=(tracing,), daemon=True).start()
     pacer = Pacer()

@@ -119,7 +119,8 @@ def run(
             stack.callback((children := Children(setup)).close)
             _try_out(children)
         stack.callback((saving := Saving(path, with_spans=traced)).finish)
-        tracing = Tracing(identity, privacy, saving.spans.add if saving.spans else None)
+        keep, workers = saving.spans.add if saving.spans else None, min(concurrency, len(cases) * repeat)
+        tracing = Tracing(identity, privacy, keep, one_at_a_time=workers == 1)
         stack.callback(lambda: warnings.extend(tracing.close()))
         stack.enter_context(passing_on_context())
         if recording:
@@ -139,7 +140,7 @@ def run(
             for index, case in enumerate(cases)
             for number in range(repeat)
         )
-        _watch(Workers(jobs, min(concurrency, len(cases) * repeat)), trials, saving, stops, progress)
+        _watch(Workers(jobs, workers), trials, saving, stops, progress)
 
     if recording and recording.stray_faults:
         warnings.append(privacy.text(f"in a thread that the task started: {recording.stray_faults[-1]}"))

@@ -19,6 +19,7 @@ from signaldb_core.files.options import LOCAL_LIMITS
 from signaldb_harness.case_files import read_text
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.steps import CURRENT, Step
+from signaldb_harness.tracing import current_trial, is_listening
 from signaldb_harness.values import ToolCall, as_text, canonical, plain
 
 _Tool = TypeVar("_Tool", bound=Callable[..., Any])
@@ -133,7 +134,7 @@ def tool(function: Any = None, /, *, name: str | None = None, side_effects: bool
 
     @functools.wraps(function)
     def plain_tool(*args: Any, **keywords: Any) -> Any:
-        if CURRENT.get() is None and not _active:
+        if CURRENT.get() is None and not is_listening():
             return function(*args, **keywords)
         with _calling(note(args, keywords), side_effects) as result:
             if result[0] is _LIVE:
@@ -142,7 +143,7 @@ def tool(function: Any = None, /, *, name: str | None = None, side_effects: bool
 
     @functools.wraps(function)
     async def async_tool(*args: Any, **keywords: Any) -> Any:
-        if CURRENT.get() is None and not _active:
+        if CURRENT.get() is None and not is_listening():
             return await function(*args, **keywords)
         with _calling(note(args, keywords), side_effects) as result:
             if result[0] is _LIVE:
@@ -155,7 +156,7 @@ def tool(function: Any = None, /, *, name: str | None = None, side_effects: bool
 @contextmanager
 def _calling(call: ToolCall, side_effects: bool) -> Iterator[list[Any]]:
     """Give a place for the result, which a replay has already filled."""
-    step = CURRENT.get()
+    step = CURRENT.get() or (trial.step if (trial := current_trial()) else None)
     recording = step.recording if step else next(reversed(_active), None)
     if step:
         step.tool_calls.append(call)

@@ -3,8 +3,12 @@
 Every run listens to them, since they hold its tool calls and usage. Only a traced run also keeps them.
 """
 
+import contextvars
+import math
 import random
+import re
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,11 +21,11 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags
 
 from signaldb_core import __version__
-from signaldb_harness.heard import HeardSpan
+from signaldb_harness.heard import Doubt, HeardSpan
 from signaldb_harness.models import TOKEN_ATTRIBUTES
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.report import Identity
-from signaldb_harness.steps import cancelled
+from signaldb_harness.steps import CURRENT, Step, cancelled
 from signaldb_harness.values import Described, Output
 
 _MAX_TRIAL_SPANS = 100_000
@@ -29,6 +33,12 @@ _BATCH_SPANS = 512
 _MAX_EVENTS = _MAX_ATTRIBUTES = 10_000
 _NO_PARENT = context.Context()
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+_KEEPS_EVERY_TRACE = re.compile(r"(ParentBased\{root:)?(AlwaysOnSampler|TraceIdRatioBased\{1(\.0)?\})")
+_STRAY = (
+    "a call was made by a thread or coroutine that belongs to no running trial; use a ThreadPoolExecutor, "
+    "or run each job in its trial's `contextvars.copy_context()`"
+)
+_TRIAL: "contextvars.ContextVar[TrialTrace | None]" = contextvars.ContextVar("signaldb_trial", default=None)
 
 
 class _Ids(IdGenerator):
@@ -53,13 +63,23 @@ class _Router(SpanProcessor):
         self._lock = threading.Lock()
 
     def on_end(self, span: ReadableSpan) -> None:
-        owners = [run for run in self.runs if span.context.trace_id in run.traces]
-        for run in owners:
-            run.on_end(span)
-        if self.runs and not owners and OF_THE_RUN.get() is None:  # That is set for an evaluator.
+        runs, trial, trace_id = self.runs, current_trial(), span.context.trace_id
+        if owner := next((run for run in runs if trace_id in run.traces), None):
+            owner.on_end(span)
+        elif trial and trial.run in runs:
+            trial.run.on_end(_moved(span, *trial.ids))
+        if trial is None:
+            is_stray = owner is None and OF_THE_RUN.get() is None  # That is set for an evaluator.
+        else:  # A worker that one trial started may go on to serve the others.
+            is_stray = (span.start_time or 0) > trial.ended_ns and not cancelled()
+        if is_stray and runs and not (owner and trace_id in owner.open):
             stray = HeardSpan.of(span, abandoned=False)
-            for run in self.runs if stray.has_usage or stray.tool else ():
-                run.hear(stray)
+            for each in self.under_way() if stray.may_cost or stray.tool else ():
+                each.run.hear(Doubt(each.ids[0], _STRAY, usage=stray.may_cost, tools=bool(stray.tool)))
+
+    def under_way(self) -> list["TrialTrace"]:
+        """The trials whose task runs in this process."""
+        return [trial for run in self.runs for trial in run.open.copy().values() if trial.step]
 
     def add(self, run: "Tracing") -> None:
         with self._lock:
@@ -80,6 +100,35 @@ class _Router(SpanProcessor):
 _ROUTER = _Router()
 
 
+def is_listening() -> bool:
+    return bool(_ROUTER.runs)
+
+
+def current_trial() -> "TrialTrace | None":
+    """The trial that this code runs for, where that is certain.
+
+    A plain thread has no context. It is a trial's if trials run one at a time and it began in this attempt.
+    """
+    if (trial := _TRIAL.get()) or CURRENT.get() or len(_ROUTER.runs) != 1:
+        return trial
+    thread = threading.current_thread()
+    sole = (each for each in _ROUTER.under_way() if each.run.one_at_a_time)
+    return next((each for each in sole if thread not in each.older_threads), None)
+
+
+def _moved(span: ReadableSpan, trace_id: int, root: int) -> ReadableSpan:
+    """A copy of the span in a trial's trace, where a server looks for it too."""
+    own, parent = span.context.span_id, span.parent.span_id if span.parent else root
+    kept = ("resource", "attributes", "events", "links", "kind", "status", "start_time", "end_time")
+    return ReadableSpan(
+        span.name,
+        SpanContext(trace_id, own, False, _SAMPLED),
+        SpanContext(trace_id, parent, False, _SAMPLED),
+        instrumentation_scope=span.instrumentation_scope,
+        **{name: getattr(span, name) for name in kept},
+    )
+
+
 def _provider(resource: Resource) -> TracerProvider:
     limits = SpanLimits(max_events=_MAX_EVENTS, max_span_attributes=_MAX_ATTRIBUTES)
     return TracerProvider(ALWAYS_ON, resource, False, id_generator=_Ids(), span_limits=limits)
@@ -88,20 +137,27 @@ def _provider(resource: Resource) -> TracerProvider:
 def _why_unheard() -> str | None:
     provider = trace.get_tracer_provider()
     if not hasattr(provider, "add_span_processor"):
-        return "its tracer provider is not the SDK's"
+        return "the tracer provider is not the SDK's"
     if isinstance(provider.get_tracer(__package__), trace.NoOpTracer):
         return "OTEL_SDK_DISABLED is set"
-    sampler = getattr(provider, "sampler", ALWAYS_ON).get_description()
-    return None if sampler.startswith(("AlwaysOn", "ParentBased")) else f"its sampler is {sampler}"
+    sampler = getattr(getattr(provider, "provider", provider), "sampler", ALWAYS_ON).get_description()
+    return None if _KEEPS_EVERY_TRACE.match(sampler) else "the tracer provider's sampler drops spans"
 
 
 @dataclass(slots=True)
 class TrialTrace:
     """A trial's own span, which records only in a traced run, and the agent's spans that have ended in it."""
 
+    run: "Tracing"
     span: Span
     heard: list[HeardSpan] = field(default_factory=list)
     fault: Exception | None = None
+    # Why `heard` may lack some of its model calls, or of its tool calls.
+    usage_doubt: str | None = None
+    tools_doubt: str | None = None
+    step: Step | None = None  # Its latest attempt in this process.
+    older_threads: frozenset[threading.Thread] = frozenset()
+    ended_ns: float = math.inf
 
     @property
     def ids(self) -> tuple[int, int]:
@@ -111,6 +167,12 @@ class TrialTrace:
     def enter(self) -> None:
         """Make it the parent of the spans to come. A step's context ends with the step."""
         context.attach(trace.set_span_in_context(self.span))
+        _TRIAL.set(self)
+        if self.run.one_at_a_time:
+            self.older_threads = frozenset(threading.enumerate())
+        self.step = CURRENT.get()
+        if self.run.why_unheard:
+            self.run.hear(Doubt(self.ids[0], self.run.why_unheard, usage=True, tools=True))
 
 
 class Tracing:
@@ -124,13 +186,16 @@ class Tracing:
         identity: Identity,
         privacy: Privacy,
         keep: Callable[[bytes], None] | None,
-        hear: Callable[[HeardSpan], None] | None = None,
+        hear: Callable[[HeardSpan | Doubt], None] | None = None,
+        *,
+        one_at_a_time: bool,
     ) -> None:
         self.traces: set[int] = set()
         self.ended: deque[ReadableSpan] = deque()
-        self.keep, self.hear = keep, hear or self._hear
-        self._open: dict[int, TrialTrace] = {}
-        self._lock, self._ids, self._strays = threading.Lock(), _Ids(), 0
+        self.keep, self.hear, self.one_at_a_time = keep, hear or self._hear, one_at_a_time
+        self.open: dict[int, TrialTrace] = {}
+        self._doubts: set[str] = set()
+        self._lock, self._ids = threading.Lock(), _Ids()
         if keep:
             from signaldb_harness.span_encoding import SpanEncoder
 
@@ -147,6 +212,7 @@ class Tracing:
             "signaldb.eval.run_id": identity.run_id,
         }
         _ROUTER.add(self)
+        self.why_unheard = _why_unheard()
 
     def begin(self, case_id: str, trial: int) -> TrialTrace:
         if self.keep:
@@ -163,23 +229,28 @@ class Tracing:
     def _opened(self, span: Span) -> TrialTrace:
         trace_id = span.get_span_context().trace_id
         self.traces.add(trace_id)
-        self._open[trace_id] = opened = TrialTrace(span)
+        self.open[trace_id] = opened = TrialTrace(self, span)
         return opened
 
     def stop_listening(self, trial: TrialTrace) -> None:
-        self._open.pop(trial.span.get_span_context().trace_id, None)
+        trial.ended_ns = time.time_ns()
+        self.open.pop(trial.span.get_span_context().trace_id, None)
 
     def on_end(self, span: ReadableSpan) -> None:
-        if span.context.trace_id in self._open:
+        if span.context.trace_id in self.open:
             self.hear(HeardSpan.of(span, abandoned=cancelled()))
         elif self.keep and span.parent:
             self._encoder.late.add(span.context.span_id.to_bytes(8))
         if self.keep:
             self.ended.append(span)
 
-    def _hear(self, span: HeardSpan) -> None:
-        if not (trial := self._open.get(span.trace_id)):
-            self._strays += span.trace_id not in self.traces
+    def _hear(self, span: HeardSpan | Doubt) -> None:
+        if not (trial := self.open.get(span.trace_id)):
+            return
+        if isinstance(span, Doubt):
+            self._doubts.add(span.reason)
+            trial.usage_doubt = span.reason if span.usage else trial.usage_doubt
+            trial.tools_doubt = span.reason if span.tools else trial.tools_doubt
         elif len(trial.heard) < _MAX_TRIAL_SPANS:
             trial.heard.append(span)
         else:
@@ -195,7 +266,13 @@ class Tracing:
             span.set_attribute("signaldb.eval.attempts", attempts)
         if output is not None and output.model:
             span.set_attribute("gen_ai.request.model", str(output.model))
-        for name, attribute in TOKEN_ATTRIBUTES.items() if output else ():
+        if trial.usage_doubt:
+            # A model call without usage, so that a server does not add up the other spans either.
+            unknown = {"gen_ai.operation.name": "chat", "signaldb.eval.usage_unknown": trial.usage_doubt}
+            self._tracer.start_span(
+                "unknown usage", trace.set_span_in_context(span), attributes=unknown
+            ).end()
+        for name, attribute in TOKEN_ATTRIBUTES.items() if output and not trial.usage_doubt else ():
             if (count := getattr(output, name)) is not None:
                 span.set_attribute(attribute, int(count))
         span.end()
@@ -216,14 +293,7 @@ class Tracing:
         """Return warnings."""
         _ROUTER.remove(self)
         self.flush()
-        warnings = []
-        if cause := _why_unheard():
-            warnings.append(f"the agent's own spans, with their usage and tool calls, are left out: {cause}")
-        if self._strays:
-            warnings.append(
-                f"{self._strays:,} model or tool calls were traced outside any trial, and count for none: "
-                "start threads through a ThreadPoolExecutor, and spans below the current one"
-            )
+        warnings = [f"some trials' usage or tool calls are unknown: {why}" for why in sorted(self._doubts)]
         if self.keep and self._encoder.unencodable:
             warnings.append(f"{self._encoder.unencodable:,} of the agent's spans could not be encoded")
         return warnings

@@ -53,6 +53,7 @@ class Trials:
     def job(self, place: int, case: Case, number: int, plan: Plan) -> Job[Finished]:
         trial, output = Trial(case_id=case.id, trial=number, attempts=0), None
         trace = self.tracing.begin(case.id, number)
+        tools_doubt = None
         while True:
             trial.attempts += 1
             earlier = len(trace.heard)
@@ -60,6 +61,7 @@ class Trials:
             heard = trace.heard[earlier:]
             if error is None:
                 output = _as_output(value, step, heard)
+                tools_doubt = None if isinstance(value, Output) and value.tool_calls else trace.tools_doubt
                 error = _no_answer(output, heard)
             is_expected = error is not None and _is_expected(plan[0], error)
             if error is None or is_expected or step.fault or trial.attempts > self.retries:
@@ -71,11 +73,14 @@ class Trials:
         if trace.span.is_recording():
             trial.trace_id, trial.span_id = f"{trace.ids[0]:032x}", f"{trace.ids[1]:016x}"
         self.tracing.end(trace, output, trial.task_error, trial.attempts)
-        _note_usage(trial, output, trace.heard)
+        if not trace.usage_doubt:
+            _note_usage(trial, output, trace.heard)
+        elif output is not None and output.cost_usd is not None:  # No span would overrule it.
+            trial.cost_usd = float(output.cost_usd)
 
         if output is not None and error is None:
             answer = None if output.value is None else as_text(output.value)  # An evaluator may change it.
-            trial.scores = yield from self._judge(case, output, plan)
+            trial.scores = yield from self._judge(case, output, plan, tools_doubt)
             trial.output = self.privacy.maybe(answer or self._message(heard, OUTPUT_MESSAGES) or answer)
         elif error is not None and is_expected:
             trial.scores = {plan[0].name: self._redacted(replace(PASSED, explanation=describe(error)))}
@@ -112,9 +117,14 @@ class Trials:
     def _message(self, heard: list[HeardSpan], key: str) -> str | None:
         return message_in(heard, key) if heard and not self.privacy.redactor.names(key) else None
 
-    def _judge(self, case: Case, output: Output, plan: Plan) -> Job[dict[str, Score]]:
+    def _judge(
+        self, case: Case, output: Output, plan: Plan, tools_doubt: str | None
+    ) -> Job[dict[str, Score]]:
         scores = {}
         for evaluator in plan:
+            if tools_doubt and evaluator.reads_tool_calls(case):
+                scores[evaluator.name] = Score(error=f"the trial's tool calls are unknown: {tools_doubt}")
+                continue
             limit = self.timeout and self.timeout + evaluator.extra_seconds
             score, error = yield Step(partial(self._evaluate, evaluator, case, output), limit)
             if isinstance(error, Overrun):

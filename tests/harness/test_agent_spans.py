@@ -4,15 +4,18 @@ import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import pytest
+from opentelemetry.trace import get_tracer
 
 from signaldb_client import Client
 from signaldb_harness import Case, NotContains, Output, ToolCall, ToolsCalled, cancelled, run, send, tracing
 from support.harness import (
     echo,
     eventually,
+    in_a_thread,
     model_call,
     numbered,
     rows_in,
@@ -22,6 +25,7 @@ from support.harness import (
 )
 
 BOTH_ENGINES = pytest.mark.parametrize("engine", ["duckdb", "postgres"])
+tracer = get_tracer("agent")
 
 
 @BOTH_ENGINES
@@ -62,7 +66,15 @@ def test_each_trial_has_the_same_usage_in_its_file_and_on_a_server(tenant):
             case "half":
                 return Output("a", model="gpt-4o", tokens_in=10)
             case "late":
-                stragglers.append(ThreadPoolExecutor().submit(lambda: release.wait(20) and model_call(1000)))
+                call = tracer.start_span("chat", attributes={"gen_ai.usage.input_tokens": 1000})
+                stragglers.append(ThreadPoolExecutor().submit(lambda: release.wait(20) and call.end()))
+            case "unpriced thread":
+                model_call(1000)
+                in_a_thread(lambda: model_call(1000, **{"gen_ai.request.model": "our-own"}))
+            case "stray":
+                model_call(1000)
+                older.apply(model_call, (1000,))
+                return Output("a", model="gpt-4o", tokens_in=1000, tokens_out=100)
             case "last of two":
                 release.set()
                 stragglers[0].result()
@@ -77,9 +89,12 @@ def test_each_trial_has_the_same_usage_in_its_file_and_on_a_server(tenant):
         "streamed": (None, None),
         "half": (10, None),
         "late": (None, None),
+        "unpriced thread": (2200, None),
+        "stray": (None, None),
         "last of two": (4200, 0.012),
     }
-    report = run([Case(name, "a", id=name) for name in expected], task, trace=True)
+    with ThreadPool(1) as older:
+        report = run([Case(name, "a", id=name) for name in expected], task, trace=True)
     with Client(tenant.server.api_url, tenant.key) as client:
         send(report.file, client, otlp_url=tenant.server.otlp_http_url)
         stored = client.run(report.run_id)
@@ -140,18 +155,14 @@ def test_all_attempts_are_paid_for_but_only_the_last_ones_calls_are_judged():
     assert (trial.attempts, trial.tokens_in, trial.scores["tool_calls"].passed) == (2, 2000, True)
 
 
-def test_an_evaluators_calls_are_not_the_agents_and_stray_ones_are_told_of():
+def test_an_evaluators_calls_are_not_the_agents():
     def judge(case, output):
         model_call(1000)
+        in_a_thread(lambda: model_call(1000))
         return True
-
-    def task(case):
-        (thread := threading.Thread(target=model_call, args=(5,))).start()
-        thread.join()
 
     report = run(numbered(2), echo, [judge])
     assert (report.figures.tokens, report.warnings) == (None, [])
-    assert "2 model or tool calls were traced outside any trial" in run(numbered(2), task).warnings[0]
 
 
 def test_texts_that_only_the_spans_have_are_written_redacted():

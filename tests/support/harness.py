@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -97,6 +98,17 @@ def cached(case):
 def uncached(case):
     with ThreadPoolExecutor() as pool:
         pool.submit(model_call, 10_000)
+    return case.input
+
+
+def in_a_thread(work):
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+
+
+def with_a_thread(case):
+    model_call(1000)
+    in_a_thread(lambda: (model_call(2000), look_up("lamp")))
     return case.input
 
 
