@@ -67,6 +67,10 @@ def test_a_metric_with_no_value_for_a_case_is_an_error():
     assert "no case has a score" in str(refused(jsonl(sample(ter=["a cat", "a dog"]))))
 
 
+def test_a_listed_metric_without_a_key_is_refused():
+    assert "lists the metric 'ACC'" in str(refused(jsonl(sample(acc=1) | {"metrics": ["ACC"]})))
+
+
 def test_joined_tasks_keep_their_documents_apart():
     found = rows(
         jsonl(sample(0, {"q": "a"}, acc=1), sample(0, {"q": "b"}, acc=0), sample(0, {"q": "a"}, acc=1))

@@ -189,6 +189,12 @@ def test_a_long_table_may_end_in_totals_too():
     assert rows(CLEAN + "sum,Tone,0.75,\n")[-1]["case_id"] == "sum"
 
 
+@pytest.mark.parametrize("typed", ["TONE", "Tone.", "Ｔｏｎｅ"])
+def test_an_evaluator_typed_another_way_is_the_same_unless_a_case_has_both(typed):
+    assert {row["name"] for row in rows(CLEAN + f"c,{typed},0,\n")} == {"Tone"}
+    assert {row["name"] for row in rows(CLEAN + f"007,{typed},0,\n")} == {"Tone", typed}
+
+
 def test_a_column_is_found_however_its_accents_are_encoded():
     assert rows("Pru\u0308fung,name,score\na,n,1\n", case_column="Pr\xfcfung")[0]["case_id"] == "a"
 

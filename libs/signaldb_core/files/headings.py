@@ -50,7 +50,7 @@ _DECIDING = {
 
 
 def heading_key(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFC", name).strip().lower())
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", name).strip().lower())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

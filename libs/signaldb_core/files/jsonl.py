@@ -10,11 +10,11 @@ import pyarrow.json
 from signaldb_core.columns import RESULTS
 from signaldb_core.errors import Problem
 from signaldb_core.files import json_text
-from signaldb_core.files.cells import ATTRIBUTES, EXPORT_MARK, KINDS, RUN_COLUMNS
+from signaldb_core.files.cells import ATTRIBUTES, EXPORT_MARK, KINDS, RUN_COLUMNS, is_blank
 from signaldb_core.files.headings import MAX_COLUMNS, PASSED, layout_of, refuse_misspelt
 from signaldb_core.files.options import MIB, Limits, ReadOptions
 from signaldb_core.files.problems import refusal
-from signaldb_core.files.table import OUTCOMES, Cells
+from signaldb_core.files.table import OUTCOMES, Cells, listed
 
 _TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _MAX_CELLS_PER_ROW = 100
@@ -34,7 +34,9 @@ def read_cells(data: bytes, first: Mapping[str, Any], options: ReadOptions, limi
     seen = set(first)
     cells = by_column(data, usual, first, limits) or by_row(data, keys, limits, seen)
     if PASSED in cells.columns:
-        cells.columns.setdefault("verdict", cells.columns.pop(PASSED))
+        passed = listed(cells.columns.pop(PASSED))
+        verdicts = listed(cells.columns.get("verdict", passed))
+        cells.columns["verdict"] = [b if is_blank(a) else a for a, b in zip(verdicts, passed, strict=True)]
     if not is_export:
         refuse_misspelt(sorted(seen - keys.keys()), {*cells.columns, *seen})
     return cells

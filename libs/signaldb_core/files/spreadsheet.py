@@ -1,6 +1,8 @@
-"""What spreadsheets do to cells: numbers in the user's locale, and text run as a formula."""
+"""What spreadsheets and typists do to cells: numbers in a locale, names respelt, text run as a formula."""
 
 import re
+import unicodedata
+from collections import Counter
 from decimal import Decimal
 from typing import Any
 
@@ -59,6 +61,30 @@ def respell_numbers(cells: Cells) -> None:
     for name, column in texts.items():
         plain = {text: _choose(text, readings[text], marks, name) for text in set(column) if text}
         cells.columns[name] = [plain.get(text, text) for text in column]
+
+
+def respell_names(cells: Cells) -> None:
+    """`TONE` or `Tone.` among rows of `Tone` is the same evaluator, unless some case has both."""
+    names = cells.columns["name"]
+    spellings: dict[str, set[str]] = {}
+    for name in set(names) if isinstance(names, list) else names.unique().to_pylist():
+        key = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+        spellings.setdefault(key, set()).add(name.strip())
+    key_of = {name: key for key, found in spellings.items() if key and len(found) > 1 for name in found}
+    if not key_of:
+        return
+    names = [name.strip() for name in listed(names)]
+    on_case: dict[tuple[str, str], str] = {}
+    distinct = {
+        key_of[name]
+        for case, name in zip(listed(cells.columns["case_id"]), names, strict=True)
+        if name in key_of and on_case.setdefault((case.strip(), key_of[name]), name) != name
+    }
+    usual: dict[str, str] = {}
+    for name, _ in Counter(names).most_common():
+        if name in key_of and key_of[name] not in distinct:
+            usual.setdefault(key_of[name], name)
+    cells.columns["name"] = [usual.get(key_of.get(name, ""), name) for name in names]
 
 
 def _is_plain(name: str, column: Any) -> bool:

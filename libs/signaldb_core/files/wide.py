@@ -30,6 +30,7 @@ from signaldb_core.files.headings import (
 from signaldb_core.files.options import Limits
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.table import Cells, listed
+from signaldb_core.names import composed
 from signaldb_core.pass_rule import DEFAULT_RULE, NO_VERDICT
 from signaldb_core.text import clean, fits
 
@@ -185,7 +186,7 @@ def _numbered(wide: Cells) -> list[Any]:
 def fitted_case_ids(ids: list[Any]) -> list[Any]:
     """A column that was not written to hold ids may hold long text, which then ends in a hash."""
     return [
-        fitted_id(id, MAX_CASE_ID_BYTES)
+        fitted_id(composed(id), MAX_CASE_ID_BYTES)
         if isinstance(id, str) and not fits(clean(id).strip(), MAX_CASE_ID_BYTES)
         else id
         for id in ids

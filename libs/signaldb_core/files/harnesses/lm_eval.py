@@ -14,7 +14,7 @@ from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.case_ids import told_apart
 from signaldb_core.files.harnesses.shapes import Items, Shape, shaped_lines
 from signaldb_core.files.harnesses.trials import Report, Score, Trial
-from signaldb_core.files.problems import refusal
+from signaldb_core.files.problems import quoted, refusal
 
 SUMMARY_KEYS = {"results", "configs", "versions"}
 
@@ -32,7 +32,7 @@ class _Sample(Shape):
 
     doc_id: int | str
     doc: Any = None
-    target: Any = None
+    target: Any = None  # Like `arguments`, named so as not to be taken for a metric.
     arguments: Any = None
     resps: Any = None
     filtered_resps: Any = None
@@ -75,7 +75,11 @@ def _trials(samples: list[_Sample]) -> Iterator[Trial]:
         names = sample.metrics
         if names is None:
             names = [name for name in values if not name.endswith("_hash")]
-        scores = [score for name in dict.fromkeys(names) for score in _scores(name, values.get(name))]
+        if absent := [name for name in names if name not in values]:
+            raise refusal(
+                f"document {quoted(case_id)} lists the metric {quoted(absent[0])}, but has no such key"
+            )
+        scores = [score for name in dict.fromkeys(names) for score in _scores(name, values[name])]
         for score in scores:
             score.direction = _direction(score.name)
             score.name += "" if filter in (None, "none") else f",{filter}"
@@ -113,14 +117,13 @@ def _per_case(metric: str, value: Any) -> tuple[str, float]:
         return ("log_perplexity", -float(value)) if metric == "perplexity" else (metric, float(value))
     first, second = value
     if metric in ("word_perplexity", "byte_perplexity"):
-        return f"log_{metric}", -first / second
+        return f"log_{metric}", -float(first) / float(second)
     if metric == "bits_per_byte":
-        return metric, -first / second / math.log(2)
-    if metric in ("f1", "mcc") and isinstance(first, int) and isinstance(second, int | str):
-        # The gold and the predicted class. NumPy's integers may be written as text.
-        return "label_match", float(first == int(second))
+        return metric, -float(first) / float(second) / math.log(2)
+    if metric in ("f1", "mcc"):
+        return "label_match", float(float(first) == float(second))  # The gold and the predicted class.
     if metric == "brier_score":
-        # So is its array of probabilities.
+        # NumPy's array of probabilities is written as text.
         chances = list(map(float, NUMBER.findall(second) if isinstance(second, str) else second))
-        return metric, sum(chance**2 for chance in chances) - 2 * chances[first] + 1
+        return metric, sum(chance**2 for chance in chances) - 2 * chances[int(first)] + 1
     raise ValueError(metric)
