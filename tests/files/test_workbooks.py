@@ -75,7 +75,7 @@ def rows_added(xml, more):
 
 def one_part_as_many_sheets():
     large = rewritten(SHEET, lambda xml: rows_added(xml, b" " * 100_000))
-    again = b"".join(b'<sheet name="s%d" sheetId="%d" r:id="rId1"/>' % (n, n) for n in range(2, 200))
+    again = b"".join(b'<sheet name="s%d" sheetId="%d" r:id="rId1"/>' % (n, n) for n in range(2, 100))
     namespace = b'<sheets xmlns:r="http://schemas.openxmlformats.org/officeDocument/2006/relationships">'
     return rewritten("xl/workbook.xml", lambda xml: xml.replace(b"<sheets>", namespace + again), large)
 
@@ -84,10 +84,16 @@ HOSTILE = {
     "would inflate": lambda: rewritten(SHEET, lambda xml: rows_added(xml, b" " * (3 << 20))),
     "DOCTYPE": lambda: rewritten(SHEET, lambda xml: b'<!DOCTYPE a [<!ENTITY e "e">]>' + xml),
     "not UTF-8": lambda: rewritten(SHEET, lambda xml: xml.decode().encode("utf-16")),
-    "sheets hold over": lambda: rewritten(SHEET, lambda xml: rows_added(xml, b"<row/>" * 6000)),
-    "styles and names": lambda: rewritten("xl/styles.xml", lambda xml: b"<a>%s</a>" % (b"<xf/>" * 200_001)),
+    "holds over": lambda: rewritten(SHEET, lambda xml: rows_added(xml, b"<row/>" * 6000)),
+    "styles and the like": lambda: rewritten("xl/styles.xml", lambda xml: b"<a>%s</a>" % (b"<xf/>" * 600)),
     "MiB of text": lambda: xlsx(HEADER, *[{"XFD": 1}] * 20),
     "would hold more than": lambda: rewritten(SHEET, lambda xml: rows_added(xml, b'<row r="999999999"/>')),
+    "a tag or text of over": lambda: rewritten(
+        SHEET, lambda xml: rows_added(xml, b"<row%s/>" % (b" " * 400_000))
+    ),
+    "too many comments": lambda: rewritten(
+        SHEET, lambda xml: rows_added(xml, b"<!--%s-->" % (b"</ " * 200_000))
+    ),
     "overlap": one_part_as_many_sheets,
     "damaged": lambda: rewritten(SHEET, lambda xml: xml[:-40]),
     "truncated": lambda: xlsx(HEADER, *BODY)[:-30],
@@ -97,7 +103,7 @@ HOSTILE = {
 @pytest.mark.parametrize("cause", HOSTILE)
 def test_a_bomb_or_a_broken_workbook_is_refused(cause):
     limits = dataclasses.replace(
-        UPLOAD_LIMITS, inflated_bytes=2 << 20, text_bytes=1 << 20, json_values=10_000
+        UPLOAD_LIMITS, inflated_bytes=2 << 20, text_bytes=1 << 20, json_values=20_000
     )
     assert cause in str(refused(HOSTILE[cause](), limits=limits))
 

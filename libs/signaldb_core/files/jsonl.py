@@ -85,17 +85,18 @@ def by_column(data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], li
     # A key that turns up later may be one of ours under another name, which is for `by_row` to see.
     unexpected = "ignore" if EXPORT_MARK in first else "error"
     others = {} if EXPORT_MARK in first else {key: first[key] for key in first if key not in keys}
-    if len(others) > _MAX_CELLS_PER_ROW:
-        return None
+    if others and max(json_text.count_marks(data[starts[0] : ends[0]])) > _MAX_CELLS_PER_ROW:
+        return None  # Arrow would make a column of each.
     try:
         for key, example in others.items():
-            schema = schema.append(pa.field(key, _type_of("score", example)))
+            kind = pa.scalar(example).type if isinstance(example, list | dict) else _type_of("score", example)
+            schema = schema.append(pa.field(key, kind))
         table = pyarrow.json.read_json(
             pa.BufferReader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=4 * MIB + int((ends - starts).max())),
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=unexpected),
         )
-    except (pa.ArrowException, UnicodeError):
+    except (pa.ArrowException, OverflowError, UnicodeError):
         return None
     if table.num_rows != len(filled):
         return None

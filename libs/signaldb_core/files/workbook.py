@@ -8,6 +8,7 @@ import zipfile
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from signaldb_core.errors import BadData
@@ -21,12 +22,14 @@ from signaldb_core.files.table import Cells
 
 _MAX_SHEET_ROWS = 1_048_576  # Excel's own limit.
 _MAX_PARTS = 10_000
-# The parts that hold cells. The others, such as styles, take far more memory for each element.
-_CELL_PART = re.compile(r"xl/(worksheets/[^/]+|sharedStrings)\.xml")
 _NEEDED_PART = re.compile(
     r"\[Content_Types\]\.xml|xl/(_rels/)?[^/]+\.(xml|rels)|xl/(work|chart)sheets/[^/]+\.xml"
 )
-_MAX_OTHER_ELEMENTS = 200_000
+# The elements that hold cells. The others, such as styles, each take far more time and memory.
+_OF_CELLS = re.compile(rb"<(?:\w{1,8}:)?(?:row|c|v|f|is|si|t)[ />]")
+# The XML parser starts a tag or comment again with each piece that it is fed. No cell's text is this long.
+_MAX_TOKEN_BYTES = 256 * 1024
+_MAX_COMMENTS = 100
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
 
 
@@ -75,22 +78,39 @@ def _checked_parts(content: Content) -> "_Metered":
     if len(names) > _MAX_PARTS:
         raise refusal(f"the workbook has more than {_MAX_PARTS:,} parts")
     archive.reserve(names)
-    most = (content.limits.json_values or 20 * content.limits.rows) // 2
-    elements = {True: 0, False: 0}
+    most = (content.limits.json_values or 20 * content.limits.rows) // 4
+    elements = attributes = others = 0
     plain = io.BytesIO()
     with zipfile.ZipFile(plain, "w") as copy:
         for name in names:
             part = archive.read(name)
-            # Entities would inflate it again. XML has no NUL, unless it is in UTF-16, which could hide them.
-            if b"<!DOCTYPE" in part or b"\0" in part:
-                raise refusal("a part of the workbook has a DOCTYPE, or is not UTF-8")
-            elements[bool(_CELL_PART.fullmatch(name))] += part.count(b"<") - part.count(b"</")
+            found = part.count(b"<") - part.count(b"</")
+            elements, attributes = elements + found, attributes + part.count(b"=")
+            if elements > most or attributes > 4 * most:
+                raise refusal(f"it holds over {most:,} XML elements: save it as CSV, or use signaldb-cli")
+            others += found - sum(1 for _ in _OF_CELLS.finditer(part))
+            if others > most // 10:
+                raise refusal(
+                    f"its styles and the like take over {most // 10:,} XML elements: save it as CSV"
+                )
+            _require_plain_xml(part)
             copy.writestr(name, part)
-    if elements[True] > most:
-        raise refusal(f"its sheets hold over {most:,} XML elements: save it as CSV, or use signaldb-cli")
-    if elements[False] > _MAX_OTHER_ELEMENTS:
-        raise refusal(f"its styles and names take over {_MAX_OTHER_ELEMENTS:,} XML elements: save it as CSV")
     return _Metered(plain.getvalue())
+
+
+def _require_plain_xml(part: bytes) -> None:
+    # Entities would inflate it again. XML has no NUL, unless it is in UTF-16, which could hide them.
+    if b"<!DOCTYPE" in part or b"\0" in part:
+        raise refusal("a part of the workbook has a DOCTYPE, or is not UTF-8")
+    spans = [(at, b"<") for at in range(0, len(part) - _MAX_TOKEN_BYTES, _MAX_TOKEN_BYTES // 4)]
+    comments = list(islice(re.finditer(rb"<!--|<\?", part), _MAX_COMMENTS + 1))
+    spans += [(found.end(), b"?>" if found[0] == b"<?" else b"-->") for found in comments]
+    if len(comments) > _MAX_COMMENTS or any(
+        part.find(end, at, at + _MAX_TOKEN_BYTES) < 0 for at, end in spans
+    ):
+        raise refusal(
+            f"the workbook has too many comments, or a tag or text of over {_MAX_TOKEN_BYTES >> 10} KiB"
+        )
 
 
 class _Metered(io.BytesIO):
