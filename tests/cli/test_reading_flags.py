@@ -8,7 +8,7 @@ import pytest
 from typer.core import TyperGroup, TyperOption
 
 from signaldb_cli.main import root
-from support.files import FAULTS, xlsx
+from support.files import FAULTS, SAMPLES, xlsx
 
 FIRST, SECOND = FAULTS / "pf-two-systems-a.jsonl", FAULTS / "pf-two-systems-b.jsonl"
 
@@ -103,3 +103,21 @@ def test_the_servers_command_refuses_a_repeated_flag_too(tmp_path):
     ended = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert (ended.returncode, "--data-dir takes one value" in ended.stderr) == (2, True)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_and_its_stored_copy_agree_in_each_format(cli, tmp_path):
+    (book := tmp_path / "ragas.xlsx").write_bytes(xlsx(["question", "faithfulness"], ["a", 1], ["b", None]))
+    (leaderboard := tmp_path / "results.json").write_text('{"resolved": ["a"], "no_logs": []}')
+    (ids := tmp_path / "ids.txt").write_text("a\nb\n")
+    for file, *flags in [
+        [book],
+        [leaderboard, "--instance-ids", ids],
+        [SAMPLES / "deepeval/candidate.json"],
+        [SAMPLES / "lm-eval/samples.jsonl"],
+        [SAMPLES / "swe-bench/report.json"],
+    ]:
+        run = ["--agent=triage", "--version=1", "--set=golden", "--json"]
+        run_id = cli("evals", "upload", file, *run, *flags).json["run_id"]
+        compared = cli("evals", "compare", run_id, file, "--json", *flags).json
+        assert compared["baseline"]["evaluators"] == compared["candidate"]["evaluators"] != []
+        assert compared["counts"]["regressions"] == compared["counts"]["baseline_only"] == 0

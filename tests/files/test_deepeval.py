@@ -100,13 +100,13 @@ def test_a_case_that_failed_for_no_listed_reason_does_not_pass():
 
 
 @pytest.mark.parametrize("name", ["test_case_{}", "test_chat[test_case{}]", "test_chat"])
-def test_an_id_survives_a_case_added_before_it(name):
+def test_an_id_survives_an_added_case(name):
     def ids(*inputs):
         cases = (case(metric(1, True), name=name.format(at), input=each) for at, each in enumerate(inputs))
         return [row["case_id"] for row in rows(run(*cases))]
 
-    assert ids("new", "a", "b")[1:] == ids("a", "b")
-    assert len(set(ids("a", "b"))) == 2
+    assert ids("a", "new", "b")[::2] == ids("a", "b")
+    assert ids("a", "b")[:1] == ids("a") != ids("a", "b")[1:]
 
 
 def test_the_same_case_again_is_another_trial():

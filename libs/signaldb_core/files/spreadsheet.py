@@ -17,7 +17,7 @@ from signaldb_core.files.table import Cells, listed
 # The apostrophe itself is guarded too, so that taking one off always gives back the text.
 _NEEDS_GUARD = r"^([=+\-@'\s\p{Z}＝＋－＠])"
 _MAX_NUMBER_LENGTH = 64
-_COUNTS = ("tokens_in", "tokens_out")
+_COUNTS = ("tokens_in", "tokens_out", "judge_tokens")
 # A cell may repeat the unit that its column's name gives.
 _UNITS = {"cost_usd": re.compile(r"^\s*\$|\$\s*$"), "latency_ms": re.compile(r"ms\s*$")}
 

@@ -16,7 +16,7 @@ from signaldb_core.files.cells import (
     is_blank,
     is_missing,
 )
-from signaldb_core.files.harnesses.case_ids import told_apart
+from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.trials import fitted_id
 from signaldb_core.files.headings import (
     INDEX,
@@ -153,7 +153,10 @@ def _identities(wide: Cells) -> dict[str, list[Any]]:
     elif questions and any(questions):
         texts = ["" if is_blank(cell) else as_text(cell).strip() for cell in questions]
         references = [str(cell or "").strip() for cell in columns.get(REFERENCE, texts)]
-        ids = [text and id for text, id in zip(texts, told_apart(texts, references), strict=True)]
+        known = CaseIds()
+        ids = [
+            text and known.of(text, {"reference": each}) for text, each in zip(texts, references, strict=True)
+        ]
     else:
         ids, inputs = _numbered(wide), columns.get(REFERENCE)
     fitted = fitted_case_ids(ids)

@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
 from signaldb_core.files.content import Content
-from signaldb_core.files.harnesses.case_ids import told_apart
+from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.shapes import Items, Shape, dig, shaped
 from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, fingerprint, said
 from signaldb_core.files.problems import refusal
@@ -133,11 +133,11 @@ def read(content: Content) -> Report:
 
 def _trials(cases: list[_Case]) -> Iterator[Trial]:
     directions = _directions(metric for case in cases for metric in case.metrics)
-    contents = [
-        [case.question, case.expected_output or case.expected_outcome, case.context] for case in cases
-    ]
+    ids = CaseIds()
     attempts: Counter[str] = Counter()
-    for case_id, case in zip(told_apart(list(map(_name, cases)), contents), cases, strict=True):
+    for case in cases:
+        expected = [case.expected_output or case.expected_outcome, case.context]
+        case_id = ids.of(_name(case), {"input": case.question, "expected": expected})
         scores = [_score(name, metric, directions) for name, metric in case.metrics]
         replies = [turn.content for turn in case.turns if turn.role == "assistant"]
         yield Trial(

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import ConfigDict
@@ -11,7 +11,7 @@ from pydantic import ConfigDict
 from signaldb_core.columns import NO_SCORE
 from signaldb_core.files.cells import NUMBER, is_missing
 from signaldb_core.files.content import Content
-from signaldb_core.files.harnesses.case_ids import told_apart
+from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.shapes import Items, Shape, shaped_lines
 from signaldb_core.files.harnesses.trials import Report, Score, Trial
 from signaldb_core.files.problems import quoted, refusal
@@ -46,7 +46,7 @@ def read(content: Content) -> Report:
         raise refusal(
             "it holds lm-eval's totals, and no cases: run it with --log_samples, and use a samples_*.jsonl"
         )
-    trials = list(_trials(list(shaped_lines(_Sample, content, "a sample of lm-eval's"))))
+    trials = list(_trials(shaped_lines(_Sample, content, "a sample of lm-eval's")))
     scores = [score for trial in trials for score in trial.scores]
     if scores and all(score.error == _WHOLE_TASK for score in scores):
         raise refusal(
@@ -62,11 +62,12 @@ def _is_summary(content: Content) -> bool:
     return isinstance(document, dict) and document.keys() >= SUMMARY_KEYS
 
 
-def _trials(samples: list[_Sample]) -> Iterator[Trial]:
-    # The files of several tasks may be joined, and each task counts its documents from 0.
-    case_ids = told_apart([str(sample.doc_id) for sample in samples], [sample.doc for sample in samples])
+def _trials(samples: Iterable[_Sample]) -> Iterator[Trial]:
+    ids = CaseIds()
     seen: Counter[tuple[str, str | None]] = Counter()
-    for case_id, sample in zip(case_ids, samples, strict=True):
+    for sample in samples:
+        # The files of several tasks may be joined, and each task counts its documents from 0.
+        case_id = ids.of(str(sample.doc_id), {"doc": sample.doc})
         repeat, filter = seen[case_id, sample.filter], sample.filter
         seen[case_id, filter] += 1
         if filter is None and repeat:
