@@ -9,6 +9,7 @@ import numpy as np
 
 from signaldb_core.arrays import Flags, Floats
 from signaldb_core.pass_rule import Rule
+from signaldb_core.scales import Scale
 
 # Words in the name of an evaluator whose scores are usually better when they are lower.
 _LOWER_IS_USUAL = re.compile(
@@ -50,5 +51,10 @@ def direction_in_doubt(name: str, scores: Floats, passed: Flags, failed: Flags) 
 
 
 def threshold_in_doubt(rule: Rule) -> bool:
-    """The default of 0.5 means nothing on a scale that is not about 0 to 1."""
-    return bool(rule.sign) and rule.threshold_assumed and not -0.05 <= rule.scale[0] < rule.scale[1] <= 1.05
+    """The default of 0.5 means nothing on another scale than 0 to 1."""
+    return bool(rule.sign) and rule.threshold_assumed and not is_about_unit(rule.scale)
+
+
+def is_about_unit(scale: Scale) -> bool:
+    """A similarity can round to a little outside 0 to 1."""
+    return scale[0] >= -0.05 and scale[1] <= 1.05

@@ -91,14 +91,17 @@ def _expected(pair: Alignment, side: Side) -> Ints:
     if theirs.max(initial=0) <= 1:
         return theirs
     # Numbered trials show that a run chose to make fewer. Of unnumbered ones, any may have been dropped.
-    expected = np.minimum(theirs, planned_trials(side))
+    planned, last = planned_trials(side), side.run.rows.stated_trial.max(initial=0)
+    if last <= other.run.rows.stated_trial.max(initial=0):
+        planned = max(planned, int(last))  # Numbers start at 0 or 1.
+    expected = np.minimum(theirs, planned)
     numbered = other.count(other.run.rows.stated_trial >= 0) > 0
     for own in pair.cells_of:
         counts = (theirs[own] + other.cell_crashes[own])[(theirs[own] > 0) & ~numbered[own]]
         if not len(counts):
             continue
         if np.bincount(counts).max() < _REGULAR * len(counts):
-            expected[own] = np.where(numbered[own], expected[own], np.minimum(theirs[own], 1))
+            expected[own] = np.where(numbered[own], expected[own], np.minimum(theirs[own], counts.min()))
         elif side is pair.after and not (side.run.rows.stated_trial >= 0).any():
             expected[own] = np.where(numbered[own], expected[own], theirs[own])
     return expected

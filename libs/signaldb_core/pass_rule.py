@@ -38,7 +38,9 @@ class Rule:
     direction_assumed: bool = True
     scale_assumed: bool = True
     threshold_assumed: bool = True
-    direction_set: bool = False  # By a user, so what the harness sends does not matter.
+    # Set by a user, so what the harness sends does not matter.
+    direction_set: bool = False
+    scale_set: bool = False
 
     @property
     def sign(self) -> int:
@@ -80,6 +82,7 @@ def rule_for(
         scale_assumed=scale is None,
         threshold_assumed=threshold is None,
         direction_set=settings.direction is not None,
+        scale_set=settings.scale is not None,
     )
 
 

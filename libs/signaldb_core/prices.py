@@ -4,6 +4,7 @@ genai-prices takes a second to load, so it is imported only when there is a call
 """
 
 from datetime import datetime
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -36,7 +37,9 @@ def estimate(calls: pa.Table) -> Floats:
     providers, provider = arrays.encode(calls, "provider")
     tokens = tokens_of(calls)
     # Noon of the first day, so that off-peak hours cannot make one run look cheaper than another.
-    day = to_datetime(int(arrays.ints(calls, "start_ns", 0).min())).replace(hour=12, minute=0)
+    day = to_datetime(int(arrays.ints(calls, "start_ns", 0).min())).replace(
+        hour=12, minute=0, second=0, microsecond=0
+    )
     named = np.flatnonzero(model >= 0)
     keys, pair = arrays.group(model[named] * (len(providers) + 1) + provider[named] + 1)
     for index in np.argsort(-np.bincount(pair, minlength=len(keys)), kind="stable")[:MAX_MODELS]:
@@ -46,6 +49,7 @@ def estimate(calls: pa.Table) -> Floats:
     return cost
 
 
+@lru_cache(maxsize=4 * MAX_MODELS)
 def _price(model: str, provider: str | None, moment: datetime) -> "ModelPrice | None":
     from genai_prices import Usage, calc_price
 

@@ -170,6 +170,8 @@ def test_a_limit_is_not_turned_off_by_a_figure_that_went_missing():
     cached = scores([1] * 40, cost_usd=0.01, trace_id="t")
     assert outcome(gated(priced, cached)) == ("pass",)
     assert outcome(gated(priced, cached[:20] + priced[20:], max_p95_latency_increase_pct=10)) == unknown
+    assert outcome(gated(scores([1] * 40, cost_usd=0.01), scores([1] * 40, tokens_in=900))) == unknown
+    assert outcome(gated([row | {"trace_id": row["case_id"]} for row in priced], MAIN)) == unknown
     assert outcome(gated(priced, scores([1] * 5, latency_ms=900) + priced[5:])) == unknown
     # Answers from a cache made no call, and a suite that never has a cost may share a policy.
     assert outcome(gated(priced, MAIN)) == outcome(gated(MAIN, MAIN, max_cost_increase_pct=10)) == ("pass",)
@@ -193,3 +195,52 @@ def test_one_wild_score_does_not_hide_a_drop_in_a_slice(evaluators, noisy, wild_
         [row | {"category": f"topic {n // 10}"} for n, row in enumerate(scores(each))] for each in (old, new)
     )
     assert gated(*runs, evaluators=evaluators).decision == "inconclusive"
+
+
+def test_a_few_cases_that_take_a_hundred_times_as_long_need_a_review():
+    candidate = scores([1] * 4, latency_ms=30_000) + scores([1] * 36, first=4, latency_ms=300)
+    answer = gated(scores([1] * 40, latency_ms=300), candidate)
+    assert outcome(answer) == ("inconclusive", "max_p95_latency_increase_pct")
+
+
+@pytest.mark.parametrize(
+    ("each", "expected"), [(4, ("fail", "broad_drop")), (1, ("inconclusive", "broad_drop"))]
+)
+def test_regressions_that_are_spread_over_evaluators_add_up(each, expected):
+    def run(broken):
+        return [
+            row
+            for k in range(10)
+            for row in scores([n // each != k or not broken for n in range(100)], f"j{k}")
+        ]
+
+    baseline, candidate = (
+        [row | {"score": float(row["score"])} for row in run(broken)] for broken in (False, True)
+    )
+    answer = gated(baseline, candidate)
+    assert (outcome(answer), answer.reasons[0].total_cases) == (expected, 10 * each)
+    assert outcome(gated(candidate, baseline)) == ("pass",)
+
+
+@pytest.mark.parametrize("candidate", [scores([0.6] * 40, scale_min=0, scale_max=100), scores([30, 31] * 20)])
+def test_a_new_scale_neither_shrinks_a_drop_nor_makes_a_gain(candidate):
+    assert outcome(gated(scores([0.9] * 40), candidate)) == ("inconclusive", "scale_changed")
+    assert (
+        gated(scores([0.9] * 40), candidate, evaluators={"Correctness": {"scale": (0, 100)}}).decision
+        == "pass"
+    )
+
+
+def test_the_first_direction_that_is_sent_cannot_turn_a_fall_into_a_gain():
+    fallen = scores([0] * 20 + [1] * 20, direction="lower")
+    assert outcome(gated(MAIN, fallen)) == ("inconclusive", "direction_changed")
+    assert outcome(gated(toxicity(0.8), toxicity(0.1, direction="lower"))) == ("pass",)
+
+
+@pytest.mark.parametrize("labels", [("pass", "failure"), ("good", "bad")])
+def test_a_label_may_not_shift_beside_a_score_that_stays_level(labels):
+    assert outcome(gated(*(scores([1] * 40, label=each) for each in labels))) == (
+        "inconclusive",
+        "unread_labels",
+    )
+    assert outcome(gated(scores([0.6] * 40, label="fair"), scores([0.9] * 40, label="good"))) == ("pass",)

@@ -161,3 +161,23 @@ def test_under_a_hard_limit_a_lost_judgement_might_have_broken_it():
         "inconclusive",
         "must_pass",
     )
+
+
+def test_uneven_repeats_still_expect_as_many_as_the_baselines_least():
+    def run(repeats):
+        return [
+            row
+            for n in range(20)
+            for t in range(repeats(n))
+            for row in scores([1], first=n, trace_id=f"{n}-{t}")
+        ]
+
+    assert gated(run(lambda n: 3 + (n % 4 == 0)), run(lambda n: 1)).decision == "fail"
+
+
+def test_a_run_that_has_only_its_last_trials_has_lost_the_first():
+    baseline = [row for trial in range(3) for row in scores([1] * 12, trial=trial)]
+    assert (gated(baseline, baseline[24:]).decision, gated(baseline, baseline[:12]).decision) == (
+        "fail",
+        "pass",
+    )

@@ -122,3 +122,12 @@ def test_what_a_grader_or_a_cache_takes_is_not_the_agents(cache, latency):
     ]
     [row] = rows(log(sample(events=events, total_time=9, model_usage={"m": {"input_tokens": 97}})))
     assert (row["tokens_in"], row["cost_usd"], row.get("latency_ms")) == (7, 7, latency)
+
+
+def test_a_log_without_costs_is_priced_so_that_a_lost_cache_shows():
+    def run(cached):
+        usage = {"input_tokens": 10_000 - cached, "input_tokens_cache_read": cached, "output_tokens": 100}
+        return read(log(*(sample(n, model_usage={"openai/gpt-4o": usage}) for n in range(10))))
+
+    assert [scored(run(cached)).figures().cost_usd for cached in (9000, 0)] == pytest.approx([0.01475, 0.026])
+    assert [each.gate for each in gate(run(9000), run(0)).reasons] == ["max_cost_increase_pct"]

@@ -10,13 +10,14 @@ from signaldb_core import advice, arrays, statistics
 from signaldb_core.advice import counted, listed
 from signaldb_core.alignment import Side
 from signaldb_core.arrays import Flags, Floats, Ints
-from signaldb_core.compare import RunPair
-from signaldb_core.gate.drops import describe, find_drops
+from signaldb_core.compare import UNMOVED, RunPair
+from signaldb_core.doubts import is_about_unit, sounds_lower
+from signaldb_core.gate.drops import Drop, describe, find_drops
 from signaldb_core.gate.reasons import p_is, reason
 from signaldb_core.models.gate import Policy, Reason
 from signaldb_core.names import bare_label, folded
 from signaldb_core.paired import PairedTest
-from signaldb_core.pass_rule import NO_VERDICT
+from signaldb_core.pass_rule import NO_VERDICT, Rule, rules_for
 from signaldb_core.scoring import ScoredRun
 from signaldb_core.text import excerpt
 
@@ -61,8 +62,39 @@ def unknown_directions(pair: RunPair, policy: Policy) -> Iterator[Reason]:
             )
 
 
-def changed_directions(pair: RunPair) -> Iterator[Reason]:
-    if turned := advice.turned_around(pair, unless_set=True):
+def _moved_means(pair: RunPair, policy: Policy) -> Iterator[tuple[PairedTest, Rule, Rule]]:
+    """The means that moved by more than noise, each with the rule that either run would have by itself."""
+    moved = [test for test in pair.tests if test.metric == "mean" and test.p_adjusted < policy.alpha]
+    if moved:
+        before, after = (rules_for([run.rows.table], {}) for run in (pair.baseline, pair.candidate))
+        yield from ((test, before[test.evaluator], after[test.evaluator]) for test in moved)
+
+
+def changed_scales(pair: RunPair, policy: Policy, seen: list[Drop]) -> Iterator[Reason]:
+    """A judge that goes from 0.9 of 1 to 30 of 100 has not seen the agent get better."""
+    blocked = {drop.test.evaluator for drop in seen}
+    for test, old, new in _moved_means(pair, policy):
+        if test.evaluator in blocked or not test.sign or pair.candidate.rule(test.evaluator).scale_set:
+            continue
+        both_sent = not (old.scale_assumed or new.scale_assumed)
+        if old.scale != new.scale and (both_sent or (old.scale == (0, 1) and not is_about_unit(new.scale))):
+            scales = ", then ".join(f"{low:g} to {high:g}" for low, high in (old.scale, new.scale))
+            detail = (
+                f"{describe(test, policy)}, but its scale changed too ({scales}). Judge the baseline on the "
+                "new scale, or set the evaluator's scale if it is the same."
+            )
+            yield reason(pair, "inconclusive", "scale_changed", detail)
+
+
+def changed_directions(pair: RunPair, policy: Policy) -> Iterator[Reason]:
+    # A baseline that sent none was read as `higher`, under which a fall would have been a drop.
+    first_sent = [
+        f"{test.evaluator} (none, then {new.direction})"
+        for test, old, new in _moved_means(pair, policy)
+        if old.direction_assumed and new.sign < 1 and test.change < 0 and not sounds_lower(test.evaluator)
+        if not pair.candidate.rule(test.evaluator).direction_set
+    ]
+    if turned := advice.turned_around(pair, unless_set=True) or first_sent:
         detail = (
             f"The runs sent different directions for {listed(turned)}, so a drop could read as a "
             "gain. Set the direction in the policy, or with `signaldb-cli evals evaluators set`."
@@ -108,7 +140,9 @@ def mismatched_cases(pair: RunPair) -> Iterator[Reason]:
 
 def unread_labels(pair: RunPair, policy: Policy) -> Iterator[Reason]:
     """Labels that neither pass nor fail are in no figure, so a shift from `good` to `bad` would go unseen."""
-    unread = ~pair.before.judged & (pair.before.cell >= 0) & (pair.after.cell >= 0) & (pair.sign != 0)
+    # Beside a score that stayed level, such a label is all that shows a change.
+    unread = np.logical_or(*map(_has_unread_label, (pair.before, pair.after))) & (pair.sign != 0)
+    unread &= ~pair.before.judged | ((pair.before.mean == pair.after.mean) & (pair.moves == UNMOVED))
     if not unread.any():
         return
     before, after = _labels(pair.before), _labels(pair.after)
@@ -132,6 +166,11 @@ def unread_labels(pair: RunPair, policy: Policy) -> Iterator[Reason]:
                 "nothing says which is better. Set its pass_labels and fail_labels, or make it neutral."
             )
             yield reason(pair, "inconclusive", "unread_labels", detail, cases)
+
+
+def _has_unread_label(side: Side) -> Flags:
+    rows = side.run.rows
+    return side.count(arrays.present(rows.table, "label") & ~rows.stated & ~rows.errored) > 0
 
 
 def _labels(side: Side) -> np.ndarray:

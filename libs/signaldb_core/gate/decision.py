@@ -11,7 +11,7 @@ from signaldb_core.advice import counted, listed
 from signaldb_core.compare import RunPair
 from signaldb_core.gate import assumptions, limits, usage, wholeness
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
-from signaldb_core.gate.masks import drops_behind_losses, drops_behind_wild_scores
+from signaldb_core.gate.masks import broad_drop, drops_behind_losses, drops_behind_wild_scores
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
 from signaldb_core.models.runs import Run
@@ -70,6 +70,7 @@ def gate(
     found = find_drops(policy, pair.tests, pair.slice_tests)
     drops = [drop for drop in found if not assumptions.rests_on_direction(pair, drop.test)]
     unknown = list(assumptions.unknown_directions(pair, policy))
+    is_file = {role: side.run.started_at is None for role, side in sides.items()}
     gaps = [*wholeness.coverage(pair, policy, removed), *wholeness.lost_trials(pair, policy)]
     reasons += [
         *(Reason(gate="require_same_versions", decision="error", detail=each) for each in differences),
@@ -77,18 +78,21 @@ def gate(
         *(assumptions.mismatched_cases(pair) if policy.check_inputs else ()),
         *assumptions.misspelt_settings(pair, policy),
         *drop_reasons(pair, drops),
+        *(() if any(drop.decision == "fail" for drop in drops) else broad_drop(pair, policy)),
         *gaps,
         *(wholeness.unfinished_trials(pair) if candidate.still_open and expect_cases is None else ()),
         *wholeness.lost_scores(pair, policy),
         *(() if gaps else drops_behind_losses(pair, policy, found)),
         *(() if unknown else drops_behind_wild_scores(pair, policy, found)),
         *unknown,
-        *assumptions.changed_directions(pair),
+        *assumptions.changed_directions(pair, policy),
+        *assumptions.changed_scales(pair, policy, found),
         *assumptions.changed_judges(pair, policy),
         *assumptions.unread_labels(pair, policy),
         *assumptions.unpaired_results(pair, policy),
         *limits.quality_limits(pair, policy, removed),
         *over_budget,
+        *(usage.unread_spans(pair) if is_file["baseline"] and not is_file["candidate"] else ()),
     ]
     notes = [
         *(() if reasons else _what_a_pass_leaves_open(pair, comparison)),

@@ -1,4 +1,4 @@
-"""Drops that the usual tests cannot see: behind lost trials, or a few wild scores."""
+"""Drops that the usual tests cannot see: spread over evaluators, or behind lost trials or wild scores."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,18 +7,40 @@ from itertools import product
 import numpy as np
 
 from signaldb_core import paired, statistics
-from signaldb_core.advice import counted
+from signaldb_core.advice import counted, listed
 from signaldb_core.arrays import Floats
 from signaldb_core.compare import RunPair
-from signaldb_core.gate.assumptions import mirrored
+from signaldb_core.gate.assumptions import mirrored, rests_on_direction
 from signaldb_core.gate.drops import Drop, describe, find_drops
-from signaldb_core.gate.reasons import REVIEW_OWN_P, reason
+from signaldb_core.gate.reasons import REVIEW_OWN_P, p_is, reason
 from signaldb_core.losses import lost_as_failed
 from signaldb_core.models.gate import Policy, Reason
 from signaldb_core.paired import PairedTest
 from signaldb_core.scales import Ruler
 
 WILD_PERCENT = 5  # Of the scores, at each end.
+
+
+def broad_drop(pair: RunPair, policy: Policy) -> Iterator[Reason]:
+    """Ten evaluators that each break four other cases break forty, though none of them is significant."""
+    gains, fallen = np.zeros(len(pair.cases)), set()
+    tests = [test for test in pair.tests if test.sign and not rests_on_direction(pair, test)]
+    for test in {test.evaluator: test for test in reversed(tests)}.values():  # The pass rate, if it has one.
+        gains[test.cases] += test.sign * test.changes
+        fallen |= {test.evaluator} if test.drop > 0 else set()
+    gains = gains[pair.shared].round(12)
+    if len(fallen) < 2 or round(-float(gains.mean()), 12) < policy.min_effect:
+        return
+    # It is one more chance of a false alarm, so it gets a small share of the level.
+    if (p_value := statistics.paired_p(gains)) < policy.alpha / 5:
+        detail = (
+            f"Over all evaluators together, {counted(int((gains < 0).sum()), 'case')} got worse and "
+            f"{int((gains > 0).sum()):,} better ({p_is(p_value)}), through {listed(sorted(fallen))}."
+        )
+        cases = np.flatnonzero(pair.shared)[np.argsort(gains, kind="stable")[: int((gains < 0).sum())]]
+        yield reason(
+            pair, "fail" if p_value < policy.alpha / 50 else "inconclusive", "broad_drop", detail, cases
+        )
 
 
 def drops_behind_losses(pair: RunPair, policy: Policy, seen: list[Drop]) -> Iterator[Reason]:

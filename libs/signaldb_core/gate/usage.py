@@ -1,11 +1,13 @@
 """A policy's limits on latency, cost and tokens."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from signaldb_core import arrays
 from signaldb_core.advice import counted, listed
+from signaldb_core.alignment import Side
 from signaldb_core.arrays import Flags
 from signaldb_core.compare import RunPair
 from signaldb_core.gate.reasons import REVIEW_OWN_P, SURE_P, reason
@@ -13,8 +15,8 @@ from signaldb_core.models.gate import Policy, Reason
 from signaldb_core.paired import UsageMetric, case_usage
 
 MIN_LATENCY_RISE_MS = 100
-# A cost that rose by this many times its limit needs a review, even if few cases made it so.
-STEEP_RISE = 4
+# A rise of this many percent needs a review, even if few cases made it so. A p95 is the noisier figure.
+STEEP_RISES = {"cost_usd": 100, "latency_ms": 400}
 # Less is the machine's jitter, whatever its percentage.
 _NOTED_LATENCY_RISE_MS = 10
 _MAX_DIGITS = 12
@@ -57,16 +59,29 @@ def usage_limits(pair: RunPair, policy: Policy) -> tuple[list[Reason], list[str]
             f"from {before} to {after} on {counted(change.cases, 'case')} (limit {limit:g}%)."
         )
         doubt = f"{detail} That may be noise; set {key} in the policy to make the limit hard."
-        is_steep = metric == "cost_usd" and (change.change_pct or math.inf) > STEEP_RISE * limit
+        is_steep = (change.change_pct or math.inf) > STEEP_RISES.get(metric, math.inf)
         if hard is not None or (rise_ms >= MIN_LATENCY_RISE_MS and change.p_value < SURE_P):
             reasons.append(reason(pair, "fail", key, detail, cases))
-        elif is_steep and change.p_value < REVIEW_OWN_P:
+        elif is_steep and rise_ms >= MIN_LATENCY_RISE_MS and change.p_value < REVIEW_OWN_P:
             reasons.append(reason(pair, "inconclusive", key, doubt, cases))
         else:
             notes.append(doubt)
     if unknown:
         notes.append(f"Not checked, because no case has it in both runs: {listed(unknown)}.")
     return reasons, notes
+
+
+def unread_spans(pair: RunPair) -> Iterator[Reason]:
+    """For a file as the baseline of a stored run: its rows may link to spans that only a server has."""
+    for _, metric, name, _, default in _LIMITS:
+        had, has = (~np.isnan(case_usage(side, metric)) for side in (pair.before, pair.after))
+        if default and not had.any() and (unread := _traced(pair.before) & has).any():
+            detail = (
+                f"The baseline's file links to traces but has no {name}, so its limit cannot be checked. "
+                "Upload the file, so that its spans count."
+            )
+            yield reason(pair, "inconclusive", "unknown_usage", detail, np.flatnonzero(unread))
+            return
 
 
 def _is_measured(pair: RunPair, metric: UsageMetric) -> bool:
@@ -90,12 +105,19 @@ def _lost(pair: RunPair, policy: Policy, metric: UsageMetric, name: str, *, is_h
 
 
 def _made_calls(pair: RunPair) -> Flags:
-    """The cases that took time, or whose trace says nothing yet. One that a cache answered has no latency."""
-    after = pair.after
-    rows = after.run.rows
-    traced = arrays.tally(rows.case, rows.units, arrays.present(rows.table, "trace_id")) > 0
+    """The candidate's cases, but for those that a cache may have answered: they have lost their latency."""
+    before, after = pair.before, pair.after
     untimed, *uncounted = (np.isnan(case_usage(after, each)) for each in ("latency_ms", "tokens", "cost_usd"))
-    return ~untimed | (after.by_case(traced, False) & uncounted[0] & uncounted[1])
+    may_be_cached = untimed & ~np.isnan(case_usage(before, "latency_ms"))
+    lacks_spans = (_traced(before) | _traced(after)) & uncounted[0] & uncounted[1]
+    return ~may_be_cached | lacks_spans
+
+
+def _traced(side: Side) -> Flags:
+    rows = side.run.rows
+    return side.by_case(
+        arrays.tally(rows.case, rows.units, arrays.present(rows.table, "trace_id")) > 0, False
+    )
 
 
 def _told_apart(before: float, after: float) -> list[str]:
