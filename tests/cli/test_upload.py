@@ -38,9 +38,12 @@ def test_json_is_the_answer_alone_and_a_rerun_stores_nothing_more(upload, tenant
 @pytest.mark.parametrize(
     ("condition", "code"),
     [
-        ("judge.v2.pass_rate < 0.75", 0),
+        # With the error as a failure it would be 0.6, and as a pass 0.8.
+        ("judge.v2.pass_rate < 0.6", 0),
+        ("judge.v2.pass_rate < 0.75", 3),
         ("judge.v2.pass_rate<=0.75", 1),
-        ("judge.v2.pass_rate > .75", 0),
+        ("judge.v2.pass_rate > .75", 3),
+        ("judge.v2.pass_rate > .8", 0),
         ("judge.v2.pass_rate >= 75e-2", 1),
         ("judge.v2.results == 5", 1),
         ("judge.v2.results != 5", 0),
@@ -55,17 +58,16 @@ def test_json_is_the_answer_alone_and_a_rerun_stores_nothing_more(upload, tenant
 def test_a_condition_that_holds_exits_1_and_the_run_is_stored_either_way(upload, tenant, condition, code):
     ended = upload(ROWS, "--fail-if", condition)
     assert ended.code == code
-    assert (f"fail-if: {condition} (" in ended.err) == bool(code)
+    assert (f"fail-if: {condition} (" in ended.err) == (code == 1)
+    assert (f"fail-if cannot tell: {condition} (" in ended.err) == (code == 3)
     assert tenant.get("/evals/runs")["total_runs"] == 1
 
 
-def test_every_condition_that_held_is_listed_with_what_its_figure_leaves_out(upload):
+def test_every_condition_that_held_is_listed_with_the_crashes_that_it_counts(upload):
     crash = {"case_id": "c9", "task_error": "boom"}
     err = upload([*ROWS, crash], "--fail-if", "judge.v2.mean < 1", "--fail-if", "judge.v2.pass_rate < 90").err
-    assert "fail-if: judge.v2.mean < 1 (mean is 0.6)" in err
-    assert "fail-if: judge.v2.pass_rate < 90 (pass_rate is 0.75)" in err
-    assert "judge.v2.mean leaves out the 1 of 5 results that errored" in err
-    assert "in which the agent crashed: 1" in err
+    assert "fail-if: judge.v2.mean < 1 (mean is 0.48, with 1 crashed trial as failed)" in err
+    assert "fail-if: judge.v2.pass_rate < 90 (pass_rate is 0.6, with 1 crashed trial as failed)" in err
     assert "runs from 0 to 1" in err
 
 
