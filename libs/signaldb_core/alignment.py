@@ -1,6 +1,6 @@
 """Two runs lined up, so that the same position means the same case or cell in both."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -15,16 +15,29 @@ from signaldb_core.names import composed, folded
 from signaldb_core.pairing import BY_ID, Pairing
 from signaldb_core.pass_rule import Rule
 from signaldb_core.scoring import ScoredRun, direction_in_doubt
+from signaldb_core.tags import tags_in
 
 _T = TypeVar("_T", bound=np.generic)
 
-Tags = Mapping[str, Collection[str]]  # By case id.
 SliceKey = tuple[Literal["category", "tag"], str]
 
 
 def _take(values: NDArray[_T], positions: Ints, absent: float) -> NDArray[_T]:
     padded: NDArray[_T] = np.concatenate((values, np.array([absent], dtype=values.dtype)))
     return padded[positions]
+
+
+def tags_by_case(runs: Iterable[ScoredRun]) -> dict[str, list[str]]:
+    """A case has each tag that one of its results names, in any of these runs."""
+    found: dict[str, dict[str, None]] = {}
+    for rows in (run.rows for run in runs):
+        texts, text = arrays.encode(rows.table, "tags")
+        tags = [dict.fromkeys(tags_in(each)) for each in texts]
+        tagged = (text >= 0) & (rows.case < len(rows.cases))
+        for pair in np.unique(rows.case[tagged] * len(texts) + text[tagged]).tolist():
+            case, at = divmod(pair, len(texts))
+            found.setdefault(rows.cases[case], {}).update(tags[at])
+    return {case_id: list(own) for case_id, own in found.items()}
 
 
 class Side:
@@ -76,22 +89,19 @@ class Side:
 class Alignment:
     """Cases and evaluators are those of either run; cells are by evaluator and then by case.
 
-    Score both runs under the same rules, and the baseline with `pairing` applied to its results. `tags`
-    gives each case's eval-set tags, for the slices. `aliases` gives, by folded name, what stands in for a
-    tag or category that the reader may not see.
+    Score both runs under the same rules, and the baseline with `pairing` applied to its results. `aliases`
+    gives, by folded name, what stands in for a tag or category that the reader may not see.
     """
 
     def __init__(
         self,
         baseline: ScoredRun,
         candidate: ScoredRun,
-        tags: Tags | None = None,
         pairing: Pairing = BY_ID,
         aliases: Mapping[str, str] | None = None,
     ) -> None:
         self.baseline, self.candidate, self.pairing = baseline, candidate, pairing
         self._aliases = aliases or {}
-        self._tags = {composed(case_id): own for case_id, own in (tags or {}).items()}
         self.cases, *cases = arrays.merge(baseline.rows.cases, candidate.rows.cases)
         self.names, *names = arrays.merge(baseline.rows.names, candidate.rows.names)
         size = len(self.cases)
@@ -125,6 +135,10 @@ class Alignment:
 
     def is_decided_by_score(self, name: str) -> bool:
         return name in self.baseline.decided_by_score or name in self.candidate.decided_by_score
+
+    @lazy
+    def _tags(self) -> dict[str, list[str]]:
+        return tags_by_case([self.baseline, self.candidate])
 
     @lazy
     def slices(self) -> dict[SliceKey, Ints]:

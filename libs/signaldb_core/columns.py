@@ -82,6 +82,7 @@ RESULTS = pa.schema(
         ("tokens_out", _INT),
         ("cost_usd", _FLOAT),
         ("category", _TEXT),
+        ("tags", _TEXT),  # As `tags.tags_in` reads it.
         ("input", _TEXT),
         ("output", _TEXT),
         ("task_error", _TEXT),
@@ -162,7 +163,7 @@ SCORING = pa.schema(
                 *("time_ns", "trace_id", "span_id", "kind", "source", "case_id", "trial", "name"),
                 *("evaluator", "score", "label", "verdict", "error", "direction", "scale_min", "scale_max"),
                 *("latency_ms", "tokens_in", "tokens_out", "cost_usd", "category", "task_error"),
-                *("judge_tokens", "judge_cost_usd"),
+                *("judge_tokens", "judge_cost_usd", "tags"),
             )
         ),
         ("batch", _INT),

@@ -20,7 +20,7 @@ from signaldb_core.pairing import inputs_of, pair_cases
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.policy import settings_under
 from signaldb_core.scoring import ScoredRun
-from signaldb_core.set_categories import with_categories
+from signaldb_core.set_labels import SetLabels
 
 Settings = Mapping[str, EvaluatorSettings]
 
@@ -84,13 +84,15 @@ def _paired(
     old, new = (_in_order(side.results) for side in (baseline, candidate))
     rules = rules_for([old, new], settings_under(policy, settings or {}))
     pairing = pair_cases(inputs_of([old]), inputs_of([new]), old, new)
-    old, new = (
-        with_categories(table, {case.id: case.category for case in side.set_cases or ()})
-        for table, side in ((old, baseline), (new, candidate))
-    )
+    old, new = _labelled(old, baseline.set_cases), _labelled(new, candidate.set_cases)
     before, after = ScoredRun(pairing.applied_to(old), rules), ScoredRun(new, rules)
-    tags = {case.id: case.tags for side in (baseline, candidate) for case in side.set_cases or ()}
-    return RunPair(before, after, tags, pairing), _gate_run(baseline, before), _gate_run(candidate, after)
+    return RunPair(before, after, pairing), _gate_run(baseline, before), _gate_run(candidate, after)
+
+
+def _labelled(results: pa.Table, cases: Sequence[EvalCase] | None) -> pa.Table:
+    return SetLabels({case.id: (case.category, case.tags) for case in cases or ()}, results).applied_to(
+        results
+    )
 
 
 def _in_order(results: pa.Table) -> pa.Table:

@@ -54,8 +54,8 @@ class Lines:
     def __init__(self, identity: Identity) -> None:
         self._ending = b"," + orjson.dumps({**asdict(identity), EXPORT_MARK: EXPORT_VERSION})[1:] + b"\n"
 
-    def of(self, trial: Trial, evaluators: Sequence[Evaluator], category: str | None, given: str) -> bytes:
-        """Only a trial's first row describes it."""
+    def of(self, trial: Trial, evaluators: Sequence[Evaluator], labels: dict[str, str], given: str) -> bytes:
+        """Only a trial's first row describes it. Each has `labels`: the case's category and tags."""
         rows = [_row(trial, each) for each in evaluators if each.name in trial.scores]
         rows = rows or [{"case_id": trial.case_id, "trial": trial.trial}]
         first = rows[0]
@@ -67,8 +67,7 @@ class Lines:
             first["attempts"] = trial.attempts
         lines = []
         for row in rows:
-            if category:
-                row["category"] = category
+            row |= labels
             if trial.trace_id:
                 row["trace_id"], row["span_id"] = trial.trace_id, trial.span_id
             lines.append(orjson.dumps(row)[:-1] + self._ending)

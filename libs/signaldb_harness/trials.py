@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from signaldb_core.tags import tags_text
 from signaldb_harness import event_loop
 from signaldb_harness.cases import Case
 from signaldb_harness.checks import ExpectedError
@@ -84,11 +85,13 @@ class Trials:
             trial.output = self.privacy.maybe(answer or self._message(heard, OUTPUT_MESSAGES) or answer)
         elif error is not None and is_expected:
             trial.scores = {plan[0].name: self._redacted(replace(PASSED, explanation=describe(error)))}
-        given, category = (
-            self.privacy.text(as_text(case.input) or self._message(heard, INPUT_MESSAGES) or ""),
-            self.privacy.maybe(case.category and case.category.strip()),
-        )
-        return place, trial, self.lines.of(trial, plan, category, given)
+        given = self.privacy.text(as_text(case.input) or self._message(heard, INPUT_MESSAGES) or "")
+        return place, trial, self.lines.of(trial, plan, self._labels(case), given)
+
+    def _labels(self, case: Case) -> dict[str, str]:
+        category = self.privacy.maybe(case.category and case.category.strip())
+        tags = tags_text(map(self.privacy.text, case.tags)) if case.tags else None
+        return {name: text for name, text in (("category", category), ("tags", tags)) if text}
 
     def _attempt(self, case: Case, trace: TrialTrace) -> Job[tuple[Step, Any, BaseException | None]]:
         if self.children is None:

@@ -72,6 +72,7 @@ RESULT_COLUMNS = {
             "judge_tokens": count,
             "judge_cost_usd": amount,
             "category": text,
+            "tags": text,
             "input": text,
             "output": text,
             "task_error": failure,

@@ -6,6 +6,7 @@ import math
 import pytest
 
 from signaldb_core import columns
+from signaldb_core.tags import tags_in
 from signaldb_core.text import CUT_MARK
 from signaldb_ingest import otlp as ingest
 from support import otlp
@@ -41,12 +42,17 @@ def only(table):
     return row
 
 
+def test_tags_may_be_an_array(read):
+    export = read(logs(result({"signaldb.eval.tags": ["safety", "a, b"]})))
+    assert tags_in(only(export.batch.results)["tags"]) == ["safety", "a, b"]
+
+
 def test_every_known_attribute_moves_to_its_column(read):
     ours = {
         "run_id": "r1", "set": "golden", "set_version": "abc", "case_id": "refund", "trial": 2,
         "evaluator": "judge@2", "verdict": "fail", "direction": "lower", "scale_min": 1.0, "scale_max": 5.0,
         "latency_ms": 12.5, "tokens_in": 100, "tokens_out": 20, "cost_usd": 0.01, "category": "billing",
-        "judge_tokens": 300, "judge_cost_usd": 0.002,
+        "judge_tokens": 300, "judge_cost_usd": 0.002, "tags": "safety,money",
         "input": "Hi", "output": "Hello", "task_error": "timeout",
     }  # fmt: skip
     sent = {f"signaldb.eval.{name}": value for name, value in ours.items()}

@@ -9,6 +9,7 @@ from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import Policy
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
+from signaldb_core.set_labels import SetLabels
 
 
 def table(rows, schema=None):
@@ -59,9 +60,10 @@ def scored(rows, settings=None, spans=None):
 
 
 def paired(baseline, candidate, settings=None, tags=None):
-    tables = table(baseline), table(candidate)
+    labels = SetLabels({case_id: (None, own) for case_id, own in (tags or {}).items()}, NO_ROWS)
+    tables = [labels.applied_to(table(rows)) for rows in (baseline, candidate)]
     rules = rules_for(tables, settings_of(settings))
-    return RunPair(*(ScoredRun(each, rules) for each in tables), tags)
+    return RunPair(*(ScoredRun(each, rules) for each in tables))
 
 
 def local(baseline, candidate):

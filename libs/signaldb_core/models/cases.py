@@ -17,7 +17,7 @@ CaseFilter = Literal[
 class CaseRow(Answer):
     case_id: str
     category: Omittable[str | None] = None
-    tags: Omittable[list[str]] = Field(default=[], description="From the stored eval set.")
+    tags: Omittable[list[str]] = Field(default=[], description="From its results, and the stored eval set.")
     verdict: Verdict | None = Field(description="`fail` when any evaluator fails the case.")
     cells: dict[str, Cell] = Field(description="By evaluator.")
     trace_id: str | None

@@ -1,10 +1,12 @@
-"""Cached tokens on spans, and what a judge used on results. No row is rewritten."""
+"""Cached tokens on spans, and tags and what a judge used on results. No row is rewritten."""
 
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0002"
 down_revision = "0001"
+
+TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
@@ -13,4 +15,5 @@ def upgrade() -> None:
     for table in ("results", "waiting_results"):
         op.add_column(table, sa.Column("judge_tokens", sa.BigInteger))
         op.add_column(table, sa.Column("judge_cost_usd", sa.Double))
+        op.add_column(table, sa.Column("tags", TEXT))
     op.execute("DELETE FROM rollups")  # Their costs price cached tokens in full.

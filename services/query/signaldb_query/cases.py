@@ -24,7 +24,7 @@ from signaldb_query.trial_texts import INPUT, OUTPUT, TrialText
 class CaseSearch:
     only: CaseFilter = "all"
     evaluator: str | None = None
-    category: str | None = None  # Or an eval-set tag.
+    category: str | None = None  # Or a tag.
     # Looked for in case ids, explanations, and the inputs and outputs that came with the results.
     text: str | None = None
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from signaldb_core import arrays, explanations, trajectory
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.advice import still_waiting
+from signaldb_core.alignment import tags_by_case
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.compare import RunPair
 from signaldb_core.errors import BadData
@@ -18,14 +19,12 @@ from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run
-from signaldb_core.names import composed, folded
 from signaldb_core.pairing import BY_ID, Inputs, Pairing, pair_cases
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
 from signaldb_core.trial_verdicts import with_trial_verdicts_applied
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.eval_sets.replays import Replayed, aliases_for, find_replayed
-from signaldb_query.eval_sets.sets import READ as READ_SETS
 from signaldb_query.references import ANYWHERE, Lookup, find, find_pair
 from signaldb_query.runs import describe
 from signaldb_query.summaries import judged_spans
@@ -90,28 +89,19 @@ class Sides:
     candidate: Side
     caught_up: bool
     aliases: Mapping[str, str]  # Of the names in the stored set that the caller may not read.
-    may_read_tags: bool
 
     @lazy
     def pair(self) -> RunPair:
         if self.baseline is None:
             raise BadData("this needs a baseline to compare with")
-        tags = {
-            case_id: [self.aliases.get(folded(tag), tag) for tag in own] if self.aliases else own
-            for case_id, own in self._tags.items()
-        }
-        return RunPair(self.baseline.scored, self.candidate.scored, tags, self.baseline.pairing, self.aliases)
-
-    @property
-    def tags(self) -> dict[str, list[str]]:
-        """Each case's tags, for a caller who may read eval sets."""
-        return self._tags if self.may_read_tags else {}
+        return RunPair(self.baseline.scored, self.candidate.scored, self.baseline.pairing, self.aliases)
 
     @lazy
-    def _tags(self) -> dict[str, list[str]]:
-        """Each case's tags in the set that the candidate replayed, else in the baseline's."""
-        replays = [side.replayed for side in (self.baseline, self.candidate) if side and side.replayed]
-        return {composed(case_id): tags for replayed in replays for case_id, tags in replayed.tags.items()}
+    def tags(self) -> dict[str, list[str]]:
+        """Each case's tags in either run, except those that the caller may not read."""
+        found = tags_by_case(side.scored for side in (self.baseline, self.candidate) if side)
+        hidden = set(self.aliases.values())
+        return {case_id: [tag for tag in own if tag not in hidden] for case_id, own in found.items()}
 
     @property
     def removed_cases(self) -> Collection[str]:
@@ -168,11 +158,13 @@ def load(
     rules = rules_for(tables, store.evaluators.settings(place) if settings is None else settings)
     set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
     pairing = pair_cases(inputs[0], inputs[-1], tables[0], tables[-1])
-    aliases = {} if context.caller.can(READ_SETS) else aliases_for(replays, tables)
+    aliases = aliases_for(context, replays, tables)
 
     def score(side: int) -> Side:
         run, replayed, own_pairing = runs[side], replays[side], pairing if side == 0 else BY_ID
-        results = replayed.with_categories(tables[side], aliases) if replayed else tables[side]
+        results = tables[side]
+        if replayed:
+            results = replayed.labels(results, aliases).applied_to(results)
         scored = ScoredRun(own_pairing.applied_to(results), rules, spans[side])
         if with_spans:
             _ = scored.usage  # While this side has a thread of its own.
@@ -193,7 +185,6 @@ def load(
         candidate=sides[-1],
         caught_up=caught_up,
         aliases=aliases,
-        may_read_tags=context.caller.can(READ_SETS),
     )
 
 
@@ -228,8 +219,8 @@ def complete(
 ) -> None:
     """Add what only the store knows: doubts, the judges' words and tool calls."""
     comparison.warnings[:0] = sides.doubts
-    if not sides.may_read_tags:
-        comparison.slices = [each for each in comparison.slices if each.kind != "tag"]
+    hidden = {("tag", alias) for alias in sides.aliases.values()}
+    comparison.slices = [each for each in comparison.slices if (each.kind, each.name) not in hidden]
     if explained:
         explain(context, sides, [*comparison.regressions, *comparison.unjudged])
     if tools:

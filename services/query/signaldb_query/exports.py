@@ -9,9 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.access import READ_RESULTS
+from signaldb_core.columns import NO_ROWS
 from signaldb_core.errors import Unavailable
 from signaldb_core.files import writing
+from signaldb_core.set_labels import SetLabels
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.eval_sets.replays import aliases_for, find_replayed
 from signaldb_query.exported_trials import FromSpans
 from signaldb_query.references import Lookup, find
 from signaldb_store.runs import StoredRun
@@ -43,10 +46,18 @@ def _pieces(context: Context, run: StoredRun, format: ExportFormat) -> Generator
         yield from _WRITERS[format](tables)
 
 
+def _set_labels(context: Context, run: StoredRun) -> SetLabels:
+    (replayed,) = find_replayed(context, [run])
+    if replayed is None:
+        return SetLabels({}, NO_ROWS)
+    results = context.store.records.scoring(run)
+    return replayed.labels(results, aliases_for(context, [replayed], [results]))
+
+
 def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.Table, None, None]:
-    from_spans = FromSpans(context, run, spool)
+    from_spans, labels = FromSpans(context, run, spool), _set_labels(context, run)
     for stored in context.store.records.everything(run):
-        table = from_spans.fill(stored).drop_columns(["batch", "position"])
+        table = labels.applied_to(from_spans.fill(stored)).drop_columns(["batch", "position"])
         for name in ("agent", "version", "set", "set_version"):
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)

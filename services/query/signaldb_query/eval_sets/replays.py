@@ -15,7 +15,8 @@ from signaldb_core.lazy import lazy
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.models.runs import SetCoverage
 from signaldb_core.names import folded
-from signaldb_core.set_categories import with_categories
+from signaldb_core.set_labels import SetLabels
+from signaldb_core.tags import tags_in
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.per_run import cached_per_run
 from signaldb_query.eval_sets.sets import READ
@@ -58,23 +59,33 @@ class Replayed:
             extra=len(case_ids) - covered,
         )
 
-    def with_categories(self, results: pa.Table, aliases: Mapping[str, str]) -> pa.Table:
-        named = {case_id: each.category for case_id, each in self.outlines.items() if each.category}
-        return with_categories(results, {key: aliases.get(folded(name), name) for key, name in named.items()})
+    def labels(self, results: pa.Table, aliases: Mapping[str, str]) -> SetLabels:
+        """For the run with these results."""
+
+        def shown(name: str) -> str:
+            return aliases.get(folded(name), name) if aliases else name
+
+        labels = {
+            case_id: (each.category and shown(each.category), list(map(shown, self.tags[case_id])))
+            for case_id, each in self.outlines.items()
+        }
+        return SetLabels(labels, results)
 
 
-def aliases_for(replays: Sequence[Replayed | None], results: Sequence[pa.Table]) -> dict[str, str]:
+def aliases_for(
+    context: Context, replays: Sequence[Replayed | None], results: Sequence[pa.Table]
+) -> dict[str, str]:
     """By folded name, a stand-in for each tag and category that only the stored sets name."""
+    if context.caller.can(READ):
+        return {}
     names: set[str] = set()
     for replayed in filter(None, replays):
         names.update(each.category for each in replayed.outlines.values() if each.category)
         names.update(*replayed.tags.values())
-    sent = (
-        {folded(name) for table in results for name in arrays.encode(table, "category")[0]}
-        if names
-        else set()
-    )
-    hidden = sorted(set(map(folded, names)) - sent)
+    sent: set[str] = set()
+    for table in results if names else ():
+        sent.update(arrays.encode(table, "category")[0], *map(tags_in, arrays.encode(table, "tags")[0]))
+    hidden = sorted(set(map(folded, names)) - set(map(folded, sent)))
     return {name: f"no. {number} of the eval set" for number, name in enumerate(hidden, 1)}
 
 
