@@ -184,11 +184,11 @@ class ToolsCalled(Evaluator):
         self._match = match
         super().__init__(name)
 
-    def reads_tool_calls(self, case: Case) -> bool:
+    def _reads_tool_calls(self, case: Case) -> bool:
         return self._tools is not None or bool(case.expected_tools)
 
     def evaluate(self, case: Case, output: Output) -> object:
-        if not self.reads_tool_calls(case):
+        if not self._reads_tool_calls(case):
             return SKIP
         wanted = list(case.expected_tools if self._tools is None else self._tools)
         called = [call if isinstance(call, str) else call.name for call in output.tool_calls]

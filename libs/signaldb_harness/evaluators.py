@@ -30,7 +30,7 @@ class Evaluator:
     def accept(self, case: Case) -> None:
         """Raise `BadData` before the run if the case lacks what this needs."""
 
-    def reads_tool_calls(self, case: Case) -> bool:
+    def _reads_tool_calls(self, case: Case) -> bool:
         """If so, it cannot judge a trial whose tool calls are unknown."""
         return False
 
@@ -68,7 +68,7 @@ class Function(Evaluator):
                 f"{' and '.join(_DETAILS)}"
             ) from None
 
-    def reads_tool_calls(self, case: Case) -> bool:
+    def _reads_tool_calls(self, case: Case) -> bool:
         return "tool_calls" in self._details
 
     def evaluate(self, case: Case, output: Output) -> object:

@@ -86,7 +86,7 @@ class Judge(Evaluator):
         patience = getattr(model, "timeout", None)
         self.extra_seconds = patience if patience and is_number(patience) else 0.0
 
-    def reads_tool_calls(self, case: Case) -> bool:
+    def _reads_tool_calls(self, case: Case) -> bool:
         return True
 
     def evaluate(self, case: Case, output: Output) -> object:

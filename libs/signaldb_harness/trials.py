@@ -125,7 +125,7 @@ class Trials:
     ) -> Job[dict[str, Score]]:
         scores = {}
         for evaluator in plan:
-            if tools_doubt and evaluator.reads_tool_calls(case):
+            if tools_doubt and evaluator._reads_tool_calls(case):
                 scores[evaluator.name] = Score(error=f"the trial's tool calls are unknown: {tools_doubt}")
                 continue
             limit = self.timeout and self.timeout + evaluator.extra_seconds
