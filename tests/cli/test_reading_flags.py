@@ -8,7 +8,7 @@ import pytest
 from typer.core import TyperGroup, TyperOption
 
 from signaldb_cli.main import root
-from support.files import FAULTS, SAMPLES, xlsx
+from support.files import FAULTS, SAMPLES, jsonl, xlsx
 
 FIRST, SECOND = FAULTS / "pf-two-systems-a.jsonl", FAULTS / "pf-two-systems-b.jsonl"
 
@@ -69,6 +69,17 @@ def test_an_export_is_read_as_it_is_beside_a_wide_table(bare_cli, tmp_path):
     (table := tmp_path / "new.csv").write_text("test,Tone\na,0\n")
     ended = bare_cli("evals", "compare", export, table, "--case-column=test", "--score-column=Tone", "--json")
     assert ended.json["counts"]["regressions"] == 1
+
+
+def test_a_sheet_of_ragass_results_can_be_the_golden_run(bare_cli, tmp_path):
+    header, questions = ["user_input", "response", "faithfulness"], [f"Order {n}?" for n in range(60)]
+    replies = {"same": "It ships today", "other": "Sorry, no idea"}
+    sheets = {name: [header, *([each, reply, 1] for each in questions)] for name, reply in replies.items()}
+    (golden := tmp_path / "golden.xlsx").write_bytes(xlsx(**sheets))
+    current = tmp_path / "production.jsonl"
+    current.write_bytes(jsonl(*({"input": each, "output": replies["same"]} for each in questions)))
+    words = ["evals", "drift", "--golden", golden, "--current", current, "--system"]
+    assert [bare_cli(*words, name).code for name in replies] == [0, 1]
 
 
 def single_valued_flags(command, path=()):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_OF_OUTPUTS = ("threshold", "max_share", "embedder", "encoding", "set")
+_OF_OUTPUTS = ("threshold", "max_share", "embedder", "encoding", "system", "set")
 _OF_SCORES = ("evaluator", "start", "end", "min_change")
 
 
@@ -38,6 +38,9 @@ def drift(
     ] = 0.1,
     embedder: harness_options.Embedder = None,
     encoding: results_files.Encoding = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="NAME", help="If the golden file holds several systems or sheets.")
+    ] = None,
     agent: options.Agent = None,
     set: options.Set = None,
     evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="Only this evaluator.")] = None,
@@ -66,7 +69,7 @@ def drift(
         from signaldb_harness.output_drift import output_drift
 
         found = output_drift(
-            _golden(ctx, golden, agent, set),
+            _golden(ctx, golden, agent, set, system),
             current,
             threshold=threshold,
             max_share=max_share,
@@ -83,11 +86,15 @@ def drift(
     raise typer.Exit(found.exit_code)
 
 
-def _golden(ctx: typer.Context, golden: str, agent: str | None, set: str | None) -> "pa.Table":
+def _golden(
+    ctx: typer.Context, golden: str, agent: str | None, set: str | None, system: str | None
+) -> "pa.Table":
     import pyarrow.parquet
 
     if isinstance(side := as_side(golden), Path):
-        return results_files.read_file(side, ReadOptions()).results
+        return results_files.read_file(side, ReadOptions(system=system)).results
+    if system is not None:
+        raise BadData("a stored run is one system's results: --system is for a file")
     client, export = connect(ctx), io.BytesIO()
     client.export_run(client.run(side, agent=agent, set=set).run_id, export, format="parquet")
     return pyarrow.parquet.read_table(export, columns=["case_id", "input", "output"])
