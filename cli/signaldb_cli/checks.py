@@ -13,6 +13,7 @@ from signaldb_cli.publishing import published
 from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
 from signaldb_cli.sides import Sides, as_side
 from signaldb_core.errors import BadData, Forbidden, NotFound, SignalDBError
+from signaldb_core.files import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_client import Client
@@ -99,9 +100,14 @@ class Checks:
         *,
         as_json: bool = False,
         expect_cases: int | None = None,
+        reading: ReadOptions | None = None,
     ) -> int:
-        """Print the findings and give the exit code. With `as_json`, nothing goes to standard output."""
-        sides = Sides(as_side(self.baseline or ""), f"id:{stored.run_id}", connect=lambda: client)
+        """Print the findings and give the exit code. With `as_json`, nothing goes to standard output.
+
+        `reading` says how to read a baseline that is a file.
+        """
+        baseline, candidate = as_side(self.baseline or ""), f"id:{stored.run_id}"
+        sides = Sides(baseline, candidate, connect=lambda: client, reading=reading or ReadOptions())
         return self._check(sides, stored, as_json, expect_cases)
 
     def run_on_file(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from signaldb_cli import results_files
+from signaldb_cli.publishing import published
 from signaldb_core.errors import BadData, NotFound, Unauthorized
 from signaldb_core.files import ReadOptions
 
@@ -68,25 +69,23 @@ class Sides:
         if not self.files:
             if policy:
                 raise BadData("--policy applies to files; for stored runs, use `evals evaluators set`")
-            return self._client().compare(
-                str(self.baseline),
-                str(self.candidate),
-                **self._lookup,
-                limit=limit,
-                offset=offset,
-                tools=tools,
+            baseline, candidate = str(self.baseline), str(self.candidate)
+            found = self._client().compare(
+                baseline, candidate, **self._lookup, limit=limit, offset=offset, tools=tools
             )
-        from signaldb_core.local import compare_files
+        else:
+            from signaldb_core.local import compare_files
 
-        before, after, settings = self._load(tools)
-        return compare_files(before, after, policy, settings=settings, limit=limit, offset=offset)
+            before, after, settings = self._load(tools)
+            found = compare_files(before, after, policy, settings=settings, limit=limit, offset=offset)
+        return published(found)
 
     def gate(
         self, policy: "Policy", *, expect_cases: int | None = None, limit: int = 50, tools: bool = False
     ) -> "Gate":
         if not self.files:
             baseline, candidate = str(self.baseline), str(self.candidate)
-            return self._client().gate(
+            answer = self._client().gate(
                 baseline,
                 candidate,
                 policy,
@@ -95,10 +94,14 @@ class Sides:
                 limit=limit,
                 tools=tools,
             )
-        from signaldb_core.local import gate_files
+        else:
+            from signaldb_core.local import gate_files
 
-        before, after, settings = self._load(tools)
-        return gate_files(before, after, policy, settings=settings, expect_cases=expect_cases, limit=limit)
+            before, after, settings = self._load(tools)
+            answer = gate_files(
+                before, after, policy, settings=settings, expect_cases=expect_cases, limit=limit
+            )
+        return published(answer)
 
     def wait_for(self, cases: int, seconds: float) -> bool:
         """Wait for the candidate to hold that many cases. False if it has them, but is still growing."""

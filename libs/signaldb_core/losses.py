@@ -69,11 +69,8 @@ def tally(pair: Alignment, side: Side, *, with_absent: bool = True) -> tuple[Int
     """
     rows, other = side.run.rows, pair.other(side)
     answered, empty = side.count(~rows.errored), side.count(rows.left_empty)
-    # A score that both files leave empty does not apply to the case, and nor may one that only this run has.
-    errored = side.count(rows.errored) - empty * (
-        (other.count(other.run.rows.left_empty) > 0) & ~other.judged
-    )
-    errored -= empty * ~other.ran[pair.case]
+    # An empty score is lost only where the other run has one. Otherwise the evaluator does not apply.
+    errored = side.count(rows.errored) - empty * ~other.judged
     absent = np.zeros(len(pair.case), dtype=np.int64)
     if with_absent:
         # A label that is neither pass nor fail says no more than silence, where the other run has a verdict.

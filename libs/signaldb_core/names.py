@@ -19,7 +19,7 @@ def composed(text: str) -> str:
 
 def folded(text: str) -> str:
     """The same for names that differ only in case, Unicode form or the spaces around them."""
-    return composed(text.strip().casefold())
+    return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def bare_label(label: str) -> str:

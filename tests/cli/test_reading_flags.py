@@ -132,3 +132,12 @@ def test_a_file_and_its_stored_copy_agree_in_each_format(cli, tmp_path):
         compared = cli("evals", "compare", run_id, file, "--json", *flags).json
         assert compared["baseline"]["evaluators"] == compared["candidate"]["evaluators"] != []
         assert compared["counts"]["regressions"] == compared["counts"]["baseline_only"] == 0
+
+
+def test_an_upload_reads_a_baseline_file_with_the_same_flags(cli, tmp_path):
+    run = ["--agent=triage", "--version=1", "--set=golden", "--gate", "--compare-to"]
+    assert cli("evals", "upload", SECOND, *run, FIRST, "--system=old", "--system=new").code == 1
+    for name, score in (("old.csv", 1), ("new.csv", 0)):
+        (tmp_path / name).write_text("test,Tone\n" + "".join(f"{n},{score}\n" for n in range(20)))
+    flags = ["--case-column=test", "--score-column=Tone"]
+    assert cli("evals", "upload", tmp_path / "new.csv", *run, tmp_path / "old.csv", *flags).code == 1

@@ -98,7 +98,7 @@ def test_labels_that_nobody_explained_may_not_shift():
     assert gated(good, bad, evaluators=own).decision == "fail"
 
 
-@pytest.mark.parametrize("label", ["Fail.", " FAIL\n", "**Fail**", '"fail"', "[fail]", "Fail!"])
+@pytest.mark.parametrize("label", ["Fail.", " FAIL\n", "**Fail**", '"fail"', "[fail]", "ｆａｉｌ", "Fail!"])
 def test_a_label_keeps_its_verdict_among_punctuation(label):
     rows = [{"case_id": each, "name": "Q", "label": word} for each, word in (("a", "Pass."), ("b", label))]
     assert scored(rows).figures().pass_rate == 0.5

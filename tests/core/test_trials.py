@@ -145,6 +145,7 @@ def test_cases_that_take_fewer_steps_have_lost_nothing():
 def test_a_score_that_both_runs_leave_empty_blocks_nothing_and_a_newly_empty_one_does():
     sparse, tone = scores([1] * 2 + [NO_SCORE] * 8), scores([1] * 10, "Tone")
     assert outcome(gated(sparse + tone, sparse + tone, must_pass=[case(5)], max_regressions=0)) == ("pass",)
+    assert outcome(gated(sparse[:2] + tone, sparse + tone)) == ("pass",)
     assert outcome(gated(scores([1] * 10) + tone, sparse + tone))[:2] == ("fail", "max_error_rate")
 
 
@@ -181,3 +182,13 @@ def test_a_run_that_has_only_its_last_trials_has_lost_the_first():
         "fail",
         "pass",
     )
+
+
+def test_a_neutral_evaluators_errors_block_nothing_unless_only_the_candidate_calls_it_neutral():
+    main, broken = scores([1] * 20), scores(["not_scored"] * 20, "bleu")
+    assert outcome(gated(main + broken, main + broken, evaluators={"bleu": {"direction": "neutral"}})) == (
+        "pass",
+    )
+    neutral = [row | {"direction": "neutral"} for row in broken]
+    assert outcome(gated(main + neutral, main + neutral)) == outcome(gated(main + neutral, main)) == ("pass",)
+    assert gated(main + scores([1] * 20, "bleu"), main + neutral).decision == "fail"

@@ -121,7 +121,6 @@ REFUSED = {
     "truncated or damaged": sample("inspect/baseline.eval")[:9000],
     "is it truncated": sample("promptfoo/candidate.json")[:9000],
     "unfinished": archive({"_journal/start.json": {}}),
-    "save a spreadsheet as CSV": archive({"xl/workbook.xml": b""}),
     "nested too deeply": "[" * 100_000,
     "too many arrays": "[" + "[]," * 2_100_000 + "[]]",
     "no format that we know": '{\n"some": "thing"}',

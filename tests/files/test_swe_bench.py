@@ -35,12 +35,12 @@ def test_only_a_resolved_instance_passes():
         "c": "infrastructure_failure",
         "d": "fail",
         "e": "crash",
-        "f": NO_SCORE,
     }
 
 
 def test_a_list_of_ids_says_which_unsubmitted_instances_belong_to_the_run():
-    assert list(outcomes(rows(REPORT, instance_ids=tuple("abcdeg")))) == list("abcdeg")
+    found = outcomes(rows(REPORT, instance_ids=tuple("abcdeg")))
+    assert (list(found), found["g"]) == (list("abcdeg"), NO_SCORE)
 
 
 @pytest.mark.parametrize("name", ["harness-100", "harness-baseline-40", "harness-candidate-40"])
@@ -52,7 +52,6 @@ def test_other_teams_reports_agree_with_their_totals(name):
             "pass": theirs["resolved_instances"],
             "fail": theirs["unresolved_instances"] + theirs["empty_patch_instances"],
             "crash": theirs["error_instances"],
-            NO_SCORE: len(theirs["incomplete_ids"]),
         }
     )
 

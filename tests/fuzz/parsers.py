@@ -24,7 +24,7 @@ from signaldb_core.models.query import read_query
 from signaldb_core.policy import read_policy
 from signaldb_ingest import encoding, read_export
 from signaldb_ingest.otlp import MIN_COLUMNAR_RECORDS
-from signaldb_ingest.ottl import BadStatement
+from signaldb_ingest.ottl import BadStatement, refuse_differences
 from signaldb_ingest.processors import Chain, Processing
 from signaldb_query.queries import _LAYOUT
 from signaldb_store import Store
@@ -134,6 +134,7 @@ def ottl(data):
         )
         with suppress(BadStatement):
             _export(body.SerializeToString(), signal, False, Processing(Chain([spec])))
+            refuse_differences(spec.statements[0])
 
 
 _VALUES = {"user": "Ana Größe", "n": 7, "ratio": 0.5, "on": True, "list": ["a", 1], "map": {"k": "v"}}

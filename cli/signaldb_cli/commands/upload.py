@@ -1,13 +1,13 @@
 """`evals upload`: store a results file, and gate on its figures."""
 
 import uuid
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from signaldb_cli import checks, exits, fail_if, options, results_files
+from signaldb_cli import checks, fail_if, options, results_files
 from signaldb_cli.connection import connect
 from signaldb_cli.sides import as_side
 from signaldb_core.errors import BadData
@@ -87,7 +87,7 @@ def upload(
                 **reading,
             )
         (output.print_json if as_json else show_preview)(preview)
-        raise typer.Exit(exits.TRIPPED if fail_if.check(after.conditions, preview) else exits.OK)
+        raise typer.Exit(fail_if.exit_code(fail_if.check(after.conditions, preview)))
     if not run_id.strip():
         run_id = str(uuid.uuid4())
         output.note(f"run id: {run_id}", (" (to retry, pass it as --run-id)", output.FAINT))
@@ -108,4 +108,6 @@ def upload(
         show_upload(stored)
     if not stored.queryable:
         output.warn("the results are safe, but the server is behind: they may take a while to show")
-    raise typer.Exit(after.run(client, stored, as_json=as_json, expect_cases=expect_cases))
+    of_baseline = replace(how, system=systems[0] if systems else None)
+    code = after.run(client, stored, as_json=as_json, expect_cases=expect_cases, reading=of_baseline)
+    raise typer.Exit(code)

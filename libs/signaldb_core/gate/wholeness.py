@@ -14,7 +14,7 @@ from signaldb_core.gate.reasons import REVIEW_OWN_P, SURE_P, p_is, reason
 from signaldb_core.losses import Loss, losses, planned_trials, uploaded_twice
 from signaldb_core.models.gate import Policy, Reason
 from signaldb_core.names import composed
-from signaldb_core.pass_rule import FAIL
+from signaldb_core.pass_rule import FAIL, rules_for
 from signaldb_core.text import excerpt
 
 LOST_TRIALS_NEEDED = 3  # One timeout in a small suite is bad luck.
@@ -51,7 +51,7 @@ def coverage(pair: RunPair, policy: Policy, removed: Flags) -> Iterator[Reason]:
         )
         yield reason(pair, "fail", "max_missing_cases", detail, missing)
 
-    expected = (before.cell >= 0) & ~removed[pair.case]
+    expected = (before.cell >= 0) & ~removed[pair.case] & _decides(pair)[pair.name]
     lacking = [
         index
         for index, own in enumerate(pair.cells_of)
@@ -96,8 +96,10 @@ def lost_scores(pair: RunPair, policy: Policy) -> Iterator[Reason]:
 
 def lost_trials(pair: RunPair, policy: Policy) -> Iterator[Reason]:
     before, after = pair.before, pair.after
-    ran = [(before.cell[own] >= 0).any() for own in pair.cells_of]
-    still_runs = [(after.cell[own] >= 0).any() for own in pair.cells_of]
+    ran, still_runs = (
+        list((arrays.tally(pair.name, len(pair.names), side.cell >= 0) > 0) & _decides(pair))
+        for side in (before, after)
+    )
     candidate = losses(pair, after)
     # An evaluator that a run lacks altogether is another reason, or a note.
     yield from _error_rates(
@@ -122,6 +124,16 @@ def unfinished_trials(pair: RunPair) -> Iterator[Reason]:
             f"{usual:,}. Close it once it has sent them all."
         )
         yield reason(pair, "inconclusive", "still_open", detail)
+
+
+def _decides(pair: RunPair) -> Flags:
+    """The evaluators whose losses matter: not the neutral ones, unless only the candidate says so."""
+    decides = np.array([rule.sign != 0 for rule in pair.rules], dtype=np.bool_)
+    if not decides.all():
+        own = rules_for([pair.baseline.rows.table], {})
+        for at, (name, rule) in enumerate(zip(pair.names, pair.rules, strict=True)):
+            decides[at] |= not rule.direction_set and name in own and own[name].sign != 0
+    return decides
 
 
 def _without_echoes(pair: RunPair, found: list[Loss]) -> list[Loss]:

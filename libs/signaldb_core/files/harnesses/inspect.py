@@ -158,7 +158,7 @@ def _unpack(content: Content) -> tuple[Any, Iterable[Any]]:
     if "header.json" not in archive.members:
         if "_journal/start.json" in archive.members:
             raise refusal("this Inspect log is unfinished: wait for the run, or use `inspect log recover`")
-        raise refusal("this zip archive is not an Inspect log; save a spreadsheet as CSV first")
+        raise refusal("this zip archive is not an Inspect log")
     names = [name for name in archive.members if name.startswith("samples/") and name.endswith(".json")]
     archive.reserve(["header.json", *names])
 

@@ -51,7 +51,11 @@ def read(content: Content) -> Report:
         return Report(trials=_of_submission(submission, _given_ids(submission, content)))
     require_version(document.get("schema_version"), 2, "a SWE-bench report")
     report = shaped(_RunReport, document, "a SWE-bench report")
-    return Report(trials=_of_run(report, _given_ids(report, content)))
+    given = _given_ids(report, content)
+    # These are the rest of the data set. A gate counts those that its baseline ran as missing.
+    rest = 0 if given else len(report.incomplete_ids)
+    warnings = [f"instances left out because no prediction was submitted: {rest:,}"] * bool(rest)
+    return Report(trials=_of_run(report, given), warnings=warnings)
 
 
 def _given_ids(file: _File, content: Content) -> list[str]:
@@ -74,7 +78,7 @@ def _of_run(report: _RunReport, given: list[str]) -> Iterator[Trial]:
     for id in trials.keys() & report.infra_failure_ids:
         trials[id] = _unjudged(id, "infrastructure_failure", report.failure_reasons.get(id))
     _require_among(list(trials), given)
-    for id in given or report.incomplete_ids:
+    for id in given:
         trials.setdefault(id, _unjudged(id, NO_SCORE, "No prediction was submitted"))
     return (trials[id] for id in sorted(trials))
 
