@@ -239,6 +239,7 @@ OF_THE_TRIAL: dict[str, Kind] = {
     "tokens_out": Count(),
     "cost_usd": Number(signed=False),
     "category": _TEXT,
+    "tags": Text(MAX_VALUE_BYTES, structured=True),  # Never cut: a gate may rest on any of them.
     "input": Text(structured=True),
     "output": Text(structured=True),
     "task_error": Failure(structured=True),

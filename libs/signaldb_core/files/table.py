@@ -141,7 +141,8 @@ def _as_stored(kind: Kind) -> Kind:
     """Stored text keeps its spaces and is never a placeholder. A case id may be as long as OTLP allows."""
     if not isinstance(kind, Text):
         return kind
-    return Text(limit=kind.limit and MAX_IDENTITY_BYTES, structured=kind.structured, trim=False)
+    limit = kind.limit and max(kind.limit, MAX_IDENTITY_BYTES)
+    return Text(limit=limit, structured=kind.structured, trim=False)
 
 
 def _first(cells: Any) -> str | None:
