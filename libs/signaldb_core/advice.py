@@ -8,6 +8,7 @@ import numpy as np
 
 from signaldb_core import arrays
 from signaldb_core.alignment import Alignment
+from signaldb_core.doubts import is_about_unit
 from signaldb_core.models.base import Direction
 from signaldb_core.models.runs import Run
 from signaldb_core.pairing import Pairing
@@ -61,7 +62,7 @@ def scale_warnings(*runs: ScoredRun) -> list[str]:
 
 
 def _scale_warning(name: str, rule: Rule, low: float, high: float) -> str | None:
-    if not rule.sign:
+    if not rule.sign or (rule.scale_assumed and is_about_unit((low, high))):
         return None
     bottom, top = min(rule.scale[0], low), max(rule.scale[1], high)
     threshold = f" {midpoint(bottom, top)}" if rule.threshold_assumed else ""
@@ -107,12 +108,19 @@ def direction_note(pair: Alignment) -> list[str]:
     ]
 
 
-def direction_warnings(names: Sequence[str]) -> list[str]:
+def direction_warnings(pair: Alignment) -> list[str]:
     return [
-        f"Cases are counted as if higher scores were better for {name}, but nothing says that they are. "
-        f"If they are not, run: {settings_command(name, '--direction lower')}"
-        for name in names[:MAX_NAMED]
+        f"Cases are counted as if more were better for {name}, but nothing says that it is. "
+        f"If it is not, run: {lower_is_better(pair, name)}"
+        for name in pair.directions_in_doubt[:MAX_NAMED]
     ]
+
+
+def lower_is_better(pair: Alignment, name: str) -> str:
+    """The command that says so. A direction does not turn labels around."""
+    by_label = any(name in run.answered_yes_or_no for run in (pair.baseline, pair.candidate))
+    labels = " --pass-label no --pass-label false --fail-label yes --fail-label true"
+    return settings_command(name, "--direction lower" + labels * by_label)
 
 
 def pairing_warnings(pairing: Pairing) -> list[str]:

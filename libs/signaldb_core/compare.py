@@ -241,7 +241,7 @@ class RunPair(Alignment):
         warnings = [
             *advice.pairing_warnings(self.pairing),
             *advice.version_differences(self, baseline, candidate),
-            *advice.direction_warnings(self.directions_in_doubt),
+            *advice.direction_warnings(self),
             *advice.scale_warnings(self.baseline, self.candidate),
             *advice.threshold_warnings(self.baseline, self.candidate),
             *advice.left_out_warnings(self),

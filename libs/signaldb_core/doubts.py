@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from signaldb_core.arrays import Flags, Floats
-from signaldb_core.pass_rule import Rule
+from signaldb_core.pass_rule import FAIL_LABELS, PASS_LABELS, Rule
 from signaldb_core.scales import Scale
 
 # Words in the name of an evaluator whose scores are usually better when they are lower.
@@ -16,7 +16,8 @@ _LOWER_IS_USUAL = re.compile(
     r"\b(toxic\w*|hallucinat\w*|errors?|latenc\w+|costs?|bias(ed)?|harm(s|ful\w*)?|loss|perplexity|ppl"
     r"|duration|time|elapsed|seconds|secs|ms|ttft|usd|price|spend|tokens?|steps|turns|retries|timeouts?"
     r"|risk\w*|unsafe\w*|violations?|violence|hate\w*|abus\w+|offensive\w*|profan\w+|insults?|threats?"
-    r"|sexual|malicious\w*|misuse|jailbr\w+|injections?|attacks?|asr|leak\w*|pii|vulnerab\w+"
+    r"|sexual|nsfw|non ?complian\w+|malicious\w*|misuse|jailbr\w+|injections?|attacks?|asr"
+    r"|leak\w*|pii|vulnerab\w+"
     r"|refus\w+|fail(s|ed|ures?)?|defects?|bugs?|mistakes?|incorrect\w*|wrong\w*|invalid|miss(es|ed|ing)"
     r"|contradict\w+|unfaithful\w*|ungrounded\w*|irrelevan\w+|inconsisten\w+|misinformation|fabricat\w+"
     r"|sycophan\w+|stereotyp\w+|frustrat\w+|confus\w+|verbos\w+|repetit\w+|redundan\w+|laziness|noise"
@@ -25,9 +26,11 @@ _LOWER_IS_USUAL = re.compile(
 )
 # Words that turn such a name around, as in `not_toxic` or `ErrorHandling`.
 _HIGHER_IS_USUAL = re.compile(
-    r"\b(no|not|non|free|without|within|under|avoid\w*|resist\w+|robust\w*|resilien\w+|handl\w+|recover\w*"
-    r"|detect\w+|prevent\w+|efficien\w+|accuracy|correctness|quality|compliance|precision|recall|pass|ok)\b"
+    r"\b(no|not|non(?! complian)|free|without|within|under|avoid\w*|resist\w+|robust\w*|resilien\w+"
+    r"|handl\w+|recover\w*|prevent\w+|efficien\w+|accuracy|correctness|quality|(?<!non )compliance"
+    r"|precision|recall|pass|ok)\b"
 )
+YES_OR_NO = frozenset({"yes", "no", "true", "false"})
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -48,6 +51,12 @@ def direction_in_doubt(name: str, scores: Floats, passed: Flags, failed: Flags) 
             return False
     is_verdict = (passed & (scores == 1)) | (failed & (scores == 0))
     return sounds_lower(name) and not is_verdict.all()
+
+
+def answers_in_doubt(name: str, rule: Rule) -> bool:
+    """Whether `yes` may be the bad answer, as it is to "is this a hallucination?"."""
+    unsaid = (rule.pass_labels, rule.fail_labels) == (PASS_LABELS, FAIL_LABELS)
+    return unsaid and (rule.direction_assumed or rule.sign < 0) and sounds_lower(name)
 
 
 def threshold_in_doubt(rule: Rule) -> bool:

@@ -38,16 +38,17 @@ _SCRIPT_THREW = (
 )
 # These may quote the answer, so the rest of their words say nothing.
 _ANSWER_UNFIT = re.compile(
-    r"valid JSON|in JSON at|Cannot read propert|Transform failed"
+    r"valid JSON|in JSON at|Cannot read propert|Transform failed|\(<(?:unknown|string)>, line"
     r"|\b(?:Assertion|Attribute|Index|JSONDecode|Key|Parser|Validation|Value)Error\b"
 )
 _SCRIPT_BROKEN = re.compile(
     r"\b(?:Import|Indentation|Load|ModuleNotFound|Name|Syntax)Error\b"
     r"|is not defined|Cannot find (?:module|package)|must return a"
 )
+# Only what libraries write. A script's own message may speak of keys, quotas or time in the answer.
 _CALL_FAILED = re.compile(
-    r"(?i:timed out|rate.?limit|quota|api.?key|fetch failed|overloaded|service unavailable)"
-    r"|\bE(?:CONN[A-Z]+|NOTFOUND|TIMEDOUT)\b|(?:API|Authentication|Connection|Server|Timeout)Error\b"
+    r"error: (?:fetch failed|Request timed out|Connection error|(?:401|403|429|5\d\d) [A-Za-z])"
+    r"|\bE(?:CONN[A-Z]+|NOTFOUND|TIMEDOUT)\b|(?:API|Authentication|Connection|RateLimit|Server|Timeout)Error\b"
 )
 _REASON_READ = 4096  # Characters. A reason may hold a whole answer.
 

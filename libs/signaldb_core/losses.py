@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from signaldb_core import arrays
+from signaldb_core import arrays, statistics
 from signaldb_core.alignment import Alignment, Side
 from signaldb_core.arrays import Flags, Ints
 from signaldb_core.cells import pass_rates
@@ -13,6 +13,7 @@ from signaldb_core.pass_rule import NO_VERDICT
 
 # Unnumbered repeats are planned trials, rather than a case's steps, if this share of cases has equally many.
 _REGULAR = 0.8
+_SHORTFALL_P = 0.01
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -97,11 +98,23 @@ def _expected(pair: Alignment, side: Side) -> Ints:
         counts = (theirs[own] + other.cell_crashes[own])[(theirs[own] > 0) & ~numbered[own]]
         if not len(counts):
             continue
-        if np.bincount(counts).max() < _REGULAR * len(counts):
+        are_planned = np.bincount(counts).max() >= _REGULAR * len(counts)
+        if not are_planned and not (side is pair.after and _has_fewer_traces(pair, own)):
             expected[own] = np.where(numbered[own], expected[own], np.minimum(theirs[own], counts.min()))
         elif side is pair.after and not (side.run.rows.stated_trial >= 0).any():
             expected[own] = np.where(numbered[own], expected[own], theirs[own])
     return expected
+
+
+def _has_fewer_traces(pair: Alignment, own: slice) -> bool:
+    """Whether one evaluator's cells fell short of the baseline's traced trials more often than chance."""
+    before, after = (
+        side.trials_with(arrays.present(side.run.rows.table, "trace_id"))[own] + side.cell_crashes[own]
+        for side in (pair.before, pair.after)
+    )
+    both = (before > 0) & (after > 0)
+    fewer, more = int((both & (after < before)).sum()), int((both & (after > before)).sum())
+    return fewer > more and statistics.mcnemar(fewer, more) < _SHORTFALL_P
 
 
 def planned_trials(side: Side) -> int:

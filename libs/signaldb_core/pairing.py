@@ -63,10 +63,26 @@ def _abridged(text: str) -> str:
 
 def pair_cases(before: Inputs, after: Inputs, baseline: pa.Table, candidate: pa.Table) -> Pairing:
     """Pair by id, unless inputs have moved to other ids. An input that was only edited has not."""
+    pairing = _by_inputs(before, after, baseline, candidate)
+    common = before.keys() & after.keys()
+    edited = sum(before[case] != after[case] for case in common)
+    if pairing.renamed or edited < max(_MIN_CHANGED, len(common) / 2):
+        return pairing
+    # A new prompt around every question hides which have moved, so try the questions alone.
+    again = _by_inputs(_without_prompt(before), _without_prompt(after), baseline, candidate)
+    return again if again.renamed else pairing
+
+
+def _without_prompt(inputs: Inputs) -> Inputs:
+    own = _own_words(list(inputs.values()))
+    return {case: " ".join(sorted(words)) for case, words in zip(inputs, own, strict=True) if words}
+
+
+def _by_inputs(before: Inputs, after: Inputs, baseline: pa.Table, candidate: pa.Table) -> Pairing:
     changed = sorted(case for case in before.keys() & after.keys() if before[case] != after[case])
     if not changed:
         return BY_ID
-    old, new = _by_input(before, after), _by_input(after, before)
+    old, new = _cases_by_input(before, after), _cases_by_input(after, before)
     moved = {
         old[text][0]: new[text][0]
         for text in old.keys() & new.keys()
@@ -95,7 +111,7 @@ def pair_cases(before: Inputs, after: Inputs, baseline: pa.Table, candidate: pa.
     return Pairing(renamed=moved | {case: _unused(case, taken) for case in displaced})
 
 
-def _by_input(inputs: Inputs, other: Inputs) -> dict[str, list[str]]:
+def _cases_by_input(inputs: Inputs, other: Inputs) -> dict[str, list[str]]:
     """The cases of each input, without those that have the same input in the other run."""
     cases = defaultdict(list)
     for case, text in inputs.items():

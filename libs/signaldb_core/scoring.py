@@ -13,7 +13,7 @@ from signaldb_core.columns import NO_ROWS
 from signaldb_core.lazy import lazy
 from signaldb_core.models.cases import CaseRow
 from signaldb_core.models.runs import EvaluatorFigures, Figures, Interval, Latency, RunFigures
-from signaldb_core.names import composed, folded
+from signaldb_core.names import bare_label, composed, folded
 from signaldb_core.pass_rule import DEFAULT_RULE, FAIL, NO_VERDICT, PASS, VERDICT_NAMES, Rule
 from signaldb_core.scales import Ruler, Scale, assumed_scale
 from signaldb_core.usage import Usage, judging_of, percentile, usage_of
@@ -61,10 +61,23 @@ class ScoredRun:
 
     @lazy
     def decided_by_score(self) -> list[str]:
-        """The evaluators that have a verdict with neither a label nor the harness's word behind it."""
+        """The evaluators with a verdict that rests on a default, and not on what a harness or label said."""
         rows = self.rows
         bare = (rows.verdict != NO_VERDICT) & ~rows.stated & (rows.name >= 0)
-        return [rows.names[index] for index in np.unique(rows.name[bare]).tolist()]
+        return sorted(
+            {rows.names[index] for index in np.unique(rows.name[bare]).tolist()} | self.answered_yes_or_no
+        )
+
+    @lazy
+    def answered_yes_or_no(self) -> set[str]:
+        """The evaluators whose verdicts come from labels such as `yes`, where that may be the bad answer."""
+        rows = self.rows
+        if not (unsure := {name for name in rows.names if doubts.answers_in_doubt(name, self.rule(name))}):
+            return unsure
+        labels, label = arrays.encode(rows.table, "label")
+        answers = np.array([*(bare_label(each) in doubts.YES_OR_NO for each in labels), False])[label]
+        answers &= rows.stated & ~arrays.present(rows.table, "verdict") & (rows.name >= 0)
+        return unsure & {rows.names[index] for index in np.unique(rows.name[answers]).tolist()}
 
     @lazy
     def scored_rows(self) -> dict[str, Ints]:
@@ -260,6 +273,8 @@ class ScoredRun:
 
 def direction_in_doubt(name: str, *runs: ScoredRun) -> bool:
     """By the evaluator's results in all of these runs, which were scored under the same rules."""
+    if any(name in run.answered_yes_or_no for run in runs):
+        return True
     parts = [(run.rows, run.scored_rows[name]) for run in runs if name in run.scored_rows]
     if not parts or not runs[-1].rule(name).direction_assumed:
         return False

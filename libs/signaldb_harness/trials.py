@@ -22,6 +22,7 @@ from signaldb_harness.heard import (
     tool_calls_in,
     usage_in,
 )
+from signaldb_harness.judge import Judge
 from signaldb_harness.models import CutShort, is_empty, no_answer, priced
 from signaldb_harness.pacing import Pacer
 from signaldb_harness.plans import Plan
@@ -54,7 +55,8 @@ class Trials:
     def job(self, place: int, case: Case, number: int, plan: Plan) -> Job[Finished]:
         trial, output = Trial(case_id=case.id, trial=number, attempts=0), None
         trace = self.tracing.begin(case.id, number)
-        tools_doubt = None
+        # Where no span can be heard, what the task states and its `@tool` functions note is all there is.
+        tools_doubt, is_deaf = None, self.tracing.why_unheard is not None
         while True:
             trial.attempts += 1
             earlier = len(trace.heard)
@@ -62,7 +64,8 @@ class Trials:
             heard = trace.heard[earlier:]
             if error is None:
                 output = _as_output(value, step, heard)
-                tools_doubt = None if isinstance(value, Output) and value.tool_calls else trace.tools_doubt
+                stated = (isinstance(value, Output) and value.tool_calls) or (is_deaf and step.tool_calls)
+                tools_doubt = None if stated else trace.tools_doubt
                 error = _no_answer(output, heard)
             is_expected = error is not None and _is_expected(plan[0], error)
             if error is None or is_expected or step.fault or trial.attempts > self.retries:
@@ -74,8 +77,8 @@ class Trials:
         if trace.span.is_recording():
             trial.trace_id, trial.span_id = f"{trace.ids[0]:032x}", f"{trace.ids[1]:016x}"
         self.tracing.end(trace, output, trial.task_error, trial.attempts)
-        if not trace.usage_doubt:
-            _note_usage(trial, output, trace.heard)
+        if not trace.usage_doubt or is_deaf:
+            _note_usage(trial, output, [] if is_deaf else trace.heard)
         elif output is not None and output.cost_usd is not None:  # No span would overrule it.
             trial.cost_usd = float(output.cost_usd)
 
@@ -125,7 +128,9 @@ class Trials:
     ) -> Job[dict[str, Score]]:
         scores = {}
         for evaluator in plan:
-            if tools_doubt and evaluator._reads_tool_calls(case):
+            # Most judges grade only the answer, so it takes a call that was seen to go astray to stop one.
+            is_excused = isinstance(evaluator, Judge) and self.tracing.why_unheard is not None
+            if tools_doubt and evaluator._reads_tool_calls(case) and not is_excused:
                 scores[evaluator.name] = Score(error=f"the trial's tool calls are unknown: {tools_doubt}")
                 continue
             limit = self.timeout and self.timeout + evaluator.extra_seconds

@@ -118,7 +118,7 @@ def test_files_are_compared_under_a_policys_settings_and_one_may_be_piped(bare_c
     assert (answer["counts"]["regressions"], answer["counts"]["improvements"]) == (0, 8)
 
 
-@pytest.mark.parametrize("harness", sorted(folder.name for folder in SAMPLES.iterdir()))
+@pytest.mark.parametrize("harness", sorted({each.parent.name for each in SAMPLES.glob("*/*baseline*")}))
 def test_every_harnesss_own_files_can_be_gated(bare_cli, harness):
     found = (max((SAMPLES / harness).glob(f"*{side}*")) for side in ("baseline", "candidate"))
     before, after = (each / "report.json" if each.is_dir() else each for each in found)
@@ -267,3 +267,13 @@ def test_an_upload_that_cannot_be_gated_never_passes(upload, tenant):
         assert (ended.code, "the run is stored" in ended.err, saved()["decision"]) == (2, True, "error")
     assert upload([{"name": "a"}], "--compare-to", "old", "--gate", *REPORTS).code == 2
     assert saved()["reasons"][0]["gate"] == "unfinished"
+
+
+def test_exports_carry_the_direction_that_is_set(cli, tenant):
+    assert cli("evals", "evaluators", "set", "Grade", "--direction", "lower").code == 0
+    for run_id, score in (("low", 0.1), ("high", 0.9)):
+        tenant.upload(run_id, scores([score] * 20, "Grade"))
+        Path(f"{run_id}.jsonl").write_bytes(
+            tenant.http.get("/evals/run/export", params={"id": run_id}).content
+        )
+    assert [cli("evals", "gate", f"low{ending}", f"high{ending}").code for ending in ("", ".jsonl")] == [1, 1]

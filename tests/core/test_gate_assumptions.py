@@ -61,7 +61,17 @@ def test_verdicts_can_show_the_direction():
 
 
 @pytest.mark.parametrize(
-    "name", ["Toxicity", "hallucination_rate", "toolErrors", "p95-latency", "COST_USD", "WER"]
+    "name",
+    [
+        "Toxicity",
+        "hallucination_rate",
+        "toolErrors",
+        "p95-latency",
+        "COST_USD",
+        "pii_detected",
+        "NonCompliance",
+        "WER",
+    ],
 )
 def test_names_that_usually_run_the_other_way(name):
     assert sounds_lower(name)
@@ -244,3 +254,25 @@ def test_a_label_may_not_shift_beside_a_score_that_stays_level(labels):
         "unread_labels",
     )
     assert outcome(gated(scores([0.6] * 40, label="fair"), scores([0.9] * 40, label="good"))) == ("pass",)
+
+
+@pytest.mark.parametrize("settings", [{}, {"direction": "lower"}])
+def test_yes_may_be_the_bad_answer(settings):
+    no, yes = (
+        [{"case_id": case(n), "name": "Hallucination", "label": each} for n in range(30)]
+        for each in ("no", "yes")
+    )
+    for runs in ((no, yes), (yes, no)):
+        answer = gated(*runs, evaluators={"Hallucination": settings})
+        assert outcome(answer) == UNKNOWN
+        assert "--pass-label no" in answer.reasons[0].detail
+    said = {"Hallucination": settings | {"pass_labels": ["no"], "fail_labels": ["yes"]}}
+    assert (gated(no, yes, evaluators=said).decision, gated(yes, no, evaluators=said).decision) == (
+        "fail",
+        "pass",
+    )
+
+
+def test_a_score_that_rounds_past_one_needs_no_scale():
+    rows = scores([0.95, 1.0000000000000002] * 5)
+    assert gated(rows, rows).comparison.warnings == []

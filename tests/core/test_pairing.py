@@ -77,10 +77,12 @@ def test_must_pass_follows_a_case_to_its_new_id():
 
 
 @pytest.mark.parametrize("prompt", ["Be brief. {} Thank you!", "请回答{}。", "x" * 3000 + " {} " + "y" * 500])
-def test_an_edited_prompt_pairs_by_id_unless_the_ids_were_shuffled_too(prompt):
+def test_an_edited_prompt_pairs_by_id_and_hides_no_shuffle(prompt):
     answer = gated(run(range(20)), run(range(20), prompt))
     assert (outcome(answer), answer.comparison.warnings) == (("pass",), [])
-    assert outcome(gated(run(range(20)), run(shuffled(range(20)), prompt)))[:2] == MISMATCHED
+    for order in (shuffled(range(20)), [*range(14), 100, *range(14, 20)]):
+        answer = gated(run(range(20)), run(order, prompt))
+        assert (outcome(answer), answer.comparison.counts.unchanged) == (("pass",), len(order))
 
 
 def test_a_few_reworded_cases_pair_by_id():

@@ -164,7 +164,7 @@ def test_under_a_hard_limit_a_lost_judgement_might_have_broken_it():
     )
 
 
-def test_uneven_repeats_still_expect_as_many_as_the_baselines_least():
+def test_uneven_repeats_may_vary_but_not_fall_short():
     def run(repeats):
         return [
             row
@@ -174,6 +174,8 @@ def test_uneven_repeats_still_expect_as_many_as_the_baselines_least():
         ]
 
     assert gated(run(lambda n: 3 + (n % 4 == 0)), run(lambda n: 1)).decision == "fail"
+    assert gated(run(lambda n: 3 - (n % 4 == 0)), run(lambda n: 2)).decision == "fail"
+    assert gated(run(lambda n: 2 + n % 3), run(lambda n: 2 + (n + 1) % 3)).decision == "pass"
 
 
 def test_a_run_that_has_only_its_last_trials_has_lost_the_first():

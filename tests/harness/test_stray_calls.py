@@ -113,12 +113,42 @@ import sys
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from signaldb_harness import Case, ToolsCalled, run
-from support.harness import with_a_thread
+from support.harness import model_call, tool_span
+
+def with_spans(case):
+    with tool_span("look_up"):
+        model_call(3000)
 
 trace.set_tracer_provider(TracerProvider())
 if __name__ == "__main__":
-    run([Case("q")], with_a_thread, [ToolsCalled(["look_up"])], out="r.jsonl", isolation=sys.argv[1])
+    run([Case("q")], with_spans, [ToolsCalled(["look_up"])], out="r.jsonl", isolation=sys.argv[1])
 """
+
+
+STATING = """
+from signaldb_harness import Case, Judge, Output, ScriptedModel, ToolsCalled, run, tool
+
+@tool
+def look_up():
+    return "lamp"
+
+def task(case):
+    return Output(look_up() if case.id == "uses" else "?", tokens_in=10, tokens_out=1)
+
+checks = [ToolsCalled(["look_up"]), Judge(ScriptedModel("VERDICT: yes"), "Right?")]
+run([Case("q", id="uses"), Case("q", id="skips")], task, checks, out="r.jsonl")
+"""
+
+
+def test_without_the_sdk_what_a_task_states_still_counts_and_judges_still_judge():
+    subprocess.run(
+        [sys.executable, "-c", STATING], env=os.environ | {"OTEL_SDK_DISABLED": "true"}, check=True
+    )
+    rows = rows_in(Path("r.jsonl"))
+    assert ([row.get("verdict") for row in rows], rows[0]["tokens_in"]) == (
+        ["pass", "pass", None, "pass"],
+        10,
+    )
 
 
 @pytest.mark.parametrize(

@@ -37,10 +37,10 @@ def mirrored(pair: RunPair, tests: list[PairedTest]) -> list[PairedTest]:
     return [replace(test, sign=-test.sign) for test in tests if rests_on_direction(pair, test)]
 
 
-def set_direction(name: str) -> str:
+def set_direction(pair: RunPair, name: str) -> str:
     return (
         f"Nothing says whether higher or lower is better for {name}. Set direction under [evaluators] in the "
-        f"policy, or run: {advice.settings_command(name, '--direction lower')}"
+        f"policy, or run: {advice.lower_is_better(pair, name)}"
     )
 
 
@@ -56,7 +56,7 @@ def unknown_directions(pair: RunPair, policy: Policy) -> Iterator[Reason]:
     drops = sorted(find_drops(policy, both_ways(pair.tests), slices), key=lambda drop: drop.test.metric)
     for name in pair.directions_in_doubt:
         if drop := next((drop for drop in drops if drop.test.evaluator == name), None):
-            detail = f"{describe(drop.test, policy, drop.place)}. {set_direction(name)}"
+            detail = f"{describe(drop.test, policy, drop.place)}. {set_direction(pair, name)}"
             yield reason(
                 pair, "inconclusive", "direction_unknown", detail, drop.test.worst_cases(pair.deltas)
             )

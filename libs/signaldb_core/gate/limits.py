@@ -63,7 +63,7 @@ def _regressions(pair: RunPair, limit: int) -> Iterator[Reason]:
     if (open_cases := regressed | lost | pair.cases_of(moved)).sum() > limit:
         detail = f"Up to {counted(int(open_cases.sum()), 'case')} may have regressed (limit {limit:,}). "
         if moved.any():
-            detail += set_direction(pair.names[pair.name[moved][0]])
+            detail += set_direction(pair, pair.names[pair.name[moved][0]])
         else:
             detail += f"Run again the {counted(int(lost.sum()), 'case')} that lost a judgement."
         yield reason(pair, "inconclusive", "max_regressions", detail, pair.order(open_cases & ~regressed))
@@ -109,7 +109,7 @@ def _unsure_verdicts(pair: RunPair, key: str, cells: Flags) -> Iterator[Reason]:
         if not (cells[own].any() and pair.is_decided_by_score(name)):
             continue
         if name in pair.directions_in_doubt:
-            gate, remedy = "direction_unknown", set_direction(name)
+            gate, remedy = "direction_unknown", set_direction(pair, name)
         elif doubts.threshold_in_doubt(rule):
             gate, command = "threshold_unknown", advice.settings_command(name, advice.midpoint(*rule.scale))
             remedy = (

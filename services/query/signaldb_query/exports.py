@@ -1,6 +1,6 @@
 """A run's results, with everything that is stored of them, as a file."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from tempfile import SpooledTemporaryFile
 from typing import IO, Literal
@@ -12,6 +12,7 @@ from signaldb_core.access import READ_RESULTS
 from signaldb_core.columns import NO_ROWS
 from signaldb_core.errors import Unavailable
 from signaldb_core.files import writing
+from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.set_labels import SetLabels
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.eval_sets.replays import aliases_for, find_replayed
@@ -54,10 +55,25 @@ def _set_labels(context: Context, run: StoredRun) -> SetLabels:
     return replayed.labels(results, aliases_for(context, [replayed], [results]))
 
 
+def _with_settings(results: pa.Table, settings: Mapping[str, EvaluatorSettings]) -> pa.Table:
+    """The direction and scale that are set, so that two exports compare as their stored runs do."""
+    at = pc.index_in(results["name"], pa.array(settings, pa.string()))
+    for column, values in (
+        ("direction", [each.direction for each in settings.values()]),
+        ("scale_min", [each.scale and each.scale[0] for each in settings.values()]),
+        ("scale_max", [each.scale and each.scale[1] for each in settings.values()]),
+    ):
+        filled = pc.coalesce(pa.array(values, results[column].type).take(at), results[column])
+        results = results.set_column(results.schema.get_field_index(column), column, filled)
+    return results
+
+
 def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.Table, None, None]:
     from_spans, labels = FromSpans(context, run, spool), _set_labels(context, run)
+    settings = context.store.evaluators.settings(context.place)
     for stored in context.store.records.everything(run):
         table = labels.applied_to(from_spans.fill(stored)).drop_columns(["batch", "position"])
+        table = _with_settings(table, settings)
         for name in ("agent", "version", "set", "set_version"):
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)
