@@ -124,7 +124,7 @@ def span_exports(requests: int, size: int = 512, seed: int = 0) -> Iterator[byte
                     "gen_ai.response.finish_reasons": ["stop"],
                     "gen_ai.usage.input_tokens": rng.randint(100, 2000),
                     "gen_ai.usage.output_tokens": rng.randint(20, 400),
-                    "gen_ai.input.messages": _messages(rng, "user"),
+                    "gen_ai.input.messages": _messages(random.Random(number // 4 % CASES_PER_RUN), "user"),
                     "gen_ai.output.messages": _messages(rng, "assistant"),
                 }
             span = scope.spans.add(

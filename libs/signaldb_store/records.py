@@ -107,6 +107,10 @@ class Records:
             found = self._fetch(_once_each(spans.select().where(condition).subquery(), names))
         return with_token_details(self._database, run.place, found)
 
+    def span_count(self, run: StoredRun) -> int:
+        with self._database.read() as connection:
+            return connection.scalar(sa.select(sa.func.count()).where(_in_traces_of(run))) or 0
+
     def spans_holding(self, run: StoredRun, keys: Sequence[str]) -> pa.Table:
         """The ids of the run's spans that have any of these attributes, and for each key a column above 0."""
         places = [sa.func.strpos(spans.c.attributes, f'"{key}":', type_=sa.BigInteger) for key in keys]

@@ -16,7 +16,7 @@ from signaldb_store.query_ir.engines import among
 from signaldb_store.tables import hours, rollups, within
 
 # The subject of every kind but `hour` is a run.
-Kind = Literal["run", "hour", "coverage", "outcomes"]
+Kind = Literal["run", "hour", "coverage", "outcomes", "pairing"]
 
 
 @dataclass(frozen=True, slots=True)

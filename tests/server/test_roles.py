@@ -162,7 +162,7 @@ def test_a_writer_logs_only_readable_batches_from_its_own_cluster(start, connect
             (b"", (), "UNAUTHENTICATED"),
             (b"", headers, "INVALID_ARGUMENT"),
             (b"\1\0\2\0\0\0{}", headers, "INVALID_ARGUMENT"),
-            (b"\2\0\2\0\0\0{}", headers, "FAILED_PRECONDITION"),
+            (b"\xff\0\2\0\0\0{}", headers, "FAILED_PRECONDITION"),
         ]:
             assert channel.unary_unary(protocol.SUBMIT).future(message, metadata=metadata).code().name == code
     assert writer.writer.wait_until_stored(30)

@@ -19,7 +19,7 @@ from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run
-from signaldb_core.pairing import BY_ID, Inputs, Pairing, pair_cases
+from signaldb_core.pairing import BY_ID, Pairing
 from signaldb_core.pass_rule import rules_for
 from signaldb_core.scoring import ScoredRun
 from signaldb_core.trial_verdicts import with_trial_verdicts_applied
@@ -28,7 +28,7 @@ from signaldb_query.eval_sets.replays import Replayed, aliases_for, find_replaye
 from signaldb_query.references import ANYWHERE, Lookup, find, find_pair
 from signaldb_query.runs import describe
 from signaldb_query.summaries import judged_spans
-from signaldb_query.trial_texts import case_inputs
+from signaldb_query.trial_texts import pairing_of
 from signaldb_store.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
@@ -148,16 +148,16 @@ def load(
     )
     replays = find_replayed(context, runs)
 
-    def read(side: int) -> tuple[pa.Table, pa.Table, Inputs]:
+    def read(side: int) -> tuple[pa.Table, pa.Table]:
         run = runs[side]
         results = with_trial_verdicts_applied(store.records.scoring(run).combine_chunks())
         spans = judged_spans(context, run, results) if with_spans else NO_ROWS
-        return results, spans, case_inputs(context, run, results, spans) if len(runs) > 1 else {}
+        return results, spans
 
-    tables, spans, inputs = zip(*_side_by_side(read, runs), strict=True)
+    tables, spans = zip(*_side_by_side(read, runs), strict=True)
     rules = rules_for(tables, store.evaluators.settings(place) if settings is None else settings)
     set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
-    pairing = pair_cases(inputs[0], inputs[-1], tables[0], tables[-1])
+    pairing = pairing_of(context, runs, tables) if len(runs) > 1 else BY_ID
     aliases = aliases_for(context, replays, tables)
 
     def score(side: int) -> Side:

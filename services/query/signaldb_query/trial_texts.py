@@ -1,23 +1,25 @@
 """The input and output of a run's trials, where only their spans hold them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import orjson
 import pyarrow as pa
+from pydantic import BaseModel
 
 from signaldb_core import arrays
 from signaldb_core.arrays import Flags
 from signaldb_core.cells import Rows
-from signaldb_core.columns import JUDGE, NO_ROWS
+from signaldb_core.columns import JUDGE
 from signaldb_core.harness_facts import STRANDS_INPUT, STRANDS_OUTPUT, strands_text
-from signaldb_core.pairing import Inputs, inputs_of
+from signaldb_core.pairing import Inputs, Pairing, inputs_of, pair_cases
 from signaldb_core.span_tree import SpanTree
-from signaldb_core.text import clean, cut
+from signaldb_core.text import cut
 from signaldb_core.trajectory import message_text
 from signaldb_core.usage import trial_of_spans
 from signaldb_query.context import Context
+from signaldb_query.eval_sets.per_run import cached_per_run
 from signaldb_store.runs import StoredRun
 
 
@@ -35,8 +37,34 @@ INPUT = TrialText("input", STRANDS_INPUT, "gen_ai.input.messages", "user")
 OUTPUT = TrialText("output", STRANDS_OUTPUT, "gen_ai.output.messages", None)
 
 
-def case_inputs(context: Context, run: StoredRun, results: pa.Table, spans: pa.Table) -> Inputs:
-    """Each case's input: as its results give it, else as its spans do. `spans` may be NO_ROWS if unread."""
+class _SavedPairing(BaseModel):
+    renamed: dict[str, str]
+    mismatched: tuple[str, ...]
+
+
+def pairing_of(context: Context, runs: Sequence[StoredRun], results: Sequence[pa.Table]) -> Pairing:
+    """Of a baseline and a candidate. Inputs are slow to read out of spans, so then the answer is kept."""
+
+    def compute(_: StoredRun) -> _SavedPairing:
+        before, after = (_case_inputs(context, run, own) for run, own in zip(runs, results, strict=True))
+        found = pair_cases(before, after, results[0], results[1])
+        return _SavedPairing(renamed=dict(found.renamed), mismatched=found.mismatched)
+
+    baseline, candidate = runs
+    spans = [
+        context.store.records.span_count(run) if own["trace_id"].null_count < own.num_rows else 0
+        for run, own in zip(runs, results, strict=True)
+    ]
+    if any(spans):
+        stamp = f"{baseline.run} {[own.num_rows for own in results]} {spans}"
+        [saved] = cached_per_run(context, "pairing", _SavedPairing, {candidate: stamp}, compute).values()
+    else:
+        saved = compute(candidate)
+    return Pairing(renamed=saved.renamed, mismatched=saved.mismatched)
+
+
+def _case_inputs(context: Context, run: StoredRun, results: pa.Table) -> Inputs:
+    """Each case's input: as its results give it, else as its spans do."""
     records = context.store.records
     inputs = inputs_of(records.inputs(run))
     traced = results.select(["case_id", "trace_id"]).drop_null()
@@ -47,7 +75,7 @@ def case_inputs(context: Context, run: StoredRun, results: pa.Table, spans: pa.T
         return inputs
     rows = Rows(results, {})
     lacking = np.array([case not in inputs for case in rows.cases] + [False] * (rows.units - len(rows.cases)))
-    tree = SpanTree(records.run_outlines(run) if spans is NO_ROWS else spans)
+    tree = SpanTree(records.run_outlines(run))
     found = texts_of_trials(context, run, rows, tree, holders, INPUT, lacking[rows.trial_case])
     return inputs | inputs_of(
         pa.table(
@@ -98,5 +126,5 @@ def texts_of_trials(
             values = map(orjson.loads, part["value"].filter(kept).to_pylist())
             said = (strands_text(v) if key == text.stated else message_text(v, text.role) for v in values)
             pairs = zip(trial[found[kept]].tolist(), said, strict=True)
-            if texts := {each: cut(clean(words)) for each, words in pairs if words}:
+            if texts := {each: cut(words) for each, words in pairs if words}:
                 yield texts
