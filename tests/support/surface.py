@@ -1,11 +1,10 @@
-"""Lists what programs can be written against, a line for each thing. A line ending in `!` is required.
+"""Lists what the user docs let programs rely on, a line for each thing. A line ending in `!` is required.
 
 Run `python -m support.surface` in tests/ to add what is new to the list of what was released.
 """
 
 import inspect
 import pkgutil
-import tomllib
 from importlib import import_module
 from pathlib import Path
 
@@ -13,7 +12,8 @@ import typer
 from pydantic import BaseModel
 
 RELEASED = Path(__file__).parents[1] / "compatibility" / "surface.txt"
-_PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+# The packages whose Python names the user docs show. Those of all others may change freely.
+_DOCUMENTED = ("signaldb_client", "signaldb_harness")
 
 
 def line(*words, required=False):
@@ -50,8 +50,7 @@ def surface():
 def _python():
     from signaldb_core import errors, models
 
-    for path in _PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
-        package = import_module(Path(path).name)
+    for package in map(import_module, _DOCUMENTED):
         for name in package.__all__:
             yield from _object(f"{package.__name__}.{name}", getattr(package, name))
     # The client raises the first, and takes and returns the others.
