@@ -21,7 +21,7 @@ from pathlib import Path
 from targets import Targets
 
 from signaldb_core.files import read_results
-from signaldb_core.local import LocalRun, gate_files
+from signaldb_core.gate.local import LocalRun, gate_files
 
 MAX_RATIO, MAX_MIB, ROUNDS = 1.5, 500, 7
 EVALUATORS = ("Correctness", "Safety", "Tone", "ToolTrajectory", "Groundedness")

@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 import untidy_runs
 
-from signaldb_core.local import LocalRun, gate_files
+from signaldb_core.gate.local import LocalRun, gate_files
 from signaldb_core.models.gate import Gate
 
 SEED = 20_260_927

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from signaldb_core import arrays
-from signaldb_core.columns import TASK_ERROR
+from signaldb_core.records import arrays
+from signaldb_core.records.columns import TASK_ERROR
 
 Random = np.random.Generator
 TIMEOUTS = 0.01

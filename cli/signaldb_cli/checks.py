@@ -119,7 +119,7 @@ class Checks:
         expect_cases: int | None = None,
     ) -> int:
         """Likewise for results that were only saved. It connects only if the baseline is a stored run."""
-        from signaldb_core.local import LocalRun
+        from signaldb_core.gate.local import LocalRun
 
         sides = Sides(as_side(self.baseline or ""), file, connect=connect)
         figures = LocalRun(str(file), results_files.read_file(file, sides.reading).results).figures()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from signaldb_cli import exits
 from signaldb_core.errors import BadData
-from signaldb_core.figures import count
+from signaldb_core.present.formatting import count
 
 if TYPE_CHECKING:
     from signaldb_core.models.gate import Decision, Reason

@@ -25,8 +25,8 @@ Strict = Annotated[
 
 
 def read_policy_file(file: Path | None) -> "Policy":
+    from signaldb_core.gate.policy import MAX_POLICY_BYTES, read_policy
     from signaldb_core.models.gate import Policy
-    from signaldb_core.policy import MAX_POLICY_BYTES, read_policy
 
     if file is None:
         return Policy()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from signaldb_core.redaction import Redactor
+    from signaldb_core.redaction.redactor import Redactor
 
 _Answer = TypeVar("_Answer", bound="BaseModel")
 
@@ -25,15 +25,15 @@ def published(answer: _Answer) -> _Answer:
 
 def _redact(*, by_field_name: bool) -> Callable[[str], str]:
     """Known kinds of secret, and those in this job's own environment."""
-    from signaldb_core.environment import secrets_in_environment
+    from signaldb_core.redaction.environment import secrets_in_environment
 
     return _redactor(secrets_in_environment(), by_field_name).text
 
 
 @lru_cache(maxsize=2)
 def _redactor(secrets: frozenset[str], by_field_name: bool) -> "Redactor":
-    from signaldb_core.redaction import Redactor
-    from signaldb_core.secret_patterns import KINDS
+    from signaldb_core.redaction.patterns import KINDS
+    from signaldb_core.redaction.redactor import Redactor
 
     return Redactor(kinds=[kind for kind in KINDS if by_field_name or kind != "password"], secrets=secrets)
 

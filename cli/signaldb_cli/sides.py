@@ -17,7 +17,7 @@ from signaldb_core.files import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_client import Client
-    from signaldb_core.local import LocalRun, Settings
+    from signaldb_core.gate.local import LocalRun, Settings
     from signaldb_core.models.comparison import Comparison
     from signaldb_core.models.gate import Gate, Policy
 
@@ -74,7 +74,7 @@ class Sides:
                 baseline, candidate, **self._lookup, limit=limit, offset=offset, tools=tools
             )
         else:
-            from signaldb_core.local import compare_files
+            from signaldb_core.gate.local import compare_files
 
             before, after, settings = self._load(tools)
             found = compare_files(before, after, policy, settings=settings, limit=limit, offset=offset)
@@ -95,7 +95,7 @@ class Sides:
                 tools=tools,
             )
         else:
-            from signaldb_core.local import gate_files
+            from signaldb_core.gate.local import gate_files
 
             before, after, settings = self._load(tools)
             answer = gate_files(
@@ -171,8 +171,8 @@ class Sides:
 
     def _read(self, file: Path, options: ReadOptions, data: bytes | None = None) -> "LocalRun":
         from signaldb_cli import output
-        from signaldb_core.files.cells import EXPORT_MARK
-        from signaldb_core.local import LocalRun
+        from signaldb_core.files.tables.cells import EXPORT_MARK
+        from signaldb_core.gate.local import LocalRun
 
         data = results_files.read_bytes(file) if data is None else data
         if EXPORT_MARK.encode() in io.BytesIO(data).readline():

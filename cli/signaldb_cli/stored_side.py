@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow.parquet
 
-from signaldb_core.columns import SCORING
 from signaldb_core.errors import Forbidden
-from signaldb_core.local import LocalRun
+from signaldb_core.gate.local import LocalRun
+from signaldb_core.records.columns import SCORING
 
 if TYPE_CHECKING:
     from signaldb_client import Client

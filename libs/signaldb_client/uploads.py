@@ -160,7 +160,7 @@ def _whole(parts: Sequence[_Summary], prepared: _Prepared) -> _Summary:
 
 def _cases_and_crashes(file: "ResultsFile") -> tuple[int, int]:
     """Counted here, since a very large case is in several parts."""
-    from signaldb_core.scoring import ScoredRun
+    from signaldb_core.scoring.scored_run import ScoredRun
 
     rows = ScoredRun(file.results, {}).rows
     return len(rows.cases), int(rows.trial_crashed.sum())

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from signaldb_core.attributes import span_columns
-from signaldb_core.columns import JUDGE, SPAN_OUTLINES
+from signaldb_core.records.attributes import span_columns
+from signaldb_core.records.columns import JUDGE, SPAN_OUTLINES
 from signaldb_core.text import clean
-from signaldb_core.tokens import COUNTS
+from signaldb_core.traces.tokens import COUNTS
 from signaldb_harness.values import ToolCall, as_text
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
 
-    from signaldb_core.usage import Usage
+    from signaldb_core.scoring.usage import Usage
 
 USAGE_COLUMNS = frozenset({*COUNTS, "cost_usd"})
 FINISH_REASONS = "gen_ai.response.finish_reasons"
@@ -91,7 +91,7 @@ def usage_in(spans: Sequence[HeardSpan]) -> "Usage | None":
         return None
     import pyarrow as pa
 
-    from signaldb_core.usage import usage_of_trace
+    from signaldb_core.scoring.usage import usage_of_trace
 
     return usage_of_trace(pa.Table.from_pylist([span.columns for span in spans], SPAN_OUTLINES))
 
@@ -127,7 +127,7 @@ def message_in(spans: Sequence[HeardSpan], key: str) -> str | None:
     ordered = [span for span, _ in _by_the_agent(spans) if key in span.details]
     if not ordered:
         return None
-    from signaldb_core.trajectory import message_text
+    from signaldb_core.traces.trajectory import message_text
 
     agents = [span for span in ordered if span.columns.get("operation") == "invoke_agent"]
     role, others = ("user", ordered) if key == INPUT_MESSAGES else (None, ordered[::-1])

@@ -83,8 +83,9 @@ def priced(output: Output) -> Output:
         return output
     import pyarrow as pa
 
-    from signaldb_core import arrays, prices
+    from signaldb_core.records import arrays
     from signaldb_core.text import clean
+    from signaldb_core.traces import prices
 
     call = {name: int(getattr(output, name) or 0) for name in TOKEN_ATTRIBUTES}
     about = {"model": clean(str(output.model)), "start_ns": time.time_ns()}

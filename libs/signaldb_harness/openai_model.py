@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 import numpy as np
 from opentelemetry import trace
 
-from signaldb_core.attributes import count
-from signaldb_core.environment import MODEL_KEY
 from signaldb_core.errors import BadData
-from signaldb_core.tokens import COUNTS, reconciled
+from signaldb_core.records.attributes import count
+from signaldb_core.redaction.environment import MODEL_KEY
+from signaldb_core.traces.tokens import COUNTS, reconciled
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators import is_number, text
 from signaldb_harness.heard import FINISH_REASONS

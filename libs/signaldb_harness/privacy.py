@@ -4,8 +4,8 @@ import contextvars
 from collections.abc import Sequence
 from functools import lru_cache
 
-from signaldb_core.environment import secrets_in_environment
-from signaldb_core.redaction import Redactor
+from signaldb_core.redaction.environment import secrets_in_environment
+from signaldb_core.redaction.redactor import Redactor
 from signaldb_core.text import clean, cut
 
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from signaldb_core.errors import BadData
-from signaldb_core.files.cells import EXPORT_MARK, EXPORT_VERSION
+from signaldb_core.files.tables.cells import EXPORT_MARK, EXPORT_VERSION
 from signaldb_harness.evaluators import Evaluator
 from signaldb_harness.values import Score
 
 if TYPE_CHECKING:
     from signaldb_core.models.ingests import Upload
     from signaldb_core.models.runs import RunFigures
-    from signaldb_core.scoring import ScoredRun
+    from signaldb_core.scoring.scored_run import ScoredRun
 
 _VERDICTS = {True: "pass", False: "fail", None: None}
 
@@ -137,7 +137,7 @@ class Report:
     def _judging(self) -> tuple[int | None, float | None]:
         import pyarrow as pa
 
-        from signaldb_core.usage import judging_of
+        from signaldb_core.scoring.usage import judging_of
 
         rows = [
             {
@@ -162,8 +162,8 @@ def outcomes_in(file: Path) -> dict[str, bool]:
 
 def _scored(file: Path, run_id: str | None = None) -> "ScoredRun":
     from signaldb_core.files import format_of_name, read_results
-    from signaldb_core.pass_rule import rules_for
-    from signaldb_core.scoring import ScoredRun
+    from signaldb_core.scoring.pass_rule import rules_for
+    from signaldb_core.scoring.scored_run import ScoredRun
 
     content = file.read_bytes()
     if run_id is not None and content and run_id_in(content) != run_id:
@@ -186,7 +186,7 @@ def run_id_in(content: bytes) -> str | None:
 def _resolved(run: "ScoredRun") -> dict[str, bool]:
     import numpy as np
 
-    from signaldb_core.pass_rule import FAIL
+    from signaldb_core.scoring.pass_rule import FAIL
 
     rows = run.rows
     troubled = np.bincount(rows.case, (rows.verdict == FAIL) | rows.errored | rows.crashed, rows.units)

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from signaldb_core import advice, statistics
-from signaldb_core.doubts import sounds_lower
+from signaldb_core.compare import warnings
 from signaldb_core.errors import BadData
 from signaldb_core.models.gate import Policy
-from signaldb_core.pass_rule import NO_VERDICT, PASS, Rule, rule_for, verdicts_and_sources
+from signaldb_core.scoring.doubts import sounds_lower
+from signaldb_core.scoring.pass_rule import NO_VERDICT, PASS, Rule, rule_for, verdicts_and_sources
+from signaldb_core.stats import statistics
 from signaldb_core.times import parse_window
 from signaldb_harness.drift import EXIT_CODES, Drift, ScoreDrift, Status
 
@@ -104,7 +105,7 @@ def _conclude(tests: list[_Test]) -> Drift:
     for name in sorted(
         {t.found.evaluator for t in tests if t.direction_in_doubt and t.found.status != "stable"}
     ):
-        command = advice.settings_command(name, "--direction lower")
+        command = warnings.settings_command(name, "--direction lower")
         reasons["inconclusive"].append(
             f"Nothing says which way {name} is better. If it is lower, run: {command}"
         )

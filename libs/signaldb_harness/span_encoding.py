@@ -8,8 +8,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.sdk.trace import ReadableSpan
 
-from signaldb_core.attributes import SPAN_COLUMNS
-from signaldb_core.redaction import FIELD_MARK
+from signaldb_core.records.attributes import SPAN_COLUMNS
+from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_harness.heard import USAGE_COLUMNS
 from signaldb_harness.privacy import Privacy
 

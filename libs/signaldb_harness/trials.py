@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from signaldb_core.tags import tags_text
+from signaldb_core.records.tags import tags_text
 from signaldb_harness import event_loop
 from signaldb_harness.cases import Case
 from signaldb_harness.checks import ExpectedError

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
-from signaldb_core.environment import OUR_KEYS
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
+from signaldb_core.redaction.environment import OUR_KEYS
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators import Evaluator, is_number, text, texts
 from signaldb_harness.steps import on_cancel

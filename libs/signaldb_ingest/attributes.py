@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from signaldb_core.attributes import MAX_COUNT as MAX_COUNT
-from signaldb_core.attributes import SPAN_COLUMNS as SPAN_COLUMNS
-from signaldb_core.attributes import Column as Column
-from signaldb_core.attributes import amount as amount
-from signaldb_core.attributes import count as count
-from signaldb_core.attributes import number as number
-from signaldb_core.attributes import pick as pick
-from signaldb_core.attributes import text as text
-from signaldb_core.attributes import to_json as to_json
-from signaldb_core.pass_rule import FAIL_LABELS, PASS_LABELS
+from signaldb_core.records.attributes import MAX_COUNT as MAX_COUNT
+from signaldb_core.records.attributes import SPAN_COLUMNS as SPAN_COLUMNS
+from signaldb_core.records.attributes import Column as Column
+from signaldb_core.records.attributes import amount as amount
+from signaldb_core.records.attributes import count as count
+from signaldb_core.records.attributes import number as number
+from signaldb_core.records.attributes import pick as pick
+from signaldb_core.records.attributes import text as text
+from signaldb_core.records.attributes import to_json as to_json
+from signaldb_core.scoring.pass_rule import FAIL_LABELS, PASS_LABELS
 
 RESULT_EVENT = "gen_ai.evaluation.result"
 EVENT_NAME_KEY = "event.name"

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.columns import MAX_IDENTITY_BYTES, NO_ROWS, RESULTS, SCORE
-from signaldb_core.identity import FALLBACK, SHIFTS, Claims, clipped
+from signaldb_core.records.columns import MAX_IDENTITY_BYTES, NO_ROWS, RESULTS, SCORE
+from signaldb_core.records.identity import FALLBACK, SHIFTS, Claims, clipped
 from signaldb_ingest import attributes as known
 from signaldb_ingest import dialects
 from signaldb_ingest.dialects.dialect import given

@@ -9,8 +9,8 @@ import orjson
 import pyarrow as pa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import AnyBatch, Batch, EncodedBatch, Rejection, SmallBatch
 from signaldb_core.errors import SignalDBError
+from signaldb_core.records.batch import AnyBatch, Batch, EncodedBatch, Rejection, SmallBatch
 from signaldb_ingest.layouts import LAYOUTS
 
 VERSION = 2

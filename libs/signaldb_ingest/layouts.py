@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from signaldb_core import columns
+from signaldb_core.records import columns
 
 Row = dict[str, Any]
 

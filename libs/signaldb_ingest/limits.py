@@ -3,8 +3,8 @@
 from collections import Counter
 from contextvars import ContextVar
 
-from signaldb_core.batch import Rejection
 from signaldb_core.errors import TooLarge
+from signaldb_core.records.batch import Rejection
 from signaldb_core.text import clean
 
 MAX_RECORDS = 100_000  # Log records, or spans with their events and links.

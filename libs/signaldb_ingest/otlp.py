@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
-from signaldb_core import columns
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import RECORDS, Batch, SmallBatch
+from signaldb_core.records import columns
+from signaldb_core.records.batch import RECORDS, Batch, SmallBatch
 from signaldb_ingest import columnar, limits
 from signaldb_ingest.layouts import LAYOUTS, Layout, Row, text_size
 from signaldb_ingest.limits import Refused, Tally

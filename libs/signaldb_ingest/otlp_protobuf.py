@@ -6,8 +6,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from signaldb_core.columns import MAX_VALUE_BYTES
 from signaldb_core.errors import BadData
+from signaldb_core.records.columns import MAX_VALUE_BYTES
 from signaldb_ingest import limits, wire
 from signaldb_ingest.limits import Refused
 from signaldb_ingest.messages import MESSAGES

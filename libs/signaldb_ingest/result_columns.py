@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from signaldb_core import columns
+from signaldb_core.records import columns
 from signaldb_ingest import attributes as known
 from signaldb_ingest.limits import Tally, quoted
 from signaldb_ingest.records import Attributes

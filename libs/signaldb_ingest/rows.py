@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from signaldb_core import columns
-from signaldb_core.attributes import span_columns
-from signaldb_core.identity import OURS_ON_RESOURCE, Claims, Search, too_long
+from signaldb_core.records import columns
+from signaldb_core.records.attributes import span_columns
+from signaldb_core.records.identity import OURS_ON_RESOURCE, Claims, Search, too_long
 from signaldb_core.times import MAX_NS
 from signaldb_ingest import attributes as known
 from signaldb_ingest import dialects

@@ -14,7 +14,7 @@ from itertools import chain
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from signaldb_core.batch import EncodedBatch
+from signaldb_core.records.batch import EncodedBatch
 from signaldb_ingest.encoding import encoded
 from signaldb_ingest.otlp import read_export
 

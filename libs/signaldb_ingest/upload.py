@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch
-from signaldb_core.columns import RESULTS
 from signaldb_core.files import ReadOptions
+from signaldb_core.records.batch import Batch
+from signaldb_core.records.columns import RESULTS
 from signaldb_ingest.attributes import to_json
 from signaldb_ingest.layouts import LAYOUTS
 

@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from typing import Protocol
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import AnyBatch
+from signaldb_core.records.batch import AnyBatch
 
 
 class Writer(Protocol):

@@ -4,8 +4,8 @@ from functools import cache
 
 import pyarrow as pa
 
-from signaldb_core.columns import TRIAL
-from signaldb_core.identity import FIELDS, Claims, Search
+from signaldb_core.records.columns import TRIAL
+from signaldb_core.records.identity import FIELDS, Claims, Search
 
 SPAN_COLUMNS = ("trace_id", "span_id", "parent_span_id", "role", "claims")
 _STATE = {"ranks": "ranks", "awaited_span_id": "awaited", "climbed": "climbed"}

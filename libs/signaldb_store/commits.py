@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from signaldb_core.batch import Batch, Rejection
 from signaldb_core.errors import Unavailable
+from signaldb_core.records.batch import Batch, Rejection
 from signaldb_store import rows, tables
 from signaldb_store.counting import RUN_DELETED, add_results, merge
 from signaldb_store.database import Database, Unstorable, driver_error

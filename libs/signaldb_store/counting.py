@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import Insert, insert
 
-from signaldb_core.columns import NO_ROWS
+from signaldb_core.records.columns import NO_ROWS
 from signaldb_store import rows, tables
 from signaldb_store.database import Database
 

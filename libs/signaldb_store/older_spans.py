@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.attributes import span_columns
-from signaldb_core.columns import TOKEN_DETAILS
+from signaldb_core.records.attributes import span_columns
+from signaldb_core.records.columns import TOKEN_DETAILS
 from signaldb_store.database import Database
 from signaldb_store.query_ir.engines import among
 from signaldb_store.rows import hashes_of

@@ -7,8 +7,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.sql import ColumnElement, FromClause
 
-from signaldb_core import columns
 from signaldb_core.access import DatasetKey
+from signaldb_core.records import columns
 from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.database import Database
 from signaldb_store.older_spans import with_token_details

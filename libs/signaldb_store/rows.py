@@ -9,8 +9,8 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core import columns
-from signaldb_core.batch import Batch
+from signaldb_core.records import columns
+from signaldb_core.records.batch import Batch
 from signaldb_core.times import HOUR
 from signaldb_store.tables import RUN_IDENTITY
 

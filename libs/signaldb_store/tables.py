@@ -10,8 +10,8 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, S
 from sqlalchemy.sql import ColumnElement, FromClause
 from sqlalchemy.types import TypeEngine
 
-from signaldb_core import columns
 from signaldb_core.access import DatasetKey
+from signaldb_core.records import columns
 
 metadata = MetaData()
 

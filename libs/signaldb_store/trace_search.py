@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from signaldb_core import columns
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import Predicate
+from signaldb_core.records import columns
 from signaldb_core.times import HOUR
 from signaldb_store.database import Database
 from signaldb_store.query_ir import bounded, matching_spans

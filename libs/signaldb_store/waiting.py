@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.sql import ColumnElement
 
-from signaldb_core import columns, identity
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch
+from signaldb_core.records import columns, identity
+from signaldb_core.records.batch import Batch
 from signaldb_core.times import MINUTE
 from signaldb_store import ancestry, counting, rows, tables
 from signaldb_store.database import Database

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from signaldb_core.columns import ORIGINS, RESULTS
 from signaldb_core.files.writing import to_parquet
+from signaldb_core.records.columns import ORIGINS, RESULTS
 from support.files import sample
 
 RUN = {"run_id": "a/b", "agent": "=triage", "version": "1", "set": "golden"}

@@ -7,7 +7,7 @@ import pytest
 from signaldb_client import Client
 from signaldb_core.errors import NotFound
 from signaldb_core.files import read_results
-from signaldb_core.local import LocalRun, gate_files
+from signaldb_core.gate.local import LocalRun, gate_files
 from signaldb_core.models.gate import Policy
 from support import eval_sets
 from support.scenario import put_both

@@ -7,9 +7,9 @@ import pytest
 
 from signaldb_client import Client
 from signaldb_core.access import DATA_SCOPES, MANAGE_SCOPE, READ_RESULTS
-from signaldb_core.batch import Rejection
 from signaldb_core.models.accounts import NewApiKey
 from signaldb_core.models.runs import Run
+from signaldb_core.records.batch import Rejection
 from signaldb_web.routes import _GET
 from support.batches import make_batch
 from support.mcp_calls import CALLS, CASES, PAYLOAD, SIDES

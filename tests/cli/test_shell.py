@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from signaldb_cli import output
 from signaldb_client import Client
-from signaldb_core import figures
+from signaldb_core.present import formatting
 
 COMMAND = [sys.executable, "-m", "signaldb_cli"]
 NASTY = "::error::[bold]x[/] :smile: \x1b[2J\x9b\u202e\n::warning::y ##[error]z ##vso[task.complete]"
@@ -138,7 +138,7 @@ def test_no_line_can_be_a_ci_command(text):
 
 
 def test_rounding_never_hides_a_failure():
-    assert [figures.percent(share) for share in (0.9999, 1, 0.0001, 0, None)] == [
+    assert [formatting.percent(share) for share in (0.9999, 1, 0.0001, 0, None)] == [
         "99.9%",
         "100.0%",
         "0.1%",

@@ -4,9 +4,9 @@ import jsonschema
 import numpy as np
 import pytest
 
-from signaldb_core.figures import duration
-from signaldb_core.gate import GateRun, gate
+from signaldb_core.gate.decision import GateRun, gate
 from signaldb_core.models.gate import Gate, Policy
+from signaldb_core.present.formatting import duration
 from support.scored import case, compared, crashes, gated, outcome, paired, scores
 
 RUN = compared(scores([1]), scores([1])).baseline

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from signaldb_core.doubts import sounds_lower
-from signaldb_core.policy import read_policy
+from signaldb_core.gate.policy import read_policy
+from signaldb_core.scoring.doubts import sounds_lower
 from support.scored import case, gated, outcome, scored, scores
 
 MAIN = scores([1] * 40)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from signaldb_core.files import read_results
-from signaldb_core.local import LocalRun, gate_files
+from signaldb_core.gate.local import LocalRun, gate_files
 from support.scored import gated, outcome
 
 FAULTS = Path(__file__).parents[1] / "samples" / "faults"

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signaldb_core.pass_rule import VERDICT_NAMES, rules_for, verdicts
-from signaldb_core.trajectory import diff_tools
+from signaldb_core.scoring.pass_rule import VERDICT_NAMES, rules_for, verdicts
+from signaldb_core.traces.trajectory import diff_tools
 from support.scored import compared, gated, paired, scored, settings_of, table
 
 PASSING = ["pass", "passed", "true", "yes", "correct", "safe"]

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from signaldb_core.errors import BadData
+from signaldb_core.gate.policy import MAX_POLICY_BYTES, read_policy, settings_under
 from signaldb_core.models.gate import Policy
-from signaldb_core.pass_rule import FAIL, PASS, rule_for
-from signaldb_core.policy import MAX_POLICY_BYTES, read_policy, settings_under
+from signaldb_core.scoring.pass_rule import FAIL, PASS, rule_for
 from support.scored import gated, outcome, scores, settings_of
 
 TOML = """\

@@ -1,8 +1,8 @@
 import pytest
 
-from signaldb_core.columns import NO_ROWS, SCORING
-from signaldb_core.pass_rule import rules_for
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.records.columns import NO_ROWS, SCORING
+from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
 from support.scored import case, compared, crashes, paired, scored, scores, settings_of, table
 
 

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signaldb_core import arrays, prices
-from signaldb_core.columns import NO_ROWS
-from signaldb_core.trajectory import ALIGNED_CALLS, case_spans, diff_tools, message_text, tool_calls
-from signaldb_core.usage import usage_of_trace
+from signaldb_core.records import arrays
+from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.scoring.usage import usage_of_trace
+from signaldb_core.traces import prices
+from signaldb_core.traces.trajectory import ALIGNED_CALLS, case_spans, diff_tools, message_text, tool_calls
 from support.scored import case, scored, scores, span_table
 
 MS = 10**6

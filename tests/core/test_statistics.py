@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signaldb_core import paired, statistics
+from signaldb_core.compare import paired
+from signaldb_core.stats import statistics
 from support.scored import compared, crashes, gated, scored, scores
 
 TAU_BENCH = Path(__file__).parents[3] / "shared/samples/public/tau-bench-airline/gpt-4o.jsonl"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signaldb_core.tags import tags_in, tags_text
+from signaldb_core.records.tags import tags_in, tags_text
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from signaldb_core.columns import NO_SCORE
+from signaldb_core.records.columns import NO_SCORE
 from support.scored import case, compared, crashes, gated, outcome, scored, scores
 
 EIGHT_OF_TEN = scores([1] * 8 + [0] * 2)

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signaldb_core import columns
-from signaldb_core.identity import FIELDS
+from signaldb_core.records import columns
+from signaldb_core.records.identity import FIELDS
 from signaldb_ingest import dialects as ours
 from signaldb_ingest import otlp as ingest
 from signaldb_store.ancestry import Ancestry

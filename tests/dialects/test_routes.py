@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pytest
 
-from signaldb_core.columns import RESULTS
+from signaldb_core.records.columns import RESULTS
 from support import dialects, otlp
 from support.dialects import span
 from support.files import read, sample

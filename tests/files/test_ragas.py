@@ -6,7 +6,7 @@ from statistics import fmean
 
 import pytest
 
-from signaldb_core.columns import NO_SCORE
+from signaldb_core.records.columns import NO_SCORE
 from support.files import FAULTS, figures, jsonl, public, read, refused, rows, rows_of, xlsx
 
 HEADER = ["user_input", "retrieved_contexts", "response", "reference", "faithfulness", "polite", "note"]

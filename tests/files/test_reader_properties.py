@@ -11,13 +11,14 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from signaldb_core.columns import RESULTS
 from signaldb_core.errors import BadData
-from signaldb_core.files import FORMATS, ReadOptions, delimited, jsonl
-from signaldb_core.files.cells import KINDS, BadCell
+from signaldb_core.files import FORMATS, ReadOptions
 from signaldb_core.files.options import UPLOAD_LIMITS
-from signaldb_core.files.table import check
+from signaldb_core.files.tables import delimited, jsonl
+from signaldb_core.files.tables.cells import KINDS, BadCell
+from signaldb_core.files.tables.table import check
 from signaldb_core.files.writing import upload_parts
+from signaldb_core.records.columns import RESULTS
 from support import files
 
 TEXTS = [

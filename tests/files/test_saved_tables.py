@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from signaldb_core.columns import NO_SCORE
 from signaldb_core.files.writing import to_parquet
+from signaldb_core.records.columns import NO_SCORE
 from support.files import jsonl, problems, read, refused, rows, rows_of, sample
 
 CLEAN = 'case_id,name,score,explanation\ngröße,Tone,0.5,"a, b; c"\n007,Tone,0.25,\n'

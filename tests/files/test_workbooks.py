@@ -7,10 +7,10 @@ import zipfile
 
 import pytest
 
-from signaldb_core.columns import NO_SCORE
 from signaldb_core.errors import BadData
 from signaldb_core.files.eval_sets import read_cases, read_set_file
 from signaldb_core.files.options import UPLOAD_LIMITS
+from signaldb_core.records.columns import NO_SCORE
 from support.files import problems, read, refused, rows, xlsx
 
 HEADER = ["Case ID", "name", "score", "explanation"]

@@ -17,11 +17,11 @@ from signaldb_core.errors import BadData, CannotStart, Invalid, SignalDBError, T
 from signaldb_core.files import ReadOptions, eval_sets, read_results
 from signaldb_core.files.harnesses.swe_bench import read_instance_ids
 from signaldb_core.files.options import UPLOAD_LIMITS
-from signaldb_core.local import LocalRun, gate_files
+from signaldb_core.gate.local import LocalRun, gate_files
+from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.eval_sets import NewCases
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.models.query import read_query
-from signaldb_core.policy import read_policy
 from signaldb_ingest import encoding, read_export
 from signaldb_ingest.otlp import MIN_COLUMNAR_RECORDS
 from signaldb_ingest.ottl import BadStatement, refuse_differences

@@ -7,7 +7,7 @@ import pytest
 
 from signaldb_client import Client
 from signaldb_core.errors import BadData
-from signaldb_core.tags import tags_in
+from signaldb_core.records.tags import tags_in
 from signaldb_harness import Case, run, send
 from support import eval_sets
 from support.files import read, rows_of

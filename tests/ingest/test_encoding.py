@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signaldb_core import columns
 from signaldb_core.access import DatasetKey
-from signaldb_core.batch import Batch, Rejection
+from signaldb_core.records import columns
+from signaldb_core.records.batch import Batch, Rejection
 from signaldb_ingest.encoding import NewerBatch, decode, encode
 from support.batches import make_batch
 

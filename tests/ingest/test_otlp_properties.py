@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signaldb_core import columns
 from signaldb_core.errors import BadData
+from signaldb_core.records import columns
 from signaldb_ingest import attributes, rows
 from signaldb_ingest import otlp as ingest
 from signaldb_ingest.encoding import decode_all, encode

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from signaldb_core import columns
-from signaldb_core.tags import tags_in
+from signaldb_core.records import columns
+from signaldb_core.records.tags import tags_in
 from signaldb_core.text import CUT_MARK
 from signaldb_ingest import otlp as ingest
 from support import otlp

@@ -7,9 +7,10 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signaldb_core import columns, trajectory
 from signaldb_core.models.cases import Span, Trace
 from signaldb_core.models.overviews import VersionMarker
+from signaldb_core.records import columns
+from signaldb_core.traces import trajectory
 from signaldb_web.charts import TimeAxis, histogram
 from signaldb_web.timeline import length_ms, timeline
 from signaldb_web.word_diff import MAX_WORDS, word_diff

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signaldb_core.columns import MAX_VALUE_BYTES
 from signaldb_core.models.processors import MAX_FIELDS
-from signaldb_core.redaction import Redactor
+from signaldb_core.records.columns import MAX_VALUE_BYTES
+from signaldb_core.redaction.redactor import Redactor
 from signaldb_core.text import CUT_MARK, cut
 
 REDACTOR = Redactor(fields=["full_name", "größe", "address", "name"])

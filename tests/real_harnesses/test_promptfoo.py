@@ -5,8 +5,8 @@ import json
 import pyarrow as pa
 import pytest
 
-from signaldb_core.columns import RESULTS
 from signaldb_core.models.gate import Policy
+from signaldb_core.records.columns import RESULTS
 from support import dialects
 from support.files import read, rows_of
 from support.harness_installs import npm_program, run, scenario

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from signaldb_client import Client
-from signaldb_core import columns
-from signaldb_core.attributes import SPAN_COLUMNS
-from signaldb_core.usage import usage_of_trace
+from signaldb_core.records import columns
+from signaldb_core.records.attributes import SPAN_COLUMNS
+from signaldb_core.scoring.usage import usage_of_trace
 from support import otlp
 from support.batches import make_batch, new_caller
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from signaldb_core.batch import Rejection
+from signaldb_core.records.batch import Rejection
 from signaldb_core.times import HOUR
 from signaldb_store import Store, Unstorable, WalPosition
 from signaldb_store.runs import RunFilter

@@ -5,10 +5,10 @@ import uuid
 
 import pyarrow as pa
 
-from signaldb_core import columns
 from signaldb_core.access import SCOPES
-from signaldb_core.batch import Batch
 from signaldb_core.models.accounts import NewApiKey, NewTenant
+from signaldb_core.records import columns
+from signaldb_core.records.batch import Batch
 from signaldb_store import Authenticator
 
 

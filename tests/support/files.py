@@ -9,8 +9,8 @@ import pytest
 from signaldb_core.errors import BadData
 from signaldb_core.files import ReadOptions, read_results
 from signaldb_core.files.options import UPLOAD_LIMITS
-from signaldb_core.pass_rule import rules_for
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "files"
 FAULTS = SAMPLES.parent / "faults"

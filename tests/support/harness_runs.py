@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from signaldb_core.local import LocalRun, gate_files
+from signaldb_core.gate.local import LocalRun, gate_files
+from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.gate import Policy
-from signaldb_core.pass_rule import rules_for
-from signaldb_core.policy import read_policy
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
 from support.files import read
 
 FAULTS = Path(__file__).parents[1] / "samples" / "faults"

@@ -2,7 +2,7 @@
 
 import time
 
-from signaldb_core.columns import TASK_ERROR
+from signaldb_core.records.columns import TASK_ERROR
 from signaldb_core.times import DAY
 
 

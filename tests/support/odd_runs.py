@@ -3,8 +3,8 @@
 import json
 import time
 
-from signaldb_core import columns
-from signaldb_core.batch import Rejection
+from signaldb_core.records import columns
+from signaldb_core.records.batch import Rejection
 from signaldb_core.times import HOUR
 from support import eval_sets
 from support.scenario import agent_spans, span_id, trace_id

@@ -2,14 +2,14 @@
 
 import pyarrow as pa
 
-from signaldb_core.columns import NO_ROWS, RESULTS, SPAN_OUTLINES, TASK_ERROR
-from signaldb_core.compare import RunPair
-from signaldb_core.local import LocalRun, compare_files, gate_files
+from signaldb_core.compare.run_pair import RunPair
+from signaldb_core.gate.local import LocalRun, compare_files, gate_files
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import Policy
-from signaldb_core.pass_rule import rules_for
-from signaldb_core.scoring import ScoredRun
-from signaldb_core.set_labels import SetLabels
+from signaldb_core.records.columns import NO_ROWS, RESULTS, SPAN_OUTLINES, TASK_ERROR
+from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.scoring.set_labels import SetLabels
 
 
 def table(rows, schema=None):

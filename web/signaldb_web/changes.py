@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
-from signaldb_core import arrays, figures, moves
 from signaldb_core.models.comparison import Comparison, EvaluatorComparison, PairedStats, Slice, Stats
-from signaldb_core.moves import WORSE, Figure
-from signaldb_core.pass_rule import Rule
+from signaldb_core.present import formatting, moves
+from signaldb_core.present.moves import WORSE, Figure
+from signaldb_core.records import arrays
+from signaldb_core.scoring.pass_rule import Rule
 
 _FIGURES: tuple[Figure, ...] = get_args(Figure)
 # The share of a plot's width on each side of zero, and the smallest change that may fill it.
@@ -37,7 +38,7 @@ class Change:
         return [round(50 + _HALF_WIDTH * share / reach, 1) for share in self.shares]
 
     def _written(self, change: float) -> str:
-        return figures.points(change) if self.figure == "pass_rate" else figures.score_change(change)
+        return formatting.points(change) if self.figure == "pass_rate" else formatting.score_change(change)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from signaldb_core.arrays import Floats
 from signaldb_core.models.overviews import Agent, AgentEvaluator, ScorePoint, VersionMarker
-from signaldb_core.moves import Figure, mean_misleads
-from signaldb_core.scales import Ruler, Scale
+from signaldb_core.present.moves import Figure, mean_misleads
+from signaldb_core.records.arrays import Floats
+from signaldb_core.scoring.scales import Ruler, Scale
 
 BINS = 10
 # Of offline runs, and again of production's stretches.

@@ -5,7 +5,7 @@ from functools import cache
 from markupsafe import Markup
 
 from signaldb_core.models.comparison import Cell
-from signaldb_core.moves import NO_DIRECTION, cell_remark, cell_score, only_crashed
+from signaldb_core.present.moves import NO_DIRECTION, cell_remark, cell_score, only_crashed
 
 _SHAPES_AND_TONES = {
     "pass": ("pass", "good"),

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from signaldb_core import figures, moves
 from signaldb_core.models.runs import as_reference
+from signaldb_core.present import formatting, moves
 from signaldb_core.text import clean
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def _ago(time: datetime) -> str:
         return f"{time:%Y-%m-%d}"
     for length, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
         if seconds >= length:
-            return f"{figures.count(int(seconds // length), unit)} ago"
+            return f"{formatting.count(int(seconds // length), unit)} ago"
     return "just now"
 
 
@@ -101,10 +101,10 @@ def _templates() -> "Environment":
         "dollars",
         "moment",
     )
-    templates.filters |= {name: getattr(figures, name) for name in (*written, "shortened")}
+    templates.filters |= {name: getattr(formatting, name) for name in (*written, "shortened")}
     templates.filters |= {
-        "counted": figures.count,
-        "crashes": figures.crashes,
+        "counted": formatting.count,
+        "crashes": formatting.crashes,
         "ago": _ago,
         "clipped": _clipped,
         "reference": as_reference,

@@ -3,7 +3,7 @@
 import re
 from itertools import groupby
 
-from signaldb_core.trajectory import align
+from signaldb_core.traces.trajectory import align
 
 # Aligning takes time and memory by the square of the length.
 MAX_WORDS = 3000

@@ -8,7 +8,7 @@ import typer
 from signaldb_cli import exits, options, results_files
 from signaldb_cli.connection import connect
 from signaldb_core.errors import BadData, Conflict, NotFound
-from signaldb_core.secret_patterns import KINDS
+from signaldb_core.redaction.patterns import KINDS
 
 if TYPE_CHECKING:
     from signaldb_core.models.processors import Processor

@@ -129,11 +129,11 @@ def delete(
 ) -> None:
     """Delete a run and its results for good."""
     from signaldb_cli import output
-    from signaldb_core import figures
+    from signaldb_core.present import formatting
 
     client = connect(ctx)
     run_id, results = _find(client, run, agent, set)
-    what = f"run {run_id} with its {'results' if results is None else figures.count(results, 'result')}"
+    what = f"run {run_id} with its {'results' if results is None else formatting.count(results, 'result')}"
     options.confirm(f"delete {what}", yes)
     client.delete_run(run_id)
     output.line(f"Deleted {what}.")

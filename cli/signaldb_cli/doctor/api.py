@@ -6,9 +6,9 @@ from signaldb_cli.doctor.findings import Finding
 from signaldb_client import Client
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
-from signaldb_core.figures import count, moment
 from signaldb_core.models.accounts import WhoAmI
 from signaldb_core.models.ingests import PROCESSOR_FAILED, IngestHealth
+from signaldb_core.present.formatting import count, moment
 
 _ABILITIES = {
     "send results over OTLP": ("logs:write",),

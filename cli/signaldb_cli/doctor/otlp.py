@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 from signaldb_cli.doctor.findings import Finding, Status
 from signaldb_client.answers import hide
-from signaldb_core.figures import shortened
 from signaldb_core.models.accounts import WhoAmI
+from signaldb_core.present.formatting import shortened
 
 Transport = Literal["http", "grpc"]
 

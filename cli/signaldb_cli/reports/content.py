@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from signaldb_core.figures import count, shortened
 from signaldb_core.models.comparison import CaseChange
 from signaldb_core.models.gate import Gate, Reason
+from signaldb_core.present.formatting import count, shortened
 
 MAX_REASONS = 20
 

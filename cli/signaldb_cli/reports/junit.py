@@ -11,9 +11,9 @@ from signaldb_cli.output import harmless
 from signaldb_cli.reports import content
 from signaldb_cli.views.changes import movement, paired_with
 from signaldb_cli.views.runs import subject
-from signaldb_core.figures import UNKNOWN
 from signaldb_core.models.comparison import CaseChange
 from signaldb_core.models.gate import Decision, Gate
+from signaldb_core.present.formatting import UNKNOWN
 
 _NOT_XML = dict.fromkeys((*range(0xD800, 0xE000), 0xFFFE, 0xFFFF), 0xFFFD)
 _LISTED_REGRESSIONS = 10

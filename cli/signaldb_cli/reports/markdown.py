@@ -9,12 +9,12 @@ from signaldb_cli.reports import content
 from signaldb_cli.views.changes import movement, paired_with
 from signaldb_cli.views.comparison import tally, usage_changes
 from signaldb_cli.views.evaluator_tables import METRICS, Metric, has_crashes
-from signaldb_core import figures
-from signaldb_core.figures import UNKNOWN, count, shortened
 from signaldb_core.models.comparison import CaseChange, Comparison, EvaluatorComparison, PairedStats
 from signaldb_core.models.gate import Gate
 from signaldb_core.models.runs import Run
-from signaldb_core.moves import BETTER, CRASHES_COUNT, UNDIRECTED, WORSE
+from signaldb_core.present import formatting
+from signaldb_core.present.formatting import UNKNOWN, count, shortened
+from signaldb_core.present.moves import BETTER, CRASHES_COUNT, UNDIRECTED, WORSE
 
 MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 
@@ -110,7 +110,7 @@ def _figures(comparison: Comparison) -> Iterator[str]:
 def _figure(found: EvaluatorComparison, metric: Metric) -> list[str]:
     name = f"{_text(found.name)} {metric.title.lower()}{metric.remark(found)}"
     values = [
-        value + (f" ({figures.crashes(side.task_errors)})" if side.task_errors else "")
+        value + (f" ({formatting.crashes(side.task_errors)})" if side.task_errors else "")
         for value, side in zip(metric.values(found), (found.baseline, found.candidate), strict=True)
     ]
     test: PairedStats | None = getattr(found.stats, metric.field)
@@ -118,7 +118,7 @@ def _figure(found: EvaluatorComparison, metric: Metric) -> list[str]:
         return [name, *values, UNKNOWN, "", ""]
     change = _marked(metric.change(test.delta) + metric.unit, metric.move(found))
     interval = " to ".join(map(metric.change, test.interval))
-    return [name, *values, change, interval, figures.p_value(test.p_adjusted).replace("<", "&lt;")]
+    return [name, *values, change, interval, formatting.p_value(test.p_adjusted).replace("<", "&lt;")]
 
 
 def _marked(change: str, move: int) -> str:

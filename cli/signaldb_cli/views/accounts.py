@@ -3,9 +3,9 @@
 from signaldb_cli import output
 from signaldb_cli.output import STRONG
 from signaldb_cli.tables import Column, facts, table
-from signaldb_core import figures
 from signaldb_core.models.accounts import ApiKey, ApiKeyList, Dataset, DatasetList, Tenant, TenantList, WhoAmI
 from signaldb_core.models.base import Answer
+from signaldb_core.present import formatting
 
 
 def show(answer: Answer) -> None:
@@ -54,8 +54,8 @@ def _show_tenants(tenants: list[Tenant]) -> None:
                 tenant.id,
                 tenant.name,
                 tenant.default_dataset,
-                figures.count(tenant.retention_days, "day") if tenant.retention_days else "not set",
-                figures.whole(tenant.records_per_second) if tenant.records_per_second else "not set",
+                formatting.count(tenant.retention_days, "day") if tenant.retention_days else "not set",
+                formatting.whole(tenant.records_per_second) if tenant.records_per_second else "not set",
             )
             for tenant in tenants
         ],
@@ -74,7 +74,13 @@ _KEY_FACTS = ("Key id", "Name", "Created (UTC)", "Datasets", "Scopes")
 
 def _describe(key: ApiKey) -> tuple[str, ...]:
     datasets = ", ".join(key.dataset_ids or ["all"])
-    return key.id, key.name or figures.UNKNOWN, figures.moment(key.created_at), datasets, " ".join(key.scopes)
+    return (
+        key.id,
+        key.name or formatting.UNKNOWN,
+        formatting.moment(key.created_at),
+        datasets,
+        " ".join(key.scopes),
+    )
 
 
 def _show_keys(keys: list[ApiKey]) -> None:

@@ -4,10 +4,10 @@ from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, facts, table
 from signaldb_cli.views import changes, traces
-from signaldb_core import figures
 from signaldb_core.models.cases import Case, CaseInRun, CaseList, CaseRow, Result
 from signaldb_core.models.comparison import CaseChange
-from signaldb_core.moves import outcome_in_doubt
+from signaldb_core.present import formatting
+from signaldb_core.present.moves import outcome_in_doubt
 
 _OUTCOMES: dict[str, Part] = {
     "regression": ("regression", BAD),
@@ -15,7 +15,7 @@ _OUTCOMES: dict[str, Part] = {
     "unchanged": "unchanged",
     "baseline_only": ("missing", CAUTION),
 }
-_VERDICTS: dict[str | None, Part] = {"pass": ("pass", GOOD), "fail": ("fail", BAD), None: figures.UNKNOWN}
+_VERDICTS: dict[str | None, Part] = {"pass": ("pass", GOOD), "fail": ("fail", BAD), None: formatting.UNKNOWN}
 _QUOTED = 2000
 _LISTED_RESULTS = 10
 
@@ -106,18 +106,18 @@ def show_case(case: Case) -> None:
 
 
 def _quoted(words: str | None) -> str:
-    return figures.shortened(words or "", _QUOTED)
+    return formatting.shortened(words or "", _QUOTED)
 
 
 def _answers(before: CaseInRun | None, now: CaseInRun) -> list[tuple[str, Part]]:
     if before and before.output and before.output != now.output:
-        return [("Before", _quoted(before.output)), ("Now", _quoted(now.output) or figures.UNKNOWN)]
+        return [("Before", _quoted(before.output)), ("Now", _quoted(now.output) or formatting.UNKNOWN)]
     return [("Answer", _quoted(now.output))]
 
 
 def _usage(side: CaseInRun) -> str:
-    known = [] if side.latency_ms is None else [figures.duration(side.latency_ms)]
-    return ", ".join(known + ([] if side.tokens is None else [f"{figures.whole(side.tokens)} tokens"]))
+    known = [] if side.latency_ms is None else [formatting.duration(side.latency_ms)]
+    return ", ".join(known + ([] if side.tokens is None else [f"{formatting.whole(side.tokens)} tokens"]))
 
 
 def _show_evaluators(now: CaseInRun, before: CaseInRun | None, change: CaseChange | None) -> None:

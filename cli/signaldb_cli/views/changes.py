@@ -6,9 +6,9 @@ from rich.text import Text
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_core import figures
 from signaldb_core.models.comparison import CaseChange, Cell, EvaluatorChange, ToolCall
-from signaldb_core.moves import cell_remark, cell_score, only_crashed, scores_moved
+from signaldb_core.present import formatting
+from signaldb_core.present.moves import cell_remark, cell_score, only_crashed, scores_moved
 
 _MARKS = {"worse": ("▼", BAD), "failing": ("✗", BAD), "better": ("▲", GOOD), "unjudged": ("!", CAUTION)}
 _TOOL_STYLES = {"skipped": BAD, "new": CAUTION, "reordered": CAUTION, "repeated": CAUTION}
@@ -17,7 +17,7 @@ _EXPLAINED = 300
 
 def cell(found: Cell | None) -> str:
     if found is None:
-        return figures.UNKNOWN
+        return formatting.UNKNOWN
     words = " ".join(filter(None, ("crashed" if only_crashed(found) else found.verdict, cell_score(found))))
     remark = cell_remark(found)
     return (words or ("error" if found.errors else "no verdict")) + (f" ({remark})" if remark else "")
@@ -54,14 +54,14 @@ def show_change(case: CaseChange) -> None:
     ]
     output.line((case.case_id, STRONG), ("  " + " · ".join(remarks), FAINT))
     if case.task_error:
-        crash = f"The agent crashed: {figures.shortened(case.task_error, _EXPLAINED)}"
+        crash = f"The agent crashed: {formatting.shortened(case.task_error, _EXPLAINED)}"
         output.prose(crash, lead=("  ✗ ", BAD))
     for change in case.evaluators:
         output.prose(f"{change.name}  {movement(change)}", lead=output.text("  ", change_mark(change), " "))
         if change.explanation and change.change != "better":
-            output.prose(figures.shortened(change.explanation, _EXPLAINED), lead="    ")
+            output.prose(formatting.shortened(change.explanation, _EXPLAINED), lead="    ")
     if case.tools is not None:
         output.prose(tool_calls(case.tools), lead=("  tools  ", FAINT))
-    traces = [trace or figures.UNKNOWN for trace in (case.baseline_trace_id, case.candidate_trace_id)]
+    traces = [trace or formatting.UNKNOWN for trace in (case.baseline_trace_id, case.candidate_trace_id)]
     if case.baseline_trace_id or case.candidate_trace_id:
         output.line((f"  trace  {' → '.join(traces)}", FAINT))

@@ -8,11 +8,11 @@ from signaldb_cli.tables import Column, table
 from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.evaluator_tables import moved, moved_in_slices, show_evaluator_tables, show_slices
 from signaldb_cli.views.runs import errors, status, subject
-from signaldb_core import figures
-from signaldb_core.figures import UNKNOWN, count
 from signaldb_core.models.comparison import CaseChange, Comparison, Counts
 from signaldb_core.models.runs import Figures
-from signaldb_core.moves import BETTER, UNDIRECTED, WORSE, clearly_rose
+from signaldb_core.present import formatting
+from signaldb_core.present.formatting import UNKNOWN, count
+from signaldb_core.present.moves import BETTER, UNDIRECTED, WORSE, clearly_rose
 
 _LISTED_IDS = 8
 
@@ -152,9 +152,9 @@ def usage_changes(comparison: Comparison) -> list[Usage]:
             source=source,
         )
         for label, change, written, source in (
-            ("Latency p95", comparison.p95_latency_ms, figures.duration, None),
-            ("Tokens", comparison.tokens, figures.whole, None),
-            ("Cost", comparison.cost_usd, figures.dollars, comparison.candidate.cost_source),
+            ("Latency p95", comparison.p95_latency_ms, formatting.duration, None),
+            ("Tokens", comparison.tokens, formatting.whole, None),
+            ("Cost", comparison.cost_usd, formatting.dollars, comparison.candidate.cost_source),
         )
         if change
     ]
@@ -209,10 +209,10 @@ def _show_lost(comparison: Comparison) -> None:
 
 def _why_unjudged(case: CaseChange) -> str:
     if case.task_error:
-        return f"the agent crashed: {figures.shortened(case.task_error, 80)}"
+        return f"the agent crashed: {formatting.shortened(case.task_error, 80)}"
     return ", ".join(
         f"{change.name} {'errored' if change.candidate and change.candidate.errors else 'sent nothing'}"
-        + (f" ({figures.shortened(change.explanation, 80)})" if change.explanation else "")
+        + (f" ({formatting.shortened(change.explanation, 80)})" if change.explanation else "")
         for change in case.evaluators
         if change.change == "unjudged"
     )

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from signaldb_cli import output
 from signaldb_cli.doctor.findings import Checkup
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG
-from signaldb_core.figures import moment
 from signaldb_core.models.ingests import RecentRejection
+from signaldb_core.present.formatting import moment
 
 _MARKS = {"ok": ("✓", GOOD), "warning": ("!", CAUTION), "problem": ("✗", BAD)}
 

@@ -3,7 +3,7 @@
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD
 from signaldb_cli.tables import Column, facts, table
-from signaldb_core import figures
+from signaldb_core.present import formatting
 from signaldb_harness.drift import Drift, OutputDrift, ScoreDrift
 
 _STYLES = {"stable": GOOD, "drift": BAD, "inconclusive": CAUTION}
@@ -25,20 +25,20 @@ def show_drift(found: Drift) -> None:
 
 
 def _show_outputs(found: OutputDrift) -> None:
-    interval = found.interval and " to ".join(map(figures.percent, found.interval))
+    interval = found.interval and " to ".join(map(formatting.percent, found.interval))
     facts(
         [
-            ("Compared", f"{found.cases:,} of {figures.count(found.golden_cases, 'golden case')}"),
-            ("Left out", (found.unmatched and figures.count(found.unmatched, "production row")) or None),
-            ("Similarity", figures.score(found.mean_similarity)),
-            ("Drifted", interval and f"{figures.percent(found.share)} (95% interval {interval})"),
+            ("Compared", f"{found.cases:,} of {formatting.count(found.golden_cases, 'golden case')}"),
+            ("Left out", (found.unmatched and formatting.count(found.unmatched, "production row")) or None),
+            ("Similarity", formatting.score(found.mean_similarity)),
+            ("Drifted", interval and f"{formatting.percent(found.share)} (95% interval {interval})"),
         ]
     )
     if found.drifted:
         output.line()
         table(
             [Column("Case"), Column("Similarity", right=True)],
-            [(each.case_id, figures.score(each.similarity)) for each in found.drifted[:_LISTED_CASES]],
+            [(each.case_id, formatting.score(each.similarity)) for each in found.drifted[:_LISTED_CASES]],
         )
         if rest := len(found.drifted[_LISTED_CASES:]):
             output.line((f"and {rest:,} more: --json has them all", FAINT))
@@ -53,9 +53,12 @@ def _show_scores(scores: list[ScoreDrift]) -> None:
                 each.evaluator,
                 each.agent or "",
                 each.metric.replace("_", " "),
-                *map(figures.score if each.metric == "mean" else figures.percent, (each.before, each.after)),
+                *map(
+                    formatting.score if each.metric == "mean" else formatting.percent,
+                    (each.before, each.after),
+                ),
                 f"{each.results_before:,} → {each.results_after:,}",
-                figures.UNKNOWN if each.p_adjusted is None else figures.p_value(each.p_adjusted),
+                formatting.UNKNOWN if each.p_adjusted is None else formatting.p_value(each.p_adjusted),
                 (each.status, _STYLES[each.status]),
             )
             for each in scores

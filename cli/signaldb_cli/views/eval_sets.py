@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, facts, table
-from signaldb_core.figures import UNKNOWN, count, moment, shortened
 from signaldb_core.models.eval_sets import (
     AddedFromTraces,
     Appended,
@@ -16,6 +15,7 @@ from signaldb_core.models.eval_sets import (
     SetHistory,
     SetVersionList,
 )
+from signaldb_core.present.formatting import UNKNOWN, count, moment, shortened
 
 _MARKS: dict[str | None, Part] = {"pass": ("✓", GOOD), "fail": ("✗", BAD), None: ("?", CAUTION)}
 _LISTED_IDS = 10

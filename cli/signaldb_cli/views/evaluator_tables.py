@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, Part
 from signaldb_cli.tables import Column, table
-from signaldb_core import figures, moves
-from signaldb_core.figures import UNKNOWN
 from signaldb_core.models.comparison import Comparison, EvaluatorComparison, PairedStats, Slice
-from signaldb_core.moves import BETTER, CRASHES_COUNT, NO_DIRECTION, UNDIRECTED, WORSE, Figure
+from signaldb_core.present import formatting, moves
+from signaldb_core.present.formatting import UNKNOWN
+from signaldb_core.present.moves import BETTER, CRASHES_COUNT, NO_DIRECTION, UNDIRECTED, WORSE, Figure
 
 _LISTED_SLICES = 10
 _MARKS = {WORSE: ("▼", BAD), BETTER: ("▲", GOOD), UNDIRECTED: ("?", CAUTION), 0: (" ", "")}
@@ -50,8 +50,8 @@ class Metric:
 
 
 METRICS = (
-    Metric("pass_rate", "Pass rate", figures.percent, figures.points, " pt"),
-    Metric("mean", "Mean score", figures.score, figures.score_change, ""),
+    Metric("pass_rate", "Pass rate", formatting.percent, formatting.points, " pt"),
+    Metric("mean", "Mean score", formatting.score, formatting.score_change, ""),
 )
 
 
@@ -131,7 +131,7 @@ def _test(found: EvaluatorComparison, metric: Metric) -> tuple[Part, Part, Part]
     return (
         (metric.change(test.delta) + metric.unit, style),
         (" to ".join(map(metric.change, test.interval)), FAINT),
-        (figures.p_value(test.p_adjusted), FAINT),
+        (formatting.p_value(test.p_adjusted), FAINT),
     )
 
 

@@ -9,8 +9,8 @@ from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import facts
 from signaldb_cli.views.runs import _show_evaluators, spent
-from signaldb_core import figures
 from signaldb_core.models.runs import RunFigures
+from signaldb_core.present import formatting
 from signaldb_harness import Report, Trial
 
 _LISTED_CASES = 10
@@ -49,10 +49,10 @@ def summary_of(report: Report) -> Summary:
 
 
 def show_report(summary: Summary, report: Report) -> None:
-    count, latency = figures.count, summary.latency_ms
+    count, latency = formatting.count, summary.latency_ms
     ran: list[Part] = [count(summary.cases, "case"), count(summary.trials, "trial")]
     ran += [(count(summary.task_errors, "task error"), CAUTION)] * bool(summary.task_errors)
-    used = [f"{figures.duration(latency.p50)} (p95 {figures.duration(latency.p95)})"] if latency else []
+    used = [f"{formatting.duration(latency.p50)} (p95 {formatting.duration(latency.p95)})"] if latency else []
     facts(
         [
             ("Run", (summary.run_id, STRONG)),
@@ -82,7 +82,7 @@ def _show_causes(cases: list[str], report: Report) -> None:
 
 def _cause(trial: Trial) -> Part | None:
     def said(who: str, style: str, words: str) -> Part:
-        return output.text((f"{who}: ", style), figures.shortened(words, 200))
+        return output.text((f"{who}: ", style), formatting.shortened(words, 200))
 
     if trial.task_error:
         return said("task error", CAUTION, trial.task_error)
@@ -121,10 +121,12 @@ def trial_bar(total: int) -> Iterator[Callable[[Trial], None]]:
         nonlocal done, crashed, logged
         done, crashed = done + 1, crashed + (trial.task_error is not None)
         if not bar.disable:
-            bar.update(task, completed=done, description=figures.count(crashed, "task error") * bool(crashed))
+            bar.update(
+                task, completed=done, description=formatting.count(crashed, "task error") * bool(crashed)
+            )
         elif time.monotonic() - logged >= _LOG_SECONDS:
             logged = time.monotonic()
-            output.note(f"{done:,} of {total:,} trials, {figures.count(crashed, 'task error')}")
+            output.note(f"{done:,} of {total:,} trials, {formatting.count(crashed, 'task error')}")
 
     with nullcontext() if bar.disable else bar:
         yield advance

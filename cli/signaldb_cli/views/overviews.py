@@ -4,11 +4,11 @@ from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Column, table
 from signaldb_cli.views.runs import counting, crashes, errors
-from signaldb_core import figures
-from signaldb_core.figures import UNKNOWN, count, percent
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.overviews import Agent, AgentEvaluator, AgentList, EvaluatorList
-from signaldb_core.moves import CRASHES_COUNT, NO_DIRECTION, mean_misleads
+from signaldb_core.present import formatting
+from signaldb_core.present.formatting import UNKNOWN, count, percent
+from signaldb_core.present.moves import CRASHES_COUNT, NO_DIRECTION, mean_misleads
 
 _LISTED_VERSIONS = 5
 
@@ -83,11 +83,11 @@ def _pass_rate(found: AgentEvaluator) -> str:
 
 def _mean(found: AgentEvaluator) -> str:
     if found.mean is None and found.top_label:
-        return f"{figures.shortened(found.top_label.label, 20)} {percent(found.top_label.share)}"
+        return f"{formatting.shortened(found.top_label.label, 20)} {percent(found.top_label.share)}"
     if mean_misleads(found):
         return UNKNOWN
-    before = "" if found.previous_mean is None else f"{figures.score(found.previous_mean)} → "
-    return before + figures.score(found.mean)
+    before = "" if found.previous_mean is None else f"{formatting.score(found.previous_mean)} → "
+    return before + formatting.score(found.mean)
 
 
 def _trend(found: AgentEvaluator) -> Part:
@@ -123,7 +123,7 @@ def show_evaluators(found: EvaluatorList) -> None:
                 f"{evaluator.results:,}",
                 errors(evaluator.errors),
                 crashes(evaluator.task_errors),
-                figures.score(evaluator.mean),
+                formatting.score(evaluator.mean),
                 percent(evaluator.pass_rate),
                 evaluator.source or UNKNOWN,
                 ", ".join(evaluator.span_types),

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from signaldb_cli import output
 from signaldb_cli.output import CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import Column, facts, table
-from signaldb_core import figures
-from signaldb_core.figures import UNKNOWN, count, percent
 from signaldb_core.models.ingests import Upload, UploadPreview, UploadSummary
 from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
-from signaldb_core.moves import NO_DIRECTION
+from signaldb_core.present import formatting
+from signaldb_core.present.formatting import UNKNOWN, count, percent
+from signaldb_core.present.moves import NO_DIRECTION
 
 
 def subject(run: Run | Upload) -> str:
@@ -72,16 +72,16 @@ def _show_group(runs: list[Run]) -> None:
             (
                 output.text(run.run_id, (" @pinned" if run.pinned else "", FAINT)),
                 run.version or UNKNOWN,
-                figures.moment(run.started_at),
+                formatting.moment(run.started_at),
                 status(run),
                 f"{run.cases:,}",
                 coverage(run),
                 errors(run.errors),
                 crashes(run.task_errors),
                 percent(run.pass_rate),
-                figures.duration(run.latency_ms.p95) if run.latency_ms else "",
-                "" if run.tokens is None else figures.whole(run.tokens),
-                "" if run.cost_usd is None else figures.dollars(run.cost_usd),
+                formatting.duration(run.latency_ms.p95) if run.latency_ms else "",
+                "" if run.tokens is None else formatting.whole(run.tokens),
+                "" if run.cost_usd is None else formatting.dollars(run.cost_usd),
                 run.previous_run_id or "",
             )
             for run in runs
@@ -91,11 +91,13 @@ def _show_group(runs: list[Run]) -> None:
 
 def counting(task_errors: int) -> str:
     """What follows the pass rate of a run or an agent."""
-    return f", counting {figures.crashes(task_errors)} as failed" if task_errors else ""
+    return f", counting {formatting.crashes(task_errors)} as failed" if task_errors else ""
 
 
 def spent(tokens: float | None, cost: float | None) -> list[str]:
-    return [f"{figures.whole(tokens)} tokens"] * bool(tokens) + [figures.dollars(cost)] * (cost is not None)
+    return [f"{formatting.whole(tokens)} tokens"] * bool(tokens) + [formatting.dollars(cost)] * (
+        cost is not None
+    )
 
 
 def show_run(run: Run) -> None:
@@ -177,7 +179,7 @@ def _show_evaluators(evaluators: Sequence[EvaluatorFigures]) -> None:
                 f"{found.results:,}",
                 errors(found.errors),
                 crashes(found.task_errors),
-                figures.score(found.mean),
+                formatting.score(found.mean),
                 percent(found.pass_rate),
                 (" to ".join(map(percent, found.pass_rate_interval or ())), FAINT),
                 percent(found.trial_pass_rate) if found.task_errors else "",

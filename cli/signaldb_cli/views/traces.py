@@ -4,9 +4,9 @@ from rich.text import Text
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_core import figures
 from signaldb_core.models.base import Verdict
 from signaldb_core.models.cases import Result, Span, Trace
+from signaldb_core.present import formatting
 
 _BAR = 16
 _DEEPEST_INDENT = 10
@@ -22,7 +22,9 @@ def mark(verdict: Verdict | None, errored: bool = False) -> Part:
 
 def show_trace(trace: Trace, *, explain: bool = True) -> None:
     """Without `explain`, a span's results share a line, for a caller that has already explained them."""
-    output.line(("Trace ", STRONG), trace.trace_id, (f" · {figures.count(trace.total_spans, 'span')}", FAINT))
+    output.line(
+        ("Trace ", STRONG), trace.trace_id, (f" · {formatting.count(trace.total_spans, 'span')}", FAINT)
+    )
     names = [output.text(_indent(span), span.name) for span in trace.spans]
     room = min(max((name.cell_len for name in names), default=0), _NAME_ROOM)
     start_ns = min((span.start_ns for span in trace.spans), default=0)
@@ -35,13 +37,13 @@ def show_trace(trace: Trace, *, explain: bool = True) -> None:
             " " * (room - name.cell_len),
             "  ",
             _bar((span.start_ns - start_ns) / 1e6 / total_ms, span.duration_ms / total_ms, span),
-            figures.duration(span.duration_ms).rjust(9),
+            formatting.duration(span.duration_ms).rjust(9),
             (f"  {tokens:,} tok" if tokens else "", FAINT),
         )
         margin = _indent(span) + "  "
         if span.status == "error":
             output.prose(
-                (f"error: {figures.shortened(span.status_message or '', _EXPLAINED)}", BAD), lead=margin
+                (f"error: {formatting.shortened(span.status_message or '', _EXPLAINED)}", BAD), lead=margin
             )
         _show_results(span.results, margin, explain)
     if trace.has_more:
@@ -65,11 +67,11 @@ def _bar(start: float, length: float, span: Span) -> Text:
 
 def outcome(result: Result) -> str:
     if result.task_error and result.name is None:
-        return f"task error: {figures.shortened(result.task_error, _EXPLAINED)}"
+        return f"task error: {formatting.shortened(result.task_error, _EXPLAINED)}"
     if result.error:
-        return f"error: {figures.shortened(result.error, _EXPLAINED)}"
-    score = "" if result.score is None else figures.score(result.score)
-    return f"{score} {figures.shortened(result.label or '', 60)}".strip()
+        return f"error: {formatting.shortened(result.error, _EXPLAINED)}"
+    score = "" if result.score is None else formatting.score(result.score)
+    return f"{score} {formatting.shortened(result.label or '', 60)}".strip()
 
 
 def _show_results(results: list[Result], margin: str, explain: bool) -> None:
@@ -83,7 +85,7 @@ def _show_results(results: list[Result], margin: str, explain: bool) -> None:
             output.prose(output.joined(named, "  "), lead=margin)
         return
     for sign, result in zip(marks, results, strict=True):
-        why = (f"  {figures.shortened(result.explanation or '', _EXPLAINED)}", FAINT)
+        why = (f"  {formatting.shortened(result.explanation or '', _EXPLAINED)}", FAINT)
         output.prose(
             f"{result.name or ''} {outcome(result)}".strip(), why, lead=output.text(margin, sign, " ")
         )

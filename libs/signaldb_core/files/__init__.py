@@ -6,7 +6,7 @@ from signaldb_core.files.options import FORMATS, MAX_FILE_BYTES, ReadOptions, fo
 
 if TYPE_CHECKING:
     from signaldb_core.files.reading import read_results
-    from signaldb_core.files.table import ResultsFile
+    from signaldb_core.files.tables.table import ResultsFile
 
 __all__ = ["FORMATS", "MAX_FILE_BYTES", "ReadOptions", "ResultsFile", "format_of_name", "read_results"]
 

@@ -1,13 +1,14 @@
 """Recognise a results file, and hand it to its reader."""
 
 from signaldb_core.errors import BadData
-from signaldb_core.files import delimited, harnesses, jsonl, spreadsheet, totals, wide, workbook
-from signaldb_core.files.cells import EXPORT_MARK
+from signaldb_core.files import harnesses
 from signaldb_core.files.content import Content
-from signaldb_core.files.headings import layout_of
 from signaldb_core.files.options import FORMATS, HARNESS_FORMATS, LOCAL_LIMITS, Limits, ReadOptions
 from signaldb_core.files.problems import refusal
-from signaldb_core.files.table import ResultsFile, check, listed
+from signaldb_core.files.tables import delimited, jsonl, spreadsheet, totals, wide, workbook
+from signaldb_core.files.tables.cells import EXPORT_MARK
+from signaldb_core.files.tables.headings import layout_of
+from signaldb_core.files.tables.table import ResultsFile, check, listed
 
 # These would otherwise be blamed on their encoding.
 _NOT_READ = {

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from signaldb_core.columns import ORIGINS, RESULTS, complete
-from signaldb_core.files.cells import EXPORT_MARK, EXPORT_VERSION, KINDS, RUN_COLUMNS
 from signaldb_core.files.options import MAX_FILE_BYTES, UPLOAD_LIMITS
-from signaldb_core.files.spreadsheet import guard
+from signaldb_core.files.tables.cells import EXPORT_MARK, EXPORT_VERSION, KINDS, RUN_COLUMNS
+from signaldb_core.files.tables.spreadsheet import guard
+from signaldb_core.records.columns import ORIGINS, RESULTS, complete
 
 _READ_BACK = (*KINDS, "run_id", *RUN_COLUMNS)
 EXPORTED = pa.schema(

@@ -6,19 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from signaldb_core import advice, arrays, statistics
-from signaldb_core.advice import counted, listed
-from signaldb_core.alignment import Side
-from signaldb_core.arrays import Flags, Floats, Ints
-from signaldb_core.compare import UNMOVED, RunPair
-from signaldb_core.doubts import is_about_unit, sounds_lower
+from signaldb_core.compare import warnings
+from signaldb_core.compare.alignment import Side
+from signaldb_core.compare.paired import PairedTest
+from signaldb_core.compare.run_pair import UNMOVED, RunPair
+from signaldb_core.compare.warnings import counted, listed
 from signaldb_core.gate.drops import Drop, describe, find_drops
 from signaldb_core.gate.reasons import p_is, reason
 from signaldb_core.models.gate import Policy, Reason
-from signaldb_core.names import bare_label, folded
-from signaldb_core.paired import PairedTest
-from signaldb_core.pass_rule import NO_VERDICT, Rule, rules_for
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.records import arrays
+from signaldb_core.records.arrays import Flags, Floats, Ints
+from signaldb_core.records.names import bare_label, folded
+from signaldb_core.scoring.doubts import is_about_unit, sounds_lower
+from signaldb_core.scoring.pass_rule import NO_VERDICT, Rule, rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.stats import statistics
 from signaldb_core.text import excerpt
 
 _TESTED_LABELS = 100  # The commonest of an evaluator's.
@@ -40,7 +42,7 @@ def mirrored(pair: RunPair, tests: list[PairedTest]) -> list[PairedTest]:
 def set_direction(pair: RunPair, name: str) -> str:
     return (
         f"Nothing says whether higher or lower is better for {name}. Set direction under [evaluators] in the "
-        f"policy, or run: {advice.lower_is_better(pair, name)}"
+        f"policy, or run: {warnings.lower_is_better(pair, name)}"
     )
 
 
@@ -94,7 +96,7 @@ def changed_directions(pair: RunPair, policy: Policy) -> Iterator[Reason]:
         if old.direction_assumed and new.sign < 1 and test.change < 0 and not sounds_lower(test.evaluator)
         if not pair.candidate.rule(test.evaluator).direction_set
     ]
-    if turned := advice.turned_around(pair, unless_set=True) or first_sent:
+    if turned := warnings.turned_around(pair, unless_set=True) or first_sent:
         detail = (
             f"The runs sent different directions for {listed(turned)}, so a drop could read as a "
             "gain. Set the direction in the policy, or with `signaldb-cli evals evaluators set`."
@@ -104,7 +106,7 @@ def changed_directions(pair: RunPair, policy: Policy) -> Iterator[Reason]:
 
 def changed_judges(pair: RunPair, policy: Policy) -> Iterator[Reason]:
     """A gain that came with a new judge may be the judge's leniency, behind which the agent got worse."""
-    for name, change in advice.changed_evaluators(pair).items():
+    for name, change in warnings.changed_evaluators(pair).items():
         gains = [test for test in pair.tests if test.evaluator == name and -test.drop >= policy.min_effect]
         if gain := next((test for test in gains if test.sign and test.p_adjusted < policy.alpha), None):
             detail = (

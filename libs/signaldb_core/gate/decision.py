@@ -6,15 +6,16 @@ from typing import Self
 
 import pyarrow as pa
 
-from signaldb_core import advice, arrays
-from signaldb_core.advice import counted, listed
-from signaldb_core.compare import RunPair
-from signaldb_core.gate import assumptions, limits, usage, wholeness
+from signaldb_core.compare import warnings
+from signaldb_core.compare.run_pair import RunPair
+from signaldb_core.compare.warnings import counted, listed
+from signaldb_core.gate import assumptions, completeness, limits, usage
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
-from signaldb_core.gate.masks import broad_drop, drops_behind_losses, drops_behind_wild_scores
+from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
 from signaldb_core.models.runs import Run
+from signaldb_core.records import arrays
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,26 +63,26 @@ def gate(
         return Gate.decide([*reasons, *empty], [], policy, None)
 
     comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=policy.alpha)
-    removed = wholeness.removed_from_set(pair, removed_cases)
+    removed = completeness.removed_from_set(pair, removed_cases)
     over_budget, usage_notes = usage.usage_limits(pair, policy)
     differences = []
     if policy.require_same_versions:
-        differences = advice.version_differences(pair, baseline.run, candidate.run)
+        differences = warnings.version_differences(pair, baseline.run, candidate.run)
     found = find_drops(policy, pair.tests, pair.slice_tests)
     drops = [drop for drop in found if not assumptions.rests_on_direction(pair, drop.test)]
     unknown = list(assumptions.unknown_directions(pair, policy))
     is_file = {role: side.run.started_at is None for role, side in sides.items()}
-    gaps = [*wholeness.coverage(pair, policy, removed), *wholeness.lost_trials(pair, policy)]
+    gaps = [*completeness.coverage(pair, policy, removed), *completeness.lost_trials(pair, policy)]
     reasons += [
         *(Reason(gate="require_same_versions", decision="error", detail=each) for each in differences),
-        *wholeness.repeated_uploads(pair),
+        *completeness.repeated_uploads(pair),
         *(assumptions.mismatched_cases(pair) if policy.check_inputs else ()),
         *assumptions.misspelt_settings(pair, policy),
         *drop_reasons(pair, drops),
         *(() if any(drop.decision == "fail" for drop in drops) else broad_drop(pair, policy)),
         *gaps,
-        *(wholeness.unfinished_trials(pair) if candidate.still_open and expect_cases is None else ()),
-        *wholeness.lost_scores(pair, policy),
+        *(completeness.unfinished_trials(pair) if candidate.still_open and expect_cases is None else ()),
+        *completeness.lost_scores(pair, policy),
         *(() if gaps else drops_behind_losses(pair, policy, found)),
         *(() if unknown else drops_behind_wild_scores(pair, policy, found)),
         *unknown,
@@ -104,7 +105,7 @@ def gate(
         *_changed_suite(pair, policy, pair.ids(pair.order(removed))),
         *(warning for warning in comparison.warnings if warning not in differences),
         *usage_notes,
-        *advice.direction_note(pair),
+        *warnings.direction_note(pair),
     ]
     return Gate.decide(reasons, notes, policy, comparison)
 
@@ -121,7 +122,7 @@ def _incomplete(sides: Mapping[str, GateRun], caught_up: bool, expect_cases: int
             detail = f"Some results of the {role} ({side.run.run_id}) could not be stored and were set aside."
             yield Reason(gate="set_aside", decision="error", detail=detail)
         if side.waiting:
-            detail = f"{advice.still_waiting(side.run.run_id, side.waiting)}."
+            detail = f"{warnings.still_waiting(side.run.run_id, side.waiting)}."
             yield Reason(gate="waiting_results", decision="error", detail=detail)
 
 

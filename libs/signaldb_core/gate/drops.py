@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from signaldb_core import statistics
-from signaldb_core.advice import counted, listed
-from signaldb_core.alignment import SliceKey
-from signaldb_core.compare import RunPair
+from signaldb_core.compare.alignment import SliceKey
+from signaldb_core.compare.paired import PairedTest
+from signaldb_core.compare.run_pair import RunPair
+from signaldb_core.compare.warnings import counted, listed
 from signaldb_core.gate.reasons import REVIEW_OWN_P, p_is, reason
 from signaldb_core.models.gate import Decision, Policy, Reason
-from signaldb_core.paired import PairedTest
+from signaldb_core.stats import statistics
 
 REVIEW_P = 0.3
 CLEAR_DROP, LARGE_DROP = 0.10, 0.25

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from signaldb_core import advice, doubts, paired
-from signaldb_core.advice import counted, listed
-from signaldb_core.arrays import Flags
-from signaldb_core.compare import BETTER, FAILING, REGRESSION, UNJUDGED, WORSE, RunPair
+from signaldb_core.compare import paired, warnings
+from signaldb_core.compare.losses import lost_as_failed, tally
+from signaldb_core.compare.paired import PairedTest
+from signaldb_core.compare.run_pair import BETTER, FAILING, REGRESSION, UNJUDGED, WORSE, RunPair
+from signaldb_core.compare.warnings import counted, listed
 from signaldb_core.gate.assumptions import rests_on_direction, set_direction
 from signaldb_core.gate.reasons import reason
-from signaldb_core.losses import lost_as_failed, tally
 from signaldb_core.models.gate import Policy, Reason
-from signaldb_core.paired import PairedTest
+from signaldb_core.records.arrays import Flags
+from signaldb_core.scoring import doubts
 
 
 def quality_limits(pair: RunPair, policy: Policy, removed: Flags) -> Iterator[Reason]:
@@ -111,7 +112,10 @@ def _unsure_verdicts(pair: RunPair, key: str, cells: Flags) -> Iterator[Reason]:
         if name in pair.directions_in_doubt:
             gate, remedy = "direction_unknown", set_direction(pair, name)
         elif doubts.threshold_in_doubt(rule):
-            gate, command = "threshold_unknown", advice.settings_command(name, advice.midpoint(*rule.scale))
+            gate, command = (
+                "threshold_unknown",
+                warnings.settings_command(name, warnings.midpoint(*rule.scale)),
+            )
             remedy = (
                 f"Its scores run from {rule.scale[0]:g} to {rule.scale[1]:g}, yet pass at 0.5 by default. "
                 f"Set pass_threshold under [evaluators] in the policy, or run: {command}"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from signaldb_core.alignment import Alignment
-from signaldb_core.arrays import Ints
+from signaldb_core.compare.alignment import Alignment
 from signaldb_core.models.gate import MAX_REASON_CASES, Decision, Reason
+from signaldb_core.records.arrays import Ints
 
 # For lost cases, latency and cost, which at 5% each would use up the chance of a false alarm.
 SURE_P = 0.01

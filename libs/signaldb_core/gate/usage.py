@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from signaldb_core import arrays
-from signaldb_core.advice import counted, listed
-from signaldb_core.alignment import Side
-from signaldb_core.arrays import Flags
-from signaldb_core.compare import RunPair
+from signaldb_core.compare.alignment import Side
+from signaldb_core.compare.paired import UsageMetric, case_usage
+from signaldb_core.compare.run_pair import RunPair
+from signaldb_core.compare.warnings import counted, listed
 from signaldb_core.gate.reasons import REVIEW_OWN_P, SURE_P, reason
 from signaldb_core.models.gate import Policy, Reason
-from signaldb_core.paired import UsageMetric, case_usage
+from signaldb_core.records import arrays
+from signaldb_core.records.arrays import Flags
 
 MIN_LATENCY_RISE_MS = 100
 # A rise of this many percent needs a review, even if few cases made it so. A p95 is the noisier figure.

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from signaldb_core.models.accounts import ID_PATTERN
 from signaldb_core.models.base import Answer, Moment, Omittable, Request, StatementError, Text
-from signaldb_core.secret_patterns import KINDS, Kind
+from signaldb_core.redaction.patterns import KINDS, Kind
 
 NAME_PATTERN = r"^[a-z0-9][a-z0-9-]{0,62}$"
 MAX_PROCESSORS = 100

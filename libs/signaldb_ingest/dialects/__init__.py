@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from signaldb_core.identity import Identity
-from signaldb_core.redaction import FIELD_MARK
+from signaldb_core.records.identity import Identity
+from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_ingest.attributes import NAME_KEY, text
 from signaldb_ingest.dialects import azure, conventions, grafana, openlit, promptfoo, pydantic_evals, strands
 from signaldb_ingest.dialects.dialect import EXPLANATION, TASK_ERROR, Dialect, Reading

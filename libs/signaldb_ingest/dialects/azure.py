@@ -1,6 +1,6 @@
 """Azure AI Evaluation: log events, with all that the conventions lack in one JSON attribute."""
 
-from signaldb_core.identity import Identity
+from signaldb_core.records.identity import Identity
 from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
     DIRECTION,

@@ -1,6 +1,6 @@
 """OpenTelemetry's test attributes, and the additions to the result event that several harnesses share."""
 
-from signaldb_core.identity import Identity
+from signaldb_core.records.identity import Identity
 from signaldb_ingest import attributes as known
 from signaldb_ingest.attributes import Column
 from signaldb_ingest.dialects.dialect import EVALUATOR, VERDICT, Dialect, Reading, versioned, with_defaults

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from signaldb_core.identity import Identity
+from signaldb_core.records.identity import Identity
 from signaldb_core.text import clean, cut
 from signaldb_ingest import attributes as known
 from signaldb_ingest import limits

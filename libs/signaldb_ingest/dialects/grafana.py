@@ -1,6 +1,6 @@
 """Grafana agento11y: a span for each trial, with the test attributes and its scores as events."""
 
-from signaldb_core.columns import TRIAL
+from signaldb_core.records.columns import TRIAL
 from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import Dialect, Reading, evaluator_error, failed, task_error
 from signaldb_ingest.records import Origin, Span

@@ -4,10 +4,10 @@ An assertion's span does not say whether a threshold or a set overrules it. Only
 test's verdict, which is stored as a result of its own and applied when the run is read.
 """
 
-from signaldb_core.columns import CACHED, JUDGE, TASK, TRIAL
 from signaldb_core.harness_facts import OVERALL, promptfoo_assertion_threw, promptfoo_judge_failed
-from signaldb_core.identity import Identity
-from signaldb_core.trial_verdicts import WHOLE_TRIAL
+from signaldb_core.records.columns import CACHED, JUDGE, TASK, TRIAL
+from signaldb_core.records.identity import Identity
+from signaldb_core.scoring.trial_verdicts import WHOLE_TRIAL
 from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
     ERROR,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from signaldb_core.columns import JUDGE, TASK, TRIAL
-from signaldb_core.identity import Identity
+from signaldb_core.records.columns import JUDGE, TASK, TRIAL
+from signaldb_core.records.identity import Identity
 from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
     ERROR,

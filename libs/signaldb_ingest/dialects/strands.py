@@ -1,6 +1,6 @@
 """Strands Evals: a trace for each case, with a span for the task and one for each evaluator."""
 
-from signaldb_core.columns import JUDGE, TASK, TRIAL
+from signaldb_core.records.columns import JUDGE, TASK, TRIAL
 from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
     EXPLANATION,

@@ -2,7 +2,7 @@
 
 import re
 
-from signaldb_core.secret_patterns import literal
+from signaldb_core.redaction.patterns import literal
 
 _WILDCARDS = {"*": ".*", "?": "."}
 _CHARACTER = re.compile(r"(?s)\\.|.")

@@ -9,7 +9,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SeverityNumber
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from signaldb_core.models.ingests import PROCESSOR_FAILED
-from signaldb_core.redaction import FIELD_MARK
+from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_ingest import attributes as known
 from signaldb_ingest.ottl.runtime import Failure, Getter, Subject, type_name
 from signaldb_ingest.ottl.syntax import BadStatement, Node, unknown, unquote

@@ -6,7 +6,7 @@ from typing import Any
 
 import re2
 
-from signaldb_core.columns import MAX_VALUE_BYTES
+from signaldb_core.records.columns import MAX_VALUE_BYTES
 from signaldb_core.text import cut
 from signaldb_ingest.ottl import globs
 from signaldb_ingest.ottl.runtime import Budget

@@ -7,7 +7,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.batch import Batch
+from signaldb_core.records.batch import Batch
 from signaldb_ingest.limits import MAX_ORIGINS, too_much
 from signaldb_ingest.processors.chain import Processing
 from signaldb_ingest.processors.redact import redact_batch

@@ -10,11 +10,11 @@ from functools import lru_cache
 
 from pydantic import ValidationError
 
-from signaldb_core.batch import Rejection
 from signaldb_core.errors import BadData, SignalDBError, Unavailable
 from signaldb_core.models.ingests import PROCESSOR_FAILED
 from signaldb_core.models.processors import ProcessorSpec
-from signaldb_core.redaction import Redactor
+from signaldb_core.records.batch import Rejection
+from signaldb_core.redaction.redactor import Redactor
 from signaldb_ingest.limits import values_hidden
 from signaldb_ingest.ottl import BadStatement, Budget, Failure, Statement, Subject, compile_statement
 from signaldb_ingest.records import Log, Origin, Span

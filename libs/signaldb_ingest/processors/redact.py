@@ -13,8 +13,8 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.batch import Batch
-from signaldb_core.redaction import FIELD_MARK, Redactor
+from signaldb_core.records.batch import Batch
+from signaldb_core.redaction.redactor import FIELD_MARK, Redactor
 from signaldb_core.text import cut
 from signaldb_ingest import attributes as known
 from signaldb_ingest.ottl import Budget

@@ -5,9 +5,9 @@ from typing import Any
 
 import orjson
 
-from signaldb_core import columns
-from signaldb_core.batch import Batch
 from signaldb_core.errors import Invalid
+from signaldb_core.records import columns
+from signaldb_core.records.batch import Batch
 from signaldb_ingest import attributes as known
 from signaldb_ingest.layouts import LAYOUTS, Layout, Row
 from signaldb_ingest.limits import Refused, Tally

@@ -19,8 +19,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from signaldb_acceptor import metrics
 from signaldb_acceptor.compression import inflate, too_large
 from signaldb_core.access import Caller, DatasetKey
-from signaldb_core.batch import AnyBatch, Batch, Rejection
 from signaldb_core.errors import SignalDBError, Unavailable
+from signaldb_core.records.batch import AnyBatch, Batch, Rejection
 from signaldb_core.text import clean
 from signaldb_ingest import RateLimiter, Writer, read_export, spare
 from signaldb_ingest.otlp import SMALL_EXPORT_BYTES, read_small_export

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Literal, TypeVar
 
-from signaldb_core import arrays
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.models.base import Window
 from signaldb_core.models.overviews import (
@@ -17,7 +16,8 @@ from signaldb_core.models.overviews import (
     TopLabel,
     VersionMarker,
 )
-from signaldb_core.scoring import VerdictCounts
+from signaldb_core.records import arrays
+from signaldb_core.scoring.scored_run import VerdictCounts
 from signaldb_core.times import HOUR, parse_window, to_datetime
 from signaldb_query.context import Context
 from signaldb_query.history import Entry, read_history

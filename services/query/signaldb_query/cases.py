@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.columns import NO_ROWS
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.harness_facts import strands_text
 from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, CaseRow, Span
 from signaldb_core.models.eval_sets import EvalCase
-from signaldb_core.names import composed, folded
-from signaldb_core.scoring import ScoredRun
-from signaldb_core.trajectory import agent_spans, diff_tools, message_text, tool_calls
+from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.records.names import composed, folded
+from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.traces.trajectory import agent_spans, diff_tools, message_text, tool_calls
 from signaldb_query import traces
 from signaldb_query.comparisons import Side, Sides, explain, mark_tools
 from signaldb_query.context import Context

@@ -8,21 +8,23 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core import arrays, explanations, trajectory
 from signaldb_core.access import READ_RESULTS
-from signaldb_core.advice import still_waiting
-from signaldb_core.alignment import tags_by_case
-from signaldb_core.columns import NO_ROWS
-from signaldb_core.compare import RunPair
+from signaldb_core.compare import explanations
+from signaldb_core.compare.alignment import tags_by_case
+from signaldb_core.compare.pairing import BY_ID, Pairing
+from signaldb_core.compare.run_pair import RunPair
+from signaldb_core.compare.warnings import still_waiting
 from signaldb_core.errors import BadData
 from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run
-from signaldb_core.pairing import BY_ID, Pairing
-from signaldb_core.pass_rule import rules_for
-from signaldb_core.scoring import ScoredRun
-from signaldb_core.trial_verdicts import with_trial_verdicts_applied
+from signaldb_core.records import arrays
+from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
+from signaldb_core.traces import trajectory
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.eval_sets.replays import Replayed, aliases_for, find_replayed
 from signaldb_query.references import ANYWHERE, Lookup, find, find_pair

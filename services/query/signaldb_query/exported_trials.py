@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core import arrays
-from signaldb_core.arrays import Ints
-from signaldb_core.columns import RESULTS
-from signaldb_core.scoring import ScoredRun
-from signaldb_core.span_tree import SpanTree
+from signaldb_core.records import arrays
+from signaldb_core.records.arrays import Ints
+from signaldb_core.records.columns import RESULTS
+from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.traces.span_tree import SpanTree
 from signaldb_query.context import Context
 from signaldb_query.trial_texts import INPUT, OUTPUT, texts_of_trials
 from signaldb_store.runs import StoredRun

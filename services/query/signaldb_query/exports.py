@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.access import READ_RESULTS
-from signaldb_core.columns import NO_ROWS
 from signaldb_core.errors import Unavailable
 from signaldb_core.files import writing
 from signaldb_core.models.evaluators import EvaluatorSettings
-from signaldb_core.set_labels import SetLabels
+from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_query.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.eval_sets.replays import aliases_for, find_replayed
 from signaldb_query.exported_trials import FromSpans

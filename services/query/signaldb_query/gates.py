@@ -1,10 +1,10 @@
 """The release gate on two stored runs."""
 
-from signaldb_core import gate as rules
 from signaldb_core.access import READ_RESULTS
+from signaldb_core.gate import decision as rules
+from signaldb_core.gate.policy import settings_under
 from signaldb_core.models.comparison import page_path
 from signaldb_core.models.gate import Gate, GateRequest, Policy
-from signaldb_core.policy import settings_under
 from signaldb_query import comparisons
 from signaldb_query.comparisons import Sides
 from signaldb_query.context import Context

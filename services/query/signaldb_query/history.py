@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from signaldb_core.cells import crashes_by_evaluator
 from signaldb_core.errors import ResourceLimit
 from signaldb_core.models.overviews import Source
+from signaldb_core.scoring.cells import crashes_by_evaluator
 from signaldb_core.times import HOUR
 from signaldb_query.context import Context
 from signaldb_query.summaries import summarize_hours, summarize_runs

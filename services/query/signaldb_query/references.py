@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from signaldb_core.advice import still_waiting
+from signaldb_core.compare.warnings import still_waiting
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.times import parse_window
 from signaldb_query.context import Context

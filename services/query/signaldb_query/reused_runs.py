@@ -5,7 +5,7 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core import columns
+from signaldb_core.records import columns
 from signaldb_ingest.upload import UploadedRun
 from signaldb_query.context import Context
 from signaldb_store.runs import StoredRun

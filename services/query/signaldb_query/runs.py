@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from signaldb_core.access import READ_RESULTS
-from signaldb_core.advice import still_waiting
+from signaldb_core.compare.warnings import still_waiting
 from signaldb_core.models.base import Window
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ValidationError
 
 from signaldb_core import __version__
-from signaldb_core.columns import NO_ROWS
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import RunFigures
-from signaldb_core.pass_rule import rules_for
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.times import HOUR
 from signaldb_query.context import Context
 from signaldb_query.tallies import AgentTally, count_production, count_run

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from signaldb_core import arrays
 from signaldb_core.models.base import Direction
-from signaldb_core.pass_rule import FAIL, PASS, Rule
-from signaldb_core.scoring import ScoredRun, VerdictCounts, direction_in_doubt
+from signaldb_core.records import arrays
+from signaldb_core.scoring.pass_rule import FAIL, PASS, Rule
+from signaldb_core.scoring.scored_run import ScoredRun, VerdictCounts, direction_in_doubt
 
 # Per evaluator, in one run or hour. Overviews only show the most common label, and a few of the rest.
 _MAX_TEXTS = 20

@@ -11,7 +11,7 @@ import pyarrow as pa
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.models.cases import Result, Span, SpanEvent, Trace
-from signaldb_core.pass_rule import VERDICT_NAMES, Rule, rules_for, verdicts
+from signaldb_core.scoring.pass_rule import VERDICT_NAMES, Rule, rules_for, verdicts
 from signaldb_core.times import to_datetime
 from signaldb_query.context import Context
 

@@ -8,16 +8,16 @@ import orjson
 import pyarrow as pa
 from pydantic import BaseModel
 
-from signaldb_core import arrays
-from signaldb_core.arrays import Flags
-from signaldb_core.cells import Rows
-from signaldb_core.columns import JUDGE
+from signaldb_core.compare.pairing import Inputs, Pairing, inputs_of, pair_cases
 from signaldb_core.harness_facts import STRANDS_INPUT, STRANDS_OUTPUT, strands_text
-from signaldb_core.pairing import Inputs, Pairing, inputs_of, pair_cases
-from signaldb_core.span_tree import SpanTree
+from signaldb_core.records import arrays
+from signaldb_core.records.arrays import Flags
+from signaldb_core.records.columns import JUDGE
+from signaldb_core.scoring.cells import Rows
+from signaldb_core.scoring.usage import trial_of_spans
 from signaldb_core.text import cut
-from signaldb_core.trajectory import message_text
-from signaldb_core.usage import trial_of_spans
+from signaldb_core.traces.span_tree import SpanTree
+from signaldb_core.traces.trajectory import message_text
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.per_run import cached_per_run
 from signaldb_store.runs import StoredRun

@@ -11,9 +11,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core import arrays, columns
-from signaldb_core.advice import scale_warnings
-from signaldb_core.batch import Batch
+from signaldb_core.compare.warnings import scale_warnings
 from signaldb_core.errors import BadData, TimedOut, TooLarge, Unavailable
 from signaldb_core.files import FORMATS, MAX_FILE_BYTES, ReadOptions, ResultsFile
 from signaldb_core.files.content import Content
@@ -28,8 +26,10 @@ from signaldb_core.files.run_values import (
 from signaldb_core.models.base import Link
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.ingests import Upload, UploadedEvaluator, UploadPreview, UploadSummary
-from signaldb_core.pass_rule import rules_for
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.records import arrays, columns
+from signaldb_core.records.batch import Batch
+from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_ingest.processors import Processing
 from signaldb_ingest.processors.upload import process_upload
 from signaldb_ingest.upload import UploadedRun, ingest_id_of, upload_batch

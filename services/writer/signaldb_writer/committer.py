@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from signaldb_core.batch import Batch
 from signaldb_core.errors import CannotStart, Unavailable
+from signaldb_core.records.batch import Batch
 from signaldb_core.times import SECOND
 from signaldb_ingest.encoding import NewerBatch, decode_all
 from signaldb_store import Store, Unstorable, WalPosition

@@ -3,7 +3,7 @@
 from pathlib import Path
 from uuid import UUID
 
-from signaldb_core.batch import Batch
+from signaldb_core.records.batch import Batch
 from signaldb_ingest.encoding import decode, encode
 from signaldb_writer import disk
 from signaldb_writer.wal.segment import Identity

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from signaldb_core.batch import Batch
+from signaldb_core.records.batch import Batch
 from signaldb_store import Store
 from signaldb_writer import metrics
 

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from signaldb_core.models.overviews import Agent, Source
 from signaldb_core.models.runs import Run
-from signaldb_core.moves import Figure
+from signaldb_core.present.moves import Figure
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query import agents, runs
 from signaldb_query.references import find_by_id

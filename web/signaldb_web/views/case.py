@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from signaldb_core.models.cases import Case, CaseInRun, Result
 from signaldb_core.models.comparison import Cell
-from signaldb_core.moves import scores_moved
+from signaldb_core.present.moves import scores_moved
 from signaldb_query import cases, comparisons, traces
 from signaldb_query.comparisons import Sides
 from signaldb_web import timeline

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
-from signaldb_core import advice
 from signaldb_core.access import READ_RESULTS
+from signaldb_core.compare import warnings
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.files.eval_sets import checked
 from signaldb_core.models.eval_sets import FromRegressions
 from signaldb_core.models.runs import as_reference
-from signaldb_core.moves import clearly_rose
+from signaldb_core.present.moves import clearly_rose
 from signaldb_query import cases, comparisons, gates
 from signaldb_query.eval_sets import regressions
 from signaldb_query.references import DEFAULT_START, Lookup
@@ -40,7 +40,7 @@ def show(visit: Visit) -> Response:
         return visit.render("compare_choice.html", status=error.status, error=error, offered=offered)
     assert sides.baseline is not None
     before, after = sides.baseline.stored, sides.candidate.stored
-    gate = gates.decide(context, sides, limit=advice.MAX_NAMED, explained=False)
+    gate = gates.decide(context, sides, limit=warnings.MAX_NAMED, explained=False)
     wanted = case_lists.search_of(visit, sides)
     listed = cases.list_cases(
         context, sides, wanted, tools=visit.can("traces:read"), limit=PAGE_SIZE, offset=visit.number("offset")

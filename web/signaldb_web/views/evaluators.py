@@ -5,7 +5,7 @@ from starlette.responses import Response
 from signaldb_core.errors import Invalid
 from signaldb_core.files.eval_sets import checked
 from signaldb_core.models.evaluators import EvaluatorSettings
-from signaldb_core.pass_rule import DEFAULT_RULE
+from signaldb_core.scoring.pass_rule import DEFAULT_RULE
 from signaldb_query import evaluators
 from signaldb_web.visit import PAGE_SIZE, Visit
 

@@ -7,7 +7,7 @@ import numpy as np
 from starlette.responses import Response
 
 from signaldb_core.models.runs import as_reference
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_query import cases, comparisons, runs
 from signaldb_query.exports import ExportFormat
 from signaldb_query.routes import exports

@@ -6,16 +6,16 @@ from signaldb_core.files.harnesses import (
     beetle,
     deepeval,
     evalbeacon,
-    inspect,
-    junit,
     lm_eval,
-    promptfoo,
     pydantic_evals,
     strands,
     swe_bench,
 )
+from signaldb_core.files.harnesses.inspect import reader as inspect
+from signaldb_core.files.harnesses.junit import reader as junit
+from signaldb_core.files.harnesses.promptfoo import reader as promptfoo
 from signaldb_core.files.harnesses.trials import to_results
-from signaldb_core.files.table import ResultsFile
+from signaldb_core.files.tables.table import ResultsFile
 
 _READERS = {
     "inspect": inspect.read,

@@ -5,7 +5,6 @@ import io
 from collections.abc import Iterator
 from itertools import islice
 
-from signaldb_core.columns import NO_SCORE
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
 from signaldb_core.files.content import Content
@@ -13,6 +12,7 @@ from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, req
 from signaldb_core.files.harnesses.trials import Report, Score, Trial
 from signaldb_core.files.options import MAX_INSTANCE_IDS, UPLOAD_LIMITS
 from signaldb_core.files.problems import quoted, refusal
+from signaldb_core.records.columns import NO_SCORE
 
 _EVALUATOR = "resolved"
 _ID_KEYS = ("instance_id", "case_id", "id")

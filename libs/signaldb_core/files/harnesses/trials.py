@@ -16,14 +16,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from signaldb_core.columns import MAX_IDENTITY_BYTES, NO_SCORE
-from signaldb_core.files.cells import KINDS, MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
 from signaldb_core.files.harnesses.shapes import dig
 from signaldb_core.files.json_text import shallow
 from signaldb_core.files.options import Limits
 from signaldb_core.files.problems import refusal, too_many_rows
-from signaldb_core.files.table import Cells, ResultsFile, check
+from signaldb_core.files.tables.cells import KINDS, MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
+from signaldb_core.files.tables.table import Cells, ResultsFile, check
 from signaldb_core.harness_facts import OVERALL
+from signaldb_core.records.columns import MAX_IDENTITY_BYTES, NO_SCORE
 from signaldb_core.text import clean, fits
 
 

@@ -20,11 +20,11 @@ from signaldb_core.models.eval_sets import (
     FromTraces,
 )
 from signaldb_core.models.query import Predicate
-from signaldb_core.pass_rule import FAIL, rules_for, verdicts
-from signaldb_core.span_tree import SpanTree
+from signaldb_core.scoring.pass_rule import FAIL, rules_for, verdicts
 from signaldb_core.text import clean, cut, fits
 from signaldb_core.times import parse_window
-from signaldb_core.trajectory import agent_spans, message_text, tools_among
+from signaldb_core.traces.span_tree import SpanTree
+from signaldb_core.traces.trajectory import agent_spans, message_text, tools_among
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.sets import READ, WRITE
 from signaldb_store.eval_sets import CaseOutline

@@ -8,11 +8,11 @@ import numpy as np
 import orjson
 from pydantic import BaseModel
 
-from signaldb_core import arrays
-from signaldb_core.arrays import Flags, Ints
 from signaldb_core.models.eval_sets import CaseHistory, CaseOutcome, HistoryFilter, HistoryRun, SetHistory
-from signaldb_core.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES, rules_for
-from signaldb_core.scoring import ScoredRun
+from signaldb_core.records import arrays
+from signaldb_core.records.arrays import Flags, Ints
+from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES, rules_for
+from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.times import to_datetime
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.per_run import cached_per_run

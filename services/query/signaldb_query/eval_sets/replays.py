@@ -10,13 +10,13 @@ from collections.abc import Collection, Mapping, Sequence
 import orjson
 import pyarrow as pa
 
-from signaldb_core import arrays
 from signaldb_core.lazy import lazy
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.models.runs import SetCoverage
-from signaldb_core.names import folded
-from signaldb_core.set_labels import SetLabels
-from signaldb_core.tags import tags_in
+from signaldb_core.records import arrays
+from signaldb_core.records.names import folded
+from signaldb_core.records.tags import tags_in
+from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.per_run import cached_per_run
 from signaldb_query.eval_sets.sets import READ

@@ -1,0 +1,1 @@
+"""Runs lined up case by case, and what changed between two."""

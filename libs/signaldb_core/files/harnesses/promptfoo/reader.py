@@ -1,0 +1,146 @@
+"""promptfoo's `--output` as JSON, or as JSONL, which has the same rows without the configuration."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from signaldb_core.files.content import Content
+from signaldb_core.files.harnesses.namesakes import CaseIds
+from signaldb_core.files.harnesses.promptfoo.rows import Row, Test
+from signaldb_core.files.harnesses.promptfoo.scores import errors_of, scores_of
+from signaldb_core.files.harnesses.shapes import (
+    Items,
+    Shape,
+    choose_system,
+    dig,
+    require_version,
+    shaped,
+    shaped_lines,
+)
+from signaldb_core.files.harnesses.trials import Report, Trial, fingerprint, said
+from signaldb_core.harness_facts import promptfoo_assertion_threw
+
+ROW_KEYS = {"testCase", "promptIdx", "success"}
+
+_ENDED_IN_ERROR = 2  # A `failureReason`.
+# Variables that promptfoo or a provider sets while a test runs.
+_SET_AT_RUN_TIME = re.compile(r"_conversation|__\w+|(?i:session_?ids?|conversation_?id)")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class _Results(Shape):
+    version: int
+    results: Items[Row]
+
+
+class _Output(Shape):
+    results: _Results
+    config: Any = None
+
+
+def read(content: Content) -> Report:
+    if content.first_object.keys() >= ROW_KEYS:
+        rows, config = list(shaped_lines(Row, content, "a promptfoo result")), None
+    else:
+        require_version(dig(content.document, "results", "version"), 3, "promptfoo output")
+        output = shaped(_Output, content.document, "promptfoo output")
+        rows, config = output.results.results, output.config
+    system, rows = choose_system(_systems(rows), content.options.system)
+    tags, description = dig(config, "tags"), dig(config, "description")
+    return Report(
+        trials=_trials(rows),
+        agent=said(tags, "agent") or description,
+        version=said(tags, "version") or system,
+        set=description,
+    )
+
+
+def _systems(rows: list[Row]) -> dict[str, list[Row]]:
+    """A system is one prompt on one provider. It is named by whichever of those tell it from the others."""
+    groups: defaultdict[tuple[int, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.prompt_idx, row.provider.label or row.provider.id].append(row)
+    prompts = Counter(provider for _, provider in groups)
+    systems: dict[str, list[Row]] = {}
+    for (index, name), members in sorted(groups.items()):
+        label = dig(members[0].prompt, "label")
+        if prompts[name] > 1 and isinstance(label, str):
+            name += " / " + " ".join(label[:60].split())
+        while name in systems:
+            name += f" #{index + 1}"
+        systems[name] = members
+    return systems
+
+
+def _trials(rows: list[Row]) -> Iterator[Trial]:
+    # Rows are written as tests finish, which is not the same in each run.
+    rows = sorted(rows, key=lambda row: row.test_idx)
+    stored = {name for row in rows if isinstance(name := dig(row.test_case.options, "storeOutputAs"), str)}
+    ids = CaseIds()
+    copies: defaultdict[str, dict[object, int]] = defaultdict(dict)
+    seen: Counter[tuple[str, int | None]] = Counter()
+    repeats: Counter[str] = Counter()
+    for row in rows:
+        test = row.test_case
+        variables = _stable_variables(test, stored)
+        name = str(test.description or dig(test.metadata, "testCaseId") or "").strip()
+        checks = [[each.type, each.value, each.threshold, each.members] for each in test.assertions or ()]
+        case_id = ids.of(name, {"vars": variables, "assert": checks})
+        # What is left to tell a second test from a repeat: its number, or in older files all its variables.
+        told_by = fingerprint(test.vars) if row.repeat_index is None else seen[case_id, row.repeat_index]
+        seen[case_id, row.repeat_index] += 1
+        if copy := copies[case_id].setdefault(told_by, len(copies[case_id])):
+            case_id += f" #{copy + 1}"
+        trial = _trial(row, case_id)
+        trial.trial = repeats[case_id] if row.repeat_index is None else row.repeat_index
+        trial.input = variables
+        repeats[case_id] += 1
+        yield trial
+
+
+def _stable_variables(test: Test, stored: set[str]) -> Any:
+    """The test's variables, without those that differ from run to run. `stored` hold earlier answers."""
+    if not isinstance(test.vars, dict):
+        return test.vars
+    generates = bool(dig(test.options, "transformVars"))
+    return {
+        name: value
+        for name, value in test.vars.items()
+        if name not in stored
+        and not _SET_AT_RUN_TIME.fullmatch(name)
+        and not (generates and isinstance(value, str) and _UUID.fullmatch(value))
+    }
+
+
+def _trial(row: Row, case_id: str) -> Trial:
+    tokens_in, tokens_out = _tokens(dig(row.response, "tokenUsage") or row.token_usage)
+    trial = Trial(
+        case_id=case_id,
+        trace_id=row.trace_id,
+        category=dig(row.test_case.metadata, "category"),
+        # A cache's speed is not the agent's.
+        latency_ms=None if dig(row.response, "cached") else row.latency_ms,
+        tokens_in=tokens_in,
+        tokens_out=tokens_out,
+        cost_usd=row.cost or None,  # An unknown cost is written as 0.
+        output=dig(row.response, "output"),
+    )
+    if row.failure_reason != _ENDED_IN_ERROR and (row.grading_result is not None or not row.error):
+        trial.scores, trial.passed = scores_of(row), row.success
+    elif promptfoo_assertion_threw(row.error or "") or (
+        trial.output is not None and not dig(row.response, "error")
+    ):
+        trial.scores = errors_of(row)
+    else:
+        trial.task_error, trial.latency_ms = row.error or "", None
+    return trial
+
+
+def _tokens(usage: object) -> tuple[object, object]:
+    """In and out. What only the total holds, such as a model's thinking, counts as output."""
+    prompt, completion, total = (dig(usage, key) or 0 for key in ("prompt", "completion", "total"))
+    if isinstance(prompt, int) and isinstance(completion, int) and isinstance(total, int):
+        completion = max(completion, total - prompt)
+    # Unknown counts are written as 0.
+    return (prompt, completion) if prompt or completion else (None, None)

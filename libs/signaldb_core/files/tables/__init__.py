@@ -1,0 +1,1 @@
+"""Tables of results: CSV, JSONL and workbooks, long or wide."""

@@ -1,0 +1,1 @@
+"""Results, logs and spans as columns, from decoding to the store."""

@@ -1,0 +1,1 @@
+"""Finds secrets in text and in nested values, and takes them out."""
