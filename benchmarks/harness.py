@@ -103,7 +103,7 @@ def measure_here(name: str, cases: int, folder: Path) -> None:
     if name == "traced":
         from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-        from signaldb_harness.span_files import requests_in
+        from signaldb_harness.tracing.span_files import requests_in
 
         requests = map(ExportTraceServiceRequest.FromString, requests_in(folder / "run.jsonl.spans"))
         assert sum(len(s.spans) for r in requests for of in r.resource_spans for s in of.scope_spans) == cases

@@ -100,7 +100,7 @@ def model_of(
 
 
 def embedder_of(target: str | None) -> Any:
-    from signaldb_harness import targets
+    from signaldb_harness.execution import targets
 
     if target is None:
         return None

@@ -2,7 +2,7 @@
 
 from signaldb_harness.case_files import load_cases, stored_cases
 from signaldb_harness.cases import Case, Cases
-from signaldb_harness.checks import (
+from signaldb_harness.evaluators.checks import (
     Contains,
     Exact,
     ExpectedError,
@@ -11,17 +11,17 @@ from signaldb_harness.checks import (
     Regex,
     ToolsCalled,
 )
-from signaldb_harness.judge import Judge, Level
-from signaldb_harness.models import ScriptedModel
-from signaldb_harness.openai_model import OpenAIModel
+from signaldb_harness.evaluators.judge import Judge, Level
+from signaldb_harness.evaluators.similarity import Similar
+from signaldb_harness.evaluators.workspace import CommandSucceeds, FileContains, FileExists
+from signaldb_harness.execution.runner import Interrupted, run
+from signaldb_harness.execution.steps import cancelled
+from signaldb_harness.models.base import ScriptedModel
+from signaldb_harness.models.openai_chat import OpenAIModel
 from signaldb_harness.report import Report, Trial
-from signaldb_harness.runner import Interrupted, run
 from signaldb_harness.sending import send
-from signaldb_harness.similarity import Similar
-from signaldb_harness.steps import cancelled
 from signaldb_harness.tools import tool
 from signaldb_harness.values import SKIP, Output, Score, ToolCall
-from signaldb_harness.workspace import CommandSucceeds, FileContains, FileExists
 
 __all__ = [
     "SKIP",

@@ -10,7 +10,7 @@ import orjson
 
 from signaldb_core.errors import BadData
 from signaldb_core.files.tables.cells import EXPORT_MARK, EXPORT_VERSION
-from signaldb_harness.evaluators import Evaluator
+from signaldb_harness.evaluators.base import Evaluator
 from signaldb_harness.values import Score
 
 if TYPE_CHECKING:

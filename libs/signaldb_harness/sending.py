@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_harness.report import run_id_in
-from signaldb_harness.span_files import requests_in, spans_beside
+from signaldb_harness.tracing.span_files import requests_in, spans_beside
 
 if TYPE_CHECKING:
     from signaldb_client import Client

@@ -17,9 +17,10 @@ from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
 from signaldb_core.files.options import LOCAL_LIMITS
 from signaldb_harness.case_files import read_text
+from signaldb_harness.execution.steps import CURRENT, Step
 from signaldb_harness.privacy import Privacy
-from signaldb_harness.steps import CURRENT, Step
-from signaldb_harness.tracing import current_trial, is_listening
+from signaldb_harness.tracing import TRACER_NAME
+from signaldb_harness.tracing.traces import current_trial, is_listening
 from signaldb_harness.values import ToolCall, as_text, canonical, plain
 
 _Tool = TypeVar("_Tool", bound=Callable[..., Any])
@@ -161,7 +162,7 @@ def _calling(call: ToolCall, side_effects: bool) -> Iterator[list[Any]]:
     if step:
         step.tool_calls.append(call)
     attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
-    with trace.get_tracer(__package__).start_as_current_span(
+    with trace.get_tracer(TRACER_NAME).start_as_current_span(
         f"execute_tool {call.name}", attributes=attributes
     ):
         try:

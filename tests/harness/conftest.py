@@ -3,7 +3,7 @@ import os
 import pytest
 
 from cli.conftest import bare_cli, engine  # noqa: F401
-from signaldb_harness import pacing
+from signaldb_harness.models import pacing
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,8 @@ import pytest
 from opentelemetry.trace import get_tracer
 
 from signaldb_client import Client
-from signaldb_harness import Case, NotContains, Output, ToolCall, ToolsCalled, cancelled, run, send, tracing
+from signaldb_harness import Case, NotContains, Output, ToolCall, ToolsCalled, cancelled, run, send
+from signaldb_harness.tracing import traces
 from support.harness import (
     echo,
     eventually,
@@ -192,7 +193,7 @@ def test_an_empty_answer_after_a_filtered_reply_is_a_task_error(answer, is_error
 
 
 def test_a_trial_with_too_many_spans_is_a_task_error(monkeypatch):
-    monkeypatch.setattr(tracing, "_MAX_TRIAL_SPANS", 3)
+    monkeypatch.setattr(traces, "_MAX_TRIAL_SPANS", 3)
     cases = [Case(count, id=str(count)) for count in (3, 4)]
     report = run(cases, lambda case: [model_call(1) for _ in range(case.input)], [ToolsCalled([])])
     assert [trial.task_error for trial in report.trials] == [None, "the trial made more than 3 spans"]

@@ -22,7 +22,7 @@ from signaldb_harness import (
     cancelled,
     run,
 )
-from signaldb_harness.similarity import similarity
+from signaldb_harness.evaluators.similarity import similarity
 from support.harness import eventually, has_ended, score_of
 
 

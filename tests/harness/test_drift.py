@@ -10,7 +10,7 @@ from signaldb_core.files import read_results
 from signaldb_core.records.columns import TASK_ERROR
 from signaldb_core.times import HOUR
 from signaldb_harness import Case, Contains, run
-from signaldb_harness.output_drift import output_drift
+from signaldb_harness.drift.outputs import output_drift
 from support.harness import EXAMPLES, echo, numbered, write
 
 

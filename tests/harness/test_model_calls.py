@@ -8,17 +8,8 @@ from itertools import pairwise
 import httpx
 import pytest
 
-from signaldb_harness import (
-    Case,
-    Judge,
-    NotContains,
-    OpenAIModel,
-    Output,
-    ScriptedModel,
-    Similar,
-    pacing,
-    run,
-)
+from signaldb_harness import Case, Judge, NotContains, OpenAIModel, Output, ScriptedModel, Similar, run
+from signaldb_harness.models import pacing
 from support.harness import numbered, score_of
 from support.mock_server import HANG_UP, MockServer, Reply, chat
 

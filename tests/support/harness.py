@@ -14,7 +14,7 @@ from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from signaldb_harness import Case, run, tool
-from signaldb_harness.span_files import requests_in, spans_beside
+from signaldb_harness.tracing.span_files import requests_in, spans_beside
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "harness"
 

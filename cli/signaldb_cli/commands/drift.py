@@ -66,7 +66,7 @@ def drift(
                 f"{param.opts[0]} {'does not go with' if current else 'needs'} --golden and --current"
             )
     if golden is not None and current is not None:
-        from signaldb_harness.output_drift import output_drift
+        from signaldb_harness.drift.outputs import output_drift
 
         found = output_drift(
             _golden(ctx, golden, agent, set, system),
@@ -77,7 +77,7 @@ def drift(
             encoding=encoding,
         )
     else:
-        from signaldb_harness.score_drift import score_drift
+        from signaldb_harness.drift.scores import score_drift
 
         found = score_drift(
             connect(ctx), agent=agent, evaluator=evaluator, start=start, end=end, min_change=min_change

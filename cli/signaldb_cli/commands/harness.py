@@ -72,7 +72,7 @@ def run(
     import signaldb_harness as harness
     from signaldb_cli import output
     from signaldb_cli.views.harness import trial_bar
-    from signaldb_harness import targets
+    from signaldb_harness.execution import targets
     from signaldb_harness.sending import command_to_send, span_sender
 
     read = [Path(source), only_unresolved, system_prompt, record, replay]
@@ -231,7 +231,7 @@ def send(
     import signaldb_harness as harness
     from signaldb_cli import output
     from signaldb_cli.views.runs import show_upload
-    from signaldb_harness.span_files import spans_beside
+    from signaldb_harness.tracing.span_files import spans_beside
 
     stored = harness.send(file, connect(ctx), otlp_url=otlp_url)
     (output.print_json if as_json else show_upload)(stored)

@@ -4,7 +4,7 @@ from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD
 from signaldb_cli.tables import Column, facts, table
 from signaldb_core.present import formatting
-from signaldb_harness.drift import Drift, OutputDrift, ScoreDrift
+from signaldb_harness.drift.answer import Drift, OutputDrift, ScoreDrift
 
 _STYLES = {"stable": GOOD, "drift": BAD, "inconclusive": CAUTION}
 _LISTED_CASES = 20

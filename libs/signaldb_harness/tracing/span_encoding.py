@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from signaldb_core.records.attributes import SPAN_COLUMNS
 from signaldb_core.redaction.redactor import FIELD_MARK
-from signaldb_harness.heard import USAGE_COLUMNS
 from signaldb_harness.privacy import Privacy
+from signaldb_harness.tracing.heard import USAGE_COLUMNS
 
 _REQUEST_BYTES = 4 << 20
 _IDENTITY = frozenset(

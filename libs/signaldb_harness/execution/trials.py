@@ -8,12 +8,23 @@ from functools import partial
 from typing import Any
 
 from signaldb_core.records.tags import tags_text
-from signaldb_harness import event_loop
 from signaldb_harness.cases import Case
-from signaldb_harness.checks import ExpectedError
-from signaldb_harness.evaluators import Evaluator
-from signaldb_harness.event_loop import settled
-from signaldb_harness.heard import (
+from signaldb_harness.evaluators.base import Evaluator
+from signaldb_harness.evaluators.checks import ExpectedError
+from signaldb_harness.evaluators.judge import Judge
+from signaldb_harness.evaluators.plans import Plan
+from signaldb_harness.execution import event_loop
+from signaldb_harness.execution.event_loop import settled
+from signaldb_harness.execution.processes import START_SECONDS, Children, Raised, call_task
+from signaldb_harness.execution.saving import Finished
+from signaldb_harness.execution.steps import Step
+from signaldb_harness.execution.workers import Job, Overrun
+from signaldb_harness.models.base import CutShort, is_empty, no_answer, priced
+from signaldb_harness.models.pacing import Pacer
+from signaldb_harness.privacy import OF_THE_RUN, Privacy
+from signaldb_harness.report import Lines, Trial
+from signaldb_harness.tools import Recording
+from signaldb_harness.tracing.heard import (
     INPUT_MESSAGES,
     OUTPUT_MESSAGES,
     HeardSpan,
@@ -22,19 +33,8 @@ from signaldb_harness.heard import (
     tool_calls_in,
     usage_in,
 )
-from signaldb_harness.judge import Judge
-from signaldb_harness.models import CutShort, is_empty, no_answer, priced
-from signaldb_harness.pacing import Pacer
-from signaldb_harness.plans import Plan
-from signaldb_harness.privacy import OF_THE_RUN, Privacy
-from signaldb_harness.processes import START_SECONDS, Children, Raised, call_task
-from signaldb_harness.report import Lines, Trial
-from signaldb_harness.saving import Finished
-from signaldb_harness.steps import Step
-from signaldb_harness.tools import Recording
-from signaldb_harness.tracing import Tracing, TrialTrace
+from signaldb_harness.tracing.traces import Tracing, TrialTrace
 from signaldb_harness.values import PASSED, SKIP, Described, Output, Score, as_score, as_text, describe
-from signaldb_harness.workers import Job, Overrun
 
 _MUTABLE = (list, dict)
 _NONE_APPLIES = Score(error="every evaluator skipped this case")

@@ -18,7 +18,7 @@ from signaldb_core.scoring.doubts import sounds_lower
 from signaldb_core.scoring.pass_rule import NO_VERDICT, PASS, Rule, rule_for, verdicts_and_sources
 from signaldb_core.stats import statistics
 from signaldb_core.times import parse_window
-from signaldb_harness.drift import EXIT_CODES, Drift, ScoreDrift, Status
+from signaldb_harness.drift.answer import EXIT_CODES, Drift, ScoreDrift, Status
 
 if TYPE_CHECKING:
     from signaldb_client import Client

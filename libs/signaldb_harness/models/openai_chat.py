@@ -15,10 +15,11 @@ from signaldb_core.records.attributes import count
 from signaldb_core.redaction.environment import MODEL_KEY
 from signaldb_core.traces.tokens import COUNTS, reconciled
 from signaldb_harness.cases import Case
-from signaldb_harness.evaluators import is_number, text
-from signaldb_harness.heard import FINISH_REASONS
-from signaldb_harness.models import TOKEN_ATTRIBUTES, abnormal_end, no_answer
-from signaldb_harness.pacing import DEFAULT_RETRIES, pacer_for
+from signaldb_harness.evaluators.base import is_number, text
+from signaldb_harness.models.base import TOKEN_ATTRIBUTES, abnormal_end, no_answer
+from signaldb_harness.models.pacing import DEFAULT_RETRIES, pacer_for
+from signaldb_harness.tracing import TRACER_NAME
+from signaldb_harness.tracing.heard import FINISH_REASONS
 from signaldb_harness.values import Output, ToolCall, as_text
 
 # Each provider's endpoint. Its key is in the variable NAME_API_KEY.
@@ -128,7 +129,7 @@ class OpenAIModel:
         """The span makes the call count for its trial, also when a task makes several."""
         messages = [{"role": "system", "content": system}, *messages] if system else messages
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": self.model}
-        with trace.get_tracer(__package__).start_as_current_span(
+        with trace.get_tracer(TRACER_NAME).start_as_current_span(
             f"chat {self.model}", kind=trace.SpanKind.CLIENT, attributes=attributes
         ) as span:
             output = self._ask(messages)

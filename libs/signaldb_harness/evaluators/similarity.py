@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from signaldb_core.errors import BadData
-from signaldb_harness import evaluators
 from signaldb_harness.cases import Case
-from signaldb_harness.checks import TextCheck
-from signaldb_harness.event_loop import settled
-from signaldb_harness.pacing import pacer_for
+from signaldb_harness.evaluators import base
+from signaldb_harness.evaluators.checks import TextCheck
+from signaldb_harness.execution.event_loop import settled
+from signaldb_harness.models.pacing import pacer_for
 from signaldb_harness.values import Score
 
 Embedder = Callable[[str], Sequence[float]]
@@ -66,9 +66,9 @@ class Similar(TextCheck):
         embedder: Embedder | None = None,
         name: str | None = None,
     ) -> None:
-        if not evaluators.is_number(min) or not 0 < min <= 1:
+        if not base.is_number(min) or not 0 < min <= 1:
             raise BadData("`min` of similar_to must be a number above 0, and at most 1")
-        self._text = None if text is None else evaluators.text(text, self.name)
+        self._text = None if text is None else base.text(text, self.name)
         self._min, self._embedder = min, embedder
         super().__init__(name)
         self.version = f"{self.version}+{'embedder' if embedder else 'words'}"

@@ -18,10 +18,10 @@ from signaldb_core.records.columns import RESULTS, complete
 from signaldb_core.stats.statistics import wilson
 from signaldb_harness.case_files import read_text
 from signaldb_harness.cases import Origin, checked_id
-from signaldb_harness.drift import EXIT_CODES, Drift, DriftedCase, OutputDrift, Status
-from signaldb_harness.event_loop import settled
+from signaldb_harness.drift.answer import EXIT_CODES, Drift, DriftedCase, OutputDrift, Status
+from signaldb_harness.evaluators.similarity import Embedder, similarity
+from signaldb_harness.execution.event_loop import settled
 from signaldb_harness.privacy import Privacy
-from signaldb_harness.similarity import Embedder, similarity
 from signaldb_harness.values import as_text, canonical
 
 MIN_CASES = 5

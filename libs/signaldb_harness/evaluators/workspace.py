@@ -14,8 +14,8 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.redaction.environment import OUR_KEYS
 from signaldb_harness.cases import Case
-from signaldb_harness.evaluators import Evaluator, is_number, text, texts
-from signaldb_harness.steps import on_cancel
+from signaldb_harness.evaluators.base import Evaluator, is_number, text, texts
+from signaldb_harness.execution.steps import on_cancel
 from signaldb_harness.values import PASSED, Described, Output, Score, failed
 
 MAX_FILE_BYTES = 256 << 20

@@ -15,19 +15,19 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from signaldb_core.errors import BadData
-from signaldb_harness import targets
 from signaldb_harness.cases import Case
-from signaldb_harness.event_loop import settled
-from signaldb_harness.heard import Doubt, HeardSpan
-from signaldb_harness.pacing import Pacer
+from signaldb_harness.evaluators.workspace import end_group
+from signaldb_harness.execution import targets
+from signaldb_harness.execution.event_loop import settled
+from signaldb_harness.execution.steps import CURRENT, Step, Waits, on_cancel
+from signaldb_harness.execution.thread_pools import passing_on_context
+from signaldb_harness.models.pacing import Pacer
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.report import Identity
-from signaldb_harness.steps import CURRENT, Step, Waits, on_cancel
-from signaldb_harness.thread_pools import passing_on_context
 from signaldb_harness.tools import Recording
-from signaldb_harness.tracing import Tracing, TrialTrace
+from signaldb_harness.tracing.heard import Doubt, HeardSpan
+from signaldb_harness.tracing.traces import Tracing, TrialTrace
 from signaldb_harness.values import Described, ToolCall, as_text, describe
-from signaldb_harness.workspace import end_group
 
 START_SECONDS = 300.0
 _SPAN_SECONDS = 0.1

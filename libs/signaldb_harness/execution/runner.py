@@ -14,24 +14,24 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from signaldb_core.errors import BadData
 from signaldb_core.files.run_values import check_run_values
-from signaldb_harness import targets
 from signaldb_harness.case_files import load_cases
 from signaldb_harness.cases import Case, Cases
-from signaldb_harness.evaluators import as_evaluators, is_number, texts
-from signaldb_harness.models import Model
-from signaldb_harness.plans import plan
+from signaldb_harness.evaluators.base import as_evaluators, is_number, texts
+from signaldb_harness.evaluators.plans import plan
+from signaldb_harness.evaluators.similarity import Embedder
+from signaldb_harness.execution import targets
+from signaldb_harness.execution.processes import Children, Setup
+from signaldb_harness.execution.saving import Finished, Saving
+from signaldb_harness.execution.thread_pools import passing_on_context
+from signaldb_harness.execution.trials import Trials
+from signaldb_harness.execution.workers import Workers
+from signaldb_harness.models.base import Model
 from signaldb_harness.privacy import Privacy
-from signaldb_harness.processes import Children, Setup
 from signaldb_harness.report import Identity, Lines, Report, Trial
-from signaldb_harness.saving import Finished, Saving
 from signaldb_harness.sending import send, span_sender
-from signaldb_harness.similarity import Embedder
-from signaldb_harness.thread_pools import passing_on_context
 from signaldb_harness.tools import Recording
-from signaldb_harness.tracing import Tracing
-from signaldb_harness.trials import Trials
+from signaldb_harness.tracing.traces import Tracing
 from signaldb_harness.values import Described
-from signaldb_harness.workers import Workers
 
 if TYPE_CHECKING:
     from signaldb_client import Client

@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
-from signaldb_harness.steps import Step
+from signaldb_harness.execution.steps import Step
 from signaldb_harness.values import Described
 
 _T = TypeVar("_T")

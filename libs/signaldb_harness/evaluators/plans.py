@@ -6,7 +6,8 @@ from typing import Any
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_harness.cases import CHECKS, Case, Cases, declares_checks, repeated_ids
-from signaldb_harness.checks import (
+from signaldb_harness.evaluators.base import Evaluator
+from signaldb_harness.evaluators.checks import (
     Contains,
     Exact,
     ExpectedError,
@@ -15,11 +16,10 @@ from signaldb_harness.checks import (
     Regex,
     ToolsCalled,
 )
-from signaldb_harness.evaluators import Evaluator
-from signaldb_harness.judge import Judge, Level
-from signaldb_harness.models import Model
-from signaldb_harness.similarity import Embedder, Similar
-from signaldb_harness.workspace import CommandSucceeds, FileContains, FileExists
+from signaldb_harness.evaluators.judge import Judge, Level
+from signaldb_harness.evaluators.similarity import Embedder, Similar
+from signaldb_harness.evaluators.workspace import CommandSucceeds, FileContains, FileExists
+from signaldb_harness.models.base import Model
 
 Plan = tuple[Evaluator, ...]
 

@@ -9,8 +9,8 @@ from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from signaldb_harness.steps import on_cancel
-from signaldb_harness.workers import Outcome
+from signaldb_harness.execution.steps import on_cancel
+from signaldb_harness.execution.workers import Outcome
 
 _BLOCKED_SECONDS = 1.0
 _MAX_THREADS = 4096

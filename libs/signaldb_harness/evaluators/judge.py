@@ -9,10 +9,10 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.text import clean
 from signaldb_harness.cases import Case
-from signaldb_harness.evaluators import Evaluator, is_number, text
-from signaldb_harness.event_loop import settled
-from signaldb_harness.models import CutShort, Model, abnormal_end, priced
-from signaldb_harness.pacing import pacer_for
+from signaldb_harness.evaluators.base import Evaluator, is_number, text
+from signaldb_harness.execution.event_loop import settled
+from signaldb_harness.models.base import CutShort, Model, abnormal_end, priced
+from signaldb_harness.models.pacing import pacer_for
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.values import Output, Score, as_text
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from signaldb_core.errors import BadData
 from signaldb_harness.cases import Case
-from signaldb_harness.evaluators import Evaluator, text, texts
+from signaldb_harness.evaluators.base import Evaluator, text, texts
 from signaldb_harness.values import PASSED, SKIP, Output, Score, as_text, failed, plain
 
 

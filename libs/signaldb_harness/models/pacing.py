@@ -11,7 +11,7 @@ from functools import lru_cache
 from time import perf_counter
 from typing import Any, TypeVar
 
-from signaldb_harness.steps import CURRENT, Step, waiting
+from signaldb_harness.execution.steps import CURRENT, Step, waiting
 from signaldb_harness.values import Described
 
 _T = TypeVar("_T")

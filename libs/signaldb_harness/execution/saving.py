@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from signaldb_core.errors import BadData
 from signaldb_harness.report import Trial
-from signaldb_harness.span_files import SpanFile, spans_beside
+from signaldb_harness.tracing.span_files import SpanFile, spans_beside
 
 # A trial's place in the run, the trial, and its lines.
 Finished = tuple[int, Trial, bytes]

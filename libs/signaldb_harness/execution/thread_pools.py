@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from signaldb_harness.steps import CURRENT
+from signaldb_harness.execution.steps import CURRENT
 
 _lock = threading.Lock()
 _runs = 0

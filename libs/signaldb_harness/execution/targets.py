@@ -76,7 +76,7 @@ def _search_in(folder: Path) -> None:
 
 def _with_place(error: BaseException) -> str:
     """The cause, and the last line of users' own code that led to it."""
-    ours = ("<", str(Path(__file__).parent), str(Path(importlib.__file__).parent))
+    ours = ("<", str(Path(__file__).parents[1]), str(Path(importlib.__file__).parent))
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
     frames = [frame for frame in frames if not frame.filename.startswith((sys.prefix, sys.base_prefix))]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

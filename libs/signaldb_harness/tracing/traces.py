@@ -21,11 +21,12 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags
 
 from signaldb_core import __version__
-from signaldb_harness.heard import Doubt, HeardSpan
-from signaldb_harness.models import TOKEN_ATTRIBUTES
+from signaldb_harness.execution.steps import CURRENT, Step, cancelled
+from signaldb_harness.models.base import TOKEN_ATTRIBUTES
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.report import Identity
-from signaldb_harness.steps import CURRENT, Step, cancelled
+from signaldb_harness.tracing import TRACER_NAME
+from signaldb_harness.tracing.heard import Doubt, HeardSpan
 from signaldb_harness.values import Described, Output
 
 _MAX_TRIAL_SPANS = 100_000
@@ -138,7 +139,7 @@ def _why_unheard() -> str | None:
     provider = trace.get_tracer_provider()
     if not hasattr(provider, "add_span_processor"):
         return "the tracer provider is not the SDK's"
-    if isinstance(provider.get_tracer(__package__), trace.NoOpTracer):
+    if isinstance(provider.get_tracer(TRACER_NAME), trace.NoOpTracer):
         return "OTEL_SDK_DISABLED is set"
     sampler = getattr(getattr(provider, "provider", provider), "sampler", ALWAYS_ON).get_description()
     return None if _KEEPS_EVERY_TRACE.match(sampler) else "the tracer provider's sampler drops spans"
@@ -197,13 +198,13 @@ class Tracing:
         self._doubts: set[str] = set()
         self._lock, self._ids = threading.Lock(), _Ids()
         if keep:
-            from signaldb_harness.span_encoding import SpanEncoder
+            from signaldb_harness.tracing.span_encoding import SpanEncoder
 
             self._encoder = SpanEncoder(identity.agent, privacy)
             # A provider of its own, so that the agent's sampler cannot drop a trial's span.
             own = _provider(Resource({"service.name": identity.agent, "service.version": identity.version}))
             own.add_span_processor(_ROUTER)
-            self._tracer = own.get_tracer(__package__, __version__)
+            self._tracer = own.get_tracer(TRACER_NAME, __version__)
         self._name = f"invoke_agent {identity.agent}"
         self._attributes = {
             "gen_ai.operation.name": "invoke_agent",

@@ -1,0 +1,1 @@
+"""Whether production has drifted, in its outputs or its scores."""

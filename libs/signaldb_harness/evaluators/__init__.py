@@ -1,0 +1,1 @@
+"""What judges an answer: built-in checks, model judges and users' functions."""

@@ -1,0 +1,1 @@
+"""Runs trials in threads or processes, and saves them as they end."""
