@@ -22,10 +22,10 @@ from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.eval_sets import NewCases
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.models.query import read_query
-from signaldb_ingest import encoding, read_export
-from signaldb_ingest.otlp import MIN_COLUMNAR_RECORDS
-from signaldb_ingest.ottl import BadStatement, refuse_differences
+from signaldb_ingest import codec, read_export
+from signaldb_ingest.otlp.export import MIN_COLUMNAR_RECORDS
 from signaldb_ingest.processors import Chain, Processing
+from signaldb_ingest.processors.ottl import BadStatement, refuse_differences
 from signaldb_query.queries import _LAYOUT
 from signaldb_store import Store
 from signaldb_writer.wal.log import Wal
@@ -49,7 +49,7 @@ def _export(body, signal, is_json, processing=None):
         read = read_export(
             body, signal=signal, is_json=is_json, place=DatasetKey(1, 1), arrived_ns=1, processing=processing
         )
-        logged = encoding.decode(encoding.encode(read.batch))
+        logged = codec.decode(codec.encode(read.batch))
         for table in (logged.results, logged.logs, logged.spans, logged.origins):
             table.validate(full=True)
         assert logged.rows == read.batch.rows

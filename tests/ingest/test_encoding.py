@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
 from signaldb_core.records.batch import Batch, Rejection
-from signaldb_ingest.encoding import NewerBatch, decode, encode
+from signaldb_ingest.codec import NewerBatch, decode, encode
 from support.batches import make_batch
 
 PLACE = DatasetKey(2**62, 3)

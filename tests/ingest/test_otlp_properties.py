@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 
 from signaldb_core.errors import BadData
 from signaldb_core.records import columns
-from signaldb_ingest import attributes, rows
-from signaldb_ingest import otlp as ingest
-from signaldb_ingest.encoding import decode_all, encode
+from signaldb_ingest.codec import decode_all, encode
 from signaldb_ingest.layouts import LAYOUTS
-from signaldb_ingest.scan import MAX_FIELDS
+from signaldb_ingest.otlp import attributes, rows
+from signaldb_ingest.otlp import export as ingest
+from signaldb_ingest.otlp.fast.scan import MAX_FIELDS
 from support import otlp
 from support.otlp import EVENT, NAME, SAMPLES, SCORE, SPAN_ID, TRACE_ID
 

@@ -8,7 +8,7 @@ import pytest
 from signaldb_core.records import columns
 from signaldb_core.records.tags import tags_in
 from signaldb_core.text import CUT_MARK
-from signaldb_ingest import otlp as ingest
+from signaldb_ingest.otlp import export as ingest
 from support import otlp
 from support.otlp import (
     ARRIVED_NS,

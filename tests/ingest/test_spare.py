@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from signaldb_core.access import DatasetKey
-from signaldb_ingest import read_export, spare
-from signaldb_ingest.encoding import decode, encoded
+from signaldb_ingest import decode_pool, read_export
+from signaldb_ingest.codec import decode, encoded
 from support.golden import ask
 from support.servers import ServerProcess, eventually, export, post
 
@@ -21,7 +21,7 @@ ANSWER = encoded(read_export(BODY, **WHOSE).batch), 1
 
 @pytest.fixture
 def decoder():
-    with closing(spare.SpareDecoder()) as made:
+    with closing(decode_pool.SpareDecoder()) as made:
         yield made
 
 
@@ -39,7 +39,7 @@ def test_it_gives_the_same_export_and_leaves_a_bad_body_to_the_caller(decoder):
 
 def test_senders_at_once_each_get_their_own_answer_and_bad_bodies_use_up_no_pipe(decoder):
     first_answer(decoder)
-    for _ in range(spare.PIPES):
+    for _ in range(decode_pool.PIPES):
         with pytest.raises(ZeroDivisionError):
             decoder.read(lambda: 1 / 0, **WHOSE)
         assert decoder.read(lambda: None, **WHOSE) is None
@@ -48,13 +48,13 @@ def test_senders_at_once_each_get_their_own_answer_and_bad_bodies_use_up_no_pipe
         answer = decoder.read(lambda: BODY, **WHOSE | {"place": DatasetKey(number, 1)})
         return decode(answer[0].payload).place.tenant
 
-    with ThreadPoolExecutor(spare.PIPES) as pool:
+    with ThreadPoolExecutor(decode_pool.PIPES) as pool:
         assert list(pool.map(tenant_of, range(40))) == list(range(40))
 
 
 @pytest.mark.parametrize("copies", [1, 20_000], ids=["while it decodes", "before it has read"])
 def test_one_that_hangs_is_replaced_and_its_late_answer_goes_to_nobody(decoder, monkeypatch, copies):
-    monkeypatch.setattr(spare, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(decode_pool, "ANSWER_SECONDS", 0.5)
     first_answer(decoder)
     hung = decoder.process.child
     psutil.Process(hung.pid).suspend()
@@ -69,7 +69,7 @@ def test_a_server_stores_all_while_its_spare_is_killed_and_leaves_none_behind(tm
 
         def send_more():
             bodies = [export("run", [f"{len(sent) + n}-{case}" for case in range(300)]) for n in range(3)]
-            assert len(bodies[0]) > spare.MIN_BYTES
+            assert len(bodies[0]) > decode_pool.MIN_BYTES
             sent.extend(pool.map(lambda body: post(server.addresses["OTLP/HTTP"], server.key, body), bodies))
             return own.children()
 

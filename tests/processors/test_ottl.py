@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from signaldb_core.errors import TooLarge
 from signaldb_core.text import CUT_MARK
-from signaldb_ingest.ottl import (
+from signaldb_ingest.otlp.records import Log, Origin
+from signaldb_ingest.processors.ottl import (
     BadStatement,
     Budget,
     Failure,
@@ -17,8 +18,7 @@ from signaldb_ingest.ottl import (
     refuse_differences,
     runtime,
 )
-from signaldb_ingest.ottl.functions import CONVERTERS, EDITORS
-from signaldb_ingest.records import Log, Origin
+from signaldb_ingest.processors.ottl.functions import CONVERTERS, EDITORS
 
 SENT = {"user": "Ana Größe", "n": 7, "on": True, "tags": ["a", 1]}
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from signaldb_core.records.identity import Identity
 from signaldb_core.redaction.redactor import FIELD_MARK
-from signaldb_ingest.attributes import NAME_KEY, text
 from signaldb_ingest.dialects import azure, conventions, grafana, openlit, promptfoo, pydantic_evals, strands
 from signaldb_ingest.dialects.dialect import EXPLANATION, TASK_ERROR, Dialect, Reading
-from signaldb_ingest.records import Attributes, Origin, Span
+from signaldb_ingest.otlp.attributes import NAME_KEY, text
+from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 # A harness's own dialect comes before the general conventions, and wins.
 DIALECTS = tuple(

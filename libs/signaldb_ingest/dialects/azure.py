@@ -1,7 +1,6 @@
 """Azure AI Evaluation: log events, with all that the conventions lack in one JSON attribute."""
 
 from signaldb_core.records.identity import Identity
-from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
     DIRECTION,
     ERROR,
@@ -14,7 +13,8 @@ from signaldb_ingest.dialects.dialect import (
     versioned,
     with_defaults,
 )
-from signaldb_ingest.records import Attributes
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes
 
 _PROPERTIES = "internal_properties"
 _DIRECTIONS = {"increase": "higher", "decrease": "lower", "neutral": "neutral"}

@@ -1,10 +1,10 @@
 """OpenTelemetry's test attributes, and the additions to the result event that several harnesses share."""
 
 from signaldb_core.records.identity import Identity
-from signaldb_ingest import attributes as known
-from signaldb_ingest.attributes import Column
 from signaldb_ingest.dialects.dialect import EVALUATOR, VERDICT, Dialect, Reading, versioned, with_defaults
-from signaldb_ingest.records import Attributes, Origin, Span
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.attributes import Column
+from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 # Where two keys fill one column, the first wins.
 _IDENTITY = {

@@ -7,9 +7,9 @@ from typing import Any
 
 from signaldb_core.records.identity import Identity
 from signaldb_core.text import clean, cut
-from signaldb_ingest import attributes as known
 from signaldb_ingest import limits
-from signaldb_ingest.records import Attributes, Origin, Span
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 EXPLANATION = "gen_ai.evaluation.explanation"
 LABEL = "gen_ai.evaluation.score.label"

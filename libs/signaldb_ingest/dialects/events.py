@@ -1,8 +1,8 @@
 """Which log records are results: the event may be named, and its fields given, in several places."""
 
-from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import embedded, with_defaults
-from signaldb_ingest.records import Attributes, Log
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes, Log
 
 # A text body without this is only text.
 BODY_MARK = "gen_ai.evaluation."

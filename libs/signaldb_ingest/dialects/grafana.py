@@ -1,9 +1,9 @@
 """Grafana agento11y: a span for each trial, with the test attributes and its scores as events."""
 
 from signaldb_core.records.columns import TRIAL
-from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import Dialect, Reading, evaluator_error, failed, task_error
-from signaldb_ingest.records import Origin, Span
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Origin, Span
 
 
 def _span(span: Span, _: Origin) -> Reading:

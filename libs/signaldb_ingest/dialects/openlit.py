@@ -1,9 +1,9 @@
 """OpenLIT: its evaluators look for problems, so `yes` fails and a high score is bad."""
 
 from signaldb_core.records.identity import Identity
-from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import DIRECTION, LABEL, VERDICT, Dialect, with_defaults
-from signaldb_ingest.records import Attributes
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes
 
 _VERDICTS = {"yes": "fail", "no": "pass"}
 

@@ -8,7 +8,6 @@ from signaldb_core.harness_facts import OVERALL, promptfoo_assertion_threw, prom
 from signaldb_core.records.columns import CACHED, JUDGE, TASK, TRIAL
 from signaldb_core.records.identity import Identity
 from signaldb_core.scoring.trial_verdicts import WHOLE_TRIAL
-from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
     ERROR,
     EVALUATOR,
@@ -23,7 +22,8 @@ from signaldb_ingest.dialects.dialect import (
     identity_of,
     task_error,
 )
-from signaldb_ingest.records import Attributes, Origin, Span
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 _ROLE = "promptfoo.span.role"
 _CALLED = "promptfoo.provider.id"

@@ -6,7 +6,6 @@ from typing import Any
 
 from signaldb_core.records.columns import JUDGE, TASK, TRIAL
 from signaldb_core.records.identity import Identity
-from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
     ERROR,
     EVALUATOR,
@@ -24,7 +23,8 @@ from signaldb_ingest.dialects.dialect import (
     versioned,
     with_defaults,
 )
-from signaldb_ingest.records import Attributes, Origin, Span
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 _SCRUBBED = "[Scrubbed due to"
 _SCRUBBING_ADVICE = "pass scrubbing=False to logfire.configure"

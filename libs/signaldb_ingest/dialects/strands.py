@@ -1,7 +1,6 @@
 """Strands Evals: a trace for each case, with a span for the task and one for each evaluator."""
 
 from signaldb_core.records.columns import JUDGE, TASK, TRIAL
-from signaldb_ingest import attributes as known
 from signaldb_ingest.dialects.dialect import (
     EXPLANATION,
     LABEL,
@@ -13,7 +12,8 @@ from signaldb_ingest.dialects.dialect import (
     identity_of,
     task_error,
 )
-from signaldb_ingest.records import Attributes, Origin, Span
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 _CASE = "gen_ai.evaluation.case.name"
 

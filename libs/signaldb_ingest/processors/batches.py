@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from signaldb_core.records.batch import Batch
 from signaldb_ingest.limits import MAX_ORIGINS, too_much
+from signaldb_ingest.otlp.records import Log, Origin, Span
+from signaldb_ingest.otlp.rows import Source
 from signaldb_ingest.processors.chain import Processing
 from signaldb_ingest.processors.redact import redact_batch
-from signaldb_ingest.records import Log, Origin, Span
-from signaldb_ingest.rows import Source
 
 
 class Rewriter:

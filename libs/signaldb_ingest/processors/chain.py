@@ -16,8 +16,15 @@ from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.records.batch import Rejection
 from signaldb_core.redaction.redactor import Redactor
 from signaldb_ingest.limits import values_hidden
-from signaldb_ingest.ottl import BadStatement, Budget, Failure, Statement, Subject, compile_statement
-from signaldb_ingest.records import Log, Origin, Span
+from signaldb_ingest.otlp.records import Log, Origin, Span
+from signaldb_ingest.processors.ottl import (
+    BadStatement,
+    Budget,
+    Failure,
+    Statement,
+    Subject,
+    compile_statement,
+)
 
 # A statement's failures are logged at most this often.
 _LOG_SECONDS = 10.0

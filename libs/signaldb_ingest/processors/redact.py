@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 from signaldb_core.records.batch import Batch
 from signaldb_core.redaction.redactor import FIELD_MARK, Redactor
 from signaldb_core.text import cut
-from signaldb_ingest import attributes as known
-from signaldb_ingest.ottl import Budget
-from signaldb_ingest.records import Attributes, Log, Origin, Span
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes, Log, Origin, Span
+from signaldb_ingest.processors.ottl import Budget
 
 _Record = TypeVar("_Record", bound=Log | Span | Origin)
 

@@ -10,10 +10,10 @@ import orjson
 from signaldb_core.errors import BadData
 from signaldb_core.models.processors import ProcessorTestResult, StatementOutcome
 from signaldb_ingest.limits import Refused, Tally
-from signaldb_ingest.otlp_json import ENVELOPES, JsonReader, Object
+from signaldb_ingest.otlp.from_json import ENVELOPES, JsonReader, Object
+from signaldb_ingest.otlp.records import Attributes, Log, Origin, Span
 from signaldb_ingest.processors.chain import Chain, Processing
 from signaldb_ingest.processors.redact import redact_record
-from signaldb_ingest.records import Attributes, Log, Origin, Span
 
 
 def try_out(chain: Chain, signal: str, body: bytes) -> ProcessorTestResult:

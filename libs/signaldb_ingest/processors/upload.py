@@ -8,13 +8,13 @@ import orjson
 from signaldb_core.errors import Invalid
 from signaldb_core.records import columns
 from signaldb_core.records.batch import Batch
-from signaldb_ingest import attributes as known
 from signaldb_ingest.layouts import LAYOUTS, Layout, Row
 from signaldb_ingest.limits import Refused, Tally
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Log, Origin
+from signaldb_ingest.otlp.rows import Rows, Source, origin_row, source_of
 from signaldb_ingest.processors.batches import Rewriter, finished
 from signaldb_ingest.processors.chain import Processing, Propagated
-from signaldb_ingest.records import Log, Origin
-from signaldb_ingest.rows import Rows, Source, origin_row, source_of
 
 _RUN = ("run_id", "agent", "version", "set")
 _KEYS = {column.name: key for key, column in reversed(known.RESULT_COLUMNS.items())}

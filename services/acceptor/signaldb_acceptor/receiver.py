@@ -22,10 +22,10 @@ from signaldb_core.access import Caller, DatasetKey
 from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.records.batch import AnyBatch, Batch, Rejection
 from signaldb_core.text import clean
-from signaldb_ingest import RateLimiter, Writer, read_export, spare
-from signaldb_ingest.otlp import SMALL_EXPORT_BYTES, read_small_export
+from signaldb_ingest import RateLimiter, Writer, decode_pool, read_export
+from signaldb_ingest.admission import Room, busy
+from signaldb_ingest.otlp.export import SMALL_EXPORT_BYTES, read_small_export
 from signaldb_ingest.processors import Processing, load
-from signaldb_ingest.room import Room, busy
 
 # Seconds. Exporters give up after ten by default.
 BODY_TIMEOUT = 30.0
@@ -112,7 +112,7 @@ class Receiver:
         # Two decodes at once only fight over the interpreter. But processors may take any time.
         self._plain_turn, self._processed_turn = threading.Semaphore(1), threading.Semaphore(2)
         self._large_turn = threading.Semaphore(1)
-        self.spare = spare.SpareDecoder()
+        self.spare = decode_pool.SpareDecoder()
         self._notes_lock = threading.Lock()
         # When each kind of refusal was last noted, and how many have gone unnoted since.
         self._notes: dict[tuple[DatasetKey, str, str], tuple[float, int]] = {}
@@ -154,7 +154,7 @@ class Receiver:
                 return None if plain is None else self.submit_plain(caller, signal, plain, is_json=is_json)
 
         ordinary = min(ORDINARY_BODY_BYTES, self.max_bytes)
-        if not caller.processors and len(body) >= spare.MIN_BYTES >> (3 if encoding else 0):
+        if not caller.processors and len(body) >= decode_pool.MIN_BYTES >> (3 if encoding else 0):
             whose = {"place": caller.place, "arrived_ns": time.time_ns()}
             inflated = partial(inflate, body, encoding, ordinary)
             if answer := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):

@@ -11,8 +11,8 @@ from signaldb_core.models import processors as models
 from signaldb_core.models.base import StatementError
 from signaldb_core.text import clean
 from signaldb_core.times import to_datetime
-from signaldb_ingest.ottl import BadStatement, compile_statement, refuse_differences
 from signaldb_ingest.processors import Chain, load
+from signaldb_ingest.processors.ottl import BadStatement, compile_statement, refuse_differences
 from signaldb_ingest.processors.trial import try_out
 from signaldb_query.context import Context
 from signaldb_store.processors import StoredProcessor, applying_to, not_found

@@ -4,7 +4,7 @@ import time
 
 from signaldb_core.models.query import read_query
 from signaldb_core.models.query_answers import QueryAnswer
-from signaldb_ingest.attributes import RESULT_COLUMNS, RESULT_EVENT
+from signaldb_ingest.otlp.attributes import RESULT_COLUMNS, RESULT_EVENT
 from signaldb_query.context import Context
 from signaldb_store.query_ir import ResultLayout
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import SECOND
-from signaldb_ingest.encoding import NewerBatch, decode_all
+from signaldb_ingest.codec import NewerBatch, decode_all
 from signaldb_store import Store, Unstorable, WalPosition
 from signaldb_writer import metrics, resolver
 from signaldb_writer.backlog import Backlog

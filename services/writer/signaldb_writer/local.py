@@ -13,7 +13,7 @@ from uuid import UUID
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.records.batch import AnyBatch
-from signaldb_ingest.encoding import encode
+from signaldb_ingest.codec import encode
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.backlog import Backlog

@@ -4,7 +4,7 @@ from pathlib import Path
 from uuid import UUID
 
 from signaldb_core.records.batch import Batch
-from signaldb_ingest.encoding import decode, encode
+from signaldb_ingest.codec import decode, encode
 from signaldb_writer import disk
 from signaldb_writer.wal.segment import Identity
 

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from signaldb_core.access import Caller
 from signaldb_core.errors import TooLarge, Unavailable
 from signaldb_core.files.json_text import count_marks
-from signaldb_ingest.room import Room
+from signaldb_ingest.admission import Room
 
 MAX_JSON_BYTES = 32 << 20
 MAX_JSON_VALUES = 500_000

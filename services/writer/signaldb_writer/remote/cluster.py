@@ -14,7 +14,7 @@ import grpc
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import TooLarge, Unavailable
 from signaldb_core.records.batch import AnyBatch
-from signaldb_ingest.encoding import encode
+from signaldb_ingest.codec import encode
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.local import LocalWriter

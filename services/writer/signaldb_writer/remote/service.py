@@ -11,7 +11,7 @@ import grpc
 import pyarrow as pa
 
 from signaldb_core.errors import Unavailable
-from signaldb_ingest.encoding import NewerBatch, decode
+from signaldb_ingest.codec import NewerBatch, decode
 from signaldb_writer.local import LocalWriter
 from signaldb_writer.remote import protocol
 from signaldb_writer.remote.protocol import Membership, WaitAnswer, WaitRequest

@@ -8,9 +8,9 @@ import re2
 
 from signaldb_core.records.columns import MAX_VALUE_BYTES
 from signaldb_core.text import cut
-from signaldb_ingest.ottl import globs
-from signaldb_ingest.ottl.runtime import Budget
-from signaldb_ingest.ottl.syntax import BadStatement, Node
+from signaldb_ingest.processors.ottl import globs
+from signaldb_ingest.processors.ottl.runtime import Budget
+from signaldb_ingest.processors.ottl.syntax import BadStatement, Node
 
 MAX_PATTERN_BYTES = 1 << 20  # Once compiled.
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from signaldb_ingest.scan import Mask, Numbers, Wire
+from signaldb_ingest.otlp.fast.scan import Mask, Numbers, Wire
 
 # A value's kind is its place among AnyValue's fields.
 STRING, BOOL, INT, DOUBLE, ARRAY, MAP, BYTES, EMPTY = range(8)

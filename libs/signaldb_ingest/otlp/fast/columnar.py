@@ -13,18 +13,18 @@ import pyarrow.compute as pc
 
 from signaldb_core.records.columns import MAX_IDENTITY_BYTES, NO_ROWS, RESULTS, SCORE
 from signaldb_core.records.identity import FALLBACK, SHIFTS, Claims, clipped
-from signaldb_ingest import attributes as known
 from signaldb_ingest import dialects
 from signaldb_ingest.dialects.dialect import given
 from signaldb_ingest.dialects.events import BODY_MARK
 from signaldb_ingest.limits import Refused
-from signaldb_ingest.messages import MESSAGES
-from signaldb_ingest.otlp_protobuf import ProtobufReader
-from signaldb_ingest.pivot import Pivot, bits, lengths, valid
-from signaldb_ingest.records import REMOTE_PARENT, SPAN_ID_BYTES, TRACE_ID_BYTES
-from signaldb_ingest.rows import Source
-from signaldb_ingest.scan import Fields, Mask, Numbers, Wire, nullable
-from signaldb_ingest.values import EMPTY, STRING, NeedsMending, Values, as_text
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.fast.pivot import Pivot, bits, lengths, valid
+from signaldb_ingest.otlp.fast.scan import Fields, Mask, Numbers, Wire, nullable
+from signaldb_ingest.otlp.fast.values import EMPTY, STRING, NeedsMending, Values, as_text
+from signaldb_ingest.otlp.from_protobuf import ProtobufReader
+from signaldb_ingest.otlp.messages import MESSAGES
+from signaldb_ingest.otlp.records import REMOTE_PARENT, SPAN_ID_BYTES, TRACE_ID_BYTES
+from signaldb_ingest.otlp.rows import Source
 
 # None stands for a column that is null throughout.
 Columns = dict[str, pa.Array | None]

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from signaldb_core.records.columns import MAX_VALUE_BYTES
 from signaldb_core.text import cut, fits
-from signaldb_ingest import attributes as known
-from signaldb_ingest.ottl.paths import Path
-from signaldb_ingest.ottl.patterns import Pattern, Template, substitute
-from signaldb_ingest.ottl.runtime import Failure, Getter, Missing, Subject, type_name
-from signaldb_ingest.ottl.values import as_text, lower, upper
-from signaldb_ingest.records import Attributes
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes
+from signaldb_ingest.processors.ottl.paths import Path
+from signaldb_ingest.processors.ottl.patterns import Pattern, Template, substitute
+from signaldb_ingest.processors.ottl.runtime import Failure, Getter, Missing, Subject, type_name
+from signaldb_ingest.processors.ottl.values import as_text, lower, upper
 
 _WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,64}")
 

@@ -8,15 +8,15 @@ from signaldb_core.records import columns
 from signaldb_core.records.attributes import span_columns
 from signaldb_core.records.identity import OURS_ON_RESOURCE, Claims, Search, too_long
 from signaldb_core.times import MAX_NS
-from signaldb_ingest import attributes as known
 from signaldb_ingest import dialects
-from signaldb_ingest.attributes import to_json
 from signaldb_ingest.dialects import conventions, events
 from signaldb_ingest.dialects.dialect import Reading, given, with_defaults
 from signaldb_ingest.layouts import Row
 from signaldb_ingest.limits import Refused, Tally, quoted
-from signaldb_ingest.records import REMOTE_PARENT, Attributes, Log, Origin, Span
-from signaldb_ingest.result_columns import read_columns
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.attributes import to_json
+from signaldb_ingest.otlp.records import REMOTE_PARENT, Attributes, Log, Origin, Span
+from signaldb_ingest.otlp.result_columns import read_columns
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.json_text import count_marks
 from signaldb_ingest import limits
 from signaldb_ingest.limits import Refused, quoted
-from signaldb_ingest.records import (
+from signaldb_ingest.otlp.records import (
     SPAN_ID_BYTES,
     TRACE_ID_BYTES,
     Attributes,

@@ -11,16 +11,17 @@ import xxhash
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
 from signaldb_core.records.batch import RECORDS, Batch, SmallBatch
-from signaldb_ingest import columnar, limits
+from signaldb_ingest import limits
 from signaldb_ingest.layouts import LAYOUTS, Layout, Row, text_size
 from signaldb_ingest.limits import Refused, Tally
-from signaldb_ingest.otlp_json import JsonReader
-from signaldb_ingest.otlp_metrics import count_data_points
-from signaldb_ingest.otlp_protobuf import SMALL_RECORD_BYTES, ProtobufReader
+from signaldb_ingest.otlp.fast import columnar
+from signaldb_ingest.otlp.from_json import JsonReader
+from signaldb_ingest.otlp.from_protobuf import SMALL_RECORD_BYTES, ProtobufReader
+from signaldb_ingest.otlp.metrics import count_data_points
+from signaldb_ingest.otlp.records import Log, Origin, Scope, Span
+from signaldb_ingest.otlp.rows import Rows, Source, origin_row, source_of
 from signaldb_ingest.processors import Processing, Rewriter, finished
 from signaldb_ingest.processors.redact import redact_record
-from signaldb_ingest.records import Log, Origin, Scope, Span
-from signaldb_ingest.rows import Rows, Source, origin_row, source_of
 
 # Below this many records, setting up the columns costs more than it saves.
 MIN_COLUMNAR_RECORDS = 32

@@ -15,8 +15,8 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from signaldb_core.records.batch import EncodedBatch
-from signaldb_ingest.encoding import encoded
-from signaldb_ingest.otlp import read_export
+from signaldb_ingest.codec import encoded
+from signaldb_ingest.otlp.export import read_export
 
 # A smaller export costs more to pass over than to decode.
 MIN_BYTES = 32 << 10

@@ -6,8 +6,8 @@ that its author saw.
 
 import re
 
-from signaldb_ingest.ottl import globs
-from signaldb_ingest.ottl.syntax import BadStatement, Node, parse, unquote
+from signaldb_ingest.processors.ottl import globs
+from signaldb_ingest.processors.ottl.syntax import BadStatement, Node, parse, unquote
 
 # Go reads these escapes as one character each, where here they would reach a pattern as they are.
 _ESCAPE = re.compile(r"\\([abfv]|x[0-9a-fA-F]{2}|[0-7]{3}|U[0-9a-fA-F]{8})|\\.", re.DOTALL)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from signaldb_ingest.limits import MAX_DEPTH
-from signaldb_ingest.ottl import paths, patterns
-from signaldb_ingest.ottl.functions import CONDITIONS, CONVERTERS, EDITORS, FOR_NIL, Function
-from signaldb_ingest.ottl.runtime import Failure, Getter, Missing, Subject
-from signaldb_ingest.ottl.syntax import BadStatement, Node, parse, unknown, unquote
-from signaldb_ingest.ottl.values import compare, depth
+from signaldb_ingest.processors.ottl import paths, patterns
+from signaldb_ingest.processors.ottl.functions import CONDITIONS, CONVERTERS, EDITORS, FOR_NIL, Function
+from signaldb_ingest.processors.ottl.runtime import Failure, Getter, Missing, Subject
+from signaldb_ingest.processors.ottl.syntax import BadStatement, Node, parse, unknown, unquote
+from signaldb_ingest.processors.ottl.values import compare, depth
 
 _MAX_LIST_CHARACTERS = 4 << 20
 _MAPS = "attributes, resource.attributes or instrumentation_scope.attributes"

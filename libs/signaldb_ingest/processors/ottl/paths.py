@@ -10,10 +10,10 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from signaldb_core.models.ingests import PROCESSOR_FAILED
 from signaldb_core.redaction.redactor import FIELD_MARK
-from signaldb_ingest import attributes as known
-from signaldb_ingest.ottl.runtime import Failure, Getter, Subject, type_name
-from signaldb_ingest.ottl.syntax import BadStatement, Node, unknown, unquote
-from signaldb_ingest.records import Attributes
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes
+from signaldb_ingest.processors.ottl.runtime import Failure, Getter, Subject, type_name
+from signaldb_ingest.processors.ottl.syntax import BadStatement, Node, unknown, unquote
 
 CONSTANTS: dict[str, Any] = {
     "true": True,

@@ -6,8 +6,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from signaldb_core.errors import BadData
-from signaldb_ingest import otlp_json, wire
 from signaldb_ingest.limits import Refused, Tally
+from signaldb_ingest.otlp import from_json, wire
 
 # The field numbers from an export down to its points: resources, scopes, metrics, their kinds, points.
 _PATH = ((1,), (2,), (2,), (5, 7, 9, 10, 11), (1,))
@@ -16,7 +16,7 @@ _KINDS = ("gauge", "sum", "histogram", "exponentialHistogram", "summary")
 
 def count_data_points(body: bytes, is_json: bool, tally: Tally) -> int:
     try:
-        return sum(_in_json(otlp_json.parse(body))) if is_json else _in_protobuf(body, 0, len(body), 0, tally)
+        return sum(_in_json(from_json.parse(body))) if is_json else _in_protobuf(body, 0, len(body), 0, tally)
     except (DecodeError, Refused) as error:
         raise BadData(f"the body is not an OTLP metrics export: {error}") from None
 
@@ -31,8 +31,8 @@ def _in_protobuf(body: bytes, start: int, end: int, level: int, tally: Tally) ->
 
 
 def _in_json(document: Any) -> Iterator[int]:
-    for resource in otlp_json.get(document, "resourceMetrics", list):
-        for scope in otlp_json.get(resource, "scopeMetrics", list):
-            for metric in otlp_json.get(scope, "metrics", list):
+    for resource in from_json.get(document, "resourceMetrics", list):
+        for scope in from_json.get(resource, "scopeMetrics", list):
+            for metric in from_json.get(scope, "metrics", list):
                 for kind in _KINDS:
-                    yield len(otlp_json.get(otlp_json.get(metric, kind, dict), "dataPoints", list))
+                    yield len(from_json.get(from_json.get(metric, kind, dict), "dataPoints", list))

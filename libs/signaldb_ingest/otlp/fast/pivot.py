@@ -9,10 +9,21 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_ingest import attributes as known
-from signaldb_ingest.otlp_protobuf import ProtobufReader
-from signaldb_ingest.scan import Fields, Mask, Numbers, nullable
-from signaldb_ingest.values import ARRAY, BOOL, BYTES, DOUBLE, EMPTY, INT, MAP, STRING, as_text, key_values
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.fast.scan import Fields, Mask, Numbers, nullable
+from signaldb_ingest.otlp.fast.values import (
+    ARRAY,
+    BOOL,
+    BYTES,
+    DOUBLE,
+    EMPTY,
+    INT,
+    MAP,
+    STRING,
+    as_text,
+    key_values,
+)
+from signaldb_ingest.otlp.from_protobuf import ProtobufReader
 
 _NUMBERS = (known.number, known.amount, known.count)
 # What follows a value: by whether it is its object's last, and whether it is text.

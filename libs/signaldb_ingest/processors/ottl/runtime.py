@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from signaldb_core.errors import TooLarge
-from signaldb_ingest.attributes import to_json
-from signaldb_ingest.records import Origin
+from signaldb_ingest.otlp.attributes import to_json
+from signaldb_ingest.otlp.records import Origin
 
 MAX_CPU_SECONDS = 20
 MAX_ADDED_CHARACTERS = 64 << 20

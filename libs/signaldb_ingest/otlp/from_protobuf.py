@@ -8,10 +8,11 @@ from google.protobuf.message import DecodeError
 
 from signaldb_core.errors import BadData
 from signaldb_core.records.columns import MAX_VALUE_BYTES
-from signaldb_ingest import limits, wire
+from signaldb_ingest import limits
 from signaldb_ingest.limits import Refused
-from signaldb_ingest.messages import MESSAGES
-from signaldb_ingest.records import (
+from signaldb_ingest.otlp import wire
+from signaldb_ingest.otlp.messages import MESSAGES
+from signaldb_ingest.otlp.records import (
     SPAN_ID_BYTES,
     TRACE_ID_BYTES,
     Attributes,

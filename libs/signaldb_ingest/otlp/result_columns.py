@@ -3,9 +3,9 @@
 from typing import Any
 
 from signaldb_core.records import columns
-from signaldb_ingest import attributes as known
 from signaldb_ingest.limits import Tally, quoted
-from signaldb_ingest.records import Attributes
+from signaldb_ingest.otlp import attributes as known
+from signaldb_ingest.otlp.records import Attributes
 
 _Row = dict[str, Any]
 

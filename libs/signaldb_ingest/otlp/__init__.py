@@ -1,0 +1,1 @@
+"""Reads OTLP exports, in protobuf and in JSON."""

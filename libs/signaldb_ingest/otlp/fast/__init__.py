@@ -1,0 +1,1 @@
+"""Reads ordinary protobuf records with NumPy. It has no rules of its own, and must equal `otlp.rows`."""
