@@ -23,7 +23,7 @@ from signaldb_core.errors import BadData, Conflict
 from signaldb_core.models.base import Moment
 from signaldb_core.times import to_datetime
 from signaldb_store import tables
-from signaldb_store.database import Database, arrow_schema
+from signaldb_store.engines.database import Database, arrow_schema
 from signaldb_store.versions import STORE_FORMAT
 
 BACKUP_FORMAT = 1

@@ -4,7 +4,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.evaluators import EvaluatorSettings
-from signaldb_store.database import Database
+from signaldb_store.engines.database import Database
 from signaldb_store.tables import evaluator_settings as table
 from signaldb_store.tables import place_values, within
 

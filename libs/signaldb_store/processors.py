@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from signaldb_core.errors import Conflict, Forbidden, Invalid, NotFound
 from signaldb_core.models.processors import MAX_FIELDS, MAX_PROCESSORS, MAX_STATEMENTS, ProcessorSpec
-from signaldb_store.database import Database
+from signaldb_store.engines.database import Database
 from signaldb_store.tables import datasets
 from signaldb_store.tables import processors as table
 

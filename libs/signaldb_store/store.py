@@ -6,21 +6,21 @@ from typing import Self
 import sqlalchemy as sa
 
 from signaldb_store import tables
-from signaldb_store.accounts import Accounts
-from signaldb_store.commits import Commits
-from signaldb_store.database import Database
-from signaldb_store.eval_set_edits import EvalSetEdits
-from signaldb_store.eval_sets import EvalSets
+from signaldb_store.accounts.sign_ins import SignIns
+from signaldb_store.accounts.tenants import Accounts
+from signaldb_store.derived.rollups import Rollups
+from signaldb_store.engines.database import Database
+from signaldb_store.eval_sets.editing import EvalSetEdits
+from signaldb_store.eval_sets.reading import EvalSets
 from signaldb_store.evaluator_settings import Evaluators
-from signaldb_store.ingests import Ingests
 from signaldb_store.processors import Processors
 from signaldb_store.query_ir import Queries
-from signaldb_store.records import Records
-from signaldb_store.rollups import Rollups
-from signaldb_store.runs import Runs
-from signaldb_store.sign_ins import SignIns
-from signaldb_store.trace_search import TraceSearch
-from signaldb_store.waiting import Waiting
+from signaldb_store.read.ingests import Ingests
+from signaldb_store.read.records import Records
+from signaldb_store.read.runs import Runs
+from signaldb_store.read.trace_search import TraceSearch
+from signaldb_store.write.commits import Commits
+from signaldb_store.write.waiting import Waiting
 
 
 class Store:
@@ -61,10 +61,10 @@ class Store:
         """
         # Each driver is slow to import, and only one is needed.
         if database_url:
-            from signaldb_store.postgres_database import PostgresDatabase
+            from signaldb_store.engines.postgres_database import PostgresDatabase
 
             return cls(PostgresDatabase(database_url, migrate=migrate))
-        from signaldb_store.duckdb_database import DuckDatabase
+        from signaldb_store.engines.duckdb_database import DuckDatabase
 
         return cls(DuckDatabase(data_dir, duckdb_memory_limit))
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from signaldb_core.times import DAY, HOUR
-from signaldb_store.runs import RunFilter
+from signaldb_store.read.runs import RunFilter
 from support.moved_runs import crash, crashing, crashing_trials, put_pair, result
 from support.scenario import agent_spans, put_both, span_id
 

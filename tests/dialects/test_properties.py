@@ -14,7 +14,7 @@ from signaldb_core.records import columns
 from signaldb_core.records.identity import FIELDS
 from signaldb_ingest import dialects as ours
 from signaldb_ingest.otlp import export as ingest
-from signaldb_store.ancestry import Ancestry
+from signaldb_store.write.ancestry import Ancestry
 from support import dialects, otlp
 from support.dialects import result, span
 from support.otlp import CASE, EVENT, NAME, RUN

@@ -9,7 +9,7 @@ import pytest
 
 from signaldb_core.times import DAY, MINUTE
 from signaldb_store import Store, backups
-from signaldb_store.retention import apply_retention
+from signaldb_store.write.retention import apply_retention
 from signaldb_writer import resolver
 from support import otlp
 from support.batches import new_caller
@@ -135,8 +135,8 @@ def test_a_cycle_of_parents_ends_the_search(tenant):
 
 
 def test_more_than_one_transaction_holds_is_all_moved(tenant, monkeypatch):
-    monkeypatch.setattr("signaldb_store.waiting._BYTES_AT_ONCE", 50_000)
-    monkeypatch.setattr("signaldb_store.waiting._TRACES_AT_ONCE", 20)
+    monkeypatch.setattr("signaldb_store.write.waiting._BYTES_AT_ONCE", 50_000)
+    monkeypatch.setattr("signaldb_store.write.waiting._TRACES_AT_ONCE", 20)
     long = [result(1, {CASE: str(n), otlp.EXPLANATION: "x" * 5000}, trace=n // 2 + 1) for n in range(60)]
     send(tenant, logs(*long), traces(*(span(1, None, {RUN: "r"}, trace=n + 1) for n in range(30))))
     assert sorted(int(each["case_id"]) for each in results(tenant, "r")) == list(range(60))

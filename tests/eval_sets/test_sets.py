@@ -6,7 +6,8 @@ import sqlalchemy as sa
 
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.set_versions import version_of
-from signaldb_store import eval_set_edits, tables
+from signaldb_store import tables
+from signaldb_store.eval_sets import editing
 from support.eval_sets import as_key, case, create, ids, replace
 from support.tenant import Tenant
 
@@ -173,7 +174,7 @@ def test_a_bad_request_names_its_fault_and_changes_nothing(tenant, monkeypatch):
         assert fault in answer.json()["error"]
     assert tenant.http.post("/eval-sets", content="{").status_code == 400
     assert tenant.http.post("/eval-sets", content=b" " * ((32 << 20) + 1)).status_code == 413
-    monkeypatch.setattr(eval_set_edits, "MAX_SET_BYTES", 1 << 20)
+    monkeypatch.setattr(editing, "MAX_SET_BYTES", 1 << 20)
     large = tenant.http.post("/eval-sets/golden/cases", json={"cases": [case("b", input="x" * (1 << 20))]})
     assert (large.status_code, "at most 1 MiB" in large.text) == (422, True)
     assert tenant.get("/eval-sets/golden") == before

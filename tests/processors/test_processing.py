@@ -19,7 +19,7 @@ from signaldb_ingest.processors.trial import try_out
 from signaldb_query import create_app
 from signaldb_query.routes import processors as routes
 from signaldb_store import Authenticator, tables
-from signaldb_store.authenticator import FRESH_SECONDS
+from signaldb_store.accounts.authenticator import FRESH_SECONDS
 from support import otlp
 from support.otlp import CASE, EXPLANATION, NAME, RUN, SCORE
 

@@ -15,7 +15,7 @@ from signaldb_core.errors import Unavailable
 from signaldb_server import process
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
-from signaldb_store import authenticator
+from signaldb_store.accounts import authenticator
 from signaldb_writer import Cluster, Membership
 from signaldb_writer.remote import cluster, peers, protocol
 from support import postgres

@@ -3,7 +3,7 @@ import pytest
 from signaldb_core.errors import Unauthorized, Unavailable
 from signaldb_core.models.accounts import ApiKeyChange
 from signaldb_store import Authenticator
-from signaldb_store.accounts import Accounts
+from signaldb_store.accounts.tenants import Accounts
 from support.batches import new_caller
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from signaldb_core.records.batch import Rejection
 from signaldb_core.times import HOUR
 from signaldb_store import Store, Unstorable, WalPosition
-from signaldb_store.runs import RunFilter
+from signaldb_store.read.runs import RunFilter
 from support.batches import make_batch, new_caller
 
 TRACE, OTHER_TRACE = "ab" * 16, "cd" * 16

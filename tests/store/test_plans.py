@@ -14,7 +14,7 @@ from signaldb_core.models.accounts import TenantChange
 from signaldb_core.times import DAY
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
-from signaldb_store.retention import apply_retention
+from signaldb_store.write.retention import apply_retention
 from support import postgres, queries
 from support.scenario import span_id, trace_id
 from support.tenant import Tenant

@@ -12,8 +12,8 @@ from starlette.responses import Response
 from signaldb_core.errors import Forbidden
 from signaldb_core.times import SECOND
 from signaldb_store import Store
-from signaldb_store.accounts import Grant
-from signaldb_store.sign_ins import LONGEST_NS, new_token
+from signaldb_store.accounts.sign_ins import LONGEST_NS, new_token
+from signaldb_store.accounts.tenants import Grant
 
 COOKIE = "signaldb_session"
 _GUEST = "guest."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import sqlalchemy as sa
 
 from signaldb_core.models.query import Aggregation, fault
-from signaldb_store.query_ir.engines import Sql, number
+from signaldb_store.engines.sql import Sql, number
 from signaldb_store.query_ir.values import INTEGERS, UNTYPED, Lanes, Value, typed
 
 _SPREADS = {"stddev": "stddev_pop", "stdvar": "var_pop"}

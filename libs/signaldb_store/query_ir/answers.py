@@ -9,7 +9,7 @@ import orjson
 
 from signaldb_core.models.query import Query
 from signaldb_core.models.query_answers import QueryAnswer, QueryColumn, QueryWarning, QueryWindow, Series
-from signaldb_store.query_ir.engines import out_of_range
+from signaldb_store.engines.sql import out_of_range
 from signaldb_store.query_ir.pipeline import Plan
 from signaldb_store.query_ir.values import EXACT_FROM, UNTYPED, Value
 

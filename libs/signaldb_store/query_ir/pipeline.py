@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from signaldb_core.errors import BadData
 from signaldb_core.models.query import Aggregate, Predicate, Query, Stage, choices, fault
 from signaldb_core.times import MAX_NS, parse_duration
+from signaldb_store.engines.sql import Sql, number
 from signaldb_store.query_ir import aggregates
-from signaldb_store.query_ir.engines import Sql, number
 from signaldb_store.query_ir.predicates import condition
 from signaldb_store.query_ir.relation import Relation, Select, SortKey, labelled, moved, parts_of
 from signaldb_store.query_ir.sources import Source, only_scalar

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from signaldb_core.errors import BadData
 from signaldb_core.models.query import Predicate, Scalar, choices, fault
 from signaldb_core.times import MAX_NS, parse_duration, parse_time
-from signaldb_store.query_ir.engines import Matches, Sql, among, bound, number
+from signaldb_store.engines.sql import Matches, Sql, among, bound, number
 from signaldb_store.query_ir.patterns import portable
 from signaldb_store.query_ir.values import EXACT_FROM, INTEGERS, UNTYPED, Resolver, Value
 

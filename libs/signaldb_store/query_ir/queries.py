@@ -14,9 +14,9 @@ from signaldb_core.models.query import Query, fault
 from signaldb_core.models.query_answers import QueryAnswer
 from signaldb_core.times import parse_window
 from signaldb_store import tables
-from signaldb_store.database import Database
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import MAX_SECONDS, among, bounded, join_by_hash
 from signaldb_store.query_ir.answers import answer
-from signaldb_store.query_ir.engines import MAX_SECONDS, among, bounded, join_by_hash
 from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
 from signaldb_store.query_ir.sources import ResultLayout, Source, required_values
 from signaldb_store.tables import results, runs, within

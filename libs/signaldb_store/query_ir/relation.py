@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from signaldb_store.query_ir.engines import Sql
+from signaldb_store.engines.sql import Sql
 from signaldb_store.query_ir.values import Value
 
 Select = sa.Select[*tuple[Any, ...]]

@@ -11,10 +11,10 @@ from sqlalchemy.sql import FromClause
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import MAX_FIELDS, Predicate, fault
 from signaldb_store import tables
-from signaldb_store.query_ir.engines import Member, Sql, Unindexed, Unquoted, among, number
+from signaldb_store.engines.sql import Member, Sql, Unindexed, Unquoted, among, number
 from signaldb_store.query_ir.values import EXACT_FROM, Kind, Value, split, typed
-from signaldb_store.rows import hashes_of
 from signaldb_store.tables import origins, runs, spans, within
+from signaldb_store.write.rows import hashes_of
 
 _STATUSES = ("unset", "ok", "error")
 _SPAN_KINDS = ("unspecified", "internal", "server", "client", "producer", "consumer")

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.types import TypeEngine
 
-from signaldb_store.query_ir.engines import Sql, Unquoted, number
+from signaldb_store.engines.sql import Sql, Unquoted, number
 
 # Of one type: the first six, with a bool held as 0 or 1. `json` is an attribute's JSON text, and `mixed`
 # the same split into `Lanes`. `map` is a level's attributes and `events` a span's, which can only be shown.

@@ -31,7 +31,7 @@ from signaldb_query.references import ANYWHERE, Lookup, find, find_pair
 from signaldb_query.runs import describe
 from signaldb_query.summaries import judged_spans
 from signaldb_query.trial_texts import pairing_of
-from signaldb_store.runs import StoredRun
+from signaldb_store.read.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
 # Below this many results in a run, a second thread costs more than it saves.

@@ -13,7 +13,7 @@ from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.span_tree import SpanTree
 from signaldb_query.context import Context
 from signaldb_query.trial_texts import INPUT, OUTPUT, texts_of_trials
-from signaldb_store.runs import StoredRun
+from signaldb_store.read.runs import StoredRun
 
 _USAGE = ("latency_ms", "tokens_in", "tokens_out", "cost_usd")
 

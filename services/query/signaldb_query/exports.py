@@ -18,7 +18,7 @@ from signaldb_query.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.eval_sets.replays import aliases_for, find_replayed
 from signaldb_query.exported_trials import FromSpans
 from signaldb_query.references import Lookup, find
-from signaldb_store.runs import StoredRun
+from signaldb_store.read.runs import StoredRun
 
 ExportFormat = Literal["jsonl", "csv", "parquet"]
 

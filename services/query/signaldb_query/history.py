@@ -13,7 +13,7 @@ from signaldb_core.times import HOUR
 from signaldb_query.context import Context
 from signaldb_query.summaries import summarize_hours, summarize_runs
 from signaldb_query.tallies import AgentTally
-from signaldb_store.runs import RunFilter
+from signaldb_store.read.runs import RunFilter
 
 MAX_RUNS = 20_000
 

@@ -7,7 +7,7 @@ from signaldb_core.compare.warnings import still_waiting
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.times import parse_window
 from signaldb_query.context import Context
-from signaldb_store.runs import RunFilter, StoredRun
+from signaldb_store.read.runs import RunFilter, StoredRun
 
 DEFAULT_START = "now-30d"
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from signaldb_core.records import columns
 from signaldb_ingest.upload import UploadedRun
 from signaldb_query.context import Context
-from signaldb_store.runs import StoredRun
+from signaldb_store.read.runs import StoredRun
 
 _TRIAL = ["case_id", "name", "trial"]
 # A file in parts asks once for each, so only some cases are looked at, and only while that is quick.

@@ -13,7 +13,7 @@ from signaldb_query.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.eval_sets.replays import coverages
 from signaldb_query.references import Lookup, find, find_by_id
 from signaldb_query.summaries import summarize_runs
-from signaldb_store.runs import RunFilter, StoredRun
+from signaldb_store.read.runs import RunFilter, StoredRun
 
 QUIET_NS = 10 * MINUTE
 _WAITING_RUNS_NAMED = 3

@@ -18,8 +18,8 @@ from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.times import HOUR
 from signaldb_query.context import Context
 from signaldb_query.tallies import AgentTally, count_production, count_run
-from signaldb_store.rollups import HourChanges, Kind
-from signaldb_store.runs import StoredRun
+from signaldb_store.derived.rollups import HourChanges, Kind
+from signaldb_store.read.runs import StoredRun
 
 # A span that arrives after its result refreshes the run's summary, if it started within this many
 # hours of the run. A comparison reads the spans themselves, so it has no such bound.

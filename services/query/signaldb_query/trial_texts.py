@@ -20,7 +20,7 @@ from signaldb_core.traces.span_tree import SpanTree
 from signaldb_core.traces.trajectory import message_text
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.per_run import cached_per_run
-from signaldb_store.runs import StoredRun
+from signaldb_store.read.runs import StoredRun
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from signaldb_server.listeners import GrpcListener, HttpListener, check_certific
 from signaldb_server.monitoring import Monitored, timed
 from signaldb_server.settings import Listener, Settings
 from signaldb_store import Authenticator, Store
-from signaldb_store.retention import apply_retention
+from signaldb_store.write.retention import apply_retention
 from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, writer_service
 from signaldb_writer.committer import Chore
 

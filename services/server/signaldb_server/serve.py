@@ -91,7 +91,7 @@ def migrate(
     """Create the store's tables, or bring them up to this version."""
     from signaldb_server.configuration import load_store_settings
     from signaldb_server.process import open_store
-    from signaldb_store import citus
+    from signaldb_store.engines import citus
 
     settings = load_store_settings(config, data_dir=data_dir, database_url=database_url)
     if distribute and settings.database_url is None:

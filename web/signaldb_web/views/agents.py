@@ -12,7 +12,7 @@ from signaldb_core.present.moves import Figure
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query import agents, runs
 from signaldb_query.references import find_by_id
-from signaldb_store.runs import RunFilter
+from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
 from signaldb_web.visit import Visit
 

@@ -15,7 +15,7 @@ from signaldb_core.present.moves import clearly_rose
 from signaldb_query import cases, comparisons, gates
 from signaldb_query.eval_sets import regressions
 from signaldb_query.references import DEFAULT_START, Lookup
-from signaldb_store.runs import RunFilter, StoredRun
+from signaldb_store.read.runs import RunFilter, StoredRun
 from signaldb_web import changes
 from signaldb_web.views import case_lists
 from signaldb_web.visit import PAGE_SIZE, Visit

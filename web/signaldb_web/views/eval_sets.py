@@ -14,7 +14,7 @@ from signaldb_query.eval_sets import history, sets
 from signaldb_query.eval_sets.from_traces import append_from_traces
 from signaldb_query.eval_sets.replays import Replayed
 from signaldb_query.routes.eval_sets import export_eval_set
-from signaldb_store.runs import RunFilter
+from signaldb_store.read.runs import RunFilter
 from signaldb_web.views.case_lists import MAX_SLICE_CHOICES
 from signaldb_web.visit import PAGE_SIZE, Visit
 

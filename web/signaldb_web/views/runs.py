@@ -11,7 +11,7 @@ from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_query import cases, comparisons, runs
 from signaldb_query.exports import ExportFormat
 from signaldb_query.routes import exports
-from signaldb_store.runs import RunFilter
+from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
 from signaldb_web.views import case_lists, upload
 from signaldb_web.views.compare import lookup_of

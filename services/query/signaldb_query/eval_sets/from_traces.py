@@ -27,8 +27,8 @@ from signaldb_core.traces.span_tree import SpanTree
 from signaldb_core.traces.trajectory import agent_spans, message_text, tools_among
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.sets import READ, WRITE
-from signaldb_store.eval_sets import CaseOutline
-from signaldb_store.trace_search import WantedSpans
+from signaldb_store.eval_sets.reading import CaseOutline
+from signaldb_store.read.trace_search import WantedSpans
 
 MAX_TRACES, MAX_RESULTS, MAX_SPANS = 10_000, 50_000, 100_000
 _TRACES_AT_ONCE = 100

@@ -19,7 +19,7 @@ from signaldb_query.eval_sets.per_run import cached_per_run
 from signaldb_query.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.eval_sets.sets import find_version
 from signaldb_query.runs import is_running
-from signaldb_store.runs import RunFilter, StoredRun
+from signaldb_store.read.runs import RunFilter, StoredRun
 
 DEFAULT_RUNS, MAX_RUNS = 20, 100
 

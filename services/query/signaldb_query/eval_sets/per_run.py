@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from signaldb_core import __version__
 from signaldb_query.context import Context
-from signaldb_store.rollups import Kind
-from signaldb_store.runs import StoredRun
+from signaldb_store.derived.rollups import Kind
+from signaldb_store.read.runs import StoredRun
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

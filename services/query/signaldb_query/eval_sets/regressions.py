@@ -14,7 +14,7 @@ from signaldb_query.cases import CaseSearch, find_cases
 from signaldb_query.context import Context
 from signaldb_query.eval_sets import sets
 from signaldb_query.references import Lookup
-from signaldb_store.runs import StoredRun
+from signaldb_store.read.runs import StoredRun
 
 TAG = "saved-from-compare"
 

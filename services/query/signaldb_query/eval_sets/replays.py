@@ -20,8 +20,8 @@ from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_query.context import Context
 from signaldb_query.eval_sets.per_run import cached_per_run
 from signaldb_query.eval_sets.sets import READ
-from signaldb_store.eval_sets import CaseOutline, Revision
-from signaldb_store.runs import StoredRun
+from signaldb_store.eval_sets.reading import CaseOutline, Revision
+from signaldb_store.read.runs import StoredRun
 
 
 class Replayed:

@@ -19,7 +19,7 @@ from signaldb_core.models.eval_sets import (
 )
 from signaldb_core.times import to_datetime
 from signaldb_query.context import Context
-from signaldb_store.eval_sets import Revision, StoredSet
+from signaldb_store.eval_sets.reading import Revision, StoredSet
 
 READ, WRITE = "evals:read", "evals:write"
 _PATH = "/api/v1/eval-sets"

@@ -9,7 +9,7 @@ from signaldb_core.errors import Forbidden
 from signaldb_core.models import accounts as models
 from signaldb_query.context import Context
 from signaldb_query.routes.guard import api_router, needs, service_of
-from signaldb_store.accounts import Accounts
+from signaldb_store.accounts.tenants import Accounts
 
 router = api_router("accounts")
 

@@ -13,7 +13,7 @@ from signaldb_core.access import READ_RESULTS, Caller
 from signaldb_core.errors import BadData, Forbidden
 from signaldb_query.context import Context, Service
 from signaldb_query.routes.bodies import MAX_JSON_BYTES, read_body, replaying
-from signaldb_store.authenticator import bearer_key
+from signaldb_store.accounts.authenticator import bearer_key
 
 
 class _GuardedRoute(APIRoute):

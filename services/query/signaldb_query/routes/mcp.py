@@ -14,8 +14,8 @@ from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_query.context import Context
 from signaldb_query.routes.bodies import MAX_JSON_BYTES, read_body, replaying
 from signaldb_query.routes.guard import identify, service_of
-from signaldb_store.accounts import hash_key
-from signaldb_store.authenticator import bearer_key
+from signaldb_store.accounts.authenticator import bearer_key
+from signaldb_store.accounts.tenants import hash_key
 
 # A file travels in a JSON string, where an escaped character takes up to three times its bytes.
 MAX_UPLOAD_BYTES = 3 * MAX_FILE_BYTES + (1 << 20)

@@ -11,7 +11,7 @@ from signaldb_core.models import processors as models
 from signaldb_query import processors
 from signaldb_query.context import Context
 from signaldb_query.routes.guard import api_router, needs
-from signaldb_store.authenticator import FRESH_SECONDS
+from signaldb_store.accounts.authenticator import FRESH_SECONDS
 
 router = api_router("processors")
 

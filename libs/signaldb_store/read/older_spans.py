@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from signaldb_core.access import DatasetKey
 from signaldb_core.records.attributes import span_columns
 from signaldb_core.records.columns import TOKEN_DETAILS
-from signaldb_store.database import Database
-from signaldb_store.query_ir.engines import among
-from signaldb_store.rows import hashes_of
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import among
 from signaldb_store.tables import spans, within
+from signaldb_store.write.rows import hashes_of
 
 # Every key of a token detail has one of these in it, so other spans' attributes stay in the database.
 _KEY_PARTS = ("cache", "total")

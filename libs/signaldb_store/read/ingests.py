@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.ingests import Ingest, IngestHealth, QuarantinedBatch, RecentRejection
 from signaldb_core.times import to_datetime
-from signaldb_store.database import Database
+from signaldb_store.engines.database import Database
 from signaldb_store.tables import ingests, quarantined, rejections, waiting_results, within
 
 _MAX_LISTED = 200

@@ -12,8 +12,8 @@ from sqlalchemy.sql import ColumnElement
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import NotFound
 from signaldb_core.models.eval_sets import EvalCase, SourceKind
-from signaldb_store.database import Database
-from signaldb_store.runs import StoredRun, of_run
+from signaldb_store.engines.database import Database
+from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.tables import eval_cases, eval_sets, results, within
 from signaldb_store.tables import eval_set_revisions as revisions
 

@@ -11,8 +11,8 @@ from sqlalchemy.sql import ColumnElement, FromClause
 
 from signaldb_core.access import DatasetKey
 from signaldb_store import tables
-from signaldb_store.database import Database
-from signaldb_store.query_ir.engines import among
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import among
 from signaldb_store.tables import results, runs, spans, within
 
 

@@ -19,7 +19,7 @@ import signaldb_migrations
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart
 from signaldb_store import tables, versions
-from signaldb_store.database import Database, arrow_schema, driver_error
+from signaldb_store.engines.database import Database, arrow_schema, driver_error
 
 FILE_NAME = "store.duckdb"
 _STREAM_ROWS = 16_384

@@ -19,11 +19,12 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns, identity
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import MINUTE
-from signaldb_store import ancestry, counting, rows, tables
-from signaldb_store.database import Database
-from signaldb_store.query_ir.engines import among
+from signaldb_store import tables
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import among
 from signaldb_store.tables import datasets, deleted_runs, spans, within
 from signaldb_store.tables import waiting_results as waiting
+from signaldb_store.write import ancestry, counting, rows
 
 QUIET_NS = 10 * MINUTE
 

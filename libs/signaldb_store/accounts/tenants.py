@@ -16,7 +16,7 @@ from signaldb_core.errors import Conflict, Invalid, NotFound
 from signaldb_core.models import accounts as models
 from signaldb_core.times import to_datetime
 from signaldb_store import tables
-from signaldb_store.database import Database
+from signaldb_store.engines.database import Database
 from signaldb_store.processors import StoredProcessor, read_processors
 from signaldb_store.tables import api_keys, datasets, tenants
 

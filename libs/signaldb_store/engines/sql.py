@@ -13,7 +13,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from signaldb_core.errors import ResourceLimit, TimedOut
 from signaldb_core.models.query import Scalar
-from signaldb_store.database import driver_error
+from signaldb_store.engines.database import driver_error
 
 Sql = ColumnElement[Any]
 

@@ -12,9 +12,10 @@ from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.errors import Unavailable
 from signaldb_core.records.batch import Batch, Rejection
-from signaldb_store import rows, tables
-from signaldb_store.counting import RUN_DELETED, add_results, merge
-from signaldb_store.database import Database, Unstorable, driver_error
+from signaldb_store import tables
+from signaldb_store.engines.database import Database, Unstorable, driver_error
+from signaldb_store.write import rows
+from signaldb_store.write.counting import RUN_DELETED, add_results, merge
 
 _INGESTS = pa.schema(
     [

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from signaldb_core.errors import CannotStart
 from signaldb_store import tables
-from signaldb_store.database import Database, driver_error
+from signaldb_store.engines.database import Database, driver_error
 
 
 def distribute(database: Database) -> list[str]:

@@ -10,12 +10,12 @@ from sqlalchemy.sql import ColumnElement, FromClause
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
 from signaldb_core.times import HOUR, MAX_NS
-from signaldb_store.database import Database
-from signaldb_store.older_spans import with_token_details
-from signaldb_store.query_ir.engines import Member, among, bound, join_by_hash, number
-from signaldb_store.rows import hashes_of
-from signaldb_store.runs import StoredRun, of_run
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import Member, among, bound, join_by_hash, number
+from signaldb_store.read.older_spans import with_token_details
+from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.tables import origins, results, runs, spans, within
+from signaldb_store.write.rows import hashes_of
 
 _IN_ORDER = (results.c.time_ns, results.c.batch, results.c.position)
 _ORIGIN = [column for column in origins.c if not column.primary_key]

@@ -11,11 +11,11 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import Predicate
 from signaldb_core.records import columns
 from signaldb_core.times import HOUR
-from signaldb_store.database import Database
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import join_by_hash
 from signaldb_store.query_ir import bounded, matching_spans
-from signaldb_store.query_ir.engines import join_by_hash
-from signaldb_store.rows import hashes_of
 from signaldb_store.tables import results, spans, within
+from signaldb_store.write.rows import hashes_of
 
 _Select = sa.Select[*tuple[Any, ...]]
 _CLOCK_SKEW = HOUR  # Between the agent's host and the judge's.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from signaldb_core.access import Caller
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized, Unavailable
 from signaldb_core.models.accounts import ID_PATTERN
-from signaldb_store.accounts import Accounts, Grant, hash_key
+from signaldb_store.accounts.tenants import Accounts, Grant, hash_key
 from signaldb_store.processors import applying_to
 
 # How soon a key that another process revoked stops working here.

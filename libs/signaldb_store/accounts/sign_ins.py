@@ -7,8 +7,8 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from signaldb_core.times import DAY, HOUR, MINUTE
-from signaldb_store.accounts import hash_key
-from signaldb_store.database import Database
+from signaldb_store.accounts.tenants import hash_key
+from signaldb_store.engines.database import Database
 from signaldb_store.tables import api_keys, sign_ins
 
 IDLE_NS = 12 * HOUR

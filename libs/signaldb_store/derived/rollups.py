@@ -11,8 +11,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import Unavailable
-from signaldb_store.database import Database
-from signaldb_store.query_ir.engines import among
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import among
 from signaldb_store.tables import hours, rollups, within
 
 # The subject of every kind but `hour` is a run.

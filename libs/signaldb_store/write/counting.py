@@ -13,8 +13,9 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import Insert, insert
 
 from signaldb_core.records.columns import NO_ROWS
-from signaldb_store import rows, tables
-from signaldb_store.database import Database
+from signaldb_store import tables
+from signaldb_store.engines.database import Database
+from signaldb_store.write import rows
 
 RUN_DELETED = ("run_deleted", "these results were sent before their run was deleted")
 

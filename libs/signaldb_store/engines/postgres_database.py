@@ -14,8 +14,9 @@ from sqlalchemy.sql import FromClause
 import signaldb_migrations
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart
-from signaldb_store import postgres_tls, tables, versions
-from signaldb_store.database import Database, arrow_schema, driver_error
+from signaldb_store import tables, versions
+from signaldb_store.engines import postgres_tls
+from signaldb_store.engines.database import Database, arrow_schema, driver_error
 
 _STREAM_BYTES = 8 << 20
 _COPY_ROWS = 8192

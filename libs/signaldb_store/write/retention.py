@@ -5,9 +5,9 @@ from sqlalchemy.sql import ColumnElement
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.times import DAY, HOUR
-from signaldb_store.database import Database
-from signaldb_store.query_ir.engines import join_by_hash
-from signaldb_store.runs import remove_runs
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import join_by_hash
+from signaldb_store.read.runs import remove_runs
 from signaldb_store.tables import (
     datasets,
     hours,

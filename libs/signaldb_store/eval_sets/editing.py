@@ -15,8 +15,8 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.errors import Conflict, Invalid, NotFound
 from signaldb_core.models.eval_sets import MAX_CASES, MAX_SET_BYTES, EvalCase, EvalSetSpec
 from signaldb_core.set_versions import case_digest, version_of_digests
-from signaldb_store.database import Database, arrow_schema
-from signaldb_store.eval_sets import (
+from signaldb_store.engines.database import Database, arrow_schema
+from signaldb_store.eval_sets.reading import (
     CaseOutline,
     Revision,
     StoredSet,

@@ -1,0 +1,1 @@
+"""Tenants, datasets, keys and sign-ins."""

@@ -1,0 +1,1 @@
+"""DuckDB and Postgres, and the little in which they differ."""

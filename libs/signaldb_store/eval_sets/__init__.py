@@ -1,0 +1,1 @@
+"""Stored eval sets and their versions."""

@@ -1,0 +1,1 @@
+"""Reads runs, results and spans."""

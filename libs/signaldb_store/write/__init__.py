@@ -1,0 +1,1 @@
+"""How batches become rows, and how rows go again."""
