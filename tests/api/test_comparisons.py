@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from signaldb_query import comparisons
+from signaldb_query.operations.comparisons import comparisons
 from support.scenario import agent_spans, put_both, span_id, trace_id
 
 PAIR = {"baseline": "old", "candidate": "new"}

@@ -12,8 +12,8 @@ import pytest
 from signaldb_core.errors import RateLimited, TimedOut, Unavailable
 from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_ingest import RateLimiter
-from signaldb_query import uploads
-from signaldb_query.context import Context, Service
+from signaldb_query.operations.context import Context, Service
+from signaldb_query.operations.runs import uploads
 from support.files import FAULTS, jsonl, sample, xlsx
 
 RUN = {"agent": "triage", "version": "1", "set": "golden"}

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from signaldb_query.eval_sets import from_traces
+from signaldb_query.operations.eval_sets import from_traces
 from support import otlp
 from support.eval_sets import as_key, case, create
 from support.tenant import Tenant

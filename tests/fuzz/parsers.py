@@ -26,7 +26,7 @@ from signaldb_ingest import codec, read_export
 from signaldb_ingest.otlp.export import MIN_COLUMNAR_RECORDS
 from signaldb_ingest.processors import Chain, Processing
 from signaldb_ingest.processors.ottl import BadStatement, refuse_differences
-from signaldb_query.queries import _LAYOUT
+from signaldb_query.operations.queries import _LAYOUT
 from signaldb_store import Store
 from signaldb_writer.wal.log import Wal
 from signaldb_writer.wal.segment import Identity, segment_path

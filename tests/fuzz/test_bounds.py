@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from signaldb_query.routes import bodies
+from signaldb_query.http import bodies
 from signaldb_server import connections, listeners
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings

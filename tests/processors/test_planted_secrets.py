@@ -8,7 +8,7 @@ import httpx
 import pytest
 import sqlalchemy as sa
 
-from signaldb_query.routes import processors as routes
+from signaldb_query.http import processors as routes
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import tables

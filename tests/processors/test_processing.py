@@ -17,7 +17,7 @@ from signaldb_ingest.codec import encode
 from signaldb_ingest.processors import Chain, Processing
 from signaldb_ingest.processors.trial import try_out
 from signaldb_query import create_app
-from signaldb_query.routes import processors as routes
+from signaldb_query.http import processors as routes
 from signaldb_store import Authenticator, tables
 from signaldb_store.accounts.authenticator import FRESH_SECONDS
 from support import otlp

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from signaldb_core.errors import BadData
 from signaldb_core.lazy import lazy
-from signaldb_query.context import Context
+from signaldb_query.operations.context import Context
 from signaldb_store.accounts.tenants import Grant
 from signaldb_web import sessions
 from signaldb_web.rendering import HEADERS, render

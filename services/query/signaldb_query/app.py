@@ -5,8 +5,7 @@ from fastapi import FastAPI
 from signaldb_core import __version__
 from signaldb_core.models.base import ErrorBody
 from signaldb_ingest import RateLimiter, Writer
-from signaldb_query.context import Service
-from signaldb_query.routes import (
+from signaldb_query.http import (
     accounts,
     backups,
     bodies,
@@ -22,6 +21,7 @@ from signaldb_query.routes import (
     runs,
     uploads,
 )
+from signaldb_query.operations.context import Service
 from signaldb_store import Authenticator, Store
 
 _ROUTERS = (

@@ -10,8 +10,9 @@ from signaldb_core.models.overviews import Agent, Source
 from signaldb_core.models.runs import Run
 from signaldb_core.present.moves import Figure
 from signaldb_core.times import parse_window, to_datetime
-from signaldb_query import agents, runs
-from signaldb_query.references import find_by_id
+from signaldb_query.operations.overviews import agents
+from signaldb_query.operations.runs import runs
+from signaldb_query.operations.runs.references import find_by_id
 from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
 from signaldb_web.visit import Visit

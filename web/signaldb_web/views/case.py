@@ -7,8 +7,8 @@ from starlette.responses import Response
 from signaldb_core.models.cases import Case, CaseInRun, Result
 from signaldb_core.models.comparison import Cell
 from signaldb_core.present.moves import scores_moved
-from signaldb_query import cases, comparisons, traces
-from signaldb_query.comparisons import Sides
+from signaldb_query.operations.comparisons import cases, comparisons, traces
+from signaldb_query.operations.comparisons.comparisons import Sides
 from signaldb_web import timeline
 from signaldb_web.views import case_lists
 from signaldb_web.views.compare import lookup_of

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from signaldb_core.models.cases import CaseFilter
-from signaldb_query.cases import CaseSearch, find_cases
-from signaldb_query.comparisons import Sides
+from signaldb_query.operations.comparisons.cases import CaseSearch, find_cases
+from signaldb_query.operations.comparisons.comparisons import Sides
 from signaldb_web.visit import Visit
 
 # The first of each is the default.

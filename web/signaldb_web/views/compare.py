@@ -12,9 +12,9 @@ from signaldb_core.files.eval_sets import checked
 from signaldb_core.models.eval_sets import FromRegressions
 from signaldb_core.models.runs import as_reference
 from signaldb_core.present.moves import clearly_rose
-from signaldb_query import cases, comparisons, gates
-from signaldb_query.eval_sets import regressions
-from signaldb_query.references import DEFAULT_START, Lookup
+from signaldb_query.operations.comparisons import cases, comparisons, gates
+from signaldb_query.operations.eval_sets import regressions
+from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 from signaldb_store.read.runs import RunFilter, StoredRun
 from signaldb_web import changes
 from signaldb_web.views import case_lists

@@ -9,11 +9,11 @@ from signaldb_core.errors import NotFound, SignalDBError
 from signaldb_core.files.eval_sets import checked, read_cases
 from signaldb_core.models.eval_sets import EvalCase, EvalSetSpec, FromTraces, HistoryFilter, NewCases
 from signaldb_core.times import parse_window
-from signaldb_query import runs
-from signaldb_query.eval_sets import history, sets
-from signaldb_query.eval_sets.from_traces import append_from_traces
-from signaldb_query.eval_sets.replays import Replayed
-from signaldb_query.routes.eval_sets import export_eval_set
+from signaldb_query.http.eval_sets import export_eval_set
+from signaldb_query.operations.eval_sets import history, sets
+from signaldb_query.operations.eval_sets.from_traces import append_from_traces
+from signaldb_query.operations.eval_sets.replays import Replayed
+from signaldb_query.operations.runs import runs
 from signaldb_store.read.runs import RunFilter
 from signaldb_web.views.case_lists import MAX_SLICE_CHOICES
 from signaldb_web.visit import PAGE_SIZE, Visit

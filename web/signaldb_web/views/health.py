@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from signaldb_core.access import READ_RESULTS
-from signaldb_query import ingests
+from signaldb_query.operations import ingests
 from signaldb_web.visit import Visit
 
 

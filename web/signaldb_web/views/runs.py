@@ -8,9 +8,10 @@ from starlette.responses import Response
 
 from signaldb_core.models.runs import as_reference
 from signaldb_core.scoring.scored_run import ScoredRun
-from signaldb_query import cases, comparisons, runs
-from signaldb_query.exports import ExportFormat
-from signaldb_query.routes import exports
+from signaldb_query.http import exports
+from signaldb_query.operations.comparisons import cases, comparisons
+from signaldb_query.operations.runs import runs
+from signaldb_query.operations.runs.exports import ExportFormat
 from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
 from signaldb_web.views import case_lists, upload

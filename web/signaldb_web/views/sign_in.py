@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from signaldb_core.access import READ_RESULTS
-from signaldb_query.routes.guard import service_of
+from signaldb_query.http.guard import service_of
 from signaldb_store import Store
 from signaldb_store.accounts.tenants import hash_key
 from signaldb_web import sessions

@@ -4,9 +4,9 @@ from starlette.responses import Response
 
 from signaldb_core.files import ReadOptions
 from signaldb_core.files.options import format_of_name
-from signaldb_query import uploads
-from signaldb_query.eval_sets import sets
-from signaldb_query.references import find_by_id
+from signaldb_query.operations.eval_sets import sets
+from signaldb_query.operations.runs import uploads
+from signaldb_query.operations.runs.references import find_by_id
 from signaldb_web.visit import Visit
 
 _COLUMNS = (

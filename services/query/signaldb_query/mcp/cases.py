@@ -5,11 +5,11 @@ from pydantic import BaseModel, Field
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.models.base import Text
 from signaldb_core.models.cases import Case, CaseFilter, CaseList, Trace
-from signaldb_query import cases, comparisons, traces
-from signaldb_query.context import Context
 from signaldb_query.mcp.comparisons import IncludeTools, Reference, RunLookup
-from signaldb_query.mcp.pages import Page
 from signaldb_query.mcp.tool import Arguments, Limit, Offset, tool
+from signaldb_query.mcp.truncation import Page
+from signaldb_query.operations.comparisons import cases, comparisons, traces
+from signaldb_query.operations.context import Context
 
 
 class OfRun(RunLookup):

@@ -9,11 +9,11 @@ from signaldb_core.access import READ_RESULTS
 from signaldb_core.models.base import Text
 from signaldb_core.models.comparison import Comparison, Stats
 from signaldb_core.models.gate import Count, Gate, GateRequest, Policy
-from signaldb_query import comparisons, gates
-from signaldb_query.context import Context
-from signaldb_query.mcp.pages import Page
 from signaldb_query.mcp.tool import Arguments, End, Limit, Offset, Start, tool
-from signaldb_query.references import DEFAULT_START, Lookup
+from signaldb_query.mcp.truncation import Page
+from signaldb_query.operations.comparisons import comparisons, gates
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 
 Reference = Annotated[Text, Field(description="A run id, `latest:VERSION`, `@previous` or `@pinned`.")]
 IncludeTools = Annotated[bool, Field(description="Mark each case's tool calls. Needs the scope traces:read.")]

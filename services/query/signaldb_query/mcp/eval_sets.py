@@ -6,10 +6,10 @@ from pydantic import Field, JsonValue
 
 from signaldb_core.models import eval_sets as models
 from signaldb_core.models.base import Answer, Text
-from signaldb_query.context import Context
-from signaldb_query.eval_sets import from_traces, sets
-from signaldb_query.mcp.pages import Page
 from signaldb_query.mcp.tool import Arguments, Offset, tool
+from signaldb_query.mcp.truncation import Page
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.eval_sets import from_traces, sets
 
 
 class ListSets(Arguments):

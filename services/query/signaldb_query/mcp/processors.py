@@ -4,10 +4,10 @@ None changes one: a model that reads other people's text should not be able to s
 """
 
 from signaldb_core.models import processors as models
-from signaldb_query import processors
-from signaldb_query.context import Context
-from signaldb_query.mcp.pages import Page
 from signaldb_query.mcp.tool import Arguments, Offset, tool
+from signaldb_query.mcp.truncation import Page
+from signaldb_query.operations import processors
+from signaldb_query.operations.context import Context
 
 
 class ListProcessors(Arguments):

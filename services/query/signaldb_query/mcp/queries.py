@@ -7,10 +7,10 @@ from pydantic import BaseModel, Field, SkipValidation
 
 from signaldb_core.models.query import Query
 from signaldb_core.models.query_answers import QueryAnswer, Series
-from signaldb_query import queries
-from signaldb_query.context import Context
-from signaldb_query.mcp.pages import Page
 from signaldb_query.mcp.tool import Arguments, Offset, tool
+from signaldb_query.mcp.truncation import Page
+from signaldb_query.operations import queries
+from signaldb_query.operations.context import Context
 
 
 class RunQuery(Arguments):

@@ -14,10 +14,11 @@ from signaldb_core.models.base import Text
 from signaldb_core.models.ingests import Upload, UploadPreview
 from signaldb_core.models.overviews import EvaluatorList
 from signaldb_core.models.runs import RunList
-from signaldb_query import evaluators, runs, uploads
-from signaldb_query.context import Context
-from signaldb_query.mcp.pages import Page
 from signaldb_query.mcp.tool import Arguments, End, Limit, Offset, Start, tool
+from signaldb_query.mcp.truncation import Page
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.overviews import evaluators
+from signaldb_query.operations.runs import runs, uploads
 
 _STARTS_AS_JSONL = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
 

@@ -15,11 +15,11 @@ from signaldb_core import __version__
 from signaldb_core.access import Caller
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.models.query import choices
-from signaldb_query.context import Context
+from signaldb_query.http.refusals import error_body
 from signaldb_query.mcp import cases, comparisons, eval_sets, processors, queries, runs
-from signaldb_query.mcp.pages import DEFAULT_BYTES, Page, fit
 from signaldb_query.mcp.tool import Tool
-from signaldb_query.routes.refusals import error_body
+from signaldb_query.mcp.truncation import DEFAULT_BYTES, Page, fit
+from signaldb_query.operations.context import Context
 
 TOOLS = {
     tool.name: tool

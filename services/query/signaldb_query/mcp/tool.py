@@ -13,8 +13,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.models.base import Request, Text
 from signaldb_core.models.query import choices
-from signaldb_query.context import Context
-from signaldb_query.mcp.pages import DEFAULT_BYTES, MAX_BYTES, Page, Rest
+from signaldb_query.mcp.truncation import DEFAULT_BYTES, MAX_BYTES, Page, Rest
+from signaldb_query.operations.context import Context
 
 Limit = Annotated[int, Field(ge=0, le=500, description="The most to list; fewer come if `max_bytes` is met.")]
 Offset = Annotated[int, Field(ge=0, le=10**9, description="The `next_offset` of the page before.")]

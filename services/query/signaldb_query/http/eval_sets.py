@@ -1,0 +1,149 @@
+"""Eval sets."""
+
+from email.message import Message
+from typing import Annotated
+
+from fastapi import Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from signaldb_core.files import MAX_FILE_BYTES
+from signaldb_core.files.eval_sets import read_cases, write_cases
+from signaldb_core.models import eval_sets as models
+from signaldb_query.http.bodies import read_body
+from signaldb_query.http.guard import Editor, Limit, Offset, api_router, needs
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.eval_sets import from_traces, history, regressions, sets
+
+router = api_router("eval sets")
+
+SetReader = Annotated[Context, Depends(needs(sets.READ))]
+Version = Annotated[str | None, Query(description="By default the current one.")]
+PageSize = Annotated[int, Query(ge=0, le=1000)]
+
+_JSONL = "application/x-ndjson"
+
+
+@router.get("/eval-sets")
+def list_eval_sets(context: SetReader) -> models.EvalSetList:
+    return sets.list_sets(context)
+
+
+@router.post("/eval-sets", status_code=201)
+def create_eval_set(context: Editor, spec: models.EvalSetSpec, response: Response) -> models.EvalSet:
+    created = sets.create_set(context, spec)
+    response.headers["Location"] = created.links["self"].href
+    return created
+
+
+@router.post("/eval-sets/from-regressions", status_code=201)
+def save_regressions(
+    context: Editor, wanted: models.FromRegressions, response: Response
+) -> models.SavedRegressions:
+    """Copies a comparison's regressed cases into a new set. Also needs `evals:read`."""
+    created = regressions.save_regressions(context, wanted)
+    response.headers["Location"] = created.links["self"].href
+    return created
+
+
+@router.get("/eval-sets/{name}")
+def get_eval_set(context: SetReader, name: str, version: Version = None) -> models.EvalSet:
+    return sets.get_set(context, name, version=version)
+
+
+@router.put("/eval-sets/{name}")
+def replace_eval_set(context: Editor, name: str, spec: models.EvalSetSpec) -> models.EvalSet:
+    """Never creates a set. Earlier versions stay readable."""
+    return sets.replace_set(context, name, spec)
+
+
+@router.delete("/eval-sets/{name}", status_code=204)
+def delete_eval_set(context: Editor, name: str) -> None:
+    """Removes every version. The set's runs stay."""
+    sets.delete_set(context, name)
+
+
+@router.get("/eval-sets/{name}/cases")
+def list_eval_cases(
+    context: SetReader, name: str, version: Version = None, limit: PageSize = 200, offset: Offset = 0
+) -> models.EvalSetPage:
+    return sets.get_set_page(context, name, version=version, limit=limit, offset=offset)
+
+
+@router.post("/eval-sets/{name}/cases")
+def append_eval_cases(context: Editor, name: str, new: models.NewCases) -> models.Appended:
+    """A case whose id the set already has is left as it is."""
+    return sets.append_cases(context, name, new)
+
+
+@router.post("/eval-sets/{name}/cases/from-traces")
+def append_eval_cases_from_traces(
+    context: Editor, name: str, wanted: models.FromTraces
+) -> models.AddedFromTraces:
+    """One case for each of the newest matching traces. Also needs `traces:read`."""
+    return from_traces.append_from_traces(context, name, wanted)
+
+
+@router.delete("/eval-sets/{name}/cases", status_code=204)
+def remove_eval_cases(
+    context: Editor, name: str, id: Annotated[list[str], Query(description="A case's id. Repeatable.")]
+) -> None:
+    sets.remove_cases(context, name, id)
+
+
+@router.post(
+    "/eval-sets/{name}/cases/import",
+    openapi_extra={"requestBody": {"required": True, "content": {_JSONL: {"schema": {"type": "string"}}}}},
+)
+async def import_eval_cases(context: Editor, name: str, request: Request) -> models.Appended:
+    """Appends the cases of a JSONL file. Any bad line refuses all of it."""
+    data = await read_body(request, MAX_FILE_BYTES, context.caller)
+    content_type = Message()
+    content_type["Content-Type"] = request.headers.get("content-type", "")
+    cases = await run_in_threadpool(read_cases, data, encoding=content_type.get_content_charset())
+    return await run_in_threadpool(sets.append_cases, context, name, models.NewCases(cases=cases))
+
+
+@router.get("/eval-sets/{name}/export", response_class=Response, responses={200: {"content": {_JSONL: {}}}})
+def export_eval_set(context: SetReader, name: str, version: Version = None) -> Response:
+    """One case on each line."""
+    found = sets.get_set(context, name, version=version)
+    headers = {
+        "Content-Disposition": f'attachment; filename="{found.name}.jsonl"',
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(b"".join(write_cases(found.cases)), headers=headers, media_type=_JSONL)
+
+
+@router.get("/eval-sets/{name}/versions")
+def list_eval_set_versions(
+    context: SetReader, name: str, limit: Limit = 50, offset: Offset = 0
+) -> models.SetVersionList:
+    return sets.list_versions(context, name, limit=limit, offset=offset)
+
+
+@router.get("/eval-sets/{name}/history")
+def get_eval_set_history(
+    context: SetReader,
+    name: str,
+    version: Version = None,
+    agent: str | None = None,
+    runs: Annotated[int, Query(ge=1, le=history.MAX_RUNS)] = history.DEFAULT_RUNS,
+    only: models.HistoryFilter = "all",
+    category: Annotated[str | None, Query(description="A category or a tag.")] = None,
+    search: Annotated[str | None, Query(description="Part of a case's id.")] = None,
+    limit: PageSize = 50,
+    offset: Offset = 0,
+) -> models.SetHistory:
+    """Each case's verdict in each of the set's last runs."""
+    return history.set_history(
+        context,
+        name,
+        version=version,
+        agent=agent,
+        runs=runs,
+        only=only,
+        category=category,
+        search=search,
+        limit=limit,
+        offset=offset,
+    )

@@ -1,0 +1,1 @@
+"""One run's cases and traces, and two runs compared or gated."""

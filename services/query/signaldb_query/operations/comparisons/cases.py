@@ -1,0 +1,193 @@
+"""The cases of a run or a comparison, and one case in full."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from signaldb_core.errors import BadData, NotFound
+from signaldb_core.harness_facts import strands_text
+from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, CaseRow, Span
+from signaldb_core.models.eval_sets import EvalCase
+from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.records.names import composed, folded
+from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.traces.trajectory import agent_spans, diff_tools, message_text, tool_calls
+from signaldb_query.operations.comparisons import traces
+from signaldb_query.operations.comparisons.comparisons import Side, Sides, explain, mark_tools
+from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, TrialText
+from signaldb_query.operations.context import Context
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CaseSearch:
+    only: CaseFilter = "all"
+    evaluator: str | None = None
+    category: str | None = None  # Or a tag.
+    # Looked for in case ids, explanations, and the inputs and outputs that came with the results.
+    text: str | None = None
+
+
+def _case_ids(sides: Sides, wanted: CaseSearch, category: str | None) -> list[str]:
+    if sides.baseline is not None:
+        return sides.pair.case_ids(wanted.only, wanted.evaluator, category)
+    if wanted.only in ("all", "failing", "errors", "flaky"):
+        return sides.candidate.scored.case_ids(wanted.only, wanted.evaluator, category)
+    raise BadData(f"listing the {wanted.only} cases needs a baseline")
+
+
+def find_cases(context: Context, sides: Sides, wanted: CaseSearch) -> list[str]:
+    case_ids = _case_ids(sides, wanted, None)
+    if wanted.category is not None:
+        chosen = {
+            case_id for case_id, tags in sides.tags.items() if folded(wanted.category) in map(folded, tags)
+        }
+        chosen.update(_case_ids(sides, wanted, wanted.category))
+        case_ids = [case_id for case_id in case_ids if case_id in chosen]
+    if not wanted.text:
+        return case_ids
+    mentioned = set(map(composed, context.store.records.cases_with_text(sides.candidate.stored, wanted.text)))
+    text = composed(wanted.text.casefold())
+    return [case_id for case_id in case_ids if case_id in mentioned or text in case_id.casefold()]
+
+
+def list_cases(
+    context: Context,
+    sides: Sides,
+    wanted: CaseSearch,
+    *,
+    tools: bool = False,
+    limit: int = 50,
+    offset: int = 0,
+) -> CaseList:
+    case_ids = find_cases(context, sides, wanted)
+    rows = [_row(sides, case_id) for case_id in case_ids[offset : offset + limit]]
+    changes = [row.change for row in rows if row.change]
+    explain(context, sides, changes)
+    if tools:
+        mark_tools(context, sides, changes)
+    return CaseList(
+        run_id=sides.candidate.stored.run_id,
+        baseline_run_id=sides.baseline.stored.run_id if sides.baseline else None,
+        total_cases=len(case_ids),
+        offset=offset,
+        returned=len(rows),
+        has_more=offset + len(rows) < len(case_ids),
+        cases=rows,
+    )
+
+
+def _row(sides: Sides, case_id: str) -> CaseRow:
+    row = sides.candidate.scored.case_row(case_id) or CaseRow(
+        case_id=case_id, verdict=None, cells={}, trace_id=None
+    )
+    row.tags = sides.tags.get(case_id, [])
+    if sides.baseline is not None:
+        before = sides.baseline.scored.case_row(case_id)
+        row.baseline_cells = before.cells if before else None
+        row.change = sides.pair.change(case_id)
+    return row
+
+
+def get_case(context: Context, sides: Sides, case_id: str) -> Case:
+    case_id = composed(case_id)
+    now, then = (
+        side.replayed.stored_case(min(side.stored_ids([case_id]), default=case_id))
+        if side and side.replayed
+        else None
+        for side in (sides.candidate, sides.baseline)
+    )
+    candidate = _case_in_run(context, sides.candidate, case_id, now)
+    baseline = _case_in_run(context, sides.baseline, case_id, then) if sides.baseline else None
+    if candidate is None and baseline is None:
+        runs = " or ".join(repr(side.stored.run_id) for side in (sides.baseline, sides.candidate) if side)
+        raise NotFound(f"there is no case {case_id[:256]!r} in the run {runs}")
+    case = Case(
+        case_id=case_id,
+        stored_case=now or then,
+        candidate=candidate,
+        baseline=baseline,
+        warnings=sides.doubts,
+    )
+    may_read_spans = context.caller.can("traces:read")
+    if not may_read_spans and any(side and side.trace_id for side in (candidate, baseline)):
+        case.warnings.append("the trace is left out, as this API key lacks the scope traces:read")
+    if sides.baseline is not None and (change := sides.pair.change(case_id)):
+        explain(context, sides, [change])
+        if may_read_spans:
+            mark_tools(context, sides, [change])
+        case.change, case.tools = change, change.tools
+    return case
+
+
+def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase | None) -> CaseInRun | None:
+    if (row := side.scored.case_row(case_id)) is None:
+        return None
+    records, rules = context.store.records, side.scored.rules
+    stored = records.of_cases(side.stored, side.stored_ids([case_id]), limit=traces.MAX_RESULTS)
+    results = traces.describe_results(stored, rules)
+    trace_ids = {result.trace_id for result in results if result.trace_id}
+    spans = records.outlines(context.place, trace_ids) if trace_ids else NO_ROWS
+    trace, marked, shown = None, None, []
+    if spans.num_rows and row.trace_id and context.caller.can("traces:read"):
+        own = side.case_spans(case_id, row.trace_id, spans)
+        in_trace = [result for result in results if result.trace_id == row.trace_id]
+        trace = traces.build(context, row.trace_id, own, in_trace) if own.num_rows else None
+        if trace:
+            by_agent = set(agent_spans(own)["span_id"].to_pylist())
+            shown = [span for span in trace.spans if span.span_id in by_agent]
+        if trace and expected and expected.expected_tools:
+            marked = diff_tools(expected.expected_tools, tool_calls(own))
+    # The whole run's results say which spans of a shared trace are this case's.
+    latency_ms, tokens = ScoredRun(_on_traces(side.results, case_id, trace_ids), rules, spans).case_usage(
+        case_id
+    )
+    return CaseInRun(
+        run_id=side.stored.run_id,
+        version=side.stored.version,
+        input=_text(stored, shown, INPUT),
+        output=_text(stored, shown[::-1], OUTPUT),
+        category=row.category,
+        task_error=row.task_error,
+        latency_ms=latency_ms,
+        tokens=tokens,
+        cells=row.cells,
+        total_results=side.results.filter(pc.field("case_id") == case_id).num_rows,
+        results=results,
+        trace_id=row.trace_id,
+        trace=trace,
+        expected_tools=marked,
+    )
+
+
+def _on_traces(results: pa.Table, case_id: str, trace_ids: set[str]) -> pa.Table:
+    linked = pc.field("trace_id").isin(pa.array(list(trace_ids), pa.string()))
+    return results.filter((pc.field("case_id") == case_id) | linked)
+
+
+def _text(results: pa.Table, spans: Sequence[Span], text: TrialText) -> str | None:
+    return (
+        _first(results, text.column)
+        or _stated(spans, text.stated)
+        or _message(spans, text.messages, text.role)
+    )
+
+
+def _first(results: pa.Table, column: str) -> str | None:
+    values = results[column].drop_null()
+    return values[0].as_py() if len(values) else None
+
+
+def _stated(spans: Sequence[Span], attribute: str) -> str | None:
+    return next((strands_text(s.attributes[attribute]) for s in spans if attribute in s.attributes), None)
+
+
+def _message(spans: Sequence[Span], attribute: str, role: str | None) -> str | None:
+    """The outermost agent span's text, else that of the first span with any."""
+    for span in sorted(
+        spans, key=lambda span: span.depth if span.operation == "invoke_agent" else len(spans)
+    ):
+        if attribute in span.attributes and (text := message_text(span.attributes[attribute], role)):
+            return text
+    return None

@@ -1,0 +1,66 @@
+"""The release gate on two stored runs."""
+
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.gate import decision as rules
+from signaldb_core.gate.policy import settings_under
+from signaldb_core.models.comparison import page_path
+from signaldb_core.models.gate import Gate, GateRequest, Policy
+from signaldb_query.operations.comparisons import comparisons
+from signaldb_query.operations.comparisons.comparisons import Sides
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.runs.references import ANYWHERE, Lookup
+
+
+def gate(context: Context, request: GateRequest) -> Gate:
+    """Raises NotFound for a side that names no run."""
+    context.caller.require(*READ_RESULTS)
+    policy = request.policy or Policy()
+    start, end = request.start or ANYWHERE.start, request.end or ANYWHERE.end
+    sides = comparisons.load(
+        context,
+        request.baseline,
+        request.candidate,
+        Lookup(agent=request.agent, set=request.set, start=start, end=end),
+        settings=settings_under(policy, context.store.evaluators.settings(context.place)),
+    )
+    return decide(
+        context, sides, policy, expect_cases=request.expect_cases, limit=request.limit, tools=request.tools
+    )
+
+
+def decide(
+    context: Context,
+    sides: Sides,
+    policy: Policy | None = None,
+    *,
+    expect_cases: int | None = None,
+    limit: int = 50,
+    offset: int = 0,
+    tools: bool = False,
+    explained: bool = True,
+) -> Gate:
+    """Gate two runs that were loaded with their spans, and under the policy's evaluator settings if any.
+
+    The answer holds what `comparisons.compare` gives, unless a run has no cases.
+    """
+    pair = sides.pair
+    assert sides.baseline is not None
+    before, after = (
+        rules.GateRun.of(side.run, side.results, set_aside=side.set_aside, waiting=side.waiting)
+        for side in (sides.baseline, sides.candidate)
+    )
+    answer = rules.gate(
+        pair,
+        before,
+        after,
+        policy or Policy(),
+        removed_cases=sides.removed_cases,
+        caught_up=sides.caught_up,
+        expect_cases=expect_cases,
+        limit=limit,
+        offset=offset,
+    )
+    if answer.comparison:
+        comparisons.complete(context, sides, answer.comparison, tools=tools, explained=explained)
+        answer.link = page_path(before.run.run_id, after.run.run_id)
+    return answer

@@ -1,0 +1,112 @@
+"""A trace as a tree, with each result on the span that it scores."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.errors import BadData, NotFound
+from signaldb_core.models.cases import Result, Span, SpanEvent, Trace
+from signaldb_core.scoring.pass_rule import VERDICT_NAMES, Rule, rules_for, verdicts
+from signaldb_core.times import to_datetime
+from signaldb_query.operations.context import Context
+
+DEFAULT_SPANS = 1000
+MAX_RESULTS = 10_000
+_STATUSES = {1: "ok", 2: "error"}
+
+
+def get_trace(context: Context, trace_id: str, *, limit: int = DEFAULT_SPANS, offset: int = 0) -> Trace:
+    context.caller.require("traces:read")
+    if not re.fullmatch("[0-9a-fA-F]{32}", trace_id):
+        raise BadData("a trace id is 32 hex digits")
+    context.catch_up()
+    store, place, trace_id = context.store, context.place, trace_id.lower()
+    outlines, results = store.records.outlines(place, [trace_id]), []
+    if context.caller.can(*READ_RESULTS):
+        stored = store.records.of_trace(place, trace_id, MAX_RESULTS)
+        results = describe_results(stored, rules_for([stored], store.evaluators.settings(place)))
+    if not outlines.num_rows and not results:
+        raise NotFound(f"there is no trace {trace_id} in the dataset {context.caller.dataset_id}")
+    return build(context, trace_id, outlines, results, limit=limit, offset=offset)
+
+
+def describe_results(results: pa.Table, rules: Mapping[str, Rule]) -> list[Result]:
+    return [
+        Result.model_validate(row | {"time": to_datetime(row["time_ns"]), "verdict": VERDICT_NAMES[verdict]})
+        for row, verdict in zip(results.to_pylist(), verdicts(results, rules).tolist(), strict=True)
+    ]
+
+
+def build(
+    context: Context,
+    trace_id: str,
+    outlines: pa.Table,
+    results: Sequence[Result],
+    *,
+    limit: int = DEFAULT_SPANS,
+    offset: int = 0,
+) -> Trace:
+    """Attributes are read only for the page of spans that is shown."""
+    depths = _depth_first(outlines)
+    page = list(depths)[offset : offset + limit]
+    stored = {
+        span["span_id"]: span
+        for span in context.store.records.spans(context.place, trace_id, page).to_pylist()
+    }
+    by_span = defaultdict(list)
+    for result in results:
+        by_span[result.span_id].append(result)
+    return Trace(
+        trace_id=trace_id,
+        total_spans=len(depths),
+        offset=offset,
+        has_more=offset + limit < len(depths),
+        spans=[
+            _span(stored[span_id], depths[span_id], by_span[span_id]) for span_id in page if span_id in stored
+        ],
+        results=[result for result in results if result.span_id not in depths],
+    )
+
+
+def _depth_first(outlines: pa.Table) -> dict[str, int]:
+    """Each span's depth, in the order of the tree. A span without a stored parent is a root."""
+    ordered = outlines.sort_by([("start_ns", "ascending"), ("span_id", "ascending")])
+    parents = dict(zip(ordered["span_id"].to_pylist(), ordered["parent_span_id"].to_pylist(), strict=True))
+    children = defaultdict(list)
+    for span_id, parent in parents.items():
+        children[parent].append(span_id)
+    depths: dict[str, int] = {}
+    # Spans whose parents form a cycle come last, from the earliest of them.
+    for root in sorted(parents, key=lambda span_id: parents[span_id] in parents):
+        stack = [(root, 0)]
+        while stack:
+            span_id, depth = stack.pop()
+            if span_id not in depths:
+                depths[span_id] = depth
+                stack += [(child, depth + 1) for child in reversed(children[span_id])]
+    return depths
+
+
+def _span(row: dict[str, Any], depth: int, results: list[Result]) -> Span:
+    return Span.model_validate(
+        row
+        | {
+            "name": row["name"] or "",
+            "depth": depth,
+            "duration_ms": max(row["end_ns"] - row["start_ns"], 0) / 1e6,
+            "status": _STATUSES.get(row["status_code"], "unset"),
+            "attributes": orjson.loads(row["attributes"] or "{}"),
+            "events": [
+                SpanEvent(
+                    name=event["name"], time_ns=event["time_ns"], attributes=event.get("attributes") or {}
+                )
+                for event in orjson.loads(row["events"] or "[]")
+            ],
+            "results": results,
+        }
+    )

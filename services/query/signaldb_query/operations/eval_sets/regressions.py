@@ -1,0 +1,64 @@
+"""Saves a comparison's regressions as a new set."""
+
+from signaldb_core.errors import Invalid, Unavailable
+from signaldb_core.models.eval_sets import (
+    MAX_TAGS,
+    CaseSource,
+    EvalSetSpec,
+    FromRegressions,
+    SavedRegressions,
+)
+from signaldb_core.times import to_datetime
+from signaldb_query.operations.comparisons import comparisons
+from signaldb_query.operations.comparisons.cases import CaseSearch, find_cases
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.eval_sets import sets
+from signaldb_query.operations.runs.references import Lookup
+from signaldb_store.read.runs import StoredRun
+
+TAG = "saved-from-compare"
+
+
+def proposed_name(candidate: StoredRun) -> str:
+    return f"regressions-{to_datetime(candidate.started_ns):%m%d}"
+
+
+def save_regressions(context: Context, wanted: FromRegressions) -> SavedRegressions:
+    """The cases are copied from the version that the candidate replayed, largest drop first."""
+    context.caller.require(sets.WRITE)
+    context.caller.require(sets.READ)
+    lookup = Lookup(agent=wanted.agent, set=wanted.set)
+    sides = comparisons.load(context, wanted.baseline, wanted.candidate, lookup, with_spans=False)
+    assert sides.baseline is not None
+    if not sides.caught_up:
+        raise Unavailable(sides.doubts[0])
+    before, after, replayed = sides.baseline.stored, sides.candidate.stored, sides.candidate.replayed
+    if replayed is None or after.set is None:
+        raise Invalid(
+            f"the run {after.run_id!r} replayed no stored eval set, so there are no cases to copy:"
+            f" store {repr(after.set) if after.set else 'its set'} first"
+        )
+    search = CaseSearch(only="regressions", evaluator=wanted.evaluator, category=wanted.category)
+    regressed = find_cases(context, sides, search)
+    held = [replayed.outlines[case_id] for case_id in regressed if case_id in replayed.outlines]
+    if not held:
+        raise Invalid(
+            f"the eval set {after.set!r} holds none of the {len(regressed):,} regressed cases"
+            if regressed
+            else "no case regressed, so there is nothing to save"
+        )
+    cases, traces = context.store.eval_sets.cases(replayed.revision, held), sides.candidate.case_traces()
+    for case in cases:
+        if TAG not in case.tags and len(case.tags) < MAX_TAGS:
+            case.tags.append(TAG)
+        if case.id in traces:
+            case.source = CaseSource(kind="trace", trace_id=traces[case.id])
+    spec = EvalSetSpec(
+        name=wanted.name or proposed_name(after),
+        agent=after.agent or context.store.eval_sets.get(context.place, after.set).agent,
+        description=wanted.description
+        or f"The cases of {after.set} that regressed from {before.run_id} to {after.run_id}.",
+        cases=cases,
+    )
+    skipped = [case_id for case_id in regressed if case_id not in replayed.outlines]
+    return SavedRegressions(**dict(sets.create_set(context, spec)), skipped_ids=skipped)

@@ -1,0 +1,117 @@
+"""Which version of a stored set each run replayed, and what that version says of the run's cases.
+
+A gate's decision must not depend on who asks, so categories and tags count for every key that may read the
+run. One that may not read eval sets sees aliases in their place.
+"""
+
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
+
+import orjson
+import pyarrow as pa
+
+from signaldb_core.lazy import lazy
+from signaldb_core.models.eval_sets import EvalCase
+from signaldb_core.models.runs import SetCoverage
+from signaldb_core.records import arrays
+from signaldb_core.records.names import folded
+from signaldb_core.records.tags import tags_in
+from signaldb_core.scoring.set_labels import SetLabels
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.eval_sets.per_run import cached_per_run
+from signaldb_query.operations.eval_sets.sets import READ
+from signaldb_store.eval_sets.reading import CaseOutline, Revision
+from signaldb_store.read.runs import StoredRun
+
+
+class Replayed:
+    """One version of a set. Its cases are read when first needed."""
+
+    def __init__(self, context: Context, revision: Revision) -> None:
+        self._context, self.revision = context, revision
+
+    @lazy
+    def outlines(self) -> dict[str, CaseOutline]:
+        return {each.case_id: each for each in self._context.store.eval_sets.outlines(self.revision)}
+
+    @lazy
+    def tags(self) -> dict[str, list[str]]:
+        """Every case has an entry."""
+        return {case_id: orjson.loads(each.tags or "[]") for case_id, each in self.outlines.items()}
+
+    @lazy
+    def removed(self) -> set[str]:
+        """The cases that only earlier versions hold."""
+        return self._context.store.eval_sets.ids_ever_held(self.revision) - self.outlines.keys()
+
+    def stored_case(self, case_id: str) -> EvalCase | None:
+        if case_id not in self.outlines or not self._context.caller.can(READ):
+            return None
+        return self._context.store.eval_sets.cases(self.revision, [self.outlines[case_id]])[0]
+
+    def coverage(self, run: StoredRun, case_ids: Collection[str]) -> SetCoverage:
+        covered = len(self.outlines.keys() & case_ids)
+        return SetCoverage(
+            version=self.revision.version,
+            assumed=run.set_version != self.revision.version,
+            cases=self.revision.case_count,
+            covered=covered,
+            extra=len(case_ids) - covered,
+        )
+
+    def labels(self, results: pa.Table, aliases: Mapping[str, str]) -> SetLabels:
+        """For the run with these results."""
+
+        def shown(name: str) -> str:
+            return aliases.get(folded(name), name) if aliases else name
+
+        labels = {
+            case_id: (each.category and shown(each.category), list(map(shown, self.tags[case_id])))
+            for case_id, each in self.outlines.items()
+        }
+        return SetLabels(labels, results)
+
+
+def aliases_for(
+    context: Context, replays: Sequence[Replayed | None], results: Sequence[pa.Table]
+) -> dict[str, str]:
+    """By folded name, a stand-in for each tag and category that only the stored sets name."""
+    if context.caller.can(READ):
+        return {}
+    names: set[str] = set()
+    for replayed in filter(None, replays):
+        names.update(each.category for each in replayed.outlines.values() if each.category)
+        names.update(*replayed.tags.values())
+    sent: set[str] = set()
+    for table in results if names else ():
+        sent.update(arrays.encode(table, "category")[0], *map(tags_in, arrays.encode(table, "tags")[0]))
+    hidden = sorted(set(map(folded, names)) - set(map(folded, sent)))
+    return {name: f"no. {number} of the eval set" for number, name in enumerate(hidden, 1)}
+
+
+def find_replayed(context: Context, runs: Sequence[StoredRun]) -> list[Replayed | None]:
+    """None for a run whose set is not stored."""
+    sets, names = context.store.eval_sets, {run.set for run in runs if run.set}
+    histories = {each.name: sets.revisions(each) for each in sets.all(context.place, names)} if names else {}
+    chosen = [_revision(run, histories[run.set]) if run.set in histories else None for run in runs]
+    shared = {revision: Replayed(context, revision) for revision in set(chosen) if revision}
+    return [shared[revision] if revision else None for revision in chosen]
+
+
+def _revision(run: StoredRun, history: Sequence[Revision]) -> Revision:
+    """The version that the run names, else the one at its start, else the first one with cases."""
+    named = [each for each in history if each.version == run.set_version]
+    choices = named or [each for each in history if each.case_count] or history
+    return choices[max(bisect_right(choices, run.started_ns, key=lambda each: each.created_ns) - 1, 0)]
+
+
+def coverages(context: Context, runs: Sequence[StoredRun]) -> dict[str, SetCoverage]:
+    """By run id, for the runs of stored sets."""
+    replays = {run: each for run, each in zip(runs, find_replayed(context, runs), strict=True) if each}
+    return cached_per_run(
+        context,
+        "coverage",
+        SetCoverage,
+        {run: each.revision.version for run, each in replays.items()},
+        lambda run: replays[run].coverage(run, context.store.eval_sets.ids_in_run(run)),
+    )

@@ -1,0 +1,161 @@
+"""Listing, reading and changing eval sets."""
+
+from collections.abc import Sequence
+
+from signaldb_core.errors import Invalid, NotFound
+from signaldb_core.models.base import Link
+from signaldb_core.models.eval_sets import (
+    Appended,
+    EvalCase,
+    EvalSet,
+    EvalSetList,
+    EvalSetPage,
+    EvalSetSpec,
+    EvalSetSummary,
+    NewCases,
+    SetVersion,
+    SetVersionList,
+    Sources,
+)
+from signaldb_core.times import to_datetime
+from signaldb_query.operations.context import Context
+from signaldb_store.eval_sets.reading import Revision, StoredSet
+
+READ, WRITE = "evals:read", "evals:write"
+_PATH = "/api/v1/eval-sets"
+
+
+def list_sets(context: Context) -> EvalSetList:
+    context.caller.require(READ)
+    links = {"self": Link(href=_PATH)}
+    if context.caller.can(WRITE):
+        links["create"] = Link(href=_PATH, method="POST")
+    stored = context.store.eval_sets.all(context.place)
+    return EvalSetList(items=[_summary(context, each, each.current) for each in stored], links=links)
+
+
+def find_version(context: Context, name: str, version: str | None) -> tuple[StoredSet, Revision]:
+    """By default the current one."""
+    context.caller.require(READ)
+    stored = context.store.eval_sets.get(context.place, name)
+    if version in (None, stored.current.version):
+        return stored, stored.current
+    for revision in reversed(context.store.eval_sets.revisions(stored)):
+        if revision.version == version:
+            return stored, revision
+    raise NotFound(f"the eval set {name!r} has no version {str(version)[:64]!r}")
+
+
+def get_set(context: Context, name: str, *, version: str | None = None) -> EvalSet:
+    sets, (stored, revision) = context.store.eval_sets, find_version(context, name, version)
+    return _whole(context, stored, revision, sets.cases(revision, sets.outlines(revision)))
+
+
+def get_set_page(
+    context: Context, name: str, *, version: str | None = None, limit: int = 200, offset: int = 0
+) -> EvalSetPage:
+    sets, (stored, revision) = context.store.eval_sets, find_version(context, name, version)
+    cases = sets.cases(revision, sets.outlines(revision)[offset : offset + limit])
+    return EvalSetPage(
+        **dict(_whole(context, stored, revision, cases)),
+        total_cases=revision.case_count,
+        offset=offset,
+        returned=len(cases),
+        has_more=offset + len(cases) < revision.case_count,
+    )
+
+
+def list_versions(context: Context, name: str, *, limit: int = 50, offset: int = 0) -> SetVersionList:
+    stored, _ = find_version(context, name, None)
+    revisions = context.store.eval_sets.revisions(stored)[::-1]
+    return SetVersionList(
+        name=name,
+        total_versions=len(revisions),
+        offset=offset,
+        has_more=offset + limit < len(revisions),
+        versions=[
+            SetVersion(
+                version=revision.version,
+                created_at=to_datetime(revision.created_ns),
+                case_count=revision.case_count,
+                added=revision.added,
+                changed=revision.changed,
+                removed=revision.removed,
+            )
+            for revision in revisions[offset : offset + limit]
+        ],
+    )
+
+
+def create_set(context: Context, spec: EvalSetSpec) -> EvalSet:
+    context.caller.require(WRITE)
+    stored = context.store.eval_set_edits.create(context.place, spec)
+    return _whole(context, stored, stored.current, spec.cases)
+
+
+def replace_set(context: Context, name: str, spec: EvalSetSpec) -> EvalSet:
+    context.caller.require(WRITE)
+    if spec.name != name:
+        raise Invalid(f"`name` is {spec.name!r}, but the set to replace is {name[:128]!r}")
+    stored = context.store.eval_set_edits.replace(context.place, spec)
+    return _whole(context, stored, stored.current, spec.cases)
+
+
+def delete_set(context: Context, name: str) -> None:
+    """Its versions go with it. Its runs stay."""
+    context.caller.require(WRITE)
+    context.store.eval_set_edits.delete(context.place, name)
+
+
+def append_cases(context: Context, name: str, new: NewCases) -> Appended:
+    """A case whose id the set already has is left as it is."""
+    context.caller.require(WRITE)
+    stored, added = context.store.eval_set_edits.append(context.place, name, new.cases)
+    fresh = set(added)
+    present = [case.id for case in new.cases if case.id not in fresh]
+    return Appended(
+        added=len(added),
+        already_present=len(present),
+        added_ids=added,
+        already_present_ids=present,
+        version=stored.current.version,
+    )
+
+
+def remove_cases(context: Context, name: str, case_ids: Sequence[str]) -> None:
+    context.caller.require(WRITE)
+    context.store.eval_set_edits.remove(context.place, name, case_ids)
+
+
+def _summary(context: Context, stored: StoredSet, revision: Revision) -> EvalSetSummary:
+    href, is_current = f"{_PATH}/{stored.name}", revision == stored.current
+    links = {"self": Link(href=href if is_current else f"{href}?version={revision.version}")}
+    if context.caller.can(WRITE):
+        links |= {
+            "replace": Link(href=href, method="PUT"),
+            "delete": Link(href=href, method="DELETE"),
+            "append_cases": Link(href=f"{href}/cases", method="POST"),
+            "append_cases_from_traces": Link(href=f"{href}/cases/from-traces", method="POST"),
+        }
+    return EvalSetSummary(
+        name=stored.name,
+        agent=stored.agent,
+        description=stored.description,
+        version=revision.version,
+        case_count=revision.case_count,
+        sources=Sources(
+            trace=revision.from_trace, upload=revision.from_upload, hand_written=revision.hand_written
+        ),
+        created_at=to_datetime(stored.created_ns),
+        updated_at=to_datetime(stored.updated_ns if is_current else revision.created_ns),
+        links=links,
+    )
+
+
+def _whole(context: Context, stored: StoredSet, revision: Revision, cases: list[EvalCase]) -> EvalSet:
+    return EvalSet(
+        **dict(_summary(context, stored, revision)),
+        tenant_id=context.caller.tenant_id,
+        dataset=context.caller.dataset_id,
+        cases=cases,
+    )

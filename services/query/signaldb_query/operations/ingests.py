@@ -1,0 +1,51 @@
+"""What became of the things that were sent. Any sender may ask, but only readers see what was in them."""
+
+from signaldb_core.access import READ_RESULTS, Caller
+from signaldb_core.models.ingests import PROCESSOR_FAILED, Ingest, IngestHealth, RecentRejection
+from signaldb_query.operations.context import Context
+
+SCOPES = (*READ_RESULTS, "evals:write", "logs:write", "traces:write")
+
+# Reasons by what their details quote. Any other may quote any record of its signal.
+_QUOTE_NOTHING = {PROCESSOR_FAILED, "malformed_id", "missing_name", "record_too_large", "too_deep"}
+_QUOTE_NOTHING |= {"forbidden", "payload_too_large", "rate_limited"}
+_QUOTE_RESULTS = {"identity_too_long", "invalid_attribute", "invalid_score", "run_deleted"}
+
+
+def get_ingest(context: Context, ingest_id: str) -> Ingest:
+    context.caller.require(*SCOPES)
+    ingest = context.store.ingests.status(context.place, ingest_id)
+    ingest.reason = ingest.reason and _why_set_aside(context.caller, ingest.reason)
+    return ingest
+
+
+def get_health(context: Context) -> IngestHealth:
+    """As the store has it: call `context.catch_up` first to include what was just sent."""
+    caller = context.caller
+    caller.require(*SCOPES)
+    health = context.store.ingests.health(context.place)
+    for rejection in health.rejections:
+        if (scopes := _readers_of(rejection)) and not caller.can(*scopes):
+            rejection.detail = _withheld(f"the scope {' or '.join(scopes)}")
+    for batch in health.quarantined:
+        batch.reason = _why_set_aside(caller, batch.reason)
+        batch.run_ids = batch.run_ids if caller.can(*READ_RESULTS) else []
+    return health
+
+
+def _readers_of(rejection: RecentRejection) -> tuple[str, ...]:
+    if rejection.reason in _QUOTE_NOTHING:
+        return ()
+    if rejection.reason in _QUOTE_RESULTS or rejection.signal == "upload":
+        return READ_RESULTS
+    return (f"{rejection.signal}:read",)
+
+
+def _why_set_aside(caller: Caller, reason: str) -> str:
+    """The database's own words, which may quote a log or a span."""
+    may_read = caller.can("logs:read") and caller.can("traces:read")
+    return reason if may_read else _withheld("the scopes logs:read and traces:read")
+
+
+def _withheld(scopes: str) -> str:
+    return f"the details may quote what was sent, so they need a key with {scopes}"

@@ -1,0 +1,22 @@
+"""Query IR: users' own questions about logs, results and spans."""
+
+import time
+
+from signaldb_core.models.query import read_query
+from signaldb_core.models.query_answers import QueryAnswer
+from signaldb_ingest.otlp.attributes import RESULT_COLUMNS, RESULT_EVENT
+from signaldb_query.operations.context import Context
+from signaldb_store.query_ir import ResultLayout
+
+SCOPES = ("logs:read", "traces:read")
+_LAYOUT = ResultLayout(RESULT_EVENT, {key: column.name for key, column in RESULT_COLUMNS.items()})
+
+
+def run_query(context: Context, document: object, page: range | None = None) -> QueryAnswer:
+    """`document` is a `Query`, or one as parsed from JSON. `page` chooses rows, and leaves a series whole."""
+    context.caller.require(*SCOPES)
+    query = read_query(document)
+    context.caller.require(f"{query.source}:read")
+    context.catch_up()
+    page = None if query.result == "series" else page
+    return context.store.queries.run(context.place, query, _LAYOUT, time.time_ns(), page)

@@ -1,0 +1,1 @@
+"""Runs: finding, uploading, exporting and changing them."""

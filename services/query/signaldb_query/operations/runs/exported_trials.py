@@ -1,0 +1,82 @@
+"""What spans say of a run's trials, laid into its export so that the file stands alone."""
+
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from signaldb_core.records import arrays
+from signaldb_core.records.arrays import Ints
+from signaldb_core.records.columns import RESULTS
+from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.traces.span_tree import SpanTree
+from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, texts_of_trials
+from signaldb_query.operations.context import Context
+from signaldb_store.read.runs import StoredRun
+
+_USAGE = ("latency_ms", "tokens_in", "tokens_out", "cost_usd")
+
+
+class FromSpans:
+    """Each trial's usage and texts that its results do not state. They go on the trial's first result.
+
+    The texts can be far larger than memory, so they wait in `spool`. They take the scope `traces:read`.
+    """
+
+    def __init__(self, context: Context, run: StoredRun, spool: IO[bytes]) -> None:
+        records, self._spool = context.store.records, spool
+        self._usage: dict[str, arrays.Floats] = {}
+        self._texts: dict[str, dict[int, tuple[int, int]]] = {}
+        if not (spans := records.run_outlines(run)).num_rows:
+            return
+        scored = ScoredRun(records.scoring_for_export(run), {}, spans)
+        rows, results = scored.rows, scored.rows.table
+        first = arrays.firsts(rows.trial, rows.trials, rows.trial >= 0, rows.time_ns)
+        self._first_keys = _keys(results).take(first)
+
+        def is_stated(column: str) -> arrays.Flags:
+            return arrays.tally(rows.trial, rows.trials, ~np.isnan(arrays.floats(results, column))) > 0
+
+        for column in _USAGE:
+            self._usage[column] = np.where(is_stated(column), np.nan, getattr(scored.usage, column))
+        tree = SpanTree(spans)
+        for text in (INPUT, OUTPUT) if context.caller.can("traces:read") else ():
+            stated = is_stated(f"has_{text.column}")
+            if text is INPUT:  # As in a comparison, where an input belongs to the case.
+                stated = (arrays.tally(rows.trial_case, rows.units, stated) > 0)[rows.trial_case]
+            holders = records.spans_holding(run, (text.stated, text.messages))
+            places = self._texts[text.column] = {}
+            for part in texts_of_trials(context, run, rows, tree, holders, text, ~stated):
+                for trial, words in part.items():
+                    places[trial] = spool.tell(), spool.write(words.encode())
+
+    def fill(self, results: pa.Table) -> pa.Table:
+        """`results` are a part of `Records.everything`."""
+        if not self._usage:
+            return results
+        trial: Ints = pc.index_in(_keys(results), self._first_keys).fill_null(-1).to_numpy()
+        added = {
+            column: pa.array(np.append(values, np.nan)[trial], from_pandas=True).cast(
+                RESULTS.field(column).type, safe=False
+            )
+            for column, values in self._usage.items()
+        }
+        for column, places in self._texts.items():
+            added[column] = pa.array([self._read(places.get(each)) for each in trial.tolist()], pa.string())
+        for column, values in added.items():
+            at = results.schema.get_field_index(column)
+            results = results.set_column(at, column, pc.coalesce(results[column], values))
+        return results
+
+    def _read(self, place: tuple[int, int] | None) -> str | None:
+        if place is None:
+            return None
+        self._spool.seek(place[0])
+        return self._spool.read(place[1]).decode()
+
+
+def _keys(results: pa.Table) -> pa.Array:
+    """What tells a stored result from every other."""
+    parts = (results[column].cast(pa.string()) for column in ("batch", "position"))
+    return pc.binary_join_element_wise(*parts, "/").combine_chunks()

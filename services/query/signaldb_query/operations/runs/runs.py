@@ -1,0 +1,147 @@
+"""Listing, reading, closing, pinning and deleting runs."""
+
+import time
+from collections.abc import Sequence
+
+from signaldb_core.access import READ_RESULTS
+from signaldb_core.compare.warnings import still_waiting
+from signaldb_core.models.base import Window
+from signaldb_core.models.run_changes import ChangedRun
+from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
+from signaldb_core.times import MINUTE, parse_window, to_datetime
+from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.operations.eval_sets.replays import coverages
+from signaldb_query.operations.overviews.summaries import summarize_runs
+from signaldb_query.operations.runs.references import Lookup, find, find_by_id
+from signaldb_store.read.runs import RunFilter, StoredRun
+
+QUIET_NS = 10 * MINUTE
+_WAITING_RUNS_NAMED = 3
+
+
+def is_running(run: StoredRun) -> bool:
+    closed = run.closed_ns is not None and run.closed_ns >= run.last_arrival_ns
+    return not closed and time.time_ns() - run.last_arrival_ns < QUIET_NS
+
+
+def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: SetCoverage | None) -> Run:
+    gaps = {
+        "evaluator error": figures.errors,
+        "task error": figures.task_errors,
+        "result": figures.unlinked,
+    }
+    reasons = [
+        f"{count} {noun}{'s' * (count != 1)}{' without trace context' * (noun == 'result')}"
+        for noun, count in gaps.items()
+        if count
+    ]
+    lost = [SET_ASIDE] if set_aside else []
+    running = is_running(run)
+    return Run(
+        **dict(figures),
+        run_id=run.run_id,
+        set=run.set,
+        set_version=run.set_version or (coverage.version if coverage else None),
+        set_coverage=coverage,
+        agent=run.agent,
+        version=run.version,
+        started_at=to_datetime(run.started_ns),
+        last_result_at=to_datetime(run.last_result_ns),
+        status="running" if running else "partial" if reasons or lost else "complete",
+        status_reasons=lost if running else reasons + lost,
+        pinned=run.pinned_ns is not None,
+    )
+
+
+def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
+    store, place = context.store, context.place
+    previous = store.runs.previous_ids(place, runs)
+    set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
+    described, covered, waiting = [], coverages(context, runs), store.waiting.by_run(place)
+    for run, summary in zip(runs, summarize_runs(context, runs), strict=True):
+        described.append(
+            describe(
+                run, summary.figures, set_aside=run.run_id in set_aside, coverage=covered.get(run.run_id)
+            )
+        )
+        described[-1].previous_run_id = previous.get(run.run_id)
+        described[-1].waiting_results = waiting.get(run.run_id)
+    return described
+
+
+def list_runs(
+    context: Context,
+    *,
+    agent: str | None = None,
+    version: str | None = None,
+    set: str | None = None,
+    start: str = "now-7d",
+    end: str = "now",
+    limit: int = 50,
+    offset: int = 0,
+) -> RunList:
+    context.caller.require(*READ_RESULTS)
+    context.catch_up()
+    wanted = RunFilter(agent=agent, version=version, set=set, window=parse_window(start, end, time.time_ns()))
+    runs = context.store.runs.matching(context.place, wanted, limit, offset)
+    total = context.store.runs.count(context.place, wanted)
+    more = total - offset - len(runs)
+    notes = [f"{more} more of {total} runs matched: raise the limit, or narrow the filter"] * (more > 0)
+    waiting = sorted(context.store.waiting.by_run(context.place).items())
+    notes += [still_waiting(run_id, results) for run_id, results in waiting[:_WAITING_RUNS_NAMED]]
+    return RunList(
+        window=Window(start=start, end=end),
+        total_runs=total,
+        returned=len(runs),
+        truncated=more > 0,
+        note="; ".join(notes) or None,
+        runs=describe_all(context, runs),
+    )
+
+
+def get_run(context: Context, reference: str, *, agent: str | None = None, set: str | None = None) -> Run:
+    context.caller.require(*READ_RESULTS)
+    context.catch_up(DECISION_WAIT_SECONDS)
+    return describe_all(context, [find(context, reference, Lookup(agent=agent, set=set))])[0]
+
+
+def close_run(context: Context, run_id: str) -> ChangedRun:
+    context.store.runs.close(_to_change(context, run_id, ending=True))
+    return _changed(context, run_id)
+
+
+def pin_run(context: Context, run_id: str, *, pinned: bool = True) -> ChangedRun:
+    change = context.store.runs.pin if pinned else context.store.runs.unpin
+    change(_to_change(context, run_id))
+    return _changed(context, run_id)
+
+
+def delete_run(context: Context, run_id: str) -> None:
+    context.store.runs.delete(_to_change(context, run_id, ending=True))
+
+
+def _to_change(context: Context, run_id: str, *, ending: bool = False) -> StoredRun:
+    """Only an id will do: a retried `latest:` could name another run than it did at first."""
+    context.caller.require("evals:write")
+    context.catch_up(DECISION_WAIT_SECONDS)
+    if ending:  # No more spans are coming, so its results stop waiting for them.
+        context.store.waiting.release(context.place, run_id.removeprefix("id:"))
+    return find_by_id(context, run_id)
+
+
+def _changed(context: Context, run_id: str) -> ChangedRun:
+    run = find_by_id(context, run_id)
+    if context.caller.can(*READ_RESULTS):
+        return ChangedRun(**dict(describe_all(context, [run])[0]))
+    return ChangedRun.model_validate(
+        {
+            "withheld": True,
+            "run_id": run.run_id,
+            "pinned": run.pinned_ns is not None,
+            "status": "running" if is_running(run) else "complete",
+            # Clients require these fields of every run.
+            **dict.fromkeys(("set", "agent", "version", "started_at", "last_result_at", "pass_rate")),
+            **dict.fromkeys(("results", "cases", "errors", "unlinked"), 0),
+            "evaluators": [],
+        }
+    )
