@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from signaldb_cli import connection, exits
-from signaldb_cli.repeated_flags import refuse_repeated_flags
+from signaldb_cli import exits
+from signaldb_cli.flags import connection
+from signaldb_cli.flags.repeated_flags import refuse_repeated_flags
 from signaldb_core import __version__
 
 # Listed here, because setting every command up takes longer than starting Python.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 from rich.console import Console
 from rich.text import Text
 
-from signaldb_cli.publishing import redacted
+from signaldb_cli.checks.publishing import redacted
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -1,16 +1,16 @@
 """The client, put together from one class of calls per subject."""
 
-from signaldb_client.accounts import AccountCalls
-from signaldb_client.backups import BackupCalls
-from signaldb_client.comparisons import ComparisonCalls
-from signaldb_client.eval_sets import EvalSetCalls
-from signaldb_client.ingests import IngestCalls
-from signaldb_client.mcp import McpCalls
-from signaldb_client.overviews import OverviewCalls
-from signaldb_client.processors import ProcessorCalls
-from signaldb_client.queries import QueryCalls
-from signaldb_client.runs import RunCalls
-from signaldb_client.uploads import UploadCalls
+from signaldb_client.calls.accounts import AccountCalls
+from signaldb_client.calls.backups import BackupCalls
+from signaldb_client.calls.comparisons import ComparisonCalls
+from signaldb_client.calls.eval_sets import EvalSetCalls
+from signaldb_client.calls.ingests import IngestCalls
+from signaldb_client.calls.mcp import McpCalls
+from signaldb_client.calls.overviews import OverviewCalls
+from signaldb_client.calls.processors import ProcessorCalls
+from signaldb_client.calls.queries import QueryCalls
+from signaldb_client.calls.runs import RunCalls
+from signaldb_client.calls.uploads import UploadCalls
 
 
 class Client(

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from signaldb_cli import sides
-from signaldb_cli.checks import Checks
+from signaldb_cli.checks import sides
+from signaldb_cli.checks.after_run import Checks
 from support import dialects, otlp
 from support.mock_server import MockServer, Reply
 from support.scored import case, scores

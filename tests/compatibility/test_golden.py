@@ -10,9 +10,9 @@ import psycopg
 import pytest
 
 from signaldb_client import Client
-from signaldb_server.backup_commands import restore
+from signaldb_server.commands.backups import restore
+from signaldb_server.commands.serve import migrate
 from signaldb_server.process import Server
-from signaldb_server.serve import migrate
 from signaldb_server.settings import Settings
 from signaldb_store.versions import STORE_FORMAT
 from support.golden import GOLDEN, ask, close_runs, send

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from uuid import UUID
 
-from signaldb_cli import fail_if
+from signaldb_cli.checks import fail_if
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import BadData, CannotStart, Invalid, SignalDBError, TooLarge
 from signaldb_core.files import ReadOptions, eval_sets, read_results

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from signaldb_client import Client
 from signaldb_core.errors import BadData, Conflict, Unavailable
-from signaldb_server.backup_commands import backup
+from signaldb_server.commands.backups import backup
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import Store, backups, tables

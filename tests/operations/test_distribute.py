@@ -1,7 +1,7 @@
 import pytest
 
 from signaldb_core.errors import CannotStart
-from signaldb_server.serve import migrate
+from signaldb_server.commands.serve import migrate
 from support import postgres
 
 

@@ -13,8 +13,8 @@ from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import tables
 from signaldb_web import sessions
+from signaldb_web.page_request import SCRIPT_HEADER
 from signaldb_web.views.sign_in import sign_in_link
-from signaldb_web.visit import SCRIPT_HEADER
 from support import mcp_clients, otlp
 from support.otlp import CASE, EXPLANATION, LABEL, NAME, RUN, SCORE
 from support.servers import ANY_PORTS, CLUSTER_KEY

@@ -30,7 +30,7 @@ def signaldb(monkeypatch, capfd, tmp_path, clean_environment):
     for name in ("PORT", "OTLP_HTTP_PORT", "OTLP_GRPC_PORT", "WRITER_PORT"):
         monkeypatch.setenv(f"SIGNALDB_{name}", "0")
     # As if SIGTERM had come, so that a start which should have failed ends all the same.
-    monkeypatch.setattr("signaldb_server.serve.catch_signals", lambda: [signal.SIGTERM])
+    monkeypatch.setattr("signaldb_server.commands.serve.catch_signals", lambda: [signal.SIGTERM])
     monkeypatch.setattr(logging.root, "handlers", [])
     monkeypatch.setattr(logging, "captureWarnings", lambda _: None)
 

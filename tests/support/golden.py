@@ -18,7 +18,7 @@ from signaldb_client import Client
 from signaldb_core.models.eval_sets import EvalCase, EvalSetSpec
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.processors import ProcessorSpec, Redact
-from signaldb_server.backup_commands import restore
+from signaldb_server.commands.backups import restore
 from support import otlp, postgres, queries
 from support.servers import ServerProcess
 

@@ -17,8 +17,8 @@ from signaldb_query.http.guard import service_of
 from signaldb_query.http.refusals import let_go
 from signaldb_query.operations.context import Context
 from signaldb_web import sessions
+from signaldb_web.page_request import SCRIPT_HEADER, Visit, address, datasets_of, redirect
 from signaldb_web.rendering import HEADERS, render
-from signaldb_web.visit import SCRIPT_HEADER, Visit, address, datasets_of, redirect
 
 MAX_FORM_BYTES = 1 << 20
 MAX_PARAMETER_CHARACTERS = 1000

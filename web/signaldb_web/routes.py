@@ -7,9 +7,9 @@ from starlette.routing import Route
 
 from signaldb_core.errors import NotFound
 from signaldb_web.guard import answering, file, form, page
+from signaldb_web.page_request import Visit, redirect
 from signaldb_web.rendering import static_file
 from signaldb_web.views import agents, case, compare, eval_sets, evaluators, health, runs, sign_in, upload
-from signaldb_web.visit import Visit, redirect
 
 
 async def _home(request: Request) -> Response:

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from signaldb_cli import options
-from signaldb_cli.connection import connect
+from signaldb_cli.flags import options
+from signaldb_cli.flags.connection import connect
 from signaldb_core.access import SCOPES
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
-    from signaldb_client.accounts import ApiKeyChanges, TenantChanges
+    from signaldb_client.calls.accounts import ApiKeyChanges, TenantChanges
     from signaldb_core.models.base import Answer
 
 commands = typer.Typer()

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from signaldb_cli import options
-from signaldb_cli.connection import connect
+from signaldb_cli.flags import options
+from signaldb_cli.flags.connection import connect
 
 commands = typer.Typer()
 traces = typer.Typer()

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from signaldb_cli import options, results_files
-from signaldb_cli.connection import connect
-from signaldb_cli.gating import read_policy_file
-from signaldb_cli.sides import Sides, as_side
+from signaldb_cli.checks.gating import read_policy_file
+from signaldb_cli.checks.sides import Sides, as_side
+from signaldb_cli.flags import options, results_files
+from signaldb_cli.flags.connection import connect
 
 commands = typer.Typer()
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signaldb_cli import exits
-from signaldb_cli.connection import connect, find_key
+from signaldb_cli.flags.connection import connect, find_key
 
 if TYPE_CHECKING:
     from signaldb_cli.doctor.otlp import Transport

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from signaldb_cli import harness_options, options, results_files
-from signaldb_cli.connection import connect
-from signaldb_cli.sides import as_side
+from signaldb_cli.checks.sides import as_side
+from signaldb_cli.flags import harness_options, options, results_files
+from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData
 from signaldb_core.files import ReadOptions
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from signaldb_cli import options, results_files
 from signaldb_cli.commands.eval_sets import Name
-from signaldb_cli.connection import connect
+from signaldb_cli.flags import options, results_files
+from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:

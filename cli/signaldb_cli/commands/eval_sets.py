@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from signaldb_cli import options
-from signaldb_cli.connection import connect
+from signaldb_cli.flags import options
+from signaldb_cli.flags.connection import connect
 
 commands = typer.Typer(help="Read stored eval sets. To change them, see `admin eval-sets`.")
 

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from signaldb_cli import gating, options, results_files
-from signaldb_cli.connection import connect
+from signaldb_cli.checks import gating
+from signaldb_cli.checks.sides import Sides, as_side
+from signaldb_cli.flags import options, results_files
+from signaldb_cli.flags.connection import connect
 from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
-from signaldb_cli.sides import Sides, as_side
 from signaldb_core.errors import BadData
 
 commands = typer.Typer()

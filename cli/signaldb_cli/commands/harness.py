@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from signaldb_cli import checks, exits, options, results_files
-from signaldb_cli import harness_options as flags
-from signaldb_cli.connection import connect, is_configured
-from signaldb_cli.sides import as_side
+from signaldb_cli import exits
+from signaldb_cli.checks import after_run
+from signaldb_cli.checks.sides import as_side
+from signaldb_cli.flags import harness_options as flags
+from signaldb_cli.flags import options, results_files
+from signaldb_cli.flags.connection import connect, is_configured
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.files import ReadOptions
 
@@ -58,14 +60,14 @@ def run(
     no_upload: flags.NoUpload = False,
     trace: flags.Trace = None,
     otlp_url: flags.OtlpUrl = None,
-    compare_to: checks.CompareTo = None,
-    conditions: checks.FailIf = None,
-    gate: checks.Gate = False,
-    policy: checks.PolicyFile = None,
-    strict: checks.Strict = False,
-    markdown: checks.Markdown = None,
-    junit: checks.JUnit = None,
-    json_report: checks.JsonReport = None,
+    compare_to: after_run.CompareTo = None,
+    conditions: after_run.FailIf = None,
+    gate: after_run.Gate = False,
+    policy: after_run.PolicyFile = None,
+    strict: after_run.Strict = False,
+    markdown: after_run.Markdown = None,
+    junit: after_run.JUnit = None,
+    json_report: after_run.JsonReport = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run's figures as JSON.")] = False,
 ) -> None:
     """Run an agent on test cases, judge its answers, and save or store the results."""
@@ -76,7 +78,7 @@ def run(
     from signaldb_harness.sending import command_to_send, span_sender
 
     read = [Path(source), only_unresolved, system_prompt, record, replay]
-    after = checks.Checks.parse(
+    after = after_run.Checks.parse(
         compare_to=compare_to,
         conditions=conditions,
         gate=gate,
@@ -138,7 +140,7 @@ def run(
 
 
 def _check_baseline(
-    ctx: typer.Context, after: checks.Checks, out: Path | None, read: list[Path | None]
+    ctx: typer.Context, after: after_run.Checks, out: Path | None, read: list[Path | None]
 ) -> None:
     """Whatever would only fail after the run, when its money is spent."""
     baseline = as_side(after.baseline or "")
@@ -188,7 +190,7 @@ def _conclude(
     report: "Report",
     client: "Client | None",
     otlp_url: str | None,
-    after: checks.Checks,
+    after: after_run.Checks,
     as_json: bool,
 ) -> int:
     import signaldb_harness as harness

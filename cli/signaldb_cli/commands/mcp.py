@@ -2,7 +2,7 @@
 
 import typer
 
-from signaldb_cli.connection import connect
+from signaldb_cli.flags.connection import connect
 
 commands = typer.Typer()
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from signaldb_cli import options
-from signaldb_cli.connection import connect
+from signaldb_cli.flags import options
+from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData
 
 commands = typer.Typer()

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from signaldb_cli import exits, options, results_files
-from signaldb_cli.connection import connect
+from signaldb_cli import exits
+from signaldb_cli.flags import options, results_files
+from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData, Conflict, NotFound
 from signaldb_core.redaction.patterns import KINDS
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from signaldb_cli.connection import connect
+from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData
 
 commands = typer.Typer()

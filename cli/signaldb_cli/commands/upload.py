@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from signaldb_cli import checks, fail_if, options, results_files
-from signaldb_cli.connection import connect
-from signaldb_cli.sides import as_side
+from signaldb_cli.checks import after_run, fail_if
+from signaldb_cli.checks.sides import as_side
+from signaldb_cli.flags import options, results_files
+from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
-    from signaldb_client.uploads import Reading
+    from signaldb_client.calls.uploads import Reading
 
 commands = typer.Typer()
 
@@ -39,22 +40,22 @@ def upload(
     systems: results_files.Systems = None,
     instance_ids: results_files.InstanceIds = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be stored.")] = False,
-    compare_to: checks.CompareTo = None,
-    conditions: checks.FailIf = None,
-    gate: checks.Gate = False,
-    policy: checks.PolicyFile = None,
-    strict: checks.Strict = False,
-    expect_cases: checks.ExpectCases = None,
-    markdown: checks.Markdown = None,
-    junit: checks.JUnit = None,
-    json_report: checks.JsonReport = None,
+    compare_to: after_run.CompareTo = None,
+    conditions: after_run.FailIf = None,
+    gate: after_run.Gate = False,
+    policy: after_run.PolicyFile = None,
+    strict: after_run.Strict = False,
+    expect_cases: after_run.ExpectCases = None,
+    markdown: after_run.Markdown = None,
+    junit: after_run.JUnit = None,
+    json_report: after_run.JsonReport = None,
     as_json: options.Json = False,
 ) -> None:
     """Store a results file as a run, and check its figures."""
     from signaldb_cli import output
     from signaldb_cli.views.runs import show_preview, show_upload
 
-    after = checks.Checks.parse(
+    after = after_run.Checks.parse(
         compare_to=compare_to,
         conditions=conditions,
         gate=gate,

@@ -4,12 +4,12 @@ import sys
 
 import typer
 
-from signaldb_cli.repeated_flags import refuse_repeated_flags
+from signaldb_cli.flags.repeated_flags import refuse_repeated_flags
 from signaldb_core.errors import SignalDBError
-from signaldb_server import wal_commands
-from signaldb_server.backup_commands import backup, restore
+from signaldb_server.commands import wal
+from signaldb_server.commands.backups import backup, restore
+from signaldb_server.commands.serve import migrate, serve
 from signaldb_server.demo.command import demo
-from signaldb_server.serve import migrate, serve
 
 app = typer.Typer(
     help="Stores LLM and agent eval results, and says whether the new version got worse.",
@@ -22,7 +22,7 @@ app.command()(demo)
 app.command()(migrate)
 app.command()(backup)
 app.command()(restore)
-app.add_typer(wal_commands.app, name="wal")
+app.add_typer(wal.app, name="wal")
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from signaldb_query.operations.runs import runs
 from signaldb_query.operations.runs.references import find_by_id
 from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
-from signaldb_web.visit import Visit
+from signaldb_web.page_request import Visit
 
 _AGENTS_SHOWN, _CHARTS_SHOWN = 5, 12
 _FIGURES: tuple[Figure, ...] = ("mean", "pass_rate")

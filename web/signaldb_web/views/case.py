@@ -10,9 +10,9 @@ from signaldb_core.present.moves import scores_moved
 from signaldb_query.operations.comparisons import cases, comparisons, traces
 from signaldb_query.operations.comparisons.comparisons import Sides
 from signaldb_web import timeline
+from signaldb_web.page_request import PAGE_SIZE, Visit
 from signaldb_web.views import case_lists
 from signaldb_web.views.compare import lookup_of
-from signaldb_web.visit import PAGE_SIZE, Visit
 from signaldb_web.word_diff import word_diff
 
 _VIEWS = {"candidate": "Candidate", "baseline": "Baseline", "both": "Side by side"}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from signaldb_core.models.cases import CaseFilter
 from signaldb_query.operations.comparisons.cases import CaseSearch, find_cases
 from signaldb_query.operations.comparisons.comparisons import Sides
-from signaldb_web.visit import Visit
+from signaldb_web.page_request import Visit
 
 # The first of each is the default.
 COMPARE_TABS: dict[CaseFilter, str] = {

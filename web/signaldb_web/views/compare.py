@@ -17,8 +17,8 @@ from signaldb_query.operations.eval_sets import regressions
 from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 from signaldb_store.read.runs import RunFilter, StoredRun
 from signaldb_web import changes
+from signaldb_web.page_request import PAGE_SIZE, Visit
 from signaldb_web.views import case_lists
-from signaldb_web.visit import PAGE_SIZE, Visit
 
 _RUNS_OFFERED = 50
 

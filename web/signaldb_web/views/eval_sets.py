@@ -15,8 +15,8 @@ from signaldb_query.operations.eval_sets.from_traces import append_from_traces
 from signaldb_query.operations.eval_sets.replays import Replayed
 from signaldb_query.operations.runs import runs
 from signaldb_store.read.runs import RunFilter
+from signaldb_web.page_request import PAGE_SIZE, Visit
 from signaldb_web.views.case_lists import MAX_SLICE_CHOICES
-from signaldb_web.visit import PAGE_SIZE, Visit
 
 _TABS: dict[HistoryFilter, str] = {
     "all": "All",

@@ -7,7 +7,7 @@ from signaldb_core.files.eval_sets import checked
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.scoring.pass_rule import DEFAULT_RULE
 from signaldb_query.operations.overviews import evaluators
-from signaldb_web.visit import PAGE_SIZE, Visit
+from signaldb_web.page_request import PAGE_SIZE, Visit
 
 
 def show(visit: Visit) -> Response:

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from signaldb_core.access import READ_RESULTS
 from signaldb_query.operations import ingests
-from signaldb_web.visit import Visit
+from signaldb_web.page_request import Visit
 
 
 def show(visit: Visit) -> Response:

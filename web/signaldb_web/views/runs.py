@@ -14,9 +14,9 @@ from signaldb_query.operations.runs import runs
 from signaldb_query.operations.runs.exports import ExportFormat
 from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
+from signaldb_web.page_request import PAGE_SIZE, Visit, redirect
 from signaldb_web.views import case_lists, upload
 from signaldb_web.views.compare import lookup_of
-from signaldb_web.visit import PAGE_SIZE, Visit, redirect
 
 _COLUMNS_SHOWN = 12
 _BACK = re.compile(r"/evals/runs?(?:\?[!-~]*)?")

@@ -12,8 +12,8 @@ from signaldb_store import Store
 from signaldb_store.accounts.tenants import hash_key
 from signaldb_web import sessions
 from signaldb_web.guard import read_form
+from signaldb_web.page_request import address, redirect
 from signaldb_web.rendering import render
-from signaldb_web.visit import address, redirect
 
 _OWN_PAGE = re.compile(r"/evals(?:[/?][!-~]*)?")
 _REASONS = {

@@ -7,7 +7,7 @@ from signaldb_core.files.options import format_of_name
 from signaldb_query.operations.eval_sets import sets
 from signaldb_query.operations.runs import uploads
 from signaldb_query.operations.runs.references import find_by_id
-from signaldb_web.visit import Visit
+from signaldb_web.page_request import Visit
 
 _COLUMNS = (
     "case_id",

@@ -22,11 +22,11 @@ def demo(
 ) -> None:
     """See an example agent's last two versions compared, on a scratch server."""
     from signaldb_cli import exits, output
+    from signaldb_server.commands.serve import catch_signals
     from signaldb_server.demo import tour
     from signaldb_server.demo.data import fill
     from signaldb_server.logs import configure_logs
     from signaldb_server.process import Server
-    from signaldb_server.serve import catch_signals
     from signaldb_server.settings import Settings
     from signaldb_web import sign_in_link
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signaldb_cli import exits
-from signaldb_cli.publishing import redacted
+from signaldb_cli.checks.publishing import redacted
 from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData, SignalDBError
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signaldb_core.errors import BadData
-from signaldb_server.options import Config, DatabaseUrl, DataDir
+from signaldb_server.commands.options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
     from signaldb_store.backups import Manifest

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from signaldb_core.errors import CannotStart, SignalDBError
-from signaldb_server.options import Config, DatabaseUrl, DataDir
+from signaldb_server.commands.options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
     from signaldb_server.process import Server

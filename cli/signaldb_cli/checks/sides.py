@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from signaldb_cli import results_files
-from signaldb_cli.publishing import published
+from signaldb_cli.checks.publishing import published
+from signaldb_cli.flags import results_files
 from signaldb_core.errors import BadData, NotFound, Unauthorized
 from signaldb_core.files import ReadOptions
 
@@ -141,7 +141,7 @@ class Sides:
             raise BadData("--tools needs two stored runs: a results file holds no spans")
         if len(self.files) == 2:
             return *self._read_both(*self.files), {}
-        from signaldb_cli.stored_side import download, with_set
+        from signaldb_cli.checks.stored_side import download, with_set
 
         file, client = self._read(self.files[0], self.reading), self._client()
         reference = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
 
-from signaldb_cli import exits, fail_if, gating, options, results_files
-from signaldb_cli.gating import PolicyFile, Strict
-from signaldb_cli.publishing import published
+from signaldb_cli import exits
+from signaldb_cli.checks import fail_if, gating
+from signaldb_cli.checks.gating import PolicyFile, Strict
+from signaldb_cli.checks.publishing import published
+from signaldb_cli.checks.sides import Sides, as_side
+from signaldb_cli.flags import options, results_files
 from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
-from signaldb_cli.sides import Sides, as_side
 from signaldb_core.errors import BadData, Forbidden, NotFound, SignalDBError
 from signaldb_core.files import ReadOptions
 

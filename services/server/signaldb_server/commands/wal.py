@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signaldb_core.errors import CannotStart, NotFound
-from signaldb_server.options import Config, DatabaseUrl, DataDir
+from signaldb_server.commands.options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
     from signaldb_server.settings import Settings

@@ -1,0 +1,1 @@
+"""Comparing and gating from the command line, and the conditions on a run's figures."""

@@ -1,0 +1,1 @@
+"""The client's methods, with a class for each subject."""
