@@ -24,7 +24,7 @@ class Caller:
     """A verified API key, acting on one dataset."""
 
     key_id: str
-    place: DatasetKey
+    dataset_key: DatasetKey
     tenant_id: str
     dataset_id: str
     scopes: frozenset[str]

@@ -12,7 +12,7 @@ def busy() -> Unavailable:
     return Unavailable("the server is busy with other large requests: send this one again")
 
 
-class Room:
+class MemoryBudget:
     """Holds four of the largest bodies. One tenant may fill three quarters, so others are still served."""
 
     def __init__(self, largest_body: int) -> None:

@@ -27,7 +27,7 @@ class NewerBatch(SignalDBError):
 
 def encoded(batch: Batch) -> EncodedBatch:
     return EncodedBatch(
-        place=batch.place,
+        dataset_key=batch.dataset_key,
         ingest_id=batch.ingest_id,
         signal=batch.signal,
         arrived_ns=batch.arrived_ns,
@@ -51,8 +51,8 @@ def encode(batch: AnyBatch) -> bytes:
             messages += parts
     description = orjson.dumps(
         {
-            "tenant": batch.place.tenant,
-            "dataset": batch.place.dataset,
+            "tenant": batch.dataset_key.tenant,
+            "dataset": batch.dataset_key.dataset,
             "ingest_id": batch.ingest_id,
             "signal": batch.signal,
             "arrived_ns": batch.arrived_ns,
@@ -82,7 +82,7 @@ def decode_all(payloads: Sequence[bytes | memoryview]) -> list[Batch]:
             start += len(rows)
     return [
         Batch(
-            place=DatasetKey(description["tenant"], description["dataset"]),
+            dataset_key=DatasetKey(description["tenant"], description["dataset"]),
             ingest_id=description["ingest_id"],
             signal=description["signal"],
             arrived_ns=description["arrived_ns"],

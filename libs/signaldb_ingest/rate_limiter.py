@@ -24,11 +24,11 @@ class RateLimiter:
             return
         with self._lock:
             now = self._clock()
-            balance, then = self._balances.get(caller.place.tenant, (rate, now))
+            balance, then = self._balances.get(caller.dataset_key.tenant, (rate, now))
             balance = min(rate, balance + (now - then) * rate)
             if balance < 1:
                 raise RateLimited(
                     f"tenant {caller.tenant_id} is over its limit of {rate:,} records a second",
                     retry_after=math.ceil((1 - balance) / rate),
                 )
-            self._balances[caller.place.tenant] = (balance - records, now)
+            self._balances[caller.dataset_key.tenant] = (balance - records, now)

@@ -26,21 +26,23 @@ class UploadedRun:
     set: str
 
 
-def ingest_id_of(place: DatasetKey, run: UploadedRun, format: str, options: ReadOptions, data: bytes) -> str:
+def ingest_id_of(
+    dataset_key: DatasetKey, run: UploadedRun, format: str, options: ReadOptions, data: bytes
+) -> str:
     """The same for a resend, however its format was made known, and different for anything else.
 
     These ids are stored: a change to what goes into them would let a retry count twice.
     """
     chosen = [options.case_column, options.score_columns, options.system, *options.instance_ids]
     digest = hashlib.sha256(
-        json.dumps([place.tenant, place.dataset, *astuple(run), format, *chosen]).encode()
+        json.dumps([dataset_key.tenant, dataset_key.dataset, *astuple(run), format, *chosen]).encode()
     )
     digest.update(data)
     return digest.hexdigest()[:32]
 
 
 def upload_batch(
-    results: pa.Table, *, place: DatasetKey, run: UploadedRun, ingest_id: str, arrived_ns: int
+    results: pa.Table, *, dataset_key: DatasetKey, run: UploadedRun, ingest_id: str, arrived_ns: int
 ) -> Batch:
     rows = results.num_rows
     # One nanosecond apart, so that rows keep the file's order.
@@ -64,7 +66,7 @@ def upload_batch(
         "scope_name": _SCOPE_NAME,
     }
     return Batch(
-        place=place,
+        dataset_key=dataset_key,
         ingest_id=ingest_id,
         signal="upload",
         arrived_ns=arrived_ns,

@@ -15,7 +15,7 @@ class Writer(Protocol):
         backlog is full or no writer answers; the batch may then still be stored. It cannot be cancelled.
         """
 
-    def wait_until_stored(self, timeout: float, place: DatasetKey | None = None) -> bool:
+    def wait_until_stored(self, timeout: float, dataset_key: DatasetKey | None = None) -> bool:
         """Wait until all that any writer has acknowledged so far is queryable, or was set aside.
 
         Given a place, it waits for that dataset's batches only.

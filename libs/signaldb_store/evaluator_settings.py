@@ -13,18 +13,18 @@ class Evaluators:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def settings(self, place: DatasetKey) -> dict[str, EvaluatorSettings]:
+    def settings(self, dataset_key: DatasetKey) -> dict[str, EvaluatorSettings]:
         with self._database.read() as connection:
-            found = connection.execute(table.select().where(within(table, place)))
+            found = connection.execute(table.select().where(within(table, dataset_key)))
             return {row.name: EvaluatorSettings.model_validate_json(row.settings) for row in found}
 
-    def replace_settings(self, place: DatasetKey, name: str, settings: EvaluatorSettings) -> None:
-        with self._database.write([place.tenant]) as connection:
+    def replace_settings(self, dataset_key: DatasetKey, name: str, settings: EvaluatorSettings) -> None:
+        with self._database.write([dataset_key.tenant]) as connection:
             if settings.model_dump(exclude_none=True):
                 body = {"settings": settings.model_dump_json(exclude_none=True)}
-                statement = insert(table).values(name=name, **place_values(place), **body)
+                statement = insert(table).values(name=name, **place_values(dataset_key), **body)
                 connection.execute(
                     statement.on_conflict_do_update(index_elements=table.primary_key, set_=body)
                 )
             else:
-                connection.execute(table.delete().where(within(table, place), table.c.name == name))
+                connection.execute(table.delete().where(within(table, dataset_key), table.c.name == name))

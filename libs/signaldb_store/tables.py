@@ -290,9 +290,9 @@ def data_tables() -> list[Table]:
     return [table for table in metadata.sorted_tables if "dataset" in table.c and table is not datasets]
 
 
-def within(table: FromClause, place: DatasetKey) -> ColumnElement[bool]:
-    return (table.c.tenant == place.tenant) & (table.c.dataset == place.dataset)
+def within(table: FromClause, dataset_key: DatasetKey) -> ColumnElement[bool]:
+    return (table.c.tenant == dataset_key.tenant) & (table.c.dataset == dataset_key.dataset)
 
 
-def place_values(place: DatasetKey) -> dict[str, int]:
-    return {"tenant": place.tenant, "dataset": place.dataset}
+def place_values(dataset_key: DatasetKey) -> dict[str, int]:
+    return {"tenant": dataset_key.tenant, "dataset": dataset_key.dataset}

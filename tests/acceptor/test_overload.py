@@ -50,8 +50,10 @@ class Harness:
         return future
 
     def authenticate(self, key, *_):
-        place = DatasetKey(int(key), 1)
-        return Caller(key_id=key, place=place, tenant_id=key, dataset_id="d", scopes=frozenset(SCOPES))
+        dataset_key = DatasetKey(int(key), 1)
+        return Caller(
+            key_id=key, dataset_key=dataset_key, tenant_id=key, dataset_id="d", scopes=frozenset(SCOPES)
+        )
 
     remembered = authenticate
 

@@ -25,7 +25,9 @@ def everything_of(tenant):
     ]
     with tenant.server.store.database.read() as connection:
         return {
-            table.name: set(connection.execute(sa.select(table).where(table.c.tenant == tenant.place.tenant)))
+            table.name: set(
+                connection.execute(sa.select(table).where(table.c.tenant == tenant.dataset_key.tenant))
+            )
             for table in kept
         }
 

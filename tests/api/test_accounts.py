@@ -18,7 +18,9 @@ def rows_of(tenant):
         return {
             table.name
             for table in owned
-            if connection.scalar(sa.select(sa.func.count()).where(table.c.tenant == tenant.place.tenant))
+            if connection.scalar(
+                sa.select(sa.func.count()).where(table.c.tenant == tenant.dataset_key.tenant)
+            )
         }
 
 
@@ -88,7 +90,7 @@ def test_a_dataset_made_again_under_its_old_name_is_empty(tenant):
 def test_deleting_a_tenant_leaves_nothing_even_of_batches_on_their_way(tenant):
     put_both(tenant)
     tenant.get("/evals/runs")
-    late = make_batch(tenant.place, [{"run_id": "late"}], arrived_ns=time.time_ns())
+    late = make_batch(tenant.dataset_key, [{"run_id": "late"}], arrived_ns=time.time_ns())
     assert {"results", "spans", "runs", "rollups"} <= rows_of(tenant)
     assert tenant.http.delete(f"/tenants/{tenant.id}", headers=ADMIN).status_code == 204
     tenant.server.store.commits.commit([late], None)

@@ -116,14 +116,14 @@ def test_in_production_a_trace_is_a_trial(tenant):
 def test_a_summary_that_does_not_count_crashes_is_made_anew(tenant):
     put_pair(tenant, crashing())
     expected, store = tenant.get("/evals/agents"), tenant.server.store
-    runs = [run.run for run in store.runs.matching(tenant.place, RunFilter(), 2)]
+    runs = [run.run for run in store.runs.matching(tenant.dataset_key, RunFilter(), 2)]
     older = {}
-    for run, body in store.rollups.load(tenant.place, "run", runs).items():
+    for run, body in store.rollups.load(tenant.dataset_key, "run", runs).items():
         summary = json.loads(body)
         summary["tallies"] = summary.pop("agents")[0]["evaluators"]
         summary["figures"]["pass_rate"] = 1.0
         older[run] = json.dumps(summary)
-    store.rollups.save(tenant.place, "run", older)
+    store.rollups.save(tenant.dataset_key, "run", older)
     assert [run["pass_rate"] for run in tenant.get("/evals/runs", **{"from": "now-30d"})["runs"]] == [
         0.3,
         0.8,

@@ -107,7 +107,7 @@ def test_a_deleted_run_is_gone_and_its_id_starts_afresh(tenant):
 
 def test_a_run_that_lost_a_batch_says_so(tenant):
     put_both(tenant)
-    lost = make_batch(tenant.place, [{"run_id": "old"}])
+    lost = make_batch(tenant.dataset_key, [{"run_id": "old"}])
     tenant.server.store.commits.set_aside(lost, "refused", None)
     assert tenant.http.post("/evals/run/close", params={"id": "old"}).json()["status"] == "partial"
     assert "set aside" in tenant.get("/evals/compare", baseline="old", candidate="new")["warnings"][0]

@@ -68,7 +68,7 @@ def planted(tenant):
         ("traces", "invalid_span_id", "hush-bad-span"),
     ]:
         tenant.put(signal=signal, rejections=(Rejection(reason=reason, detail=detail, count=1),))
-    lost = make_batch(tenant.place, [{"run_id": "hush-lost-run"}], ingest_id=SET_ASIDE)
+    lost = make_batch(tenant.dataset_key, [{"run_id": "hush-lost-run"}], ingest_id=SET_ASIDE)
     tenant.server.store.commits.set_aside(lost, "hush-database", None)
     case = {"id": "refund", "input": "hush-input", "reference": "hush-reference"}
     stored = {"name": "golden", "agent": "hush-set-agent", "description": "hush-description"}

@@ -260,7 +260,7 @@ class SlowWriter:
         self.answer(future)
         return future
 
-    def wait_until_stored(self, timeout, place=None):
+    def wait_until_stored(self, timeout, dataset_key=None):
         return False
 
 

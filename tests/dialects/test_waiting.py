@@ -22,14 +22,14 @@ from support.writers import writing
 SET = "signaldb.eval.set"
 
 
-def batch(place, export, arrived_ns=None):
-    read = otlp.read(export, place=(place.tenant, place.dataset)).batch
+def batch(dataset_key, export, arrived_ns=None):
+    read = otlp.read(export, dataset_key=(dataset_key.tenant, dataset_key.dataset)).batch
     return replace(read, arrived_ns=arrived_ns or time.time_ns())
 
 
 def commit(tenant, export, arrived_ns=None):
     """As a writer that dies before it resolves."""
-    tenant.server.store.commits.commit([batch(tenant.place, export, arrived_ns)], None)
+    tenant.server.store.commits.commit([batch(tenant.dataset_key, export, arrived_ns)], None)
 
 
 def gate(tenant, baseline, candidate):
@@ -52,7 +52,7 @@ def test_another_tenants_spans_place_nothing(tenant):
     other = Tenant(tenant.server)
     send(tenant, logs(result(1)))
     send(other, traces(span(1, None, {RUN: "theirs", CASE: "a"})))
-    tenant.server.store.waiting.resolve(tenant.place)
+    tenant.server.store.waiting.resolve(tenant.dataset_key)
     assert (waiting(tenant), runs(tenant), waiting(other), runs(other)) == (1, {}, 0, {})
     other.http.close()
 
@@ -64,20 +64,20 @@ def test_a_parent_in_another_process_is_awaited_only_for_the_run_or_case(tenant)
 
 
 def test_ten_quiet_minutes_make_it_a_production_result_and_any_span_of_its_trace_ends_the_quiet(store):
-    place, now = new_caller(store)[1].place, time.time_ns()
-    first = batch(place, logs(result(2), result(2, trace=2), result(2, {RUN: "r"}, trace=3)), now)
-    later = batch(place, traces(span(2, 1, {"gen_ai.agent.name": "triage"})), now + 5 * MINUTE)
+    dataset_key, now = new_caller(store)[1].dataset_key, time.time_ns()
+    first = batch(dataset_key, logs(result(2), result(2, trace=2), result(2, {RUN: "r"}, trace=3)), now)
+    later = batch(dataset_key, traces(span(2, 1, {"gen_ai.agent.name": "triage"})), now + 5 * MINUTE)
     store.commits.commit([first, later], None)
 
     def after(elapsed_ns):
         store.waiting.sweep(now + elapsed_ns)
-        agents = store.records.production(place, 0, 2**21)["agent"].to_pylist()
-        return sorted(agents, key=str), store.runs.get(place, "r") is not None
+        agents = store.records.production(dataset_key, 0, 2**21)["agent"].to_pylist()
+        return sorted(agents, key=str), store.runs.get(dataset_key, "r") is not None
 
     assert after(10 * MINUTE - 1) == ([], False)
     assert after(10 * MINUTE) == after(15 * MINUTE - 1) == ([None], True)
     assert after(15 * MINUTE) == after(DAY) == ([None, "triage"], True)
-    assert sum(hour.results for hour in store.rollups.hours(place, 0, 2**21)) == 2
+    assert sum(hour.results for hour in store.rollups.hours(dataset_key, 0, 2**21)) == 2
 
 
 def test_a_run_with_waiting_results_cannot_pass_a_gate_until_it_is_closed(tenant):
@@ -144,10 +144,10 @@ def test_more_than_one_transaction_holds_is_all_moved(tenant, monkeypatch):
 
 def test_waiting_results_outlive_retention_a_backup_and_a_restart(store, tmp_path, monkeypatch):
     caller = new_caller(store)[1]
-    place, old = caller.place, time.time_ns() - 11 * MINUTE
+    dataset_key, old = caller.dataset_key, time.time_ns() - 11 * MINUTE
     sent = logs(result(1), result(1, trace=2), resource={"service.name": "triage"})
     late = traces(span(1, None, {RUN: "r", CASE: "a"}))
-    store.commits.commit([batch(place, sent, old), batch(place, late)], None)
+    store.commits.commit([batch(dataset_key, sent, old), batch(dataset_key, late)], None)
     with store.database.write() as connection:
         connection.exec_driver_sql("UPDATE tenants SET retention_days = 1")
     apply_retention(store.database, time.time_ns())
@@ -156,8 +156,8 @@ def test_waiting_results_outlive_retention_a_backup_and_a_restart(store, tmp_pat
     backups.restore(restored.database, tmp_path / "backup.zip")
     monkeypatch.setattr(resolver, "_GRACE_SECONDS", 0)
     with writing(restored, tmp_path / "restored"):
-        eventually(lambda: restored.records.production(place, 0, 2**21).num_rows == 1)
-    [placed] = next(restored.records.everything(restored.runs.get(place, "r"))).to_pylist()
+        eventually(lambda: restored.records.production(dataset_key, 0, 2**21).num_rows == 1)
+    [placed] = next(restored.records.everything(restored.runs.get(dataset_key, "r"))).to_pylist()
     assert (placed["case_id"], placed["service_name"]) == ("a", "triage")
     restored.close()
 
@@ -165,7 +165,7 @@ def test_waiting_results_outlive_retention_a_backup_and_a_restart(store, tmp_pat
 @pytest.mark.parametrize("engine", ["postgres"])
 @pytest.mark.parametrize("count", [6, pytest.param(100, marks=pytest.mark.slow)])
 def test_several_writers_place_each_result_once(store, tmp_path, count):
-    place, cases = new_caller(store)[1].place, range(1, count + 1)
+    dataset_key, cases = new_caller(store)[1].dataset_key, range(1, count + 1)
     exports = [
         export
         for n in cases
@@ -183,12 +183,12 @@ def test_several_writers_place_each_result_once(store, tmp_path, count):
     def write(number):
         with writing(store, tmp_path / str(number), commit_interval="0ms") as writer:
             for position in order[number::3]:
-                writer.submit(batch(place, exports[position])).result()
+                writer.submit(batch(dataset_key, exports[position])).result()
                 assert writer.wait_until_stored(30)
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, range(3)))
     for parity in (0, 1):
         wanted = sorted(f"{n:02}" for n in cases if n % 2 == parity)
-        assert stored_cases(store, place, f"run-{parity}") == wanted
-        assert store.runs.get(place, f"run-{parity}").results == len(wanted)
+        assert stored_cases(store, dataset_key, f"run-{parity}") == wanted
+        assert store.runs.get(dataset_key, f"run-{parity}").results == len(wanted)

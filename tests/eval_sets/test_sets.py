@@ -16,7 +16,7 @@ TRACE = "AB" * 16
 
 def stored_cases(tenant):
     with tenant.server.store.database.read() as connection:
-        count = sa.select(sa.func.count()).where(tables.within(tables.eval_cases, tenant.place))
+        count = sa.select(sa.func.count()).where(tables.within(tables.eval_cases, tenant.dataset_key))
         return connection.scalar(count)
 
 

@@ -69,8 +69,10 @@ def test_senders_end_with_what_they_sent_though_each_process_and_the_database_is
         assert [each.stop() for each in everything] == [0] * 5
 
         with closing(Store.open(data_dir=tmp_path, database_url=database.url)) as store:
-            place = Authenticator(store.accounts).authenticate(f"Bearer {query.key}", None, None).place
+            dataset_key = (
+                Authenticator(store.accounts).authenticate(f"Bearer {query.key}", None, None).dataset_key
+            )
             for sender in senders:
-                assert stored_cases(store, place, sender.run_id) == sender.acknowledged
+                assert stored_cases(store, dataset_key, sender.run_id) == sender.acknowledged
             assert store.commits.open_wals() == set()
         print({"results": sum(listed.values()), "retries": sum(sender.retries for sender in senders)})

@@ -41,5 +41,7 @@ def test_a_server_whose_files_cannot_grow_answers_503_and_recovers_by_itself(tmp
         eventually(send)
         assert server.stop() == 0
     with closing(Store.open(data_dir=tmp_path / "data")) as store:
-        place = Authenticator(store.accounts).authenticate(f"Bearer {server.key}", None, None).place
-        assert stored_cases(store, place, "run") == acknowledged
+        dataset_key = (
+            Authenticator(store.accounts).authenticate(f"Bearer {server.key}", None, None).dataset_key
+        )
+        assert stored_cases(store, dataset_key, "run") == acknowledged

@@ -50,9 +50,11 @@ def test_every_acknowledged_result_is_there_exactly_once(tmp_path, database_url,
         assert server.stop() == 0
 
     with closing(Store.open(**where)) as store:
-        place = Authenticator(store.accounts).authenticate(f"Bearer {server.key}", None, None).place
+        dataset_key = (
+            Authenticator(store.accounts).authenticate(f"Bearer {server.key}", None, None).dataset_key
+        )
         for sender in senders:
-            assert stored_cases(store, place, sender.run_id) == sender.acknowledged
+            assert stored_cases(store, dataset_key, sender.run_id) == sender.acknowledged
 
 
 def as_owner(server):

@@ -47,7 +47,12 @@ TABLE = b'case_id,name,score,label,explanation,trial\r\na,Tone,1,pass,"x, ""y"""
 def _export(body, signal, is_json, processing=None):
     with suppress(*REFUSALS):
         read = read_export(
-            body, signal=signal, is_json=is_json, place=DatasetKey(1, 1), arrived_ns=1, processing=processing
+            body,
+            signal=signal,
+            is_json=is_json,
+            dataset_key=DatasetKey(1, 1),
+            arrived_ns=1,
+            processing=processing,
         )
         logged = codec.decode(codec.encode(read.batch))
         for table in (logged.results, logged.logs, logged.spans, logged.origins):
@@ -145,10 +150,12 @@ _LOG, _SPAN = otlp.result(_VALUES), otlp.span(_VALUES)
 def _store():
     folder = tempfile.TemporaryDirectory()
     store = Store.open(data_dir=Path(folder.name), database_url=None)
-    place = new_caller(store)[1].place
+    dataset_key = new_caller(store)[1].dataset_key
     results = [{"run_id": "r", "case_id": "c", "name": "Tone", "score": 1.0}]
-    store.commits.commit([make_batch(place, results, spans=agent_spans("a" * 32, 10**18, ["lookup"]))], None)
-    return store, place, folder
+    store.commits.commit(
+        [make_batch(dataset_key, results, spans=agent_spans("a" * 32, 10**18, ["lookup"]))], None
+    )
+    return store, dataset_key, folder
 
 
 def query_document(data):
@@ -156,9 +163,9 @@ def query_document(data):
         document = json.loads(data)
     except (ValueError, RecursionError):
         return
-    store, place, _ = _store()
+    store, dataset_key, _ = _store()
     try:
-        store.queries.run(place, read_query(document), _LAYOUT, 10**18).model_dump_json()
+        store.queries.run(dataset_key, read_query(document), _LAYOUT, 10**18).model_dump_json()
     except SignalDBError as error:
         if error.status >= 500:
             raise

@@ -48,7 +48,7 @@ def test_a_batch_comes_back_the_same_however_its_tables_are_chunked(first, secon
 
 
 def test_a_batch_may_hold_no_rows():
-    batch = Batch(place=PLACE, ingest_id="0" * 32, signal="metrics", arrived_ns=2**63 - 1)
+    batch = Batch(dataset_key=PLACE, ingest_id="0" * 32, signal="metrics", arrived_ns=2**63 - 1)
     assert plain(decode(encode(batch))) == plain(batch)
 
 

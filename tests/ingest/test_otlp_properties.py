@@ -228,7 +228,7 @@ def test_small_exports_come_out_of_the_log_as_any_other_does_whatever_lies_besid
         whole = otlp.read(body, signal)
         batch = whole.batch
         small, rejected = ingest.read_small_export(
-            body, signal=signal, place=batch.place, arrived_ns=batch.arrived_ns
+            body, signal=signal, dataset_key=batch.dataset_key, arrived_ns=batch.arrived_ns
         )
         assert (small.counts, rejected) == (batch.counts, whole.rejected)
         wanted.append(batch)

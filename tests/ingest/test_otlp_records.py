@@ -275,14 +275,14 @@ def test_a_value_nested_too_deep_rejects_that_record_alone(read):
 def test_the_ingest_id_follows_the_bytes_the_signal_and_the_dataset():
     body = logs().SerializeToString()
     ids = [
-        otlp.read(sent, signal, place=place).batch.ingest_id
+        otlp.read(sent, signal, dataset_key=dataset_key).batch.ingest_id
         for sent in (body, body * 2)
         for signal in ("logs", "traces")
-        for place in ((1, 11), (11, 1), (1, 1))
+        for dataset_key in ((1, 11), (11, 1), (1, 1))
     ]
     assert len(set(ids)) == 12
-    assert otlp.read(body, place=(1, 11)).batch.ingest_id == ids[0]
+    assert otlp.read(body, dataset_key=(1, 11)).batch.ingest_id == ids[0]
 
 
 def test_the_ingest_id_is_the_same_in_every_release():
-    assert otlp.read(b"\x0a\x00", place=(1, 11)).batch.ingest_id == "f5b67b42f07002491d0f2a3dc4d8b1c2"
+    assert otlp.read(b"\x0a\x00", dataset_key=(1, 11)).batch.ingest_id == "f5b67b42f07002491d0f2a3dc4d8b1c2"

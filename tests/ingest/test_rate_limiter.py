@@ -6,9 +6,14 @@ from signaldb_ingest import RateLimiter
 
 
 def caller(tenant=1, dataset=1, rate=100):
-    place = DatasetKey(tenant, dataset)
+    dataset_key = DatasetKey(tenant, dataset)
     return Caller(
-        key_id="k", place=place, tenant_id="t", dataset_id="d", scopes=frozenset(), records_per_second=rate
+        key_id="k",
+        dataset_key=dataset_key,
+        tenant_id="t",
+        dataset_id="d",
+        scopes=frozenset(),
+        records_per_second=rate,
     )
 
 

@@ -12,7 +12,7 @@ from signaldb_ingest.codec import decode, encoded
 from support.golden import ask
 from support.servers import ServerProcess, eventually, export, post
 
-WHOSE = {"signal": "logs", "is_json": False, "place": DatasetKey(1, 2), "arrived_ns": 3}
+WHOSE = {"signal": "logs", "is_json": False, "dataset_key": DatasetKey(1, 2), "arrived_ns": 3}
 BODY = export("run", [f"größe-{number}" for number in range(100)], explanation="a\0b") + export(
     "run", ["x" * 300]
 )
@@ -45,8 +45,8 @@ def test_senders_at_once_each_get_their_own_answer_and_bad_bodies_use_up_no_pipe
         assert decoder.read(lambda: None, **WHOSE) is None
 
     def tenant_of(number):
-        answer = decoder.read(lambda: BODY, **WHOSE | {"place": DatasetKey(number, 1)})
-        return decode(answer[0].payload).place.tenant
+        answer = decoder.read(lambda: BODY, **WHOSE | {"dataset_key": DatasetKey(number, 1)})
+        return decode(answer[0].payload).dataset_key.tenant
 
     with ThreadPoolExecutor(decode_pool.PIPES) as pool:
         assert list(pool.map(tenant_of, range(40))) == list(range(40))

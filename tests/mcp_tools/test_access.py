@@ -41,7 +41,8 @@ def everything_of(tenant):
     ]
     with tenant.server.store.database.read() as connection:
         return [
-            set(connection.execute(sa.select(each).where(tables.within(each, tenant.place)))) for each in kept
+            set(connection.execute(sa.select(each).where(tables.within(each, tenant.dataset_key))))
+            for each in kept
         ]
 
 

@@ -55,7 +55,7 @@ def test_a_backup_under_load_on_duckdb_gives_the_same_answers_on_postgres(tmp_pa
 
         def load():
             while not done.is_set():
-                batch = make_batch(busy.place, [{"run_id": "load", "name": "E", "score": 1.0}] * 100)
+                batch = make_batch(busy.dataset_key, [{"run_id": "load", "name": "E", "score": 1.0}] * 100)
                 old.writer.submit(batch).result()
                 acknowledged.append(batch)
 
@@ -81,7 +81,7 @@ def test_a_backup_under_load_on_duckdb_gives_the_same_answers_on_postgres(tmp_pa
             assert [tenant.get("/evals/compare", **pair), tenant.get("/evals/run", id="uploaded")] == expected
 
             # The run's count and its rows are in different tables, and agree only within one snapshot.
-            kept = new.store.runs.get(busy.place, "load").results
+            kept = new.store.runs.get(busy.dataset_key, "load").results
             assert before * 100 <= kept == busy.get("/evals/run", id="load")["results"]
             new.store.commits.commit(acknowledged, None)
             assert busy.get("/evals/run", id="load")["results"] == len(acknowledged) * 100
@@ -99,15 +99,15 @@ def every_row(store):
 
 @pytest.fixture
 def saved(store, tmp_path):
-    place = new_caller(store)[1].place
+    dataset_key = new_caller(store)[1].dataset_key
     span = {"trace_id": "ab" * 16, "span_id": "1" * 16, "origin": 0}
     rows = [row | {"run_id": "r", "label": ""} for row in ROWS]
-    batch = make_batch(place, rows, spans=[span], logs=[{"body": "hi"}], origins=[{"origin": 0}])
+    batch = make_batch(dataset_key, rows, spans=[span], logs=[{"body": "hi"}], origins=[{"origin": 0}])
     store.commits.commit([batch], None)
     expected = every_row(store)
     pieces = backups.write_backup(store.database)
     first = next(pieces)
-    store.commits.commit([make_batch(place, rows, spans=[span])], None)  # After the snapshot began.
+    store.commits.commit([make_batch(dataset_key, rows, spans=[span])], None)  # After the snapshot began.
     (tmp_path / "backup.zip").write_bytes(first + b"".join(pieces))
     return tmp_path / "backup.zip", expected
 
@@ -120,7 +120,7 @@ def test_a_backup_is_one_moment_and_restores_row_for_row(saved, store, tmp_path)
     target.close()
 
     target = Store.open(data_dir=tmp_path / "target")
-    assert new_caller(target)[1].place.tenant > store.runs.get(place_of(store), "r").run
+    assert new_caller(target)[1].dataset_key.tenant > store.runs.get(place_of(store), "r").run
     uuid = target.uuid
     with pytest.raises(Conflict, match="already has tenants"):
         backups.restore(target.database, file)

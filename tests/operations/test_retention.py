@@ -16,7 +16,7 @@ PASSING = {"c": ({"score": 1.0}, [])}
 
 
 def values(tenant, column):
-    query = sa.select(column).where(tables.within(column.table, tenant.place))
+    query = sa.select(column).where(tables.within(column.table, tenant.dataset_key))
     with tenant.server.store.database.read() as connection:
         return set(connection.scalars(query))
 
@@ -61,11 +61,11 @@ def test_a_writer_applies_retention_by_itself(tmp_path):
     settings = Settings(data_dir=tmp_path, port=0, otlp_http_port=0, otlp_grpc_port=0)
     with Server(settings) as server:
         caller = new_caller(server.store)[1]
-        server.writer.submit(make_batch(caller.place, [{"run_id": "old"}], arrived_ns=1)).result()
-        assert server.writer.wait_until_stored(30) and server.store.runs.get(caller.place, "old")
+        server.writer.submit(make_batch(caller.dataset_key, [{"run_id": "old"}], arrived_ns=1)).result()
+        assert server.writer.wait_until_stored(30) and server.store.runs.get(caller.dataset_key, "old")
         server.store.accounts.change_tenant(caller.tenant_id, TenantChange(retention_days=1))
     with Server(settings) as server:
         deadline = time.monotonic() + 30
-        while server.store.runs.get(caller.place, "old"):
+        while server.store.runs.get(caller.dataset_key, "old"):
             assert time.monotonic() < deadline
             time.sleep(0.05)

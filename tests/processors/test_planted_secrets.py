@@ -29,16 +29,16 @@ class Planter:
     def __init__(self, word):
         self.word, self.tags = word, set()
 
-    def tag(self, way, place):
+    def tag(self, way, dataset_key):
         self.tags.add(tag := f"{self.word}{way}{place}x")
         return tag
 
-    def mail(self, way, place):
+    def mail(self, way, dataset_key):
         return f"{self.tag(way, place)}@example.com"
 
     def exports(self, way):
-        def mail(place):
-            return self.mail(way, place)
+        def mail(dataset_key):
+            return self.mail(way, dataset_key)
 
         messages = json.dumps([{"role": "user", "parts": [{"content": f"Hi\n{mail('messages')}"}]}])
         identity = {RUN: f"{way}@run.example", CASE: "ana@case.example"}

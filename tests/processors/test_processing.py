@@ -47,7 +47,7 @@ def batch_of(body, *specs, signal=None):
         body if signal else body.SerializeToString(),
         signal=signal or otlp.signal_of(body),
         is_json=bool(signal),
-        place=otlp.read(b"").batch.place,
+        dataset_key=otlp.read(b"").batch.dataset_key,
         arrived_ns=1,
         processing=Processing(chain(*specs)) if specs else None,
     ).batch
@@ -143,7 +143,12 @@ def test_redact_alters_no_identity_or_verdict_whichever_fields_it_names(name):
     seen = 0
     for path in sorted((otlp.SAMPLES / name).glob("baseline*.pb.gz")):
         body, signal = gzip.decompress(path.read_bytes()), "logs" if ".logs." in path.name else "traces"
-        arguments = {"signal": signal, "is_json": False, "place": otlp.read(b"").batch.place, "arrived_ns": 1}
+        arguments = {
+            "signal": signal,
+            "is_json": False,
+            "dataset_key": otlp.read(b"").batch.dataset_key,
+            "arrived_ns": 1,
+        }
         plain = read_export(body, **arguments).batch.results
         processing = Processing(chain({"name": "r", "redact": {"fields": fields}}))
         redacted = read_export(body, **arguments, processing=processing).batch.results
@@ -269,7 +274,7 @@ def test_a_failed_statement_turns_no_failure_into_a_pass(tenant):
 def test_a_stored_statement_that_could_not_be_written_today_keeps_running(tenant):
     spec = of("logs", f'replace_pattern(attributes["{EXPLANATION}"], "\\bana\\b", "x")')
     assert tenant.http.post("/processors", json=spec).status_code == 422
-    tenant.server.store.processors.create(tenant.place.tenant, ProcessorSpec.model_validate(spec))
+    tenant.server.store.processors.create(tenant.dataset_key.tenant, ProcessorSpec.model_validate(spec))
     assert tenant.get("/processors/p")["status"] == "ok" and upload(tenant).status_code == 201
     assert "for x@" in tenant.http.get("/evals/run/export", params={"id": "r", "format": "jsonl"}).text
 
@@ -299,7 +304,7 @@ def test_a_processor_that_cannot_be_read_stops_its_datasets_data(tenant):
     create(tenant, of("logs", "set(body, 1)"))
     with tenant.server.store.database.write() as connection:
         newer = sa.func.replace(tables.processors.c.spec, "set(", "from_a_newer_release(")
-        mine = tables.processors.c.tenant == tenant.place.tenant
+        mine = tables.processors.c.tenant == tenant.dataset_key.tenant
         connection.execute(tables.processors.update().where(mine).values(spec=newer))
     export = otlp.logs(otlp.result()).SerializeToString()
     headers = {"Authorization": f"Bearer {tenant.new_key('logs:write')}"}

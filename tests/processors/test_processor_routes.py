@@ -105,10 +105,10 @@ def test_refusals_name_the_statement_the_column_and_the_limit(tenant, client):
 
 def test_processors_survive_a_backup_and_go_with_their_tenant(store, tmp_path):
     tenant = new_caller(store)[1]
-    made = store.processors.create(tenant.place.tenant, spec())
+    made = store.processors.create(tenant.dataset_key.tenant, spec())
     (tmp_path / "backup.zip").write_bytes(b"".join(backups.write_backup(store.database)))
     with closing(Store.open(data_dir=tmp_path / "restored")) as restored:
         backups.restore(restored.database, tmp_path / "backup.zip")
-        assert restored.processors.of(tenant.place.tenant) == [made]
+        assert restored.processors.of(tenant.dataset_key.tenant) == [made]
     store.accounts.delete_tenant(tenant.tenant_id)
-    assert store.processors.of(tenant.place.tenant) == []
+    assert store.processors.of(tenant.dataset_key.tenant) == []

@@ -19,7 +19,9 @@ def test_spans_are_filtered_at_every_level_and_come_once(tenant):
     database = tenant.server.store.database
 
     def names(*filters):
-        query = matching_spans(tenant.place, (0, MAX_NS), list(map(Predicate.model_validate, filters)), 0)
+        query = matching_spans(
+            tenant.dataset_key, (0, MAX_NS), list(map(Predicate.model_validate, filters)), 0
+        )
         with database.read() as connection, bounded(connection):
             found = sorted(database.fetch(connection, query)["name"].to_pylist())
             assert sorted(row.name for row in connection.execute(query)) == found

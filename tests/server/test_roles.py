@@ -30,8 +30,8 @@ def engine():
 
 
 @pytest.fixture
-def place(store):
-    return new_caller(store)[1].place
+def dataset_key(store):
+    return new_caller(store)[1].dataset_key
 
 
 @pytest.fixture
@@ -87,73 +87,73 @@ def positions(store):
     return sorted(map(store.commits.position, store.commits.open_wals()))
 
 
-def test_one_name_spreads_batches_over_writers_that_come_and_go(start, connect, dns, store, place):
+def test_one_name_spreads_batches_over_writers_that_come_and_go(start, connect, dns, store, dataset_key):
     client = connect(["grpc://writers.test:4319"])
     with pytest.raises(Unavailable, match="no writer"):
-        client.submit(batch_of(place, "refused")).result()
+        client.submit(batch_of(dataset_key, "refused")).result()
     dns += [start(name, writer={"commit_interval": "1h"}) for name in "ab"]
-    eventually(lambda: not client.submit(batch_of(place, "0")).exception())
+    eventually(lambda: not client.submit(batch_of(dataset_key, "0")).exception())
     for case_id in "12345":
-        client.submit(batch_of(place, case_id)).result()
-    assert client.wait_until_stored(30, place)
+        client.submit(batch_of(dataset_key, case_id)).result()
+    assert client.wait_until_stored(30, dataset_key)
     assert positions(store) == [3, 3]
 
     dns[0].__exit__()
     for case_id in "6789":
-        client.submit(batch_of(place, case_id)).result()
+        client.submit(batch_of(dataset_key, case_id)).result()
     assert client.wait_until_stored(30)  # It drained, so it is not waited for.
-    assert stored_cases(store, place, "run") == list("0123456789")
+    assert stored_cases(store, dataset_key, "run") == list("0123456789")
 
 
-def test_a_writer_that_hangs_or_is_full_is_passed_over(start, connect, store, place, monkeypatch):
+def test_a_writer_that_hangs_or_is_full_is_passed_over(start, connect, store, dataset_key, monkeypatch):
     monkeypatch.setattr(cluster, "_SUBMIT_SECONDS", 0.5)
     full, well = start("full", writer={"min_free_disk_bytes": "1EB"}), start("well")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         client = connect([f"grpc://127.0.0.1:{silent.getsockname()[1]}", *urls_of([full, well])])
         for case_id in "abc":
-            client.submit(batch_of(place, case_id)).result()
+            client.submit(batch_of(dataset_key, case_id)).result()
         assert client.wait_until_stored(30)
-    assert stored_cases(store, place, "run") == list("abc")
+    assert stored_cases(store, dataset_key, "run") == list("abc")
 
 
-def test_the_same_batches_sent_to_two_writers_at_once_are_stored_once(start, connect, store, place):
+def test_the_same_batches_sent_to_two_writers_at_once_are_stored_once(start, connect, store, dataset_key):
     writers = [start(name, writer={"commit_interval": "0s"}) for name in "ab"]
     first, second = (connect([url]) for url in urls_of(writers))
-    batches = [batch_of(place, f"{n:02}") for n in range(40)]
+    batches = [batch_of(dataset_key, f"{n:02}") for n in range(40)]
     pairs = zip(batches, reversed(batches), strict=True)
     for future in [future for a, b in pairs for future in (first.submit(a), second.submit(b))]:
         future.result()
     assert connect(urls_of(writers)).wait_until_stored(30)
-    assert stored_cases(store, place, "run") == [f"{n:02}" for n in range(40)]
+    assert stored_cases(store, dataset_key, "run") == [f"{n:02}" for n in range(40)]
 
 
 def test_nothing_counts_as_stored_while_a_writer_with_batches_is_gone_even_from_dns(
-    start, connect, dns, store, place, tmp_path
+    start, connect, dns, store, dataset_key, tmp_path
 ):
-    leave_in_log(store, tmp_path / "crashed", [batch_of(place, "a")])
+    leave_in_log(store, tmp_path / "crashed", [batch_of(dataset_key, "a")])
     dns.append(start("alive"))
     client = connect(["grpc://writers.test:4319"])
     assert not client.wait_until_stored(0.1)
     assert not dns[0].writer.wait_until_stored(0.1)
     dns.append(start("crashed"))
     assert client.wait_until_stored(30)
-    assert stored_cases(store, place, "run") == ["a"]
+    assert stored_cases(store, dataset_key, "run") == ["a"]
 
 
-def test_nothing_counts_as_stored_while_a_writer_cannot_commit(start, connect, place):
+def test_nothing_counts_as_stored_while_a_writer_cannot_commit(start, connect, dataset_key):
     writer = start("writer")
     client = connect(urls_of([writer]))
     with commits_failing(writer.store):
-        client.submit(batch_of(place, "a")).result()
-        assert not client.wait_until_stored(0.1, place)
-    assert client.wait_until_stored(30, place)
+        client.submit(batch_of(dataset_key, "a")).result()
+        assert not client.wait_until_stored(0.1, dataset_key)
+    assert client.wait_until_stored(30, dataset_key)
 
 
-def test_a_writer_logs_only_readable_batches_from_its_own_cluster(start, connect, store, place, caplog):
+def test_a_writer_logs_only_readable_batches_from_its_own_cluster(start, connect, store, dataset_key, caplog):
     writer = start("writer")
     for wrong, advice in [("cluster_key", "same cluster_key"), ("store_id", "same database_url")]:
         client = connect(urls_of([writer]), **{wrong: "something else"})
-        assert isinstance(client.submit(batch_of(place, "a")).exception(), Unavailable)
+        assert isinstance(client.submit(batch_of(dataset_key, "a")).exception(), Unavailable)
         assert not client.wait_until_stored(0)
         assert any(advice in getattr(record, "reason", "") for record in caplog.records)
     headers = tuple(Membership(cluster_key=CLUSTER_KEY, store_id=store.uuid).headers.items())
@@ -169,11 +169,11 @@ def test_a_writer_logs_only_readable_batches_from_its_own_cluster(start, connect
     assert positions(store) == [0]
 
 
-def test_a_batch_past_the_usual_grpc_limit_gets_through(start, connect, store, place):
+def test_a_batch_past_the_usual_grpc_limit_gets_through(start, connect, store, dataset_key):
     client = connect(urls_of([start("writer")]))
-    client.submit(batch_of(place, *"abcdef", output="x" * 1_000_000)).result()
+    client.submit(batch_of(dataset_key, *"abcdef", output="x" * 1_000_000)).result()
     assert client.wait_until_stored(30)
-    assert stored_cases(store, place, "run") == list("abcdef")
+    assert stored_cases(store, dataset_key, "run") == list("abcdef")
 
 
 def test_known_keys_are_acknowledged_while_postgres_is_down(start, stack, tmp_path):
@@ -196,7 +196,7 @@ def test_known_keys_are_acknowledged_while_postgres_is_down(start, stack, tmp_pa
 
     database.start()
     assert query.writer.wait_until_stored(30)
-    assert stored_cases(query.store, caller.place, "run") == ["a", "b"]
+    assert stored_cases(query.store, caller.dataset_key, "run") == ["a", "b"]
     assert [path.name for path in tmp_path.iterdir()] == ["writer"]
 
 
@@ -213,7 +213,7 @@ def test_known_keys_are_acknowledged_while_postgres_hangs(start, store, database
         holder.execute("DELETE FROM api_keys")
     eventually(lambda: post(server.otlp_http_url, key, b"").status_code == 401)
     assert server.writer.wait_until_stored(30)
-    assert stored_cases(store, caller.place, "run") == ["a", "b"]
+    assert stored_cases(store, caller.dataset_key, "run") == ["a", "b"]
 
 
 def test_every_listener_and_the_writer_client_speak_tls(start, connect, dns, store, tmp_path):
@@ -246,6 +246,6 @@ def test_every_listener_and_the_writer_client_speak_tls(start, connect, dns, sto
         connect(["grpcs://writers.test:4319"]),
         connect([f"grpcs://{dns[0].addresses['writer']}"], trusted=cert.read_bytes()),  # Not its name.
     ):
-        assert isinstance(client.submit(batch_of(caller.place, "untrusted")).exception(), Unavailable)
+        assert isinstance(client.submit(batch_of(caller.dataset_key, "untrusted")).exception(), Unavailable)
     assert front.writer.wait_until_stored(30)
-    assert stored_cases(store, caller.place, "run") == ["a", "b"]
+    assert stored_cases(store, caller.dataset_key, "run") == ["a", "b"]

@@ -63,8 +63,10 @@ def test_sigterm_stores_what_was_acknowledged_and_the_log_holds_no_key_or_payloa
         assert post(url, "confidential", body, http).status_code == 401
         assert server.stop(signal.SIGTERM) == 0
     with closing(Store.open(data_dir=tmp_path / "data")) as store:
-        place = Authenticator(store.accounts).authenticate(f"Bearer {server.key}", None, None).place
-        assert stored_cases(store, place, "run") == ["a", "b"]
+        dataset_key = (
+            Authenticator(store.accounts).authenticate(f"Bearer {server.key}", None, None).dataset_key
+        )
+        assert stored_cases(store, dataset_key, "run") == ["a", "b"]
     log = server.log_path.read_text()
     assert [json.loads(line)["message"] for line in log.splitlines()][-2:] == ["draining", "stopped"]
     assert server.key not in log

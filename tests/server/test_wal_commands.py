@@ -19,15 +19,15 @@ def data(tmp_path):
 
 
 @pytest.fixture
-def place(data):
+def dataset_key(data):
     """Its three batches are in the log, and not in the store."""
     with closing(Store.open(data_dir=data)) as store:
-        place = new_caller(store)[1].place
-        leave_in_log(store, data, [batch_of(place, f"case-{n}") for n in (1, 2, 3)])
-    return place
+        dataset_key = new_caller(store)[1].dataset_key
+        leave_in_log(store, data, [batch_of(dataset_key, f"case-{n}") for n in (1, 2, 3)])
+    return dataset_key
 
 
-def test_an_operator_gets_from_a_flipped_bit_back_to_serving(signaldb, data, place):
+def test_an_operator_gets_from_a_flipped_bit_back_to_serving(signaldb, data, dataset_key):
     assert "3 batches (1 to 3)" in signaldb("wal", "inspect").out
     [path] = segment_paths(data / "wal")
     flip_bit(path, path.read_bytes().index(b"case-2"))
@@ -44,11 +44,11 @@ def test_an_operator_gets_from_a_flipped_bit_back_to_serving(signaldb, data, pla
     assert "Lost 1 batch: 2." in signaldb("wal", "salvage").out
     assert signaldb("wal", "inspect").code == signaldb("serve").code == 0
     with closing(Store.open(data_dir=data)) as store:
-        assert stored_cases(store, place, "run") == ["case-1", "case-3"]
+        assert stored_cases(store, dataset_key, "run") == ["case-1", "case-3"]
 
 
-def test_set_aside_batches_are_listed_and_replayed_beside_a_running_writer(signaldb, data, place):
-    batch = batch_of(place, "private text")
+def test_set_aside_batches_are_listed_and_replayed_beside_a_running_writer(signaldb, data, dataset_key):
+    batch = batch_of(dataset_key, "private text")
     assert signaldb("wal", "replay").out == "No batch is set aside.\n"
     Quarantine(data).keep(batch)
     with lock_folder(data):
@@ -59,7 +59,7 @@ def test_set_aside_batches_are_listed_and_replayed_beside_a_running_writer(signa
     assert len(Quarantine(data).to_replay()) == 1
 
 
-def test_a_lost_log_can_be_written_off(signaldb, data, place):
+def test_a_lost_log_can_be_written_off(signaldb, data, dataset_key):
     wal_id = re.search(r"it awaits (\S+)", signaldb("wal", "forget", "typo").err)[1]
     assert signaldb("wal", "forget", wal_id).code == 0
     assert "awaits none" in signaldb("wal", "forget", wal_id).err

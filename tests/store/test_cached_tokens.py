@@ -46,7 +46,7 @@ def test_each_name_of_a_count_is_priced(is_json):
 
 
 def test_spans_that_format_1_stored_cost_the_same(store):
-    place, other = (new_caller(store)[1].place for _ in range(2))
+    dataset_key, other = (new_caller(store)[1].dataset_key for _ in range(2))
 
     def commit(where, counts):
         sent = [
@@ -56,15 +56,17 @@ def test_spans_that_format_1_stored_cost_the_same(store):
         store.commits.commit([replace(make_batch(where), spans=spans.drop_columns("origin"))], None)
 
     commit(other, [{key: 1} for key in DETAILS])
-    commit(place, [*({key: count} for key, (count, _) in DETAILS.items()), {"cache": "none"}])
+    commit(dataset_key, [*({key: count} for key, (count, _) in DETAILS.items()), {"cache": "none"}])
     trace_ids = [bytes([number + 1] * 16).hex() for number in range(len(DETAILS) + 1)]
-    outlines = store.records.outlines(place, trace_ids).sort_by("trace_id")
+    outlines = store.records.outlines(dataset_key, trace_ids).sort_by("trace_id")
     costs = [usage_of_trace(outlines.slice(at, 1)).cost_usd[0] for at in range(outlines.num_rows)]
     assert costs == pytest.approx([*(cost for _, cost in DETAILS.values()), 0.01])
 
 
 def test_a_run_whose_spans_an_older_writer_stored_costs_the_same(tenant):
-    batch = otlp.read(SAMPLE, "traces", is_json=True, place=(tenant.place.tenant, tenant.place.dataset)).batch
+    batch = otlp.read(
+        SAMPLE, "traces", is_json=True, dataset_key=(tenant.dataset_key.tenant, tenant.dataset_key.dataset)
+    ).batch
     tenant.server.store.commits.commit([replace(batch, spans=as_format_1(batch.spans))], None)
     with Client(tenant.server.api_url, tenant.key) as client:
         client.close_run("cached")

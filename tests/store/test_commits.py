@@ -18,42 +18,42 @@ TRACE, OTHER_TRACE = "ab" * 16, "cd" * 16
 
 
 @pytest.fixture
-def place(store):
-    return new_caller(store)[1].place
+def dataset_key(store):
+    return new_caller(store)[1].dataset_key
 
 
 def scores(run_id, count=3, **fields):
     return [{"run_id": run_id, "case_id": f"c{n}", "name": "E", "score": 1.0, **fields} for n in range(count)]
 
 
-def stored(store, place, run_id):
-    run = store.runs.get(place, run_id)
+def stored(store, dataset_key, run_id):
+    run = store.runs.get(dataset_key, run_id)
     return store.records.scoring(run).num_rows if run else 0
 
 
-def test_a_batch_is_stored_once_however_often_it_is_committed(store, place):
-    batch = make_batch(place, scores("r"))
+def test_a_batch_is_stored_once_however_often_it_is_committed(store, dataset_key):
+    batch = make_batch(dataset_key, scores("r"))
     assert store.commits.commit([batch, batch], WalPosition("w", 2)) == 1
     assert store.commits.commit([batch], WalPosition("w", 1)) == 1
-    assert stored(store, place, "r") == store.runs.get(place, "r").results == 3
+    assert stored(store, dataset_key, "r") == store.runs.get(dataset_key, "r").results == 3
     assert (store.commits.position("w"), store.commits.position("other")) == (2, 0)
 
 
-def test_tenants_with_the_same_ids_stay_apart(store, place):
-    other = new_caller(store)[1].place
+def test_tenants_with_the_same_ids_stay_apart(store, dataset_key):
+    other = new_caller(store)[1].dataset_key
     span = {"trace_id": TRACE, "span_id": "1" * 16}
-    ours = make_batch(place, scores("r", 3, trace_id=TRACE), spans=[span | {"name": "ours"}])
+    ours = make_batch(dataset_key, scores("r", 3, trace_id=TRACE), spans=[span | {"name": "ours"}])
     theirs = make_batch(other, scores("r", 5, trace_id=TRACE), ingest_id=ours.ingest_id)
     store.commits.commit([ours, theirs], None)
-    assert (stored(store, place, "r"), stored(store, other, "r")) == (3, 5)
+    assert (stored(store, dataset_key, "r"), stored(store, other, "r")) == (3, 5)
     assert store.records.of_trace(other, TRACE, 100).num_rows == 5
-    assert store.records.spans(place, TRACE)["name"].to_pylist() == ["ours"]
+    assert store.records.spans(dataset_key, TRACE)["name"].to_pylist() == ["ours"]
     assert store.records.spans(other, TRACE).num_rows == 0
     assert store.records.run_outlines(store.runs.get(other, "r")).num_rows == 0
 
 
-def test_writers_that_race_store_each_batch_once(store, place):
-    batches = [make_batch(place, scores(f"r{n % 4}") + scores(None, 1)) for n in range(24)]
+def test_writers_that_race_store_each_batch_once(store, dataset_key):
+    batches = [make_batch(dataset_key, scores(f"r{n % 4}") + scores(None, 1)) for n in range(24)]
     orders = [batches, batches[::-1], batches[1::2] + batches[::2]]
 
     def commit_all(order):
@@ -61,23 +61,23 @@ def test_writers_that_race_store_each_batch_once(store, place):
 
     with ThreadPoolExecutor(3) as pool:
         assert sum(pool.map(commit_all, orders)) == 48
-    for run in store.runs.matching(place, RunFilter(), 10):
+    for run in store.runs.matching(dataset_key, RunFilter(), 10):
         assert run.results == store.records.scoring(run).num_rows == 18
-    assert sum(hour.results for hour in store.rollups.hours(place, 0, time.time_ns() // HOUR)) == 24
+    assert sum(hour.results for hour in store.rollups.hours(dataset_key, 0, time.time_ns() // HOUR)) == 24
 
 
-def test_the_earliest_result_with_a_value_names_the_run_in_any_order(store, place):
+def test_the_earliest_result_with_a_value_names_the_run_in_any_order(store, dataset_key):
     rows = [
         {"time_ns": 1, "set": "s"},
         {"time_ns": 2, "agent": "b", "set": "t"},
         {"time_ns": 2, "agent": "B"},
     ]
     for n, order in enumerate(itertools.permutations(rows)):
-        together = [make_batch(place, scores(f"together{n}", 1, **row)) for row in order]
+        together = [make_batch(dataset_key, scores(f"together{n}", 1, **row)) for row in order]
         store.commits.commit(together, None)
         for row in order:
-            store.commits.commit([make_batch(place, scores(f"apart{n}", 1, **row))], None)
-    runs = store.runs.matching(place, RunFilter(), 100)
+            store.commits.commit([make_batch(dataset_key, scores(f"apart{n}", 1, **row))], None)
+    runs = store.runs.matching(dataset_key, RunFilter(), 100)
     assert len(runs) == 12
     assert {(r.agent, r.version, r.set, r.started_ns, r.last_result_ns) for r in runs} == {
         ("B", None, "s", 1, 2)
@@ -98,88 +98,88 @@ results = st.fixed_dictionaries(
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(rows=st.lists(results, min_size=1, max_size=20), prefix=awkward)
-def test_values_come_back_exactly(store, place, rows, prefix):
+def test_values_come_back_exactly(store, dataset_key, rows, prefix):
     run_id = f"{prefix}{time.time_ns()}"
     store.commits.commit(
-        [make_batch(place, [row | {"run_id": run_id, "case_id": prefix} for row in rows])], None
+        [make_batch(dataset_key, [row | {"run_id": run_id, "case_id": prefix} for row in rows])], None
     )
-    run = store.runs.get(place, run_id)
+    run = store.runs.get(dataset_key, run_id)
     assert store.records.of_cases(run, [prefix], list(rows[0])).to_pylist() == rows
     assert store.records.of_cases(run, [prefix], ["label"])["label"].to_pylist() == [r["label"] for r in rows]
 
 
-def test_each_record_keeps_its_own_resource(store, place):
+def test_each_record_keeps_its_own_resource(store, dataset_key):
     def batch(*services):
         origins = [{"origin": n, "service_name": name} for n, name in enumerate(services)]
         rows = [{"run_id": "r", "origin": n, "label": name} for n, name in enumerate(services)]
-        return make_batch(place, rows[::-1], origins=origins)
+        return make_batch(dataset_key, rows[::-1], origins=origins)
 
     store.commits.commit([batch("a", "b"), batch("b", "c", "a")], None)
-    store.commits.commit([batch("c"), make_batch(place, scores("r", 1))], None)
-    rows = pa.concat_tables(store.records.everything(store.runs.get(place, "r")))
+    store.commits.commit([batch("c"), make_batch(dataset_key, scores("r", 1))], None)
+    rows = pa.concat_tables(store.records.everything(store.runs.get(dataset_key, "r")))
     assert rows.num_rows == 7
     assert rows["service_name"].to_pylist() == rows["label"].to_pylist()
 
 
-def test_a_span_sent_in_two_exports_is_read_once(store, place):
+def test_a_span_sent_in_two_exports_is_read_once(store, dataset_key):
     span = {"trace_id": TRACE, "span_id": "1" * 16}
     store.commits.commit(
-        [make_batch(place, scores("r", trace_id=TRACE), spans=[span | {"name": "first"}])], None
+        [make_batch(dataset_key, scores("r", trace_id=TRACE), spans=[span | {"name": "first"}])], None
     )
-    store.commits.commit([make_batch(place, spans=[span | {"name": "second"}])], None)
-    assert store.records.spans(place, TRACE)["name"].to_pylist() == ["first"]
-    assert store.records.run_outlines(store.runs.get(place, "r"))["name"].to_pylist() == ["first"]
+    store.commits.commit([make_batch(dataset_key, spans=[span | {"name": "second"}])], None)
+    assert store.records.spans(dataset_key, TRACE)["name"].to_pylist() == ["first"]
+    assert store.records.run_outlines(store.runs.get(dataset_key, "r"))["name"].to_pylist() == ["first"]
 
 
-def test_a_refused_batch_stores_nothing_and_is_visible_until_replayed(store, place):
-    good = make_batch(place, scores("good"))
-    bad = make_batch(place, scores("bad", trace_id="not hex"))
+def test_a_refused_batch_stores_nothing_and_is_visible_until_replayed(store, dataset_key):
+    good = make_batch(dataset_key, scores("good"))
+    bad = make_batch(dataset_key, scores("bad", trace_id="not hex"))
     with pytest.raises(Unstorable):
         store.commits.commit([good, bad], WalPosition("w", 2))
-    assert (stored(store, place, "good"), store.commits.position("w")) == (0, 0)
+    assert (stored(store, dataset_key, "good"), store.commits.position("w")) == (0, 0)
 
     store.commits.set_aside(bad, "refused", WalPosition("w", 2))
-    assert store.ingests.status(place, bad.ingest_id).status == "quarantined"
-    assert store.ingests.runs_set_aside(place, ["good", "bad"]) == {"bad"}
-    assert [held.run_ids for held in store.ingests.health(place).quarantined] == [["bad"]]
+    assert store.ingests.status(dataset_key, bad.ingest_id).status == "quarantined"
+    assert store.ingests.runs_set_aside(dataset_key, ["good", "bad"]) == {"bad"}
+    assert [held.run_ids for held in store.ingests.health(dataset_key).quarantined] == [["bad"]]
 
     store.commits.commit([replace(bad, results=bad.results.drop_columns("trace_id"))], None)
-    assert store.ingests.status(place, bad.ingest_id).status == "stored"
-    assert store.ingests.runs_set_aside(place, ["bad"]) == set()
+    assert store.ingests.status(dataset_key, bad.ingest_id).status == "stored"
+    assert store.ingests.runs_set_aside(dataset_key, ["bad"]) == set()
 
 
-def test_a_deleted_run_stays_deleted_but_can_be_sent_anew(store, place):
-    upload = make_batch(place, scores("r"), upload_run_id="r")
-    late = make_batch(place, scores("r") + scores("kept") + scores(None, 2))
+def test_a_deleted_run_stays_deleted_but_can_be_sent_anew(store, dataset_key):
+    upload = make_batch(dataset_key, scores("r"), upload_run_id="r")
+    late = make_batch(dataset_key, scores("r") + scores("kept") + scores(None, 2))
     store.commits.commit([upload], None)
-    store.runs.delete(store.runs.get(place, "r"))
+    store.runs.delete(store.runs.get(dataset_key, "r"))
 
     store.commits.commit([upload, late], None)
-    assert (store.runs.get(place, "r"), stored(store, place, "kept")) == (None, 3)
-    assert store.records.production(place, 0, late.arrived_ns // HOUR).num_rows == 2
-    assert [(r.reason, r.count) for r in store.ingests.health(place).rejections] == [("run_deleted", 3)]
+    assert (store.runs.get(dataset_key, "r"), stored(store, dataset_key, "kept")) == (None, 3)
+    assert store.records.production(dataset_key, 0, late.arrived_ns // HOUR).num_rows == 2
+    assert [(r.reason, r.count) for r in store.ingests.health(dataset_key).rejections] == [("run_deleted", 3)]
 
     store.commits.commit([replace(upload, arrived_ns=time.time_ns())], None)
-    assert stored(store, place, "r") == 3
+    assert stored(store, dataset_key, "r") == 3
 
 
-def test_deleting_a_run_removes_only_the_traces_that_nothing_else_refers_to(store, place):
+def test_deleting_a_run_removes_only_the_traces_that_nothing_else_refers_to(store, dataset_key):
     spans = [{"trace_id": trace, "span_id": "1" * 16} for trace in (TRACE, OTHER_TRACE)]
     rows = scores("r", trace_id=TRACE) + scores("r", trace_id=OTHER_TRACE) + scores("kept", trace_id=TRACE)
-    store.commits.commit([make_batch(place, rows, spans=spans)], None)
-    store.runs.delete(store.runs.get(place, "r"))
-    assert store.records.outlines(place, [TRACE, OTHER_TRACE])["trace_id"].to_pylist() == [TRACE]
+    store.commits.commit([make_batch(dataset_key, rows, spans=spans)], None)
+    store.runs.delete(store.runs.get(dataset_key, "r"))
+    assert store.records.outlines(dataset_key, [TRACE, OTHER_TRACE])["trace_id"].to_pylist() == [TRACE]
 
 
-def test_an_uploads_id_outlasts_the_deduplication_window(store, place):
+def test_an_uploads_id_outlasts_the_deduplication_window(store, dataset_key):
     rejected = (Rejection(reason="invalid_span_id", detail="why", count=1),)
-    export = make_batch(place, scores("export"), rejections=rejected)
-    upload = make_batch(place, scores("upload"), upload_run_id="upload")
+    export = make_batch(dataset_key, scores("export"), rejections=rejected)
+    upload = make_batch(dataset_key, scores("upload"), upload_run_id="upload")
     store.commits.commit([export, upload], None)
     store.commits.forget_ingests(time.time_ns())
-    assert store.ingests.health(place).rejections == []
+    assert store.ingests.health(dataset_key).rejections == []
     store.commits.commit([export, upload], None)
-    assert (stored(store, place, "export"), stored(store, place, "upload")) == (6, 3)
+    assert (stored(store, dataset_key, "export"), stored(store, dataset_key, "upload")) == (6, 3)
 
 
 def test_ids_are_not_reused_after_a_restart(tmp_path, database_url):
@@ -189,5 +189,5 @@ def test_ids_are_not_reused_after_a_restart(tmp_path, database_url):
     first.close()
     second = Store.open(data_dir=tmp_path, database_url=database_url)
     assert second.uuid == first.uuid
-    assert new_caller(second)[1].place.tenant > caller.place.dataset
+    assert new_caller(second)[1].dataset_key.tenant > caller.dataset_key.dataset
     second.close()

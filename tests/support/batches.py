@@ -19,12 +19,12 @@ def table(rows, schema):
     return pa.Table.from_pylist(rows, pa.schema(field for field in schema if field.name in named))
 
 
-def make_batch(place, results=(), *, spans=(), logs=(), origins=(), **fields):
+def make_batch(dataset_key, results=(), *, spans=(), logs=(), origins=(), **fields):
     now = time.time_ns()
     results = [{"time_ns": now + n, "kind": columns.SCORE, **row} for n, row in enumerate(results)]
     spans = [{"name": "span", "start_ns": now, "end_ns": now, **row} for row in spans]
     return Batch(
-        place=place,
+        dataset_key=dataset_key,
         results=table(results, columns.RESULTS),
         spans=table(spans, columns.SPANS),
         logs=table([{"time_ns": now, **row} for row in logs], columns.LOGS),

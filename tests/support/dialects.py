@@ -104,13 +104,13 @@ def runs(tenant):
 def results(tenant, run_id):
     """Every stored result of a run, without the columns that it leaves empty."""
     store = tenant.server.store
-    run = store.runs.get(tenant.place, run_id)
+    run = store.runs.get(tenant.dataset_key, run_id)
     rows = [row for part in store.records.everything(run) for row in part.to_pylist()] if run else []
     return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
 
 def production(tenant):
-    return tenant.server.store.records.production(tenant.place, 0, 2**21).to_pylist()
+    return tenant.server.store.records.production(tenant.dataset_key, 0, 2**21).to_pylist()
 
 
 def waiting(tenant):

@@ -114,10 +114,12 @@ def envelope(*records):
     return framed(1, framed(2, b"".join(framed(2, record) for record in records)))
 
 
-def read(body, signal="logs", is_json=False, place=(1, 1)):
+def read(body, signal="logs", is_json=False, dataset_key=(1, 1)):
     if not isinstance(body, bytes):
         body, signal = as_json(body) if is_json else body.SerializeToString(), signal_of(body)
-    return read_export(body, signal=signal, is_json=is_json, place=DatasetKey(*place), arrived_ns=ARRIVED_NS)
+    return read_export(
+        body, signal=signal, is_json=is_json, dataset_key=DatasetKey(*dataset_key), arrived_ns=ARRIVED_NS
+    )
 
 
 def reasons(export):

@@ -106,9 +106,9 @@ def call(channel, key, body):
     return method(body, metadata=[("authorization", f"Bearer {key}")], timeout=30)
 
 
-def stored_cases(store, place, run_id):
+def stored_cases(store, dataset_key, run_id):
     """The case of each stored row, so that a doubled one shows."""
-    run = store.runs.get(place, run_id)
+    run = store.runs.get(dataset_key, run_id)
     return sorted(store.records.scoring(run)["case_id"].to_pylist()) if run else []
 
 

@@ -14,7 +14,7 @@ class Tenant:
     def __init__(self, server):
         self.server = server
         self.key, self.caller = new_caller(server.store)
-        self.id, self.place = self.caller.tenant_id, self.caller.place
+        self.id, self.dataset_key = self.caller.tenant_id, self.caller.dataset_key
         self.headers = {"Authorization": f"Bearer {self.key}"}
         # Certificates are slow to load, and no test server here uses them.
         self.http = httpx.Client(
@@ -42,7 +42,7 @@ class Tenant:
 
     def put(self, results=(), **fields):
         """Store rows directly, for what no upload can say: times, spans, production results."""
-        self.server.store.commits.commit([make_batch(self.place, results, **fields)], None)
+        self.server.store.commits.commit([make_batch(self.dataset_key, results, **fields)], None)
 
     def settle(self):
         """Wait until all that was acknowledged is queryable."""

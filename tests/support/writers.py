@@ -11,16 +11,16 @@ from signaldb_writer import LocalWriter, WriterSettings
 from support.batches import make_batch
 
 
-def batch_of(place, *case_ids, run_id="run", **fields):
+def batch_of(dataset_key, *case_ids, run_id="run", **fields):
     return make_batch(
-        place, [{"run_id": run_id, "case_id": c, "name": "correct", **fields} for c in case_ids]
+        dataset_key, [{"run_id": run_id, "case_id": c, "name": "correct", **fields} for c in case_ids]
     )
 
 
 @contextmanager
-def writing(store, data_dir, *, chores=(), drain=10, **settings):
+def writing(store, data_dir, *, jobs=(), drain=10, **settings):
     data_dir.mkdir(exist_ok=True)
-    writer = LocalWriter(store, data_dir, WriterSettings(**settings), chores)
+    writer = LocalWriter(store, data_dir, WriterSettings(**settings), jobs)
     try:
         yield writer
     finally:

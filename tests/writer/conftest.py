@@ -4,5 +4,5 @@ from support.batches import new_caller
 
 
 @pytest.fixture
-def place(store):
-    return new_caller(store)[1].place
+def dataset_key(store):
+    return new_caller(store)[1].dataset_key

@@ -10,7 +10,7 @@ import pytest
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.times import HOUR
 from signaldb_store import Store
-from signaldb_writer import Chore, committer, disk, local
+from signaldb_writer import Job, committer, disk, local
 from signaldb_writer.wal import log
 from signaldb_writer.wal.segment import HEADER_SIZE, segment_paths
 from support.batches import new_caller
@@ -41,33 +41,35 @@ def slow_sync(monkeypatch):
     return SlowSync()
 
 
-def test_a_batch_is_stored_soon_without_anyone_asking(store, place, tmp_path):
+def test_a_batch_is_stored_soon_without_anyone_asking(store, dataset_key, tmp_path):
     with writing(store, tmp_path, commit_interval="20ms") as writer:
-        writer.submit(batch_of(place, "a")).result()
-        assert eventually(lambda: stored_cases(store, place, "run")) == ["a"]
+        writer.submit(batch_of(dataset_key, "a")).result()
+        assert eventually(lambda: stored_cases(store, dataset_key, "run")) == ["a"]
 
 
-def test_batches_share_a_transaction_and_a_reader_does_not_wait_out_the_interval(store, place, tmp_path):
+def test_batches_share_a_transaction_and_a_reader_does_not_wait_out_the_interval(
+    store, dataset_key, tmp_path
+):
     commits = metric("commit_seconds_count")
     with writing(store, tmp_path, commit_interval="1h") as writer:
         for case_id in "abcdef":
-            writer.submit(batch_of(place, case_id)).result()
+            writer.submit(batch_of(dataset_key, case_id)).result()
         assert metric("wal_backlog_batches") == 6
         assert writer.wait_until_stored(30)
-        assert stored_cases(store, place, "run") == list("abcdef")
+        assert stored_cases(store, dataset_key, "run") == list("abcdef")
         assert metric("commit_seconds_count") == commits + 1
         assert metric("wal_backlog_batches") == metric("wal_backlog_bytes") == 0
 
 
 def test_nothing_is_acknowledged_before_its_fsync_and_waiters_share_the_next(
-    store, place, tmp_path, slow_sync
+    store, dataset_key, tmp_path, slow_sync
 ):
     with writing(store, tmp_path, commit_interval="1h") as writer:
         syncs = metric("wal_fsync_seconds_count")
         slow_sync.hold()
-        waiting = [writer.submit(batch_of(place, "first"))]
+        waiting = [writer.submit(batch_of(dataset_key, "first"))]
         assert slow_sync.entered.wait(30)
-        waiting += [writer.submit(batch_of(place, str(n))) for n in range(20)]
+        waiting += [writer.submit(batch_of(dataset_key, str(n))) for n in range(20)]
         assert not any(future.done() or future.cancel() for future in waiting)
         slow_sync.release.set()
         assert [future.result() for future in waiting] == [None] * 21
@@ -75,33 +77,33 @@ def test_nothing_is_acknowledged_before_its_fsync_and_waiters_share_the_next(
 
 
 def test_a_stalled_disk_refuses_batches_rather_than_hoarding_them(
-    store, place, tmp_path, slow_sync, monkeypatch
+    store, dataset_key, tmp_path, slow_sync, monkeypatch
 ):
     monkeypatch.setattr(local, "_MAX_QUEUED_BYTES", 1)
     with writing(store, tmp_path) as writer:
         slow_sync.hold()
-        writer.submit(batch_of(place, "a"))
+        writer.submit(batch_of(dataset_key, "a"))
         assert slow_sync.entered.wait(30)
-        writer.submit(batch_of(place, "b"))
-        refused = writer.submit(batch_of(place, "c")).exception(0)
+        writer.submit(batch_of(dataset_key, "b"))
+        refused = writer.submit(batch_of(dataset_key, "c")).exception(0)
         slow_sync.release.set()
     assert "not keeping up" in str(refused)
-    assert stored_cases(store, place, "run") == ["a", "b"]
+    assert stored_cases(store, dataset_key, "run") == ["a", "b"]
 
 
 @both_engines
-def test_a_resend_is_stored_once_even_across_a_restart(store, place, tmp_path):
-    batch, duplicates = batch_of(place, "a"), metric("duplicate_batches_total")
+def test_a_resend_is_stored_once_even_across_a_restart(store, dataset_key, tmp_path):
+    batch, duplicates = batch_of(dataset_key, "a"), metric("duplicate_batches_total")
     leave_in_log(store, tmp_path, [batch, batch])
-    assert stored_cases(store, place, "run") == []
+    assert stored_cases(store, dataset_key, "run") == []
     for _ in range(2):
         with writing(store, tmp_path) as writer:
             writer.submit(batch).result()
-    assert stored_cases(store, place, "run") == ["a"]
+    assert stored_cases(store, dataset_key, "run") == ["a"]
     assert metric("duplicate_batches_total") == duplicates + 3
 
 
-def test_a_commit_whose_answer_was_lost_is_not_doubled(store, place, tmp_path, monkeypatch):
+def test_a_commit_whose_answer_was_lost_is_not_doubled(store, dataset_key, tmp_path, monkeypatch):
     real, losses = store.commits.commit, [Unavailable("connection lost")]
 
     def commit(*arguments):
@@ -112,15 +114,15 @@ def test_a_commit_whose_answer_was_lost_is_not_doubled(store, place, tmp_path, m
 
     monkeypatch.setattr(store.commits, "commit", commit)
     with writing(store, tmp_path) as writer:
-        writer.submit(batch_of(place, "a")).result()
-    assert (stored_cases(store, place, "run"), losses) == (["a"], [])
+        writer.submit(batch_of(dataset_key, "a")).result()
+    assert (stored_cases(store, dataset_key, "run"), losses) == (["a"], [])
 
 
 def test_a_full_backlog_refuses_until_the_store_is_back_and_counts_what_a_restart_found(
-    store, place, tmp_path
+    store, dataset_key, tmp_path
 ):
     def batch(case_id):
-        return batch_of(place, case_id, explanation="x" * 100_000)
+        return batch_of(dataset_key, case_id, explanation="x" * 100_000)
 
     leave_in_log(store, tmp_path, [batch("a")])
     with ExitStack() as running:
@@ -132,12 +134,12 @@ def test_a_full_backlog_refuses_until_the_store_is_back_and_counts_what_a_restar
             assert refusal.value.retry_after == 2
             assert not writer.wait_until_stored(0.05)
         assert writer.wait_until_stored(30)
-        writer.submit(batch_of(place, "d", explanation="larger than the backlog" * 20_000)).result()
-    assert stored_cases(store, place, "run") == ["a", "b", "d"]
+        writer.submit(batch_of(dataset_key, "d", explanation="larger than the backlog" * 20_000)).result()
+    assert stored_cases(store, dataset_key, "run") == ["a", "b", "d"]
 
 
 def test_while_the_store_is_down_the_backlog_is_on_disk_and_not_in_memory(
-    store, place, tmp_path, monkeypatch
+    store, dataset_key, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(committer, "COMMIT_BYTES", 1 << 20)
     monkeypatch.setattr(log, "SEGMENT_BYTES", 1 << 20)
@@ -146,7 +148,7 @@ def test_while_the_store_is_down_the_backlog_is_on_disk_and_not_in_memory(
             tracemalloc.start()
             arrow_before = pa.total_allocated_bytes()
             for n in range(40):
-                writer.submit(batch_of(place, str(n), explanation="x" * 500_000)).result()
+                writer.submit(batch_of(dataset_key, str(n), explanation="x" * 500_000)).result()
             assert tried.wait(30)
             held = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - arrow_before
             tracemalloc.stop()
@@ -154,84 +156,86 @@ def test_while_the_store_is_down_the_backlog_is_on_disk_and_not_in_memory(
         monkeypatch.undo()
         assert writer.wait_until_stored(30)
         eventually(lambda: len(segment_paths(tmp_path / "wal")) == 1)
-    assert len(stored_cases(store, place, "run")) == 40
+    assert len(stored_cases(store, dataset_key, "run")) == 40
 
 
-def test_a_dataset_does_not_wait_for_the_batches_of_another(store, place, tmp_path):
-    other = new_caller(store)[1].place
+def test_a_dataset_does_not_wait_for_the_batches_of_another(store, dataset_key, tmp_path):
+    other = new_caller(store)[1].dataset_key
     with writing(store, tmp_path) as writer, commits_failing(store):
         writer.submit(batch_of(other, "a")).result()
-        assert writer.wait_until_stored(0, place)
+        assert writer.wait_until_stored(0, dataset_key)
         assert not writer.wait_until_stored(0, other)
 
 
-def test_after_a_restart_every_dataset_waits_for_the_replay(store, place, tmp_path):
-    leave_in_log(store, tmp_path, [batch_of(place, "a")])
+def test_after_a_restart_every_dataset_waits_for_the_replay(store, dataset_key, tmp_path):
+    leave_in_log(store, tmp_path, [batch_of(dataset_key, "a")])
     with commits_failing(store), writing(store, tmp_path, drain=0) as writer:
-        assert not writer.wait_until_stored(0, place)
+        assert not writer.wait_until_stored(0, dataset_key)
 
 
 @both_engines
-def test_a_drained_writer_leaves_an_empty_log_that_nobody_waits_for(store, place, tmp_path):
-    wal_id = leave_in_log(store, tmp_path, [batch_of(place, "a")])
+def test_a_drained_writer_leaves_an_empty_log_that_nobody_waits_for(store, dataset_key, tmp_path):
+    wal_id = leave_in_log(store, tmp_path, [batch_of(dataset_key, "a")])
     assert store.commits.open_wals() == {wal_id}
     with writing(store, tmp_path, commit_interval="1h") as writer:
-        writer.submit(batch_of(place, "b"))
-    assert stored_cases(store, place, "run") == ["a", "b"]
+        writer.submit(batch_of(dataset_key, "b"))
+    assert stored_cases(store, dataset_key, "run") == ["a", "b"]
     assert store.commits.open_wals() == set()
     assert [path.stat().st_size for path in (tmp_path / "wal").iterdir()] == [HEADER_SIZE]
     with pytest.raises(Unavailable, match="stopping"):
-        writer.submit(batch_of(place, "late")).result()
+        writer.submit(batch_of(dataset_key, "late")).result()
 
 
 def test_an_ingest_id_is_forgotten_after_the_window_but_not_while_its_resend_is_in_the_log(
-    store, place, tmp_path
+    store, dataset_key, tmp_path
 ):
-    batch = replace(batch_of(place, "a"), arrived_ns=time.time_ns() - 25 * HOUR)
+    batch = replace(batch_of(dataset_key, "a"), arrived_ns=time.time_ns() - 25 * HOUR)
     store.commits.commit([batch], None)
     with commits_failing(store), writing(store, tmp_path, drain=0, ingest_dedup_window="48h") as writer:
         writer.submit(batch).result()
     with writing(store, tmp_path):
         pass
-    assert stored_cases(store, place, "run") == ["a"]
+    assert stored_cases(store, dataset_key, "run") == ["a"]
     with writing(store, tmp_path):
-        eventually(lambda: store.ingests.status(place, batch.ingest_id).status == "pending")
+        eventually(lambda: store.ingests.status(dataset_key, batch.ingest_id).status == "pending")
 
 
 @both_engines
-def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away(store, place, tmp_path):
+def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away(
+    store, dataset_key, tmp_path
+):
     @contextmanager
     def after_chores(name, **settings):
         done = threading.Event()
-        with writing(store, tmp_path / name, chores=[Chore("last", 60, done.set)], **settings) as writer:
+        with writing(store, tmp_path / name, jobs=[Job("last", 60, done.set)], **settings) as writer:
             assert done.wait(30)
             yield writer
 
     def forgets():
         with after_chores("other", ingest_dedup_window="1s"):
-            return store.ingests.status(place, batch.ingest_id).status == "pending"
+            return store.ingests.status(dataset_key, batch.ingest_id).status == "pending"
 
     with commits_failing(store), after_chores("away", drain=0) as writer:
-        batch = batch_of(place, "a")
+        batch = batch_of(dataset_key, "a")
         writer.submit(batch).result()
     store.commits.commit([batch], None)  # Its answer was lost, so the acceptor tried the next writer.
     time.sleep(1.1)
     assert not forgets()
     with writing(store, tmp_path / "away"):
         pass
-    assert stored_cases(store, place, "run") == ["a"]
+    assert stored_cases(store, dataset_key, "run") == ["a"]
     assert forgets()
 
 
-def test_a_failing_chore_stops_neither_commits_nor_its_own_next_turn(store, place, tmp_path):
-    with writing(store, tmp_path, chores=[Chore("broken", 0.01, lambda: 1 / 0)]) as writer:
+def test_a_failing_chore_stops_neither_commits_nor_its_own_next_turn(store, dataset_key, tmp_path):
+    with writing(store, tmp_path, jobs=[Job("broken", 0.01, lambda: 1 / 0)]) as writer:
         eventually(lambda: metric("chore_failures_total", chore="broken") >= 2)
-        writer.submit(batch_of(place, "a")).result()
+        writer.submit(batch_of(dataset_key, "a")).result()
         assert writer.wait_until_stored(30)
 
 
-def test_batches_never_reach_another_store(store, place, tmp_path):
-    leave_in_log(store, tmp_path, [batch_of(place, "a")])
+def test_batches_never_reach_another_store(store, dataset_key, tmp_path):
+    leave_in_log(store, tmp_path, [batch_of(dataset_key, "a")])
     other = Store.open(data_dir=tmp_path / "other")
     with pytest.raises(CannotStart, match="belongs to another store"), writing(other, tmp_path):
         pass

@@ -10,7 +10,7 @@ import numpy as np
 from signaldb_core.models.overviews import Agent, AgentEvaluator, ScorePoint, VersionMarker
 from signaldb_core.present.moves import Figure, mean_misleads
 from signaldb_core.records.arrays import Floats
-from signaldb_core.scoring.scales import Ruler, Scale
+from signaldb_core.scoring.scales import Scale, WidenedScale
 
 BINS = 10
 # Of offline runs, and again of production's stretches.
@@ -95,11 +95,11 @@ def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> Sc
     }
     if not (values := [getattr(point, field) for points in sources.values() for point in points]):
         return None
-    ruler = Ruler(*_axis(min(values), max(values)))
+    axis = WidenedScale(*_axis(min(values), max(values)))
 
     def dot(point: ScorePoint) -> Dot:
         value = getattr(point, field)
-        share = float(ruler.shares(np.array(value)))
+        share = float(axis.shares(np.array(value)))
         return Dot(x=axis.x(point.time), y=round(100 * (1 - share), 2), value=value, point=point)
 
     return ScoreChart(
@@ -107,8 +107,8 @@ def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> Sc
         figure=figure,
         overall=getattr(evaluator, field),
         lines={source: [dot(point) for point in points] for source, points in sources.items() if points},
-        low=ruler.low,
-        high=ruler.high,
+        low=axis.low,
+        high=axis.high,
         is_cut=len(values) < len(known),
     )
 
@@ -125,13 +125,13 @@ def histogram(scores: Floats, scale: Scale) -> list[Bar]:
     """A score on the edge between two bars counts in the upper one, as a pass threshold does."""
     if not len(scores):
         return []
-    ruler = Ruler.covering(scale, scores)
-    bins = np.minimum(np.floor(ruler.shares(scores) * BINS + 1e-9), BINS - 1).astype(np.int64)
+    axis = WidenedScale.covering(scale, scores)
+    bins = np.minimum(np.floor(axis.shares(scores) * BINS + 1e-9), BINS - 1).astype(np.int64)
     counts = np.bincount(bins, minlength=BINS).tolist()
     return [
         Bar(
-            low=ruler.score(at / BINS),
-            high=ruler.score((at + 1) / BINS),
+            low=axis.score(at / BINS),
+            high=axis.score((at + 1) / BINS),
             count=count,
             # One outlier among thousands must still show.
             height=round(max(100 * count / max(counts), 8), 1) if count else 0,

@@ -17,13 +17,13 @@ from signaldb_query.http.guard import service_of
 from signaldb_query.http.refusals import let_go
 from signaldb_query.operations.context import Context
 from signaldb_web import sessions
-from signaldb_web.page_request import SCRIPT_HEADER, Visit, address, datasets_of, redirect
+from signaldb_web.page_request import SCRIPT_HEADER, PageRequest, address, datasets_of, redirect
 from signaldb_web.rendering import HEADERS, render
 
 MAX_FORM_BYTES = 1 << 20
 MAX_PARAMETER_CHARACTERS = 1000
 
-View = Callable[[Visit], Response]
+View = Callable[[PageRequest], Response]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 _log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def file(view: View) -> Endpoint:
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    visit: Visit | None = getattr(request.state, "visit", None)
+    visit: PageRequest | None = getattr(request.state, "visit", None)
     body = await read_body(request, MAX_FORM_BYTES, visit.context.caller if visit else None)
     fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
     sessions.check_form(request, fields.get("csrf", ""))
@@ -92,7 +92,7 @@ class _OtherTenant(Unauthorized):
     """The URL names a tenant that the browser is not signed in to."""
 
 
-def _admit(request: Request) -> Visit:
+def _admit(request: Request) -> PageRequest:
     service, asked = service_of(request), request.query_params
     grants = sessions.signed_in(service.store, sessions.token_of(request))
     if not grants:
@@ -108,7 +108,7 @@ def _admit(request: Request) -> Visit:
     # The default dataset comes first, so that a refusal of the one that was asked for can offer the others.
     for dataset in dict.fromkeys((datasets[0], asked.get("dataset") or datasets[0])):
         context = Context(service, service.authenticator.authenticate_hash(fitting[0], None, dataset))
-        visit = Visit(request=request, context=context, grant=grant, grants=list(grants.values()))
+        visit = PageRequest(request=request, context=context, grant=grant, grants=list(grants.values()))
         request.state.visit = visit
     for name, value in (*asked.multi_items(), *request.path_params.items()):
         if "\0" in value or len(value) > MAX_PARAMETER_CHARACTERS:
@@ -126,7 +126,7 @@ def _refusal(request: Request, error: SignalDBError) -> Response:
         ended = "ended" if sessions.was_signed_in(request) else None
         why = "tenant" if isinstance(error, _OtherTenant) else ended
         return redirect(request, address("/sign-in", {"next": wanted, "why": why}))
-    visit: Visit | None = getattr(request.state, "visit", None)
+    visit: PageRequest | None = getattr(request.state, "visit", None)
     if visit:
         return visit.render("refusal.html", status=error.status, error=error)
     return render(request, "refusal.html", {"error": error, "visit": None}, error.status)

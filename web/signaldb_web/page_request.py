@@ -55,7 +55,7 @@ def redirect(request: Request, url: str) -> Response:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Visit:
+class PageRequest:
     request: Request
     context: Context
     grant: Grant

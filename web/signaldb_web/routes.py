@@ -7,7 +7,7 @@ from starlette.routing import Route
 
 from signaldb_core.errors import NotFound
 from signaldb_web.guard import answering, file, form, page
-from signaldb_web.page_request import Visit, redirect
+from signaldb_web.page_request import PageRequest, redirect
 from signaldb_web.rendering import static_file
 from signaldb_web.views import agents, case, compare, eval_sets, evaluators, health, runs, sign_in, upload
 
@@ -16,7 +16,7 @@ async def _home(request: Request) -> Response:
     return redirect(request, "/evals")
 
 
-def _unknown(visit: Visit) -> Response:
+def _unknown(visit: PageRequest) -> Response:
     if (path := visit.request.url.path).endswith("/"):
         return redirect(visit.request, visit.here(path.rstrip("/")))
     raise NotFound(f"there is no page at {path[:200]}")

@@ -10,7 +10,7 @@ from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import PairedStats, Stats, UsageChange
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats, Ints
-from signaldb_core.scoring.scales import Ruler
+from signaldb_core.scoring.scales import WidenedScale
 from signaldb_core.scoring.usage import percentile
 from signaldb_core.stats import statistics
 
@@ -29,8 +29,8 @@ class PairedTest:
     metric: Metric
     sign: int
     cases: Ints
-    changes: Floats  # Candidate minus baseline, as shares of the ruler.
-    ruler: Ruler = field(default_factory=Ruler)
+    changes: Floats  # Candidate minus baseline, as shares of the scale.
+    scale: WidenedScale = field(default_factory=WidenedScale)
     flips: bool  # Each case is at 0 or 1 on both sides.
     repeats_pass_rate: bool = False  # A 0/1 score's mean, which is not counted as a second test.
     p_adjusted: float = 1.0
@@ -43,7 +43,7 @@ class PairedTest:
     @property
     def drop(self) -> float:
         """How much worse it got, as a share of the scale. Rounded, so that a limit is met exactly."""
-        return round(-self.sign * self.change * self.ruler.stretch, 12)
+        return round(-self.sign * self.change * self.scale.stretch, 12)
 
     @lazy
     def _flipped(self) -> tuple[int, int]:
@@ -88,12 +88,12 @@ class PairedTest:
             low, high = (low, min(high, 0.0)) if self.change < 0 else (max(low, 0.0), high)
         return PairedStats(
             cases=count,
-            delta=self.ruler.length(self.change),
-            interval=(self.ruler.length(low), self.ruler.length(high)),
+            delta=self.scale.length(self.change),
+            interval=(self.scale.length(low), self.scale.length(high)),
             p_value=self.p_value,
             p_adjusted=self.p_adjusted,
             significant=self.p_adjusted < alpha,
-            detectable=None if detectable is None else self.ruler.length(detectable),
+            detectable=None if detectable is None else self.scale.length(detectable),
         )
 
 
@@ -151,10 +151,10 @@ def _evaluator_tests(pair: Alignment, index: int) -> list[PairedTest]:
     scored = ~np.isnan(before.mean[own]) & ~np.isnan(after.mean[own])
     if scored.any():
         old, new = before.mean[own][scored], after.mean[own][scored]
-        ruler = Ruler.covering(rule.scale, old, new)
-        flips = ruler.is_unit and arrays.all_zero_or_one(old, new)
+        scale = WidenedScale.covering(rule.scale, old, new)
+        flips = scale.is_unit and arrays.all_zero_or_one(old, new)
         intact = (before.cell_crashes[own] + after.cell_crashes[own] == 0)[scored]
-        is_verdict = ruler.is_unit and all(
+        is_verdict = scale.is_unit and all(
             np.allclose((means if rule.sign > 0 else 1 - means)[intact], rates[own][scored][intact], 0, 1e-12)
             for means, rates in ((old, before.pass_rate), (new, after.pass_rate))
         )
@@ -164,8 +164,8 @@ def _evaluator_tests(pair: Alignment, index: int) -> list[PairedTest]:
                 metric="mean",
                 sign=rule.sign,
                 cases=cases[scored],
-                changes=ruler.changes(old, new),
-                ruler=ruler,
+                changes=scale.changes(old, new),
+                scale=scale,
                 flips=flips,
                 repeats_pass_rate=bool(is_verdict and intact.any() and tests),
             )

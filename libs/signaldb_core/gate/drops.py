@@ -137,7 +137,7 @@ def _in_slice(policy: Policy, test: PairedTest, whole: PairedTest, place: str) -
 
 
 def _fallen(test: PairedTest) -> int:
-    return int((test.sign * test.changes < -LARGE_DROP / test.ruler.stretch).sum())
+    return int((test.sign * test.changes < -LARGE_DROP / test.scale.stretch).sum())
 
 
 def _size(test: PairedTest, change: float, sign: str = "") -> str:

@@ -16,7 +16,7 @@ from signaldb_core.gate.drops import Drop, describe, find_drops
 from signaldb_core.gate.reasons import REVIEW_OWN_P, p_is, reason
 from signaldb_core.models.gate import Policy, Reason
 from signaldb_core.records.arrays import Floats
-from signaldb_core.scoring.scales import Ruler
+from signaldb_core.scoring.scales import WidenedScale
 from signaldb_core.stats import statistics
 
 WILD_PERCENT = 5  # Of the scores, at each end.
@@ -76,18 +76,18 @@ def drops_behind_wild_scores(pair: RunPair, policy: Policy, seen: list[Drop]) ->
     blocked = {drop.test.evaluator for drop in seen}
     for test in (*pair.tests, *mirrored(pair, pair.tests)):
         index = pair.names.index(test.evaluator)
-        guessed = pair.rules[index].scale_assumed and not test.ruler.is_unit
-        if test.evaluator in blocked or not test.sign or not (guessed or test.ruler.stretch > 1):
+        guessed = pair.rules[index].scale_assumed and not test.scale.is_unit
+        if test.evaluator in blocked or not test.sign or not (guessed or test.scale.stretch > 1):
             continue
         own = pair.cells_of[index]
         scores = np.array([pair.before.mean[own], pair.after.mean[own]])
         scores = scores[:, ~np.isnan(scores).any(axis=0)]
-        for ruler in _usual_ranges(scores, test.ruler):
-            changes = ruler.changes(*np.clip(scores, ruler.low, ruler.high))
-            if drop := _drop_of(pair, policy, replace(test, changes=changes, ruler=ruler, flips=False)):
+        for scale in _usual_ranges(scores, test.scale):
+            changes = scale.changes(*np.clip(scores, scale.low, scale.high))
+            if drop := _drop_of(pair, policy, replace(test, changes=changes, scale=scale, flips=False)):
                 detail = (
-                    f"{describe(drop.test, policy, drop.place)} with its scores held to {ruler.low:g} to "
-                    f"{ruler.high:g}, where most lie. A few, from {scores.min():g} to {scores.max():g}, hide "
+                    f"{describe(drop.test, policy, drop.place)} with its scores held to {scale.low:g} to "
+                    f"{scale.high:g}, where most lie. A few, from {scores.min():g} to {scores.max():g}, hide "
                     "that. Check them, and set its scale."
                 )
                 yield reason(pair, "inconclusive", "wild_scores", detail, drop.test.worst_cases(pair.deltas))
@@ -95,16 +95,16 @@ def drops_behind_wild_scores(pair: RunPair, policy: Policy, seen: list[Drop]) ->
                 break
 
 
-def _usual_ranges(scores: Floats, ruler: Ruler) -> Iterator[Ruler]:
+def _usual_ranges(scores: Floats, scale: WidenedScale) -> Iterator[WidenedScale]:
     """The scores' range without ever more of the outermost, each time that this at least halves it."""
     ordered = np.sort(scores, axis=None)
     most = max(len(ordered) * WILD_PERCENT // 100, 1)
     steps = sorted({0, most, *(2**power for power in range(most.bit_length()))})
     for below, above in sorted(product(steps, steps), key=sum):
         low, high = float(ordered[below]), float(ordered[-1 - above])
-        inside = ruler.low <= low < high <= ruler.high
-        if inside and np.ptp(ruler.shares(np.array([low, high]))) <= 0.5:
-            yield (ruler := Ruler(low, high))
+        inside = scale.low <= low < high <= scale.high
+        if inside and np.ptp(scale.shares(np.array([low, high]))) <= 0.5:
+            yield (scale := WidenedScale(low, high))
 
 
 def _drop_of(pair: RunPair, policy: Policy, whole: PairedTest) -> Drop | None:

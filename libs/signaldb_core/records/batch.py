@@ -27,7 +27,7 @@ def _no_rows() -> pa.Table:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Request(ABC):
-    place: DatasetKey
+    dataset_key: DatasetKey
     ingest_id: str  # 32 hex digits. A resend has the same one.
     signal: str  # logs, traces, metrics or upload.
     arrived_ns: int

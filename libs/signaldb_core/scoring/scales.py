@@ -21,7 +21,7 @@ def assumed_scale(seen: Scale | None) -> Scale:
 
 
 @dataclass(frozen=True, slots=True)
-class Ruler:
+class WidenedScale:
     """A scale, widened to hold any score that lies outside it."""
 
     low: float = 0.0

@@ -16,7 +16,7 @@ from signaldb_core.records.names import bare_label, composed, folded
 from signaldb_core.scoring import doubts
 from signaldb_core.scoring.cells import Cells, Rows, crashes_by_evaluator
 from signaldb_core.scoring.pass_rule import DEFAULT_RULE, FAIL, NO_VERDICT, PASS, VERDICT_NAMES, Rule
-from signaldb_core.scoring.scales import Ruler, Scale, assumed_scale
+from signaldb_core.scoring.scales import Scale, WidenedScale, assumed_scale
 from signaldb_core.scoring.usage import Usage, judging_of, percentile, usage_of
 from signaldb_core.stats import statistics
 
@@ -181,9 +181,9 @@ class ScoredRun:
             # An assumed scale is taken from this run alone, so that a comparison shows its usual interval.
             rule = self.rule(name)
             figures.scale = assumed_scale(self.score_ranges[name]) if rule.scale_assumed else rule.scale
-            ruler = Ruler.covering(figures.scale, scores)
+            scale = WidenedScale.covering(figures.scale, scores)
             figures.mean_interval = self._mean_interval(
-                ruler, figures.mean, own[cells.scores[own] > 0], scores
+                scale, figures.mean, own[cells.scores[own] > 0], scores
             )
         return figures
 
@@ -200,13 +200,13 @@ class ScoredRun:
             return "direction"
         return "threshold" if doubts.threshold_in_doubt(self.rule(name)) else None
 
-    def _mean_interval(self, ruler: Ruler, mean: float, own: Ints, scores: Floats) -> Interval:
+    def _mean_interval(self, scale: WidenedScale, mean: float, own: Ints, scores: Floats) -> Interval:
         cases = statistics.effective_cases(self.cells.scores[own])
-        if ruler.is_unit and arrays.all_zero_or_one(scores):
+        if scale.is_unit and arrays.all_zero_or_one(scores):
             return statistics.wilson(mean, cases)
-        variance = statistics.padded_variance(ruler.shares(self.cells.mean[own]), 0.0)
-        low, high = statistics.t_interval(float(ruler.shares(np.array(mean))), variance, cases, 0.0)
-        return min(ruler.score(low), mean), max(ruler.score(high), mean)
+        variance = statistics.padded_variance(scale.shares(self.cells.mean[own]), 0.0)
+        low, high = statistics.t_interval(float(scale.shares(np.array(mean))), variance, cases, 0.0)
+        return min(scale.score(low), mean), max(scale.score(high), mean)
 
     def case_row(self, case_id: str) -> CaseRow | None:
         case = arrays.position(self.rows.cases, composed(case_id))

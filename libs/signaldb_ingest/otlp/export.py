@@ -45,7 +45,7 @@ def read_export(
     *,
     signal: str,
     is_json: bool,
-    place: DatasetKey,
+    dataset_key: DatasetKey,
     arrived_ns: int,
     processing: Processing | None = None,
 ) -> Export:
@@ -67,8 +67,8 @@ def read_export(
     else:
         builder.add_protobuf(body)
     batch = Batch(
-        place=place,
-        ingest_id=_ingest_id(body, signal, place),
+        dataset_key=dataset_key,
+        ingest_id=_ingest_id(body, signal, dataset_key),
         signal=signal,
         arrived_ns=arrived_ns,
         rejections=tally.rejections(),
@@ -78,15 +78,15 @@ def read_export(
 
 
 def read_small_export(
-    body: bytes, *, signal: str, place: DatasetKey, arrived_ns: int
+    body: bytes, *, signal: str, dataset_key: DatasetKey, arrived_ns: int
 ) -> tuple[SmallBatch, int]:
     """As `read_export`, for a protobuf export of logs or traces that no processor has to see."""
     tally = Tally()
     builder = _Builder(signal, arrived_ns, tally, room=limits.MAX_GROWTH_BYTES, processing=None)
     plain = builder.plain_rows(body)
     batch = SmallBatch(
-        place=place,
-        ingest_id=_ingest_id(body, signal, place),
+        dataset_key=dataset_key,
+        ingest_id=_ingest_id(body, signal, dataset_key),
         signal=signal,
         arrived_ns=arrived_ns,
         rejections=tally.rejections(),
@@ -95,7 +95,7 @@ def read_small_export(
     return batch, tally.rejected
 
 
-def _ingest_id(body: bytes, signal: str, place: DatasetKey) -> str:
+def _ingest_id(body: bytes, signal: str, dataset_key: DatasetKey) -> str:
     """Stored, so it can never change: a resend across an upgrade would be doubled.
 
     Ids are compared only within a dataset, so a contrived collision would cost only its own sender.

@@ -135,11 +135,11 @@ def _caller(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> Call
         raise Forbidden(f"this API key does not belong to the tenant {tenant_id}")
     if dataset_id is None:
         dataset_id = confined[0] if confined and len(confined) == 1 else tenant.default_dataset
-    if dataset_id not in grant.places or (confined and dataset_id not in confined):
+    if dataset_id not in grant.dataset_keys or (confined and dataset_id not in confined):
         raise Forbidden(f"the dataset {dataset_id} does not exist, or this API key may not use it")
     return Caller(
         key_id=grant.key.id,
-        place=grant.places[dataset_id],
+        dataset_key=grant.dataset_keys[dataset_id],
         tenant_id=tenant.id,
         dataset_id=dataset_id,
         scopes=frozenset(grant.key.scopes),

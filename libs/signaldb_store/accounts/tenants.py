@@ -32,7 +32,7 @@ class Grant:
 
     key: models.ApiKey
     tenant: models.Tenant
-    places: Mapping[str, DatasetKey]
+    dataset_keys: Mapping[str, DatasetKey]
     processors: Collection[StoredProcessor]
     internal_tenant_id: int
 
@@ -111,12 +111,12 @@ class Accounts:
 
     def delete_dataset(self, tenant_id: str, name: str) -> None:
         with self._changing(tenant_id) as (connection, tenant):
-            if (place := _places(connection, tenant).get(name)) is None:
+            if (dataset_key := _places(connection, tenant).get(name)) is None:
                 raise NotFound(f"tenant {tenant_id} has no dataset {name}")
             if name == tenant.default_dataset:
                 raise Conflict(f"{name} is the tenant's default dataset, which cannot be deleted")
             for table in (*tables.data_tables(), datasets):
-                connection.execute(table.delete().where(tables.within(table, place)))
+                connection.execute(table.delete().where(tables.within(table, dataset_key)))
 
     def create_key(self, tenant_id: str, new: models.NewApiKey) -> models.ApiKey:
         with self._changing(tenant_id) as (connection, tenant):
@@ -155,15 +155,15 @@ class Accounts:
             wanted = {key.tenant for key in keys}
             found = connection.execute(tenants.select().where(tenants.c.tenant.in_(wanted)))
             owners = {row.tenant: _tenant(row) for row in found}
-            places: dict[int, dict[str, DatasetKey]] = {tenant: {} for tenant in wanted}
+            dataset_keys: dict[int, dict[str, DatasetKey]] = {tenant: {} for tenant in wanted}
             for row in connection.execute(datasets.select().where(datasets.c.tenant.in_(wanted))):
-                places[row.tenant][row.id] = DatasetKey(row.tenant, row.dataset)
+                dataset_keys[row.tenant][row.id] = DatasetKey(row.tenant, row.dataset)
             processors = read_processors(connection, wanted)
         return {
             key.key_hash: Grant(
                 key=_key(key),
                 tenant=owners[key.tenant],
-                places=places[key.tenant],
+                dataset_keys=dataset_keys[key.tenant],
                 processors=processors[key.tenant],
                 internal_tenant_id=key.tenant,
             )

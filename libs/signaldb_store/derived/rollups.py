@@ -30,24 +30,26 @@ class Rollups:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def hours(self, place: DatasetKey, first: int, last: int) -> list[HourChanges]:
+    def hours(self, dataset_key: DatasetKey, first: int, last: int) -> list[HourChanges]:
         """The hours in this range that hold production results or spans, in order."""
         query = sa.select(hours.c.hour, hours.c.result_changes, hours.c.span_changes)
-        query = query.where(within(hours, place), hours.c.hour.between(first, last)).order_by(hours.c.hour)
+        query = query.where(within(hours, dataset_key), hours.c.hour.between(first, last)).order_by(
+            hours.c.hour
+        )
         with self._database.read() as connection:
             return [HourChanges(*row) for row in connection.execute(query)]
 
-    def load(self, place: DatasetKey, kind: Kind, subjects: Collection[int]) -> dict[int, str]:
+    def load(self, dataset_key: DatasetKey, kind: Kind, subjects: Collection[int]) -> dict[int, str]:
         query = sa.select(rollups.c.subject, rollups.c.body).where(
-            within(rollups, place), rollups.c.kind == kind, among(rollups.c.subject, list(subjects))
+            within(rollups, dataset_key), rollups.c.kind == kind, among(rollups.c.subject, list(subjects))
         )
         with self._database.read() as connection:
             return dict(connection.execute(query).all())
 
-    def save(self, place: DatasetKey, kind: Kind, bodies: Mapping[int, str]) -> None:
+    def save(self, dataset_key: DatasetKey, kind: Kind, bodies: Mapping[int, str]) -> None:
         """A read must not fail for its cache's sake, so an outage here is passed over."""
         subjects = sorted(bodies)
-        constants = {"tenant": place.tenant, "dataset": place.dataset, "kind": kind}
+        constants = {"tenant": dataset_key.tenant, "dataset": dataset_key.dataset, "kind": kind}
         new = pa.table(
             {name: [value] * len(subjects) for name, value in constants.items()}
             | {"subject": subjects, "body": [bodies[subject] for subject in subjects]}

@@ -83,7 +83,7 @@ class Database(ABC):
         """Offer `rows` to SQL as a table."""
 
     @abstractmethod
-    def spans_by_hash(self, place: DatasetKey, hashes: Collection[int]) -> FromClause:
+    def spans_by_hash(self, dataset_key: DatasetKey, hashes: Collection[int]) -> FromClause:
         """A dataset's spans with these trace hashes, read through the index."""
 
     @abstractmethod

@@ -153,11 +153,11 @@ class DuckDatabase(Database):
         # After a failure the rollback drops the view.
         _driver(connection).unregister(name)
 
-    def spans_by_hash(self, place: DatasetKey, hashes: Collection[int]) -> FromClause:
+    def spans_by_hash(self, dataset_key: DatasetKey, hashes: Collection[int]) -> FromClause:
         # DuckDB uses an index only when its column is the scan's sole filter.
         found = sa.select(tables.spans).where(tables.spans.c.trace_hash.in_(hashes))
         indexed = found.cte("indexed").prefix_with("MATERIALIZED")
-        return indexed.select().where(tables.within(indexed, place)).subquery()
+        return indexed.select().where(tables.within(indexed, dataset_key)).subquery()
 
     def refuses_data(self, error: BaseException) -> bool:
         return isinstance(error, duckdb.DataError | duckdb.IntegrityError | duckdb.InvalidInputException)

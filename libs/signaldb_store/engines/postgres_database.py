@@ -126,9 +126,11 @@ class PostgresDatabase(Database):
         named = (sa.column(name, kind) for name, kind in kinds.items())
         yield sa.func.unnest(*arrays).table_valued(*named).render_derived()
 
-    def spans_by_hash(self, place: DatasetKey, hashes: Collection[int]) -> FromClause:
+    def spans_by_hash(self, dataset_key: DatasetKey, hashes: Collection[int]) -> FromClause:
         spans = tables.spans
-        return spans.select().where(tables.within(spans, place), spans.c.trace_hash.in_(hashes)).subquery()
+        return (
+            spans.select().where(tables.within(spans, dataset_key), spans.c.trace_hash.in_(hashes)).subquery()
+        )
 
     def refuses_data(self, error: BaseException) -> bool:
         return isinstance(

@@ -53,42 +53,46 @@ class EvalSetEdits:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, place: DatasetKey, spec: EvalSetSpec) -> StoredSet:
+    def create(self, dataset_key: DatasetKey, spec: EvalSetSpec) -> StoredSet:
         cases = [_NewCase(case) for case in spec.cases]
-        with self._database.write([place.tenant]) as connection:
+        with self._database.write([dataset_key.tenant]) as connection:
             [eval_set], now_ns = self._database.new_ids(connection, 1), time.time_ns()
             row = {"name": spec.name, "agent": spec.agent, "description": spec.description}
             counters = {"eval_set": eval_set, "revision": 0, "created_ns": now_ns, "updated_ns": now_ns}
-            claim = insert(eval_sets).values(place_values(place) | row | counters).on_conflict_do_nothing()
+            claim = (
+                insert(eval_sets).values(place_values(dataset_key) | row | counters).on_conflict_do_nothing()
+            )
             if connection.scalar(claim.returning(eval_sets.c.eval_set)) != eval_set:
                 raise Conflict(
                     f"there is already an eval set {spec.name!r}: replace it, or choose another name"
                 )
-            self._revise(connection, place, spec.name, eval_set, None, [], cases, now_ns)
-            return read_sets(connection, place, [spec.name])[0]
+            self._revise(connection, dataset_key, spec.name, eval_set, None, [], cases, now_ns)
+            return read_sets(connection, dataset_key, [spec.name])[0]
 
-    def replace(self, place: DatasetKey, spec: EvalSetSpec) -> StoredSet:
+    def replace(self, dataset_key: DatasetKey, spec: EvalSetSpec) -> StoredSet:
         cases = [_NewCase(case) for case in spec.cases]
-        with self._turn(place, spec.name) as (connection, stored):
+        with self._turn(dataset_key, spec.name) as (connection, stored):
             held = read_outlines(self._database, connection, stored.current)
             kept = {outline._replace(number=_UNNUMBERED): outline for outline in held}
             if (spec.agent, spec.description) != (stored.agent, stored.description):
                 values = {"agent": spec.agent, "description": spec.description, "updated_ns": _now(stored)}
-                connection.execute(_update(place, spec.name).values(values))
+                connection.execute(_update(dataset_key, spec.name).values(values))
             return self._change(connection, stored, held, [kept.get(case.outline, case) for case in cases])
 
-    def append(self, place: DatasetKey, name: str, cases: Sequence[EvalCase]) -> tuple[StoredSet, list[str]]:
+    def append(
+        self, dataset_key: DatasetKey, name: str, cases: Sequence[EvalCase]
+    ) -> tuple[StoredSet, list[str]]:
         """Add the cases whose ids the set lacks, and return those ids."""
         offered = [_NewCase(case) for case in cases]
-        with self._turn(place, name) as (connection, stored):
+        with self._turn(dataset_key, name) as (connection, stored):
             held = read_outlines(self._database, connection, stored.current)
             taken = {outline.case_id for outline in held}
             new = [case for case in offered if case.outline.case_id not in taken]
             return self._change(connection, stored, held, [*held, *new]), [c.outline.case_id for c in new]
 
-    def remove(self, place: DatasetKey, name: str, case_ids: Collection[str]) -> StoredSet:
+    def remove(self, dataset_key: DatasetKey, name: str, case_ids: Collection[str]) -> StoredSet:
         unwanted = set(case_ids)
-        with self._turn(place, name) as (connection, stored):
+        with self._turn(dataset_key, name) as (connection, stored):
             held = read_outlines(self._database, connection, stored.current)
             if unknown := unwanted - {outline.case_id for outline in held}:
                 raise NotFound(
@@ -96,19 +100,19 @@ class EvalSetEdits:
                 )
             return self._change(connection, stored, held, [c for c in held if c.case_id not in unwanted])
 
-    def delete(self, place: DatasetKey, name: str) -> None:
-        with self._turn(place, name) as (connection, stored):
+    def delete(self, dataset_key: DatasetKey, name: str) -> None:
+        with self._turn(dataset_key, name) as (connection, stored):
             for table in (eval_cases, eval_set_revisions, eval_sets):
                 connection.execute(table.delete().where(of_set(table, stored.current)))
 
     @contextmanager
-    def _turn(self, place: DatasetKey, name: str) -> Iterator[tuple[sa.Connection, StoredSet]]:
-        with self._database.write([place.tenant]) as connection:
+    def _turn(self, dataset_key: DatasetKey, name: str) -> Iterator[tuple[sa.Connection, StoredSet]]:
+        with self._database.write([dataset_key.tenant]) as connection:
             # This takes the row's lock on Postgres. DuckDB has no FOR UPDATE, and one writer at a time.
-            lock = _update(place, name).values(revision=eval_sets.c.revision)
+            lock = _update(dataset_key, name).values(revision=eval_sets.c.revision)
             if connection.scalar(lock.returning(eval_sets.c.eval_set)) is None:
                 raise no_such_set(name)
-            yield connection, read_sets(connection, place, [name])[0]
+            yield connection, read_sets(connection, dataset_key, [name])[0]
 
     def _change(
         self,
@@ -119,13 +123,15 @@ class EvalSetEdits:
     ) -> StoredSet:
         last = stored.current
         if wanted != held:
-            self._revise(connection, last.place, stored.name, last.eval_set, last, held, wanted, _now(stored))
-        return read_sets(connection, last.place, [stored.name])[0]
+            self._revise(
+                connection, last.dataset_key, stored.name, last.eval_set, last, held, wanted, _now(stored)
+            )
+        return read_sets(connection, last.dataset_key, [stored.name])[0]
 
     def _revise(
         self,
         connection: sa.Connection,
-        place: DatasetKey,
+        dataset_key: DatasetKey,
         name: str,
         eval_set: int,
         last: Revision | None,
@@ -133,7 +139,7 @@ class EvalSetEdits:
         wanted: Sequence[CaseOutline | _NewCase],
         now_ns: int,
     ) -> None:
-        key = place_values(place) | {"eval_set": eval_set}
+        key = place_values(dataset_key) | {"eval_set": eval_set}
         numbers, outlines, rows = count(last.next_number if last else 0), [], []
         for case in wanted:
             outlines.append(
@@ -163,7 +169,7 @@ class EvalSetEdits:
                 numbers=as_ranges(outline.number for outline in outlines),
             )
         )
-        connection.execute(_update(place, name).values(revision=revision, updated_ns=now_ns))
+        connection.execute(_update(dataset_key, name).values(revision=revision, updated_ns=now_ns))
 
 
 def _now(stored: StoredSet) -> int:
@@ -171,8 +177,8 @@ def _now(stored: StoredSet) -> int:
     return max(time.time_ns(), stored.updated_ns + 1)
 
 
-def _update(place: DatasetKey, name: str) -> sa.Update:
-    return eval_sets.update().where(within(eval_sets, place), eval_sets.c.name == name)
+def _update(dataset_key: DatasetKey, name: str) -> sa.Update:
+    return eval_sets.update().where(within(eval_sets, dataset_key), eval_sets.c.name == name)
 
 
 def _check_size(outlines: Sequence[CaseOutline]) -> None:

@@ -22,7 +22,7 @@ from signaldb_store.tables import eval_set_revisions as revisions
 class Revision:
     """A set's cases after one change. Going back to earlier cases gives an earlier version again."""
 
-    place: DatasetKey
+    dataset_key: DatasetKey
     eval_set: int
     revision: int
     version: str
@@ -63,7 +63,7 @@ class CaseOutline(NamedTuple):
     tags: str | None  # JSON.
 
 
-_REVISION = [revisions.c[field.name] for field in fields(Revision) if field.name != "place"]
+_REVISION = [revisions.c[field.name] for field in fields(Revision) if field.name != "dataset_key"]
 _SET = [eval_sets.c[field.name] for field in fields(StoredSet) if field.name != "current"]
 
 
@@ -75,13 +75,13 @@ class EvalSets:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def all(self, place: DatasetKey, names: Collection[str] | None = None) -> list[StoredSet]:
+    def all(self, dataset_key: DatasetKey, names: Collection[str] | None = None) -> list[StoredSet]:
         """By name."""
         with self._database.read() as connection:
-            return read_sets(connection, place, names)
+            return read_sets(connection, dataset_key, names)
 
-    def get(self, place: DatasetKey, name: str) -> StoredSet:
-        if not (found := self.all(place, [name])):
+    def get(self, dataset_key: DatasetKey, name: str) -> StoredSet:
+        if not (found := self.all(dataset_key, [name])):
             raise no_such_set(name)
         return found[0]
 
@@ -93,7 +93,7 @@ class EvalSets:
         )
         with self._database.read() as connection:
             found = connection.execute(earlier.order_by(revisions.c.revision))
-            return [*(Revision(place=current.place, **row._mapping) for row in found), current]
+            return [*(Revision(dataset_key=current.dataset_key, **row._mapping) for row in found), current]
 
     def outlines(self, revision: Revision) -> list[CaseOutline]:
         """In the set's order."""
@@ -122,12 +122,14 @@ class EvalSets:
 
 
 def of_set(table: sa.Table, revision: Revision) -> ColumnElement[bool]:
-    return within(table, revision.place) & (table.c.eval_set == revision.eval_set)
+    return within(table, revision.dataset_key) & (table.c.eval_set == revision.eval_set)
 
 
-def read_sets(connection: sa.Connection, place: DatasetKey, names: Collection[str] | None) -> list[StoredSet]:
+def read_sets(
+    connection: sa.Connection, dataset_key: DatasetKey, names: Collection[str] | None
+) -> list[StoredSet]:
     query = sa.select(*_SET, *(column.label(f"its_{column.name}") for column in _REVISION)).where(
-        within(eval_sets, place),
+        within(eval_sets, dataset_key),
         *(revisions.c[key] == eval_sets.c[key] for key in ("tenant", "dataset", "eval_set", "revision")),
     )
     if names is not None:
@@ -135,7 +137,9 @@ def read_sets(connection: sa.Connection, place: DatasetKey, names: Collection[st
     return [
         StoredSet(
             **{column.name: row[column.name] for column in _SET},
-            current=Revision(place=place, **{column.name: row[f"its_{column.name}"] for column in _REVISION}),
+            current=Revision(
+                dataset_key=dataset_key, **{column.name: row[f"its_{column.name}"] for column in _REVISION}
+            ),
         )
         for row in connection.execute(query.order_by(eval_sets.c.name)).mappings()
     ]

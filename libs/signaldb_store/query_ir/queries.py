@@ -40,7 +40,12 @@ class Queries:
         self.limits = Limits()
 
     def run(
-        self, place: DatasetKey, query: Query, layout: ResultLayout, now_ns: int, page: range | None = None
+        self,
+        dataset_key: DatasetKey,
+        query: Query,
+        layout: ResultLayout,
+        now_ns: int,
+        page: range | None = None,
     ) -> QueryAnswer:
         """`query` has been through `read_query`. With `page`, only those of its rows are given."""
         try:
@@ -50,12 +55,12 @@ class Queries:
         with self._turn(), self._database.read() as connection, bounded(connection, self.limits.seconds):
             join_by_hash(connection)
             if query.source == "traces":
-                sources = [Source(tables.spans, place, window)]
+                sources = [Source(tables.spans, dataset_key, window)]
             else:
-                sources = [Source(results, place, window, layout)]
-                if _may_read_other_logs(connection, place, window, query):
-                    sources.append(Source(tables.logs, place, window, layout))
-                _narrow_to_runs(connection, place, query, layout, sources[0])
+                sources = [Source(results, dataset_key, window, layout)]
+                if _may_read_other_logs(connection, dataset_key, window, query):
+                    sources.append(Source(tables.logs, dataset_key, window, layout))
+                _narrow_to_runs(connection, dataset_key, query, layout, sources[0])
             planned = plan(query, sources, now_ns, page or range(self.limits.rows + 1))
             parts = self._fetch(connection, planned)
         return answer(query, planned, window, iter(parts), list(layout.columns), sources[0].known_names())
@@ -85,19 +90,19 @@ class Queries:
 
 
 def _may_read_other_logs(
-    connection: sa.Connection, place: DatasetKey, window: tuple[int, int], query: Query
+    connection: sa.Connection, dataset_key: DatasetKey, window: tuple[int, int], query: Query
 ) -> bool:
     """Reading them out of JSON takes longer to plan than a run's results take to read."""
     logs = tables.logs
     names = required_values(leading_conditions(query), {"event_name"})
-    some = sa.select(logs.c.batch).where(within(logs, place), logs.c.time_ns.between(*window))
+    some = sa.select(logs.c.batch).where(within(logs, dataset_key), logs.c.time_ns.between(*window))
     some = some.where(*(among(logs.c.event_name, wanted) for wanted, _ in names))
     # `all`, since DuckDB streams nothing more while a result has not been read to its end.
     return bool(connection.execute(some.limit(1)).all())
 
 
 def _narrow_to_runs(
-    connection: sa.Connection, place: DatasetKey, query: Query, layout: ResultLayout, source: Source
+    connection: sa.Connection, dataset_key: DatasetKey, query: Query, layout: ResultLayout, source: Source
 ) -> None:
     """Results are only quick to find by their run's internal id and range of batches."""
     names = {
@@ -107,7 +112,7 @@ def _narrow_to_runs(
         return
     wanted, source.settled = required
     extents = sa.select(runs.c.run, runs.c.first_batch, runs.c.last_batch)
-    found = connection.execute(extents.where(within(runs, place), among(runs.c.run_id, wanted))).all()
+    found = connection.execute(extents.where(within(runs, dataset_key), among(runs.c.run_id, wanted))).all()
     source.narrow_by_key(among(results.c.run, [row.run for row in found]))
     if found:
         first, last = min(row.first_batch for row in found), max(row.last_batch for row in found)

@@ -85,13 +85,13 @@ class Source:
     def __init__(
         self,
         table: sa.Table,
-        place: DatasetKey,
+        dataset_key: DatasetKey,
         window: tuple[int, int],
         layout: ResultLayout | None = None,
     ) -> None:
-        self.table, self._place, self._window = table, place, window
+        self.table, self._place, self._window = table, dataset_key, window
         self.time = table.c.start_ns if table is spans else table.c.time_ns
-        self._conditions = [within(table, place)]
+        self._conditions = [within(table, dataset_key)]
         self._has_key = False
         self._prefix = "span" if table is spans else "log"
         self._moved = layout.columns if layout else {}
@@ -102,7 +102,7 @@ class Source:
         self.settled: Predicate | None = None
         if layout is None:
             self._fields = dict(_SPAN_FIELDS)
-            self._conditions.append(_first_copy(place))
+            self._conditions.append(_first_copy(dataset_key))
         else:
             named = table.c.event_name if table is tables.logs else sa.literal(layout.event_name, sa.Text)
             self._fields = _log_fields(table, named)
@@ -206,14 +206,14 @@ def required_values(
                 yield wanted, predicate
 
 
-def _first_copy(place: DatasetKey) -> Sql:
+def _first_copy(dataset_key: DatasetKey) -> Sql:
     """A span sent twice counts once, as its first copy, whether or not the other copy matches."""
     other = spans.alias("other_copy")
     same = (other.c[name] == spans.c[name] for name in ("tenant", "trace_hash", "trace_id", "span_id"))
     earlier = (other.c.batch < spans.c.batch) | (
         (other.c.batch == spans.c.batch) & (other.c.position < spans.c.position)
     )
-    copies = sa.select(other.c.batch).where(within(other, place), *same, earlier).correlate(spans)
+    copies = sa.select(other.c.batch).where(within(other, dataset_key), *same, earlier).correlate(spans)
     # The offset keeps this a search of the index. As a join by hash it would read every tenant's spans.
     return ~copies.suffix_with("OFFSET 0", dialect="postgresql").exists()
 

@@ -13,7 +13,7 @@ from signaldb_store.query_ir.sources import Source
 
 
 def matching_spans(
-    place: DatasetKey,
+    dataset_key: DatasetKey,
     window: tuple[int, int],
     filters: Sequence[Predicate],
     now_ns: int,
@@ -24,7 +24,7 @@ def matching_spans(
     Raises BadData, naming a position such as `filters[1].value`.
     """
     check_size(filters, "filters")
-    source = Source(tables.spans, place, window)
+    source = Source(tables.spans, dataset_key, window)
     for at, predicate in enumerate(filters):
         source.narrow(condition(predicate, f"filters[{at}]", source.scalar, now_ns))
     source.narrow_by_trace(filters)

@@ -18,10 +18,12 @@ class Ingests:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def status(self, place: DatasetKey, ingest_id: str) -> Ingest:
+    def status(self, dataset_key: DatasetKey, ingest_id: str) -> Ingest:
         """An id that the store has not seen is `pending`: it may be in any writer's log."""
-        stored = ingests.select().where(within(ingests, place), ingests.c.ingest_id == ingest_id)
-        held = quarantined.select().where(within(quarantined, place), quarantined.c.ingest_id == ingest_id)
+        stored = ingests.select().where(within(ingests, dataset_key), ingests.c.ingest_id == ingest_id)
+        held = quarantined.select().where(
+            within(quarantined, dataset_key), quarantined.c.ingest_id == ingest_id
+        )
         with self._database.read() as connection:
             if connection.execute(stored).first():
                 return Ingest(ingest_id=ingest_id, status="stored")
@@ -29,23 +31,25 @@ class Ingests:
                 return Ingest(ingest_id=ingest_id, status="quarantined", reason=row.reason)
         return Ingest(ingest_id=ingest_id, status="pending")
 
-    def runs_set_aside(self, place: DatasetKey, run_ids: Collection[str]) -> set[str]:
+    def runs_set_aside(self, dataset_key: DatasetKey, run_ids: Collection[str]) -> set[str]:
         """Those of the runs that lack results because a batch could not be stored."""
         query = sa.select(quarantined.c.run_id).where(
-            within(quarantined, place), quarantined.c.run_id.in_(run_ids)
+            within(quarantined, dataset_key), quarantined.c.run_id.in_(run_ids)
         )
         with self._database.read() as connection:
             return set(connection.scalars(query))
 
-    def health(self, place: DatasetKey) -> IngestHealth:
-        newest = sa.select(sa.func.max(ingests.c.arrived_ns)).where(within(ingests, place))
-        refused = rejections.select().where(within(rejections, place))
+    def health(self, dataset_key: DatasetKey) -> IngestHealth:
+        newest = sa.select(sa.func.max(ingests.c.arrived_ns)).where(within(ingests, dataset_key))
+        refused = rejections.select().where(within(rejections, dataset_key))
         refused = refused.order_by(rejections.c.arrived_ns.desc(), rejections.c.reason).limit(_MAX_LISTED)
-        held = quarantined.select().where(within(quarantined, place))
+        held = quarantined.select().where(within(quarantined, dataset_key))
         held = held.order_by(quarantined.c.arrived_ns.desc(), *quarantined.primary_key).limit(_MAX_LISTED)
         with self._database.read() as connection:
             last_ns = connection.scalar(newest)
-            waiting = connection.scalar(sa.select(sa.func.count()).where(within(waiting_results, place)))
+            waiting = connection.scalar(
+                sa.select(sa.func.count()).where(within(waiting_results, dataset_key))
+            )
             refusals, batches = connection.execute(refused).all(), connection.execute(held).all()
         return IngestHealth(
             last_received_at=None if last_ns is None else to_datetime(last_ns),

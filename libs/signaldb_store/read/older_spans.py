@@ -21,14 +21,14 @@ from signaldb_store.write.rows import hashes_of
 _KEY_PARTS = ("cache", "total")
 
 
-def with_token_details(database: Database, place: DatasetKey, outlines: pa.Table) -> pa.Table:
+def with_token_details(database: Database, dataset_key: DatasetKey, outlines: pa.Table) -> pa.Table:
     """`outlines` are stored spans of one dataset, as `columns.SPAN_OUTLINES`."""
     older = outlines.filter(pc.field("tokens_in").is_valid() & pc.field("cache_read_tokens").is_null())
     if not older.num_rows:
         return outlines
     query = sa.select(spans.c.trace_id, spans.c.span_id, spans.c.batch, spans.c.position, spans.c.attributes)
     query = query.where(
-        within(spans, place),
+        within(spans, dataset_key),
         among(spans.c.trace_hash, hashes_of(older["trace_id"].unique().to_pylist())),
         spans.c.tokens_in.is_not(None),
         sa.or_(*(sa.func.strpos(spans.c.attributes, part) > 0 for part in _KEY_PARTS)),

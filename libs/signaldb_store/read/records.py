@@ -48,10 +48,10 @@ class Records:
         with self._database.read() as connection:
             yield from self._database.stream(connection, query)
 
-    def production(self, place: DatasetKey, first_hour: int, last_hour: int) -> pa.Table:
+    def production(self, dataset_key: DatasetKey, first_hour: int, last_hour: int) -> pa.Table:
         """These hours' production results, as `columns.SCORING` with `agent` and `version`."""
         query = _results([*columns.SCORING.names, "agent", "version"]).where(
-            within(results, place),
+            within(results, dataset_key),
             results.c.run.is_(None),
             results.c.time_ns.between(first_hour * HOUR, min((last_hour + 1) * HOUR - 1, MAX_NS)),
         )
@@ -68,14 +68,18 @@ class Records:
         query = _results(names).where(of_run(run), among(results.c.case_id, list(case_ids)))
         return self._fetch(query.order_by(*_IN_ORDER).limit(limit))
 
-    def of_trace(self, place: DatasetKey, trace_id: str, limit: int) -> pa.Table:
+    def of_trace(self, dataset_key: DatasetKey, trace_id: str, limit: int) -> pa.Table:
         """The results that refer to a trace, earliest first, with their `run_id`."""
         [trace_hash] = hashes_of([trace_id])
         query = (
             _results(_RESULT_NAMES)
             .add_columns(runs.c.run_id)
-            .outerjoin_from(results, runs, _same_place(runs, results) & (runs.c.run == results.c.run))
-            .where(within(results, place), results.c.trace_hash == trace_hash, results.c.trace_id == trace_id)
+            .outerjoin_from(results, runs, _same_dataset(runs, results) & (runs.c.run == results.c.run))
+            .where(
+                within(results, dataset_key),
+                results.c.trace_hash == trace_hash,
+                results.c.trace_id == trace_id,
+            )
         )
         return self._fetch(query.order_by(*_IN_ORDER).limit(limit))
 
@@ -105,7 +109,7 @@ class Records:
         # Numbering the copies doubles the query's time, and there are seldom any.
         if len(found["span_id"].unique()) < found.num_rows:
             found = self._fetch(_once_each(spans.select().where(condition).subquery(), names))
-        return with_token_details(self._database, run.place, found)
+        return with_token_details(self._database, run.dataset_key, found)
 
     def span_count(self, run: StoredRun) -> int:
         with self._database.read() as connection:
@@ -115,7 +119,7 @@ class Records:
         """The ids of the run's spans that have any of these attributes, and for each key a column above 0."""
         places = [sa.func.strpos(spans.c.attributes, f'"{key}":', type_=sa.BigInteger) for key in keys]
         query = sa.select(spans.c.trace_id, spans.c.span_id, *map(sa.label, keys, places))
-        return self._fetch(query.where(_in_traces_of(run), sa.or_(*(place > 0 for place in places))))
+        return self._fetch(query.where(_in_traces_of(run), sa.or_(*(at > 0 for at in places))))
 
     def attribute_of(self, run: StoredRun, span_ids: Sequence[str], key: str) -> Iterator[pa.Table]:
         """One attribute of some of the run's spans, as JSON in `value` beside their ids, in parts."""
@@ -125,22 +129,24 @@ class Records:
         with self._database.read() as connection:
             yield from (part.drop_null() for part in self._database.stream(connection, query))
 
-    def outlines(self, place: DatasetKey, trace_ids: Collection[str]) -> pa.Table:
+    def outlines(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> pa.Table:
         """The spans of a few traces, as `columns.SPAN_OUTLINES`."""
-        found = self._fetch(_once_each(self._of_traces(place, trace_ids), columns.SPAN_OUTLINES.names))
-        return with_token_details(self._database, place, found)
+        found = self._fetch(_once_each(self._of_traces(dataset_key, trace_ids), columns.SPAN_OUTLINES.names))
+        return with_token_details(self._database, dataset_key, found)
 
-    def spans(self, place: DatasetKey, trace_id: str, span_ids: Collection[str] | None = None) -> pa.Table:
+    def spans(
+        self, dataset_key: DatasetKey, trace_id: str, span_ids: Collection[str] | None = None
+    ) -> pa.Table:
         """A trace's spans, or some of them, in full and with their resource and scope."""
-        found = self._of_traces(place, [trace_id])
+        found = self._of_traces(dataset_key, [trace_id])
         if span_ids is not None:
             found = found.select().where(found.c.span_id.in_(span_ids)).subquery()
         once = _once_each(found, [*_SPAN_NAMES, "tenant", "dataset", "origin"]).subquery()
         query = sa.select(*(once.c[name] for name in _SPAN_NAMES), *_ORIGIN)
         return self._fetch(query.outerjoin_from(once, origins, _its_origin(once)))
 
-    def _of_traces(self, place: DatasetKey, trace_ids: Collection[str]) -> FromClause:
-        found = self._database.spans_by_hash(place, hashes_of(trace_ids))
+    def _of_traces(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> FromClause:
+        found = self._database.spans_by_hash(dataset_key, hashes_of(trace_ids))
         return found.select().where(found.c.trace_id.in_(trace_ids)).subquery()
 
     def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
@@ -154,15 +160,15 @@ def _results(names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
 
 def _in_traces_of(run: StoredRun) -> ColumnElement[bool]:
     judged = sa.select(results.c.trace_hash).where(of_run(run))
-    return within(spans, run.place) & spans.c.trace_hash.in_(judged)
+    return within(spans, run.dataset_key) & spans.c.trace_hash.in_(judged)
 
 
-def _same_place(left: FromClause, right: FromClause) -> ColumnElement[bool]:
+def _same_dataset(left: FromClause, right: FromClause) -> ColumnElement[bool]:
     return (left.c.tenant == right.c.tenant) & (left.c.dataset == right.c.dataset)
 
 
 def _its_origin(records: FromClause) -> ColumnElement[bool]:
-    return _same_place(origins, records) & (origins.c.origin == records.c.origin)
+    return _same_dataset(origins, records) & (origins.c.origin == records.c.origin)
 
 
 def _once_each(found: FromClause, names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:

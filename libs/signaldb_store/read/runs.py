@@ -18,7 +18,7 @@ from signaldb_store.tables import results, runs, spans, within
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredRun:
-    place: DatasetKey
+    dataset_key: DatasetKey
     run: int
     run_id: str
     agent: str | None
@@ -47,7 +47,7 @@ class RunFilter:
     other_than: StoredRun | None = None
 
 
-_NAMES = [field.name for field in fields(StoredRun) if field.name != "place"]
+_NAMES = [field.name for field in fields(StoredRun) if field.name != "dataset_key"]
 _COLUMNS = [runs.c[name] for name in _NAMES]
 _NEWEST_FIRST = (runs.c.started_ns.desc(), runs.c.run_id)
 
@@ -55,27 +55,33 @@ _NEWEST_FIRST = (runs.c.started_ns.desc(), runs.c.run_id)
 def of_run(run: StoredRun, table: FromClause = results) -> ColumnElement[bool]:
     """Selects a run's results. Its range of batches lets DuckDB skip the rest of the table."""
     batches = table.c.batch.between(run.first_batch, run.last_batch)
-    return within(table, run.place) & (table.c.run == run.run) & batches
+    return within(table, run.dataset_key) & (table.c.run == run.run) & batches
 
 
 class Runs:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def get(self, place: DatasetKey, run_id: str) -> StoredRun | None:
-        return next(iter(self._read(place, _select(place, runs.c.run_id == run_id))), None)
+    def get(self, dataset_key: DatasetKey, run_id: str) -> StoredRun | None:
+        return next(iter(self._read(dataset_key, _select(dataset_key, runs.c.run_id == run_id))), None)
 
-    def matching(self, place: DatasetKey, wanted: RunFilter, limit: int, offset: int = 0) -> list[StoredRun]:
+    def matching(
+        self, dataset_key: DatasetKey, wanted: RunFilter, limit: int, offset: int = 0
+    ) -> list[StoredRun]:
         """Newest start first."""
-        query = _select(place, *_conditions(wanted)).order_by(*_NEWEST_FIRST).limit(limit).offset(offset)
-        return self._read(place, query)
+        query = (
+            _select(dataset_key, *_conditions(wanted)).order_by(*_NEWEST_FIRST).limit(limit).offset(offset)
+        )
+        return self._read(dataset_key, query)
 
-    def count(self, place: DatasetKey, wanted: RunFilter) -> int:
-        query = sa.select(sa.func.count()).where(within(runs, place), *_conditions(wanted))
+    def count(self, dataset_key: DatasetKey, wanted: RunFilter) -> int:
+        query = sa.select(sa.func.count()).where(within(runs, dataset_key), *_conditions(wanted))
         with self._database.read() as connection:
             return connection.execute(query).scalar_one()
 
-    def newest_of_each(self, place: DatasetKey, wanted: RunFilter, like: StoredRun | None) -> list[StoredRun]:
+    def newest_of_each(
+        self, dataset_key: DatasetKey, wanted: RunFilter, like: StoredRun | None
+    ) -> list[StoredRun]:
         """For each agent and set, the match with the newest result.
 
         `like` supplies the agent and set that `wanted` leaves open.
@@ -84,75 +90,75 @@ class Runs:
             partition_by=(runs.c.agent, runs.c.set), order_by=(runs.c.last_result_ns.desc(), runs.c.run_id)
         )
         ranked = (
-            _select(place, *_conditions(wanted), *_alike(wanted, like))
+            _select(dataset_key, *_conditions(wanted), *_alike(wanted, like))
             .add_columns(rank.label("rank"))
             .subquery()
         )
         query = sa.select(*(ranked.c[column.name] for column in _COLUMNS)).where(ranked.c.rank == 1)
-        return self._read(place, query.order_by(ranked.c.run_id))
+        return self._read(dataset_key, query.order_by(ranked.c.run_id))
 
-    def previous_ids(self, place: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
+    def previous_ids(self, dataset_key: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
         """For each run that has one, the newest that started before it with the same agent and set."""
         earlier = runs.alias("earlier")
         previous = (
             sa.select(earlier.c.run_id)
-            .where(within(earlier, place), earlier.c.started_ns < runs.c.started_ns)
+            .where(within(earlier, dataset_key), earlier.c.started_ns < runs.c.started_ns)
             .where(*(earlier.c[name].is_not_distinct_from(runs.c[name]) for name in ("agent", "set")))
             .order_by(earlier.c.started_ns.desc(), earlier.c.run_id)
             .limit(1)
         )
         query = sa.select(runs.c.run_id, previous.scalar_subquery()).where(
-            within(runs, place), among(runs.c.run_id, [run.run_id for run in later])
+            within(runs, dataset_key), among(runs.c.run_id, [run.run_id for run in later])
         )
         with self._database.read() as connection:
             return {run_id: before for run_id, before in connection.execute(query) if before is not None}
 
     def close(self, run: StoredRun) -> None:
         """End `running` now. A result that arrives later opens the run again."""
-        with self._database.write([run.place.tenant]) as connection:
+        with self._database.write([run.dataset_key.tenant]) as connection:
             closed_ns = sa.func.greatest(runs.c.last_arrival_ns, time.time_ns())
             connection.execute(runs.update().where(_is(run)).values(closed_ns=closed_ns))
 
     def pin(self, run: StoredRun) -> None:
         """Make this the one approved baseline of its agent and set."""
-        with self._database.write([run.place.tenant], alone=True) as connection:
-            rivals = runs.update().where(within(runs, run.place), runs.c.pinned_ns.is_not(None))
+        with self._database.write([run.dataset_key.tenant], alone=True) as connection:
+            rivals = runs.update().where(within(runs, run.dataset_key), runs.c.pinned_ns.is_not(None))
             connection.execute(rivals.where(*_alike(RunFilter(), run)).values(pinned_ns=None))
             connection.execute(runs.update().where(_is(run)).values(pinned_ns=time.time_ns()))
 
     def unpin(self, run: StoredRun) -> None:
-        with self._database.write([run.place.tenant]) as connection:
+        with self._database.write([run.dataset_key.tenant]) as connection:
             connection.execute(runs.update().where(_is(run)).values(pinned_ns=None))
 
     def delete(self, run: StoredRun) -> None:
         """Its tombstone drops the batches that arrived before now and are not stored yet."""
-        with self._database.write([run.place.tenant], alone=True) as connection:
-            remove_runs(connection, run.place, [run.run])
+        with self._database.write([run.dataset_key.tenant], alone=True) as connection:
+            remove_runs(connection, run.dataset_key, [run.run])
             now = {"deleted_ns": time.time_ns()}
             grave = insert(tables.deleted_runs).values(
-                run_id=run.run_id, **tables.place_values(run.place), **now
+                run_id=run.run_id, **tables.place_values(run.dataset_key), **now
             )
             connection.execute(
                 grave.on_conflict_do_update(index_elements=tables.deleted_runs.primary_key, set_=now)
             )
 
-    def _read(self, place: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
+    def _read(self, dataset_key: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
         with self._database.read() as connection:
             found = connection.execute(query).all()
-        return [StoredRun(place=place, **dict(zip(_NAMES, row, strict=True))) for row in found]
+        return [StoredRun(dataset_key=dataset_key, **dict(zip(_NAMES, row, strict=True))) for row in found]
 
 
-def remove_runs(connection: sa.Connection, place: DatasetKey, numbers: Sequence[int]) -> None:
+def remove_runs(connection: sa.Connection, dataset_key: DatasetKey, numbers: Sequence[int]) -> None:
     """Remove runs with their results, and the traces that no other result refers to.
 
     The transaction must have the tenant to itself.
     """
-    chosen = within(runs, place) & runs.c.run.in_(numbers)
+    chosen = within(runs, dataset_key) & runs.c.run.in_(numbers)
     run_ids = sa.select(runs.c.run_id).where(chosen)
-    theirs = within(results, place) & results.c.run.in_(numbers)
+    theirs = within(results, dataset_key) & results.c.run.in_(numbers)
     other = results.alias("other")
     shared = sa.exists().where(
-        within(other, place),
+        within(other, dataset_key),
         other.c.trace_hash == results.c.trace_hash,
         other.c.run.is_(None) | other.c.run.not_in(numbers),
     )
@@ -171,15 +177,15 @@ def remove_runs(connection: sa.Connection, place: DatasetKey, numbers: Sequence[
         (rollups, (rollups.c.kind != "hour") & rollups.c.subject.in_(numbers)),
         (runs, chosen),
     ):
-        connection.execute(table.delete().where(within(table, place), condition))
+        connection.execute(table.delete().where(within(table, dataset_key), condition))
 
 
-def _select(place: DatasetKey, *conditions: ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:
-    return sa.select(*_COLUMNS).where(within(runs, place), *conditions)
+def _select(dataset_key: DatasetKey, *conditions: ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(*_COLUMNS).where(within(runs, dataset_key), *conditions)
 
 
 def _is(run: StoredRun) -> ColumnElement[bool]:
-    return within(runs, run.place) & (runs.c.run_id == run.run_id) & (runs.c.run == run.run)
+    return within(runs, run.dataset_key) & (runs.c.run_id == run.run_id) & (runs.c.run == run.run)
 
 
 def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:

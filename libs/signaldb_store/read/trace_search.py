@@ -23,7 +23,7 @@ _CLOCK_SKEW = HOUR  # Between the agent's host and the judge's.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WantedSpans:
-    place: DatasetKey
+    dataset_key: DatasetKey
     window: tuple[int, int]
     now_ns: int
     agent: str
@@ -53,7 +53,7 @@ class TraceSearch:
         """As `columns.SCORING`: those in the window, newest first, then later ones."""
         start, end = wanted.window
         query = sa.select(*(results.c[name] for name in columns.SCORING.names)).where(
-            within(results, wanted.place),
+            within(results, wanted.dataset_key),
             results.c.name == evaluator,
             results.c.trace_id.is_not(None),
             results.c.time_ns >= start - _CLOCK_SKEW,
@@ -67,10 +67,10 @@ class TraceSearch:
         return self._fetch(query.order_by(*order).limit(limit))
 
     def attributes(
-        self, place: DatasetKey, span_ids: Collection[tuple[str, str]]
+        self, dataset_key: DatasetKey, span_ids: Collection[tuple[str, str]]
     ) -> dict[tuple[str, str], str | None]:
         """By trace id and span id. Of a span that was sent twice, the first copy's."""
-        found = self._database.spans_by_hash(place, hashes_of({trace_id for trace_id, _ in span_ids}))
+        found = self._database.spans_by_hash(dataset_key, hashes_of({trace_id for trace_id, _ in span_ids}))
         query = sa.select(found.c.trace_id, found.c.span_id, found.c.attributes)
         query = query.where(found.c.span_id.in_({span_id for _, span_id in span_ids}))
         rows = self._fetch(query.order_by(found.c.batch.desc(), found.c.position.desc())).to_pylist()
@@ -87,5 +87,7 @@ def _matching(wanted: WantedSpans, of_traces: Collection[str] | None) -> _Select
     unnamed = {"not": {"field": "gen_ai.agent.name", "op": "exists"}}
     service = {"field": "service.name", "op": "eq", "value": wanted.agent}
     of_agent = Predicate.model_validate({"or": [named, {"and": [unnamed, service]}]})
-    query = matching_spans(wanted.place, wanted.window, [*wanted.filters, of_agent], wanted.now_ns, of_traces)
+    query = matching_spans(
+        wanted.dataset_key, wanted.window, [*wanted.filters, of_agent], wanted.now_ns, of_traces
+    )
     return query.where(spans.c.operation == wanted.operation)

@@ -49,7 +49,7 @@ class Commits:
             Unstorable: One of them will never fit, and nothing was stored.
         """
         try:
-            with self._database.write({batch.place.tenant for batch in batches}) as connection:
+            with self._database.write({batch.dataset_key.tenant for batch in batches}) as connection:
                 wanted = _without_deleted(connection, batches) if batches else []
                 fresh = self._claim(connection, wanted) if wanted else []
                 if fresh:
@@ -67,8 +67,8 @@ class Commits:
 
     def set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
         """Record that a batch could not be stored, so that reads of its runs can say so."""
-        row = tables.place_values(batch.place) | {"arrived_ns": batch.arrived_ns}
-        with self._database.write([batch.place.tenant]) as connection:
+        row = tables.place_values(batch.dataset_key) | {"arrived_ns": batch.arrived_ns}
+        with self._database.write([batch.dataset_key.tenant]) as connection:
             connection.execute(
                 insert(tables.quarantined).on_conflict_do_nothing(),
                 [
@@ -126,7 +126,7 @@ class Commits:
         """Return the batches that no writer has stored yet. The primary key decides."""
         by_id: dict[tuple[Any, ...], Batch] = {}
         for batch in batches:
-            by_id.setdefault((batch.place.tenant, batch.place.dataset, batch.ingest_id), batch)
+            by_id.setdefault((batch.dataset_key.tenant, batch.dataset_key.dataset, batch.ingest_id), batch)
         values = [(*key, batch.arrived_ns, batch.upload_run_id) for key, batch in by_id.items()]
         claims = pa.table(list(map(list, zip(*values, strict=True))), schema=_INGESTS)
         key = list(tables.ingests.primary_key)
@@ -165,25 +165,27 @@ def _clear_quarantine(connection: sa.Connection, stored: dict[tuple[Any, ...], B
     query = sa.select(held.c.tenant, held.c.dataset, held.c.ingest_id).where(held.c.tenant.in_(tenants))
     for key in sorted({tuple(row) for row in connection.execute(query.distinct())} & stored.keys()):
         batch = stored[key]
-        connection.execute(held.delete().where(tables.within(held, batch.place), held.c.ingest_id == key[2]))
+        connection.execute(
+            held.delete().where(tables.within(held, batch.dataset_key), held.c.ingest_id == key[2])
+        )
 
 
 def _without_deleted(connection: sa.Connection, batches: Sequence[Batch]) -> list[Batch]:
     """Drop what was on its way when its dataset or run was deleted."""
     datasets, deleted = tables.datasets, tables.deleted_runs
-    tenants = {batch.place.tenant for batch in batches}
+    tenants = {batch.dataset_key.tenant for batch in batches}
     alive = set(connection.scalars(sa.select(datasets.c.dataset).where(datasets.c.tenant.in_(tenants))))
     oldest = min(batch.arrived_ns for batch in batches)
     recent = deleted.select().where(deleted.c.tenant.in_(tenants), deleted.c.deleted_ns >= oldest)
     tombstones = connection.execute(recent).all()
     kept = []
     for batch in batches:
-        if batch.place.dataset not in alive:
+        if batch.dataset_key.dataset not in alive:
             continue
         gone = {
             row.run_id
             for row in tombstones
-            if row.dataset == batch.place.dataset and row.deleted_ns >= batch.arrived_ns
+            if row.dataset == batch.dataset_key.dataset and row.deleted_ns >= batch.arrived_ns
         }
         # An upload leaves no ingest id behind, so that the same file can be uploaded anew.
         if batch.upload_run_id not in gone:
@@ -212,7 +214,7 @@ def _storable(run_id: str) -> str:
 def _rejection_rows(batches: Sequence[Batch]) -> pa.Table:
     return pa.Table.from_pylist(
         [
-            tables.place_values(batch.place)
+            tables.place_values(batch.dataset_key)
             | {"arrived_ns": batch.arrived_ns, "signal": batch.signal}
             | {"reason": rejection.reason, "detail": rejection.detail, "count": rejection.count}
             for batch in batches

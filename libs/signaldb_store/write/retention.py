@@ -32,44 +32,44 @@ def apply_retention(database: Database, now_ns: int) -> None:
     with database.read() as connection:
         found = connection.execute(limited).all()
     for tenant, dataset, days in found:
-        place, before_ns = DatasetKey(tenant, dataset), now_ns - days * DAY
-        while _expire_runs(database, place, before_ns):
+        dataset_key, before_ns = DatasetKey(tenant, dataset), now_ns - days * DAY
+        while _expire_runs(database, dataset_key, before_ns):
             pass
         with database.write([tenant], alone=True) as connection:
-            _expire_records(connection, place, before_ns)
+            _expire_records(connection, dataset_key, before_ns)
 
 
-def _expire_runs(database: Database, place: DatasetKey, before_ns: int) -> bool:
+def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) -> bool:
     """A run goes whole, once its last result is old enough."""
     old = sa.select(runs.c.run).where(
-        within(runs, place), runs.c.last_arrival_ns < before_ns, runs.c.pinned_ns.is_(None)
+        within(runs, dataset_key), runs.c.last_arrival_ns < before_ns, runs.c.pinned_ns.is_(None)
     )
-    with database.write([place.tenant], alone=True) as connection:
+    with database.write([dataset_key.tenant], alone=True) as connection:
         if numbers := connection.scalars(old.limit(_RUNS_AT_ONCE)).all():
-            remove_runs(connection, place, numbers)
+            remove_runs(connection, dataset_key, numbers)
     return bool(numbers)
 
 
-def _expire_records(connection: sa.Connection, place: DatasetKey, before_ns: int) -> None:
+def _expire_records(connection: sa.Connection, dataset_key: DatasetKey, before_ns: int) -> None:
     def own(table: sa.Table) -> ColumnElement[bool]:
         # Every record has a time. Saying so lets Postgres use that index, and pass over other tenants.
-        return within(table, place) & table.c["start_ns" if table is spans else "time_ns"].is_not(None)
+        return within(table, dataset_key) & table.c["start_ns" if table is spans else "time_ns"].is_not(None)
 
     def old(table: sa.Table) -> ColumnElement[bool]:
         return own(table) & (table.c.arrived_ns < before_ns)
 
     production = old(results) & results.c.run.is_(None)
     touched = sa.select(results.c.time_ns // HOUR).where(production)
-    stale = hours.update().where(within(hours, place), hours.c.hour.in_(touched))
+    stale = hours.update().where(within(hours, dataset_key), hours.c.hour.in_(touched))
     connection.execute(stale.values(result_changes=hours.c.result_changes + 1))
     connection.execute(results.delete().where(production))
     connection.execute(logs.delete().where(old(logs)))
     # A trace stays for as long as a result refers to it.
-    judged = sa.exists().where(within(results, place), results.c.trace_hash == spans.c.trace_hash)
+    judged = sa.exists().where(within(results, dataset_key), results.c.trace_hash == spans.c.trace_hash)
     connection.execute(spans.delete().where(old(spans), ~judged))
     unused = (
         ~sa.exists().where(own(table), table.c.origin == origins.c.origin)
         for table in (results, waiting_results, logs, spans)
     )
     join_by_hash(connection)
-    connection.execute(origins.delete().where(within(origins, place), *unused))
+    connection.execute(origins.delete().where(within(origins, dataset_key), *unused))

@@ -44,8 +44,8 @@ class BatchRows:
     def __init__(self, batches: Sequence[Batch], numbers: Sequence[int]) -> None:
         self._batches = batches
         self._per_batch = {
-            "tenant": np.array([batch.place.tenant for batch in batches], np.int64),
-            "dataset": np.array([batch.place.dataset for batch in batches], np.int64),
+            "tenant": np.array([batch.dataset_key.tenant for batch in batches], np.int64),
+            "dataset": np.array([batch.dataset_key.dataset for batch in batches], np.int64),
             "batch": np.array(numbers, np.int64),
             "arrived_ns": np.array([batch.arrived_ns for batch in batches], np.int64),
         }

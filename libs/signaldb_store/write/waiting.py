@@ -37,11 +37,13 @@ class Waiting:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def by_run(self, place: DatasetKey) -> dict[str, int]:
+    def by_run(self, dataset_key: DatasetKey) -> dict[str, int]:
         """How many wait, for each run that waiting results name so far."""
         query = sa.select(waiting.c.run_id, sa.func.count()).group_by(waiting.c.run_id)
         with self._database.read() as connection:
-            found = connection.execute(query.where(within(waiting, place), waiting.c.run_id.is_not(None)))
+            found = connection.execute(
+                query.where(within(waiting, dataset_key), waiting.c.run_id.is_not(None))
+            )
             return dict(found.all())
 
     def resolve_after(self, batches: Sequence[Batch]) -> None:
@@ -49,27 +51,32 @@ class Waiting:
         touched: dict[DatasetKey, list[pa.Table]] = {}
         for batch in batches:
             if batch.spans.num_rows:
-                touched.setdefault(batch.place, []).append(batch.spans.select(["trace_id"]))
+                touched.setdefault(batch.dataset_key, []).append(batch.spans.select(["trace_id"]))
             if "awaited_span_id" in batch.results.column_names:
-                touched.setdefault(batch.place, []).append(batch.results.select(["trace_id"]))
-        for place, traces in touched.items():
-            if not self._any(place):
+                touched.setdefault(batch.dataset_key, []).append(batch.results.select(["trace_id"]))
+        for dataset_key, traces in touched.items():
+            if not self._any(dataset_key):
                 continue
             hashes = rows.trace_hashes(columns.stack(traces)["trace_id"].unique().drop_null()).to_pylist()
             if len(hashes) > _TRACES_AT_ONCE:  # One scan then costs less than looking each up.
-                hashes = self._due(place, hashes)
-            self._resolve(place, hashes)
+                hashes = self._due(dataset_key, hashes)
+            self._resolve(dataset_key, hashes)
 
-    def resolve(self, place: DatasetKey) -> None:
+    def resolve(self, dataset_key: DatasetKey) -> None:
         """Resolve all that the stored spans allow."""
-        self._resolve(place, self._due(place, self._traces(place, sa.true())))
+        self._resolve(dataset_key, self._due(dataset_key, self._traces(dataset_key, sa.true())))
 
-    def release(self, place: DatasetKey, run_id: str) -> None:
+    def release(self, dataset_key: DatasetKey, run_id: str) -> None:
         """Stop waiting for a run's spans: the results that name it count with what they have."""
-        self.resolve(place)
+        self.resolve(dataset_key)
         named = waiting.c.run_id == run_id
-        for hashes in _parts(self._traces(place, named)):
-            self._move(place, self._index(place, hashes, named), self._spans(place, hashes), give_up=True)
+        for hashes in _parts(self._traces(dataset_key, named)):
+            self._move(
+                dataset_key,
+                self._index(dataset_key, hashes, named),
+                self._spans(dataset_key, hashes),
+                give_up=True,
+            )
 
     def sweep(self, now_ns: int, seconds: float = 60) -> None:
         """Let results count as they are once nothing of their trace has arrived for ten minutes.
@@ -77,37 +84,41 @@ class Waiting:
         What `seconds` are not enough for is left to the next sweep.
         """
         deadline, before_ns = time.monotonic() + seconds, now_ns - QUIET_NS
-        places = self.places(waiting.c.arrived_ns <= before_ns)
-        random.shuffle(places)  # So that a busy dataset cannot use up every sweep.
-        for place in places:
-            for hashes in _parts(self._traces(place, waiting.c.arrived_ns <= before_ns)):
-                index, found = self._index(place, hashes), self._spans(place, hashes)
+        dataset_keys = self.dataset_keys(waiting.c.arrived_ns <= before_ns)
+        random.shuffle(dataset_keys)  # So that a busy dataset cannot use up every sweep.
+        for dataset_key in dataset_keys:
+            for hashes in _parts(self._traces(dataset_key, waiting.c.arrived_ns <= before_ns)):
+                index, found = self._index(dataset_key, hashes), self._spans(dataset_key, hashes)
                 arrivals = columns.stack(t.select(["trace_id", "arrived_ns"]) for t in (index, found))
                 if arrivals.num_rows:
                     lively = arrivals.filter(pc.field("arrived_ns") > before_ns)["trace_id"].combine_chunks()
-                    self._move(place, index.filter(~pc.field("trace_id").isin(lively)), found, give_up=True)
+                    self._move(
+                        dataset_key, index.filter(~pc.field("trace_id").isin(lively)), found, give_up=True
+                    )
                 if time.monotonic() > deadline:
                     return
 
-    def places(self, *conditions: ColumnElement[bool]) -> list[DatasetKey]:
+    def dataset_keys(self, *conditions: ColumnElement[bool]) -> list[DatasetKey]:
         """The datasets in which results wait."""
         query = sa.select(waiting.c.tenant, waiting.c.dataset).where(*conditions).distinct()
         with self._database.read() as connection:
             return [DatasetKey(*row) for row in connection.execute(query)]
 
-    def _any(self, place: DatasetKey) -> bool:
+    def _any(self, dataset_key: DatasetKey) -> bool:
         with self._database.read() as connection:
-            return bool(connection.scalar(sa.select(waiting.c.id).where(within(waiting, place)).limit(1)))
+            return bool(
+                connection.scalar(sa.select(waiting.c.id).where(within(waiting, dataset_key)).limit(1))
+            )
 
-    def _resolve(self, place: DatasetKey, trace_hashes: list[int]) -> None:
+    def _resolve(self, dataset_key: DatasetKey, trace_hashes: list[int]) -> None:
         for hashes in _parts(trace_hashes):
-            index = self._index(place, hashes)
+            index = self._index(dataset_key, hashes)
             if index.num_rows:
-                found = self._spans(place, index["trace_hash"].unique().to_pylist())
+                found = self._spans(dataset_key, index["trace_hash"].unique().to_pylist())
                 due = pc.is_in(_span_keys(index, "awaited_span_id"), _span_keys(found, "span_id"))
-                self._move(place, index.filter(due), found, give_up=False)
+                self._move(dataset_key, index.filter(due), found, give_up=False)
 
-    def _due(self, place: DatasetKey, trace_hashes: list[int]) -> list[int]:
+    def _due(self, dataset_key: DatasetKey, trace_hashes: list[int]) -> list[int]:
         """Those of the traces in which an awaited span is stored."""
         due: list[int] = []
         for hashes in _parts(trace_hashes, 25 * _TRACES_AT_ONCE):
@@ -116,7 +127,7 @@ class Waiting:
             met = sa.intersect(
                 *(
                     sa.select(table.c.trace_hash, table.c[name]).where(
-                        within(table, place), among(table.c.trace_hash, hashes)
+                        within(table, dataset_key), among(table.c.trace_hash, hashes)
                     )
                     for table, name in ((waiting, "awaited_span_id"), (spans, "span_id"))
                 )
@@ -124,19 +135,21 @@ class Waiting:
             due += self._fetch(sa.select(met.c.trace_hash).distinct())["trace_hash"].to_pylist()
         return due
 
-    def _traces(self, place: DatasetKey, condition: ColumnElement[bool]) -> list[int]:
-        query = sa.select(waiting.c.trace_hash).where(within(waiting, place), condition).distinct()
+    def _traces(self, dataset_key: DatasetKey, condition: ColumnElement[bool]) -> list[int]:
+        query = sa.select(waiting.c.trace_hash).where(within(waiting, dataset_key), condition).distinct()
         return list(self._fetch(query)["trace_hash"].to_pylist())
 
-    def _index(self, place: DatasetKey, hashes: list[int], *conditions: ColumnElement[bool]) -> pa.Table:
+    def _index(
+        self, dataset_key: DatasetKey, hashes: list[int], *conditions: ColumnElement[bool]
+    ) -> pa.Table:
         names = ("id", "size", "arrived_ns", "trace_hash", "trace_id", "awaited_span_id")
         query = sa.select(*(waiting.c[name] for name in names)).order_by(waiting.c.id)
         return self._fetch(
-            query.where(within(waiting, place), among(waiting.c.trace_hash, hashes), *conditions)
+            query.where(within(waiting, dataset_key), among(waiting.c.trace_hash, hashes), *conditions)
         )
 
-    def _spans(self, place: DatasetKey, hashes: Collection[int]) -> pa.Table:
-        found = self._database.spans_by_hash(place, hashes)
+    def _spans(self, dataset_key: DatasetKey, hashes: Collection[int]) -> pa.Table:
+        found = self._database.spans_by_hash(dataset_key, hashes)
         query = sa.select(*(found.c[name] for name in (*ancestry.SPAN_COLUMNS, "arrived_ns")))
         return self._fetch(query.order_by(found.c.batch, found.c.position))
 
@@ -144,7 +157,7 @@ class Waiting:
         with self._database.read() as connection:
             return self._database.fetch(connection, query)
 
-    def _move(self, place: DatasetKey, index: pa.Table, found: pa.Table, *, give_up: bool) -> None:
+    def _move(self, dataset_key: DatasetKey, index: pa.Table, found: pa.Table, *, give_up: bool) -> None:
         if not index.num_rows:
             return
         above = ancestry.Ancestry(found)
@@ -154,29 +167,31 @@ class Waiting:
             part = index.take(numbers)
             ids = part["id"].to_pylist()
             chosen = (
-                within(waiting, place)
+                within(waiting, dataset_key)
                 & among(waiting.c.trace_hash, part["trace_hash"].unique().to_pylist())
                 & waiting.c.id.between(ids[0], ids[-1])
                 & among(waiting.c.id, ids)
             )
-            with self._database.write([place.tenant]) as connection:
+            with self._database.write([dataset_key.tenant]) as connection:
                 # Changes nothing, and locks the row: a dataset's resolvers take turns, while ingest goes on.
                 connection.execute(
-                    datasets.update().where(within(datasets, place)).values(dataset=place.dataset)
+                    datasets.update().where(within(datasets, dataset_key)).values(dataset=dataset_key.dataset)
                 )
                 # Read anew, as another resolver may have moved them since.
                 held = self._database.fetch(connection, waiting.select().where(chosen))
                 if held.num_rows:
                     connection.execute(waiting.delete().where(chosen))
-                    self._place(connection, place, above.climb(held), give_up)
+                    self._place(connection, dataset_key, above.climb(held), give_up)
 
-    def _place(self, connection: sa.Connection, place: DatasetKey, held: pa.Table, give_up: bool) -> None:
+    def _place(
+        self, connection: sa.Connection, dataset_key: DatasetKey, held: pa.Table, give_up: bool
+    ) -> None:
         settled = pc.scalar(True) if give_up else pc.field("awaited_span_id").is_null()
         if (left := held.filter(~settled)).num_rows:
             self._database.append(connection, waiting, left)
         done = held.filter(settled & pc.field("only_in_trial").is_null()).drop_columns(_BOOKKEEPING)
         done = self._without(connection, done, _too_long(done), "identity_too_long", _TOO_LONG)
-        done = self._without(connection, done, _deleted(connection, place, done), *counting.RUN_DELETED)
+        done = self._without(connection, done, _deleted(connection, dataset_key, done), *counting.RUN_DELETED)
         if done.num_rows:
             counting.add_results(self._database, connection, done)
 
@@ -206,11 +221,11 @@ def _too_long(results: pa.Table) -> Any:
     return refused
 
 
-def _deleted(connection: sa.Connection, place: DatasetKey, results: pa.Table) -> Any:
+def _deleted(connection: sa.Connection, dataset_key: DatasetKey, results: pa.Table) -> Any:
     """Which results arrived before the run that they turn out to belong to was deleted."""
     run_ids, arrivals = results["run_id"].to_pylist(), results["arrived_ns"].to_pylist()
     query = sa.select(deleted_runs.c.run_id, deleted_runs.c.deleted_ns).where(
-        within(deleted_runs, place), deleted_runs.c.deleted_ns >= min(arrivals, default=0)
+        within(deleted_runs, dataset_key), deleted_runs.c.deleted_ns >= min(arrivals, default=0)
     )
     graves = dict(connection.execute(query).all())
     return np.array([graves.get(run, -1) >= at for run, at in zip(run_ids, arrivals, strict=True)], np.bool_)

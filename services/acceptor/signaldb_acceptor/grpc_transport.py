@@ -72,7 +72,7 @@ def _export(
 def _submit(
     receiver: Receiver, caller: Caller, signal: str, messages: Iterator[bytes], context: grpc.ServicerContext
 ) -> Submitted:
-    with receiver.room.lease(caller.place.tenant) as hold:
+    with receiver.room.lease(caller.dataset_key.tenant) as hold:
         # A message's size is known only once it is here.
         hold(receiver.max_bytes, shared.TURN_TIMEOUT)
         body = _read(messages, context, receiver.max_bytes)

@@ -78,7 +78,7 @@ class _Endpoint:
                 f"Content-Type {quoted(media_type)} is not supported: use {_PROTOBUF} or {_JSON}"
             )
         is_json, encoding = media_type == _JSON, read_encoding(request.headers.get("content-encoding", ""))
-        with receiver.room.lease(caller.place.tenant) as hold:
+        with receiver.room.lease(caller.dataset_key.tenant) as hold:
             body = await self._read(request, hold)
             # Processors may take any time, which other senders must not wait for.
             if encoding is None and len(body) <= _INLINE_BYTES and not caller.processors:

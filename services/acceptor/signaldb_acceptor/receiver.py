@@ -23,7 +23,7 @@ from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.records.batch import AnyBatch, Batch, Rejection
 from signaldb_core.text import clean
 from signaldb_ingest import RateLimiter, Writer, decode_pool, read_export
-from signaldb_ingest.admission import Room, busy
+from signaldb_ingest.admission import MemoryBudget, busy
 from signaldb_ingest.otlp.export import SMALL_EXPORT_BYTES, read_small_export
 from signaldb_ingest.processors import Processing, load
 
@@ -107,7 +107,7 @@ class Receiver:
     ) -> None:
         self.authenticator = authenticator
         self.max_bytes = max_bytes
-        self.room = Room(max(max_bytes, MIN_ROOM_BYTES))
+        self.room = MemoryBudget(max(max_bytes, MIN_ROOM_BYTES))
         self._writer, self._limiter = writer, limiter
         # Two decodes at once only fight over the interpreter. But processors may take any time.
         self._plain_turn, self._processed_turn = threading.Semaphore(1), threading.Semaphore(2)
@@ -155,7 +155,7 @@ class Receiver:
 
         ordinary = min(ORDINARY_BODY_BYTES, self.max_bytes)
         if not caller.processors and len(body) >= decode_pool.MIN_BYTES >> (3 if encoding else 0):
-            whose = {"place": caller.place, "arrived_ns": time.time_ns()}
+            whose = {"dataset_key": caller.dataset_key, "arrived_ns": time.time_ns()}
             inflated = partial(inflate, body, encoding, ordinary)
             if answer := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):
                 return self._hand_over(caller, *answer)
@@ -166,12 +166,14 @@ class Receiver:
 
     def submit_plain(self, caller: Caller, signal: str, body: bytes, *, is_json: bool) -> Submitted:
         """Like `submit`, for a body that is not compressed. It never waits for a turn."""
-        place, now = caller.place, time.time_ns()
+        dataset_key, now = caller.dataset_key, time.time_ns()
         if len(body) <= SMALL_EXPORT_BYTES and not (is_json or caller.processors or signal == "metrics"):
             return self._hand_over(
-                caller, *read_small_export(body, signal=signal, place=place, arrived_ns=now)
+                caller, *read_small_export(body, signal=signal, dataset_key=dataset_key, arrived_ns=now)
             )
-        read = partial(read_export, body, signal=signal, is_json=is_json, place=place, arrived_ns=now)
+        read = partial(
+            read_export, body, signal=signal, is_json=is_json, dataset_key=dataset_key, arrived_ns=now
+        )
         if caller.processors:
             processing = Processing(load(caller.processors))
             with processing.discreetly(caller.tenant_id):
@@ -193,7 +195,7 @@ class Receiver:
 
     def _note(self, caller: Caller, signal: str, error: SignalDBError) -> None:
         """Best effort: nobody waits for the note to be stored."""
-        kind, now = (caller.place, signal, error.error_type), time.monotonic()
+        kind, now = (caller.dataset_key, signal, error.error_type), time.monotonic()
         with self._notes_lock:
             last, unnoted = self._notes.get(kind, (now - NOTE_INTERVAL, 0))
             due = now >= last + NOTE_INTERVAL or kind not in self._notes
@@ -202,7 +204,7 @@ class Receiver:
             detail = clean(f"a whole request was refused: {error}")
             self._writer.submit(
                 Batch(
-                    place=caller.place,
+                    dataset_key=caller.dataset_key,
                     ingest_id=uuid.uuid4().hex,
                     signal=signal,
                     arrived_ns=time.time_ns(),

@@ -17,7 +17,7 @@ from signaldb_server.settings import Listener, Settings
 from signaldb_store import Authenticator, Store
 from signaldb_store.write.retention import apply_retention
 from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, writer_service
-from signaldb_writer.committer import Chore
+from signaldb_writer.committer import Job
 
 _KEY_CHECK_SECONDS = 5
 
@@ -129,8 +129,8 @@ class Server:
     def _start_writer(self, stack: ExitStack, membership: Membership) -> None:
         settings = self.settings
         if "writer" in settings.roles:
-            chores = [Chore("retention", 3600, lambda: apply_retention(self.store.database, time.time_ns()))]
-            self.writer = self._local = LocalWriter(self.store, settings.data_dir, settings.writer, chores)
+            jobs = [Job("retention", 3600, lambda: apply_retention(self.store.database, time.time_ns()))]
+            self.writer = self._local = LocalWriter(self.store, settings.data_dir, settings.writer, jobs)
             stack.callback(self._local.close, settings.drain_timeout.total_seconds())
         if settings.database_url:  # Other processes may write to it too.
             self.writer = cluster = Cluster(

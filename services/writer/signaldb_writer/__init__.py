@@ -1,6 +1,6 @@
 """The write-ahead log and the loop that commits it to the store."""
 
-from signaldb_writer.committer import Chore
+from signaldb_writer.committer import Job
 from signaldb_writer.disk import lock_folder
 from signaldb_writer.local import LocalWriter
 from signaldb_writer.remote.cluster import Cluster
@@ -10,8 +10,8 @@ from signaldb_writer.remote.service import writer_service
 from signaldb_writer.settings import WriterSettings
 
 __all__ = [
-    "Chore",
     "Cluster",
+    "Job",
     "LocalWriter",
     "Membership",
     "WriterSettings",

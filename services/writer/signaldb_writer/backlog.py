@@ -47,12 +47,14 @@ class Backlog:
         with self._lock:
             self.stored = sequence
             self._size -= size
-            self._newest = {place: last for place, last in self._newest.items() if last > sequence}
+            self._newest = {
+                dataset_key: last for dataset_key, last in self._newest.items() if last > sequence
+            }
             self._progress.notify_all()
 
-    def wait_until_stored(self, timeout: float, place: DatasetKey | None) -> bool:
+    def wait_until_stored(self, timeout: float, dataset_key: DatasetKey | None) -> bool:
         with self._lock:
-            target = self.logged if place is None else self._newest.get(place, self._replayed)
+            target = self.logged if dataset_key is None else self._newest.get(dataset_key, self._replayed)
             if target > max(self._wanted, self.stored):
                 self._wanted = target
                 self._work.notify()

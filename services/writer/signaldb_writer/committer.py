@@ -1,4 +1,4 @@
-"""Moves batches from the log to the store, many to a transaction, and runs the chores in between."""
+"""Moves batches from the log to the store, many to a transaction, and runs the jobs in between."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Chore:
+class Job:
     """Runs at start and then every so often, never at the same time as this writer's commits."""
 
     name: str
@@ -53,7 +53,7 @@ class Committer:
         backlog: Backlog,
         quarantine: Quarantine,
         settings: WriterSettings,
-        chores: Sequence[Chore],
+        jobs: Sequence[Job],
         on_failure: Callable[[str], None],
     ) -> None:
         self._commits, self._ingests = store.commits, store.ingests
@@ -63,19 +63,19 @@ class Committer:
         self._reached_ns = 0  # When the last stored batch arrived.
         self._resolver = resolver.Resolver(store)
         own = [
-            Chore("forget_ingests", 300, self._forget_ingests),
-            Chore(
+            Job("forget_ingests", 300, self._forget_ingests),
+            Job(
                 "resolve_waiting",
                 resolver.EVERY_SECONDS,
                 lambda: self._resolver.on_timer(self._stored_until()),
             ),
-            Chore("replay_set_aside", 1, self._replay_set_aside),
+            Job("replay_set_aside", 1, self._replay_set_aside),
             # Undoes a `signaldb wal forget` that named a living writer.
-            Chore("announce_log", 60, lambda: store.commits.open_wal(wal.id)),
+            Job("announce_log", 60, lambda: store.commits.open_wal(wal.id)),
             # A quiet writer would otherwise keep stored, and maybe since deleted, data for ever.
-            Chore("trim_log", 60, lambda: wal.trim(backlog.stored, current_too=True)),
+            Job("trim_log", 60, lambda: wal.trim(backlog.stored, current_too=True)),
         ]
-        self._due = dict.fromkeys([*own, *chores], 0.0)
+        self._due = dict.fromkeys([*own, *jobs], 0.0)
         self._groups: deque[list[_Entry]] = deque()  # Read from the log, in order, and not stored yet.
         self._lone_failures = 0
         metrics.QUARANTINED.set_function(lambda: len(quarantine.paths()))
@@ -203,7 +203,7 @@ class Committer:
                 continue
             try:
                 # If a resend got through since, its ingest id may be forgotten by now.
-                if self._ingests.status(batch.place, batch.ingest_id).status == "quarantined":
+                if self._ingests.status(batch.dataset_key, batch.ingest_id).status == "quarantined":
                     self._commit([batch], None)
                 _log.info("replayed a set-aside batch", extra={"ingest_id": batch.ingest_id})
             except (Unstorable, Unavailable) as refusal:
@@ -211,11 +211,11 @@ class Committer:
             path.unlink()
 
     def _run_chores(self) -> None:
-        for chore, due in self._due.items():
+        for job, due in self._due.items():
             if time.monotonic() >= due:
                 try:
-                    chore.run()
+                    job.run()
                 except Exception as error:
-                    metrics.CHORE_FAILURES.labels(chore.name).inc()
-                    _log.warning("a chore failed", exc_info=error, extra={"chore": chore.name})
-                self._due[chore] = time.monotonic() + chore.every_seconds
+                    metrics.CHORE_FAILURES.labels(job.name).inc()
+                    _log.warning("a job failed", exc_info=error, extra={"chore": job.name})
+                self._due[job] = time.monotonic() + job.every_seconds

@@ -17,7 +17,7 @@ from signaldb_ingest.codec import encode
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.backlog import Backlog
-from signaldb_writer.committer import Chore, Committer
+from signaldb_writer.committer import Committer, Job
 from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.settings import WriterSettings
 from signaldb_writer.wal.log import Wal, WalFailed
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class _Append:
-    place: DatasetKey
+    dataset_key: DatasetKey
     payload: bytes
     durable: Future[None]
 
@@ -40,7 +40,7 @@ class LocalWriter:
     """Implements `signaldb_ingest.Writer`. The caller holds `lock_folder(data_dir)` until it is closed."""
 
     def __init__(
-        self, store: Store, data_dir: Path, settings: WriterSettings, chores: Sequence[Chore] = ()
+        self, store: Store, data_dir: Path, settings: WriterSettings, jobs: Sequence[Job] = ()
     ) -> None:
         self._store, self._data_dir, self._settings = store, data_dir, settings
         try:
@@ -74,7 +74,7 @@ class LocalWriter:
             backlog=self._backlog,
             quarantine=Quarantine(data_dir),
             settings=settings,
-            chores=chores,
+            jobs=jobs,
             on_failure=self._fail,
         )
 
@@ -83,9 +83,9 @@ class LocalWriter:
         return self._wal.id
 
     def submit(self, batch: AnyBatch) -> Future[None]:
-        return self.submit_encoded(batch.place, encode(batch))
+        return self.submit_encoded(batch.dataset_key, encode(batch))
 
-    def submit_encoded(self, place: DatasetKey, payload: bytes) -> Future[None]:
+    def submit_encoded(self, dataset_key: DatasetKey, payload: bytes) -> Future[None]:
         durable: Future[None] = Future()
         durable.set_running_or_notify_cancel()  # A sender that hangs up cannot call the append off.
         with self._arrived:
@@ -98,13 +98,13 @@ class LocalWriter:
             elif not self._backlog.reserve(len(payload)):
                 _refuse(durable, "backlog_full", "the writer's backlog is full")
             else:
-                self._queue.append(_Append(place, payload, durable))
+                self._queue.append(_Append(dataset_key, payload, durable))
                 self._queued_bytes += len(payload)
                 self._arrived.notify()
         return durable
 
-    def wait_until_stored(self, timeout: float, place: DatasetKey | None = None) -> bool:
-        return self._backlog.wait_until_stored(timeout, place)
+    def wait_until_stored(self, timeout: float, dataset_key: DatasetKey | None = None) -> bool:
+        return self._backlog.wait_until_stored(timeout, dataset_key)
 
     def close(self, timeout: float) -> bool:
         """Take no more, and say whether all was stored in time. The rest is replayed at the next start."""
@@ -158,7 +158,7 @@ class LocalWriter:
             self._fail(str(error) if isinstance(error, WalFailed) else f"the log has failed: {error!r}")
             return "failed", "the writer's log has failed"
         self._disk_trouble = False
-        self._backlog.note_logged(sequence, {append.place for append in group})
+        self._backlog.note_logged(sequence, {append.dataset_key for append in group})
         return None
 
     def _keep_space_free(self, size: int) -> None:

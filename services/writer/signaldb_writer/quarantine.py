@@ -21,7 +21,7 @@ class Quarantine:
     def keep(self, batch: Batch) -> None:
         disk.make_folder(self._folder)
         payload = encode(batch)
-        name = f"{batch.place.tenant}-{batch.place.dataset}-{batch.ingest_id}{_KEPT}"
+        name = f"{batch.dataset_key.tenant}-{batch.dataset_key.dataset}-{batch.ingest_id}{_KEPT}"
         disk.write_file(self._folder / name, [_FRAMING.frame(0, payload), payload])
 
     def paths(self) -> list[Path]:

@@ -37,8 +37,8 @@ class Resolver:
     def on_timer(self, stored_until_ns: int) -> None:
         """Quiet is measured up to `stored_until_ns`, as later arrivals are not in the store yet."""
         if self._behind:
-            for place in self._waiting.places():
-                self._waiting.resolve(place)
+            for dataset_key in self._waiting.dataset_keys():
+                self._waiting.resolve(dataset_key)
             self._behind = False
         if time.monotonic() >= self._calm_from:
             self._waiting.sweep(stored_until_ns, _TURN_SECONDS)

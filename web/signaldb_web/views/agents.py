@@ -15,7 +15,7 @@ from signaldb_query.operations.runs import runs
 from signaldb_query.operations.runs.references import find_by_id
 from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
-from signaldb_web.page_request import Visit
+from signaldb_web.page_request import PageRequest
 
 _AGENTS_SHOWN, _CHARTS_SHOWN = 5, 12
 _FIGURES: tuple[Figure, ...] = ("mean", "pass_rate")
@@ -29,7 +29,7 @@ class _Panel:
     newest_pair: list[Run]  # The run before the newest, and the newest; or neither.
 
 
-def show(visit: Visit) -> Response:
+def show(visit: PageRequest) -> Response:
     context, offset = visit.context, visit.number("offset")
     source, figure = visit.choice("source", get_args(Source)), visit.choice("figure", _FIGURES)
     start, end = visit.window("now-7d")
@@ -51,22 +51,22 @@ def show(visit: Visit) -> Response:
         figure=figure,
         start=start,
         max_points=charts.MAX_POINTS,
-        has_any=bool(found) or context.store.ingests.health(context.place).last_received_at is not None,
+        has_any=bool(found) or context.store.ingests.health(context.dataset_key).last_received_at is not None,
     )
 
 
-def _panel(visit: Visit, agent: Agent, figure: Figure, axis: charts.TimeAxis) -> _Panel:
+def _panel(visit: PageRequest, agent: Agent, figure: Figure, axis: charts.TimeAxis) -> _Panel:
     drawn = (charts.score_chart(evaluator, figure, axis) for evaluator in agent.evaluators[:_CHARTS_SHOWN])
     return _Panel(
         agent=agent, charts=list(filter(None, drawn)), axis=axis, newest_pair=_newest_pair(visit, agent)
     )
 
 
-def _newest_pair(visit: Visit, agent: Agent) -> list[Run]:
+def _newest_pair(visit: PageRequest, agent: Agent) -> list[Run]:
     if not agent.runs or agent.name is None:
         return []
     context, stored = visit.context, visit.context.store.runs
-    newest = stored.matching(context.place, RunFilter(agent=agent.name), 1)
-    for previous_id in stored.previous_ids(context.place, newest).values():
+    newest = stored.matching(context.dataset_key, RunFilter(agent=agent.name), 1)
+    for previous_id in stored.previous_ids(context.dataset_key, newest).values():
         return runs.describe_all(context, [find_by_id(context, f"id:{previous_id}"), *newest])
     return []

@@ -10,7 +10,7 @@ from signaldb_core.present.moves import scores_moved
 from signaldb_query.operations.comparisons import cases, comparisons, traces
 from signaldb_query.operations.comparisons.comparisons import Sides
 from signaldb_web import timeline
-from signaldb_web.page_request import PAGE_SIZE, Visit
+from signaldb_web.page_request import PAGE_SIZE, PageRequest
 from signaldb_web.views import case_lists
 from signaldb_web.views.compare import lookup_of
 from signaldb_web.word_diff import word_diff
@@ -29,27 +29,27 @@ class _Card:
     results: dict[str, list[Result]]
 
 
-def in_comparison(visit: Visit) -> Response:
+def in_comparison(visit: PageRequest) -> Response:
     baseline, candidate = visit.text("baseline") or "@previous", visit.required("candidate")
     return _show(
         visit, comparisons.load(visit.context, baseline, candidate, lookup_of(visit), with_spans=False)
     )
 
 
-def in_run(visit: Visit) -> Response:
+def in_run(visit: PageRequest) -> Response:
     return _show(
         visit, comparisons.load(visit.context, None, visit.required("id"), lookup_of(visit), with_spans=False)
     )
 
 
-def show_trace(visit: Visit) -> Response:
+def show_trace(visit: PageRequest) -> Response:
     trace = traces.get_trace(visit.context, visit.required("id"), offset=visit.number("offset"))
     total_ms = timeline.length_ms([trace])
     rows = timeline.timeline(trace, None, total_ms)
     return visit.render("trace.html", trace=trace, rows=rows, total_ms=total_ms, step=traces.DEFAULT_SPANS)
 
 
-def _show(visit: Visit, sides: Sides) -> Response:
+def _show(visit: PageRequest, sides: Sides) -> Response:
     case = cases.get_case(visit.context, sides, visit.required("case"))
     ran = {name: side for name, side in (("baseline", case.baseline), ("candidate", case.candidate)) if side}
     view = visit.choice("view", list(_VIEWS))

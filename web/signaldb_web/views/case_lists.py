@@ -5,7 +5,7 @@ from dataclasses import replace
 from signaldb_core.models.cases import CaseFilter
 from signaldb_query.operations.comparisons.cases import CaseSearch, find_cases
 from signaldb_query.operations.comparisons.comparisons import Sides
-from signaldb_web.page_request import Visit
+from signaldb_web.page_request import PageRequest
 
 # The first of each is the default.
 COMPARE_TABS: dict[CaseFilter, str] = {
@@ -24,7 +24,7 @@ def tabs_of(sides: Sides) -> dict[CaseFilter, str]:
     return COMPARE_TABS if sides.baseline else RUN_TABS
 
 
-def search_of(visit: Visit, sides: Sides) -> CaseSearch:
+def search_of(visit: PageRequest, sides: Sides) -> CaseSearch:
     return CaseSearch(
         only=visit.choice("only", list(tabs_of(sides))),
         evaluator=visit.text("evaluator"),
@@ -33,7 +33,7 @@ def search_of(visit: Visit, sides: Sides) -> CaseSearch:
     )
 
 
-def tab_counts(visit: Visit, sides: Sides, wanted: CaseSearch) -> dict[CaseFilter, int]:
+def tab_counts(visit: PageRequest, sides: Sides, wanted: CaseSearch) -> dict[CaseFilter, int]:
     """How many cases each tab holds under the filters."""
     if sides.baseline and wanted == CaseSearch(only=wanted.only):
         counts = sides.pair.counts()

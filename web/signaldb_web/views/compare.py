@@ -17,18 +17,18 @@ from signaldb_query.operations.eval_sets import regressions
 from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 from signaldb_store.read.runs import RunFilter, StoredRun
 from signaldb_web import changes
-from signaldb_web.page_request import PAGE_SIZE, Visit
+from signaldb_web.page_request import PAGE_SIZE, PageRequest
 from signaldb_web.views import case_lists
 
 _RUNS_OFFERED = 50
 
 
-def lookup_of(visit: Visit) -> Lookup:
+def lookup_of(visit: PageRequest) -> Lookup:
     start, end = visit.window(DEFAULT_START)
     return Lookup(agent=visit.text("agent"), set=visit.text("set"), start=start, end=end)
 
 
-def show(visit: Visit) -> Response:
+def show(visit: PageRequest) -> Response:
     context = visit.context
     context.caller.require(*READ_RESULTS)
     if (candidate := visit.text("candidate")) is None:
@@ -71,7 +71,7 @@ def show(visit: Visit) -> Response:
     )
 
 
-def save_regressions(visit: Visit) -> Response:
+def save_regressions(visit: PageRequest) -> Response:
     fields = {
         name: visit.text(name) for name in ("baseline", "candidate", "name", "description", "evaluator")
     }
@@ -80,11 +80,11 @@ def save_regressions(visit: Visit) -> Response:
     return visit.go(f"/evals/sets/{saved.name}", done="saved", skipped=len(saved.skipped_ids))
 
 
-def _newest_or_choice(visit: Visit) -> Response:
+def _newest_or_choice(visit: PageRequest) -> Response:
     """Without a candidate, the newest run that has one before it."""
     visit.context.catch_up()
     offered = _offered(visit, RunFilter(agent=visit.text("agent"), set=visit.text("set")))
-    previous = visit.context.store.runs.previous_ids(visit.context.place, offered)
+    previous = visit.context.store.runs.previous_ids(visit.context.dataset_key, offered)
     for run in offered if visit.text("baseline") is None else ():
         if run.run_id in previous:
             return visit.go(
@@ -95,6 +95,6 @@ def _newest_or_choice(visit: Visit) -> Response:
     return visit.render("compare_choice.html", error=None, offered=offered)
 
 
-def _offered(visit: Visit, wanted: RunFilter, *chosen: StoredRun) -> Sequence[StoredRun]:
-    newest = visit.context.store.runs.matching(visit.context.place, wanted, _RUNS_OFFERED)
+def _offered(visit: PageRequest, wanted: RunFilter, *chosen: StoredRun) -> Sequence[StoredRun]:
+    newest = visit.context.store.runs.matching(visit.context.dataset_key, wanted, _RUNS_OFFERED)
     return list({run.run_id: run for run in (*newest, *chosen)}.values())

@@ -15,7 +15,7 @@ from signaldb_query.operations.eval_sets.from_traces import append_from_traces
 from signaldb_query.operations.eval_sets.replays import Replayed
 from signaldb_query.operations.runs import runs
 from signaldb_store.read.runs import RunFilter
-from signaldb_web.page_request import PAGE_SIZE, Visit
+from signaldb_web.page_request import PAGE_SIZE, PageRequest
 from signaldb_web.views.case_lists import MAX_SLICE_CHOICES
 
 _TABS: dict[HistoryFilter, str] = {
@@ -27,13 +27,13 @@ _TABS: dict[HistoryFilter, str] = {
 _RUNS_SHOWN, _VERSIONS_SHOWN = 12, 20
 
 
-def show_list(visit: Visit) -> Response:
+def show_list(visit: PageRequest) -> Response:
     context, offset = visit.context, visit.number("offset")
     stored = sets.list_sets(context).items
     shown = stored[offset : offset + PAGE_SIZE]
     context.catch_up()
     recent = RunFilter(window=parse_window("now-30d", "now", time.time_ns()))
-    found = context.store.runs.newest_of_each(context.place, recent, None)
+    found = context.store.runs.newest_of_each(context.dataset_key, recent, None)
     newest = {run.set: run for run in sorted(found, key=lambda run: run.started_ns)}
     described = runs.describe_all(context, [newest[each.name] for each in shown if each.name in newest])
     return visit.render(
@@ -46,7 +46,7 @@ def show_list(visit: Visit) -> Response:
     )
 
 
-def show(visit: Visit) -> Response:
+def show(visit: PageRequest) -> Response:
     context, name, version = visit.context, _name(visit), visit.text("version")
     only = visit.choice("only", list(_TABS))
     outlines = Replayed(context, sets.find_version(context, name, version)[1])
@@ -74,11 +74,11 @@ def show(visit: Visit) -> Response:
     )
 
 
-def export(visit: Visit) -> Response:
+def export(visit: PageRequest) -> Response:
     return export_eval_set(visit.context, _name(visit), visit.text("version"))
 
 
-def create(visit: Visit) -> Response:
+def create(visit: PageRequest) -> Response:
     from_traces = _from_traces(visit) if visit.text("start") == "traces" else None
     name = _create(visit, [])
     if from_traces is None:
@@ -92,40 +92,40 @@ def create(visit: Visit) -> Response:
         raise
 
 
-def create_from_file(visit: Visit) -> Response:
+def create_from_file(visit: PageRequest) -> Response:
     return visit.go(f"/evals/sets/{_create(visit, _cases(visit))}", done="created")
 
 
-def add_traces(visit: Visit) -> Response:
+def add_traces(visit: PageRequest) -> Response:
     return _add_traces(visit, _name(visit), _from_traces(visit))
 
 
-def add_file(visit: Visit) -> Response:
+def add_file(visit: PageRequest) -> Response:
     done = sets.append_cases(visit.context, _name(visit), NewCases(cases=_cases(visit)))
     return visit.go(
         f"/evals/sets/{_name(visit)}", done="added", added=done.added, skipped=done.already_present
     )
 
 
-def delete(visit: Visit) -> Response:
+def delete(visit: PageRequest) -> Response:
     sets.delete_set(visit.context, _name(visit))
     return visit.go("/evals/sets", done="deleted")
 
 
-def _name(visit: Visit) -> str:
+def _name(visit: PageRequest) -> str:
     return str(visit.request.path_params["name"])
 
 
-def _cases(visit: Visit) -> list[EvalCase]:
+def _cases(visit: PageRequest) -> list[EvalCase]:
     return read_cases(visit.file)
 
 
-def _create(visit: Visit, cases: list[EvalCase]) -> str:
+def _create(visit: PageRequest, cases: list[EvalCase]) -> str:
     fields = {name: text.strip() for name in ("name", "agent", "description") if (text := visit.text(name))}
     return sets.create_set(visit.context, checked(EvalSetSpec, {**fields, "cases": cases})).name
 
 
-def _from_traces(visit: Visit) -> FromTraces:
+def _from_traces(visit: PageRequest) -> FromTraces:
     wanted = {
         "range": {"from": visit.text("range") or "now-7d", "to": "now"},
         "failing_evaluator": (visit.text("failing_evaluator") or "").strip() or None,
@@ -136,7 +136,7 @@ def _from_traces(visit: Visit) -> FromTraces:
     return checked(FromTraces, wanted)
 
 
-def _add_traces(visit: Visit, name: str, wanted: FromTraces) -> Response:
+def _add_traces(visit: PageRequest, name: str, wanted: FromTraces) -> Response:
     done = append_from_traces(visit.context, name, wanted)
     return visit.go(
         f"/evals/sets/{name}",

@@ -7,10 +7,10 @@ from signaldb_core.files.eval_sets import checked
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.scoring.pass_rule import DEFAULT_RULE
 from signaldb_query.operations.overviews import evaluators
-from signaldb_web.page_request import PAGE_SIZE, Visit
+from signaldb_web.page_request import PAGE_SIZE, PageRequest
 
 
-def show(visit: Visit) -> Response:
+def show(visit: PageRequest) -> Response:
     start, end = visit.window("now-30d")
     edited = visit.text("edit") if visit.can("evals:write") else None
     return visit.render(
@@ -25,7 +25,7 @@ def show(visit: Visit) -> Response:
     )
 
 
-def save(visit: Visit) -> Response:
+def save(visit: PageRequest) -> Response:
     """An empty field is not set."""
     scale = [visit.text("scale_low"), visit.text("scale_high")]
     if any(scale) and not all(scale):

@@ -4,10 +4,10 @@ from starlette.responses import Response
 
 from signaldb_core.access import READ_RESULTS
 from signaldb_query.operations import ingests
-from signaldb_web.page_request import Visit
+from signaldb_web.page_request import PageRequest
 
 
-def show(visit: Visit) -> Response:
+def show(visit: PageRequest) -> Response:
     context = visit.context
     context.caller.require(*READ_RESULTS)
     caught_up = context.catch_up()

@@ -14,7 +14,7 @@ from signaldb_query.operations.runs import runs
 from signaldb_query.operations.runs.exports import ExportFormat
 from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
-from signaldb_web.page_request import PAGE_SIZE, Visit, redirect
+from signaldb_web.page_request import PAGE_SIZE, PageRequest, redirect
 from signaldb_web.views import case_lists, upload
 from signaldb_web.views.compare import lookup_of
 
@@ -22,7 +22,7 @@ _COLUMNS_SHOWN = 12
 _BACK = re.compile(r"/evals/runs?(?:\?[!-~]*)?")
 
 
-def show_list(visit: Visit) -> Response:
+def show_list(visit: PageRequest) -> Response:
     context, offset = visit.context, visit.number("offset")
     start, end = visit.window("now-30d")
     agent, version, eval_set = (visit.text(name) for name in ("agent", "version", "set"))
@@ -36,7 +36,7 @@ def show_list(visit: Visit) -> Response:
         limit=PAGE_SIZE,
         offset=offset,
     )
-    kinds = context.store.runs.newest_of_each(context.place, RunFilter(), None)
+    kinds = context.store.runs.newest_of_each(context.dataset_key, RunFilter(), None)
     return visit.render(
         "runs.html",
         found=found,
@@ -45,17 +45,19 @@ def show_list(visit: Visit) -> Response:
         agents=sorted({run.agent for run in kinds if run.agent}),
         sets=sorted({run.set for run in kinds if run.set}),
         has_any=bool(kinds),
-        waiting=context.store.ingests.health(context.place).waiting_results,
+        waiting=context.store.ingests.health(context.dataset_key).waiting_results,
         stored_sets=upload.stored_sets(visit),
     )
 
 
-def show(visit: Visit) -> Response:
+def show(visit: PageRequest) -> Response:
     context = visit.context
     sides = comparisons.load(context, None, visit.required("id"), lookup_of(visit))
     side, wanted = sides.candidate, case_lists.search_of(visit, sides)
-    place, stored_runs = context.place, context.store.runs
-    pinned = stored_runs.newest_of_each(place, RunFilter(pinned=True, other_than=side.stored), side.stored)
+    dataset_key, stored_runs = context.dataset_key, context.store.runs
+    pinned = stored_runs.newest_of_each(
+        dataset_key, RunFilter(pinned=True, other_than=side.stored), side.stored
+    )
     names = [each.name for each in side.run.evaluators]
     slices = {*side.scored.rows.categories[0], *(tag for tags in sides.tags.values() for tag in tags)}
     return visit.render(
@@ -63,7 +65,7 @@ def show(visit: Visit) -> Response:
         run=side.run,
         reference=as_reference(side.run.run_id),
         doubts=sides.doubts,
-        previous_id=stored_runs.previous_ids(place, [side.stored]).get(side.run.run_id),
+        previous_id=stored_runs.previous_ids(dataset_key, [side.stored]).get(side.run.run_id),
         pinned_id=pinned[0].run_id if pinned else None,
         histograms={name: _histogram(side.scored, name) for name in names},
         rule=side.scored.rule,
@@ -77,28 +79,28 @@ def show(visit: Visit) -> Response:
     )
 
 
-def export(visit: Visit) -> Response:
+def export(visit: PageRequest) -> Response:
     return exports.export_run(
         visit.context, visit.required("id"), visit.choice("format", get_args(ExportFormat))
     )
 
 
-def pin(visit: Visit) -> Response:
+def pin(visit: PageRequest) -> Response:
     runs.pin_run(visit.context, visit.required("id"), pinned=visit.choice("pinned", ("yes", "no")) == "yes")
     return _back(visit)
 
 
-def close(visit: Visit) -> Response:
+def close(visit: PageRequest) -> Response:
     runs.close_run(visit.context, visit.required("id"))
     return _back(visit)
 
 
-def delete(visit: Visit) -> Response:
+def delete(visit: PageRequest) -> Response:
     runs.delete_run(visit.context, visit.required("id"))
     return visit.go("/evals/runs", done="deleted")
 
 
-def _back(visit: Visit) -> Response:
+def _back(visit: PageRequest) -> Response:
     back = visit.text("back") or ""
     return redirect(visit.request, back if _BACK.fullmatch(back) else visit.url("/evals/runs"))
 

@@ -7,7 +7,7 @@ from signaldb_core.files.options import format_of_name
 from signaldb_query.operations.eval_sets import sets
 from signaldb_query.operations.runs import uploads
 from signaldb_query.operations.runs.references import find_by_id
-from signaldb_web.page_request import Visit
+from signaldb_web.page_request import PageRequest
 
 _COLUMNS = (
     "case_id",
@@ -23,29 +23,29 @@ _COLUMNS = (
 )
 
 
-def stored_sets(visit: Visit) -> list[str]:
+def stored_sets(visit: PageRequest) -> list[str]:
     return [each.name for each in sets.list_sets(visit.context).items] if visit.can(sets.READ) else []
 
 
-def preview(visit: Visit) -> Response:
+def preview(visit: PageRequest) -> Response:
     found = uploads.preview_upload(visit.context, _request(visit))
     return visit.render(
         "parts/preview.html", preview=found, columns=dict.fromkeys([*_COLUMNS, *found.columns])
     )
 
 
-def upload(visit: Visit) -> Response:
+def upload(visit: PageRequest) -> Response:
     context = visit.context
     stored = uploads.upload_results(context, _request(visit))
     previous = {}
     if stored.queryable:
         previous = context.store.runs.previous_ids(
-            context.place, [find_by_id(context, f"id:{stored.run_id}")]
+            context.dataset_key, [find_by_id(context, f"id:{stored.run_id}")]
         )
     return visit.render("parts/uploaded.html", upload=stored, previous_id=previous.get(stored.run_id))
 
 
-def _request(visit: Visit) -> uploads.UploadRequest:
+def _request(visit: PageRequest) -> uploads.UploadRequest:
     agent, version, eval_set, encoding, case_column, score_columns, system = (
         (visit.text(name) or "").strip() or None
         for name in ("agent", "version", "set", "encoding", "case_column", "score_columns", "system")

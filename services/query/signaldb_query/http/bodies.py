@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from signaldb_core.access import Caller
 from signaldb_core.errors import TooLarge, Unavailable
 from signaldb_core.files.json_text import count_marks
-from signaldb_ingest.admission import Room
+from signaldb_ingest.admission import MemoryBudget
 
 MAX_JSON_BYTES = 32 << 20
 MAX_JSON_VALUES = 500_000
@@ -30,7 +30,7 @@ class SharingRoom:
     """A body keeps its room until the request is answered, since what was parsed from it lives as long."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app, self._room = app, Room(_ROOM_UNIT)
+        self._app, self._room = app, MemoryBudget(_ROOM_UNIT)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with ExitStack() as leases:
@@ -44,7 +44,7 @@ async def read_body(request: Request, limit: int, caller: Caller | None, *, is_j
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     hold: Callable[[int, float], None] = request.scope["signaldb.lease"](
-        caller.place.tenant if caller else -1
+        caller.dataset_key.tenant if caller else -1
     )
     body, now = io.BytesIO(), asyncio.get_running_loop().time
     try:

@@ -71,7 +71,7 @@ async def _reach_acceptors(context: Context) -> None:
         return
     await anyio.sleep(FRESH_SECONDS)
     try:
-        await run_in_threadpool(context.store.processors.of, context.place.tenant)
+        await run_in_threadpool(context.store.processors.of, context.dataset_key.tenant)
     except Unavailable:
         raise Unavailable(
             "the processor is saved, but the database went down before every acceptor was sure to have read "

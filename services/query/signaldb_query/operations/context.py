@@ -36,9 +36,9 @@ class Context:
         return self.service.store
 
     @property
-    def place(self) -> DatasetKey:
-        return self.caller.place
+    def dataset_key(self) -> DatasetKey:
+        return self.caller.dataset_key
 
     def catch_up(self, seconds: float = LIST_WAIT_SECONDS) -> bool:
         """Wait for the dataset's acknowledged batches. False if some may still be missing."""
-        return self.service.writer.wait_until_stored(seconds, self.place)
+        return self.service.writer.wait_until_stored(seconds, self.dataset_key)

@@ -14,7 +14,7 @@ _QUOTE_RESULTS = {"identity_too_long", "invalid_attribute", "invalid_score", "ru
 
 def get_ingest(context: Context, ingest_id: str) -> Ingest:
     context.caller.require(*SCOPES)
-    ingest = context.store.ingests.status(context.place, ingest_id)
+    ingest = context.store.ingests.status(context.dataset_key, ingest_id)
     ingest.reason = ingest.reason and _why_set_aside(context.caller, ingest.reason)
     return ingest
 
@@ -23,7 +23,7 @@ def get_health(context: Context) -> IngestHealth:
     """As the store has it: call `context.catch_up` first to include what was just sent."""
     caller = context.caller
     caller.require(*SCOPES)
-    health = context.store.ingests.health(context.place)
+    health = context.store.ingests.health(context.dataset_key)
     for rejection in health.rejections:
         if (scopes := _readers_of(rejection)) and not caller.can(*scopes):
             rejection.detail = _withheld(f"the scope {' or '.join(scopes)}")

@@ -50,7 +50,7 @@ def get_processor(context: Context, name: str) -> models.Processor:
 
 def create_processor(context: Context, spec: models.ProcessorSpec) -> models.Processor:
     _check_change(context, spec)
-    return _answer(context, context.store.processors.create(context.place.tenant, spec), changed=True)
+    return _answer(context, context.store.processors.create(context.dataset_key.tenant, spec), changed=True)
 
 
 def replace_processor(context: Context, name: str, spec: models.ProcessorSpec) -> models.Processor:
@@ -58,13 +58,13 @@ def replace_processor(context: Context, name: str, spec: models.ProcessorSpec) -
     _check_change(context, spec)
     if spec.name != name:
         raise Invalid(f"the body names the processor {spec.name}, not {name[:80]}: it cannot be renamed")
-    stored = context.store.processors.replace(context.place.tenant, spec, context.caller.dataset_ids)
+    stored = context.store.processors.replace(context.dataset_key.tenant, spec, context.caller.dataset_ids)
     return _answer(context, stored, changed=True)
 
 
 def delete_processor(context: Context, name: str) -> None:
     context.caller.require(WRITE)
-    context.store.processors.delete(context.place.tenant, name, context.caller.dataset_ids)
+    context.store.processors.delete(context.dataset_key.tenant, name, context.caller.dataset_ids)
 
 
 def validate_statements(context: Context, wanted: models.StatementsToValidate) -> models.Validation:
@@ -100,12 +100,12 @@ def try_processors(context: Context, test: models.ProcessorTest) -> models.Proce
 
 def chain_of(context: Context, dataset_id: str) -> Chain:
     """Read from the store, so that a change made a moment ago in another process applies."""
-    return load(applying_to(context.store.processors.of(context.place.tenant), dataset_id))
+    return load(applying_to(context.store.processors.of(context.dataset_key.tenant), dataset_id))
 
 
 def _visible(context: Context) -> list[StoredProcessor]:
     confined = context.caller.dataset_ids
-    stored = context.store.processors.of(context.place.tenant)
+    stored = context.store.processors.of(context.dataset_key.tenant)
     return [each for each in stored if confined is None or each.dataset_id in (None, *confined)]
 
 

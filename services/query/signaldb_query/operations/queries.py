@@ -19,4 +19,4 @@ def run_query(context: Context, document: object, page: range | None = None) -> 
     context.caller.require(f"{query.source}:read")
     context.catch_up()
     page = None if query.result == "series" else page
-    return context.store.queries.run(context.place, query, _LAYOUT, time.time_ns(), page)
+    return context.store.queries.run(context.dataset_key, query, _LAYOUT, time.time_ns(), page)

@@ -59,16 +59,16 @@ class Cluster:
             self._offer(payload, iter(self._peers.in_turn()), durable)
         return durable
 
-    def wait_until_stored(self, timeout: float, place: DatasetKey | None = None) -> bool:
+    def wait_until_stored(self, timeout: float, dataset_key: DatasetKey | None = None) -> bool:
         # The store says which logs may hold batches. DNS cannot: a dead writer drops out of it.
         deadline = time.monotonic() + timeout
         try:
             awaited = self._commits.open_wals()
             if self._local:
-                if not self._local.wait_until_stored(_until(deadline), place):
+                if not self._local.wait_until_stored(_until(deadline), dataset_key):
                     return False
                 awaited -= {self._local.wal_id}
-            while awaited := self._ask_all(awaited, min(_until(deadline), _WAIT_ROUND_SECONDS), place):
+            while awaited := self._ask_all(awaited, min(_until(deadline), _WAIT_ROUND_SECONDS), dataset_key):
                 if not _until(deadline):
                     _log.warning(
                         "writers have not confirmed that their batches are stored; "
@@ -106,11 +106,11 @@ class Cluster:
             peer.note_failure(call.code(), call.details())
             self._offer(payload, others, durable)
 
-    def _ask_all(self, awaited: set[str], timeout: float, place: DatasetKey | None) -> set[str]:
+    def _ask_all(self, awaited: set[str], timeout: float, dataset_key: DatasetKey | None) -> set[str]:
         """Return the logs that are still awaited."""
         if not awaited:
             return awaited
-        request = WaitRequest(timeout=timeout, place=place).model_dump_json().encode()
+        request = WaitRequest(timeout=timeout, dataset_key=dataset_key).model_dump_json().encode()
         answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         calls = {}
         for peer in self._peers.all():

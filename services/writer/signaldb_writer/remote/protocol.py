@@ -27,7 +27,7 @@ class Membership:
 
 class WaitRequest(BaseModel):
     timeout: float
-    place: DatasetKey | None = None
+    dataset_key: DatasetKey | None = None
 
 
 class WaitAnswer(BaseModel):

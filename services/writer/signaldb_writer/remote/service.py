@@ -53,13 +53,13 @@ class _Service(grpc.GenericRpcHandler):
     def _submit(self, payload: bytes, context: grpc.ServicerContext) -> bytes:
         try:
             # What the commit loop could not read must not reach the log.
-            place = decode(payload).place
+            dataset_key = decode(payload).dataset_key
         except NewerBatch as error:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         except (struct.error, ValueError, LookupError, TypeError, OSError, pa.ArrowException):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the message is not a batch")
         try:
-            self._writer.submit_encoded(place, payload).result()
+            self._writer.submit_encoded(dataset_key, payload).result()
         except Unavailable as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         return b""
@@ -70,7 +70,7 @@ class _Service(grpc.GenericRpcHandler):
         has_room = self._waiting.acquire(blocking=False)
         try:
             timeout = min(request.timeout, _LONGEST_WAIT) if has_room else 0
-            stored = self._writer.wait_until_stored(timeout, request.place)
+            stored = self._writer.wait_until_stored(timeout, request.dataset_key)
         finally:
             if has_room:
                 self._waiting.release()

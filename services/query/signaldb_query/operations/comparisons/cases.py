@@ -128,7 +128,7 @@ def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase 
     stored = records.of_cases(side.stored, side.stored_ids([case_id]), limit=traces.MAX_RESULTS)
     results = traces.describe_results(stored, rules)
     trace_ids = {result.trace_id for result in results if result.trace_id}
-    spans = records.outlines(context.place, trace_ids) if trace_ids else NO_ROWS
+    spans = records.outlines(context.dataset_key, trace_ids) if trace_ids else NO_ROWS
     trace, marked, shown = None, None, []
     if spans.num_rows and row.trace_id and context.caller.can("traces:read"):
         own = side.case_spans(case_id, row.trace_id, spans)

@@ -138,11 +138,11 @@ def load(
 ) -> Sides:
     """Both sides are read under the same rules. Latency, tokens and cost need `with_spans`."""
     context.caller.require(*READ_RESULTS)
-    store, place = context.store, context.place
+    store, dataset_key = context.store, context.dataset_key
     caught_up = context.catch_up(DECISION_WAIT_SECONDS)
-    store.waiting.resolve(place)
+    store.waiting.resolve(dataset_key)
     # Before the runs are read, or a result on its way would be in neither.
-    waiting = store.waiting.by_run(place)
+    waiting = store.waiting.by_run(dataset_key)
     runs: Sequence[StoredRun] = (
         [find(context, candidate, lookup)]
         if baseline is None
@@ -157,8 +157,8 @@ def load(
         return results, spans
 
     tables, spans = zip(*_side_by_side(read, runs), strict=True)
-    rules = rules_for(tables, store.evaluators.settings(place) if settings is None else settings)
-    set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
+    rules = rules_for(tables, store.evaluators.settings(dataset_key) if settings is None else settings)
+    set_aside = store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs])
     pairing = pairing_of(context, runs, tables) if len(runs) > 1 else BY_ID
     aliases = aliases_for(context, replays, tables)
 
@@ -256,7 +256,7 @@ def _tool_calls(
     if side is None or not linked:
         return {}
     if side.spans is NO_ROWS:
-        spans = context.store.records.outlines(context.place, set(linked.values()))
+        spans = context.store.records.outlines(context.dataset_key, set(linked.values()))
     else:
         spans = side.spans.filter(pc.field("trace_id").isin(pa.array(linked.values())))
     links = side.results.select(["case_id", "trace_id", "span_id"])

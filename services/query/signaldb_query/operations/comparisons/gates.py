@@ -21,7 +21,7 @@ def gate(context: Context, request: GateRequest) -> Gate:
         request.baseline,
         request.candidate,
         Lookup(agent=request.agent, set=request.set, start=start, end=end),
-        settings=settings_under(policy, context.store.evaluators.settings(context.place)),
+        settings=settings_under(policy, context.store.evaluators.settings(context.dataset_key)),
     )
     return decide(
         context, sides, policy, expect_cases=request.expect_cases, limit=request.limit, tools=request.tools

@@ -25,11 +25,11 @@ def get_trace(context: Context, trace_id: str, *, limit: int = DEFAULT_SPANS, of
     if not re.fullmatch("[0-9a-fA-F]{32}", trace_id):
         raise BadData("a trace id is 32 hex digits")
     context.catch_up()
-    store, place, trace_id = context.store, context.place, trace_id.lower()
-    outlines, results = store.records.outlines(place, [trace_id]), []
+    store, dataset_key, trace_id = context.store, context.dataset_key, trace_id.lower()
+    outlines, results = store.records.outlines(dataset_key, [trace_id]), []
     if context.caller.can(*READ_RESULTS):
-        stored = store.records.of_trace(place, trace_id, MAX_RESULTS)
-        results = describe_results(stored, rules_for([stored], store.evaluators.settings(place)))
+        stored = store.records.of_trace(dataset_key, trace_id, MAX_RESULTS)
+        results = describe_results(stored, rules_for([stored], store.evaluators.settings(dataset_key)))
     if not outlines.num_rows and not results:
         raise NotFound(f"there is no trace {trace_id} in the dataset {context.caller.dataset_id}")
     return build(context, trace_id, outlines, results, limit=limit, offset=offset)
@@ -56,7 +56,7 @@ def build(
     page = list(depths)[offset : offset + limit]
     stored = {
         span["span_id"]: span
-        for span in context.store.records.spans(context.place, trace_id, page).to_pylist()
+        for span in context.store.records.spans(context.dataset_key, trace_id, page).to_pylist()
     }
     by_span = defaultdict(list)
     for result in results:

@@ -52,7 +52,7 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
     if wanted.failing_evaluator:
         context.caller.require(*READ_RESULTS)
     store, warnings = context.store, list[str]()
-    stored = store.eval_sets.get(context.place, name)
+    stored = store.eval_sets.get(context.dataset_key, name)
     context.catch_up()
     try:
         spans = _wanted_spans(context, wanted, stored.agent)
@@ -66,7 +66,7 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
         cases += (made := _cases(context, wanted, requests, fresh))
         if (size := size + sum(len(case.input) + len(case.reference or "") for case in made)) > MAX_SET_BYTES:
             break  # The store refuses these already, and says why.
-    stored, added = store.eval_set_edits.append(context.place, name, cases)
+    stored, added = store.eval_set_edits.append(context.dataset_key, name, cases)
     if not matches:
         failing = (
             f", with a failing result of {wanted.failing_evaluator!r}" if wanted.failing_evaluator else ""
@@ -102,7 +102,7 @@ def _wanted_spans(context: Context, wanted: FromTraces, agent_of_set: str) -> Wa
             reason = clean(fault["msg"].removeprefix("Value error, "))
             raise Invalid(f"`{where}`: {reason}", details=[Problem(column=where, reason=reason)]) from None
     return WantedSpans(
-        place=context.place,
+        dataset_key=context.dataset_key,
         window=parse_window(wanted.range.start, wanted.range.end, now_ns),
         now_ns=now_ns,
         agent=wanted.agent or agent_of_set,
@@ -121,7 +121,7 @@ def _matches(
         if results.num_rows > MAX_RESULTS:
             warnings.append(f"only the newest {MAX_RESULTS:,} results were looked at: narrow the range")
             results = results.slice(0, MAX_RESULTS)
-        rules = rules_for([results], context.store.evaluators.settings(context.place))
+        rules = rules_for([results], context.store.evaluators.settings(context.dataset_key))
         failed = results.filter(verdicts(results, rules) == FAIL)
         for row in failed.select(["trace_id", "span_id"]).to_pylist():
             failing[row["trace_id"]].add(row["span_id"])
@@ -154,7 +154,7 @@ def _requests(
             warnings.append(f"stopped after {MAX_SPANS:,} spans: ask again for the other traces")
             return
         some = trace_ids[start : start + _TRACES_AT_ONCE]
-        outlines = context.store.records.outlines(context.place, some)
+        outlines = context.store.records.outlines(context.dataset_key, some)
         read += outlines.num_rows
         yield list(
             _requests_in(SpanTree(agent_spans(outlines)), matching, {each: sample[each] for each in some})
@@ -187,7 +187,7 @@ def _cases(
     context: Context, wanted: FromTraces, requests: Sequence[_Request], case_ids: Mapping[str, str]
 ) -> list[EvalCase]:
     needed = {(each.trace_id, span) for each in requests for span in (*each.input_spans, *each.output_spans)}
-    stored = context.store.trace_search.attributes(context.place, needed)
+    stored = context.store.trace_search.attributes(context.dataset_key, needed)
 
     def text(request: _Request, span_ids: Sequence[str], key: str, role: str | None) -> str | None:
         values = (orjson.loads(stored.get((request.trace_id, each)) or "{}").get(key) for each in span_ids)

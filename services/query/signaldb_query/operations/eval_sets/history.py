@@ -72,7 +72,7 @@ def set_history(
     _, revision = find_version(context, name, version)
     context.catch_up()
     store, wanted, shown = context.store, RunFilter(agent=agent, set=name), Replayed(context, revision)
-    last = store.runs.matching(context.place, wanted, min(runs, MAX_RUNS))[::-1]
+    last = store.runs.matching(context.dataset_key, wanted, min(runs, MAX_RUNS))[::-1]
     outcomes, case_ids = _outcomes(context, last), list(shown.outlines)
     # A row for each run, and a column for each case.
     positions = np.full((len(last), len(case_ids)), -1)
@@ -93,7 +93,7 @@ def set_history(
     return SetHistory(
         name=name,
         version=revision.version,
-        total_runs=store.runs.count(context.place, wanted),
+        total_runs=store.runs.count(context.dataset_key, wanted),
         runs=list(map(_column, last, find_replayed(context, last), verdicts)),
         total_cases=len(chosen),
         offset=offset,
@@ -111,7 +111,7 @@ def set_history(
 
 
 def _outcomes(context: Context, runs: Sequence[StoredRun]) -> list[_Outcomes]:
-    settings = context.store.evaluators.settings(context.place)
+    settings = context.store.evaluators.settings(context.dataset_key)
 
     def compute(run: StoredRun) -> _Outcomes:
         results = context.store.records.scoring(run)

@@ -22,7 +22,7 @@ def cached_per_run(
 ) -> dict[str, _Model]:
     """By run id. A run's stamp is one line with all that `compute` depends on, apart from its results."""
     rollups, found, renewed = context.store.rollups, {}, {}
-    saved = rollups.load(context.place, kind, [run.run for run in stamps]) if stamps else {}
+    saved = rollups.load(context.dataset_key, kind, [run.run for run in stamps]) if stamps else {}
     for run, depends_on in stamps.items():
         stamp = f"{__version__} {run.results} {depends_on}\n"
         if (body := saved.get(run.run, "")).startswith(stamp):
@@ -31,5 +31,5 @@ def cached_per_run(
             found[run.run_id] = compute(run)
             renewed[run.run] = stamp + found[run.run_id].model_dump_json()
     if renewed:
-        rollups.save(context.place, kind, renewed)
+        rollups.save(context.dataset_key, kind, renewed)
     return found

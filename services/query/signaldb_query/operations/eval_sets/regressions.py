@@ -55,7 +55,7 @@ def save_regressions(context: Context, wanted: FromRegressions) -> SavedRegressi
             case.source = CaseSource(kind="trace", trace_id=traces[case.id])
     spec = EvalSetSpec(
         name=wanted.name or proposed_name(after),
-        agent=after.agent or context.store.eval_sets.get(context.place, after.set).agent,
+        agent=after.agent or context.store.eval_sets.get(context.dataset_key, after.set).agent,
         description=wanted.description
         or f"The cases of {after.set} that regressed from {before.run_id} to {after.run_id}.",
         cases=cases,

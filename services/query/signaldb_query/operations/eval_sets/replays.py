@@ -92,7 +92,9 @@ def aliases_for(
 def find_replayed(context: Context, runs: Sequence[StoredRun]) -> list[Replayed | None]:
     """None for a run whose set is not stored."""
     sets, names = context.store.eval_sets, {run.set for run in runs if run.set}
-    histories = {each.name: sets.revisions(each) for each in sets.all(context.place, names)} if names else {}
+    histories = (
+        {each.name: sets.revisions(each) for each in sets.all(context.dataset_key, names)} if names else {}
+    )
     chosen = [_revision(run, histories[run.set]) if run.set in histories else None for run in runs]
     shared = {revision: Replayed(context, revision) for revision in set(chosen) if revision}
     return [shared[revision] if revision else None for revision in chosen]

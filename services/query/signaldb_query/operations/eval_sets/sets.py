@@ -30,14 +30,14 @@ def list_sets(context: Context) -> EvalSetList:
     links = {"self": Link(href=_PATH)}
     if context.caller.can(WRITE):
         links["create"] = Link(href=_PATH, method="POST")
-    stored = context.store.eval_sets.all(context.place)
+    stored = context.store.eval_sets.all(context.dataset_key)
     return EvalSetList(items=[_summary(context, each, each.current) for each in stored], links=links)
 
 
 def find_version(context: Context, name: str, version: str | None) -> tuple[StoredSet, Revision]:
     """By default the current one."""
     context.caller.require(READ)
-    stored = context.store.eval_sets.get(context.place, name)
+    stored = context.store.eval_sets.get(context.dataset_key, name)
     if version in (None, stored.current.version):
         return stored, stored.current
     for revision in reversed(context.store.eval_sets.revisions(stored)):
@@ -89,7 +89,7 @@ def list_versions(context: Context, name: str, *, limit: int = 50, offset: int =
 
 def create_set(context: Context, spec: EvalSetSpec) -> EvalSet:
     context.caller.require(WRITE)
-    stored = context.store.eval_set_edits.create(context.place, spec)
+    stored = context.store.eval_set_edits.create(context.dataset_key, spec)
     return _whole(context, stored, stored.current, spec.cases)
 
 
@@ -97,20 +97,20 @@ def replace_set(context: Context, name: str, spec: EvalSetSpec) -> EvalSet:
     context.caller.require(WRITE)
     if spec.name != name:
         raise Invalid(f"`name` is {spec.name!r}, but the set to replace is {name[:128]!r}")
-    stored = context.store.eval_set_edits.replace(context.place, spec)
+    stored = context.store.eval_set_edits.replace(context.dataset_key, spec)
     return _whole(context, stored, stored.current, spec.cases)
 
 
 def delete_set(context: Context, name: str) -> None:
     """Its versions go with it. Its runs stay."""
     context.caller.require(WRITE)
-    context.store.eval_set_edits.delete(context.place, name)
+    context.store.eval_set_edits.delete(context.dataset_key, name)
 
 
 def append_cases(context: Context, name: str, new: NewCases) -> Appended:
     """A case whose id the set already has is left as it is."""
     context.caller.require(WRITE)
-    stored, added = context.store.eval_set_edits.append(context.place, name, new.cases)
+    stored, added = context.store.eval_set_edits.append(context.dataset_key, name, new.cases)
     fresh = set(added)
     present = [case.id for case in new.cases if case.id not in fresh]
     return Appended(
@@ -124,7 +124,7 @@ def append_cases(context: Context, name: str, new: NewCases) -> Appended:
 
 def remove_cases(context: Context, name: str, case_ids: Sequence[str]) -> None:
     context.caller.require(WRITE)
-    context.store.eval_set_edits.remove(context.place, name, case_ids)
+    context.store.eval_set_edits.remove(context.dataset_key, name, case_ids)
 
 
 def _summary(context: Context, stored: StoredSet, revision: Revision) -> EvalSetSummary:

@@ -39,7 +39,7 @@ def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now
     for entry in read_history(context, "both", parse_window(start, end, time.time_ns())):
         for tally in entry.tally.evaluators:
             by_name[tally.name].append((entry, tally))
-    settings = context.store.evaluators.settings(context.place)
+    settings = context.store.evaluators.settings(context.dataset_key)
     return EvaluatorList(
         window=Window(start=start, end=end),
         evaluators=[
@@ -74,12 +74,12 @@ def _evaluator(name: str, entries: Sequence[tuple[Entry, Tally]], settings: Eval
 
 def get_settings(context: Context, name: str) -> EvaluatorSettings:
     context.caller.require(*READ_RESULTS)
-    return context.store.evaluators.settings(context.place).get(name, EvaluatorSettings())
+    return context.store.evaluators.settings(context.dataset_key).get(name, EvaluatorSettings())
 
 
 def replace_settings(context: Context, name: str, settings: EvaluatorSettings) -> EvaluatorSettings:
     context.caller.require("evals:write")
     if not name or not fits(name):
         raise BadData(f"an evaluator's name is 1 to {MAX_IDENTITY_BYTES} bytes")
-    context.store.evaluators.replace_settings(context.place, name, settings)
+    context.store.evaluators.replace_settings(context.dataset_key, name, settings)
     return settings

@@ -33,10 +33,10 @@ def read_history(
     context: Context, source: Source, window: tuple[int, int], agent: str | None = None
 ) -> list[Entry]:
     """Oldest first."""
-    store, place = context.store, context.place
+    store, dataset_key = context.store, context.dataset_key
     entries = []
     if source != "production":
-        runs = store.runs.matching(place, RunFilter(agent=agent, window=window), MAX_RUNS + 1)
+        runs = store.runs.matching(dataset_key, RunFilter(agent=agent, window=window), MAX_RUNS + 1)
         if len(runs) > MAX_RUNS:
             raise ResourceLimit(f"an overview covers at most {MAX_RUNS:,} runs: choose a shorter time range")
         entries += [
@@ -46,7 +46,9 @@ def read_history(
         ]
     if source != "offline":
         hours = [
-            hour for hour in store.rollups.hours(place, window[0] // HOUR, window[1] // HOUR) if hour.results
+            hour
+            for hour in store.rollups.hours(dataset_key, window[0] // HOUR, window[1] // HOUR)
+            if hour.results
         ]
         entries += [
             Entry(hour.hour * HOUR, (hour.hour + 1) * HOUR - 1, run_id=None, set=None, tally=tally)

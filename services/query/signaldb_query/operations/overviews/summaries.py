@@ -58,7 +58,9 @@ def summarize_runs(context: Context, runs: Sequence[StoredRun]) -> list[RunSumma
         for run in runs
     }
     hours = context.store.rollups.hours(
-        context.place, min(first for first, _ in reach.values()), max(last for _, last in reach.values())
+        context.dataset_key,
+        min(first for first, _ in reach.values()),
+        max(last for _, last in reach.values()),
     )
     by_number = {run.run: run for run in runs}
 
@@ -80,14 +82,14 @@ def summarize_runs(context: Context, runs: Sequence[StoredRun]) -> list[RunSumma
 def summarize_hours(context: Context, hours: Sequence[HourChanges]) -> list[Summary]:
     def compute(stale: Sequence[int], settings: Settings) -> Iterator[Summary]:
         for stretch in _stretches(hours, set(stale)):
-            results = context.store.records.production(context.place, stretch[0], stretch[-1])
+            results = context.store.records.production(context.dataset_key, stretch[0], stretch[-1])
             hour_of = pc.divide(results["time_ns"], HOUR)
             linked = pa.table(
                 {"hour": hour_of, "name": results["name"], "trace": results["trace_id"]}
             ).drop_null()
             sampled = linked.group_by(["hour", "name"]).aggregate([("trace", "min"), ("trace", "max")])
             traces = {*sampled["trace_min"].to_pylist(), *sampled["trace_max"].to_pylist()}
-            spans = context.store.records.outlines(context.place, sorted(traces)[:_SAMPLED_TRACES])
+            spans = context.store.records.outlines(context.dataset_key, sorted(traces)[:_SAMPLED_TRACES])
             for hour in stretch:
                 own = results.filter(pc.equal(hour_of, hour))
                 yield Summary(agents=count_production(own, rules_for([own], settings), spans))
@@ -117,11 +119,11 @@ def _cached(
     compute: Callable[[Sequence[int], Settings], Iterator[_S]],
 ) -> list[_S]:
     """Stamps are read before the rows, so a commit in between leaves a summary stale, never wrong."""
-    store, place = context.store, context.place
-    settings = store.evaluators.settings(place)
+    store, dataset_key = context.store, context.dataset_key
+    settings = store.evaluators.settings(dataset_key)
     stamps = {subject: f"{__version__} {counts}" for subject, counts in stamps.items()}
     summaries: dict[int, _S] = {}
-    for subject, body in store.rollups.load(place, kind, stamps.keys()).items():
+    for subject, body in store.rollups.load(dataset_key, kind, stamps.keys()).items():
         with suppress(ValidationError):  # Written by another release.
             saved = model.model_validate_json(body)
             if saved.stamp == stamps[subject] and all(
@@ -134,5 +136,7 @@ def _cached(
             names = [tally.name for agent in summary.agents for tally in agent.evaluators]
             summary.settings = {name: settings.get(name) for name in names}
             summaries[subject] = summary
-        store.rollups.save(place, kind, {subject: summaries[subject].model_dump_json() for subject in stale})
+        store.rollups.save(
+            dataset_key, kind, {subject: summaries[subject].model_dump_json() for subject in stale}
+        )
     return [summaries[subject] for subject in stamps]

@@ -69,11 +69,11 @@ class FromSpans:
             results = results.set_column(at, column, pc.coalesce(results[column], values))
         return results
 
-    def _read(self, place: tuple[int, int] | None) -> str | None:
-        if place is None:
+    def _read(self, dataset_key: tuple[int, int] | None) -> str | None:
+        if dataset_key is None:
             return None
-        self._spool.seek(place[0])
-        return self._spool.read(place[1]).decode()
+        self._spool.seek(dataset_key[0])
+        return self._spool.read(dataset_key[1]).decode()
 
 
 def _keys(results: pa.Table) -> pa.Array:

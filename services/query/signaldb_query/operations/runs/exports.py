@@ -70,7 +70,7 @@ def _with_settings(results: pa.Table, settings: Mapping[str, EvaluatorSettings])
 
 def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.Table, None, None]:
     from_spans, labels = FromSpans(context, run, spool), _set_labels(context, run)
-    settings = context.store.evaluators.settings(context.place)
+    settings = context.store.evaluators.settings(context.dataset_key)
     for stored in context.store.records.everything(run):
         table = labels.applied_to(from_spans.fill(stored)).drop_columns(["batch", "position"])
         table = _with_settings(table, settings)

@@ -27,8 +27,8 @@ ANYWHERE = Lookup()
 
 def find_by_id(context: Context, run_id: str) -> StoredRun:
     run_id = run_id.removeprefix("id:")
-    if (run := context.store.runs.get(context.place, run_id)) is None:
-        if waiting := context.store.waiting.by_run(context.place).get(run_id):
+    if (run := context.store.runs.get(context.dataset_key, run_id)) is None:
+        if waiting := context.store.waiting.by_run(context.dataset_key).get(run_id):
             raise NotFound(still_waiting(run_id, waiting))
         raise NotFound(f"there is no run {run_id[:256]!r} in the dataset {context.caller.dataset_id}")
     return run
@@ -52,23 +52,25 @@ def _dependence(reference: str) -> int:
 
 
 def find(context: Context, reference: str, lookup: Lookup, other: StoredRun | None = None) -> StoredRun:
-    runs, place = context.store.runs, context.place
+    runs, dataset_key = context.store.runs, context.dataset_key
     window = parse_window(lookup.start, lookup.end, time.time_ns())
     if reference == "@previous":
         if other is None:
             raise BadData("@previous is the run before the other side, so that side must name a run")
-        if (run_id := runs.previous_ids(place, [other]).get(other.run_id)) is None:
+        if (run_id := runs.previous_ids(dataset_key, [other]).get(other.run_id)) is None:
             raise NotFound(f"no run{_described(ANYWHERE, other)} started before {other.run_id!r}")
         return find_by_id(context, f"id:{run_id}")
     if reference == "@pinned":
-        found = runs.newest_of_each(place, RunFilter(agent=lookup.agent, set=lookup.set, pinned=True), other)
+        found = runs.newest_of_each(
+            dataset_key, RunFilter(agent=lookup.agent, set=lookup.set, pinned=True), other
+        )
         missing = f"no run{_described(lookup, other)} is pinned: pin one with `signaldb-cli evals pin RUN`"
     elif reference.startswith("latest:"):
         version = reference.removeprefix("latest:")
         wanted = RunFilter(
             agent=lookup.agent, set=lookup.set, version=version, window=window, other_than=other
         )
-        found = runs.newest_of_each(place, wanted, other)
+        found = runs.newest_of_each(dataset_key, wanted, other)
         missing = (
             f"no {'other ' * bool(other)}run{_described(lookup, other)} has the version {version[:256]!r}"
             f" between {lookup.start} and {lookup.end}"

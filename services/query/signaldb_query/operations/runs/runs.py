@@ -54,10 +54,10 @@ def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: 
 
 
 def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
-    store, place = context.store, context.place
-    previous = store.runs.previous_ids(place, runs)
-    set_aside = store.ingests.runs_set_aside(place, [run.run_id for run in runs])
-    described, covered, waiting = [], coverages(context, runs), store.waiting.by_run(place)
+    store, dataset_key = context.store, context.dataset_key
+    previous = store.runs.previous_ids(dataset_key, runs)
+    set_aside = store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs])
+    described, covered, waiting = [], coverages(context, runs), store.waiting.by_run(dataset_key)
     for run, summary in zip(runs, summarize_runs(context, runs), strict=True):
         described.append(
             describe(
@@ -83,11 +83,11 @@ def list_runs(
     context.caller.require(*READ_RESULTS)
     context.catch_up()
     wanted = RunFilter(agent=agent, version=version, set=set, window=parse_window(start, end, time.time_ns()))
-    runs = context.store.runs.matching(context.place, wanted, limit, offset)
-    total = context.store.runs.count(context.place, wanted)
+    runs = context.store.runs.matching(context.dataset_key, wanted, limit, offset)
+    total = context.store.runs.count(context.dataset_key, wanted)
     more = total - offset - len(runs)
     notes = [f"{more} more of {total} runs matched: raise the limit, or narrow the filter"] * (more > 0)
-    waiting = sorted(context.store.waiting.by_run(context.place).items())
+    waiting = sorted(context.store.waiting.by_run(context.dataset_key).items())
     notes += [still_waiting(run_id, results) for run_id, results in waiting[:_WAITING_RUNS_NAMED]]
     return RunList(
         window=Window(start=start, end=end),
@@ -125,7 +125,7 @@ def _to_change(context: Context, run_id: str, *, ending: bool = False) -> Stored
     context.caller.require("evals:write")
     context.catch_up(DECISION_WAIT_SECONDS)
     if ending:  # No more spans are coming, so its results stop waiting for them.
-        context.store.waiting.release(context.place, run_id.removeprefix("id:"))
+        context.store.waiting.release(context.dataset_key, run_id.removeprefix("id:"))
     return find_by_id(context, run_id)
 
 

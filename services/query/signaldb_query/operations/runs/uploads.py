@@ -65,11 +65,11 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
     file, run_id = _read(context, request, complete=True)
     run = UploadedRun(run_id=run_id, **require_run_values(run_values(request.given, file)))
     # Before the batch is sent, so that a store that is away leaves nothing half done.
-    settings = context.store.evaluators.settings(context.place)
+    settings = context.store.evaluators.settings(context.dataset_key)
     context.service.limiter.admit(context.caller, file.results.num_rows)
-    ingest_id = ingest_id_of(context.place, run, file.format, request.options, request.data)
+    ingest_id = ingest_id_of(context.dataset_key, run, file.format, request.options, request.data)
     batch = upload_batch(
-        file.results, place=context.place, run=run, ingest_id=ingest_id, arrived_ns=time.time_ns()
+        file.results, dataset_key=context.dataset_key, run=run, ingest_id=ingest_id, arrived_ns=time.time_ns()
     )
     batch, run, file = _processed(context, batch, run, file)
 
@@ -105,10 +105,12 @@ def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
             name: value for name, value in _traced_agent(context, file.results).items() if name in missing
         }
     run = UploadedRun(run_id=run_id, **{name: value or "" for name, value in values.items()})
-    batch = upload_batch(file.results, place=context.place, run=run, ingest_id="", arrived_ns=time.time_ns())
+    batch = upload_batch(
+        file.results, dataset_key=context.dataset_key, run=run, ingest_id="", arrived_ns=time.time_ns()
+    )
     batch, run, file = _processed(context, batch, run, file)
     values = {name: value and getattr(run, name) for name, value in values.items()}
-    summary = _summarize(batch.results, context.store.evaluators.settings(context.place), file)
+    summary = _summarize(batch.results, context.store.evaluators.settings(context.dataset_key), file)
     return UploadPreview(
         **dict(summary),
         **values,
@@ -121,7 +123,7 @@ def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
 
 def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
     sets = context.store.eval_sets
-    for stored in sets.all(context.place, [name]) if context.caller.can("evals:read") else ():
+    for stored in sets.all(context.dataset_key, [name]) if context.caller.can("evals:read") else ():
         held = {outline.case_id for outline in sets.outlines(stored.current)}
         return len(held.intersection(arrays.encode(results, "case_id")[0]))
     return None
@@ -188,8 +190,8 @@ def _await_stored(context: Context, batch: Batch, run: UploadedRun) -> tuple[boo
     """Whether the batch became queryable, and warnings. It is durable, so nothing here may refuse it."""
     try:
         context.catch_up(QUERYABLE_WITHIN_SECONDS)
-        ingest = context.store.ingests.status(context.place, batch.ingest_id)
-        stored = context.store.runs.get(context.place, run.run_id)
+        ingest = context.store.ingests.status(context.dataset_key, batch.ingest_id)
+        stored = context.store.runs.get(context.dataset_key, run.run_id)
         is_stored = ingest.status == "stored"
         warnings = added_to_run(context, stored, run, batch.results, is_stored=is_stored) if stored else []
     except Unavailable:
@@ -205,11 +207,11 @@ def _traced_agent(context: Context, results: pa.Table) -> dict[str, str]:
         return {}
     seen: dict[str, Counter[str]] = {"agent": Counter(), "version": Counter()}
     trace_ids = results["trace_id"].drop_null().unique()[:_TRACES_ASKED].to_pylist()
-    outlines = context.store.records.outlines(context.place, trace_ids)
+    outlines = context.store.records.outlines(context.dataset_key, trace_ids)
     agents = outlines.filter(pc.equal(outlines["operation"], "invoke_agent")).sort_by("start_ns")
     for outline in agents.slice(0, _TRACES_ASKED).to_pylist():
         for span in context.store.records.spans(
-            context.place, outline["trace_id"], [outline["span_id"]]
+            context.dataset_key, outline["trace_id"], [outline["span_id"]]
         ).to_pylist():
             said = orjson.loads(span["resource_attributes"] or "{}") | orjson.loads(
                 span["attributes"] or "{}"
