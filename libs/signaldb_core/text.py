@@ -2,7 +2,7 @@
 
 import re
 
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
+from signaldb_core.limits import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 
 CUT_MARK = "… [cut at 1 MiB]"
 

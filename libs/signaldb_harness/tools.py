@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast, overload
 
 from opentelemetry import trace
 
+from signaldb_core import semconv
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
 from signaldb_core.files.options import LOCAL_LIMITS
@@ -161,7 +162,7 @@ def _calling(call: ToolCall, side_effects: bool) -> Iterator[list[Any]]:
     recording = step.recording if step else next(reversed(_active), None)
     if step:
         step.tool_calls.append(call)
-    attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
+    attributes = {semconv.OPERATION_NAME: "execute_tool", semconv.TOOL_NAME: call.name}
     with trace.get_tracer(TRACER_NAME).start_as_current_span(
         f"execute_tool {call.name}", attributes=attributes
     ):

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_core.records import columns
 from signaldb_core.records.tags import tags_in
 from signaldb_core.text import CUT_MARK
@@ -211,7 +212,7 @@ def test_a_refused_span_event_leaves_its_span_stored(read):
 
 
 def test_a_long_value_is_cut_marked_and_reported(read):
-    limit = columns.MAX_VALUE_BYTES
+    limit = MAX_VALUE_BYTES
     export = read(
         logs(result({EXPLANATION: "x" * limit}), result({EXPLANATION: "😀" * limit, "k": "y" * (limit + 1)}))
     )

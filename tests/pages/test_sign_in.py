@@ -37,7 +37,9 @@ def every_page(visitor):
 def stored(tenant):
     with tenant.server.store.database.read() as connection:
         return {
-            table.name: set(connection.execute(sa.select(table).where(table.c.tenant == tenant.place.tenant)))
+            table.name: set(
+                connection.execute(sa.select(table).where(table.c.tenant == tenant.dataset_key.tenant))
+            )
             for table in tables.data_tables()
             if table is not tables.rollups
         }
@@ -123,7 +125,7 @@ def test_a_sign_in_lasts_12_hours_from_its_last_use_and_30_days_at_most(tenant):
     assert not works_after(token, 1)
 
     sign_ins.start(key_hash)
-    own = tables.sign_ins.select().where(tables.sign_ins.c.tenant == tenant.place.tenant)
+    own = tables.sign_ins.select().where(tables.sign_ins.c.tenant == tenant.dataset_key.tenant)
     with tenant.server.store.database.read() as connection:
         assert len(connection.execute(own).all()) == 1
     tenant.server.store.accounts.delete_tenant(tenant.id)

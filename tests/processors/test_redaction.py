@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_core.models.processors import MAX_FIELDS
-from signaldb_core.records.columns import MAX_VALUE_BYTES
 from signaldb_core.redaction.redactor import Redactor
 from signaldb_core.text import CUT_MARK, cut
 

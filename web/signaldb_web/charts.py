@@ -95,11 +95,11 @@ def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> Sc
     }
     if not (values := [getattr(point, field) for points in sources.values() for point in points]):
         return None
-    axis = WidenedScale(*_axis(min(values), max(values)))
+    heights = WidenedScale(*_axis(min(values), max(values)))
 
     def dot(point: ScorePoint) -> Dot:
         value = getattr(point, field)
-        share = float(axis.shares(np.array(value)))
+        share = float(heights.shares(np.array(value)))
         return Dot(x=axis.x(point.time), y=round(100 * (1 - share), 2), value=value, point=point)
 
     return ScoreChart(
@@ -107,8 +107,8 @@ def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> Sc
         figure=figure,
         overall=getattr(evaluator, field),
         lines={source: [dot(point) for point in points] for source, points in sources.items() if points},
-        low=axis.low,
-        high=axis.high,
+        low=heights.low,
+        high=heights.high,
         is_cut=len(values) < len(known),
     )
 
@@ -125,13 +125,13 @@ def histogram(scores: Floats, scale: Scale) -> list[Bar]:
     """A score on the edge between two bars counts in the upper one, as a pass threshold does."""
     if not len(scores):
         return []
-    axis = WidenedScale.covering(scale, scores)
-    bins = np.minimum(np.floor(axis.shares(scores) * BINS + 1e-9), BINS - 1).astype(np.int64)
+    widened = WidenedScale.covering(scale, scores)
+    bins = np.minimum(np.floor(widened.shares(scores) * BINS + 1e-9), BINS - 1).astype(np.int64)
     counts = np.bincount(bins, minlength=BINS).tolist()
     return [
         Bar(
-            low=axis.score(at / BINS),
-            high=axis.score((at + 1) / BINS),
+            low=widened.score(at / BINS),
+            high=widened.score((at + 1) / BINS),
             count=count,
             # One outlier among thousands must still show.
             height=round(max(100 * count / max(counts), 8), 1) if count else 0,

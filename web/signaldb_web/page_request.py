@@ -37,9 +37,9 @@ Value = str | int | None
 
 def datasets_of(grant: Grant) -> list[str]:
     """Those that the key may use, its default first."""
-    allowed = grant.key.dataset_ids or grant.places
+    allowed = grant.key.dataset_ids or grant.dataset_keys
     return sorted(
-        (name for name in grant.places if name in allowed),
+        (name for name in grant.dataset_keys if name in allowed),
         key=lambda name: (name != grant.tenant.default_dataset, name),
     )
 

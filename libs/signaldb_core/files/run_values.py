@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.files.tables.table import ResultsFile
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES
+from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.text import clean, fits
 
 Values = Mapping[str, str | None]

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from signaldb_core.limits import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 from signaldb_core.models.base import Answer, Link, Moment, Omittable, Request, Verdict
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 from signaldb_core.text import clean, fits
 
 MAX_CASES = 10_000

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from signaldb_core import semconv
 from signaldb_core.text import cut
 
 # Counts past this are mistakes, and their sums would overflow.
@@ -53,7 +54,7 @@ class Column(NamedTuple):
 # The semantic conventions' name comes first, then those of instrumentations that are older than it.
 _TOKEN_DETAILS = {
     "cache_read_tokens": (
-        "gen_ai.usage.cache_read.input_tokens",
+        semconv.CACHE_READ_INPUT_TOKENS,
         "gen_ai.usage.cache_read_input_tokens",  # OpenLLMetry, Strands.
         "gen_ai.usage.cache_read_tokens",
         "gen_ai.usage.cached_input_tokens",
@@ -65,7 +66,7 @@ _TOKEN_DETAILS = {
         "ai.usage.cachedInputTokens",
     ),
     "cache_write_tokens": (
-        "gen_ai.usage.cache_write.input_tokens",
+        semconv.CACHE_WRITE_INPUT_TOKENS,
         "gen_ai.usage.cache_creation.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
         "gen_ai.usage.cache_write_input_tokens",
@@ -87,15 +88,15 @@ _TOKEN_DETAILS = {
 
 # Where two keys fill one column, the first wins.
 SPAN_COLUMNS = {
-    "gen_ai.operation.name": Column("operation", text),
-    "gen_ai.tool.name": Column("tool_name", text),
-    "gen_ai.provider.name": Column("provider", text),
+    semconv.OPERATION_NAME: Column("operation", text),
+    semconv.TOOL_NAME: Column("tool_name", text),
+    semconv.PROVIDER_NAME: Column("provider", text),
     "gen_ai.system": Column("provider", text),
     "gen_ai.response.model": Column("model", text),
-    "gen_ai.request.model": Column("model", text),
-    "gen_ai.usage.input_tokens": Column("tokens_in", count),
+    semconv.REQUEST_MODEL: Column("model", text),
+    semconv.INPUT_TOKENS: Column("tokens_in", count),
     "gen_ai.usage.prompt_tokens": Column("tokens_in", count),
-    "gen_ai.usage.output_tokens": Column("tokens_out", count),
+    semconv.OUTPUT_TOKENS: Column("tokens_out", count),
     "gen_ai.usage.completion_tokens": Column("tokens_out", count),
     "signaldb.eval.cost_usd": Column("cost_usd", amount),
     "gen_ai.usage.cost": Column("cost_usd", amount),

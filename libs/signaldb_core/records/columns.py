@@ -9,9 +9,6 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-MAX_IDENTITY_BYTES = 256
-MAX_VALUE_BYTES = 1 << 20
-
 _TEXT, _INT, _SMALL, _FLOAT = pa.string(), pa.int64(), pa.int32(), pa.float64()
 
 # Values of a result's `kind`.

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import orjson
 
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES
+from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.text import fits
 
 # Waiting results are stored with ranks in this order, so it can only grow at its end.

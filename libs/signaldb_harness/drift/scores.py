@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from signaldb_core import semconv
 from signaldb_core.compare import warnings
 from signaldb_core.errors import BadData
 from signaldb_core.models.gate import Policy
@@ -28,13 +29,10 @@ MIN_RESULTS = 30
 TASK = "(task)"
 _REVIEW_P = 0.3
 
-_AGENT, _NAME = "gen_ai.agent.name", "gen_ai.evaluation.name"
-_SCORE, _LABEL = "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label"
-_VERDICT, _DIRECTION = "signaldb.eval.verdict", "signaldb.eval.direction"
 _ERRORED = {"field": "error.type", "op": "exists"}
-_JUDGED = {"field": _NAME, "op": "exists"}
-_CRASHED = {"and": [{"field": "signaldb.eval.task_error", "op": "exists"}, {"not": _JUDGED}]}
-_SCORED = {"and": [{"field": _SCORE, "op": "exists"}, {"not": _ERRORED}]}
+_JUDGED = {"field": semconv.EVALUATION_NAME, "op": "exists"}
+_CRASHED = {"and": [{"field": semconv.EVAL_TASK_ERROR, "op": "exists"}, {"not": _JUDGED}]}
+_SCORED = {"and": [{"field": semconv.SCORE_VALUE, "op": "exists"}, {"not": _ERRORED}]}
 
 Metric = Literal["pass_rate", "mean", "error_rate"]
 Window = tuple[int, int]
@@ -69,7 +67,11 @@ def score_drift(
         raise BadData("--min-change must be above 0 and at most 1")
     first, last = parse_window(start, end, time.time_ns())
     windows = [(max(2 * first - last - 1, 0), max(first - 1, 0)), (first, last)]
-    wanted = [_equals(field, value) for field, value in ((_AGENT, agent), (_NAME, evaluator)) if value]
+    wanted = [
+        _equals(field, value)
+        for field, value in ((semconv.AGENT_NAME, agent), (semconv.EVALUATION_NAME, evaluator))
+        if value
+    ]
     totals = [_totals(client, window, wanted) for window in windows]
     tests = [
         test
@@ -128,7 +130,7 @@ def _tests(
     seen = (min(ends), max(ends)) if ends else None
     rule = rule_for(client.evaluator_settings(name), direction=sent, seen=seen)
     width = max(rule.scale[1], *ends, -math.inf) - min(rule.scale[0], *ends, math.inf) or 1.0
-    own = [_equals(_AGENT, agent), _equals(_NAME, name)]
+    own = [_equals(semconv.AGENT_NAME, agent), _equals(semconv.EVALUATION_NAME, name)]
     rated = [_pass_rate(client, window, own, rule) for window in windows]
     rates = [rate for rate, _ in rated]
     in_doubt = rule.direction_assumed and sounds_lower(name) and not any(stated for _, stated in rated)
@@ -177,7 +179,10 @@ def _crash_tests(
     """
     aggs: list[Row] = [{"fn": "count", "as": "count"}]
     crashes = [
-        {row[_AGENT]: row["count"] for row in _table(client, window, where, [_AGENT], aggs, _CRASHED)}
+        {
+            row[semconv.AGENT_NAME]: row["count"]
+            for row in _table(client, window, where, [semconv.AGENT_NAME], aggs, _CRASHED)
+        }
         for window in windows
     ]
     tests = []
@@ -212,10 +217,16 @@ def _totals(client: "Client", window: Window, where: list[Row]) -> dict[tuple[st
         {"fn": "count", "as": "results"},
         {"fn": "count", "as": "errors", "where": _ERRORED},
         {"fn": "count", "as": "scored", "where": _SCORED},
-        {"fn": "last", "as": "direction", "of": _DIRECTION},
-        *({"fn": fn, "as": fn, "of": _SCORE, "where": _SCORED} for fn in ("avg", "stddev", "min", "max")),
+        {"fn": "last", "as": "direction", "of": semconv.EVAL_DIRECTION},
+        *(
+            {"fn": fn, "as": fn, "of": semconv.SCORE_VALUE, "where": _SCORED}
+            for fn in ("avg", "stddev", "min", "max")
+        ),
     ]
-    return {(row[_AGENT], row[_NAME]): row for row in _table(client, window, where, [_AGENT, _NAME], aggs)}
+    return {
+        (row[semconv.AGENT_NAME], row[semconv.EVALUATION_NAME]): row
+        for row in _table(client, window, where, [semconv.AGENT_NAME, semconv.EVALUATION_NAME], aggs)
+    }
 
 
 def _pass_rate(client: "Client", window: Window, where: list[Row], rule: Rule) -> tuple[_Sample, bool]:
@@ -226,12 +237,21 @@ def _pass_rate(client: "Client", window: Window, where: list[Row], rule: Rule) -
     limit = rule.pass_threshold
     kinds = {"lt": math.nextafter(limit, -math.inf), "eq": limit, "gt": math.nextafter(limit, math.inf)}
     aggs: list[Row] = [
-        {"fn": "count", "as": op, "where": {"field": _SCORE, "op": op, "value": limit}} for op in kinds
+        {"fn": "count", "as": op, "where": {"field": semconv.SCORE_VALUE, "op": op, "value": limit}}
+        for op in kinds
     ]
-    aggs.append({"fn": "count", "as": "none", "where": _equals(_SCORE, None)})
+    aggs.append({"fn": "count", "as": "none", "where": _equals(semconv.SCORE_VALUE, None)})
     examples = [
-        {"name": "", "label": row[_LABEL], "verdict": row[_VERDICT], "score": kinds.get(op), "count": row[op]}
-        for row in _table(client, window, [*where, {"not": _ERRORED}], [_LABEL, _VERDICT], aggs)
+        {
+            "name": "",
+            "label": row[semconv.SCORE_LABEL],
+            "verdict": row[semconv.EVAL_VERDICT],
+            "score": kinds.get(op),
+            "count": row[op],
+        }
+        for row in _table(
+            client, window, [*where, {"not": _ERRORED}], [semconv.SCORE_LABEL, semconv.EVAL_VERDICT], aggs
+        )
         for op in (*kinds, "none")
     ]
     if not examples:
@@ -255,9 +275,9 @@ def _table(
     client: "Client", window: Window, where: list[Row], by: list[str], aggs: list[Row], kind: Row = _JUDGED
 ) -> list[Row]:
     production = [
-        _equals("event_name", "gen_ai.evaluation.result"),
+        _equals("event_name", semconv.EVALUATION_RESULT),
         kind,
-        _equals("signaldb.eval.run_id", None),
+        _equals(semconv.EVAL_RUN_ID, None),
     ]
     answer = client.query(
         {

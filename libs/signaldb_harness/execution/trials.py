@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from signaldb_core import semconv
 from signaldb_core.records.tags import tags_text
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import Evaluator
@@ -24,15 +25,7 @@ from signaldb_harness.models.pacing import Pacer
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.report import Lines, Trial
 from signaldb_harness.tools import Recording
-from signaldb_harness.tracing.heard import (
-    INPUT_MESSAGES,
-    OUTPUT_MESSAGES,
-    HeardSpan,
-    finish_reason_in,
-    message_in,
-    tool_calls_in,
-    usage_in,
-)
+from signaldb_harness.tracing.heard import HeardSpan, finish_reason_in, message_in, tool_calls_in, usage_in
 from signaldb_harness.tracing.traces import Tracing, TrialTrace
 from signaldb_harness.values import PASSED, SKIP, Described, Output, Score, as_score, as_text, describe
 
@@ -85,10 +78,12 @@ class Trials:
         if output is not None and error is None:
             answer = None if output.value is None else as_text(output.value)  # An evaluator may change it.
             trial.scores = yield from self._judge(case, output, plan, tools_doubt)
-            trial.output = self.privacy.maybe(answer or self._message(heard, OUTPUT_MESSAGES) or answer)
+            trial.output = self.privacy.maybe(
+                answer or self._message(heard, semconv.OUTPUT_MESSAGES) or answer
+            )
         elif error is not None and is_expected:
             trial.scores = {plan[0].name: self._redacted(replace(PASSED, explanation=describe(error)))}
-        given = self.privacy.text(as_text(case.input) or self._message(heard, INPUT_MESSAGES) or "")
+        given = self.privacy.text(as_text(case.input) or self._message(heard, semconv.INPUT_MESSAGES) or "")
         return place, trial, self.lines.of(trial, plan, self._labels(case), given)
 
     def _labels(self, case: Case) -> dict[str, str]:

@@ -6,15 +6,16 @@ import time
 from dataclasses import replace
 from typing import Protocol
 
+from signaldb_core import semconv
 from signaldb_core.errors import BadData
 from signaldb_harness.values import Described, Output
 
 # The counts of an `Output`, and the attribute that each has on a span.
 TOKEN_ATTRIBUTES = {
-    "tokens_in": "gen_ai.usage.input_tokens",
-    "tokens_out": "gen_ai.usage.output_tokens",
-    "cache_read_tokens": "gen_ai.usage.cache_read.input_tokens",
-    "cache_write_tokens": "gen_ai.usage.cache_write.input_tokens",
+    "tokens_in": semconv.INPUT_TOKENS,
+    "tokens_out": semconv.OUTPUT_TOKENS,
+    "cache_read_tokens": semconv.CACHE_READ_INPUT_TOKENS,
+    "cache_write_tokens": semconv.CACHE_WRITE_INPUT_TOKENS,
 }
 
 _NORMAL_ENDS = frozenset(

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import numpy as np
 from opentelemetry import trace
 
+from signaldb_core import semconv
 from signaldb_core.errors import BadData
 from signaldb_core.records.attributes import count
 from signaldb_core.redaction.environment import MODEL_KEY
@@ -128,7 +129,7 @@ class OpenAIModel:
     def _chat(self, messages: list[Any], system: str | None) -> Output:
         """The span makes the call count for its trial, also when a task makes several."""
         messages = [{"role": "system", "content": system}, *messages] if system else messages
-        attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": self.model}
+        attributes = {semconv.OPERATION_NAME: "chat", semconv.REQUEST_MODEL: self.model}
         with trace.get_tracer(TRACER_NAME).start_as_current_span(
             f"chat {self.model}", kind=trace.SpanKind.CLIENT, attributes=attributes
         ) as span:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from signaldb_core import semconv
 from signaldb_core.records.attributes import span_columns
 from signaldb_core.records.columns import JUDGE, SPAN_OUTLINES
 from signaldb_core.text import clean
@@ -19,12 +20,11 @@ if TYPE_CHECKING:
 
 USAGE_COLUMNS = frozenset({*COUNTS, "cost_usd"})
 FINISH_REASONS = "gen_ai.response.finish_reasons"
-INPUT_MESSAGES, OUTPUT_MESSAGES = "gen_ai.input.messages", "gen_ai.output.messages"
 
-_TOOL, _ARGUMENTS = "execute_tool", "gen_ai.tool.call.arguments"
-_DETAILS = (_ARGUMENTS, FINISH_REASONS, INPUT_MESSAGES, OUTPUT_MESSAGES)
+_TOOL, _ARGUMENTS = "execute_tool", semconv.TOOL_CALL_ARGUMENTS
+_DETAILS = (_ARGUMENTS, FINISH_REASONS, semconv.INPUT_MESSAGES, semconv.OUTPUT_MESSAGES)
 # Other harnesses' evaluators may run inside the agent. Their spans have such a scope and key.
-_EVALUATORS = {"pydantic-evals": "evaluator_name", "strands-evals": "gen_ai.evaluation.name"}
+_EVALUATORS = {"pydantic-evals": "evaluator_name", "strands-evals": semconv.EVALUATION_NAME}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -130,7 +130,7 @@ def message_in(spans: Sequence[HeardSpan], key: str) -> str | None:
     from signaldb_core.traces.trajectory import message_text
 
     agents = [span for span in ordered if span.columns.get("operation") == "invoke_agent"]
-    role, others = ("user", ordered) if key == INPUT_MESSAGES else (None, ordered[::-1])
+    role, others = ("user", ordered) if key == semconv.INPUT_MESSAGES else (None, ordered[::-1])
     texts = (message_text(as_text(span.details[key]), role) for span in (*agents, *others))
     return next(filter(None, texts), None)
 

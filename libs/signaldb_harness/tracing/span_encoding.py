@@ -8,6 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.sdk.trace import ReadableSpan
 
+from signaldb_core import semconv
 from signaldb_core.records.attributes import SPAN_COLUMNS
 from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_harness.privacy import Privacy
@@ -15,7 +16,7 @@ from signaldb_harness.tracing.heard import USAGE_COLUMNS
 
 _REQUEST_BYTES = 4 << 20
 _IDENTITY = frozenset(
-    {"gen_ai.operation.name", "gen_ai.agent.name", "gen_ai.agent.version", "service.version"}
+    {semconv.OPERATION_NAME, semconv.AGENT_NAME, semconv.AGENT_VERSION, "service.version"}
     | {f"signaldb.eval.{name}" for name in ("run_id", "case_id", "trial", "set")}
 )
 

@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, TraceFlags
 
-from signaldb_core import __version__
+from signaldb_core import __version__, semconv
 from signaldb_harness.execution.steps import CURRENT, Step, cancelled
 from signaldb_harness.models.base import TOKEN_ATTRIBUTES
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
@@ -207,17 +207,17 @@ class Tracing:
             self._tracer = own.get_tracer(TRACER_NAME, __version__)
         self._name = f"invoke_agent {identity.agent}"
         self._attributes = {
-            "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": identity.agent,
-            "gen_ai.agent.version": identity.version,
-            "signaldb.eval.run_id": identity.run_id,
+            semconv.OPERATION_NAME: "invoke_agent",
+            semconv.AGENT_NAME: identity.agent,
+            semconv.AGENT_VERSION: identity.version,
+            semconv.EVAL_RUN_ID: identity.run_id,
         }
         _ROUTER.add(self)
         self.why_unheard = _why_unheard()
 
     def begin(self, case_id: str, trial: int) -> TrialTrace:
         if self.keep:
-            attributes = {**self._attributes, "signaldb.eval.case_id": case_id, "signaldb.eval.trial": trial}
+            attributes = {**self._attributes, semconv.EVAL_CASE_ID: case_id, semconv.EVAL_TRIAL: trial}
             span = self._tracer.start_span(self._name, _NO_PARENT, attributes=attributes)  # type: ignore[arg-type]
             if span.is_recording():
                 return self._opened(span)
@@ -266,10 +266,10 @@ class Tracing:
         if attempts > 1:
             span.set_attribute("signaldb.eval.attempts", attempts)
         if output is not None and output.model:
-            span.set_attribute("gen_ai.request.model", str(output.model))
+            span.set_attribute(semconv.REQUEST_MODEL, str(output.model))
         if trial.usage_doubt:
             # A model call without usage, so that a server does not add up the other spans either.
-            unknown = {"gen_ai.operation.name": "chat", "signaldb.eval.usage_unknown": trial.usage_doubt}
+            unknown = {semconv.OPERATION_NAME: "chat", "signaldb.eval.usage_unknown": trial.usage_doubt}
             self._tracer.start_span(
                 "unknown usage", trace.set_span_in_context(span), attributes=unknown
             ).end()

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from signaldb_core import semconv
 from signaldb_core.records.identity import Identity
 from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_ingest.dialects import azure, conventions, grafana, openlit, promptfoo, pydantic_evals, strands
-from signaldb_ingest.dialects.dialect import EXPLANATION, TASK_ERROR, Dialect, Reading
-from signaldb_ingest.otlp.attributes import NAME_KEY, text
+from signaldb_ingest.dialects.dialect import Dialect, Reading
+from signaldb_ingest.otlp.attributes import text
 from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 # A harness's own dialect comes before the general conventions, and wins.
@@ -16,7 +17,11 @@ DIALECTS = tuple(
 # A record without these, outside the dialects' scopes, is plain and can take the columnar path.
 KEYS = frozenset(key for dialect in DIALECTS for key in dialect.keys)
 _SCOPES = tuple(dialect.scope for dialect in DIALECTS if dialect.scope)
-_FREE_TEXT = {EXPLANATION, TASK_ERROR, *(f"signaldb.eval.{name}" for name in ("input", "output", "category"))}
+_FREE_TEXT = {
+    semconv.EVALUATION_EXPLANATION,
+    semconv.EVAL_TASK_ERROR,
+    *(f"signaldb.eval.{name}" for name in ("input", "output", "category")),
+}
 
 
 def owns_scope(origin: Origin) -> bool:
@@ -45,9 +50,9 @@ def take_text(reading: Reading, redacted: Reading) -> None:
 
     A field that is redacted by name, such as `inputs`, would otherwise live on under our name for it.
     """
-    twins = {text(result.get(NAME_KEY)): result for result in redacted.results}
+    twins = {text(result.get(semconv.EVALUATION_NAME)): result for result in redacted.results}
     for result in reading.results:
-        twin = twins.get(text(result.get(NAME_KEY)), {})
+        twin = twins.get(text(result.get(semconv.EVALUATION_NAME)), {})
         for key in _FREE_TEXT & result.keys():
             if result[key] is not None:
                 result[key] = twin.get(key, FIELD_MARK)

@@ -1,7 +1,8 @@
 """OpenTelemetry's test attributes, and the additions to the result event that several harnesses share."""
 
+from signaldb_core import semconv
 from signaldb_core.records.identity import Identity
-from signaldb_ingest.dialects.dialect import EVALUATOR, VERDICT, Dialect, Reading, versioned, with_defaults
+from signaldb_ingest.dialects.dialect import Dialect, Reading, versioned, with_defaults
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.attributes import Column
 from signaldb_ingest.otlp.records import Attributes, Origin, Span
@@ -18,8 +19,7 @@ _IDENTITY = {
     "test.case.name": Column("case_id", known.text),
     "test.case.run.attempt": Column("trial", known.count),
 }
-_PASSED = "gen_ai.evaluation.passed"
-_EVALUATOR_ID, _EVALUATOR_VERSION = "gen_ai.evaluation.evaluator.id", "gen_ai.evaluation.evaluator.version"
+_EVALUATOR_ID = "gen_ai.evaluation.evaluator.id"
 
 
 def identity(attributes: Attributes) -> Identity:
@@ -27,10 +27,12 @@ def identity(attributes: Attributes) -> Identity:
 
 
 def _result(attributes: Attributes) -> tuple[Attributes, Identity]:
-    name, version = attributes.get(_EVALUATOR_ID), attributes.get(_EVALUATOR_VERSION)
+    name, version = attributes.get(_EVALUATOR_ID), attributes.get(semconv.EVALUATION_EVALUATOR_VERSION)
     defaults = {
-        VERDICT: known.verdict(attributes.get(_PASSED)),
-        EVALUATOR: versioned(name or attributes.get(known.NAME_KEY), version) if name or version else None,
+        semconv.EVAL_VERDICT: known.verdict(attributes.get(semconv.EVALUATION_PASSED)),
+        semconv.EVAL_EVALUATOR: versioned(name or attributes.get(semconv.EVALUATION_NAME), version)
+        if name or version
+        else None,
     }
     return with_defaults(attributes, defaults), identity(attributes)
 
@@ -40,5 +42,9 @@ def _span(span: Span, _: Origin) -> Reading:
 
 
 DIALECT = Dialect(
-    keys=frozenset({*_IDENTITY, _PASSED, _EVALUATOR_ID, _EVALUATOR_VERSION}), result=_result, span=_span
+    keys=frozenset(
+        {*_IDENTITY, semconv.EVALUATION_PASSED, _EVALUATOR_ID, semconv.EVALUATION_EVALUATOR_VERSION}
+    ),
+    result=_result,
+    span=_span,
 )

@@ -5,19 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from signaldb_core import semconv
 from signaldb_core.records.identity import Identity
 from signaldb_core.text import clean, cut
 from signaldb_ingest import limits
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
-EXPLANATION = "gen_ai.evaluation.explanation"
-LABEL = "gen_ai.evaluation.score.label"
 ERROR = "error.type"
-VERDICT = "signaldb.eval.verdict"
-EVALUATOR = "signaldb.eval.evaluator"
-DIRECTION = "signaldb.eval.direction"
-TASK_ERROR = "signaldb.eval.task_error"
 
 _STATUS_ERROR = 2
 
@@ -106,9 +101,9 @@ def _complaint(span: Span) -> Any:
 
 
 def task_error(span: Span) -> Attributes:
-    return {TASK_ERROR: known.failure(_complaint(span) or "") or "the task failed"}
+    return {semconv.EVAL_TASK_ERROR: known.failure(_complaint(span) or "") or "the task failed"}
 
 
 def evaluator_error(span: Span, name: Any) -> Attributes:
     kind = (exception_of(span) or {}).get("exception.type") or "evaluator_error"
-    return {known.NAME_KEY: name, ERROR: kind, EXPLANATION: _complaint(span)}
+    return {semconv.EVALUATION_NAME: name, ERROR: kind, semconv.EVALUATION_EXPLANATION: _complaint(span)}

@@ -1,5 +1,6 @@
 """Which log records are results: the event may be named, and its fields given, in several places."""
 
+from signaldb_core import semconv
 from signaldb_ingest.dialects.dialect import embedded, with_defaults
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes, Log
@@ -17,7 +18,7 @@ def result_fields(log: Log) -> Attributes | None:
         fields = {}
     names = (log.event_name, attributes.get(known.EVENT_NAME_KEY), fields.get(known.EVENT_NAME_KEY))
     # Some senders repeat each result as an event of another name, which must not count again.
-    unnamed = not any(names) and (body == known.RESULT_EVENT or known.NAME_KEY in fields)
-    if not (unnamed or known.RESULT_EVENT in names):
+    unnamed = not any(names) and (body == semconv.EVALUATION_RESULT or semconv.EVALUATION_NAME in fields)
+    if not (unnamed or semconv.EVALUATION_RESULT in names):
         return None
     return with_defaults(attributes, fields) if fields else attributes

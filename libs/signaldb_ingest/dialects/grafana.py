@@ -1,8 +1,8 @@
 """Grafana agento11y: a span for each trial, with the test attributes and its scores as events."""
 
+from signaldb_core import semconv
 from signaldb_core.records.columns import TRIAL
 from signaldb_ingest.dialects.dialect import Dialect, Reading, evaluator_error, failed, task_error
-from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Origin, Span
 
 
@@ -12,7 +12,7 @@ def _span(span: Span, _: Origin) -> Reading:
     if not failed(span):
         return Reading(role=TRIAL)
     # It does not say who failed. A trial that has a score got its answer, so an evaluator did.
-    scored = any(event.name == known.RESULT_EVENT for event in span.events)
+    scored = any(event.name == semconv.EVALUATION_RESULT for event in span.events)
     return Reading(role=TRIAL, results=[evaluator_error(span, "trial") if scored else task_error(span)])
 
 

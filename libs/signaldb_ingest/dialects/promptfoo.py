@@ -4,16 +4,13 @@ An assertion's span does not say whether a threshold or a set overrules it. Only
 test's verdict, which is stored as a result of its own and applied when the run is read.
 """
 
+from signaldb_core import semconv
 from signaldb_core.harness_facts import OVERALL, promptfoo_assertion_threw, promptfoo_judge_failed
 from signaldb_core.records.columns import CACHED, JUDGE, TASK, TRIAL
 from signaldb_core.records.identity import Identity
 from signaldb_core.scoring.trial_verdicts import WHOLE_TRIAL
 from signaldb_ingest.dialects.dialect import (
     ERROR,
-    EVALUATOR,
-    EXPLANATION,
-    LABEL,
-    VERDICT,
     Dialect,
     Reading,
     evaluator_error,
@@ -27,7 +24,7 @@ from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 _ROLE = "promptfoo.span.role"
 _CALLED = "promptfoo.provider.id"
-_OF_THE_TEST = {known.NAME_KEY: OVERALL, EVALUATOR: WHOLE_TRIAL}
+_OF_THE_TEST = {semconv.EVALUATION_NAME: OVERALL, semconv.EVAL_EVALUATOR: WHOLE_TRIAL}
 
 
 def _span(span: Span, _: Origin) -> Reading:
@@ -69,7 +66,10 @@ def _verdict(span: Span) -> list[Attributes]:
     if verdict is None or (verdict == "fail" and promptfoo_judge_failed(reason)):
         return []
     score = span.attributes.get("promptfoo.test.score")
-    return [_OF_THE_TEST | {known.SCORE_KEY: score, VERDICT: verdict, EXPLANATION: reason}]
+    return [
+        _OF_THE_TEST
+        | {semconv.SCORE_VALUE: score, semconv.EVAL_VERDICT: verdict, semconv.EVALUATION_EXPLANATION: reason}
+    ]
 
 
 def _judge_broke(span: Span) -> Attributes:
@@ -82,17 +82,21 @@ def _could_not_run(span: Span) -> bool:
 
 def _grades(span: Span) -> list[Attributes]:
     attributes = span.attributes
-    if known.NAME_KEY not in attributes:
+    if semconv.EVALUATION_NAME not in attributes:
         # A call to the judge's model. Its error becomes the assertion's reason, where it may not show as one.
         unknown = failed(span) and not promptfoo_judge_failed(span.status_message)
         return [_judge_broke(span)] if unknown and _CALLED in attributes else []
     if failed(span):
         return []  # It threw, which ends the test, and the test's span says so.
-    result = {key: attributes.get(key) for key in (known.NAME_KEY, EXPLANATION)}
-    verdict = known.verdict(attributes.get(LABEL))
-    if verdict != "pass" and promptfoo_judge_failed(known.text(result[EXPLANATION])):
+    result = {key: attributes.get(key) for key in (semconv.EVALUATION_NAME, semconv.EVALUATION_EXPLANATION)}
+    verdict = known.verdict(attributes.get(semconv.SCORE_LABEL))
+    if verdict != "pass" and promptfoo_judge_failed(known.text(result[semconv.EVALUATION_EXPLANATION])):
         return [result | {ERROR: "evaluator_error"}]
-    return [result | {key: attributes.get(key) for key in (known.SCORE_KEY, LABEL)} | {VERDICT: verdict}]
+    return [
+        result
+        | {key: attributes.get(key) for key in (semconv.SCORE_VALUE, semconv.SCORE_LABEL)}
+        | {semconv.EVAL_VERDICT: verdict}
+    ]
 
 
 DIALECT = Dialect(keys=frozenset({_ROLE}), span=_span)

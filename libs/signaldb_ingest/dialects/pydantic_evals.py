@@ -4,14 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from signaldb_core import semconv
 from signaldb_core.records.columns import JUDGE, TASK, TRIAL
 from signaldb_core.records.identity import Identity
 from signaldb_ingest.dialects.dialect import (
     ERROR,
-    EVALUATOR,
-    EXPLANATION,
-    LABEL,
-    VERDICT,
     Dialect,
     Reading,
     embedded,
@@ -33,9 +30,9 @@ _REPEAT = re.compile(r" \[([0-9]{1,9})/[0-9]{1,9}\]$")
 
 def _online(attributes: Attributes) -> tuple[Attributes, Identity]:
     source = embedded(attributes.get("gen_ai.evaluation.evaluator.source")) or {}
-    evaluator = _implementation(source, attributes.get("gen_ai.evaluation.evaluator.version"))
+    evaluator = _implementation(source, attributes.get(semconv.EVALUATION_EVALUATOR_VERSION))
     identity = identity_of(agent=attributes.get("gen_ai.evaluation.target"))
-    return with_defaults(attributes, {EVALUATOR: evaluator}), identity
+    return with_defaults(attributes, {semconv.EVAL_EVALUATOR: evaluator}), identity
 
 
 def _implementation(source: Any, version: Any) -> str | None:
@@ -46,7 +43,7 @@ def _span(span: Span, origin: Origin) -> Reading:
     attributes = span.attributes
     if "case_name" in attributes:
         return _case(span)
-    if "n_cases" in attributes or attributes.get("gen_ai.operation.name") == "experiment":
+    if "n_cases" in attributes or attributes.get(semconv.OPERATION_NAME) == "experiment":
         return Reading(identity=_experiment(span, origin.resource))
     if "evaluator_name" in attributes:
         # Online, the same failure also comes as a log record, which is the one that counts.
@@ -122,16 +119,20 @@ def _scores(attributes: Attributes) -> Iterator[Attributes]:
                 continue
             value = entry.get("value")
             yield {
-                known.NAME_KEY: name,
-                LABEL if group == "labels" else known.SCORE_KEY: value,
-                VERDICT: known.verdict(value) if isinstance(value, bool) else None,
-                EXPLANATION: entry.get("reason"),
-                EVALUATOR: _implementation(entry.get("source"), entry.get("evaluator_version")),
+                semconv.EVALUATION_NAME: name,
+                semconv.SCORE_LABEL if group == "labels" else semconv.SCORE_VALUE: value,
+                semconv.EVAL_VERDICT: known.verdict(value) if isinstance(value, bool) else None,
+                semconv.EVALUATION_EXPLANATION: entry.get("reason"),
+                semconv.EVAL_EVALUATOR: _implementation(entry.get("source"), entry.get("evaluator_version")),
             }
 
 
 def _unreadable(name: str, cause: str) -> Attributes:
-    return {known.NAME_KEY: name, ERROR: "unreadable_result", EXPLANATION: f"Cannot be read: {cause}."}
+    return {
+        semconv.EVALUATION_NAME: name,
+        ERROR: "unreadable_result",
+        semconv.EVALUATION_EXPLANATION: f"Cannot be read: {cause}.",
+    }
 
 
 DIALECT = Dialect(scope="pydantic-evals", result=_online, span=_span)

@@ -1,10 +1,8 @@
 """Strands Evals: a trace for each case, with a span for the task and one for each evaluator."""
 
+from signaldb_core import semconv
 from signaldb_core.records.columns import JUDGE, TASK, TRIAL
 from signaldb_ingest.dialects.dialect import (
-    EXPLANATION,
-    LABEL,
-    VERDICT,
     Dialect,
     Reading,
     evaluator_error,
@@ -24,19 +22,24 @@ def _span(span: Span, _: Origin) -> Reading:
     if "gen_ai.evaluation.task.type" in attributes:
         crashes = [task_error(span)] if failed(span) else []
         return Reading(identity=identity, role=TASK, results=crashes, judges_parent=True)
-    if span.name.startswith("evaluator ") and known.NAME_KEY in attributes:
-        result = evaluator_error(span, attributes[known.NAME_KEY]) if failed(span) else _score(attributes)
+    if span.name.startswith("evaluator ") and semconv.EVALUATION_NAME in attributes:
+        result = (
+            evaluator_error(span, attributes[semconv.EVALUATION_NAME]) if failed(span) else _score(attributes)
+        )
         return Reading(identity=identity, role=JUDGE, results=[result], judges_parent=True)
     return Reading(identity=identity, role=TRIAL if span.name.startswith("execute_case ") else None)
 
 
 def _score(attributes: Attributes) -> Attributes:
-    result = {key: attributes.get(key) for key in (known.NAME_KEY, LABEL, EXPLANATION)}
+    result = {
+        key: attributes.get(key)
+        for key in (semconv.EVALUATION_NAME, semconv.SCORE_LABEL, semconv.EVALUATION_EXPLANATION)
+    }
     verdict = known.verdict(attributes.get("gen_ai.evaluation.test_pass"))
-    if verdict == "pass" and known.text(result[LABEL]).lower() == "not_applicable":
+    if verdict == "pass" and known.text(result[semconv.SCORE_LABEL]).lower() == "not_applicable":
         return result  # Its score of 0 is filler.
     # The label is YES from 0.5 up, whatever the evaluator's own threshold.
-    return result | {known.SCORE_KEY: attributes.get(known.SCORE_KEY), VERDICT: verdict}
+    return result | {semconv.SCORE_VALUE: attributes.get(semconv.SCORE_VALUE), semconv.EVAL_VERDICT: verdict}
 
 
 DIALECT = Dialect(keys=frozenset({_CASE}), span=_span)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from signaldb_core import semconv
 from signaldb_core.records.attributes import MAX_COUNT as MAX_COUNT
 from signaldb_core.records.attributes import SPAN_COLUMNS as SPAN_COLUMNS
 from signaldb_core.records.attributes import Column as Column
@@ -13,7 +14,6 @@ from signaldb_core.records.attributes import text as text
 from signaldb_core.records.attributes import to_json as to_json
 from signaldb_core.scoring.pass_rule import FAIL_LABELS, PASS_LABELS
 
-RESULT_EVENT = "gen_ai.evaluation.result"
 EVENT_NAME_KEY = "event.name"
 
 
@@ -35,27 +35,24 @@ def direction(value: Any) -> str | None:
     return word if word in ("higher", "lower", "neutral") else None
 
 
-SCORE_KEY = "gen_ai.evaluation.score.value"
-NAME_KEY = "gen_ai.evaluation.name"
-
 # A result that lacks one of these takes it from its span, if it is a span event, or from its resource.
 INHERITED = {
-    "signaldb.eval.run_id": Column("run_id", text),
-    "gen_ai.agent.name": Column("agent", text),
-    "gen_ai.agent.version": Column("version", text),
-    "signaldb.eval.set": Column("set", text),
-    "signaldb.eval.set_version": Column("set_version", text),
-    "signaldb.eval.case_id": Column("case_id", text),
-    "signaldb.eval.trial": Column("trial", count),
+    semconv.EVAL_RUN_ID: Column("run_id", text),
+    semconv.AGENT_NAME: Column("agent", text),
+    semconv.AGENT_VERSION: Column("version", text),
+    semconv.EVAL_SET: Column("set", text),
+    semconv.EVAL_SET_VERSION: Column("set_version", text),
+    semconv.EVAL_CASE_ID: Column("case_id", text),
+    semconv.EVAL_TRIAL: Column("trial", count),
 }
 SERVICE = {"service.name": Column("agent", text), "service.version": Column("version", text)}
 
 RESULT_COLUMNS = {
     **INHERITED,
-    NAME_KEY: Column("name", text),
-    SCORE_KEY: Column("score", number),
-    "gen_ai.evaluation.score.label": Column("label", text),
-    "gen_ai.evaluation.explanation": Column("explanation", text),
+    semconv.EVALUATION_NAME: Column("name", text),
+    semconv.SCORE_VALUE: Column("score", number),
+    semconv.SCORE_LABEL: Column("label", text),
+    semconv.EVALUATION_EXPLANATION: Column("explanation", text),
     "error.type": Column("error", failure),
     **{
         f"signaldb.eval.{name}": Column(name, read)

@@ -100,7 +100,7 @@ def _ingest_id(body: bytes, signal: str, dataset_key: DatasetKey) -> str:
 
     Ids are compared only within a dataset, so a contrived collision would cost only its own sender.
     """
-    fingerprint = xxhash.xxh3_128(f"otlp/{place.tenant}/{place.dataset}/{signal}/".encode())
+    fingerprint = xxhash.xxh3_128(f"otlp/{dataset_key.tenant}/{dataset_key.dataset}/{signal}/".encode())
     fingerprint.update(body)
     return fingerprint.hexdigest()
 

@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from signaldb_core.errors import BadData
-from signaldb_core.records.columns import MAX_VALUE_BYTES
+from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_ingest import limits
 from signaldb_ingest.limits import Refused
 from signaldb_ingest.otlp import wire

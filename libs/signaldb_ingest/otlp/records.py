@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import orjson
 
-from signaldb_core.records.columns import MAX_VALUE_BYTES
+from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_core.text import clean, cut
 from signaldb_ingest import limits
 from signaldb_ingest.limits import Refused, Tally

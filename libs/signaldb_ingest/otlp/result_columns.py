@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from signaldb_core import semconv
 from signaldb_core.records import columns
 from signaldb_ingest.limits import Tally, quoted
 from signaldb_ingest.otlp import attributes as known
@@ -14,12 +15,14 @@ def read_columns(attributes: Attributes, tally: Tally) -> _Row | None:
     """None if the attributes name neither an evaluator nor a task error."""
     result, rest = _sort_attributes(attributes)
     if "name" not in result and "task_error" not in result:
-        tally.note("missing_name", f"a result has no {known.NAME_KEY}, so it is kept but not scored")
+        tally.note("missing_name", f"a result has no {semconv.EVALUATION_NAME}, so it is kept but not scored")
         return None
     for key in rest:
-        if key in known.RESULT_COLUMNS and key != known.SCORE_KEY:
+        if key in known.RESULT_COLUMNS and key != semconv.SCORE_VALUE:
             tally.note("invalid_attribute", f"{key} cannot be {quoted(rest[key])}, so it is not used")
-    judged = known.SCORE_KEY in rest or not result.keys().isdisjoint(("score", "label", "verdict", "error"))
+    judged = semconv.SCORE_VALUE in rest or not result.keys().isdisjoint(
+        ("score", "label", "verdict", "error")
+    )
     if "task_error" in result and not (judged and "name" in result):
         result["kind"] = columns.TASK_ERROR
         for key, (name, _) in known.RESULT_COLUMNS.items():
@@ -28,11 +31,11 @@ def read_columns(attributes: Attributes, tally: Tally) -> _Row | None:
                 rest[key] = attributes[key]
     else:
         result["kind"] = columns.SCORE
-        if not judged or (known.SCORE_KEY in rest and not _decided(result)):
+        if not judged or (semconv.SCORE_VALUE in rest and not _decided(result)):
             result["error"] = "invalid_score"
             tally.note(
                 "invalid_score",
-                f"{quoted(result['name'])} has the score {quoted(rest.get(known.SCORE_KEY))} and no "
+                f"{quoted(result['name'])} has the score {quoted(rest.get(semconv.SCORE_VALUE))} and no "
                 "verdict, so it counts as an evaluator error",
             )
     result["attributes"] = known.to_json(rest) if rest else None

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from signaldb_core.records import columns
+from signaldb_core import semconv
+from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records.attributes import span_columns
 from signaldb_core.records.identity import OURS_ON_RESOURCE, Claims, Search, too_long
 from signaldb_core.times import MAX_NS
@@ -117,7 +118,7 @@ class Rows:
             raise Refused(
                 "identity_too_long",
                 f"a result was refused: its {name} {quoted(result[name])}… is over "
-                f"{columns.MAX_IDENTITY_BYTES} bytes",
+                f"{MAX_IDENTITY_BYTES} bytes",
             )
         result["source"] = kind
         if search.awaited:
@@ -170,7 +171,7 @@ class Rows:
         drawn = [
             (event.time_ns, event.attributes, "span_event", Reading(fallback=reading.fallback))
             for event in span.events
-            if event.name == known.RESULT_EVENT
+            if event.name == semconv.EVALUATION_RESULT
         ]
         drawn += [(0, given(attributes), "span", reading) for attributes in reading.results]
         for time_ns, attributes, kind, how in drawn:
@@ -179,7 +180,7 @@ class Rows:
                 trace_id=span.trace_id,
                 span_id=(how.judges_parent and span.parent_span_id) or span.span_id,
                 flags=span.flags,
-                event_name=known.RESULT_EVENT,
+                event_name=semconv.EVALUATION_RESULT,
                 attributes=attributes,
             )
             try:

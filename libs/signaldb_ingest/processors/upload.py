@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from signaldb_core import semconv
 from signaldb_core.errors import Invalid
 from signaldb_core.records import columns
 from signaldb_core.records.batch import Batch
@@ -77,7 +78,7 @@ class _Upload:
             trace_id=row.get("trace_id"),
             span_id=row.get("span_id"),
             flags=0,
-            event_name=known.RESULT_EVENT,
+            event_name=semconv.EVALUATION_RESULT,
             severity_number=row["severity_number"],
             severity_text=row["severity_text"],
             attributes=attributes,
@@ -89,5 +90,7 @@ class _Upload:
         rows = Rows(self._batch.arrived_ns, Tally())
         rows.add(log, source, 0)
         if not rows.results:
-            raise Invalid(f"nothing was stored: the log processors removed a result's {known.NAME_KEY}")
+            raise Invalid(
+                f"nothing was stored: the log processors removed a result's {semconv.EVALUATION_NAME}"
+            )
         return rows.results[0] | {"source": row["source"]}

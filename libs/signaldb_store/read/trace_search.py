@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
+from signaldb_core import semconv
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import Predicate
 from signaldb_core.records import columns
@@ -83,8 +84,8 @@ class TraceSearch:
 
 
 def _matching(wanted: WantedSpans, of_traces: Collection[str] | None) -> _Select:
-    named = {"field": "gen_ai.agent.name", "op": "eq", "value": wanted.agent}
-    unnamed = {"not": {"field": "gen_ai.agent.name", "op": "exists"}}
+    named = {"field": semconv.AGENT_NAME, "op": "eq", "value": wanted.agent}
+    unnamed = {"not": {"field": semconv.AGENT_NAME, "op": "exists"}}
     service = {"field": "service.name", "op": "eq", "value": wanted.agent}
     of_agent = Predicate.model_validate({"or": [named, {"and": [unnamed, service]}]})
     query = matching_spans(

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from sqlalchemy.sql import ColumnElement
 
 from signaldb_core.access import DatasetKey
+from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records import columns, identity
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import MINUTE
@@ -210,14 +211,14 @@ class Waiting:
         return results.filter(~refused)
 
 
-_TOO_LONG = f"a result was refused: a span above it gives an identity over {columns.MAX_IDENTITY_BYTES} bytes"
+_TOO_LONG = f"a result was refused: a span above it gives an identity over {MAX_IDENTITY_BYTES} bytes"
 
 
 def _too_long(results: pa.Table) -> Any:
     refused = np.zeros(results.num_rows, np.bool_)
     for name in identity.FIELDS:
         if results[name].type == pa.string():
-            refused |= pc.binary_length(results[name]).fill_null(0).to_numpy() > columns.MAX_IDENTITY_BYTES
+            refused |= pc.binary_length(results[name]).fill_null(0).to_numpy() > MAX_IDENTITY_BYTES
     return refused
 
 

@@ -23,7 +23,8 @@ from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables.cells import KINDS, MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
 from signaldb_core.files.tables.table import Cells, ResultsFile, check
 from signaldb_core.harness_facts import OVERALL
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES, NO_SCORE
+from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.records.columns import NO_SCORE
 from signaldb_core.text import clean, fits
 
 

@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from signaldb_core import semconv
 from signaldb_core.files.problems import quoted
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
+from signaldb_core.limits import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 from signaldb_core.scoring.pass_rule import DEFAULT_RULE, FAIL, PASS, VERDICT_NAMES
 from signaldb_core.text import clean, fits
 
@@ -260,10 +261,10 @@ RUN_COLUMNS = ("agent", "version", "set")
 
 # The attribute that each column becomes, which is accepted as its name too.
 ATTRIBUTES = {
-    "gen_ai.evaluation.name": "name",
-    "gen_ai.evaluation.score.value": "score",
-    "gen_ai.evaluation.score.label": "label",
-    "gen_ai.evaluation.explanation": "explanation",
+    semconv.EVALUATION_NAME: "name",
+    semconv.SCORE_VALUE: "score",
+    semconv.SCORE_LABEL: "label",
+    semconv.EVALUATION_EXPLANATION: "explanation",
     "error.type": "error",
     **{
         f"signaldb.eval.{column}": column

@@ -24,7 +24,8 @@ from signaldb_core.files.tables.cells import (
     as_text,
     is_blank,
 )
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES, NO_SCORE, RESULTS, SCORE, TASK_ERROR
+from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.records.columns import NO_SCORE, RESULTS, SCORE, TASK_ERROR
 from signaldb_core.text import cut
 
 Mask = npt.NDArray[np.bool_]

@@ -11,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES, NO_ROWS, RESULTS, SCORE
+from signaldb_core import semconv
+from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.records.columns import NO_ROWS, RESULTS, SCORE
 from signaldb_core.records.identity import FALLBACK, SHIFTS, Claims, clipped
 from signaldb_ingest import dialects
 from signaldb_ingest.dialects.dialect import given
@@ -254,7 +256,7 @@ class _Piece:
 
 # Made once: turning a Python value into a scalar costs more than comparing 512 of them.
 _FROM_LOG = pa.scalar("log")
-_RESULT_EVENT = pa.scalar(known.RESULT_EVENT)
+_RESULT_EVENT = pa.scalar(semconv.EVALUATION_RESULT)
 
 
 def _is_true(flags: pa.Array) -> Mask:

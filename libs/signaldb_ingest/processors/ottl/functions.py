@@ -7,7 +7,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from signaldb_core.records.columns import MAX_VALUE_BYTES
+from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_core.text import cut, fits
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes

@@ -6,7 +6,7 @@ from typing import Any
 
 import re2
 
-from signaldb_core.records.columns import MAX_VALUE_BYTES
+from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_core.text import cut
 from signaldb_ingest.processors.ottl import globs
 from signaldb_ingest.processors.ottl.runtime import Budget

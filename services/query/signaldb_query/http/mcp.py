@@ -71,7 +71,7 @@ def _in_a_dataset_of_its_own(request: Request) -> Caller:
     service, header = service_of(request), request.headers.get
     key_hash = hash_key(bearer_key(header("authorization")))
     grant = service.store.accounts.grants([key_hash]).get(key_hash)
-    own = [name for name in grant.key.dataset_ids or () if name in grant.places] if grant else []
+    own = [name for name in grant.key.dataset_ids or () if name in grant.dataset_keys] if grant else []
     return service.authenticator.authenticate_hash(key_hash, header("x-tenant-id"), next(iter(own), None))
 
 

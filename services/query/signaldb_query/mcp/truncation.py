@@ -8,8 +8,8 @@ from typing import Any, Self
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
+from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.models.base import Answer, Omittable
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES
 
 DEFAULT_BYTES = 20_000
 MAX_BYTES = 16 << 20

@@ -2,14 +2,17 @@
 
 import time
 
+from signaldb_core import semconv
 from signaldb_core.models.query import read_query
 from signaldb_core.models.query_answers import QueryAnswer
-from signaldb_ingest.otlp.attributes import RESULT_COLUMNS, RESULT_EVENT
+from signaldb_ingest.otlp.attributes import RESULT_COLUMNS
 from signaldb_query.operations.context import Context
 from signaldb_store.query_ir import ResultLayout
 
 SCOPES = ("logs:read", "traces:read")
-_LAYOUT = ResultLayout(RESULT_EVENT, {key: column.name for key, column in RESULT_COLUMNS.items()})
+_LAYOUT = ResultLayout(
+    semconv.EVALUATION_RESULT, {key: column.name for key, column in RESULT_COLUMNS.items()}
+)
 
 
 def run_query(context: Context, document: object, page: range | None = None) -> QueryAnswer:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from signaldb_client import Client
+from signaldb_core import semconv
 from signaldb_core.errors import Conflict, SignalDBError
 from signaldb_core.models.eval_sets import EvalSetSpec
 from signaldb_core.models.evaluators import EvaluatorSettings
@@ -105,10 +106,10 @@ def _replay(agent: Agent, cases: list[Case], set_version: str, run_id: str, star
         talk = Conversation(telemetry.tracer, agent, case.message, start_ns, dice)
         start_ns = talk.now_ns + SECOND
         identity = {
-            "signaldb.eval.run_id": run_id,
-            "signaldb.eval.set": SET,
-            "signaldb.eval.set_version": set_version,
-            "signaldb.eval.case_id": case.id,
+            semconv.EVAL_RUN_ID: run_id,
+            semconv.EVAL_SET: SET,
+            semconv.EVAL_SET_VERSION: set_version,
+            semconv.EVAL_CASE_ID: case.id,
             "signaldb.eval.category": case.category,
         }
         for judgement in (*evaluators.with_reference(case, talk, dice), *evaluators.without_reference(talk)):

@@ -19,6 +19,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import set_span_in_context
 
+from signaldb_core import semconv
 from signaldb_core.errors import BadData, Unavailable
 from signaldb_server.demo.evaluators import Judgement
 from signaldb_server.demo.tracing import AGENT
@@ -57,16 +58,16 @@ class Telemetry:
 
     def record(self, judgement: Judgement, time_ns: int, identity: Mapping[str, str]) -> None:
         attributes = {
-            "gen_ai.evaluation.name": judgement.name,
-            "gen_ai.evaluation.score.value": judgement.score,
-            "gen_ai.evaluation.score.label": judgement.label,
-            "gen_ai.evaluation.explanation": judgement.explanation,
+            semconv.EVALUATION_NAME: judgement.name,
+            semconv.SCORE_VALUE: judgement.score,
+            semconv.SCORE_LABEL: judgement.label,
+            semconv.EVALUATION_EXPLANATION: judgement.explanation,
             "error.type": judgement.error,
-            "signaldb.eval.evaluator": judgement.implementation,
+            semconv.EVAL_EVALUATOR: judgement.implementation,
             **identity,
         }
         self._logger.emit(
-            event_name="gen_ai.evaluation.result",
+            event_name=semconv.EVALUATION_RESULT,
             timestamp=time_ns,
             context=set_span_in_context(judgement.span),
             attributes={name: value for name, value in attributes.items() if value is not None},

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
+from signaldb_core import semconv
 from signaldb_server.demo.agent import Agent
 from signaldb_server.demo.shop import ToolError
 
@@ -42,24 +43,24 @@ class Conversation:
             f"invoke_agent {AGENT}",
             start_time=start_ns,
             attributes={
-                "gen_ai.operation.name": "invoke_agent",
-                "gen_ai.agent.name": AGENT,
-                "gen_ai.agent.version": agent.version,
-                "gen_ai.input.messages": _messages("user", message),
+                semconv.OPERATION_NAME: "invoke_agent",
+                semconv.AGENT_NAME: AGENT,
+                semconv.AGENT_VERSION: agent.version,
+                semconv.INPUT_MESSAGES: _messages("user", message),
             },
         )
         self.answer = agent.answer(message, self)
-        self.span.set_attribute("gen_ai.output.messages", _messages("assistant", self.answer))
+        self.span.set_attribute(semconv.OUTPUT_MESSAGES, _messages("assistant", self.answer))
         self.span.end(self._after(3))
 
     def chat(self, prompt: str, reply: str) -> str:
         attributes: dict[str, str | int] = {
-            "gen_ai.provider.name": _PROVIDER,
-            "gen_ai.request.model": _MODEL,
-            "gen_ai.usage.input_tokens": self._context_tokens + _tokens(prompt),
-            "gen_ai.usage.output_tokens": _tokens(reply),
-            "gen_ai.input.messages": _messages("user", prompt),
-            "gen_ai.output.messages": _messages("assistant", reply),
+            semconv.PROVIDER_NAME: _PROVIDER,
+            semconv.REQUEST_MODEL: _MODEL,
+            semconv.INPUT_TOKENS: self._context_tokens + _tokens(prompt),
+            semconv.OUTPUT_TOKENS: _tokens(reply),
+            semconv.INPUT_MESSAGES: _messages("user", prompt),
+            semconv.OUTPUT_MESSAGES: _messages("assistant", reply),
         }
         span = self._step("chat", _MODEL, SpanKind.CLIENT, attributes)
         span.end(self._after(280 + 14 * _tokens(reply)))
@@ -68,7 +69,7 @@ class Conversation:
     def call(self, tool: Callable[[str], _T], argument: str) -> _T:
         name = tool.__name__
         arguments = json.dumps(inspect.signature(tool).bind(argument).arguments)
-        attributes: dict[str, str | int] = {"gen_ai.tool.name": name, "gen_ai.tool.call.arguments": arguments}
+        attributes: dict[str, str | int] = {semconv.TOOL_NAME: name, semconv.TOOL_CALL_ARGUMENTS: arguments}
         span = self._step("execute_tool", name, SpanKind.INTERNAL, attributes)
         try:
             result = tool(argument)
@@ -90,7 +91,7 @@ class Conversation:
             context=set_span_in_context(self.span),
             kind=kind,
             start_time=self._after(2),
-            attributes={"gen_ai.operation.name": operation, **attributes},
+            attributes={semconv.OPERATION_NAME: operation, **attributes},
         )
 
     def _after(self, typical_ms: float) -> int:

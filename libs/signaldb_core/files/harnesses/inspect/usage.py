@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, shaped
 from signaldb_core.files.harnesses.trials import Trial
+from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records import arrays
 from signaldb_core.records.attributes import MAX_COUNT
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES
 from signaldb_core.text import clean
 from signaldb_core.traces import prices
 

@@ -8,6 +8,7 @@ import orjson
 import pyarrow as pa
 from pydantic import BaseModel
 
+from signaldb_core import semconv
 from signaldb_core.compare.pairing import Inputs, Pairing, inputs_of, pair_cases
 from signaldb_core.harness_facts import STRANDS_INPUT, STRANDS_OUTPUT, strands_text
 from signaldb_core.records import arrays
@@ -33,8 +34,8 @@ class TrialText:
     role: str | None
 
 
-INPUT = TrialText("input", STRANDS_INPUT, "gen_ai.input.messages", "user")
-OUTPUT = TrialText("output", STRANDS_OUTPUT, "gen_ai.output.messages", None)
+INPUT = TrialText("input", STRANDS_INPUT, semconv.INPUT_MESSAGES, "user")
+OUTPUT = TrialText("output", STRANDS_OUTPUT, semconv.OUTPUT_MESSAGES, None)
 
 
 class _SavedPairing(BaseModel):

@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 from pydantic import ValidationError
 
+from signaldb_core import semconv
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData, Invalid, Problem
 from signaldb_core.models.eval_sets import (
@@ -196,11 +197,11 @@ def _cases(
     return [
         EvalCase(
             id=case_ids[each.trace_id],
-            input=text(each, each.input_spans, "gen_ai.input.messages", "user") or "",
+            input=text(each, each.input_spans, semconv.INPUT_MESSAGES, "user") or "",
             expected_tools=[tool for tool in each.tools if tool.strip() and fits(tool)][:MAX_TOOLS]
             if wanted.expected_tools
             else [],
-            reference=text(each, each.output_spans, "gen_ai.output.messages", None)
+            reference=text(each, each.output_spans, semconv.OUTPUT_MESSAGES, None)
             if wanted.reference_from_answer
             else None,
             tags=wanted.tags,

@@ -7,10 +7,10 @@ from typing import Literal
 
 from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData
+from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.models.base import Window
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.overviews import Evaluator, EvaluatorList, Source
-from signaldb_core.records.columns import MAX_IDENTITY_BYTES
 from signaldb_core.scoring.pass_rule import rule_for
 from signaldb_core.text import fits
 from signaldb_core.times import parse_window, to_datetime
