@@ -29,11 +29,11 @@ class Planter:
     def __init__(self, word):
         self.word, self.tags = word, set()
 
-    def tag(self, way, dataset_key):
+    def tag(self, way, place):
         self.tags.add(tag := f"{self.word}{way}{place}x")
         return tag
 
-    def mail(self, way, dataset_key):
+    def mail(self, way, place):
         return f"{self.tag(way, place)}@example.com"
 
     def exports(self, way):
