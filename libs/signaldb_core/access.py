@@ -20,7 +20,7 @@ class DatasetKey:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Caller:
+class Principal:
     """A verified API key, acting on one dataset."""
 
     key_id: str
@@ -32,7 +32,7 @@ class Caller:
     dataset_ids: tuple[str, ...] | None = None
     # The tenant's ingest limit; None for no limit.
     records_per_second: int | None = None
-    # The dataset's processors, as stored. They come with the key, so no caller is known without them.
+    # The dataset's processors, as stored. They come with the key, so no principal is known without them.
     processors: tuple[str, ...] = ()
 
     def can(self, *any_of: str) -> bool:

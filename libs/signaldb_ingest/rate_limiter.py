@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from signaldb_core.access import Caller
+from signaldb_core.access import Principal
 from signaldb_core.errors import RateLimited
 
 
@@ -17,18 +17,18 @@ class RateLimiter:
         self._lock = threading.Lock()
         self._balances: dict[int, tuple[float, float]] = {}  # By tenant: records, and when.
 
-    def admit(self, caller: Caller, records: int) -> None:
-        """Charge the caller's tenant for `records`, or raise `RateLimited` and charge nothing."""
-        rate = caller.records_per_second
+    def admit(self, principal: Principal, records: int) -> None:
+        """Charge the principal's tenant for `records`, or raise `RateLimited` and charge nothing."""
+        rate = principal.records_per_second
         if not rate:
             return
         with self._lock:
             now = self._clock()
-            balance, then = self._balances.get(caller.dataset_key.tenant, (rate, now))
+            balance, then = self._balances.get(principal.dataset_key.tenant, (rate, now))
             balance = min(rate, balance + (now - then) * rate)
             if balance < 1:
                 raise RateLimited(
-                    f"tenant {caller.tenant_id} is over its limit of {rate:,} records a second",
+                    f"tenant {principal.tenant_id} is over its limit of {rate:,} records a second",
                     retry_after=math.ceil((1 - balance) / rate),
                 )
-            self._balances[caller.dataset_key.tenant] = (balance - records, now)
+            self._balances[principal.dataset_key.tenant] = (balance - records, now)

@@ -1,13 +1,13 @@
 import pytest
 
-from signaldb_core.access import Caller, DatasetKey
+from signaldb_core.access import DatasetKey, Principal
 from signaldb_core.errors import RateLimited
 from signaldb_ingest import RateLimiter
 
 
 def caller(tenant=1, dataset=1, rate=100):
     dataset_key = DatasetKey(tenant, dataset)
-    return Caller(
+    return Principal(
         key_id="k",
         dataset_key=dataset_key,
         tenant_id="t",

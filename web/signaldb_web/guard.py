@@ -55,8 +55,8 @@ def file(view: View) -> Endpoint:
     async def handle(request: Request) -> Response:
         visit = await run_in_threadpool(_admit, request)
         sessions.check_form(request, request.headers.get(SCRIPT_HEADER, ""))
-        visit.context.caller.require("evals:write")
-        visit = replace(visit, file=await read_body(request, MAX_FILE_BYTES, visit.context.caller))
+        visit.context.principal.require("evals:write")
+        visit = replace(visit, file=await read_body(request, MAX_FILE_BYTES, visit.context.principal))
         return await anyio.to_thread.run_sync(view, visit, limiter=_FILE_THREADS)
 
     return answering(handle)
@@ -64,7 +64,7 @@ def file(view: View) -> Endpoint:
 
 async def read_form(request: Request) -> dict[str, str]:
     visit: PageRequest | None = getattr(request.state, "visit", None)
-    body = await read_body(request, MAX_FORM_BYTES, visit.context.caller if visit else None)
+    body = await read_body(request, MAX_FORM_BYTES, visit.context.principal if visit else None)
     fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
     sessions.check_form(request, fields.get("csrf", ""))
     if any("\0" in value for value in fields.values()):

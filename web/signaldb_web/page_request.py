@@ -89,7 +89,7 @@ class PageRequest:
         return self.text("from") or start, self.text("to") or "now"
 
     def can(self, *scopes: str) -> bool:
-        return all(map(self.context.caller.can, scopes))
+        return all(map(self.context.principal.can, scopes))
 
     @lazy
     def datasets(self) -> list[str]:
@@ -102,10 +102,10 @@ class PageRequest:
     @property
     def place(self) -> dict[str, Value]:
         """Tenant and dataset travel in the URL, unless they go without saying, so tabs cannot mix them up."""
-        caller = self.context.caller
+        principal = self.context.principal
         return {
-            "tenant": caller.tenant_id if self.grants[1:] else None,
-            "dataset": None if caller.dataset_id == self.datasets[0] else caller.dataset_id,
+            "tenant": principal.tenant_id if self.grants[1:] else None,
+            "dataset": None if principal.dataset_id == self.datasets[0] else principal.dataset_id,
         }
 
     @lazy
@@ -122,8 +122,8 @@ class PageRequest:
 
     def action(self, path: str, /, **params: Value) -> str:
         """Where a form goes. A write always names its place."""
-        caller = self.context.caller
-        return address(path, {**params, "tenant": caller.tenant_id, "dataset": caller.dataset_id})
+        principal = self.context.principal
+        return address(path, {**params, "tenant": principal.tenant_id, "dataset": principal.dataset_id})
 
     def go(self, path: str, /, **params: Value) -> Response:
         return redirect(self.request, self.url(path, **params))

@@ -1,4 +1,4 @@
-"""Turns a request's headers into a caller."""
+"""Turns a request's headers into a principal."""
 
 import math
 import re
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from signaldb_core.access import Caller
+from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized, Unavailable
 from signaldb_core.models.accounts import ID_PATTERN
 from signaldb_store.accounts.tenants import Accounts, Grant, hash_key
@@ -51,13 +51,13 @@ class Authenticator:
 
     def authenticate(
         self, authorization: str | None, tenant_id: str | None, dataset_id: str | None
-    ) -> Caller:
+    ) -> Principal:
         return self.authenticate_hash(hash_key(bearer_key(authorization)), tenant_id, dataset_id)
 
-    def authenticate_hash(self, key_hash: str, tenant_id: str | None, dataset_id: str | None) -> Caller:
+    def authenticate_hash(self, key_hash: str, tenant_id: str | None, dataset_id: str | None) -> Principal:
         tenant_id, dataset_id = _checked_id("tenant", tenant_id), _checked_id("dataset", dataset_id)
-        if caller := self._recall(key_hash, tenant_id, dataset_id):
-            return caller
+        if principal := self._recall(key_hash, tenant_id, dataset_id):
+            return principal
         try:
             grant = self._verify([key_hash]).get(key_hash)
         except Unavailable:
@@ -65,11 +65,11 @@ class Authenticator:
                 raise
         if grant is None:
             raise Unauthorized("the API key is unknown or was revoked")
-        return _caller(grant, tenant_id, dataset_id)
+        return _principal(grant, tenant_id, dataset_id)
 
     def remembered(
         self, authorization: str | None, tenant_id: str | None, dataset_id: str | None
-    ) -> Caller | None:
+    ) -> Principal | None:
         """As `authenticate`, but never waits for the database: None means ask that instead."""
         key_hash = hash_key(bearer_key(authorization))
         return self._recall(key_hash, _checked_id("tenant", tenant_id), _checked_id("dataset", dataset_id))
@@ -81,10 +81,10 @@ class Authenticator:
         if key_hashes:
             self._verify(key_hashes)
 
-    def _recall(self, key_hash: str, tenant_id: str | None, dataset_id: str | None) -> Caller | None:
+    def _recall(self, key_hash: str, tenant_id: str | None, dataset_id: str | None) -> Principal | None:
         grant = self._trusted(key_hash)
         try:
-            return _caller(grant, tenant_id, dataset_id) if grant else None
+            return _principal(grant, tenant_id, dataset_id) if grant else None
         except SignalDBError:
             return None  # The dataset may have been created since.
 
@@ -129,7 +129,7 @@ def _checked_id(kind: str, value: str | None) -> str | None:
     return value or None
 
 
-def _caller(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> Caller:
+def _principal(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> Principal:
     tenant, confined = grant.tenant, grant.key.dataset_ids
     if tenant_id not in (None, tenant.id):
         raise Forbidden(f"this API key does not belong to the tenant {tenant_id}")
@@ -137,7 +137,7 @@ def _caller(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> Call
         dataset_id = confined[0] if confined and len(confined) == 1 else tenant.default_dataset
     if dataset_id not in grant.dataset_keys or (confined and dataset_id not in confined):
         raise Forbidden(f"the dataset {dataset_id} does not exist, or this API key may not use it")
-    return Caller(
+    return Principal(
         key_id=grant.key.id,
         dataset_key=grant.dataset_keys[dataset_id],
         tenant_id=tenant.id,

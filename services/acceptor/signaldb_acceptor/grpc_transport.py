@@ -10,7 +10,7 @@ import grpc
 from signaldb_acceptor import receiver as shared
 from signaldb_acceptor.receiver import Receiver, Submitted
 from signaldb_acceptor.status import code_of, retry_info, status_of
-from signaldb_core.access import Caller
+from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, SignalDBError
 
 _SERVICES = {
@@ -52,9 +52,9 @@ def _export(
     try:
         with receiver.serving(signal, "grpc"):
             headers = {key: value for key, value in context.invocation_metadata() if isinstance(value, str)}
-            caller = receiver.authenticator.authenticate(*shared.credentials(headers))
-            with receiver.admitting(caller, signal):
-                submitted = _submit(receiver, caller, signal, messages, context)
+            principal = receiver.authenticator.authenticate(*shared.credentials(headers))
+            with receiver.admitting(principal, signal):
+                submitted = _submit(receiver, principal, signal, messages, context)
                 try:
                     submitted.durable.result(shared.WRITE_TIMEOUT)
                 except TimeoutError:
@@ -70,14 +70,18 @@ def _export(
 
 
 def _submit(
-    receiver: Receiver, caller: Caller, signal: str, messages: Iterator[bytes], context: grpc.ServicerContext
+    receiver: Receiver,
+    principal: Principal,
+    signal: str,
+    messages: Iterator[bytes],
+    context: grpc.ServicerContext,
 ) -> Submitted:
-    with receiver.room.lease(caller.dataset_key.tenant) as hold:
+    with receiver.room.lease(principal.dataset_key.tenant) as hold:
         # A message's size is known only once it is here.
         hold(receiver.max_bytes, shared.TURN_TIMEOUT)
         body = _read(messages, context, receiver.max_bytes)
         hold(len(body), 0)
-        return receiver.submit(caller, signal, body, is_json=False, encoding=None)
+        return receiver.submit(principal, signal, body, is_json=False, encoding=None)
 
 
 def _read(messages: Iterator[bytes], context: grpc.ServicerContext, limit: int) -> bytes:

@@ -19,7 +19,7 @@ from signaldb_acceptor import receiver as shared
 from signaldb_acceptor.compression import read_encoding, too_large
 from signaldb_acceptor.receiver import Receiver, Submitted
 from signaldb_acceptor.status import UnsupportedType, status_of
-from signaldb_core.access import Caller
+from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, NotFound, RateLimited, SignalDBError, Unavailable
 from signaldb_ingest.limits import quoted
 
@@ -48,42 +48,44 @@ class _Endpoint:
         self._receiver, self._threads, self._signal = receiver, threads, signal
 
     async def export(self, request: Request) -> Response:
-        caller = None
+        principal = None
         try:
             with self._receiver.serving(self._signal, "http"):
-                caller = await self._authenticate(request)
-                with self._receiver.admitting(caller, self._signal):
-                    submitted = await self._submit(request, caller)
+                principal = await self._authenticate(request)
+                with self._receiver.admitting(principal, self._signal):
+                    submitted = await self._submit(request, principal)
                     await _durable(submitted)
                     return _answer(request, submitted.acknowledge())
         except SignalDBError as error:
             response = _answer(request, status_of(error), error.status)
             if error.retry_after is not None:
                 response.headers["Retry-After"] = str(math.ceil(error.retry_after))
-            if caller and isinstance(error, RateLimited):
-                rate = str(caller.records_per_second)
+            if principal and isinstance(error, RateLimited):
+                rate = str(principal.records_per_second)
                 response.headers.update({"X-RateLimit-Limit": rate, "X-RateLimit-Burst": rate})
             return response
 
-    async def _authenticate(self, request: Request) -> Caller:
+    async def _authenticate(self, request: Request) -> Principal:
         authenticator, credentials = self._receiver.authenticator, shared.credentials(request.headers)
         return authenticator.remembered(*credentials) or await asyncio.get_running_loop().run_in_executor(
             self._threads, authenticator.authenticate, *credentials
         )
 
-    async def _submit(self, request: Request, caller: Caller) -> Submitted:
+    async def _submit(self, request: Request, principal: Principal) -> Submitted:
         receiver, media_type = self._receiver, _media_type(request)
         if media_type not in (_JSON, _PROTOBUF, "application/protobuf", ""):
             raise UnsupportedType(
                 f"Content-Type {quoted(media_type)} is not supported: use {_PROTOBUF} or {_JSON}"
             )
         is_json, encoding = media_type == _JSON, read_encoding(request.headers.get("content-encoding", ""))
-        with receiver.room.lease(caller.dataset_key.tenant) as hold:
+        with receiver.room.lease(principal.dataset_key.tenant) as hold:
             body = await self._read(request, hold)
             # Processors may take any time, which other senders must not wait for.
-            if encoding is None and len(body) <= _INLINE_BYTES and not caller.processors:
-                return receiver.submit_plain(caller, self._signal, body, is_json=is_json)
-            submit = partial(receiver.submit, caller, self._signal, body, is_json=is_json, encoding=encoding)
+            if encoding is None and len(body) <= _INLINE_BYTES and not principal.processors:
+                return receiver.submit_plain(principal, self._signal, body, is_json=is_json)
+            submit = partial(
+                receiver.submit, principal, self._signal, body, is_json=is_json, encoding=encoding
+            )
             return await asyncio.get_running_loop().run_in_executor(self._threads, submit)
 
     async def _read(self, request: Request, hold: Callable[[int, float], None]) -> bytes:

@@ -18,7 +18,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from signaldb_acceptor import metrics
 from signaldb_acceptor.compression import inflate, too_large
-from signaldb_core.access import Caller, DatasetKey
+from signaldb_core.access import DatasetKey, Principal
 from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.records.batch import AnyBatch, Batch, Rejection
 from signaldb_core.text import clean
@@ -50,12 +50,12 @@ _log = logging.getLogger("signaldb.acceptor")
 class Authenticator(Protocol):
     def authenticate(
         self, authorization: str | None, tenant_id: str | None, dataset_id: str | None, /
-    ) -> Caller:
+    ) -> Principal:
         """May block on the database."""
 
     def remembered(
         self, authorization: str | None, tenant_id: str | None, dataset_id: str | None, /
-    ) -> Caller | None:
+    ) -> Principal | None:
         """Never blocks."""
 
 
@@ -133,58 +133,58 @@ class Receiver:
                 raise Unavailable("the server failed on this export; its log says why") from error
 
     @contextmanager
-    def admitting(self, caller: Caller, signal: str) -> Iterator[None]:
-        """Check the caller before its body is read, and note for its dataset any refusal from here on."""
+    def admitting(self, principal: Principal, signal: str) -> Iterator[None]:
+        """Check the principal before its body is read, and note for its dataset any refusal from here on."""
         try:
-            caller.require(f"{signal}:write")
-            self._limiter.admit(caller, 0)
+            principal.require(f"{signal}:write")
+            self._limiter.admit(principal, 0)
             yield
         except SignalDBError as error:
-            self._note(caller, signal, error)
+            self._note(principal, signal, error)
             raise
 
     def submit(
-        self, caller: Caller, signal: str, body: bytes, *, is_json: bool, encoding: str | None
+        self, principal: Principal, signal: str, body: bytes, *, is_json: bool, encoding: str | None
     ) -> Submitted:
         """Wait for a turn to inflate and decode the body, then hand it to the writer."""
 
         def here(turn: threading.Semaphore, limit: int) -> Submitted | None:
             with _taking(turn):
                 plain = inflate(body, encoding, limit)
-                return None if plain is None else self.submit_plain(caller, signal, plain, is_json=is_json)
+                return None if plain is None else self.submit_plain(principal, signal, plain, is_json=is_json)
 
         ordinary = min(ORDINARY_BODY_BYTES, self.max_bytes)
-        if not caller.processors and len(body) >= decode_pool.MIN_BYTES >> (3 if encoding else 0):
-            whose = {"dataset_key": caller.dataset_key, "arrived_ns": time.time_ns()}
+        if not principal.processors and len(body) >= decode_pool.MIN_BYTES >> (3 if encoding else 0):
+            whose = {"dataset_key": principal.dataset_key, "arrived_ns": time.time_ns()}
             inflated = partial(inflate, body, encoding, ordinary)
             if answer := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):
-                return self._hand_over(caller, *answer)
-        usual_turn = self._processed_turn if caller.processors else self._plain_turn
+                return self._hand_over(principal, *answer)
+        usual_turn = self._processed_turn if principal.processors else self._plain_turn
         if submitted := here(usual_turn, ordinary) or here(self._large_turn, self.max_bytes):
             return submitted
         raise too_large(self.max_bytes)
 
-    def submit_plain(self, caller: Caller, signal: str, body: bytes, *, is_json: bool) -> Submitted:
+    def submit_plain(self, principal: Principal, signal: str, body: bytes, *, is_json: bool) -> Submitted:
         """Like `submit`, for a body that is not compressed. It never waits for a turn."""
-        dataset_key, now = caller.dataset_key, time.time_ns()
-        if len(body) <= SMALL_EXPORT_BYTES and not (is_json or caller.processors or signal == "metrics"):
+        dataset_key, now = principal.dataset_key, time.time_ns()
+        if len(body) <= SMALL_EXPORT_BYTES and not (is_json or principal.processors or signal == "metrics"):
             return self._hand_over(
-                caller, *read_small_export(body, signal=signal, dataset_key=dataset_key, arrived_ns=now)
+                principal, *read_small_export(body, signal=signal, dataset_key=dataset_key, arrived_ns=now)
             )
         read = partial(
             read_export, body, signal=signal, is_json=is_json, dataset_key=dataset_key, arrived_ns=now
         )
-        if caller.processors:
-            processing = Processing(load(caller.processors))
-            with processing.discreetly(caller.tenant_id):
+        if principal.processors:
+            processing = Processing(load(principal.processors))
+            with processing.discreetly(principal.tenant_id):
                 export = read(processing=processing)
         else:
             export = read()
-        return self._hand_over(caller, export.batch, export.rejected)
+        return self._hand_over(principal, export.batch, export.rejected)
 
-    def _hand_over(self, caller: Caller, batch: AnyBatch, rejected: int) -> Submitted:
+    def _hand_over(self, principal: Principal, batch: AnyBatch, rejected: int) -> Submitted:
         counts, signal = batch.counts, batch.signal
-        self._limiter.admit(caller, rows := sum(counts.values()))
+        self._limiter.admit(principal, rows := sum(counts.values()))
         # Metrics come every minute from every process, and would crowd out the rejections that matter.
         if rows or (batch.rejections and signal != "metrics"):
             durable = self._writer.submit(batch)
@@ -193,9 +193,9 @@ class Receiver:
             durable.set_result(None)
         return Submitted(durable, signal, counts, rejected, batch.rejections)
 
-    def _note(self, caller: Caller, signal: str, error: SignalDBError) -> None:
+    def _note(self, principal: Principal, signal: str, error: SignalDBError) -> None:
         """Best effort: nobody waits for the note to be stored."""
-        kind, now = (caller.dataset_key, signal, error.error_type), time.monotonic()
+        kind, now = (principal.dataset_key, signal, error.error_type), time.monotonic()
         with self._notes_lock:
             last, unnoted = self._notes.get(kind, (now - NOTE_INTERVAL, 0))
             due = now >= last + NOTE_INTERVAL or kind not in self._notes
@@ -204,7 +204,7 @@ class Receiver:
             detail = clean(f"a whole request was refused: {error}")
             self._writer.submit(
                 Batch(
-                    dataset_key=caller.dataset_key,
+                    dataset_key=principal.dataset_key,
                     ingest_id=uuid.uuid4().hex,
                     signal=signal,
                     arrived_ns=time.time_ns(),

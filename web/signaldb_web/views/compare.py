@@ -30,7 +30,7 @@ def lookup_of(visit: PageRequest) -> Lookup:
 
 def show(visit: PageRequest) -> Response:
     context = visit.context
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     if (candidate := visit.text("candidate")) is None:
         return _newest_or_choice(visit)
     try:

@@ -9,6 +9,6 @@ from signaldb_web.page_request import PageRequest
 
 def show(visit: PageRequest) -> Response:
     context = visit.context
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     caught_up = context.catch_up()
     return visit.render("health.html", health=ingests.get_health(context), caught_up=caught_up)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from signaldb_core.access import MANAGE_SCOPE, Caller
+from signaldb_core.access import MANAGE_SCOPE, Principal
 from signaldb_core.errors import Forbidden
 from signaldb_core.models import accounts as models
 from signaldb_query.http.guard import api_router, needs, service_of
@@ -15,17 +15,17 @@ router = api_router("accounts")
 
 
 async def _as_admin(request: Request) -> Accounts:
-    if request.state.caller is not None:
+    if request.state.principal is not None:
         raise Forbidden("this needs the admin key, which the server takes from SIGNALDB_ADMIN_KEY")
     return service_of(request).store.accounts
 
 
 async def _as_manager(request: Request, tenant: str) -> Accounts:
-    caller: Caller | None = request.state.caller
-    if caller is not None:
-        if caller.tenant_id != tenant:
+    principal: Principal | None = request.state.principal
+    if principal is not None:
+        if principal.tenant_id != tenant:
             raise Forbidden("this API key belongs to another tenant")
-        caller.require(MANAGE_SCOPE)
+        principal.require(MANAGE_SCOPE)
     return service_of(request).store.accounts
 
 
@@ -35,17 +35,17 @@ Manager = Annotated[Accounts, Depends(_as_manager)]
 
 @router.get("/whoami")
 def whoami(context: Annotated[Context, Depends(needs())]) -> models.WhoAmI:
-    caller, accounts = context.caller, context.store.accounts
-    tenant, allowed = accounts.tenant(caller.tenant_id), caller.dataset_ids
+    principal, accounts = context.principal, context.store.accounts
+    tenant, allowed = accounts.tenant(principal.tenant_id), principal.dataset_ids
     return models.WhoAmI(
         tenant=tenant,
-        dataset=caller.dataset_id,
+        dataset=principal.dataset_id,
         datasets=[each for each in accounts.datasets(tenant.id) if not allowed or each.id in allowed],
         default_dataset=tenant.default_dataset,
         dataset_ids=list(allowed) if allowed else None,
         granted_tenants=[tenant.id],
-        scopes=sorted(caller.scopes),
-        key_id=caller.key_id,
+        scopes=sorted(principal.scopes),
+        key_id=principal.key_id,
     )
 
 

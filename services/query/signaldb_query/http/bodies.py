@@ -10,7 +10,7 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from signaldb_core.access import Caller
+from signaldb_core.access import Principal
 from signaldb_core.errors import TooLarge, Unavailable
 from signaldb_core.files.json_text import count_marks
 from signaldb_ingest.admission import MemoryBudget
@@ -38,13 +38,15 @@ class SharingRoom:
             await self._app(scope, receive, send)
 
 
-async def read_body(request: Request, limit: int, caller: Caller | None, *, is_json: bool = False) -> bytes:
+async def read_body(
+    request: Request, limit: int, principal: Principal | None, *, is_json: bool = False
+) -> bytes:
     """Stops reading as soon as the body passes the limit. All who act for no tenant share one's room."""
     too_large = TooLarge(f"the request's body is over the limit of {limit >> 20} MiB")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     hold: Callable[[int, float], None] = request.scope["signaldb.lease"](
-        caller.dataset_key.tenant if caller else -1
+        principal.dataset_key.tenant if principal else -1
     )
     body, now = io.BytesIO(), asyncio.get_running_loop().time
     try:

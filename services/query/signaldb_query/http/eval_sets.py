@@ -96,7 +96,7 @@ def remove_eval_cases(
 )
 async def import_eval_cases(context: Editor, name: str, request: Request) -> models.Appended:
     """Appends the cases of a JSONL file. Any bad line refuses all of it."""
-    data = await read_body(request, MAX_FILE_BYTES, context.caller)
+    data = await read_body(request, MAX_FILE_BYTES, context.principal)
     content_type = Message()
     content_type["Content-Type"] = request.headers.get("content-type", "")
     cases = await run_in_threadpool(read_cases, data, encoding=content_type.get_content_charset())

@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
-from signaldb_core.access import READ_RESULTS, Caller
+from signaldb_core.access import READ_RESULTS, Principal
 from signaldb_core.errors import BadData, Forbidden
 from signaldb_query.http.bodies import MAX_JSON_BYTES, read_body, replaying
 from signaldb_query.operations.context import Context, Service
@@ -23,7 +23,7 @@ class _GuardedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            request.state.caller = await identify(request)
+            request.state.principal = await identify(request)
             if any(
                 "\0" in value for value in (*request.query_params.values(), *request.path_params.values())
             ):
@@ -44,7 +44,7 @@ def service_of(request: Request) -> Service:
     return service
 
 
-async def identify(request: Request) -> Caller | None:
+async def identify(request: Request) -> Principal | None:
     """None stands for the admin key."""
     service = service_of(request)
     authorization, *rest = (
@@ -59,7 +59,7 @@ async def identify(request: Request) -> Caller | None:
 
 
 async def _with_bounded_body(request: Request) -> Request:
-    body = await read_body(request, MAX_JSON_BYTES, request.state.caller, is_json=True)
+    body = await read_body(request, MAX_JSON_BYTES, request.state.principal, is_json=True)
     return Request(request.scope, replaying(body, request.receive))
 
 
@@ -72,12 +72,12 @@ def needs(*any_of: str) -> Callable[..., Awaitable[Context]]:
         x_tenant_id: Annotated[str | None, Header(description="If sent, it must own the key.")] = None,
         x_dataset_id: Annotated[str | None, Header(description="Else the tenant's default.")] = None,
     ) -> Context:
-        caller: Caller | None = request.state.caller
-        if caller is None:
+        principal: Principal | None = request.state.principal
+        if principal is None:
             raise Forbidden("the admin key only manages tenants: use one of a tenant's API keys here")
         if any_of:
-            caller.require(*any_of)
-        return Context(service_of(request), caller)
+            principal.require(*any_of)
+        return Context(service_of(request), principal)
 
     return context
 

@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from signaldb_core.access import Caller
+from signaldb_core.access import Principal
 from signaldb_core.errors import Forbidden
 from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_query.http.bodies import MAX_JSON_BYTES, read_body, replaying
@@ -28,17 +28,17 @@ class _Endpoint:
         scope["route"] = routes[0]  # For the metrics, as FastAPI's own routes do.
         request = Request(scope, receive)
         _check_origin(request)
-        service, header, caller = service_of(request), request.headers.get, await _caller(request)
+        service, header, principal = service_of(request), request.headers.get, await _principal(request)
 
         def authorize(tenant: str | None, dataset: str | None) -> Context:
             place = (tenant, (dataset or "").strip() or header("x-dataset-id"))
             return Context(service, service.authenticator.authenticate(header("authorization"), *place))
 
-        limit = MAX_UPLOAD_BYTES if caller.can("evals:write") else MAX_JSON_BYTES
-        receive = replaying(await read_body(request, limit, caller, is_json=True), receive)
+        limit = MAX_UPLOAD_BYTES if principal.can("evals:write") else MAX_JSON_BYTES
+        receive = replaying(await read_body(request, limit, principal, is_json=True), receive)
         # The SDK would add a third to the server's start.
         server = await run_in_threadpool(import_module, "signaldb_query.mcp.server")
-        await server.serve(caller, authorize, limit, scope, receive, send)
+        await server.serve(principal, authorize, limit, scope, receive, send)
 
 
 def _check_origin(request: Request) -> None:
@@ -54,19 +54,19 @@ def _check_origin(request: Request) -> None:
             )
 
 
-async def _caller(request: Request) -> Caller:
+async def _principal(request: Request) -> Principal:
     try:
-        caller = await identify(request)
+        principal = await identify(request)
     except Forbidden:
         if "x-dataset-id" in request.headers:
             raise
         return await run_in_threadpool(_in_a_dataset_of_its_own, request)
-    if caller is None:
+    if principal is None:
         raise Forbidden("the admin key only manages tenants: use one of a tenant's API keys here")
-    return caller
+    return principal
 
 
-def _in_a_dataset_of_its_own(request: Request) -> Caller:
+def _in_a_dataset_of_its_own(request: Request) -> Principal:
     """A key that may not use the default dataset can still connect, and name one in each call."""
     service, header = service_of(request), request.headers.get
     key_hash = hash_key(bearer_key(header("authorization")))

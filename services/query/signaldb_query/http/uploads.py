@@ -67,7 +67,7 @@ async def upload_results(
     for name in _SINGLE_VALUED:
         if len({*request.query_params.getlist(name)}) > 1:
             raise BadData(f"`{name}` takes one value, but was given different ones")
-    data = await read_body(request, MAX_FILE_BYTES, context.caller)
+    data = await read_body(request, MAX_FILE_BYTES, context.principal)
     content_type = Message()
     content_type["Content-Type"] = request.headers.get("content-type", "")
     if content_type.get_content_maintype() == "multipart":

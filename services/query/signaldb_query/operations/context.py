@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from signaldb_core.access import Caller, DatasetKey
+from signaldb_core.access import DatasetKey, Principal
 from signaldb_ingest import RateLimiter, Writer
 from signaldb_store import Authenticator, Store
 
@@ -26,10 +26,10 @@ class Service:
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """One caller's request. Functions that take it check the scopes that they need themselves."""
+    """One principal's request. Functions that take it check the scopes that they need themselves."""
 
     service: Service
-    caller: Caller
+    principal: Principal
 
     @property
     def store(self) -> Store:
@@ -37,7 +37,7 @@ class Context:
 
     @property
     def dataset_key(self) -> DatasetKey:
-        return self.caller.dataset_key
+        return self.principal.dataset_key
 
     def catch_up(self, seconds: float = LIST_WAIT_SECONDS) -> bool:
         """Wait for the dataset's acknowledged batches. False if some may still be missing."""

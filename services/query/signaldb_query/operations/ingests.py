@@ -1,6 +1,6 @@
 """What became of the things that were sent. Any sender may ask, but only readers see what was in them."""
 
-from signaldb_core.access import READ_RESULTS, Caller
+from signaldb_core.access import READ_RESULTS, Principal
 from signaldb_core.models.ingests import PROCESSOR_FAILED, Ingest, IngestHealth, RecentRejection
 from signaldb_query.operations.context import Context
 
@@ -13,23 +13,23 @@ _QUOTE_RESULTS = {"identity_too_long", "invalid_attribute", "invalid_score", "ru
 
 
 def get_ingest(context: Context, ingest_id: str) -> Ingest:
-    context.caller.require(*SCOPES)
+    context.principal.require(*SCOPES)
     ingest = context.store.ingests.status(context.dataset_key, ingest_id)
-    ingest.reason = ingest.reason and _why_set_aside(context.caller, ingest.reason)
+    ingest.reason = ingest.reason and _why_set_aside(context.principal, ingest.reason)
     return ingest
 
 
 def get_health(context: Context) -> IngestHealth:
     """As the store has it: call `context.catch_up` first to include what was just sent."""
-    caller = context.caller
-    caller.require(*SCOPES)
+    principal = context.principal
+    principal.require(*SCOPES)
     health = context.store.ingests.health(context.dataset_key)
     for rejection in health.rejections:
-        if (scopes := _readers_of(rejection)) and not caller.can(*scopes):
+        if (scopes := _readers_of(rejection)) and not principal.can(*scopes):
             rejection.detail = _withheld(f"the scope {' or '.join(scopes)}")
     for batch in health.quarantined:
-        batch.reason = _why_set_aside(caller, batch.reason)
-        batch.run_ids = batch.run_ids if caller.can(*READ_RESULTS) else []
+        batch.reason = _why_set_aside(principal, batch.reason)
+        batch.run_ids = batch.run_ids if principal.can(*READ_RESULTS) else []
     return health
 
 
@@ -41,9 +41,9 @@ def _readers_of(rejection: RecentRejection) -> tuple[str, ...]:
     return (f"{rejection.signal}:read",)
 
 
-def _why_set_aside(caller: Caller, reason: str) -> str:
+def _why_set_aside(principal: Principal, reason: str) -> str:
     """The database's own words, which may quote a log or a span."""
-    may_read = caller.can("logs:read") and caller.can("traces:read")
+    may_read = principal.can("logs:read") and principal.can("traces:read")
     return reason if may_read else _withheld("the scopes logs:read and traces:read")
 
 

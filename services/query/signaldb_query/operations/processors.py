@@ -34,14 +34,14 @@ class BadStatements(Invalid):
 
 def list_processors(context: Context) -> models.ProcessorList:
     """In the order in which they run. A confined key sees those that apply to its datasets."""
-    context.caller.require(READ)
+    context.principal.require(READ)
     found = [_answer(context, each) for each in _visible(context)]
     found.sort(key=lambda each: (bool(each.redact), bool(each.dataset), each.priority, each.name))
     return models.ProcessorList(processors=found)
 
 
 def get_processor(context: Context, name: str) -> models.Processor:
-    context.caller.require(READ)
+    context.principal.require(READ)
     for each in _visible(context):
         if each.name == name:
             return _answer(context, each)
@@ -58,32 +58,32 @@ def replace_processor(context: Context, name: str, spec: models.ProcessorSpec) -
     _check_change(context, spec)
     if spec.name != name:
         raise Invalid(f"the body names the processor {spec.name}, not {name[:80]}: it cannot be renamed")
-    stored = context.store.processors.replace(context.dataset_key.tenant, spec, context.caller.dataset_ids)
+    stored = context.store.processors.replace(context.dataset_key.tenant, spec, context.principal.dataset_ids)
     return _answer(context, stored, changed=True)
 
 
 def delete_processor(context: Context, name: str) -> None:
-    context.caller.require(WRITE)
-    context.store.processors.delete(context.dataset_key.tenant, name, context.caller.dataset_ids)
+    context.principal.require(WRITE)
+    context.store.processors.delete(context.dataset_key.tenant, name, context.principal.dataset_ids)
 
 
 def validate_statements(context: Context, wanted: models.StatementsToValidate) -> models.Validation:
-    context.caller.require(READ)
+    context.principal.require(READ)
     return models.Validation(errors=_errors(wanted.statements, wanted.signal))
 
 
 def try_processors(context: Context, test: models.ProcessorTest) -> models.ProcessorTestResult:
     """Stores nothing."""
-    context.caller.require(READ)
+    context.principal.require(READ)
     if test.signal == "metrics":
         raise Invalid("this server stores logs and traces, not metrics, so metrics processors never run")
     # The standard encoder, since a payload may hold NaN or half an emoji.
     body = clean(json.dumps(test.payload, ensure_ascii=False, separators=(",", ":"))).encode()
     if len(body) > models.MAX_PAYLOAD_BYTES:
         raise TooLarge(f"the payload is over the limit of {models.MAX_PAYLOAD_BYTES >> 20} MiB")
-    dataset_id = test.dataset or context.caller.dataset_id
+    dataset_id = test.dataset or context.principal.dataset_id
     _check_reach(context, dataset_id)
-    if dataset_id not in {each.id for each in context.store.accounts.datasets(context.caller.tenant_id)}:
+    if dataset_id not in {each.id for each in context.store.accounts.datasets(context.principal.tenant_id)}:
         raise Invalid(f"there is no dataset {dataset_id}")
     if test.processors is None:
         return try_out(chain_of(context, dataset_id), test.signal, body)
@@ -104,19 +104,19 @@ def chain_of(context: Context, dataset_id: str) -> Chain:
 
 
 def _visible(context: Context) -> list[StoredProcessor]:
-    confined = context.caller.dataset_ids
+    confined = context.principal.dataset_ids
     stored = context.store.processors.of(context.dataset_key.tenant)
     return [each for each in stored if confined is None or each.dataset_id in (None, *confined)]
 
 
 def _check_change(context: Context, spec: models.ProcessorSpec) -> None:
-    context.caller.require(WRITE)
+    context.principal.require(WRITE)
     _check_reach(context, spec.dataset)
     _check_statements(spec)
 
 
 def _check_reach(context: Context, dataset_id: str | None) -> None:
-    if (confined := context.caller.dataset_ids) is not None and dataset_id not in confined:
+    if (confined := context.principal.dataset_ids) is not None and dataset_id not in confined:
         raise Forbidden(f"this API key is confined, so `dataset` must be one of {', '.join(confined)}")
 
 
@@ -144,7 +144,7 @@ def _answer(context: Context, stored: StoredProcessor, *, changed: bool = False)
         runs = False
     return models.Processor(
         **orjson.loads(stored.spec),
-        tenant_id=context.caller.tenant_id,
+        tenant_id=context.principal.tenant_id,
         created_at=to_datetime(stored.created_ns),
         updated_at=to_datetime(stored.updated_ns),
         status="ok" if runs else "invalid",

@@ -17,9 +17,9 @@ _LAYOUT = ResultLayout(
 
 def run_query(context: Context, document: object, page: range | None = None) -> QueryAnswer:
     """`document` is a `Query`, or one as parsed from JSON. `page` chooses rows, and leaves a series whole."""
-    context.caller.require(*SCOPES)
+    context.principal.require(*SCOPES)
     query = read_query(document)
-    context.caller.require(f"{query.source}:read")
+    context.principal.require(f"{query.source}:read")
     context.catch_up()
     page = None if query.result == "series" else page
     return context.store.queries.run(context.dataset_key, query, _LAYOUT, time.time_ns(), page)

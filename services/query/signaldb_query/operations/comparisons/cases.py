@@ -110,7 +110,7 @@ def get_case(context: Context, sides: Sides, case_id: str) -> Case:
         baseline=baseline,
         warnings=sides.doubts,
     )
-    may_read_spans = context.caller.can("traces:read")
+    may_read_spans = context.principal.can("traces:read")
     if not may_read_spans and any(side and side.trace_id for side in (candidate, baseline)):
         case.warnings.append("the trace is left out, as this API key lacks the scope traces:read")
     if sides.baseline is not None and (change := sides.pair.change(case_id)):
@@ -130,7 +130,7 @@ def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase 
     trace_ids = {result.trace_id for result in results if result.trace_id}
     spans = records.outlines(context.dataset_key, trace_ids) if trace_ids else NO_ROWS
     trace, marked, shown = None, None, []
-    if spans.num_rows and row.trace_id and context.caller.can("traces:read"):
+    if spans.num_rows and row.trace_id and context.principal.can("traces:read"):
         own = side.case_spans(case_id, row.trace_id, spans)
         in_trace = [result for result in results if result.trace_id == row.trace_id]
         trace = traces.build(context, row.trace_id, own, in_trace) if own.num_rows else None

@@ -90,7 +90,7 @@ class Sides:
     baseline: Side | None
     candidate: Side
     caught_up: bool
-    aliases: Mapping[str, str]  # Of the names in the stored set that the caller may not read.
+    aliases: Mapping[str, str]  # Of the names in the stored set that the principal may not read.
 
     @lazy
     def pair(self) -> RunPair:
@@ -100,7 +100,7 @@ class Sides:
 
     @lazy
     def tags(self) -> dict[str, list[str]]:
-        """Each case's tags in either run, except those that the caller may not read."""
+        """Each case's tags in either run, except those that the principal may not read."""
         found = tags_by_case(side.scored for side in (self.baseline, self.candidate) if side)
         hidden = set(self.aliases.values())
         return {case_id: [tag for tag in own if tag not in hidden] for case_id, own in found.items()}
@@ -137,7 +137,7 @@ def load(
     settings: Mapping[str, EvaluatorSettings] | None = None,
 ) -> Sides:
     """Both sides are read under the same rules. Latency, tokens and cost need `with_spans`."""
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     store, dataset_key = context.store, context.dataset_key
     caught_up = context.catch_up(DECISION_WAIT_SECONDS)
     store.waiting.resolve(dataset_key)
@@ -240,7 +240,7 @@ def explain(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> No
 
 def mark_tools(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> None:
     """Add the candidate's tool calls, marked against the baseline's."""
-    context.caller.require("traces:read")
+    context.principal.require("traces:read")
     before = _tool_calls(context, sides.baseline, {each.case_id: each.baseline_trace_id for each in changes})
     after = _tool_calls(context, sides.candidate, {each.case_id: each.candidate_trace_id for each in changes})
     for change in changes:

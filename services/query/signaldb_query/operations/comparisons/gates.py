@@ -13,7 +13,7 @@ from signaldb_query.operations.runs.references import ANYWHERE, Lookup
 
 def gate(context: Context, request: GateRequest) -> Gate:
     """Raises NotFound for a side that names no run."""
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     policy = request.policy or Policy()
     start, end = request.start or ANYWHERE.start, request.end or ANYWHERE.end
     sides = comparisons.load(

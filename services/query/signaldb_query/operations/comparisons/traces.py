@@ -21,17 +21,17 @@ _STATUSES = {1: "ok", 2: "error"}
 
 
 def get_trace(context: Context, trace_id: str, *, limit: int = DEFAULT_SPANS, offset: int = 0) -> Trace:
-    context.caller.require("traces:read")
+    context.principal.require("traces:read")
     if not re.fullmatch("[0-9a-fA-F]{32}", trace_id):
         raise BadData("a trace id is 32 hex digits")
     context.catch_up()
     store, dataset_key, trace_id = context.store, context.dataset_key, trace_id.lower()
     outlines, results = store.records.outlines(dataset_key, [trace_id]), []
-    if context.caller.can(*READ_RESULTS):
+    if context.principal.can(*READ_RESULTS):
         stored = store.records.of_trace(dataset_key, trace_id, MAX_RESULTS)
         results = describe_results(stored, rules_for([stored], store.evaluators.settings(dataset_key)))
     if not outlines.num_rows and not results:
-        raise NotFound(f"there is no trace {trace_id} in the dataset {context.caller.dataset_id}")
+        raise NotFound(f"there is no trace {trace_id} in the dataset {context.principal.dataset_id}")
     return build(context, trace_id, outlines, results, limit=limit, offset=offset)
 
 

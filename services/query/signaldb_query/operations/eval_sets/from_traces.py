@@ -48,10 +48,10 @@ class _Request:
 
 def append_from_traces(context: Context, name: str, wanted: FromTraces) -> AddedFromTraces:
     """One case for each of the newest matching traces that the set has no case of yet."""
-    context.caller.require(WRITE)
-    context.caller.require("traces:read")
+    context.principal.require(WRITE)
+    context.principal.require("traces:read")
     if wanted.failing_evaluator:
-        context.caller.require(*READ_RESULTS)
+        context.principal.require(*READ_RESULTS)
     store, warnings = context.store, list[str]()
     stored = store.eval_sets.get(context.dataset_key, name)
     context.catch_up()
@@ -73,7 +73,7 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
             f", with a failing result of {wanted.failing_evaluator!r}" if wanted.failing_evaluator else ""
         )
         filtered = " that meets the filters" if spans.filters else ""
-        agent = repr(spans.agent) if wanted.agent or context.caller.can(READ) else "that the set is for"
+        agent = repr(spans.agent) if wanted.agent or context.principal.can(READ) else "that the set is for"
         warnings.append(
             f"no trace in the range has a span of {spans.operation!r} by the agent {agent}{filtered}{failing}"
         )

@@ -25,8 +25,8 @@ def proposed_name(candidate: StoredRun) -> str:
 
 def save_regressions(context: Context, wanted: FromRegressions) -> SavedRegressions:
     """The cases are copied from the version that the candidate replayed, largest drop first."""
-    context.caller.require(sets.WRITE)
-    context.caller.require(sets.READ)
+    context.principal.require(sets.WRITE)
+    context.principal.require(sets.READ)
     lookup = Lookup(agent=wanted.agent, set=wanted.set)
     sides = comparisons.load(context, wanted.baseline, wanted.candidate, lookup, with_spans=False)
     assert sides.baseline is not None

@@ -45,7 +45,7 @@ class Replayed:
         return self._context.store.eval_sets.ids_ever_held(self.revision) - self.outlines.keys()
 
     def stored_case(self, case_id: str) -> EvalCase | None:
-        if case_id not in self.outlines or not self._context.caller.can(READ):
+        if case_id not in self.outlines or not self._context.principal.can(READ):
             return None
         return self._context.store.eval_sets.cases(self.revision, [self.outlines[case_id]])[0]
 
@@ -76,7 +76,7 @@ def aliases_for(
     context: Context, replays: Sequence[Replayed | None], results: Sequence[pa.Table]
 ) -> dict[str, str]:
     """By folded name, a stand-in for each tag and category that only the stored sets name."""
-    if context.caller.can(READ):
+    if context.principal.can(READ):
         return {}
     names: set[str] = set()
     for replayed in filter(None, replays):

@@ -26,9 +26,9 @@ _PATH = "/api/v1/eval-sets"
 
 
 def list_sets(context: Context) -> EvalSetList:
-    context.caller.require(READ)
+    context.principal.require(READ)
     links = {"self": Link(href=_PATH)}
-    if context.caller.can(WRITE):
+    if context.principal.can(WRITE):
         links["create"] = Link(href=_PATH, method="POST")
     stored = context.store.eval_sets.all(context.dataset_key)
     return EvalSetList(items=[_summary(context, each, each.current) for each in stored], links=links)
@@ -36,7 +36,7 @@ def list_sets(context: Context) -> EvalSetList:
 
 def find_version(context: Context, name: str, version: str | None) -> tuple[StoredSet, Revision]:
     """By default the current one."""
-    context.caller.require(READ)
+    context.principal.require(READ)
     stored = context.store.eval_sets.get(context.dataset_key, name)
     if version in (None, stored.current.version):
         return stored, stored.current
@@ -88,13 +88,13 @@ def list_versions(context: Context, name: str, *, limit: int = 50, offset: int =
 
 
 def create_set(context: Context, spec: EvalSetSpec) -> EvalSet:
-    context.caller.require(WRITE)
+    context.principal.require(WRITE)
     stored = context.store.eval_set_edits.create(context.dataset_key, spec)
     return _whole(context, stored, stored.current, spec.cases)
 
 
 def replace_set(context: Context, name: str, spec: EvalSetSpec) -> EvalSet:
-    context.caller.require(WRITE)
+    context.principal.require(WRITE)
     if spec.name != name:
         raise Invalid(f"`name` is {spec.name!r}, but the set to replace is {name[:128]!r}")
     stored = context.store.eval_set_edits.replace(context.dataset_key, spec)
@@ -103,13 +103,13 @@ def replace_set(context: Context, name: str, spec: EvalSetSpec) -> EvalSet:
 
 def delete_set(context: Context, name: str) -> None:
     """Its versions go with it. Its runs stay."""
-    context.caller.require(WRITE)
+    context.principal.require(WRITE)
     context.store.eval_set_edits.delete(context.dataset_key, name)
 
 
 def append_cases(context: Context, name: str, new: NewCases) -> Appended:
     """A case whose id the set already has is left as it is."""
-    context.caller.require(WRITE)
+    context.principal.require(WRITE)
     stored, added = context.store.eval_set_edits.append(context.dataset_key, name, new.cases)
     fresh = set(added)
     present = [case.id for case in new.cases if case.id not in fresh]
@@ -123,14 +123,14 @@ def append_cases(context: Context, name: str, new: NewCases) -> Appended:
 
 
 def remove_cases(context: Context, name: str, case_ids: Sequence[str]) -> None:
-    context.caller.require(WRITE)
+    context.principal.require(WRITE)
     context.store.eval_set_edits.remove(context.dataset_key, name, case_ids)
 
 
 def _summary(context: Context, stored: StoredSet, revision: Revision) -> EvalSetSummary:
     href, is_current = f"{_PATH}/{stored.name}", revision == stored.current
     links = {"self": Link(href=href if is_current else f"{href}?version={revision.version}")}
-    if context.caller.can(WRITE):
+    if context.principal.can(WRITE):
         links |= {
             "replace": Link(href=href, method="PUT"),
             "delete": Link(href=href, method="DELETE"),
@@ -155,7 +155,7 @@ def _summary(context: Context, stored: StoredSet, revision: Revision) -> EvalSet
 def _whole(context: Context, stored: StoredSet, revision: Revision, cases: list[EvalCase]) -> EvalSet:
     return EvalSet(
         **dict(_summary(context, stored, revision)),
-        tenant_id=context.caller.tenant_id,
-        dataset=context.caller.dataset_id,
+        tenant_id=context.principal.tenant_id,
+        dataset=context.principal.dataset_id,
         cases=cases,
     )

@@ -38,7 +38,7 @@ def list_agents(
     start: str = "now-7d",
     end: str = "now",
 ) -> AgentList:
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     context.catch_up()
     start_ns, end_ns = parse_window(start, end, time.time_ns())
     length = end_ns - start_ns

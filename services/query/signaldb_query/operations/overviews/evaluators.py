@@ -33,7 +33,7 @@ _SOURCES: dict[tuple[bool, bool], Source] = {
 
 
 def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now") -> EvaluatorList:
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     context.catch_up()
     by_name = defaultdict(list)
     for entry in read_history(context, "both", parse_window(start, end, time.time_ns())):
@@ -73,12 +73,12 @@ def _evaluator(name: str, entries: Sequence[tuple[Entry, Tally]], settings: Eval
 
 
 def get_settings(context: Context, name: str) -> EvaluatorSettings:
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     return context.store.evaluators.settings(context.dataset_key).get(name, EvaluatorSettings())
 
 
 def replace_settings(context: Context, name: str, settings: EvaluatorSettings) -> EvaluatorSettings:
-    context.caller.require("evals:write")
+    context.principal.require("evals:write")
     if not name or not fits(name):
         raise BadData(f"an evaluator's name is 1 to {MAX_IDENTITY_BYTES} bytes")
     context.store.evaluators.replace_settings(context.dataset_key, name, settings)

@@ -41,7 +41,7 @@ class FromSpans:
         for column in _USAGE:
             self._usage[column] = np.where(is_stated(column), np.nan, getattr(scored.usage, column))
         tree = SpanTree(spans)
-        for text in (INPUT, OUTPUT) if context.caller.can("traces:read") else ():
+        for text in (INPUT, OUTPUT) if context.principal.can("traces:read") else ():
             stated = is_stated(f"has_{text.column}")
             if text is INPUT:  # As in a comparison, where an input belongs to the case.
                 stated = (arrays.tally(rows.trial_case, rows.units, stated) > 0)[rows.trial_case]

@@ -35,7 +35,7 @@ def export_run(
     set: str | None = None,
 ) -> tuple[str, Generator[bytes, None, None]]:
     """The run's id, and the file in pieces. Close the pieces if you stop early: they hold a connection."""
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     if not context.catch_up(DECISION_WAIT_SECONDS):
         raise Unavailable("acknowledged results are still being stored, so the export could lack some")
     run = find(context, reference, Lookup(agent=agent, set=set))

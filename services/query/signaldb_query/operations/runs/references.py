@@ -30,7 +30,7 @@ def find_by_id(context: Context, run_id: str) -> StoredRun:
     if (run := context.store.runs.get(context.dataset_key, run_id)) is None:
         if waiting := context.store.waiting.by_run(context.dataset_key).get(run_id):
             raise NotFound(still_waiting(run_id, waiting))
-        raise NotFound(f"there is no run {run_id[:256]!r} in the dataset {context.caller.dataset_id}")
+        raise NotFound(f"there is no run {run_id[:256]!r} in the dataset {context.principal.dataset_id}")
     return run
 
 

@@ -80,7 +80,7 @@ def list_runs(
     limit: int = 50,
     offset: int = 0,
 ) -> RunList:
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     context.catch_up()
     wanted = RunFilter(agent=agent, version=version, set=set, window=parse_window(start, end, time.time_ns()))
     runs = context.store.runs.matching(context.dataset_key, wanted, limit, offset)
@@ -100,7 +100,7 @@ def list_runs(
 
 
 def get_run(context: Context, reference: str, *, agent: str | None = None, set: str | None = None) -> Run:
-    context.caller.require(*READ_RESULTS)
+    context.principal.require(*READ_RESULTS)
     context.catch_up(DECISION_WAIT_SECONDS)
     return describe_all(context, [find(context, reference, Lookup(agent=agent, set=set))])[0]
 
@@ -122,7 +122,7 @@ def delete_run(context: Context, run_id: str) -> None:
 
 def _to_change(context: Context, run_id: str, *, ending: bool = False) -> StoredRun:
     """Only an id will do: a retried `latest:` could name another run than it did at first."""
-    context.caller.require("evals:write")
+    context.principal.require("evals:write")
     context.catch_up(DECISION_WAIT_SECONDS)
     if ending:  # No more spans are coming, so its results stop waiting for them.
         context.store.waiting.release(context.dataset_key, run_id.removeprefix("id:"))
@@ -131,7 +131,7 @@ def _to_change(context: Context, run_id: str, *, ending: bool = False) -> Stored
 
 def _changed(context: Context, run_id: str) -> ChangedRun:
     run = find_by_id(context, run_id)
-    if context.caller.can(*READ_RESULTS):
+    if context.principal.can(*READ_RESULTS):
         return ChangedRun(**dict(describe_all(context, [run])[0]))
     return ChangedRun.model_validate(
         {

@@ -66,7 +66,7 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
     run = UploadedRun(run_id=run_id, **require_run_values(run_values(request.given, file)))
     # Before the batch is sent, so that a store that is away leaves nothing half done.
     settings = context.store.evaluators.settings(context.dataset_key)
-    context.service.limiter.admit(context.caller, file.results.num_rows)
+    context.service.limiter.admit(context.principal, file.results.num_rows)
     ingest_id = ingest_id_of(context.dataset_key, run, file.format, request.options, request.data)
     batch = upload_batch(
         file.results, dataset_key=context.dataset_key, run=run, ingest_id=ingest_id, arrived_ns=time.time_ns()
@@ -123,7 +123,7 @@ def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
 
 def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
     sets = context.store.eval_sets
-    for stored in sets.all(context.dataset_key, [name]) if context.caller.can("evals:read") else ():
+    for stored in sets.all(context.dataset_key, [name]) if context.principal.can("evals:read") else ():
         held = {outline.case_id for outline in sets.outlines(stored.current)}
         return len(held.intersection(arrays.encode(results, "case_id")[0]))
     return None
@@ -131,7 +131,7 @@ def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
 
 def _read(context: Context, request: UploadRequest, *, complete: bool) -> tuple[ResultsFile, str]:
     """Check scope, size, format, run values, encoding and rows, in that order. Also gives the run id."""
-    context.caller.require("evals:write")
+    context.principal.require("evals:write")
     if len(request.data) > MAX_FILE_BYTES:
         raise TooLarge(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     with _READING:
@@ -156,10 +156,10 @@ def _processed(
     context: Context, batch: Batch, run: UploadedRun, file: ResultsFile
 ) -> tuple[Batch, UploadedRun, ResultsFile]:
     """Apply the dataset's processors, which may also rename the run."""
-    if (chain := chain_of(context, context.caller.dataset_id)).is_empty:
+    if (chain := chain_of(context, context.principal.dataset_id)).is_empty:
         return batch, run, file
     processing = Processing(chain)
-    with _READING, processing.discreetly(context.caller.tenant_id):
+    with _READING, processing.discreetly(context.principal.tenant_id):
         batch = process_upload(batch, processing)
     [first] = columns.complete(batch.results.slice(0, 1), columns.RESULTS).to_pylist()
     run = UploadedRun(**{name: first[name] or "" for name in asdict(run)})
@@ -203,7 +203,7 @@ def _await_stored(context: Context, batch: Batch, run: UploadedRun) -> tuple[boo
 
 def _traced_agent(context: Context, results: pa.Table) -> dict[str, str]:
     """The commonest agent and version on the `invoke_agent` spans of the first few linked traces."""
-    if "trace_id" not in results.column_names or not context.caller.can("traces:read"):
+    if "trace_id" not in results.column_names or not context.principal.can("traces:read"):
         return {}
     seen: dict[str, Counter[str]] = {"agent": Counter(), "version": Counter()}
     trace_ids = results["trace_id"].drop_null().unique()[:_TRACES_ASKED].to_pylist()
