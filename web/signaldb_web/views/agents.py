@@ -11,7 +11,7 @@ from signaldb_core.models.runs import Run
 from signaldb_core.present.moves import Figure
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query.operations.overviews import agents
-from signaldb_query.operations.runs import runs
+from signaldb_query.operations.runs import catalog
 from signaldb_query.operations.runs.references import find_by_id
 from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
@@ -68,5 +68,5 @@ def _newest_pair(visit: PageRequest, agent: Agent) -> list[Run]:
     context, stored = visit.context, visit.context.store.runs
     newest = stored.matching(context.dataset_key, RunFilter(agent=agent.name), 1)
     for previous_id in stored.previous_ids(context.dataset_key, newest).values():
-        return runs.describe_all(context, [find_by_id(context, f"id:{previous_id}"), *newest])
+        return catalog.describe_all(context, [find_by_id(context, f"id:{previous_id}"), *newest])
     return []

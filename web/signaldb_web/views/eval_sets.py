@@ -13,7 +13,7 @@ from signaldb_query.http.eval_sets import export_eval_set
 from signaldb_query.operations.eval_sets import history, sets
 from signaldb_query.operations.eval_sets.from_traces import append_from_traces
 from signaldb_query.operations.eval_sets.replays import Replayed
-from signaldb_query.operations.runs import runs
+from signaldb_query.operations.runs import catalog
 from signaldb_store.read.runs import RunFilter
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
 from signaldb_web.views.case_lists import MAX_SLICE_CHOICES
@@ -35,7 +35,7 @@ def show_list(visit: PageRequest) -> Response:
     recent = RunFilter(window=parse_window("now-30d", "now", time.time_ns()))
     found = context.store.runs.newest_of_each(context.dataset_key, recent, None)
     newest = {run.set: run for run in sorted(found, key=lambda run: run.started_ns)}
-    described = runs.describe_all(context, [newest[each.name] for each in shown if each.name in newest])
+    described = catalog.describe_all(context, [newest[each.name] for each in shown if each.name in newest])
     return visit.render(
         "sets.html",
         sets=shown,

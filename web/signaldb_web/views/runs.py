@@ -10,7 +10,7 @@ from signaldb_core.models.runs import as_reference
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_query.http import exports
 from signaldb_query.operations.comparisons import cases, comparisons
-from signaldb_query.operations.runs import runs
+from signaldb_query.operations.runs import catalog
 from signaldb_query.operations.runs.exports import ExportFormat
 from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
@@ -26,7 +26,7 @@ def show_list(visit: PageRequest) -> Response:
     context, offset = visit.context, visit.number("offset")
     start, end = visit.window("now-30d")
     agent, version, eval_set = (visit.text(name) for name in ("agent", "version", "set"))
-    found = runs.list_runs(
+    found = catalog.list_runs(
         context,
         agent=agent,
         version=version,
@@ -86,17 +86,19 @@ def export(visit: PageRequest) -> Response:
 
 
 def pin(visit: PageRequest) -> Response:
-    runs.pin_run(visit.context, visit.required("id"), pinned=visit.choice("pinned", ("yes", "no")) == "yes")
+    catalog.pin_run(
+        visit.context, visit.required("id"), pinned=visit.choice("pinned", ("yes", "no")) == "yes"
+    )
     return _back(visit)
 
 
 def close(visit: PageRequest) -> Response:
-    runs.close_run(visit.context, visit.required("id"))
+    catalog.close_run(visit.context, visit.required("id"))
     return _back(visit)
 
 
 def delete(visit: PageRequest) -> Response:
-    runs.delete_run(visit.context, visit.required("id"))
+    catalog.delete_run(visit.context, visit.required("id"))
     return visit.go("/evals/runs", done="deleted")
 
 

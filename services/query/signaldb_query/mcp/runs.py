@@ -18,7 +18,7 @@ from signaldb_query.mcp.tool import Arguments, End, Limit, Offset, Start, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.overviews import evaluators
-from signaldb_query.operations.runs import runs, uploads
+from signaldb_query.operations.runs import catalog, uploads
 
 _STARTS_AS_JSONL = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
 
@@ -44,7 +44,7 @@ def list_eval_runs(context: Context, given: ListRuns) -> Page:
     A run's `pass_rate` counts crashes as failed. An evaluator's does not: quote it with its `task_errors`.
     """
     wanted = given.model_dump(by_alias=False, exclude=set(Arguments.model_fields))
-    found = runs.list_runs(context, **wanted)
+    found = catalog.list_runs(context, **wanted)
     found.note = None  # `next_offset` says it.
     return Page.of(found, "runs", offset=given.offset, more=found.truncated)
 

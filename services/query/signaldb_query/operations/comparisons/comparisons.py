@@ -29,8 +29,8 @@ from signaldb_query.operations.comparisons.trial_texts import pairing_of
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.operations.eval_sets.replays import Replayed, aliases_for, find_replayed
 from signaldb_query.operations.overviews.summaries import judged_spans
+from signaldb_query.operations.runs.catalog import describe
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup, find, find_pair
-from signaldb_query.operations.runs.runs import describe
 from signaldb_store.read.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")

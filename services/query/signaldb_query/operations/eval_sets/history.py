@@ -18,7 +18,7 @@ from signaldb_query.operations.context import Context
 from signaldb_query.operations.eval_sets.per_run import cached_per_run
 from signaldb_query.operations.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.operations.eval_sets.sets import find_version
-from signaldb_query.operations.runs.runs import is_running
+from signaldb_query.operations.runs.catalog import is_running
 from signaldb_store.read.runs import RunFilter, StoredRun
 
 DEFAULT_RUNS, MAX_RUNS = 20, 100
