@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 _FILE_THREADS = anyio.CapacityLimiter(8)
 
 
-def page(view: View) -> Endpoint:
+def as_page(view: View) -> Endpoint:
     async def handle(request: Request) -> Response:
         response = await run_in_threadpool(lambda: view(_admit(request)))
         # Exports too: a shared cache does not take a cookie as a sign that an answer is private.
@@ -41,30 +41,30 @@ def page(view: View) -> Endpoint:
     return answering(handle)
 
 
-def form(view: View) -> Endpoint:
+def as_form(view: View) -> Endpoint:
     async def handle(request: Request) -> Response:
-        visit = await run_in_threadpool(_admit, request)
-        return await run_in_threadpool(view, replace(visit, form=await read_form(request)))
+        page = await run_in_threadpool(_admit, request)
+        return await run_in_threadpool(view, replace(page, form=await read_form(request)))
 
     return answering(handle)
 
 
-def file(view: View) -> Endpoint:
+def as_file(view: View) -> Endpoint:
     """A script sends the file as the body, and the form's other fields in the URL."""
 
     async def handle(request: Request) -> Response:
-        visit = await run_in_threadpool(_admit, request)
+        page = await run_in_threadpool(_admit, request)
         sessions.check_form(request, request.headers.get(SCRIPT_HEADER, ""))
-        visit.context.principal.require("evals:write")
-        visit = replace(visit, file=await read_body(request, MAX_FILE_BYTES, visit.context.principal))
-        return await anyio.to_thread.run_sync(view, visit, limiter=_FILE_THREADS)
+        page.context.principal.require("evals:write")
+        page = replace(page, file=await read_body(request, MAX_FILE_BYTES, page.context.principal))
+        return await anyio.to_thread.run_sync(view, page, limiter=_FILE_THREADS)
 
     return answering(handle)
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    visit: PageRequest | None = getattr(request.state, "visit", None)
-    body = await read_body(request, MAX_FORM_BYTES, visit.context.principal if visit else None)
+    page: PageRequest | None = getattr(request.state, "page", None)
+    body = await read_body(request, MAX_FORM_BYTES, page.context.principal if page else None)
     fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
     sessions.check_form(request, fields.get("csrf", ""))
     if any("\0" in value for value in fields.values()):
@@ -108,12 +108,12 @@ def _admit(request: Request) -> PageRequest:
     # The default dataset comes first, so that a refusal of the one that was asked for can offer the others.
     for dataset in dict.fromkeys((datasets[0], asked.get("dataset") or datasets[0])):
         context = Context(service, service.authenticator.authenticate_hash(fitting[0], None, dataset))
-        visit = PageRequest(request=request, context=context, grant=grant, grants=list(grants.values()))
-        request.state.visit = visit
+        page = PageRequest(request=request, context=context, grant=grant, grants=list(grants.values()))
+        request.state.page = page
     for name, value in (*asked.multi_items(), *request.path_params.items()):
         if "\0" in value or len(value) > MAX_PARAMETER_CHARACTERS:
             raise BadData(f"`{name[:40]}` holds a NUL, or over {MAX_PARAMETER_CHARACTERS:,} characters")
-    return visit
+    return page
 
 
 def _refusal(request: Request, error: SignalDBError) -> Response:
@@ -126,7 +126,7 @@ def _refusal(request: Request, error: SignalDBError) -> Response:
         ended = "ended" if sessions.was_signed_in(request) else None
         why = "tenant" if isinstance(error, _OtherTenant) else ended
         return redirect(request, address("/sign-in", {"next": wanted, "why": why}))
-    visit: PageRequest | None = getattr(request.state, "visit", None)
-    if visit:
-        return visit.render("refusal.html", status=error.status, error=error)
-    return render(request, "refusal.html", {"error": error, "visit": None}, error.status)
+    page: PageRequest | None = getattr(request.state, "page", None)
+    if page:
+        return page.render("refusal.html", status=error.status, error=error)
+    return render(request, "refusal.html", {"error": error, "page": None}, error.status)

@@ -129,5 +129,5 @@ class PageRequest:
         return redirect(self.request, self.url(path, **params))
 
     def render(self, template: str, /, *, status: int = 200, **values: Any) -> Response:
-        shared = {"visit": self, "url": self.url, "here": self.here, "ranges": RANGES, "page_size": PAGE_SIZE}
+        shared = {"page": self, "url": self.url, "here": self.here, "ranges": RANGES, "page_size": PAGE_SIZE}
         return render(self.request, template, values | shared, status)

@@ -6,7 +6,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from signaldb_core.errors import NotFound
-from signaldb_web.guard import answering, file, form, page
+from signaldb_web.guard import answering, as_file, as_form, as_page
 from signaldb_web.page_request import PageRequest, redirect
 from signaldb_web.rendering import static_file
 from signaldb_web.views import agents, case, compare, eval_sets, evaluators, health, runs, sign_in, upload
@@ -16,9 +16,9 @@ async def _home(request: Request) -> Response:
     return redirect(request, "/evals")
 
 
-def _unknown(visit: PageRequest) -> Response:
-    if (path := visit.request.url.path).endswith("/"):
-        return redirect(visit.request, visit.here(path.rstrip("/")))
+def _unknown(page: PageRequest) -> Response:
+    if (path := page.request.url.path).endswith("/"):
+        return redirect(page.request, page.here(path.rstrip("/")))
     raise NotFound(f"there is no page at {path[:200]}")
 
 
@@ -27,36 +27,36 @@ _GET = {
     "/static/{version}/{name}": static_file,
     "/sign-in": answering(sign_in.show),
     "/sign-in/link": answering(sign_in.follow_link),
-    "/evals": page(agents.show),
-    "/evals/runs": page(runs.show_list),
-    "/evals/run": page(runs.show),
-    "/evals/run/case": page(case.in_run),
-    "/evals/run/export": page(runs.export),
-    "/evals/compare": page(compare.show),
-    "/evals/compare/case": page(case.in_comparison),
-    "/evals/trace": page(case.show_trace),
-    "/evals/sets": page(eval_sets.show_list),
-    "/evals/sets/{name}": page(eval_sets.show),
-    "/evals/sets/{name}/export": page(eval_sets.export),
-    "/evals/evaluators": page(evaluators.show),
-    "/evals/ingest": page(health.show),
-    "/evals/{rest:path}": page(_unknown),
+    "/evals": as_page(agents.show),
+    "/evals/runs": as_page(runs.show_list),
+    "/evals/run": as_page(runs.show),
+    "/evals/run/case": as_page(case.in_run),
+    "/evals/run/export": as_page(runs.export),
+    "/evals/compare": as_page(compare.show),
+    "/evals/compare/case": as_page(case.in_comparison),
+    "/evals/trace": as_page(case.show_trace),
+    "/evals/sets": as_page(eval_sets.show_list),
+    "/evals/sets/{name}": as_page(eval_sets.show),
+    "/evals/sets/{name}/export": as_page(eval_sets.export),
+    "/evals/evaluators": as_page(evaluators.show),
+    "/evals/ingest": as_page(health.show),
+    "/evals/{rest:path}": as_page(_unknown),
 }
 _POST = {
     "/sign-in": answering(sign_in.sign_in),
     "/sign-out": answering(sign_in.sign_out),
-    "/evals/run/pin": form(runs.pin),
-    "/evals/run/close": form(runs.close),
-    "/evals/run/delete": form(runs.delete),
-    "/evals/upload": file(upload.upload),
-    "/evals/upload/preview": file(upload.preview),
-    "/evals/compare/save": form(compare.save_regressions),
-    "/evals/new-set": form(eval_sets.create),
-    "/evals/new-set/file": file(eval_sets.create_from_file),
-    "/evals/sets/{name}/traces": form(eval_sets.add_traces),
-    "/evals/sets/{name}/file": file(eval_sets.add_file),
-    "/evals/sets/{name}/delete": form(eval_sets.delete),
-    "/evals/evaluators": form(evaluators.save),
+    "/evals/run/pin": as_form(runs.pin),
+    "/evals/run/close": as_form(runs.close),
+    "/evals/run/delete": as_form(runs.delete),
+    "/evals/upload": as_file(upload.upload),
+    "/evals/upload/preview": as_file(upload.preview),
+    "/evals/compare/save": as_form(compare.save_regressions),
+    "/evals/new-set": as_form(eval_sets.create),
+    "/evals/new-set/file": as_file(eval_sets.create_from_file),
+    "/evals/sets/{name}/traces": as_form(eval_sets.add_traces),
+    "/evals/sets/{name}/file": as_file(eval_sets.add_file),
+    "/evals/sets/{name}/delete": as_form(eval_sets.delete),
+    "/evals/evaluators": as_form(evaluators.save),
 }
 
 

@@ -29,18 +29,18 @@ class _Panel:
     newest_pair: list[Run]  # The run before the newest, and the newest; or neither.
 
 
-def show(visit: PageRequest) -> Response:
-    context, offset = visit.context, visit.number("offset")
-    source, figure = visit.choice("source", get_args(Source)), visit.choice("figure", _FIGURES)
-    start, end = visit.window("now-7d")
+def show(page: PageRequest) -> Response:
+    context, offset = page.context, page.number("offset")
+    source, figure = page.choice("source", get_args(Source)), page.choice("figure", _FIGURES)
+    start, end = page.window("now-7d")
     found = agents.list_agents(context, source=source, start=start, end=end).agents
-    chosen = [agent for agent in found if visit.text("agent") in (None, agent.name)]
+    chosen = [agent for agent in found if page.text("agent") in (None, agent.name)]
     first, last = map(to_datetime, parse_window(start, end, time.time_ns()))
     panels = [
-        _panel(visit, agent, figure, charts.TimeAxis.covering(agent, first, last))
+        _panel(page, agent, figure, charts.TimeAxis.covering(agent, first, last))
         for agent in chosen[offset : offset + _AGENTS_SHOWN]
     ]
-    return visit.render(
+    return page.render(
         "agents.html",
         panels=panels,
         names=[agent.name for agent in found if agent.name],
@@ -55,17 +55,17 @@ def show(visit: PageRequest) -> Response:
     )
 
 
-def _panel(visit: PageRequest, agent: Agent, figure: Figure, axis: charts.TimeAxis) -> _Panel:
+def _panel(page: PageRequest, agent: Agent, figure: Figure, axis: charts.TimeAxis) -> _Panel:
     drawn = (charts.score_chart(evaluator, figure, axis) for evaluator in agent.evaluators[:_CHARTS_SHOWN])
     return _Panel(
-        agent=agent, charts=list(filter(None, drawn)), axis=axis, newest_pair=_newest_pair(visit, agent)
+        agent=agent, charts=list(filter(None, drawn)), axis=axis, newest_pair=_newest_pair(page, agent)
     )
 
 
-def _newest_pair(visit: PageRequest, agent: Agent) -> list[Run]:
+def _newest_pair(page: PageRequest, agent: Agent) -> list[Run]:
     if not agent.runs or agent.name is None:
         return []
-    context, stored = visit.context, visit.context.store.runs
+    context, stored = page.context, page.context.store.runs
     newest = stored.matching(context.dataset_key, RunFilter(agent=agent.name), 1)
     for previous_id in stored.previous_ids(context.dataset_key, newest).values():
         return catalog.describe_all(context, [find_by_id(context, f"id:{previous_id}"), *newest])

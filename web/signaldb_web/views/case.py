@@ -29,30 +29,28 @@ class _Card:
     results: dict[str, list[Result]]
 
 
-def in_comparison(visit: PageRequest) -> Response:
-    baseline, candidate = visit.text("baseline") or "@previous", visit.required("candidate")
+def in_comparison(page: PageRequest) -> Response:
+    baseline, candidate = page.text("baseline") or "@previous", page.required("candidate")
+    return _show(page, comparisons.load(page.context, baseline, candidate, lookup_of(page), with_spans=False))
+
+
+def in_run(page: PageRequest) -> Response:
     return _show(
-        visit, comparisons.load(visit.context, baseline, candidate, lookup_of(visit), with_spans=False)
+        page, comparisons.load(page.context, None, page.required("id"), lookup_of(page), with_spans=False)
     )
 
 
-def in_run(visit: PageRequest) -> Response:
-    return _show(
-        visit, comparisons.load(visit.context, None, visit.required("id"), lookup_of(visit), with_spans=False)
-    )
-
-
-def show_trace(visit: PageRequest) -> Response:
-    trace = traces.get_trace(visit.context, visit.required("id"), offset=visit.number("offset"))
+def show_trace(page: PageRequest) -> Response:
+    trace = traces.get_trace(page.context, page.required("id"), offset=page.number("offset"))
     total_ms = timeline.length_ms([trace])
     rows = timeline.timeline(trace, None, total_ms)
-    return visit.render("trace.html", trace=trace, rows=rows, total_ms=total_ms, step=traces.DEFAULT_SPANS)
+    return page.render("trace.html", trace=trace, rows=rows, total_ms=total_ms, step=traces.DEFAULT_SPANS)
 
 
-def _show(visit: PageRequest, sides: Sides) -> Response:
-    case = cases.get_case(visit.context, sides, visit.required("case"))
+def _show(page: PageRequest, sides: Sides) -> Response:
+    case = cases.get_case(page.context, sides, page.required("case"))
     ran = {name: side for name, side in (("baseline", case.baseline), ("candidate", case.candidate)) if side}
-    view = visit.choice("view", list(_VIEWS))
+    view = page.choice("view", list(_VIEWS))
     shown = {name: side for name, side in ran.items() if view in (name, "both")} or ran
     total_ms = timeline.length_ms(side.trace for side in shown.values() if side.trace)
     against_baseline = bool(case.baseline and case.baseline.trace and case.tools is not None)
@@ -61,12 +59,12 @@ def _show(visit: PageRequest, sides: Sides) -> Response:
         marks["candidate"] = case.tools
     before, after = (side.output if side else None for side in (case.baseline, case.candidate))
 
-    wanted = case_lists.search_of(visit, sides)
-    if case.case_id not in (listed := cases.find_cases(visit.context, sides, wanted)):
+    wanted = case_lists.search_of(page, sides)
+    if case.case_id not in (listed := cases.find_cases(page.context, sides, wanted)):
         wanted = cases.CaseSearch()
-        listed = cases.find_cases(visit.context, sides, wanted)
+        listed = cases.find_cases(page.context, sides, wanted)
     at = listed.index(case.case_id)
-    return visit.render(
+    return page.render(
         "case.html",
         case=case,
         compared=sides.baseline is not None,

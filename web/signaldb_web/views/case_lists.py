@@ -24,16 +24,16 @@ def tabs_of(sides: Sides) -> dict[CaseFilter, str]:
     return COMPARE_TABS if sides.baseline else RUN_TABS
 
 
-def search_of(visit: PageRequest, sides: Sides) -> CaseSearch:
+def search_of(page: PageRequest, sides: Sides) -> CaseSearch:
     return CaseSearch(
-        only=visit.choice("only", list(tabs_of(sides))),
-        evaluator=visit.text("evaluator"),
-        category=visit.text("slice"),
-        text=(visit.text("q") or "").strip() or None,
+        only=page.choice("only", list(tabs_of(sides))),
+        evaluator=page.text("evaluator"),
+        category=page.text("slice"),
+        text=(page.text("q") or "").strip() or None,
     )
 
 
-def tab_counts(visit: PageRequest, sides: Sides, wanted: CaseSearch) -> dict[CaseFilter, int]:
+def tab_counts(page: PageRequest, sides: Sides, wanted: CaseSearch) -> dict[CaseFilter, int]:
     """How many cases each tab holds under the filters."""
     if sides.baseline and wanted == CaseSearch(only=wanted.only):
         counts = sides.pair.counts()
@@ -45,11 +45,11 @@ def tab_counts(visit: PageRequest, sides: Sides, wanted: CaseSearch) -> dict[Cas
             "missing": counts.baseline_only,
             "all": len(sides.pair.cases),
         }
-    kept = set(find_cases(visit.context, sides, replace(wanted, only="all")))
+    kept = set(find_cases(page.context, sides, replace(wanted, only="all")))
     return {
         tab: len(
             kept.intersection(
-                find_cases(visit.context, sides, CaseSearch(only=tab, evaluator=wanted.evaluator))
+                find_cases(page.context, sides, CaseSearch(only=tab, evaluator=wanted.evaluator))
             )
         )
         for tab in tabs_of(sides)

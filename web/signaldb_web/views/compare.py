@@ -23,37 +23,37 @@ from signaldb_web.views import case_lists
 _RUNS_OFFERED = 50
 
 
-def lookup_of(visit: PageRequest) -> Lookup:
-    start, end = visit.window(DEFAULT_START)
-    return Lookup(agent=visit.text("agent"), set=visit.text("set"), start=start, end=end)
+def lookup_of(page: PageRequest) -> Lookup:
+    start, end = page.window(DEFAULT_START)
+    return Lookup(agent=page.text("agent"), set=page.text("set"), start=start, end=end)
 
 
-def show(visit: PageRequest) -> Response:
-    context = visit.context
+def show(page: PageRequest) -> Response:
+    context = page.context
     context.principal.require(*READ_RESULTS)
-    if (candidate := visit.text("candidate")) is None:
-        return _newest_or_choice(visit)
+    if (candidate := page.text("candidate")) is None:
+        return _newest_or_choice(page)
     try:
-        sides = comparisons.load(context, visit.text("baseline") or "@previous", candidate, lookup_of(visit))
+        sides = comparisons.load(context, page.text("baseline") or "@previous", candidate, lookup_of(page))
     except (NotFound, BadData) as error:
-        offered = _offered(visit, RunFilter())
-        return visit.render("compare_choice.html", status=error.status, error=error, offered=offered)
+        offered = _offered(page, RunFilter())
+        return page.render("compare_choice.html", status=error.status, error=error, offered=offered)
     assert sides.baseline is not None
     before, after = sides.baseline.stored, sides.candidate.stored
     gate = gates.decide(context, sides, limit=warnings.MAX_NAMED, explained=False)
-    wanted = case_lists.search_of(visit, sides)
+    wanted = case_lists.search_of(page, sides)
     listed = cases.list_cases(
-        context, sides, wanted, tools=visit.can("traces:read"), limit=PAGE_SIZE, offset=visit.number("offset")
+        context, sides, wanted, tools=page.can("traces:read"), limit=PAGE_SIZE, offset=page.number("offset")
     )
     rows = changes.evaluator_rows(gate.comparison, sides.candidate.scored.rule) if gate.comparison else []
     slices = changes.slice_rows(gate.comparison) if gate.comparison else []
-    return visit.render(
+    return page.render(
         "compare.html",
         # Links name both runs by id, so that they keep their meaning when a newer run arrives.
         pair={"baseline": as_reference(before.run_id), "candidate": as_reference(after.run_id)},
         baseline=sides.baseline.run,
         candidate=sides.candidate.run,
-        offered=_offered(visit, RunFilter(agent=after.agent), before, after),
+        offered=_offered(page, RunFilter(agent=after.agent), before, after),
         gate=gate,
         evaluators=rows,
         reach=changes.reach(rows),
@@ -62,39 +62,37 @@ def show(visit: PageRequest) -> Response:
         clearly_rose=clearly_rose,
         wanted=wanted,
         tabs=case_lists.COMPARE_TABS,
-        counts=case_lists.tab_counts(visit, sides, wanted),
+        counts=case_lists.tab_counts(page, sides, wanted),
         listed=listed,
         # A search does not narrow what is saved.
-        savable=case_lists.tab_counts(visit, sides, replace(wanted, text=None))["regressions"],
+        savable=case_lists.tab_counts(page, sides, replace(wanted, text=None))["regressions"],
         set_is_stored=sides.candidate.replayed is not None,
         proposed_name=regressions.proposed_name(after),
     )
 
 
-def save_regressions(visit: PageRequest) -> Response:
-    fields = {
-        name: visit.text(name) for name in ("baseline", "candidate", "name", "description", "evaluator")
-    }
-    wanted = checked(FromRegressions, fields | {"category": visit.text("slice")})
-    saved = regressions.save_regressions(visit.context, wanted)
-    return visit.go(f"/evals/sets/{saved.name}", done="saved", skipped=len(saved.skipped_ids))
+def save_regressions(page: PageRequest) -> Response:
+    fields = {name: page.text(name) for name in ("baseline", "candidate", "name", "description", "evaluator")}
+    wanted = checked(FromRegressions, fields | {"category": page.text("slice")})
+    saved = regressions.save_regressions(page.context, wanted)
+    return page.go(f"/evals/sets/{saved.name}", done="saved", skipped=len(saved.skipped_ids))
 
 
-def _newest_or_choice(visit: PageRequest) -> Response:
+def _newest_or_choice(page: PageRequest) -> Response:
     """Without a candidate, the newest run that has one before it."""
-    visit.context.catch_up()
-    offered = _offered(visit, RunFilter(agent=visit.text("agent"), set=visit.text("set")))
-    previous = visit.context.store.runs.previous_ids(visit.context.dataset_key, offered)
-    for run in offered if visit.text("baseline") is None else ():
+    page.context.catch_up()
+    offered = _offered(page, RunFilter(agent=page.text("agent"), set=page.text("set")))
+    previous = page.context.store.runs.previous_ids(page.context.dataset_key, offered)
+    for run in offered if page.text("baseline") is None else ():
         if run.run_id in previous:
-            return visit.go(
+            return page.go(
                 "/evals/compare",
                 baseline=as_reference(previous[run.run_id]),
                 candidate=as_reference(run.run_id),
             )
-    return visit.render("compare_choice.html", error=None, offered=offered)
+    return page.render("compare_choice.html", error=None, offered=offered)
 
 
-def _offered(visit: PageRequest, wanted: RunFilter, *chosen: StoredRun) -> Sequence[StoredRun]:
-    newest = visit.context.store.runs.matching(visit.context.dataset_key, wanted, _RUNS_OFFERED)
+def _offered(page: PageRequest, wanted: RunFilter, *chosen: StoredRun) -> Sequence[StoredRun]:
+    newest = page.context.store.runs.matching(page.context.dataset_key, wanted, _RUNS_OFFERED)
     return list({run.run_id: run for run in (*newest, *chosen)}.values())

@@ -27,8 +27,8 @@ _TABS: dict[HistoryFilter, str] = {
 _RUNS_SHOWN, _VERSIONS_SHOWN = 12, 20
 
 
-def show_list(visit: PageRequest) -> Response:
-    context, offset = visit.context, visit.number("offset")
+def show_list(page: PageRequest) -> Response:
+    context, offset = page.context, page.number("offset")
     stored = sets.list_sets(context).items
     shown = stored[offset : offset + PAGE_SIZE]
     context.catch_up()
@@ -36,7 +36,7 @@ def show_list(visit: PageRequest) -> Response:
     found = context.store.runs.newest_of_each(context.dataset_key, recent, None)
     newest = {run.set: run for run in sorted(found, key=lambda run: run.started_ns)}
     described = catalog.describe_all(context, [newest[each.name] for each in shown if each.name in newest])
-    return visit.render(
+    return page.render(
         "sets.html",
         sets=shown,
         total=len(stored),
@@ -46,13 +46,13 @@ def show_list(visit: PageRequest) -> Response:
     )
 
 
-def show(visit: PageRequest) -> Response:
-    context, name, version = visit.context, _name(visit), visit.text("version")
-    only = visit.choice("only", list(_TABS))
+def show(page: PageRequest) -> Response:
+    context, name, version = page.context, _name(page), page.text("version")
+    only = page.choice("only", list(_TABS))
     outlines = Replayed(context, sets.find_version(context, name, version)[1])
     slices = {each.category for each in outlines.outlines.values() if each.category}
     slices.update(tag for tags in outlines.tags.values() for tag in tags)
-    return visit.render(
+    return page.render(
         "set.html",
         set=sets.get_set_page(context, name, version=version, limit=0),
         history=history.set_history(
@@ -61,84 +61,82 @@ def show(visit: PageRequest) -> Response:
             version=version,
             runs=_RUNS_SHOWN,
             only=only,
-            category=visit.text("slice"),
-            search=(visit.text("q") or "").strip(),
+            category=page.text("slice"),
+            search=(page.text("q") or "").strip(),
             limit=PAGE_SIZE,
-            offset=visit.number("offset"),
+            offset=page.number("offset"),
         ),
         versions=sets.list_versions(context, name, limit=_VERSIONS_SHOWN),
         slice_names=sorted(slices)[:MAX_SLICE_CHOICES],
         tabs=_TABS,
         only=only,
-        added={name: visit.number(name) for name in ("added", "skipped", "matches")},
+        added={name: page.number(name) for name in ("added", "skipped", "matches")},
     )
 
 
-def export(visit: PageRequest) -> Response:
-    return export_eval_set(visit.context, _name(visit), visit.text("version"))
+def export(page: PageRequest) -> Response:
+    return export_eval_set(page.context, _name(page), page.text("version"))
 
 
-def create(visit: PageRequest) -> Response:
-    from_traces = _from_traces(visit) if visit.text("start") == "traces" else None
-    name = _create(visit, [])
+def create(page: PageRequest) -> Response:
+    from_traces = _from_traces(page) if page.text("start") == "traces" else None
+    name = _create(page, [])
     if from_traces is None:
-        return visit.go(f"/evals/sets/{name}", done="created")
+        return page.go(f"/evals/sets/{name}", done="created")
     try:
-        return _add_traces(visit, name, from_traces)
+        return _add_traces(page, name, from_traces)
     except SignalDBError:
         # The dialog stays open, and its name must still be free for the next try.
         with suppress(NotFound):
-            sets.delete_set(visit.context, name)
+            sets.delete_set(page.context, name)
         raise
 
 
-def create_from_file(visit: PageRequest) -> Response:
-    return visit.go(f"/evals/sets/{_create(visit, _cases(visit))}", done="created")
+def create_from_file(page: PageRequest) -> Response:
+    return page.go(f"/evals/sets/{_create(page, _cases(page))}", done="created")
 
 
-def add_traces(visit: PageRequest) -> Response:
-    return _add_traces(visit, _name(visit), _from_traces(visit))
+def add_traces(page: PageRequest) -> Response:
+    return _add_traces(page, _name(page), _from_traces(page))
 
 
-def add_file(visit: PageRequest) -> Response:
-    done = sets.append_cases(visit.context, _name(visit), NewCases(cases=_cases(visit)))
-    return visit.go(
-        f"/evals/sets/{_name(visit)}", done="added", added=done.added, skipped=done.already_present
-    )
+def add_file(page: PageRequest) -> Response:
+    done = sets.append_cases(page.context, _name(page), NewCases(cases=_cases(page)))
+    return page.go(f"/evals/sets/{_name(page)}", done="added", added=done.added, skipped=done.already_present)
 
 
-def delete(visit: PageRequest) -> Response:
-    sets.delete_set(visit.context, _name(visit))
-    return visit.go("/evals/sets", done="deleted")
+def delete(page: PageRequest) -> Response:
+    sets.delete_set(page.context, _name(page))
+    return page.go("/evals/sets", done="deleted")
 
 
-def _name(visit: PageRequest) -> str:
-    return str(visit.request.path_params["name"])
+def _name(page: PageRequest) -> str:
+    return str(page.request.path_params["name"])
 
 
-def _cases(visit: PageRequest) -> list[EvalCase]:
-    return read_cases(visit.file)
+def _cases(page: PageRequest) -> list[EvalCase]:
+    return read_cases(page.file)
 
 
-def _create(visit: PageRequest, cases: list[EvalCase]) -> str:
-    fields = {name: text.strip() for name in ("name", "agent", "description") if (text := visit.text(name))}
-    return sets.create_set(visit.context, checked(EvalSetSpec, {**fields, "cases": cases})).name
+def _create(page: PageRequest, cases: list[EvalCase]) -> str:
+    fields = {name: text.strip() for name in ("name", "agent", "description") if (text := page.text(name))}
+    return sets.create_set(page.context, checked(EvalSetSpec, {**fields, "cases": cases})).name
 
 
-def _from_traces(visit: PageRequest) -> FromTraces:
+def _from_traces(page: PageRequest) -> FromTraces:
     wanted = {
-        "range": {"from": visit.text("range") or "now-7d", "to": "now"},
-        "failing_evaluator": (visit.text("failing_evaluator") or "").strip() or None,
-        "sample": visit.number("sample"),
-        "expected_tools": bool(visit.text("expected_tools")),
-        "reference_from_answer": bool(visit.text("reference_from_answer")),
+        "range": {"from": page.text("range") or "now-7d", "to": "now"},
+        "failing_evaluator": (page.text("failing_evaluator") or "").strip() or None,
+        "sample": page.number("sample"),
+        "expected_tools": bool(page.text("expected_tools")),
+        "reference_from_answer": bool(page.text("reference_from_answer")),
     }
     return checked(FromTraces, wanted)
 
 
-def _add_traces(visit: PageRequest, name: str, wanted: FromTraces) -> Response:
-    done = append_from_traces(visit.context, name, wanted)
-    return visit.go(
+def _add_traces(page: PageRequest, name: str, wanted: FromTraces) -> Response:
+    done = append_from_traces(page.context, name, wanted)
+    return page.go(
         f"/evals/sets/{name}",
         done="traced-some" if done.warnings else "traced",
         added=done.added,

@@ -10,32 +10,32 @@ from signaldb_query.operations.overviews import evaluators
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
 
 
-def show(visit: PageRequest) -> Response:
-    start, end = visit.window("now-30d")
-    edited = visit.text("edit") if visit.can("evals:write") else None
-    return visit.render(
+def show(page: PageRequest) -> Response:
+    start, end = page.window("now-30d")
+    edited = page.text("edit") if page.can("evals:write") else None
+    return page.render(
         "evaluators.html",
-        evaluators=evaluators.list_evaluators(visit.context, start=start, end=end).evaluators,
-        offset=visit.number("offset"),
+        evaluators=evaluators.list_evaluators(page.context, start=start, end=end).evaluators,
+        offset=page.number("offset"),
         step=PAGE_SIZE,
         start=start,
         edited=edited,
-        settings=edited and evaluators.get_settings(visit.context, edited),
+        settings=edited and evaluators.get_settings(page.context, edited),
         defaults=DEFAULT_RULE,
     )
 
 
-def save(visit: PageRequest) -> Response:
+def save(page: PageRequest) -> Response:
     """An empty field is not set."""
-    scale = [visit.text("scale_low"), visit.text("scale_high")]
+    scale = [page.text("scale_low"), page.text("scale_high")]
     if any(scale) and not all(scale):
         raise Invalid("a scale needs both its lowest and its highest score")
     fields: dict[str, object] = {
-        name: visit.text(name) for name in ("direction", "pass_threshold", "min_change")
+        name: page.text(name) for name in ("direction", "pass_threshold", "min_change")
     }
     fields["scale"] = scale if all(scale) else None
     for name in ("pass_labels", "fail_labels"):
-        labels = [label.strip() for label in (visit.text(name) or "").splitlines() if label.strip()]
-        fields[name] = labels if labels or visit.text(f"no_{name}") else None
-    evaluators.replace_settings(visit.context, visit.required("name"), checked(EvaluatorSettings, fields))
-    return visit.go("/evals/evaluators", done="saved", **{name: visit.text(name) for name in ("from", "to")})
+        labels = [label.strip() for label in (page.text(name) or "").splitlines() if label.strip()]
+        fields[name] = labels if labels or page.text(f"no_{name}") else None
+    evaluators.replace_settings(page.context, page.required("name"), checked(EvaluatorSettings, fields))
+    return page.go("/evals/evaluators", done="saved", **{name: page.text(name) for name in ("from", "to")})

@@ -7,8 +7,8 @@ from signaldb_query.operations import ingests
 from signaldb_web.page_request import PageRequest
 
 
-def show(visit: PageRequest) -> Response:
-    context = visit.context
+def show(page: PageRequest) -> Response:
+    context = page.context
     context.principal.require(*READ_RESULTS)
     caught_up = context.catch_up()
-    return visit.render("health.html", health=ingests.get_health(context), caught_up=caught_up)
+    return page.render("health.html", health=ingests.get_health(context), caught_up=caught_up)

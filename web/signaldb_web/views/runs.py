@@ -22,10 +22,10 @@ _COLUMNS_SHOWN = 12
 _BACK = re.compile(r"/evals/runs?(?:\?[!-~]*)?")
 
 
-def show_list(visit: PageRequest) -> Response:
-    context, offset = visit.context, visit.number("offset")
-    start, end = visit.window("now-30d")
-    agent, version, eval_set = (visit.text(name) for name in ("agent", "version", "set"))
+def show_list(page: PageRequest) -> Response:
+    context, offset = page.context, page.number("offset")
+    start, end = page.window("now-30d")
+    agent, version, eval_set = (page.text(name) for name in ("agent", "version", "set"))
     found = catalog.list_runs(
         context,
         agent=agent,
@@ -37,7 +37,7 @@ def show_list(visit: PageRequest) -> Response:
         offset=offset,
     )
     kinds = context.store.runs.newest_of_each(context.dataset_key, RunFilter(), None)
-    return visit.render(
+    return page.render(
         "runs.html",
         found=found,
         offset=offset,
@@ -46,21 +46,21 @@ def show_list(visit: PageRequest) -> Response:
         sets=sorted({run.set for run in kinds if run.set}),
         has_any=bool(kinds),
         waiting=context.store.ingests.health(context.dataset_key).waiting_results,
-        stored_sets=upload.stored_sets(visit),
+        stored_sets=upload.stored_sets(page),
     )
 
 
-def show(visit: PageRequest) -> Response:
-    context = visit.context
-    sides = comparisons.load(context, None, visit.required("id"), lookup_of(visit))
-    side, wanted = sides.candidate, case_lists.search_of(visit, sides)
+def show(page: PageRequest) -> Response:
+    context = page.context
+    sides = comparisons.load(context, None, page.required("id"), lookup_of(page))
+    side, wanted = sides.candidate, case_lists.search_of(page, sides)
     dataset_key, stored_runs = context.dataset_key, context.store.runs
     pinned = stored_runs.newest_of_each(
         dataset_key, RunFilter(pinned=True, other_than=side.stored), side.stored
     )
     names = [each.name for each in side.run.evaluators]
     slices = {*side.scored.rows.categories[0], *(tag for tags in sides.tags.values() for tag in tags)}
-    return visit.render(
+    return page.render(
         "run.html",
         run=side.run,
         reference=as_reference(side.run.run_id),
@@ -74,37 +74,35 @@ def show(visit: PageRequest) -> Response:
         slice_names=sorted(slices)[: case_lists.MAX_SLICE_CHOICES],
         wanted=wanted,
         tabs=case_lists.RUN_TABS,
-        counts=case_lists.tab_counts(visit, sides, wanted),
-        listed=cases.list_cases(context, sides, wanted, limit=PAGE_SIZE, offset=visit.number("offset")),
+        counts=case_lists.tab_counts(page, sides, wanted),
+        listed=cases.list_cases(context, sides, wanted, limit=PAGE_SIZE, offset=page.number("offset")),
     )
 
 
-def export(visit: PageRequest) -> Response:
+def export(page: PageRequest) -> Response:
     return exports.export_run(
-        visit.context, visit.required("id"), visit.choice("format", get_args(ExportFormat))
+        page.context, page.required("id"), page.choice("format", get_args(ExportFormat))
     )
 
 
-def pin(visit: PageRequest) -> Response:
-    catalog.pin_run(
-        visit.context, visit.required("id"), pinned=visit.choice("pinned", ("yes", "no")) == "yes"
-    )
-    return _back(visit)
+def pin(page: PageRequest) -> Response:
+    catalog.pin_run(page.context, page.required("id"), pinned=page.choice("pinned", ("yes", "no")) == "yes")
+    return _back(page)
 
 
-def close(visit: PageRequest) -> Response:
-    catalog.close_run(visit.context, visit.required("id"))
-    return _back(visit)
+def close(page: PageRequest) -> Response:
+    catalog.close_run(page.context, page.required("id"))
+    return _back(page)
 
 
-def delete(visit: PageRequest) -> Response:
-    catalog.delete_run(visit.context, visit.required("id"))
-    return visit.go("/evals/runs", done="deleted")
+def delete(page: PageRequest) -> Response:
+    catalog.delete_run(page.context, page.required("id"))
+    return page.go("/evals/runs", done="deleted")
 
 
-def _back(visit: PageRequest) -> Response:
-    back = visit.text("back") or ""
-    return redirect(visit.request, back if _BACK.fullmatch(back) else visit.url("/evals/runs"))
+def _back(page: PageRequest) -> Response:
+    back = page.text("back") or ""
+    return redirect(page.request, back if _BACK.fullmatch(back) else page.url("/evals/runs"))
 
 
 def _histogram(scored: ScoredRun, name: str) -> list[charts.Bar]:

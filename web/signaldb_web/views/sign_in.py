@@ -78,7 +78,7 @@ def _next(request: Request) -> str:
 def _form(request: Request, problem: str | None = None, status: int = 200) -> Response:
     token = sessions.token_of(request) or sessions.guest_token()
     values = {
-        "visit": None,
+        "page": None,
         "action": address("/sign-in", {"next": _next(request)}),
         "form_token": sessions.form_token(token),
         "reason": _REASONS.get(request.query_params.get("why", "")),

@@ -23,44 +23,44 @@ _COLUMNS = (
 )
 
 
-def stored_sets(visit: PageRequest) -> list[str]:
-    return [each.name for each in sets.list_sets(visit.context).items] if visit.can(sets.READ) else []
+def stored_sets(page: PageRequest) -> list[str]:
+    return [each.name for each in sets.list_sets(page.context).items] if page.can(sets.READ) else []
 
 
-def preview(visit: PageRequest) -> Response:
-    found = uploads.preview_upload(visit.context, _request(visit))
-    return visit.render(
+def preview(page: PageRequest) -> Response:
+    found = uploads.preview_upload(page.context, _request(page))
+    return page.render(
         "parts/preview.html", preview=found, columns=dict.fromkeys([*_COLUMNS, *found.columns])
     )
 
 
-def upload(visit: PageRequest) -> Response:
-    context = visit.context
-    stored = uploads.upload_results(context, _request(visit))
+def upload(page: PageRequest) -> Response:
+    context = page.context
+    stored = uploads.upload_results(context, _request(page))
     previous = {}
     if stored.queryable:
         previous = context.store.runs.previous_ids(
             context.dataset_key, [find_by_id(context, f"id:{stored.run_id}")]
         )
-    return visit.render("parts/uploaded.html", upload=stored, previous_id=previous.get(stored.run_id))
+    return page.render("parts/uploaded.html", upload=stored, previous_id=previous.get(stored.run_id))
 
 
-def _request(visit: PageRequest) -> uploads.UploadRequest:
+def _request(page: PageRequest) -> uploads.UploadRequest:
     agent, version, eval_set, encoding, case_column, score_columns, system = (
-        (visit.text(name) or "").strip() or None
+        (page.text(name) or "").strip() or None
         for name in ("agent", "version", "set", "encoding", "case_column", "score_columns", "system")
     )
     return uploads.UploadRequest(
-        data=visit.file,
+        data=page.file,
         agent=agent,
         version=version,
         set=eval_set,
-        run_id=visit.text("run_id"),
+        run_id=page.text("run_id"),
         options=ReadOptions(
             encoding=encoding,
             case_column=case_column,
             score_columns=tuple(filter(None, map(str.strip, (score_columns or "").splitlines()))),
             system=system,
         ),
-        hint=format_of_name(visit.text("file") or ""),
+        hint=format_of_name(page.text("file") or ""),
     )
