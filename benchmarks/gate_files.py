@@ -20,8 +20,11 @@ from pathlib import Path
 
 from targets import Targets
 
+from signaldb_core.compare.lineup import Lineup, line_up
 from signaldb_core.files import read_results
-from signaldb_core.gate.local import LocalRun, gate_files
+from signaldb_core.gate.decision import gate
+from signaldb_core.models.gate import Policy
+from signaldb_core.scoring.run_data import RunData
 
 MAX_RATIO, MAX_MIB, ROUNDS = 1.5, 500, 7
 EVALUATORS = ("Correctness", "Safety", "Tone", "ToolTrajectory", "Groundedness")
@@ -52,8 +55,10 @@ def plain_read(paths: list[Path]) -> object:
 
 
 def run_gate(paths: list[Path]) -> str:
-    runs = [LocalRun(path.name, read_results(path.read_bytes(), hint="jsonl").results) for path in paths]
-    return gate_files(*runs).model_dump_json()
+    runs = [
+        RunData.of_file(path.name, read_results(path.read_bytes(), hint="jsonl").results) for path in paths
+    ]
+    return gate(Lineup(runs=line_up(runs)), Policy()).model_dump_json()
 
 
 def peak_mib(paths: list[Path]) -> float:

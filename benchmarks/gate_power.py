@@ -20,8 +20,10 @@ import numpy as np
 import pyarrow as pa
 import untidy_runs
 
-from signaldb_core.gate.local import LocalRun, gate_files
-from signaldb_core.models.gate import Gate
+from signaldb_core.compare.lineup import Lineup, line_up
+from signaldb_core.gate.decision import gate
+from signaldb_core.models.gate import Gate, Policy
+from signaldb_core.scoring.run_data import RunData
 
 SEED = 20_260_927
 SIZES = (10, 20, 50, 200, 1000)
@@ -42,10 +44,10 @@ def identities(cases: int, evaluators: int, trials: int) -> dict[str, pa.Array]:
     }
 
 
-def as_run(scores: np.ndarray, **columns: np.ndarray) -> LocalRun:
+def as_run(scores: np.ndarray, **columns: np.ndarray) -> RunData:
     """`scores` is by case, evaluator and trial, and the other columns are spread to that shape."""
     spread = {name: np.broadcast_to(values, scores.shape).ravel() for name, values in columns.items()}
-    return LocalRun("run", pa.table({**identities(*scores.shape), "score": scores.ravel(), **spread}))
+    return RunData.of_file("run", pa.table({**identities(*scores.shape), "score": scores.ravel(), **spread}))
 
 
 @dataclass
@@ -65,7 +67,7 @@ class Suite:
         self.ease = self.rng.beta(self.rate, 1 - self.rate, size)
         self.effort = self.rng.lognormal(0, 0.5, (self.cases, 1, 1))
 
-    def run(self, keeps: float | np.ndarray = 1.0) -> LocalRun:
+    def run(self, keeps: float | np.ndarray = 1.0) -> RunData:
         """`keeps` is the share of its ability that the agent has on each case."""
         rng, ease = self.rng, self.ease * keeps
         shape = (self.cases, self.evaluators, TRIALS if self.kind == "repeated" else 1)
@@ -79,6 +81,10 @@ class Suite:
             "cost_usd": 0.01 * self.effort * rng.lognormal(0, 0.4, by_trial),
         }
         return as_run(scores, **columns)
+
+
+def decide(*runs: RunData) -> Gate:
+    return gate(Lineup(runs=line_up(runs)), Policy(), limit=0)
 
 
 def other_rules(answer: Gate) -> list[str]:
@@ -149,7 +155,7 @@ def unchanged(report: Report) -> None:
             index: int, rng=rng, kind=kind, evaluators=evaluators, cases=cases, coverage=coverage
         ) -> Gate:
             suite = Suite(rng, kind, cases, evaluators, TRUE_RATES[index % len(TRUE_RATES)])
-            answer = gate_files(suite.run(), suite.run(), limit=0)
+            answer = decide(suite.run(), suite.run())
             coverage.update(covered(answer, suite.rate, 0.0, kind))
             return answer
 
@@ -170,7 +176,7 @@ def shifted(report: Report) -> None:
         rng, runs, coverage = np.random.default_rng([SEED, 3, seed]), report.runs(19 * 10), Counter[str]()
         for index in range(runs):
             suite = Suite(rng, kind, cases, 5, TRUE_RATES[index % len(TRUE_RATES)])
-            answer = gate_files(suite.run(), suite.run(0.8), limit=0)
+            answer = decide(suite.run(), suite.run(0.8))
             coverage.update(covered(answer, suite.rate, 0.2 * suite.rate, kind))
         report.line(
             f"{kind}, {cases} cases", report.check(min(coverage.values()) / runs, runs, at_least=0.93)
@@ -186,8 +192,8 @@ def untidy(report: Report) -> None:
         found = Counter[str]()
         for index in range(runs):
             suite = Suite(rng, kind, cases, evaluators, TRUE_RATES[index % len(TRUE_RATES)])
-            sides = (LocalRun("run", spoil(rng, suite.run().results)) for _ in range(2))
-            found[gate_files(*sides, limit=0).decision] += 1
+            sides = (RunData.of_file("run", spoil(rng, suite.run().results)) for _ in range(2))
+            found[decide(*sides).decision] += 1
         report.line(
             f"{label}, {evaluators} x {cases}",
             report.check(found["fail"] / runs, runs, at_most=0.05),
@@ -203,12 +209,12 @@ def worse(report: Report) -> None:
     def broken(_: int) -> Gate:
         chance = rng.random((200, 1, 1))  # Up to 0.06 breaks, to 0.07 is fixed, and to 0.16 fails in both.
         before, after = (chance < 0.06) | (chance >= 0.16), (chance >= 0.16) | (abs(chance - 0.065) < 0.005)
-        return gate_files(as_run(before.astype(float)), as_run(after.astype(float)), limit=0)
+        return decide(as_run(before.astype(float)), as_run(after.astype(float)))
 
     def weaker(kind: str, cases: int, keeps: float | np.ndarray) -> Callable[[int], Gate]:
         def draw(_: int) -> Gate:
             suite = Suite(rng, kind, cases, 1, 0.85)
-            return gate_files(suite.run(), suite.run(keeps), limit=0)
+            return decide(suite.run(), suite.run(keeps))
 
         return draw
 
@@ -220,9 +226,10 @@ def worse(report: Report) -> None:
             names = np.broadcast_to(category.astype(str), keeps.shape).ravel()
             before, after = (run.results.drop_columns("category") for run in (suite.run(), suite.run(keeps)))
             runs = (
-                LocalRun("run", each.append_column("category", pa.array(names))) for each in (before, after)
+                RunData.of_file("run", each.append_column("category", pa.array(names)))
+                for each in (before, after)
             )
-            return gate_files(*runs, limit=0)
+            return decide(*runs)
 
         return draw
 
@@ -253,7 +260,7 @@ def hidden(report: Report) -> None:
         for _ in range(runs):
             suite = Suite(rng, kind, 60, 3, 0.85)
             tables = spoil(rng, suite.run().results, suite.run().results)
-            found[gate_files(*(LocalRun("run", each) for each in tables), limit=0).decision] += 1
+            found[decide(*(RunData.of_file("run", each) for each in tables)).decision] += 1
         report.misses += bool(found["pass"])
         shares = [f"{found[key] / runs:.1%}" for key in ("fail", "inconclusive", "pass")]
         report.line(label, *shares[:2], shares[2] + " MISS" * bool(found["pass"]))

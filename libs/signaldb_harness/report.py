@@ -162,7 +162,6 @@ def outcomes_in(file: Path) -> dict[str, bool]:
 
 def _scored(file: Path, run_id: str | None = None) -> "ScoredRun":
     from signaldb_core.files import format_of_name, read_results
-    from signaldb_core.scoring.pass_rule import rules_for
     from signaldb_core.scoring.scored_run import ScoredRun
 
     content = file.read_bytes()
@@ -172,7 +171,7 @@ def _scored(file: Path, run_id: str | None = None) -> "ScoredRun":
         results = read_results(content, hint=format_of_name(file.name)).results
     except BadData as error:
         raise BadData(f"{file}: {error}", details=error.details) from None
-    return ScoredRun(results, rules_for([results], {}))
+    return ScoredRun.alone(results)
 
 
 def run_id_in(content: bytes) -> str | None:

@@ -2,7 +2,6 @@ import time
 
 import pytest
 
-from signaldb_query.operations.comparisons import comparisons
 from support.scenario import agent_spans, put_both, span_id, trace_id
 
 PAIR = {"baseline": "old", "candidate": "new"}
@@ -43,7 +42,7 @@ def test_a_comparison_says_what_got_worse_and_why(both):
 
 def test_runs_that_are_read_side_by_side_give_the_same_answer(both, monkeypatch):
     in_turn = both.get("/evals/compare", **PAIR, tools=True)
-    monkeypatch.setattr(comparisons, "_THREADED_FROM", 0)
+    monkeypatch.setattr("signaldb_core.compare.lineup._THREADED_FROM", 0)
     assert both.get("/evals/compare", **PAIR, tools=True) == in_turn
 
 

@@ -7,11 +7,11 @@ import pytest
 from signaldb_client import Client
 from signaldb_core.errors import NotFound
 from signaldb_core.files import read_results
-from signaldb_core.gate.local import LocalRun, gate_files
 from signaldb_core.models.gate import Policy
+from signaldb_core.scoring.run_data import RunData
 from support import eval_sets
 from support.scenario import put_both
-from support.scored import case, scores
+from support.scored import case, gate_files, scores
 
 PAIR = {"baseline": "old", "candidate": "new"}
 EASY, HARD = [1] * 90, [0] * 10
@@ -61,7 +61,7 @@ def test_a_broken_candidate_fails_for_the_same_reasons_stored_or_as_files(tenant
     answer = gate(tenant)
     assert list(outcome(answer)) == expected
     files = ("\n".join(map(json.dumps, rows)).encode() for rows in (before, after))
-    local = gate_files(*(LocalRun("file", read_results(file).results) for file in files)).model_dump(
+    local = gate_files(*(RunData.of_file("file", read_results(file).results) for file in files)).model_dump(
         mode="json"
     )
     assert (answer["reasons"], answer["notes"]) == (local["reasons"], local["notes"])

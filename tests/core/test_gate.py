@@ -1,21 +1,47 @@
 """A worse or broken candidate never passes, and noise does not block an unchanged one."""
 
+from dataclasses import replace
+
 import jsonschema
 import numpy as np
 import pytest
 
-from signaldb_core.gate.decision import GateRun, gate
+from signaldb_core.compare.lineup import Lineup, line_up
+from signaldb_core.gate.decision import gate
 from signaldb_core.models.gate import Gate, Policy
 from signaldb_core.present.formatting import duration
-from support.scored import case, compared, crashes, gated, outcome, paired, scores
-
-RUN = compared(scores([1]), scores([1])).baseline
+from support.scored import case, crashes, gated, local, outcome, scores, settings_of
 
 
-def stored(baseline, candidate, policy=None, before=None, after=None, settings=None, tags=None, **facts):
-    pair = paired(baseline, candidate, settings, tags)
-    sides = [GateRun(**{"run": RUN, **(extra or {})}) for extra in (before, after)]
-    return gate(pair, *sides, Policy(**policy or {}), **facts)
+def as_stored(run, tags, set_aside=False, **about):
+    return replace(
+        run,
+        describe=lambda figures: run.describe(figures).model_copy(update=about),
+        set_labels={case_id: (None, own) for case_id, own in (tags or {}).items()},
+        set_aside=set_aside,
+    )
+
+
+def stored(
+    baseline,
+    candidate,
+    policy=None,
+    before=None,
+    after=None,
+    settings=None,
+    tags=None,
+    caught_up=True,
+    **facts,
+):
+    runs = [
+        as_stored(run, tags, **more or {})
+        for run, more in zip(local(baseline, candidate), (before, after), strict=True)
+    ]
+    return gate(
+        Lineup(runs=line_up(runs, settings_of(settings)), caught_up=caught_up),
+        Policy(**policy or {}),
+        **facts,
+    )
 
 
 def easy_then_hard(cases, hard):
@@ -308,19 +334,19 @@ def test_what_the_store_knows_can_overrule_a_pass():
     rows = scores([1] * 10)
     assert outcome(stored(rows, rows, caught_up=False)) == ("error", "not_caught_up")
     assert outcome(stored(rows, rows, before={"set_aside": True})) == ("error", "set_aside")
-    answer = stored(rows, rows, after={"still_open": True})
+    answer = stored(rows, rows, after={"status": "running"})
     assert answer.decision == "pass"
     assert any("candidate is still open" in note for note in answer.notes)
     twice = [row | {"trial": trial} for row in rows for trial in range(2)]
     assert outcome(stored(twice, rows)) == ("pass",)
-    assert outcome(stored(twice, rows, after={"still_open": True})) == ("inconclusive", "still_open")
+    assert outcome(stored(twice, rows, after={"status": "running"})) == ("inconclusive", "still_open")
 
 
 def test_differing_versions_are_a_note_unless_the_policy_requires_the_same():
     runs = scores([1] * 10, evaluator="judge@1"), scores([1] * 10, evaluator="judge@2")
     assert any("Correctness from judge@1 to judge@2" in note for note in gated(*runs).notes)
     assert outcome(gated(*runs, require_same_versions=True)) == ("error", "require_same_versions")
-    sides = [{"run": RUN.model_copy(update={"set": "golden", "set_version": each})} for each in "12"]
+    sides = [{"set": "golden", "set_version": each} for each in "12"]
     assert stored(runs[0], runs[0], {"require_same_versions": True}, *sides).decision == "error"
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from signaldb_core.files import read_results
-from signaldb_core.gate.local import LocalRun, gate_files
-from support.scored import gated, outcome
+from signaldb_core.scoring.run_data import RunData
+from support.scored import gate_files, gated, outcome
 
 FAULTS = Path(__file__).parents[1] / "samples" / "faults"
 MISMATCHED = ("error", "mismatched_cases")
@@ -34,7 +34,9 @@ def shuffled(questions, seed=0):
 
 def files(*names):
     paths = (FAULTS / f"inspect-shuffled-{name}.json" for name in names)
-    return gate_files(*(LocalRun(path.name, read_results(path.read_bytes()).results) for path in paths))
+    return gate_files(
+        *(RunData.of_file(path.name, read_results(path.read_bytes()).results) for path in paths)
+    )
 
 
 def test_identical_answers_under_shuffled_ids_do_not_regress():

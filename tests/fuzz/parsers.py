@@ -17,11 +17,12 @@ from signaldb_core.errors import BadData, CannotStart, Invalid, SignalDBError, T
 from signaldb_core.files import ReadOptions, eval_sets, read_results
 from signaldb_core.files.harnesses.swe_bench import read_instance_ids
 from signaldb_core.files.options import UPLOAD_LIMITS
-from signaldb_core.gate.local import LocalRun, gate_files
 from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.eval_sets import NewCases
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.models.query import read_query
+from signaldb_core.scoring.run_data import RunData
+from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_ingest import codec, read_export
 from signaldb_ingest.otlp.export import MIN_COLUMNAR_RECORDS
 from signaldb_ingest.processors import Chain, Processing
@@ -34,6 +35,7 @@ from support import otlp, queries
 from support.batches import make_batch, new_caller
 from support.files import xlsx
 from support.scenario import agent_spans
+from support.scored import gate_files
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests/samples"
@@ -80,7 +82,7 @@ def results_file(data):
         except REFUSALS:
             continue
         file.results.validate(full=True)
-        LocalRun(name="run", results=file.results).figures().model_dump_json()
+        ScoredRun.alone(file.results).figures().model_dump_json()
 
 
 @cache
@@ -122,7 +124,7 @@ def eval_set_file(data):
 
 def policy(data):
     with suppress(*REFUSALS):
-        read, run = read_policy(data), LocalRun(name="run", results=read_results(TABLE).results)
+        read, run = read_policy(data), RunData.of_file("run", read_results(TABLE).results)
         gate_files(run, run, read).model_dump_json()
 
 

@@ -9,7 +9,6 @@ import pytest
 from signaldb_core.errors import BadData
 from signaldb_core.files import ReadOptions, read_results
 from signaldb_core.files.options import UPLOAD_LIMITS
-from signaldb_core.scoring.pass_rule import rules_for
 from signaldb_core.scoring.scored_run import ScoredRun
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "files"
@@ -51,7 +50,7 @@ def problems(content, **options):
 
 
 def scored(file):
-    return ScoredRun(file.results, rules_for([file.results], {}))
+    return ScoredRun.alone(file.results)
 
 
 def figures(file):

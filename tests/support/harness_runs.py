@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from signaldb_core.gate.local import LocalRun, gate_files
 from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.gate import Policy
-from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
 from support.files import read
+from support.scored import gate_files
 
 FAULTS = Path(__file__).parents[1] / "samples" / "faults"
 PUBLIC = Path(__file__).parents[3] / "shared" / "samples" / "public" / "harness-files"
@@ -32,7 +32,7 @@ def public(name):
 
 def gate(baseline, candidate, policy=None):
     return gate_files(
-        LocalRun("baseline", baseline.results), LocalRun("candidate", candidate.results), policy
+        RunData.of_file("baseline", baseline.results), RunData.of_file("candidate", candidate.results), policy
     )
 
 
@@ -43,7 +43,7 @@ def gate_pair(pattern, policy=None):
 
 def outcomes(results):
     """For each case: `crash`, else `fail`, else `error` if an evaluator had one, else `pass`."""
-    run = ScoredRun(results, rules_for([results], {}))
+    run = ScoredRun.alone(results)
     found = {}
     for row in map(run.case_row, run.case_ids()):
         errored = row.verdict != "fail" and any(cell.errors for cell in row.cells.values())

@@ -2,14 +2,14 @@
 
 import pyarrow as pa
 
-from signaldb_core.compare.run_pair import RunPair
-from signaldb_core.gate.local import LocalRun, compare_files, gate_files
+from signaldb_core.compare.lineup import Lineup, line_up
+from signaldb_core.gate.decision import gate
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import Policy
 from signaldb_core.records.columns import NO_ROWS, RESULTS, SPAN_OUTLINES, TASK_ERROR
 from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
-from signaldb_core.scoring.set_labels import SetLabels
 
 
 def table(rows, schema=None):
@@ -59,19 +59,24 @@ def scored(rows, settings=None, spans=None):
     )
 
 
-def paired(baseline, candidate, settings=None, tags=None):
-    labels = SetLabels({case_id: (None, own) for case_id, own in (tags or {}).items()}, NO_ROWS)
-    tables = [labels.applied_to(table(rows)) for rows in (baseline, candidate)]
-    rules = rules_for(tables, settings_of(settings))
-    return RunPair(*(ScoredRun(each, rules) for each in tables))
-
-
 def local(baseline, candidate):
-    return LocalRun("baseline.jsonl", table(baseline)), LocalRun("candidate.jsonl", table(candidate))
+    return [
+        RunData.of_file(f"{side}.jsonl", table(rows))
+        for side, rows in (("baseline", baseline), ("candidate", candidate))
+    ]
+
+
+def paired(baseline, candidate, settings=None):
+    return Lineup(runs=line_up(local(baseline, candidate), settings_of(settings))).pair
 
 
 def compared(baseline, candidate, settings=None, **page):
-    return compare_files(*local(baseline, candidate), Policy(evaluators=settings_of(settings)), **page)
+    return Lineup(runs=line_up(local(baseline, candidate), settings_of(settings))).compare(**page)
+
+
+def gate_files(baseline, candidate, policy=None):
+    policy = policy or Policy()
+    return gate(Lineup(runs=line_up([baseline, candidate], policy.evaluators)), policy)
 
 
 def gated(baseline, candidate, **policy):

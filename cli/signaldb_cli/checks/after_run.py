@@ -121,10 +121,10 @@ class Checks:
         expect_cases: int | None = None,
     ) -> int:
         """Likewise for results that were only saved. It connects only if the baseline is a stored run."""
-        from signaldb_core.gate.local import LocalRun
+        from signaldb_core.scoring.scored_run import ScoredRun
 
         sides = Sides(as_side(self.baseline or ""), file, connect=connect)
-        figures = LocalRun(str(file), results_files.read_file(file, sides.reading).results).figures()
+        figures = ScoredRun.alone(results_files.read_file(file, sides.reading).results).figures()
         return self._check(sides, figures, as_json, expect_cases)
 
     def _check(

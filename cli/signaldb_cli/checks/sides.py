@@ -17,9 +17,11 @@ from signaldb_core.files import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_client import Client
-    from signaldb_core.gate.local import LocalRun, Settings
+    from signaldb_core.compare.lineup import Lineup
+    from signaldb_core.files import ResultsFile
     from signaldb_core.models.comparison import Comparison
     from signaldb_core.models.gate import Gate, Policy
+    from signaldb_core.scoring.run_data import RunData
 
 POLL_SECONDS = 1.0
 # Longer than the 5 seconds that OpenTelemetry's SDKs hold a batch of spans by default.
@@ -74,10 +76,10 @@ class Sides:
                 baseline, candidate, **self._lookup, limit=limit, offset=offset, tools=tools
             )
         else:
-            from signaldb_core.gate.local import compare_files
+            from signaldb_core.models.gate import Policy
 
-            before, after, settings = self._load(tools)
-            found = compare_files(before, after, policy, settings=settings, limit=limit, offset=offset)
+            policy = policy or Policy()  # Only its `alpha` and its evaluators' settings apply.
+            found = self._line_up(policy, tools).compare(limit, offset, alpha=policy.alpha)
         return published(found)
 
     def gate(
@@ -95,12 +97,12 @@ class Sides:
                 tools=tools,
             )
         else:
-            from signaldb_core.gate.local import gate_files
+            from signaldb_core.gate.decision import gate
 
-            before, after, settings = self._load(tools)
-            answer = gate_files(
-                before, after, policy, settings=settings, expect_cases=expect_cases, limit=limit
-            )
+            lineup = self._line_up(policy, tools)
+            before, after = (each.data.set_labels.keys() for each in lineup.runs)
+            removed = before - after if after else ()
+            answer = gate(lineup, policy, removed_cases=removed, expect_cases=expect_cases, limit=limit)
         return published(answer)
 
     def wait_for(self, cases: int, seconds: float) -> bool:
@@ -136,21 +138,27 @@ class Sides:
             what = "a folder, not a file" if os.path.isdir(stored) else "not a file"
             raise Unauthorized(f"{stored!r} is {what}, and a stored run needs a server ({error})") from None
 
-    def _load(self, tools: bool) -> tuple["LocalRun", "LocalRun", "Settings"]:
+    def _line_up(self, policy: "Policy", tools: bool) -> "Lineup":
+        from signaldb_core.compare.lineup import Lineup, line_up
+        from signaldb_core.gate.policy import settings_under
+
         if tools:
             raise BadData("--tools needs two stored runs: a results file holds no spans")
         if len(self.files) == 2:
-            return *self._read_both(*self.files), {}
-        from signaldb_cli.checks.stored_side import download, with_set
+            return Lineup(runs=line_up(self._read_both(*self.files), policy.evaluators))
+        from signaldb_cli.checks.stored_side import download, set_labels
 
-        file, client = self._read(self.files[0], self.reading), self._client()
+        (file, read), client = self._read(self.files[0], self.reading), self._client()
         reference = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
-        stored = download(client, reference, self.agent or file.agent, self.set or file.set)
-        stored, file = with_set(client, stored, file)
+        run = client.run(reference, agent=self.agent or file.agent, set=self.set or file.set)
+        stored = download(client, run)
+        if file.set in (None, run.set):  # It is taken to replay the set as that is now.
+            read = replace(read, set_labels=set_labels(client, run))
         settings = {found.name: found.settings for found in client.evaluators(start="now-1s").evaluators}
-        return (file, stored, settings) if isinstance(self.baseline, Path) else (stored, file, settings)
+        runs = (read, stored) if isinstance(self.baseline, Path) else (stored, read)
+        return Lineup(runs=line_up(runs, settings_under(policy, settings)))
 
-    def _read_both(self, baseline: Path, candidate: Path) -> tuple["LocalRun", "LocalRun"]:
+    def _read_both(self, baseline: Path, candidate: Path) -> tuple["RunData", "RunData"]:
         """One file may be both sides, if it holds two systems."""
         is_one = baseline == candidate or (_STDIN not in self.files and baseline.samefile(candidate))
         if is_one and not self._has_two_systems:
@@ -162,17 +170,19 @@ class Sides:
             )
         data = results_files.read_bytes(baseline) if is_one else None
         system = self.baseline_system if self._has_two_systems else self.reading.system
-        before = self._read(baseline, replace(self.reading, system=system), data)
-        after = self._read(candidate, self.reading, data)
+        old, before = self._read(baseline, replace(self.reading, system=system), data)
+        new, after = self._read(candidate, self.reading, data)
         # A system has a number as well as a name.
-        if is_one and before.version == after.version and before.results.equals(after.results):
+        if is_one and old.version == new.version and old.results.equals(new.results):
             raise BadData(f"both --system flags give the same results of {baseline}")
         return before, after
 
-    def _read(self, file: Path, options: ReadOptions, data: bytes | None = None) -> "LocalRun":
+    def _read(
+        self, file: Path, options: ReadOptions, data: bytes | None = None
+    ) -> tuple["ResultsFile", "RunData"]:
         from signaldb_cli import output
         from signaldb_core.files.tables.cells import EXPORT_MARK
-        from signaldb_core.gate.local import LocalRun
+        from signaldb_core.scoring.run_data import RunData
 
         data = results_files.read_bytes(file) if data is None else data
         if EXPORT_MARK.encode() in io.BytesIO(data).readline():
@@ -181,4 +191,4 @@ class Sides:
         for warning in found.warnings:
             output.warn(f"{file}: {warning}")
         name = f"{file} ({options.system})" if self._has_two_systems else str(file)
-        return LocalRun(name, found.results, found.agent, found.version, found.set)
+        return found, RunData.of_file(name, found.results, found.agent, found.version, found.set)

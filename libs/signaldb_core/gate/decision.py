@@ -1,12 +1,9 @@
 """The gate: every check on two runs, and the notes that go with its decision."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Self
-
-import pyarrow as pa
 
 from signaldb_core.compare import warnings
+from signaldb_core.compare.lineup import LinedUpRun, Lineup
 from signaldb_core.compare.run_pair import RunPair
 from signaldb_core.compare.warnings import counted, listed
 from signaldb_core.gate import assumptions, completeness, limits, usage
@@ -14,46 +11,25 @@ from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
 from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
-from signaldb_core.models.runs import Run
-from signaldb_core.records import arrays
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class GateRun:
-    """One side of a gate, with what its results cannot tell."""
-
-    run: Run
-    set_aside: bool = False  # The store could not take one of its batches.
-    waiting: int = 0  # Results that name it, and still await a span.
-    still_open: bool = False  # It comes over OTLP, and is neither closed nor quiet.
-
-    @classmethod
-    def of(cls, run: Run, results: pa.Table, *, set_aside: bool, waiting: int = 0) -> Self:
-        """An upload is whole when it arrives, so only results sent over OTLP leave a run open."""
-        still_open = run.status == "running" and arrays.encode(results, "source")[0] != ["upload"]
-        return cls(run=run, set_aside=set_aside, waiting=waiting, still_open=still_open)
 
 
 def gate(
-    pair: RunPair,
-    baseline: GateRun,
-    candidate: GateRun,
+    lineup: Lineup,
     policy: Policy,
     *,
     removed_cases: Collection[str] = (),
-    caught_up: bool = True,
     expect_cases: int | None = None,
     limit: int = 50,
     offset: int = 0,
 ) -> Gate:
-    """Decide whether the candidate may be released. Score the pair under `policy.settings_under`.
+    """Decide whether the candidate may be released. Line the runs up under `policy.settings_under`.
 
-    `removed_cases` were taken out of the stored eval set, so the candidate need not run them. `caught_up`
-    is false when the writers may hold acknowledged results that the store lacks. `limit` and `offset` page
-    the comparison's lists.
+    `removed_cases` were taken out of the stored eval set, so the candidate need not run them. `limit` and
+    `offset` page the comparison's lists.
     """
+    pair, (baseline, candidate) = lineup.pair, lineup.runs[-2:]
     sides = {"baseline": baseline, "candidate": candidate}
-    reasons = list(_incomplete(sides, caught_up, expect_cases))
+    reasons = list(_incomplete(sides, lineup.caught_up, expect_cases))
     empty = [
         Reason(gate="empty_run", decision="error", detail=f"The {role} ({side.run.run_id}) has no cases.")
         for role, side in sides.items()
@@ -62,7 +38,7 @@ def gate(
     if empty:
         return Gate.decide([*reasons, *empty], [], policy, None)
 
-    comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=policy.alpha)
+    comparison = lineup.compare(limit, offset, alpha=policy.alpha)
     removed = completeness.removed_from_set(pair, removed_cases)
     over_budget, usage_notes = usage.usage_limits(pair, policy)
     differences = []
@@ -103,14 +79,16 @@ def gate(
             if side.still_open and expect_cases is None
         ),
         *_changed_suite(pair, policy, pair.ids(pair.order(removed))),
-        *(warning for warning in comparison.warnings if warning not in differences),
+        *(warning for warning in comparison.warnings if warning not in (*differences, *lineup.doubts)),
         *usage_notes,
         *warnings.direction_note(pair),
     ]
     return Gate.decide(reasons, notes, policy, comparison)
 
 
-def _incomplete(sides: Mapping[str, GateRun], caught_up: bool, expect_cases: int | None) -> Iterator[Reason]:
+def _incomplete(
+    sides: Mapping[str, LinedUpRun], caught_up: bool, expect_cases: int | None
+) -> Iterator[Reason]:
     if expect_cases is not None and (cases := sides["candidate"].run.cases) < expect_cases:
         detail = f"The candidate holds {counted(cases, 'case')}, but {expect_cases:,} were expected."
         yield Reason(gate="expect_cases", decision="error", detail=detail)
@@ -118,11 +96,11 @@ def _incomplete(sides: Mapping[str, GateRun], caught_up: bool, expect_cases: int
         detail = "The writers have not yet stored all that they acknowledged. Try again in a moment."
         yield Reason(gate="not_caught_up", decision="error", detail=detail)
     for role, side in sides.items():
-        if side.set_aside:
+        if side.data.set_aside:
             detail = f"Some results of the {role} ({side.run.run_id}) could not be stored and were set aside."
             yield Reason(gate="set_aside", decision="error", detail=detail)
-        if side.waiting:
-            detail = f"{warnings.still_waiting(side.run.run_id, side.waiting)}."
+        if side.data.waiting:
+            detail = f"{warnings.still_waiting(side.run.run_id, side.data.waiting)}."
             yield Reason(gate="waiting_results", decision="error", detail=detail)
 
 

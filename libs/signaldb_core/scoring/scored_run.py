@@ -1,13 +1,14 @@
 """One run's figures and cases."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from signaldb_core.lazy import lazy
 from signaldb_core.models.cases import CaseRow
+from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import EvaluatorFigures, Figures, Interval, Latency, RunFigures
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats, Ints
@@ -15,7 +16,15 @@ from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.records.names import bare_label, composed, folded
 from signaldb_core.scoring import doubts
 from signaldb_core.scoring.cells import Cells, Rows, crashes_by_evaluator
-from signaldb_core.scoring.pass_rule import DEFAULT_RULE, FAIL, NO_VERDICT, PASS, VERDICT_NAMES, Rule
+from signaldb_core.scoring.pass_rule import (
+    DEFAULT_RULE,
+    FAIL,
+    NO_VERDICT,
+    PASS,
+    VERDICT_NAMES,
+    Rule,
+    rules_for,
+)
 from signaldb_core.scoring.scales import Scale, WidenedScale, assumed_scale
 from signaldb_core.scoring.usage import Usage, judging_of, percentile, usage_of
 from signaldb_core.stats import statistics
@@ -46,6 +55,16 @@ class ScoredRun:
         self.rows = Rows(results, rules)
         self.cells = Cells(self.rows)
         self._spans = spans
+
+    @classmethod
+    def alone(
+        cls,
+        results: pa.Table,
+        settings: Mapping[str, EvaluatorSettings] | None = None,
+        spans: pa.Table = NO_ROWS,
+    ) -> Self:
+        """Under the rules that its own results give. Runs that are compared share theirs: see `line_up`."""
+        return cls(results, rules_for([results], settings or {}), spans)
 
     def rule(self, name: str) -> Rule:
         return self.rules.get(name, DEFAULT_RULE)

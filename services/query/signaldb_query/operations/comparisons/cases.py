@@ -15,7 +15,7 @@ from signaldb_core.records.names import composed, folded
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.trajectory import agent_spans, diff_tools, message_text, tool_calls
 from signaldb_query.operations.comparisons import traces
-from signaldb_query.operations.comparisons.comparisons import Side, Sides, explain, mark_tools
+from signaldb_query.operations.comparisons.comparisons import Sides, StoredSide, explain, mark_tools
 from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, TrialText
 from signaldb_query.operations.context import Context
 
@@ -121,7 +121,9 @@ def get_case(context: Context, sides: Sides, case_id: str) -> Case:
     return case
 
 
-def _case_in_run(context: Context, side: Side, case_id: str, expected: EvalCase | None) -> CaseInRun | None:
+def _case_in_run(
+    context: Context, side: StoredSide, case_id: str, expected: EvalCase | None
+) -> CaseInRun | None:
     if (row := side.scored.case_row(case_id)) is None:
         return None
     records, rules = context.store.records, side.scored.rules

@@ -1,7 +1,7 @@
 """The release gate on two stored runs."""
 
 from signaldb_core.access import READ_RESULTS
-from signaldb_core.gate import decision as rules
+from signaldb_core.gate import decision
 from signaldb_core.gate.policy import settings_under
 from signaldb_core.models.comparison import page_path
 from signaldb_core.models.gate import Gate, GateRequest, Policy
@@ -43,24 +43,15 @@ def decide(
 
     The answer holds what `comparisons.compare` gives, unless a run has no cases.
     """
-    pair = sides.pair
-    assert sides.baseline is not None
-    before, after = (
-        rules.GateRun.of(side.run, side.results, set_aside=side.set_aside, waiting=side.waiting)
-        for side in (sides.baseline, sides.candidate)
-    )
-    answer = rules.gate(
-        pair,
-        before,
-        after,
+    answer = decision.gate(
+        sides,
         policy or Policy(),
         removed_cases=sides.removed_cases,
-        caught_up=sides.caught_up,
         expect_cases=expect_cases,
         limit=limit,
         offset=offset,
     )
     if answer.comparison:
         comparisons.complete(context, sides, answer.comparison, tools=tools, explained=explained)
-        answer.link = page_path(before.run.run_id, after.run.run_id)
+        answer.link = page_path(answer.comparison.baseline.run_id, answer.comparison.candidate.run_id)
     return answer

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from signaldb_core.models.eval_sets import CaseHistory, CaseOutcome, HistoryFilter, HistoryRun, SetHistory
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
-from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES, rules_for
+from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context
@@ -115,7 +115,7 @@ def _outcomes(context: Context, runs: Sequence[StoredRun]) -> list[_Outcomes]:
 
     def compute(run: StoredRun) -> _Outcomes:
         results = context.store.records.scoring(run)
-        scored = ScoredRun(results, rules_for([results], settings))
+        scored = ScoredRun.alone(results, settings)
         cells, size = scored.cells, len(scored.rows.cases)
 
         def per_case(which: Flags) -> list[int]:

@@ -16,7 +16,7 @@ from signaldb_core.models.runs import SetCoverage
 from signaldb_core.records import arrays
 from signaldb_core.records.names import folded
 from signaldb_core.records.tags import tags_in
-from signaldb_core.scoring.set_labels import SetLabels
+from signaldb_core.scoring.set_labels import Labels
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.eval_sets.per_run import cached_per_run
 from signaldb_query.operations.eval_sets.sets import READ
@@ -59,17 +59,15 @@ class Replayed:
             extra=len(case_ids) - covered,
         )
 
-    def labels(self, results: pa.Table, aliases: Mapping[str, str]) -> SetLabels:
-        """For the run with these results."""
+    def labels(self, aliases: Mapping[str, str]) -> Labels:
 
         def shown(name: str) -> str:
             return aliases.get(folded(name), name) if aliases else name
 
-        labels = {
+        return {
             case_id: (each.category and shown(each.category), list(map(shown, self.tags[case_id])))
             for case_id, each in self.outlines.items()
         }
-        return SetLabels(labels, results)
 
 
 def aliases_for(

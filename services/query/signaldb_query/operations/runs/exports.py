@@ -52,7 +52,7 @@ def _set_labels(context: Context, run: StoredRun) -> SetLabels:
     if replayed is None:
         return SetLabels({}, NO_ROWS)
     results = context.store.records.scoring(run)
-    return replayed.labels(results, aliases_for(context, [replayed], [results]))
+    return SetLabels(replayed.labels(aliases_for(context, [replayed], [results])), results)
 
 
 def _with_settings(results: pa.Table, settings: Mapping[str, EvaluatorSettings]) -> pa.Table:

@@ -1,0 +1,127 @@
+"""The one way from loaded runs to runs that can be compared: the same rules, and the same ids for a case."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from signaldb_core.compare.explanations import explain
+from signaldb_core.compare.pairing import BY_ID, Pairing, inputs_of, pair_cases
+from signaldb_core.compare.run_pair import RunPair
+from signaldb_core.compare.warnings import still_waiting
+from signaldb_core.errors import BadData
+from signaldb_core.lazy import lazy
+from signaldb_core.models.comparison import Comparison
+from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.runs import Run
+from signaldb_core.records import arrays
+from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.run_data import RunData
+from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.scoring.set_labels import SetLabels
+from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
+
+# Below this many results in a run, a second thread costs more than it saves.
+_THREADED_FROM = 5000
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinedUpRun:
+    """A run scored under its lineup's rules, with its cases under the last run's ids."""
+
+    data: RunData
+    as_sent: pa.Table  # Its results, under their own ids.
+    pairing: Pairing
+    scored: ScoredRun
+
+    @property
+    def results(self) -> pa.Table:
+        return self.scored.rows.table
+
+    @lazy
+    def run(self) -> Run:
+        return self.data.describe(self.scored.figures())
+
+    @property
+    def still_open(self) -> bool:
+        """An upload is whole when it arrives, so only results sent over OTLP leave a run open."""
+        return self.run.status == "running" and arrays.encode(self.results, "source")[0] != ["upload"]
+
+    def stored_ids(self, case_ids: Collection[str]) -> list[str]:
+        """The ids under which these cases of the lineup were sent."""
+        own = pc.is_in(self.results["case_id"], pa.array(case_ids, pa.string()))
+        return list(self.as_sent["case_id"].filter(own).unique().to_pylist())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lineup:
+    """Runs that were lined up together. The last is the candidate, and the one before it the baseline."""
+
+    runs: Sequence[LinedUpRun]
+    caught_up: bool = True  # False if writers may hold acknowledged results that the store lacks.
+    # By folded name, what stands in for a tag or category that the reader may not see.
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    @lazy
+    def pair(self) -> RunPair:
+        if len(self.runs) < 2:
+            raise BadData("this needs a baseline to compare with")
+        baseline, candidate = self.runs[-2:]
+        return RunPair(baseline.scored, candidate.scored, baseline.pairing, self.aliases)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why results may be missing. A comparison warns of these, and a gate cannot decide."""
+        late = "the writers have not stored all that they acknowledged, so results may be missing"
+        aside = (each.run.run_id for each in self.runs if each.data.set_aside)
+        return [
+            *[late] * (not self.caught_up),
+            *(f"some results of {run_id!r} could not be stored and were set aside" for run_id in aside),
+            *(still_waiting(each.run.run_id, each.data.waiting) for each in self.runs if each.data.waiting),
+        ]
+
+    def compare(self, limit: int = 50, offset: int = 0, *, alpha: float = 0.05) -> Comparison:
+        """It has the judges' words as far as the candidate was loaded with them."""
+        pair, (baseline, candidate) = self.pair, self.runs[-2:]
+        comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=alpha)
+        comparison.warnings[:0] = self.doubts
+        hidden = {("tag", alias) for alias in self.aliases.values()}
+        comparison.slices = [each for each in comparison.slices if (each.kind, each.name) not in hidden]
+        explain([*comparison.regressions, *comparison.unjudged], candidate.results, pair.candidate.rules)
+        return comparison
+
+
+def line_up(
+    runs: Sequence[RunData],
+    settings: Mapping[str, EvaluatorSettings] | None = None,
+    pairings: Sequence[Pairing] | None = None,
+) -> list[LinedUpRun]:
+    """`pairings` lead from each earlier run to the last. By default the results' own inputs give them."""
+    tables = [with_trial_verdicts_applied(run.results.combine_chunks()) for run in runs]
+    rules = rules_for(tables, settings or {})
+    if pairings is None:
+        last = inputs_of(tables[-1:]) if len(runs) > 1 else {}
+        pairings = [pair_cases(inputs_of([table]), last, table, tables[-1]) for table in tables[:-1]]
+
+    def score(at: int) -> LinedUpRun:
+        data, results, pairing = runs[at], tables[at], [*pairings, BY_ID][at]
+        labelled = SetLabels(data.set_labels, results).applied_to(results)
+        scored = ScoredRun(pairing.applied_to(labelled), rules, data.spans)
+        if data.spans.num_rows:
+            _ = scored.usage  # While this run has a thread of its own.
+        return LinedUpRun(data=data, as_sent=results, pairing=pairing, scored=scored)
+
+    return side_by_side(score, [table.num_rows for table in tables])
+
+
+def side_by_side(work: Callable[[int], _T], sizes: Sequence[int]) -> list[_T]:
+    """Two large runs take a core each, since the database, Arrow and NumPy let go of the interpreter."""
+    if len(sizes) == 1 or min(sizes) < _THREADED_FROM:
+        return list(map(work, range(len(sizes))))
+    with ThreadPoolExecutor(2, "runs") as pool:
+        return list(pool.map(work, range(len(sizes))))
