@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.files import ReadOptions
+from signaldb_core.records.attributes import to_json
 from signaldb_core.records.batch import Batch
 from signaldb_core.records.columns import RESULTS
 from signaldb_ingest.layouts import LAYOUTS
-from signaldb_ingest.otlp.attributes import to_json
 
 _SCOPE_NAME = "signaldb.evals.upload"
 _INFO = 9

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from signaldb_core.errors import BadData
 from signaldb_core.records import columns
+from signaldb_core.records.attributes import SPAN_COLUMNS
 from signaldb_ingest.codec import decode_all, encode
 from signaldb_ingest.layouts import LAYOUTS
 from signaldb_ingest.otlp import attributes, rows
@@ -24,7 +25,7 @@ from support.otlp import EVENT, NAME, SAMPLES, SCORE, SPAN_ID, TRACE_ID
 
 KEYS = [
     *attributes.RESULT_COLUMNS,
-    *attributes.SPAN_COLUMNS,
+    *SPAN_COLUMNS,
     *attributes.SERVICE,
     "event.name",
     "test.case.id",

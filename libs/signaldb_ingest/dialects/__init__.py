@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from signaldb_core import semconv
+from signaldb_core.records.attributes import text
 from signaldb_core.records.identity import Identity
 from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_ingest.dialects import azure, conventions, grafana, openlit, promptfoo, pydantic_evals, strands
 from signaldb_ingest.dialects.dialect import Dialect, Reading
-from signaldb_ingest.otlp.attributes import text
 from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 # A harness's own dialect comes before the general conventions, and wins.

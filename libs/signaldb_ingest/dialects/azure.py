@@ -1,6 +1,7 @@
 """Azure AI Evaluation: log events, with all that the conventions lack in one JSON attribute."""
 
 from signaldb_core import semconv
+from signaldb_core.records.attributes import number, text
 from signaldb_core.records.identity import Identity
 from signaldb_ingest.dialects.dialect import ERROR, Dialect, embedded, identity_of, versioned, with_defaults
 from signaldb_ingest.otlp import attributes as known
@@ -19,14 +20,12 @@ def _result(attributes: Attributes) -> tuple[Attributes, Identity]:
         attributes,
         {
             semconv.EVAL_VERDICT: known.verdict(inner.get(semconv.EVALUATION_PASSED)),
-            semconv.EVAL_DIRECTION: _DIRECTIONS.get(
-                known.text(inner.get("gen_ai.evaluation.desirable_direction"))
-            ),
+            semconv.EVAL_DIRECTION: _DIRECTIONS.get(text(inner.get("gen_ai.evaluation.desirable_direction"))),
             semconv.EVAL_EVALUATOR: versioned(
                 inner.get("gen_ai.evaluator.name"), inner.get("gen_ai.evaluator.version")
             ),
-            "signaldb.eval.scale_min": known.number(inner.get("gen_ai.evaluation.min_value")),
-            "signaldb.eval.scale_max": known.number(inner.get("gen_ai.evaluation.max_value")),
+            "signaldb.eval.scale_min": number(inner.get("gen_ai.evaluation.min_value")),
+            "signaldb.eval.scale_max": number(inner.get("gen_ai.evaluation.max_value")),
         },
     )
     if attributes.get(semconv.EVALUATION_EXPLANATION) == "None":  # Python's, printed.

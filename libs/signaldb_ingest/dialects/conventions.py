@@ -1,29 +1,29 @@
 """OpenTelemetry's test attributes, and the additions to the result event that several harnesses share."""
 
 from signaldb_core import semconv
+from signaldb_core.records.attributes import Column, count, pick, text
 from signaldb_core.records.identity import Identity
 from signaldb_ingest.dialects.dialect import Dialect, Reading, versioned, with_defaults
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.attributes import Column
 from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 # Where two keys fill one column, the first wins.
 _IDENTITY = {
-    "test.suite.run.id": Column("run_id", known.text),
-    "gen_ai.experiment.id": Column("run_id", known.text),
-    "test.suite.id": Column("set", known.text),
-    "test.suite.name": Column("set", known.text),
-    "test.suite.version": Column("set_version", known.text),
-    "test.case.id": Column("case_id", known.text),
-    "gen_ai.test_case.id": Column("case_id", known.text),
-    "test.case.name": Column("case_id", known.text),
-    "test.case.run.attempt": Column("trial", known.count),
+    "test.suite.run.id": Column("run_id", text),
+    "gen_ai.experiment.id": Column("run_id", text),
+    "test.suite.id": Column("set", text),
+    "test.suite.name": Column("set", text),
+    "test.suite.version": Column("set_version", text),
+    "test.case.id": Column("case_id", text),
+    "gen_ai.test_case.id": Column("case_id", text),
+    "test.case.name": Column("case_id", text),
+    "test.case.run.attempt": Column("trial", count),
 }
 _EVALUATOR_ID = "gen_ai.evaluation.evaluator.id"
 
 
 def identity(attributes: Attributes) -> Identity:
-    return known.pick(attributes, _IDENTITY)
+    return pick(attributes, _IDENTITY)
 
 
 def _result(attributes: Attributes) -> tuple[Attributes, Identity]:

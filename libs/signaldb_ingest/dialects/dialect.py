@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from signaldb_core import semconv
+from signaldb_core.records.attributes import count, text
 from signaldb_core.records.identity import Identity
 from signaldb_core.text import clean, cut
 from signaldb_ingest import limits
@@ -50,14 +51,12 @@ def with_defaults(attributes: Attributes, defaults: Attributes) -> Attributes:
 
 
 def identity_of(*, trial: Any = None, **texts: Any) -> Identity:
-    return given(
-        {name: known.text(value) for name, value in given(texts).items()} | {"trial": known.count(trial)}
-    )
+    return given({name: text(value) for name, value in given(texts).items()} | {"trial": count(trial)})
 
 
 def versioned(name: Any, version: Any) -> str | None:
     """An evaluator's implementation, as `name@version`."""
-    parts = [known.text(part) for part in (name, version) if part is not None and part != ""]
+    parts = [text(part) for part in (name, version) if part is not None and part != ""]
     return cut("@".join(parts)) or None
 
 

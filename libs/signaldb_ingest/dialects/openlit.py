@@ -1,9 +1,9 @@
 """OpenLIT: its evaluators look for problems, so `yes` fails and a high score is bad."""
 
 from signaldb_core import semconv
+from signaldb_core.records import attributes as known
 from signaldb_core.records.identity import Identity
 from signaldb_ingest.dialects.dialect import Dialect, with_defaults
-from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes
 
 _VERDICTS = {"yes": "fail", "no": "pass"}

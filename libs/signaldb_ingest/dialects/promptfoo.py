@@ -6,6 +6,7 @@ test's verdict, which is stored as a result of its own and applied when the run 
 
 from signaldb_core import semconv
 from signaldb_core.harness_facts import OVERALL, promptfoo_assertion_threw, promptfoo_judge_failed
+from signaldb_core.records.attributes import count, text
 from signaldb_core.records.columns import CACHED, JUDGE, TASK, TRIAL
 from signaldb_core.records.identity import Identity
 from signaldb_core.scoring.trial_verdicts import WHOLE_TRIAL
@@ -44,7 +45,7 @@ def _span(span: Span, _: Origin) -> Reading:
 
 def _test(attributes: Attributes) -> Identity:
     index, repeat, column = (
-        known.count(attributes.get(f"promptfoo.{what}.index")) for what in ("test", "repeat", "prompt")
+        count(attributes.get(f"promptfoo.{what}.index")) for what in ("test", "repeat", "prompt")
     )
     case_id = attributes.get("promptfoo.test_case.id")
     if case_id in (None, "", f"{index}-{column or 0}"):
@@ -77,7 +78,7 @@ def _judge_broke(span: Span) -> Attributes:
 
 
 def _could_not_run(span: Span) -> bool:
-    return promptfoo_assertion_threw(known.text((exception_of(span) or {}).get("exception.stacktrace") or ""))
+    return promptfoo_assertion_threw(text((exception_of(span) or {}).get("exception.stacktrace") or ""))
 
 
 def _grades(span: Span) -> list[Attributes]:
@@ -90,7 +91,7 @@ def _grades(span: Span) -> list[Attributes]:
         return []  # It threw, which ends the test, and the test's span says so.
     result = {key: attributes.get(key) for key in (semconv.EVALUATION_NAME, semconv.EVALUATION_EXPLANATION)}
     verdict = known.verdict(attributes.get(semconv.SCORE_LABEL))
-    if verdict != "pass" and promptfoo_judge_failed(known.text(result[semconv.EVALUATION_EXPLANATION])):
+    if verdict != "pass" and promptfoo_judge_failed(text(result[semconv.EVALUATION_EXPLANATION])):
         return [result | {ERROR: "evaluator_error"}]
     return [
         result

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from signaldb_core import semconv
+from signaldb_core.records.attributes import amount, count, pick, text
 from signaldb_core.records.columns import JUDGE, TASK, TRIAL
 from signaldb_core.records.identity import Identity
 from signaldb_ingest.dialects.dialect import (
@@ -60,7 +61,7 @@ def _span(span: Span, origin: Origin) -> Reading:
 
 def _experiment(span: Span, resource: Attributes) -> Identity:
     attributes = span.attributes
-    metadata, service = embedded(attributes.get("metadata")) or {}, known.pick(resource, known.SERVICE)
+    metadata, service = embedded(attributes.get("metadata")) or {}, pick(resource, known.SERVICE)
     agent = metadata.get("agent") or metadata.get("agent_name")
     if not agent and service.get("agent", "unknown_service").startswith("unknown_service"):
         agent = attributes.get("task_name")
@@ -75,9 +76,9 @@ def _experiment(span: Span, resource: Attributes) -> Identity:
 def _case(span: Span) -> Reading:
     attributes = span.attributes
     reading = Reading(role=TRIAL, fallback=identity_of(run_id=span.trace_id))
-    name = known.text(attributes["case_name"])
+    name = text(attributes["case_name"])
     source = attributes.get("logfire.experiment.source_case_name")
-    case_id = known.text(source or attributes.get("test.case.name") or name)
+    case_id = text(source or attributes.get("test.case.name") or name)
     repeat = _REPEAT.search(name[-32:]) if case_id != name else None
     if _SCRUBBED in case_id:
         case_id = f"{case_id} {span.span_id}"
@@ -94,12 +95,12 @@ def _case(span: Span) -> Reading:
 
 def _trial(attributes: Attributes) -> Attributes:
     metrics, metadata = (embedded(attributes.get(key)) or {} for key in ("metrics", "metadata"))
-    seconds = known.amount(attributes.get("task_duration"))
+    seconds = amount(attributes.get("task_duration"))
     facts = {
-        "latency_ms": seconds and known.amount(seconds * 1000),
-        "tokens_in": known.count(metrics.get("input_tokens")),
-        "tokens_out": known.count(metrics.get("output_tokens")),
-        "cost_usd": known.amount(metrics.get("cost")),
+        "latency_ms": seconds and amount(seconds * 1000),
+        "tokens_in": count(metrics.get("input_tokens")),
+        "tokens_out": count(metrics.get("output_tokens")),
+        "cost_usd": amount(metrics.get("cost")),
         "category": metadata.get("category"),
         "input": attributes.get("inputs"),
         "output": attributes.get("output"),

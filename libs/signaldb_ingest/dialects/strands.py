@@ -1,6 +1,7 @@
 """Strands Evals: a trace for each case, with a span for the task and one for each evaluator."""
 
 from signaldb_core import semconv
+from signaldb_core.records.attributes import text
 from signaldb_core.records.columns import JUDGE, TASK, TRIAL
 from signaldb_ingest.dialects.dialect import (
     Dialect,
@@ -36,7 +37,7 @@ def _score(attributes: Attributes) -> Attributes:
         for key in (semconv.EVALUATION_NAME, semconv.SCORE_LABEL, semconv.EVALUATION_EXPLANATION)
     }
     verdict = known.verdict(attributes.get("gen_ai.evaluation.test_pass"))
-    if verdict == "pass" and known.text(result[semconv.SCORE_LABEL]).lower() == "not_applicable":
+    if verdict == "pass" and text(result[semconv.SCORE_LABEL]).lower() == "not_applicable":
         return result  # Its score of 0 is filler.
     # The label is YES from 0.5 up, whatever the evaluator's own threshold.
     return result | {semconv.SCORE_VALUE: attributes.get(semconv.SCORE_VALUE), semconv.EVAL_VERDICT: verdict}

@@ -3,15 +3,7 @@
 from typing import Any
 
 from signaldb_core import semconv
-from signaldb_core.records.attributes import MAX_COUNT as MAX_COUNT
-from signaldb_core.records.attributes import SPAN_COLUMNS as SPAN_COLUMNS
-from signaldb_core.records.attributes import Column as Column
-from signaldb_core.records.attributes import amount as amount
-from signaldb_core.records.attributes import count as count
-from signaldb_core.records.attributes import number as number
-from signaldb_core.records.attributes import pick as pick
-from signaldb_core.records.attributes import text as text
-from signaldb_core.records.attributes import to_json as to_json
+from signaldb_core.records.attributes import Column, amount, count, number, text
 from signaldb_core.scoring.pass_rule import FAIL_LABELS, PASS_LABELS
 
 EVENT_NAME_KEY = "event.name"

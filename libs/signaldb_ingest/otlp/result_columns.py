@@ -4,6 +4,7 @@ from typing import Any
 
 from signaldb_core import semconv
 from signaldb_core.records import columns
+from signaldb_core.records.attributes import to_json
 from signaldb_ingest.limits import Tally, quoted
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes
@@ -38,7 +39,7 @@ def read_columns(attributes: Attributes, tally: Tally) -> _Row | None:
                 f"{quoted(result['name'])} has the score {quoted(rest.get(semconv.SCORE_VALUE))} and no "
                 "verdict, so it counts as an evaluator error",
             )
-    result["attributes"] = known.to_json(rest) if rest else None
+    result["attributes"] = to_json(rest) if rest else None
     return result
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from signaldb_core import semconv
 from signaldb_core.limits import MAX_IDENTITY_BYTES
-from signaldb_core.records.attributes import span_columns
+from signaldb_core.records.attributes import pick, span_columns, text, to_json
 from signaldb_core.records.identity import OURS_ON_RESOURCE, Claims, Search, too_long
 from signaldb_core.times import MAX_NS
 from signaldb_ingest import dialects
@@ -15,7 +15,6 @@ from signaldb_ingest.dialects.dialect import Reading, given, with_defaults
 from signaldb_ingest.layouts import Row
 from signaldb_ingest.limits import Refused, Tally, quoted
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.attributes import to_json
 from signaldb_ingest.otlp.records import REMOTE_PARENT, Attributes, Log, Origin, Span
 from signaldb_ingest.otlp.result_columns import read_columns
 
@@ -35,8 +34,8 @@ class Source:
 
 def source_of(number: int, origin: Origin) -> Source:
     resource = origin.resource
-    search = Search(known.pick(resource, known.SERVICE) | conventions.identity(resource))
-    search.offer(known.pick(resource, known.INHERITED), OURS_ON_RESOURCE)
+    search = Search(pick(resource, known.SERVICE) | conventions.identity(resource))
+    search.offer(pick(resource, known.INHERITED), OURS_ON_RESOURCE)
     return Source(number, search.values, search.ranks, origin)
 
 
@@ -44,7 +43,7 @@ def origin_row(number: int, origin: Origin) -> Row:
     service = origin.resource.get("service.name")
     return {
         "origin": number,
-        "service_name": None if service is None else known.text(service),
+        "service_name": None if service is None else text(service),
         "resource_attributes": _json(origin.resource),
         "resource_schema_url": origin.resource_schema_url or None,
         "scope_name": origin.scope_name or None,
@@ -100,7 +99,7 @@ class Rows:
             "trace_flags": log.flags & 0xFF or None,
             "severity_number": log.severity_number or None,
             "severity_text": log.severity_text or None,
-            "body": None if log.body in (None, "") else known.text(log.body),
+            "body": None if log.body in (None, "") else text(log.body),
         }
 
     def _result(self, attributes: Attributes, source: Source) -> tuple[Row, Search] | None:
@@ -137,7 +136,7 @@ class Rows:
         end_ns = span.end_ns or start_ns
         reading = dialects.read_span(span, source.origin)
         remote = bool(span.flags & REMOTE_PARENT)
-        claims = Claims(known.pick(span.attributes, known.INHERITED), reading.identity, remote)
+        claims = Claims(pick(span.attributes, known.INHERITED), reading.identity, remote)
         self.spans.append(
             {
                 "position": position,

@@ -13,6 +13,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from signaldb_core.records.attributes import SPAN_COLUMNS, to_json
 from signaldb_core.records.batch import Batch
 from signaldb_core.redaction.redactor import FIELD_MARK, Redactor
 from signaldb_core.text import cut
@@ -42,7 +43,7 @@ def redact_batch(batch: Batch, redactor: Redactor, budget: Budget) -> Batch:
 
 def _redact_table(table: pa.Table, name: str, redactor: Redactor, budget: Budget) -> pa.Table:
     kept = _KEPT_COLUMNS if name == "spans" else _KEPT_COLUMNS | _RESULT_IDENTITY
-    keys = known.SPAN_COLUMNS if name == "spans" else known.RESULT_COLUMNS
+    keys = SPAN_COLUMNS if name == "spans" else known.RESULT_COLUMNS
     named = {column.name for key, column in keys.items() if redactor.names(key)}.difference(_VERDICT_COLUMNS)
     for index, field in enumerate(table.schema):
         if field.type != pa.string() or field.name in kept:
@@ -95,7 +96,7 @@ def _redaction_of(column: str, redactor: Redactor) -> Callable[[str], str]:
 
 
 def _in_json(redact: Callable[[Any, Redactor], Any], redactor: Redactor, text: str) -> str:
-    return known.to_json(redact(orjson.loads(text), redactor)) if redactor.suspects(text) else text
+    return to_json(redact(orjson.loads(text), redactor)) if redactor.suspects(text) else text
 
 
 def _redact_items(items: list[dict[str, Any]], redactor: Redactor) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from signaldb_core import semconv
 from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.records.attributes import SPAN_COLUMNS, Column, text
 from signaldb_core.records.columns import NO_ROWS, RESULTS, SCORE
 from signaldb_core.records.identity import FALLBACK, SHIFTS, Claims, clipped
 from signaldb_ingest import dialects
@@ -86,7 +87,7 @@ class _Piece:
         event_name = _text(fields, "event_name")
         is_result = self._is_result_event(event_name)
         if known.EVENT_NAME_KEY in attributes.keys:
-            is_result |= self._is_result_event(attributes.column(known.EVENT_NAME_KEY, known.text)[0])
+            is_result |= self._is_result_event(attributes.column(known.EVENT_NAME_KEY, text)[0])
         self._leave_dialects(sources, is_result)
         result_columns = self._results(is_result, sources, span_id, linked) if is_result.any() else {}
         moved = attributes.with_keys(known.RESULT_COLUMNS) & is_result.take(attributes.rows)
@@ -169,7 +170,7 @@ class _Piece:
         trace_id, traced = self._id("trace_id", TRACE_ID_BYTES)
         span_id, named = self._id("span_id", SPAN_ID_BYTES)
         flags = fields.number("flags", "<i4")
-        picked, odd = self._pick(known.SPAN_COLUMNS)
+        picked, odd = self._pick(SPAN_COLUMNS)
         if "tokens_in" in picked:
             _fill(
                 picked,
@@ -197,7 +198,7 @@ class _Piece:
         columns["attributes"] = self._json(np.True_)
         return self._done(NO_ROWS, NO_ROWS, self._table(columns, np.True_))
 
-    def _pick(self, wanted: dict[str, known.Column]) -> tuple[dict[str, pa.Array], Mask]:
+    def _pick(self, wanted: dict[str, Column]) -> tuple[dict[str, pa.Array], Mask]:
         columns: dict[str, pa.Array] = {}
         odd = np.zeros(self._size, np.bool_)
         for key, (name, read) in wanted.items():

@@ -9,7 +9,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_ingest.otlp import attributes as known
+from signaldb_core.records import attributes as known
 from signaldb_ingest.otlp.fast.scan import Fields, Mask, Numbers, nullable
 from signaldb_ingest.otlp.fast.values import (
     ARRAY,

@@ -8,8 +8,8 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from signaldb_core.limits import MAX_VALUE_BYTES
+from signaldb_core.records import attributes as known
 from signaldb_core.text import cut, fits
-from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes
 from signaldb_ingest.processors.ottl.paths import Path
 from signaldb_ingest.processors.ottl.patterns import Pattern, Template, substitute

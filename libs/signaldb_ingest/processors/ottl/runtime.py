@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from signaldb_core.errors import TooLarge
-from signaldb_ingest.otlp.attributes import to_json
+from signaldb_core.records.attributes import to_json
 from signaldb_ingest.otlp.records import Origin
 
 MAX_CPU_SECONDS = 20
