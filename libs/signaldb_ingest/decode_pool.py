@@ -59,7 +59,7 @@ class _Process:
         return self.free.pop() if self._ready and self.free else None
 
 
-class SpareDecoder:
+class DecodePool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._passed_over = 0

@@ -10,7 +10,7 @@ from signaldb_core.records import columns
 Row = dict[str, Any]
 
 
-class Layout:
+class TableLayout:
     def __init__(self, schema: pa.Schema) -> None:
         self.schema, self._names = schema, frozenset(schema.names)
         self._kind = lru_cache(256)(self._kind_of)
@@ -32,10 +32,10 @@ class Layout:
 
 
 LAYOUTS = {
-    "origins": Layout(columns.ORIGINS),
-    "results": Layout(columns.SENT_RESULTS),
-    "logs": Layout(columns.LOGS),
-    "spans": Layout(columns.SPANS),
+    "origins": TableLayout(columns.ORIGINS),
+    "results": TableLayout(columns.SENT_RESULTS),
+    "logs": TableLayout(columns.LOGS),
+    "spans": TableLayout(columns.SPANS),
 }
 
 

@@ -18,5 +18,5 @@ class Writer(Protocol):
     def wait_until_stored(self, timeout: float, dataset_key: DatasetKey | None = None) -> bool:
         """Wait until all that any writer has acknowledged so far is queryable, or was set aside.
 
-        Given a place, it waits for that dataset's batches only.
+        Given a dataset key, it waits for that dataset's batches only.
         """

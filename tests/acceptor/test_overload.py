@@ -62,7 +62,7 @@ class Harness:
 def running():
     harness, settings = Harness(), Settings(otlp_http_port=0, otlp_grpc_port=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(receiver, "MIN_ROOM_BYTES", 0)
+        patch.setattr(receiver, "MIN_BUDGET_UNIT", 0)
         patch.setattr(receiver, "ORDINARY_BODY_BYTES", LIMIT // 2)
         acceptor = Acceptor(
             writer=harness, authenticator=harness, limiter=RateLimiter(), max_request_body_bytes=LIMIT

@@ -23,7 +23,7 @@ TABLE = b"case_id,name,score,explanation\nc,n,1," + b"a" * 100_000
 def service(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(listeners, "_KEEP_ALIVE_SECONDS", 2)
-        patch.setattr(bodies, "_ROOM_UNIT", 100_000)
+        patch.setattr(bodies, "_BUDGET_UNIT", 100_000)
         with Server(Settings(data_dir=tmp_path_factory.mktemp("data"), **ANY_PORTS)) as server:
             yield server
 

@@ -254,7 +254,7 @@ def test_ordinary_records_never_become_rows():
         signal: (SAMPLES / "otel-python-http" / name).read_bytes() * 8
         for signal, name in (("logs", "baseline.01.logs.pb"), ("traces", "baseline.02.traces.pb"))
     }
-    with mock.patch.object(rows.Rows, "add", side_effect=AssertionError):
+    with mock.patch.object(rows.RowBuilder, "add", side_effect=AssertionError):
         assert otlp.read(bodies["logs"]).batch.results.num_rows == 96
         assert otlp.read(bodies["traces"], "traces").batch.spans.num_rows > 96
 

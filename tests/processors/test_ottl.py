@@ -12,7 +12,7 @@ from signaldb_ingest.otlp.records import Log, Origin
 from signaldb_ingest.processors.ottl import (
     BadStatement,
     Budget,
-    Failure,
+    StatementFailure,
     Subject,
     compile_statement,
     refuse_differences,
@@ -204,7 +204,7 @@ def test_what_the_collector_reads_otherwise_is_refused_but_still_runs_if_stored(
 
 
 def test_lists_cannot_nest_without_end():
-    with pytest.raises(Failure, match="nested 24 deep"):
+    with pytest.raises(StatementFailure, match="nested 24 deep"):
         run(*["set(body, [body])"] * 25)
 
 
@@ -243,6 +243,6 @@ def test_any_statement_runs_or_fails_cleanly_without_showing_a_value(call, left,
         with suppress(BadStatement):
             try:
                 run(statement)
-            except Failure as failure:
+            except StatementFailure as failure:
                 assert "Ana" not in str(failure) and "id=" not in str(failure)
             refuse_differences(statement)

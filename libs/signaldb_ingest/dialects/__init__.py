@@ -7,7 +7,7 @@ from signaldb_core.records.attributes import text
 from signaldb_core.records.identity import Identity
 from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_ingest.dialects import azure, conventions, grafana, openlit, promptfoo, pydantic_evals, strands
-from signaldb_ingest.dialects.dialect import Dialect, Reading
+from signaldb_ingest.dialects.dialect import Dialect, SpanReading
 from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
 # A harness's own dialect comes before the general conventions, and wins.
@@ -37,15 +37,15 @@ def read_result(attributes: Attributes, origin: Origin) -> tuple[Attributes, Ide
     return attributes, identity
 
 
-def read_span(span: Span, origin: Origin) -> Reading:
+def read_span(span: Span, origin: Origin) -> SpanReading:
     """The first dialect that fits draws the results; the others can only add to the identity."""
     readings = [dialect.span(span, origin) for dialect in _spoken(span.attributes, origin) if dialect.span]
     for other in readings[1:]:
         readings[0].identity = other.identity | readings[0].identity
-    return readings[0] if readings else Reading()
+    return readings[0] if readings else SpanReading()
 
 
-def take_text(reading: Reading, redacted: Reading) -> None:
+def take_text(reading: SpanReading, redacted: SpanReading) -> None:
     """Swap the results' free text for what the redacted span gives, and leave their verdicts.
 
     A field that is redacted by name, such as `inputs`, would otherwise live on under our name for it.

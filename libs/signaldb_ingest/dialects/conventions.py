@@ -3,7 +3,7 @@
 from signaldb_core import semconv
 from signaldb_core.records.attributes import Column, count, pick, text
 from signaldb_core.records.identity import Identity
-from signaldb_ingest.dialects.dialect import Dialect, Reading, versioned, with_defaults
+from signaldb_ingest.dialects.dialect import Dialect, SpanReading, versioned, with_defaults
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes, Origin, Span
 
@@ -37,8 +37,8 @@ def _result(attributes: Attributes) -> tuple[Attributes, Identity]:
     return with_defaults(attributes, defaults), identity(attributes)
 
 
-def _span(span: Span, _: Origin) -> Reading:
-    return Reading(identity=identity(span.attributes))
+def _span(span: Span, _: Origin) -> SpanReading:
+    return SpanReading(identity=identity(span.attributes))
 
 
 DIALECT = Dialect(

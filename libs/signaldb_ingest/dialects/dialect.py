@@ -19,7 +19,7 @@ _STATUS_ERROR = 2
 
 
 @dataclass(slots=True, kw_only=True)
-class Reading:
+class SpanReading:
     """What a dialect makes of a span. Each result has the attributes that a plain sender would use."""
 
     identity: Identity = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Dialect:
     scope: str | None = None
     # Given a result's attributes, returns them in our terms, and the identity that the harness gave it.
     result: Callable[[Attributes], tuple[Attributes, Identity]] | None = None
-    span: Callable[[Span, Origin], Reading] | None = None
+    span: Callable[[Span, Origin], SpanReading] | None = None
 
 
 def given(attributes: Attributes) -> Attributes:

@@ -2,18 +2,18 @@
 
 from signaldb_core import semconv
 from signaldb_core.records.columns import TRIAL
-from signaldb_ingest.dialects.dialect import Dialect, Reading, evaluator_error, failed, task_error
+from signaldb_ingest.dialects.dialect import Dialect, SpanReading, evaluator_error, failed, task_error
 from signaldb_ingest.otlp.records import Origin, Span
 
 
-def _span(span: Span, _: Origin) -> Reading:
+def _span(span: Span, _: Origin) -> SpanReading:
     if "test.case.id" not in span.attributes:
-        return Reading()
+        return SpanReading()
     if not failed(span):
-        return Reading(role=TRIAL)
+        return SpanReading(role=TRIAL)
     # It does not say who failed. A trial that has a score got its answer, so an evaluator did.
     scored = any(event.name == semconv.EVALUATION_RESULT for event in span.events)
-    return Reading(role=TRIAL, results=[evaluator_error(span, "trial") if scored else task_error(span)])
+    return SpanReading(role=TRIAL, results=[evaluator_error(span, "trial") if scored else task_error(span)])
 
 
 DIALECT = Dialect(keys=frozenset({"agento11y.eval.schema.version"}), span=_span)

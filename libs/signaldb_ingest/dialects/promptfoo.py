@@ -13,7 +13,7 @@ from signaldb_core.scoring.trial_verdicts import WHOLE_TRIAL
 from signaldb_ingest.dialects.dialect import (
     ERROR,
     Dialect,
-    Reading,
+    SpanReading,
     evaluator_error,
     exception_of,
     failed,
@@ -28,19 +28,21 @@ _CALLED = "promptfoo.provider.id"
 _OF_THE_TEST = {semconv.EVALUATION_NAME: OVERALL, semconv.EVAL_EVALUATOR: WHOLE_TRIAL}
 
 
-def _span(span: Span, _: Origin) -> Reading:
+def _span(span: Span, _: Origin) -> SpanReading:
     attributes, role = span.attributes, span.attributes.get(_ROLE)
     identity = identity_of(run_id=attributes.get("promptfoo.eval.id"))
     if role == "test_case":
-        return Reading(identity=identity | _test(attributes), role=TRIAL, results=_verdict(span))
+        return SpanReading(identity=identity | _test(attributes), role=TRIAL, results=_verdict(span))
     if role == "grader":
-        return Reading(identity=identity, role=JUDGE, results=_grades(span), judges_parent=True)
+        return SpanReading(identity=identity, role=JUDGE, results=_grades(span), judges_parent=True)
     if role == "target":
         # A provider that answers with an error raises nothing in the test's own span.
         crashes = [task_error(span)] if failed(span) else []
         part = CACHED if attributes.get("promptfoo.cache_hit") is True else TASK
-        return Reading(identity=identity, role=part, results=crashes, judges_parent=True, only_in_trial=True)
-    return Reading(identity=identity)
+        return SpanReading(
+            identity=identity, role=part, results=crashes, judges_parent=True, only_in_trial=True
+        )
+    return SpanReading(identity=identity)
 
 
 def _test(attributes: Attributes) -> Identity:

@@ -11,7 +11,7 @@ from signaldb_core.records.identity import Identity
 from signaldb_ingest.dialects.dialect import (
     ERROR,
     Dialect,
-    Reading,
+    SpanReading,
     embedded,
     evaluator_error,
     failed,
@@ -40,23 +40,23 @@ def _implementation(source: Any, version: Any) -> str | None:
     return versioned(source.get("name"), version) if version and isinstance(source, dict) else None
 
 
-def _span(span: Span, origin: Origin) -> Reading:
+def _span(span: Span, origin: Origin) -> SpanReading:
     attributes = span.attributes
     if "case_name" in attributes:
         return _case(span)
     if "n_cases" in attributes or attributes.get(semconv.OPERATION_NAME) == "experiment":
-        return Reading(identity=_experiment(span, origin.resource))
+        return SpanReading(identity=_experiment(span, origin.resource))
     if "evaluator_name" in attributes:
         # Online, the same failure also comes as a log record, which is the one that counts.
         errors = [evaluator_error(span, attributes["evaluator_name"])] if failed(span) else []
-        return Reading(
+        return SpanReading(
             role=JUDGE,
             results=errors,
             judges_parent=True,
             only_in_trial=True,
             fallback=identity_of(run_id=span.trace_id),
         )
-    return Reading(role=TASK if span.name.startswith("execute ") else None)
+    return SpanReading(role=TASK if span.name.startswith("execute ") else None)
 
 
 def _experiment(span: Span, resource: Attributes) -> Identity:
@@ -73,9 +73,9 @@ def _experiment(span: Span, resource: Attributes) -> Identity:
     return identity_of(run_id=run_id, set=attributes.get("dataset_name"), agent=agent, version=version)
 
 
-def _case(span: Span) -> Reading:
+def _case(span: Span) -> SpanReading:
     attributes = span.attributes
-    reading = Reading(role=TRIAL, fallback=identity_of(run_id=span.trace_id))
+    reading = SpanReading(role=TRIAL, fallback=identity_of(run_id=span.trace_id))
     name = text(attributes["case_name"])
     source = attributes.get("logfire.experiment.source_case_name")
     case_id = text(source or attributes.get("test.case.name") or name)

@@ -5,7 +5,7 @@ from signaldb_core.records.attributes import text
 from signaldb_core.records.columns import JUDGE, TASK, TRIAL
 from signaldb_ingest.dialects.dialect import (
     Dialect,
-    Reading,
+    SpanReading,
     evaluator_error,
     failed,
     identity_of,
@@ -17,18 +17,18 @@ from signaldb_ingest.otlp.records import Attributes, Origin, Span
 _CASE = "gen_ai.evaluation.case.name"
 
 
-def _span(span: Span, _: Origin) -> Reading:
+def _span(span: Span, _: Origin) -> SpanReading:
     attributes = span.attributes
     identity = identity_of(case_id=attributes.get(_CASE))
     if "gen_ai.evaluation.task.type" in attributes:
         crashes = [task_error(span)] if failed(span) else []
-        return Reading(identity=identity, role=TASK, results=crashes, judges_parent=True)
+        return SpanReading(identity=identity, role=TASK, results=crashes, judges_parent=True)
     if span.name.startswith("evaluator ") and semconv.EVALUATION_NAME in attributes:
         result = (
             evaluator_error(span, attributes[semconv.EVALUATION_NAME]) if failed(span) else _score(attributes)
         )
-        return Reading(identity=identity, role=JUDGE, results=[result], judges_parent=True)
-    return Reading(identity=identity, role=TRIAL if span.name.startswith("execute_case ") else None)
+        return SpanReading(identity=identity, role=JUDGE, results=[result], judges_parent=True)
+    return SpanReading(identity=identity, role=TRIAL if span.name.startswith("execute_case ") else None)
 
 
 def _score(attributes: Attributes) -> Attributes:

@@ -12,14 +12,14 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
 from signaldb_core.records.batch import RECORDS, Batch, SmallBatch
 from signaldb_ingest import limits
-from signaldb_ingest.layouts import LAYOUTS, Layout, Row, text_size
+from signaldb_ingest.layouts import LAYOUTS, Row, TableLayout, text_size
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp.fast import columnar
 from signaldb_ingest.otlp.from_json import JsonReader
 from signaldb_ingest.otlp.from_protobuf import SMALL_RECORD_BYTES, ProtobufReader
 from signaldb_ingest.otlp.metrics import count_data_points
 from signaldb_ingest.otlp.records import Log, Origin, Scope, Span
-from signaldb_ingest.otlp.rows import Rows, Source, origin_row, source_of
+from signaldb_ingest.otlp.rows import RowBuilder, Source, origin_row, source_of
 from signaldb_ingest.processors import Processing, Rewriter, finished
 from signaldb_ingest.processors.redact import redact_record
 
@@ -31,7 +31,9 @@ _PIECE_RECORDS, _PIECE_BYTES = 2048, 2 << 20
 SMALL_EXPORT_BYTES = 8 << 10
 
 _SCHEMAS = {name: LAYOUTS[name].schema for name in RECORDS}
-_POSITIONED = {name: Layout(each.append(pa.field("position", pa.int64()))) for name, each in _SCHEMAS.items()}
+_POSITIONED = {
+    name: TableLayout(each.append(pa.field("position", pa.int64()))) for name, each in _SCHEMAS.items()
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,7 @@ def read_export(
     """
     tally = Tally()
     builder = _Builder(
-        signal, arrived_ns, tally, room=len(body) + limits.MAX_GROWTH_BYTES, processing=processing
+        signal, arrived_ns, tally, budget=len(body) + limits.MAX_GROWTH_BYTES, processing=processing
     )
     if signal == "metrics":
         refusal = Refused("metrics_not_stored", "this server stores logs and traces, not metrics")
@@ -82,7 +84,7 @@ def read_small_export(
 ) -> tuple[SmallBatch, int]:
     """As `read_export`, for a protobuf export of logs or traces that no processor has to see."""
     tally = Tally()
-    builder = _Builder(signal, arrived_ns, tally, room=limits.MAX_GROWTH_BYTES, processing=None)
+    builder = _Builder(signal, arrived_ns, tally, budget=limits.MAX_GROWTH_BYTES, processing=None)
     plain = builder.plain_rows(body)
     batch = SmallBatch(
         dataset_key=dataset_key,
@@ -113,9 +115,9 @@ class _Piece:
 
 class _Builder:
     def __init__(
-        self, signal: str, arrived_ns: int, tally: Tally, room: int, processing: Processing | None
+        self, signal: str, arrived_ns: int, tally: Tally, budget: int, processing: Processing | None
     ) -> None:
-        self._signal, self._arrived_ns, self._tally, self._room = signal, arrived_ns, tally, room
+        self._signal, self._arrived_ns, self._tally, self._budget = signal, arrived_ns, tally, budget
         self._origins: list[Row] = []
         self._sources: list[Source] = []
         self._rewrite = (
@@ -155,8 +157,8 @@ class _Builder:
                 decoded = columnar.decode(
                     self._signal, records, piece.origins, self._sources, reader, self._arrived_ns
                 )
-            odd = decoded.odd if decoded else range(len(records))
-            self._keep(self._rows(piece, odd, read), decoded)
+            positions = decoded.needs_row_path if decoded else range(len(records))
+            self._keep(self._rows(piece, positions, read), decoded)
 
     def plain_rows(self, body: bytes) -> dict[str, list[Row]]:
         _, whole, read = self._split(body)
@@ -181,8 +183,10 @@ class _Builder:
         self._use(text_size(row))
         return source
 
-    def _rows(self, piece: _Piece, positions: Iterable[int], decode: Callable[[Any], Log | Span]) -> Rows:
-        rows = Rows(self._arrived_ns, self._tally, rewrite=self._rewrite, redact=self._redact)
+    def _rows(
+        self, piece: _Piece, positions: Iterable[int], decode: Callable[[Any], Log | Span]
+    ) -> RowBuilder:
+        rows = RowBuilder(self._arrived_ns, self._tally, rewrite=self._rewrite, redact=self._redact)
         for position in positions:
             try:
                 record = decode(piece.records[position])
@@ -191,23 +195,23 @@ class _Builder:
                 self._tally.reject(refusal)
         return rows
 
-    def _keep(self, rows: Rows, decoded: columnar.Decoded | None = None) -> None:
+    def _keep(self, rows: RowBuilder, decoded: columnar.Decoded | None = None) -> None:
         for name, parts in self._parts.items():
-            odd = getattr(rows, name)
+            from_row_path = getattr(rows, name)
             if decoded and (table := getattr(decoded, name)).num_rows:
-                if odd:
-                    table = columns.stack([table, _POSITIONED[name].table(odd)]).sort_by("position")
+                if from_row_path:
+                    table = columns.stack([table, _POSITIONED[name].table(from_row_path)]).sort_by("position")
                 table = _tidied(table, name)
-            elif odd:
-                table = LAYOUTS[name].table(odd)
+            elif from_row_path:
+                table = LAYOUTS[name].table(from_row_path)
             else:
                 continue
             self._use(table.get_total_buffer_size())
             parts.append(table)
 
     def _use(self, size: int) -> None:
-        self._room -= size
-        if self._room < 0:
+        self._budget -= size
+        if self._budget < 0:
             raise limits.too_much(f"its own size plus {limits.MAX_GROWTH_BYTES >> 20} MiB once decoded")
 
     def tables(self) -> dict[str, Any]:

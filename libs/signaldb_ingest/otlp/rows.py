@@ -11,7 +11,7 @@ from signaldb_core.records.identity import OURS_ON_RESOURCE, Claims, Search, too
 from signaldb_core.times import MAX_NS
 from signaldb_ingest import dialects
 from signaldb_ingest.dialects import conventions, events
-from signaldb_ingest.dialects.dialect import Reading, given, with_defaults
+from signaldb_ingest.dialects.dialect import SpanReading, given, with_defaults
 from signaldb_ingest.layouts import Row
 from signaldb_ingest.limits import Refused, Tally, quoted
 from signaldb_ingest.otlp import attributes as known
@@ -54,7 +54,7 @@ def origin_row(number: int, origin: Origin) -> Row:
 
 
 @dataclass(slots=True)
-class Rows:
+class RowBuilder:
     """Collects rows. Each has a `position`, that of its record in the export."""
 
     arrived_ns: int
@@ -168,7 +168,7 @@ class Rows:
         if reading.only_in_trial and span.parent_span_id is None:
             reading.results = []
         drawn = [
-            (event.time_ns, event.attributes, "span_event", Reading(fallback=reading.fallback))
+            (event.time_ns, event.attributes, "span_event", SpanReading(fallback=reading.fallback))
             for event in span.events
             if event.name == semconv.EVALUATION_RESULT
         ]
@@ -197,7 +197,7 @@ class Rows:
             self.spans[-1]["events"] = _json(span.events)
 
     def _add_drawn(
-        self, log: Log, kind: str, how: Reading, span: Span, claims: Claims, source: Source, position: int
+        self, log: Log, kind: str, how: SpanReading, span: Span, claims: Claims, source: Source, position: int
     ) -> None:
         if self.rewrite:
             # Log processors see what the result takes from its span, so that they can edit or remove it.

@@ -20,8 +20,8 @@ from signaldb_ingest.otlp.records import Log, Origin, Span
 from signaldb_ingest.processors.ottl import (
     BadStatement,
     Budget,
-    Failure,
     Statement,
+    StatementFailure,
     Subject,
     compile_statement,
 )
@@ -39,7 +39,7 @@ class Propagated(BadData):
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class ChainStep:
     spec: ProcessorSpec
     index: int
     statement: Statement
@@ -51,10 +51,10 @@ class Chain:
 
     def __init__(self, specs: Iterable[ProcessorSpec]) -> None:
         ordered = sorted(specs, key=lambda spec: (spec.dataset is not None, spec.priority, spec.name))
-        self.steps: dict[str, list[Step]] = {"traces": [], "logs": [], "metrics": []}
+        self.steps: dict[str, list[ChainStep]] = {"traces": [], "logs": [], "metrics": []}
         for spec in ordered:
             for index, text in enumerate(spec.statements):
-                self.steps[spec.signal].append(Step(spec, index, compile_statement(text, spec.signal)))
+                self.steps[spec.signal].append(ChainStep(spec, index, compile_statement(text, spec.signal)))
         self.redacting = [spec.name for spec in ordered if spec.redact]
         wanted = [spec.redact for spec in ordered if spec.redact]
         kinds, fields = {k for r in wanted for k in r.kinds}, {f for r in wanted for f in r.fields}
@@ -79,10 +79,10 @@ class Processing:
 
     def __init__(self, chain: Chain) -> None:
         self.chain = chain
-        self.matched: Counter[Step] = Counter()
-        self.errors: Counter[Step] = Counter()
-        self.first_errors: dict[Step, str] = {}
-        self._removals: Counter[Step] = Counter()
+        self.matched: Counter[ChainStep] = Counter()
+        self.errors: Counter[ChainStep] = Counter()
+        self.first_errors: dict[ChainStep, str] = {}
+        self._removals: Counter[ChainStep] = Counter()
         self.budget = Budget()
 
     def rewrites(self, *signals: str) -> bool:
@@ -98,7 +98,7 @@ class Processing:
                 if step.statement.applies(subject):
                     self.matched[step] += 1
                     step.statement.edit(_editable(subject, step, origin))
-            except Failure as failure:
+            except StatementFailure as failure:
                 self._failed(step, failure)
                 if step.statement.fail_safe(_editable(subject, step, origin)):
                     self._removals[step] += 1
@@ -116,7 +116,7 @@ class Processing:
             for step, count in self._removals.most_common(_MAX_REPORTED)
         )
 
-    def _failed(self, step: Step, failure: Failure) -> None:
+    def _failed(self, step: ChainStep, failure: StatementFailure) -> None:
         if step.spec.error_mode == "propagate":
             raise Propagated(
                 f"nothing was stored: statement {step.index} of the processor {step.spec.name} failed: "
@@ -148,7 +148,7 @@ class Processing:
                 )
 
 
-def _editable(subject: Subject, step: Step, shared: Origin) -> Subject:
+def _editable(subject: Subject, step: ChainStep, shared: Origin) -> Subject:
     if step.statement.edits_origin and subject.origin is shared:
         subject.origin = replace(
             shared, resource=dict(shared.resource), scope_attributes=dict(shared.scope_attributes)

@@ -9,11 +9,11 @@ from signaldb_core import semconv
 from signaldb_core.errors import Invalid
 from signaldb_core.records import columns
 from signaldb_core.records.batch import Batch
-from signaldb_ingest.layouts import LAYOUTS, Layout, Row
+from signaldb_ingest.layouts import LAYOUTS, Row, TableLayout
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Log, Origin
-from signaldb_ingest.otlp.rows import Rows, Source, origin_row, source_of
+from signaldb_ingest.otlp.rows import RowBuilder, Source, origin_row, source_of
 from signaldb_ingest.processors.batches import Rewriter, finished
 from signaldb_ingest.processors.chain import Processing, Propagated
 
@@ -52,7 +52,7 @@ class _Upload:
     def rewritten(self) -> Batch:
         batch = self._batch
         results = columns.stack(
-            Layout(columns.RESULTS).table([self._rewritten(row) for row in piece.to_pylist()])
+            TableLayout(columns.RESULTS).table([self._rewritten(row) for row in piece.to_pylist()])
             for piece in batch.results.to_batches(_PIECE_ROWS)
         )
         for name in _RUN:
@@ -87,7 +87,7 @@ class _Upload:
         source = self._rewrite(log, self._source)
         if log == sent:
             return row | {"origin": source.number}
-        rows = Rows(self._batch.arrived_ns, Tally())
+        rows = RowBuilder(self._batch.arrived_ns, Tally())
         rows.add(log, source, 0)
         if not rows.results:
             raise Invalid(

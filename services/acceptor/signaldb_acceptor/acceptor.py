@@ -29,4 +29,4 @@ class Acceptor:
         return grpc_server(self._receiver)
 
     def close(self) -> None:
-        self._receiver.spare.close()
+        self._receiver.pool.close()

@@ -34,7 +34,7 @@ def grpc_server(receiver: Receiver) -> grpc.Server:
         ],
     )
     # Export is a unary call. Served as a stream, which is the same on the wire, it is authenticated and
-    # given room before its message is read.
+    # given memory before its message is read.
     server.add_generic_rpc_handlers(
         [
             grpc.method_handlers_generic_handler(
@@ -76,7 +76,7 @@ def _submit(
     messages: Iterator[bytes],
     context: grpc.ServicerContext,
 ) -> Submitted:
-    with receiver.room.lease(principal.dataset_key.tenant) as hold:
+    with receiver.memory.lease(principal.dataset_key.tenant) as hold:
         # A message's size is known only once it is here.
         hold(receiver.max_bytes, shared.TURN_TIMEOUT)
         body = _read(messages, context, receiver.max_bytes)

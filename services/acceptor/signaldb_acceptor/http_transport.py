@@ -16,12 +16,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from signaldb_acceptor import receiver as shared
-from signaldb_acceptor.compression import read_encoding, too_large
 from signaldb_acceptor.receiver import Receiver, Submitted
 from signaldb_acceptor.status import UnsupportedType, status_of
 from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, NotFound, RateLimited, SignalDBError, Unavailable
 from signaldb_ingest.limits import quoted
+from signaldb_ingest.otlp.compression import read_encoding, too_large
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 # Decoding a body this small takes less time than handing it to a thread.
@@ -78,7 +78,7 @@ class _Endpoint:
                 f"Content-Type {quoted(media_type)} is not supported: use {_PROTOBUF} or {_JSON}"
             )
         is_json, encoding = media_type == _JSON, read_encoding(request.headers.get("content-encoding", ""))
-        with receiver.room.lease(principal.dataset_key.tenant) as hold:
+        with receiver.memory.lease(principal.dataset_key.tenant) as hold:
             body = await self._read(request, hold)
             # Processors may take any time, which other senders must not wait for.
             if encoding is None and len(body) <= _INLINE_BYTES and not principal.processors:
@@ -98,7 +98,7 @@ class _Endpoint:
                 async for chunk in request.stream():
                     if (size := body.tell() + len(chunk)) > limit:
                         raise too_large(limit)
-                    # Room is taken as bytes come, so a sender that stalls holds only what it has sent.
+                    # Memory is taken as bytes come, so a sender that stalls holds only what it has sent.
                     hold(size, 0)
                     body.write(chunk)
         except TimeoutError:

@@ -17,13 +17,13 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from signaldb_acceptor import metrics
-from signaldb_acceptor.compression import inflate, too_large
 from signaldb_core.access import DatasetKey, Principal
 from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_core.records.batch import AnyBatch, Batch, Rejection
 from signaldb_core.text import clean
 from signaldb_ingest import RateLimiter, Writer, decode_pool, read_export
 from signaldb_ingest.admission import MemoryBudget, busy
+from signaldb_ingest.otlp.compression import inflate, too_large
 from signaldb_ingest.otlp.export import SMALL_EXPORT_BYTES, read_small_export
 from signaldb_ingest.processors import Processing, load
 
@@ -35,7 +35,7 @@ TURN_TIMEOUT = 5.0
 NOTE_INTERVAL = 10.0
 # Larger exports are decoded one at a time, apart from the others.
 ORDINARY_BODY_BYTES = 4 << 20
-MIN_ROOM_BYTES = 64 << 20
+MIN_BUDGET_UNIT = 64 << 20
 
 _RESPONSES: dict[str, tuple[Callable[..., Message], str]] = {
     "logs": (ExportLogsServiceResponse, "rejected_log_records"),
@@ -107,12 +107,12 @@ class Receiver:
     ) -> None:
         self.authenticator = authenticator
         self.max_bytes = max_bytes
-        self.room = MemoryBudget(max(max_bytes, MIN_ROOM_BYTES))
+        self.memory = MemoryBudget(max(max_bytes, MIN_BUDGET_UNIT))
         self._writer, self._limiter = writer, limiter
         # Two decodes at once only fight over the interpreter. But processors may take any time.
         self._plain_turn, self._processed_turn = threading.Semaphore(1), threading.Semaphore(2)
         self._large_turn = threading.Semaphore(1)
-        self.spare = decode_pool.SpareDecoder()
+        self.pool = decode_pool.DecodePool()
         self._notes_lock = threading.Lock()
         # When each kind of refusal was last noted, and how many have gone unnoted since.
         self._notes: dict[tuple[DatasetKey, str, str], tuple[float, int]] = {}
@@ -157,7 +157,7 @@ class Receiver:
         if not principal.processors and len(body) >= decode_pool.MIN_BYTES >> (3 if encoding else 0):
             whose = {"dataset_key": principal.dataset_key, "arrived_ns": time.time_ns()}
             inflated = partial(inflate, body, encoding, ordinary)
-            if answer := self.spare.read(inflated, signal=signal, is_json=is_json, **whose):
+            if answer := self.pool.read(inflated, signal=signal, is_json=is_json, **whose):
                 return self._hand_over(principal, *answer)
         usual_turn = self._processed_turn if principal.processors else self._plain_turn
         if submitted := here(usual_turn, ordinary) or here(self._large_turn, self.max_bytes):

@@ -70,7 +70,7 @@ def create_app(
         mcp_allowed_origins=mcp_allowed_origins,
         is_one_of_many=is_one_of_many,
     )
-    app.add_middleware(bodies.SharingRoom)
+    app.add_middleware(bodies.BodyBudget)
     refusals.install(app)
     for router in _ROUTERS:
         app.include_router(router, prefix="/api/v1")

@@ -22,7 +22,7 @@ from signaldb_ingest.dialects.events import BODY_MARK
 from signaldb_ingest.limits import Refused
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.fast.pivot import Pivot, bits, lengths, valid
-from signaldb_ingest.otlp.fast.scan import Fields, Mask, Numbers, Wire, nullable
+from signaldb_ingest.otlp.fast.scan import Mask, Numbers, Wire, WireFields, nullable
 from signaldb_ingest.otlp.fast.values import EMPTY, STRING, NeedsMending, Values, as_text
 from signaldb_ingest.otlp.from_protobuf import ProtobufReader
 from signaldb_ingest.otlp.messages import MESSAGES
@@ -35,9 +35,9 @@ Columns = dict[str, pa.Array | None]
 
 @dataclass(frozen=True, slots=True)
 class Decoded:
-    """`odd` lists the positions that are left to the row path. If any are, each table has a `position`."""
+    """`needs_row_path` lists the positions that were not read. If any, each table has a `position`."""
 
-    odd: list[int]
+    needs_row_path: list[int]
     results: pa.Table
     logs: pa.Table
     spans: pa.Table
@@ -54,7 +54,7 @@ def decode(
     """`records` must all be small. `origins` gives each one's place in `sources`."""
     wire, message = Wire(records), MESSAGES["LogRecord" if signal == "logs" else "Span"]
     try:
-        fields = Fields(wire, message.DESCRIPTOR, wire.starts, wire.ends)
+        fields = WireFields(wire, message.DESCRIPTOR, wire.starts, wire.ends)
         piece = _Piece(fields, np.array(origins, np.int32), reader, arrived_ns)
         return piece.logs(sources) if signal == "logs" else piece.spans(sources)
     except (NeedsMending, Refused):
@@ -62,9 +62,9 @@ def decode(
 
 
 class _Piece:
-    def __init__(self, fields: Fields, origins: Numbers, reader: ProtobufReader, arrived_ns: int) -> None:
+    def __init__(self, fields: WireFields, origins: Numbers, reader: ProtobufReader, arrived_ns: int) -> None:
         self._fields, self._origins, self._reader, self._arrived_ns = fields, origins, reader, arrived_ns
-        self._size, self._odd = fields.size, fields.odd
+        self._size, self._needs_row_path = fields.size, fields.needs_row_path
         self._attributes = Pivot(fields)
 
     def logs(self, sources: list[Source]) -> Decoded:
@@ -100,8 +100,8 @@ class _Piece:
             return None
         values = Values(self._fields.wire, *self._fields.content("body"))
         body = as_text(values.contents.copy(only=values.is_text))
-        self._odd |= values.odd | ((values.kinds != STRING) & (values.kinds != EMPTY))
-        self._odd |= _is_true(pc.match_substring(body, BODY_MARK))
+        self._needs_row_path |= values.needs_row_path | ((values.kinds != STRING) & (values.kinds != EMPTY))
+        self._needs_row_path |= _is_true(pc.match_substring(body, BODY_MARK))
         return body
 
     def _is_result_event(self, names: pa.Array | None) -> Mask:
@@ -110,7 +110,7 @@ class _Piece:
     def _results(
         self, is_result: Mask, sources: list[Source], span_id: pa.Array | None, linked: Mask
     ) -> Columns:
-        columns, odd = self._pick(known.RESULT_COLUMNS)
+        columns, needs_row_path = self._pick(known.RESULT_COLUMNS)
         own = dict(columns)
         first, last = self._origins[0], self._origins[-1]
         inherited = [clipped(source.identity) for source in sources[first : last + 1]]
@@ -123,9 +123,11 @@ class _Piece:
                     )
         for name in known.IDENTITY:
             if name in columns:
-                odd |= lengths(columns[name]) > MAX_IDENTITY_BYTES
-        odd |= ~self._any_of(columns, "name") | ~self._any_of(columns, "score", "label", "verdict", "error")
-        self._odd |= odd & is_result
+                needs_row_path |= lengths(columns[name]) > MAX_IDENTITY_BYTES
+        needs_row_path |= ~self._any_of(columns, "name") | ~self._any_of(
+            columns, "score", "label", "verdict", "error"
+        )
+        self._needs_row_path |= needs_row_path & is_result
         columns["kind"] = pa.array(np.full(self._size, SCORE, np.int32))
         columns["source"] = pa.repeat(_FROM_LOG, self._size)
         waits = linked & ~(self._any_of(columns, "run_id") & self._any_of(columns, "case_id"))
@@ -146,11 +148,11 @@ class _Piece:
         marked = scoped[self._origins - first]
         if not self._attributes.keys.keys().isdisjoint(dialects.KEYS):
             marked[self._attributes.rows[self._attributes.with_keys(dialects.KEYS)]] = True
-        self._odd |= marked & among
+        self._needs_row_path |= marked & among
 
     def _claims(self, flags: Numbers) -> pa.Array | None:
-        ours, odd = self._pick(known.INHERITED)
-        self._odd |= odd
+        ours, needs_row_path = self._pick(known.INHERITED)
+        self._needs_row_path |= needs_row_path
         remote = flags & REMOTE_PARENT != 0
         if not ours and not remote.any():
             return None
@@ -166,11 +168,11 @@ class _Piece:
         fields = self._fields
         start_ns, end_ns = self._time("start_time_unix_nano"), self._time("end_time_unix_nano")
         start_ns = self._first_time(start_ns, end_ns)
-        status = Fields(fields.wire, MESSAGES["Status"].DESCRIPTOR, *fields.content("status"))
+        status = WireFields(fields.wire, MESSAGES["Status"].DESCRIPTOR, *fields.content("status"))
         trace_id, traced = self._id("trace_id", TRACE_ID_BYTES)
         span_id, named = self._id("span_id", SPAN_ID_BYTES)
         flags = fields.number("flags", "<i4")
-        picked, odd = self._pick(SPAN_COLUMNS)
+        picked, needs_row_path = self._pick(SPAN_COLUMNS)
         if "tokens_in" in picked:
             _fill(
                 picked,
@@ -192,22 +194,22 @@ class _Piece:
             "trace_flags": _unless_zero(flags & 0xFF),
             "claims": self._claims(flags),
         }
-        self._odd |= odd | status.odd | ~traced | ~named
+        self._needs_row_path |= needs_row_path | status.needs_row_path | ~traced | ~named
         for name in ("events", "links"):
-            self._odd[fields.every(name)[0]] = True
+            self._needs_row_path[fields.every(name)[0]] = True
         columns["attributes"] = self._json(np.True_)
         return self._done(NO_ROWS, NO_ROWS, self._table(columns, np.True_))
 
     def _pick(self, wanted: dict[str, Column]) -> tuple[dict[str, pa.Array], Mask]:
         columns: dict[str, pa.Array] = {}
-        odd = np.zeros(self._size, np.bool_)
+        needs_row_path = np.zeros(self._size, np.bool_)
         for key, (name, read) in wanted.items():
             if key in self._attributes.keys:
                 column, unread = self._attributes.column(key, read)
                 _fill(columns, name, column)
                 if unread is not None:
-                    odd |= unread
-        return columns, odd
+                    needs_row_path |= unread
+        return columns, needs_row_path
 
     def _any_of(self, columns: dict[str, pa.Array], *names: str) -> Mask:
         found = np.zeros(self._size, np.bool_)
@@ -217,7 +219,7 @@ class _Piece:
 
     def _time(self, field: str) -> Numbers:
         times = self._fields.number(field, "<i8")
-        self._odd |= times < 0  # Past int64.
+        self._needs_row_path |= times < 0  # Past int64.
         return times
 
     def _first_time(self, first: Numbers, second: Numbers) -> Numbers:
@@ -227,7 +229,7 @@ class _Piece:
         """The ids as hex, and which records have one."""
         starts, ends = self._fields.content(field)
         sent = ends - starts == size
-        self._odd |= ~sent & (starts < ends)
+        self._needs_row_path |= ~sent & (starts < ends)
         ids = self._fields.wire.seen_as(f"S{size}")[starts]
         sent &= (ids != b"") & only  # NumPy reads all zeros as no text.
         if not sent.any():
@@ -238,21 +240,23 @@ class _Piece:
         return pa.StringArray.from_buffers(self._size, *map(pa.py_buffer, buffers)), sent
 
     def _json(self, wanted: Any) -> pa.Array | None:
-        return self._attributes.json(wanted & ~self._odd.take(self._attributes.rows), self._reader)
+        return self._attributes.json(wanted & ~self._needs_row_path.take(self._attributes.rows), self._reader)
 
     def _table(self, columns: Columns, wanted: Any) -> pa.Table:
-        kept = wanted & ~self._odd
+        kept = wanted & ~self._needs_row_path
         if not kept.any():
             return NO_ROWS
         filled = {name: column for name, column in columns.items() if column is not None}
-        if self._odd.any():
+        if self._needs_row_path.any():
             filled["position"] = pa.array(np.arange(self._size))
         table = pa.Table.from_arrays(list(filled.values()), list(filled))
         return table if kept.all() else table.filter(kept)
 
     def _done(self, results: pa.Table, logs: pa.Table, spans: pa.Table) -> Decoded:
-        self._reader.tally.add_values(int(np.count_nonzero(~self._odd.take(self._attributes.rows))))
-        return Decoded(self._odd.nonzero()[0].tolist(), results, logs, spans)
+        self._reader.tally.add_values(
+            int(np.count_nonzero(~self._needs_row_path.take(self._attributes.rows)))
+        )
+        return Decoded(self._needs_row_path.nonzero()[0].tolist(), results, logs, spans)
 
 
 # Made once: turning a Python value into a scalar costs more than comparing 512 of them.
@@ -272,7 +276,7 @@ def _unless_zero(values: Numbers) -> pa.Array | None:
     return nullable(values, values != 0) if values.any() else None
 
 
-def _text(fields: Fields, name: str) -> pa.Array | None:
+def _text(fields: WireFields, name: str) -> pa.Array | None:
     """Null where it is empty."""
     if not fields.has(name):
         return None

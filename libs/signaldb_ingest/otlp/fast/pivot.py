@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.records import attributes as known
-from signaldb_ingest.otlp.fast.scan import Fields, Mask, Numbers, nullable
+from signaldb_ingest.otlp.fast.scan import Mask, Numbers, WireFields, nullable
 from signaldb_ingest.otlp.fast.values import (
     ARRAY,
     BOOL,
@@ -54,14 +54,14 @@ def bits(array: pa.Array, buffer: int) -> Mask:
 class Pivot:
     """Arrays with one item for each attribute of each record. A `slot` is an index into them.
 
-    A record with an odd value, or with a key twice, is marked odd.
+    A record needs the row path if one of its values does, or if it has a key twice.
     """
 
-    def __init__(self, records: Fields) -> None:
+    def __init__(self, records: WireFields) -> None:
         self.size = records.size
         self.rows, at = records.every("attributes")
         keys, self._values = key_values(records.wire, at)
-        records.odd[self.rows[self._values.odd]] = True
+        records.needs_row_path[self.rows[self._values.needs_row_path]] = True
         encoded = keys.dictionary_encode()
         self._keys: list[str] = as_text(encoded.dictionary).to_pylist()
         self.keys = {key: number for number, key in enumerate(self._keys)}
@@ -69,7 +69,7 @@ class Pivot:
         order = self._key_of_slot.astype(np.min_scalar_type(len(self._keys))).argsort(kind="stable")
         rows, key = self.rows.take(order), self._key_of_slot.take(order)
         if (again := (rows[1:] == rows[:-1]) & (key[1:] == key[:-1])).any():
-            records.odd[rows[1:][again]] = True
+            records.needs_row_path[rows[1:][again]] = True
             order, key = (each[np.append(True, ~again)] for each in (order, key))
         self._by_key, self._key_starts = order, key.searchsorted(np.arange(len(self._keys) + 1))
 

@@ -1,7 +1,7 @@
 """Finds the fields of many protobuf messages at once, with NumPy stepping through all of them together.
 
 It knows only the forms that exporters commonly write. A message with any other, or a field of 16 KiB or
-more, is marked `odd`, and left to protobuf's own parser.
+more, is marked `needs_row_path`, and left to protobuf's own parser.
 """
 
 from typing import Any
@@ -98,8 +98,8 @@ def nullable(values: Numbers, only: Mask | None = None) -> pa.Array:
     return pa.array(values) if only is None or only.all() else pa.array(values, mask=~only)
 
 
-class Fields:
-    """Messages of one type. A missing field reads as zero or empty, and an odd message has none."""
+class WireFields:
+    """Messages of one type. A missing field reads as zero or empty, as do all that need the row path."""
 
     def __init__(self, wire: Wire, message: Descriptor, starts: Numbers, ends: Numbers) -> None:
         self.wire, self.size, self._fields, self._starts = wire, len(starts), message.fields_by_name, starts
@@ -112,8 +112,8 @@ class Fields:
         # A row for each message, and a column for each step.
         begins, finishes, tags = (np.array(each).T for each in zip(*steps, strict=True))
         read = begins < ends[:, None]
-        self.odd: Mask = (at < ends) | (read & (finishes > ends[:, None])).any(axis=1)
-        self._tags, self._begins = (tags * (read & ~self.odd[:, None])).ravel(), begins.ravel()
+        self.needs_row_path: Mask = (at < ends) | (read & (finishes > ends[:, None])).any(axis=1)
+        self._tags, self._begins = (tags * (read & ~self.needs_row_path[:, None])).ravel(), begins.ravel()
         self._steps, self._seen = len(steps), self._tags.tobytes()
 
     def has(self, name: str) -> bool:
@@ -144,7 +144,7 @@ class Fields:
     def _single(self, name: str) -> tuple[Numbers, Numbers]:
         rows, at = self.every(name)
         if (again := rows[1:] == rows[:-1]).any():
-            self.odd[rows[1:][again]] = True
+            self.needs_row_path[rows[1:][again]] = True
         return rows, at
 
     def _tag(self, name: str) -> int:

@@ -1,4 +1,4 @@
-"""Many OTLP values and attributes at once, read in place. See `scan` for what makes one odd."""
+"""Many OTLP values and attributes at once, read in place. See `scan` for which need the row path."""
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ def as_text(binary: pa.Array) -> pa.Array:
 
 
 class Values:
-    """AnyValue messages. An odd one is of the kind `EMPTY`."""
+    """AnyValue messages. One that needs the row path is of the kind `EMPTY`."""
 
     def __init__(self, wire: Wire, starts: Numbers, ends: Numbers) -> None:
         self._wire, self._starts, self._ends = wire, starts, ends
@@ -42,7 +42,7 @@ class Values:
             if len(ints := others[kinds[others] == INT]):
                 whole[ints] = self._varints(ints)[1]
         self.kinds: Numbers = kinds if whole.all() else np.where(whole, kinds, EMPTY)
-        self.odd: Mask = (self.kinds == EMPTY) & (starts < ends)
+        self.needs_row_path: Mask = (self.kinds == EMPTY) & (starts < ends)
         contents = np.minimum(contents, ends)
         self.is_text: Mask = (self.kinds == STRING) & (contents < ends)  # And not empty.
         self.contents = wire.stretches(contents, ends)  # Of the kinds that are no numbers.
@@ -65,7 +65,7 @@ class Values:
 
 
 def key_values(wire: Wire, at: Numbers) -> tuple[pa.Array, Values]:
-    """The KeyValue fields that start here. One that is not just a key and then a value has an odd value."""
+    """The KeyValue fields that start here. One that is not just a key and then a value needs the row path."""
     starts, ends = wire.delimited(at)
     key_starts, key_ends = wire.delimited(starts)
     key_ends = np.minimum(key_ends, ends)
@@ -77,5 +77,5 @@ def key_values(wire: Wire, at: Numbers) -> tuple[pa.Array, Values]:
             np.where(usual, each, ends) for each in (key_starts, key_ends, value_starts)
         )
     values = Values(wire, value_starts, ends)
-    values.odd |= ~usual
+    values.needs_row_path |= ~usual
     return wire.stretches(key_starts, key_ends).copy(), values

@@ -2,14 +2,14 @@
 
 from signaldb_ingest.processors.ottl.compiler import Statement, compile_statement
 from signaldb_ingest.processors.ottl.differences import refuse_differences
-from signaldb_ingest.processors.ottl.runtime import Budget, Failure, Subject
+from signaldb_ingest.processors.ottl.runtime import Budget, StatementFailure, Subject
 from signaldb_ingest.processors.ottl.syntax import BadStatement
 
 __all__ = [
     "BadStatement",
     "Budget",
-    "Failure",
     "Statement",
+    "StatementFailure",
     "Subject",
     "compile_statement",
     "refuse_differences",

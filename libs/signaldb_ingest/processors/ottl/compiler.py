@@ -9,7 +9,7 @@ from typing import Any
 from signaldb_ingest.limits import MAX_DEPTH
 from signaldb_ingest.processors.ottl import paths, patterns
 from signaldb_ingest.processors.ottl.functions import CONDITIONS, CONVERTERS, EDITORS, FOR_NIL, Function
-from signaldb_ingest.processors.ottl.runtime import Failure, Getter, Missing, Subject
+from signaldb_ingest.processors.ottl.runtime import Getter, Missing, StatementFailure, Subject
 from signaldb_ingest.processors.ottl.syntax import BadStatement, Node, parse, unknown, unquote
 from signaldb_ingest.processors.ottl.values import compare, depth
 
@@ -19,7 +19,7 @@ _MAPS = "attributes, resource.attributes or instrumentation_scope.attributes"
 
 @dataclass(frozen=True, slots=True)
 class Statement:
-    """`applies` and `edit` may raise `Failure`, having changed nothing.
+    """`applies` and `edit` may raise `StatementFailure`, having changed nothing.
 
     After that, `fail_safe` sees to it that no value which the statement might have changed stays as it was
     sent. It says whether it had any to remove.
@@ -132,9 +132,9 @@ class _Compiler:
             for item in items:
                 values.append(item(subject))
                 if (size := size + len(str(values[-1]))) > _MAX_LIST_CHARACTERS:
-                    raise Failure(f"a list may hold {_MAX_LIST_CHARACTERS >> 20} MiB")
+                    raise StatementFailure(f"a list may hold {_MAX_LIST_CHARACTERS >> 20} MiB")
             if depth(values) > MAX_DEPTH:
-                raise Failure(f"a list may be nested {MAX_DEPTH} deep")
+                raise StatementFailure(f"a list may be nested {MAX_DEPTH} deep")
             return values
 
         return listed

@@ -13,7 +13,7 @@ from signaldb_core.text import cut, fits
 from signaldb_ingest.otlp.records import Attributes
 from signaldb_ingest.processors.ottl.paths import Path
 from signaldb_ingest.processors.ottl.patterns import Pattern, Template, substitute
-from signaldb_ingest.processors.ottl.runtime import Failure, Getter, Missing, Subject, type_name
+from signaldb_ingest.processors.ottl.runtime import Getter, Missing, StatementFailure, Subject, type_name
 from signaldb_ingest.processors.ottl.values import as_text, lower, upper
 
 _WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,64}")
@@ -112,7 +112,7 @@ EDITORS = {
 
 def _concat(items: Any, separator: str) -> str:
     if not isinstance(items, list):
-        raise Failure(f"Concat takes a list, not {type_name(items)}")
+        raise StatementFailure(f"Concat takes a list, not {type_name(items)}")
     texts, size = [], 0
     for item in items:
         texts.append("<nil>" if item is None else as_text(item))
@@ -123,28 +123,28 @@ def _concat(items: Any, separator: str) -> str:
 
 def _double(value: Any) -> float:
     if (number := known.number(value)) is None:
-        raise Failure(f"cannot read {type_name(value)} as a finite number")
+        raise StatementFailure(f"cannot read {type_name(value)} as a finite number")
     return number
 
 
 def _int(value: Any) -> int:
     if isinstance(value, str) and not _WHOLE_NUMBER.fullmatch(value):
-        raise Failure("cannot read text as a whole number; for one like 2.5, write Int(Double(…))")
+        raise StatementFailure("cannot read text as a whole number; for one like 2.5, write Int(Double(…))")
     number = int(value) if isinstance(value, str | int) else math.trunc(_double(value))
     if not -(2**63) <= number < 2**63:
-        raise Failure("the number does not fit 64 bits")
+        raise StatementFailure("the number does not fit 64 bits")
     return number
 
 
 def _length(value: Any) -> int:
     if not isinstance(value, str | list | dict):
-        raise Failure(f"Len takes text, a list or a map, not {type_name(value)}")
+        raise StatementFailure(f"Len takes text, a list or a map, not {type_name(value)}")
     return len(value.encode() if isinstance(value, str) else value)
 
 
 def _substring(value: Any, start: int, length: int) -> str:
     if start + length > len(data := as_text(value).encode()):
-        raise Failure("Substring reaches past the end of the text; Truncate takes any length")
+        raise StatementFailure("Substring reaches past the end of the text; Truncate takes any length")
     return data[start : start + length].decode(errors="ignore")
 
 

@@ -12,7 +12,7 @@ from signaldb_core.models.ingests import PROCESSOR_FAILED
 from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes
-from signaldb_ingest.processors.ottl.runtime import Failure, Getter, Subject, type_name
+from signaldb_ingest.processors.ottl.runtime import Getter, StatementFailure, Subject, type_name
 from signaldb_ingest.processors.ottl.syntax import BadStatement, Node, unknown, unquote
 
 CONSTANTS: dict[str, Any] = {
@@ -94,9 +94,9 @@ def resolve(node: Node, signal: str) -> Path:
 
     def put(subject: Subject, value: Any) -> None:
         if holds is str and not isinstance(value, str):
-            raise Failure(f"{name} takes text, not {type_name(value)}")
+            raise StatementFailure(f"{name} takes text, not {type_name(value)}")
         if isinstance(holds, range) and (type(value) is not int or value not in holds):
-            raise Failure(f"{name} takes a whole number from 0 to {holds[-1]}")
+            raise StatementFailure(f"{name} takes a whole number from 0 to {holds[-1]}")
         subject.budget.replace(get(subject), value)
         setattr(holder_of(subject), field, value)
 

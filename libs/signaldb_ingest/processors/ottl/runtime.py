@@ -13,11 +13,11 @@ MAX_CPU_SECONDS = 20
 MAX_ADDED_CHARACTERS = 64 << 20
 
 
-class Failure(Exception):
+class StatementFailure(Exception):
     """A statement cannot run on a record. The message never shows a value, since it gets logged."""
 
 
-class Missing(Failure):
+class Missing(StatementFailure):
     """A converter that needs a value was given nil."""
 
 
@@ -26,7 +26,7 @@ class Budget:
 
     def __init__(self) -> None:
         self._deadline = time.thread_time() + MAX_CPU_SECONDS
-        self._room, self._steps = MAX_ADDED_CHARACTERS, 0
+        self._characters_left, self._steps = MAX_ADDED_CHARACTERS, 0
 
     def step(self) -> None:
         """For small pieces of work, between which the clock would cost too much."""
@@ -41,8 +41,8 @@ class Budget:
             )
 
     def replace(self, old: Any, new: Any) -> None:
-        self._room -= _size(new) - _size(old)
-        if self._room < 0:
+        self._characters_left -= _size(new) - _size(old)
+        if self._characters_left < 0:
             raise TooLarge(
                 f"the processors added over {MAX_ADDED_CHARACTERS >> 20} MiB of text: send less at once"
             )

@@ -21,27 +21,27 @@ MAX_JSON_VALUES = 500_000
 PART_SECONDS, PART_BYTES = 30.0, 256 << 10
 
 # One tenant's share is three times this: three of the largest files, or one as the argument of an MCP tool.
-_ROOM_UNIT = 36 << 20
+_BUDGET_UNIT = 36 << 20
 # What a parsed value is taken to cost, and the size up to which a body's values are not worth counting.
 _VALUE_BYTES, _SMALL_BYTES = 128, 16 << 10
 
 
-class SharingRoom:
-    """A body keeps its room until the request is answered, since what was parsed from it lives as long."""
+class BodyBudget:
+    """Middleware that charges a body to a memory budget until it is answered, as its values live as long."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app, self._room = app, MemoryBudget(_ROOM_UNIT)
+        self._app, self._budget = app, MemoryBudget(_BUDGET_UNIT)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with ExitStack() as leases:
-            scope["signaldb.lease"] = lambda tenant: leases.enter_context(self._room.lease(tenant))
+            scope["signaldb.lease"] = lambda tenant: leases.enter_context(self._budget.lease(tenant))
             await self._app(scope, receive, send)
 
 
 async def read_body(
     request: Request, limit: int, principal: Principal | None, *, is_json: bool = False
 ) -> bytes:
-    """Stops reading as soon as the body passes the limit. All who act for no tenant share one's room."""
+    """Stops reading as soon as the body passes the limit. All who act for no tenant count as one."""
     too_large = TooLarge(f"the request's body is over the limit of {limit >> 20} MiB")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -54,7 +54,7 @@ async def read_body(
             async for chunk in request.stream():
                 if (size := body.tell() + len(chunk)) > limit:
                     raise too_large
-                if size > _SMALL_BYTES:  # So that questions are answered however full the room is.
+                if size > _SMALL_BYTES:  # So that questions are answered however full the budget is.
                     hold(size, 0)
                 if size // PART_BYTES > body.tell() // PART_BYTES:
                     deadline.reschedule(now() + PART_SECONDS)
@@ -67,7 +67,7 @@ async def read_body(
     if is_json and len(data) > _SMALL_BYTES:
         if (values := await run_in_threadpool(_count_values, data)) > MAX_JSON_VALUES:
             raise TooLarge(f"the body holds over {MAX_JSON_VALUES:,} JSON values: send less at once")
-        hold(min(len(data) + values * _VALUE_BYTES, 3 * _ROOM_UNIT), 0)
+        hold(min(len(data) + values * _VALUE_BYTES, 3 * _BUDGET_UNIT), 0)
     return data
 
 

@@ -1,4 +1,4 @@
-"""The spare decoder gives what the server would, and losing it loses nothing."""
+"""The decode pool gives what the server would, and losing it loses nothing."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -21,7 +21,7 @@ ANSWER = encoded(read_export(BODY, **WHOSE).batch), 1
 
 @pytest.fixture
 def decoder():
-    with closing(decode_pool.SpareDecoder()) as made:
+    with closing(decode_pool.DecodePool()) as made:
         yield made
 
 
@@ -63,7 +63,7 @@ def test_one_that_hangs_is_replaced_and_its_late_answer_goes_to_nobody(decoder, 
     assert first_answer(decoder) == ANSWER
 
 
-def test_a_server_stores_all_while_its_spare_is_killed_and_leaves_none_behind(tmp_path):
+def test_a_server_stores_all_while_its_worker_is_killed_and_leaves_none_behind(tmp_path):
     with ServerProcess(tmp_path / "log", data_dir=tmp_path / "data") as server, ThreadPoolExecutor(3) as pool:
         own, sent = psutil.Process(server.start().process.pid), []
 
