@@ -167,7 +167,8 @@ def _test(
     change = ((after.mean or 0) - (before.mean or 0)) / scale
     enough = min(before.count, after.count) >= MIN_RESULTS
     worse_by = -sign * change if sign else abs(change)
-    return _Test(found, worse_by, _welch(change, before, after, scale) if enough else None)
+    spreads = [(each.deviation / scale, each.count) for each in (before, after)]
+    return _Test(found, worse_by, statistics.welch(change, *spreads) if enough else None)
 
 
 def _crash_tests(
@@ -200,16 +201,6 @@ def _repeats(mean: _Sample, rate: _Sample, sign: int) -> bool:
         return mean.mean is None
     value = mean.mean if sign > 0 else 1 - mean.mean
     return abs(value - rate.mean) < 1e-9 and abs(mean.deviation - rate.deviation) < 1e-9
-
-
-def _welch(change: float, before: _Sample, after: _Sample, scale: float) -> float:
-    """Each side gets a result at both ends of the scale, as our intervals do: none is without variance."""
-    from scipy.special import stdtr
-
-    sides = (before, after)
-    errors = [((s.deviation / scale) ** 2 * (s.count - 1) + 0.5) / (s.count + 1) / s.count for s in sides]
-    freedom = sum(errors) ** 2 / sum(e**2 / (s.count - 1) for e, s in zip(errors, sides, strict=True))
-    return float(2 * stdtr(freedom, -abs(change) / math.sqrt(sum(errors))))
 
 
 def _totals(client: "Client", window: Window, where: list[Row]) -> dict[tuple[str | None, str], Row]:

@@ -21,7 +21,7 @@ from signaldb_core.files.json_text import shallow
 from signaldb_core.files.options import Limits
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables.cells import KINDS, MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
-from signaldb_core.files.tables.table import Cells, ResultsFile, check
+from signaldb_core.files.tables.table import ParsedTable, ResultsFile, check
 from signaldb_core.harness_facts import OVERALL
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records.columns import NO_SCORE
@@ -101,7 +101,7 @@ def fingerprint(value: object) -> str:
 
 
 def to_results(report: Report, format: str, limits: Limits) -> ResultsFile:
-    cells = Cells(rows=0, columns={})
+    cells = ParsedTable(rows=0, columns={})
     set_version = fitted_id(report.set_version)
     text_bytes = 0
     for trial in _settled(report.trials, limits):

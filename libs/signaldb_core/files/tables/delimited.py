@@ -16,7 +16,7 @@ from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables import spreadsheet
 from signaldb_core.files.tables.cells import EXPORT_MARK, KINDS, RUN_COLUMNS, Text
 from signaldb_core.files.tables.headings import MAX_COLUMNS, QUESTION, QUESTIONS, Layout, layout_of
-from signaldb_core.files.tables.table import Cells
+from signaldb_core.files.tables.table import ParsedTable
 from signaldb_core.present.formatting import count
 
 _SEPARATORS = ",;\t"
@@ -39,7 +39,7 @@ class Header:
     next_byte: int
 
 
-def read_cells(data: bytes, options: ReadOptions, limits: Limits) -> Cells:
+def read_cells(data: bytes, options: ReadOptions, limits: Limits) -> ParsedTable:
     header = find_header(data, options)
     cells = by_column(data, header, limits) or by_row(data, header, limits)
     cells.is_ragas = header.is_ragas
@@ -109,7 +109,7 @@ def _possible_headers(data: bytes) -> Iterator[Header]:
             )
 
 
-def by_column(data: bytes, header: Header, limits: Limits) -> Cells | None:
+def by_column(data: bytes, header: Header, limits: Limits) -> ParsedTable | None:
     """Read a file with regular quoting and no odd rows. None for any other."""
     if not (heading := next((header.names[at] for at, name in header.columns if name == "case_id"), None)):
         return None
@@ -140,7 +140,7 @@ def by_column(data: bytes, header: Header, limits: Limits) -> Cells | None:
     cases = Text().whole(columns["case_id"])
     if cases is None or cases.null_count or pc.any(pc.equal(cases, heading.strip())).as_py():
         return None
-    return Cells(
+    return ParsedTable(
         rows=table.num_rows,
         columns=columns,
         lines=lambda: [line for line, _ in _records(data, header, limits)],
@@ -154,9 +154,9 @@ def _is_quoted_regularly(body: pa.Buffer, separator: str) -> bool:
     return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{separator}\r\n]{cell})*\z")[0].as_py())
 
 
-def by_row(data: bytes, header: Header, limits: Limits) -> Cells:
+def by_row(data: bytes, header: Header, limits: Limits) -> ParsedTable:
     lines: list[int] = []
-    cells = Cells(rows=0, columns={name: [] for _, name in header.columns}, lines=lambda: lines)
+    cells = ParsedTable(rows=0, columns={name: [] for _, name in header.columns}, lines=lambda: lines)
     targets = [(at, cells.columns[name]) for at, name in header.columns]
     for line, record in _records(data, header, limits):
         if isinstance(record, str):

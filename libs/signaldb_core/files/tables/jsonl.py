@@ -13,14 +13,14 @@ from signaldb_core.files.options import MIB, Limits, ReadOptions
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables.cells import ATTRIBUTES, EXPORT_MARK, KINDS, RUN_COLUMNS, is_blank
 from signaldb_core.files.tables.headings import MAX_COLUMNS, PASSED, layout_of, refuse_misspelt
-from signaldb_core.files.tables.table import OUTCOMES, Cells, listed
+from signaldb_core.files.tables.table import OUTCOMES, ParsedTable, listed
 from signaldb_core.records.columns import RESULTS
 
 _TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _MAX_CELLS_PER_ROW = 100
 
 
-def read_cells(data: bytes, first: Mapping[str, Any], options: ReadOptions, limits: Limits) -> Cells:
+def read_cells(data: bytes, first: Mapping[str, Any], options: ReadOptions, limits: Limits) -> ParsedTable:
     """`first` is the first line's object, or empty if it has none."""
     if options.score_columns or layout_of(list(first), options, key=str).is_guessed:
         return _wide(data, options, limits)
@@ -42,7 +42,7 @@ def read_cells(data: bytes, first: Mapping[str, Any], options: ReadOptions, limi
     return cells
 
 
-def _wide(data: bytes, options: ReadOptions, limits: Limits) -> Cells:
+def _wide(data: bytes, options: ReadOptions, limits: Limits) -> ParsedTable:
     """Any line may be the first to have a score, so all of their keys make up the header."""
     seen: dict[str, None] = {}
     for count, (_, row) in enumerate(json_text.objects(data, limits), 1):
@@ -59,7 +59,9 @@ def _wide(data: bytes, options: ReadOptions, limits: Limits) -> Cells:
     return cells
 
 
-def by_column(data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], limits: Limits) -> Cells | None:
+def by_column(
+    data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], limits: Limits
+) -> ParsedTable | None:
     """Read a file whose keys each keep to one type, and are ours or on the first line. None for any other."""
     if len(set(keys.values())) < len(keys) or not data:
         return None
@@ -108,7 +110,7 @@ def by_column(data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], li
     ]
     if not np.logical_or.reduce(told).all():
         return None  # Arrow cannot tell a score that is null from one that is left out.
-    return Cells(rows=table.num_rows, columns=columns, lines=lambda: (filled + 1).tolist())
+    return ParsedTable(rows=table.num_rows, columns=columns, lines=lambda: (filled + 1).tolist())
 
 
 def _type_of(column: str, example: object) -> pa.DataType:
@@ -118,10 +120,10 @@ def _type_of(column: str, example: object) -> pa.DataType:
     return _TYPES.get(type(example), stored)
 
 
-def by_row(data: bytes, keys: Mapping[str, str], limits: Limits, seen: set[str] | None = None) -> Cells:
+def by_row(data: bytes, keys: Mapping[str, str], limits: Limits, seen: set[str] | None = None) -> ParsedTable:
     """Adds the keys that it meets to `seen`."""
     lines: list[int] = []
-    cells = Cells(rows=0, columns={}, lines=lambda: lines)
+    cells = ParsedTable(rows=0, columns={}, lines=lambda: lines)
     for line, row in json_text.objects(data, limits):
         if isinstance(row, Problem):
             cells.unparsed.append(row)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from signaldb_core.files.problems import quoted
 from signaldb_core.files.tables.cells import KINDS, NUMBER, OF_THE_TRIAL, BadCell, Number
 from signaldb_core.files.tables.headings import SCORE_PREFIX
-from signaldb_core.files.tables.table import Cells, listed
+from signaldb_core.files.tables.table import ParsedTable, listed
 
 # The apostrophe itself is guarded too, so that taking one off always gives back the text.
 _NEEDS_GUARD = r"^([=+\-@'\s\p{Z}＝＋－＠])"
@@ -44,7 +44,7 @@ def spells_a_number(text: str) -> bool:
     return bool(NUMBER.fullmatch(text.strip()) or _readings(text.strip()))
 
 
-def respell_numbers(cells: Cells) -> None:
+def respell_numbers(cells: ParsedTable) -> None:
     """Rewrite `0,5`, `1,234.5` and `85%` plainly. The file's other numbers say what `1,234` means."""
     columns = {
         name: column
@@ -63,7 +63,7 @@ def respell_numbers(cells: Cells) -> None:
         cells.columns[name] = [plain.get(text, text) for text in column]
 
 
-def respell_names(cells: Cells) -> None:
+def respell_names(cells: ParsedTable) -> None:
     """`TONE` or `Tone.` among rows of `Tone` is the same evaluator, unless some case has both."""
     names = cells.columns["name"]
     spellings: dict[str, set[str]] = {}

@@ -48,7 +48,7 @@ class ResultsFile:
 
 
 @dataclass(slots=True, kw_only=True)
-class Cells:
+class ParsedTable:
     """A parsed file, not yet checked. A column is an Arrow array, or a list of JSON values or `BadCell`s.
 
     An empty cell is "", and None says that the row has no such cell.
@@ -67,7 +67,7 @@ def listed(cells: Any) -> list[Any]:
     return cells if isinstance(cells, list) else list(cells.to_pylist())
 
 
-def check(cells: Cells, format: str, limits: Limits) -> ResultsFile:
+def check(cells: ParsedTable, format: str, limits: Limits) -> ResultsFile:
     if cells.rows + len(cells.unparsed) > limits.rows:
         raise too_many_rows(limits.rows)
     if not cells.rows and not cells.unparsed:
@@ -117,7 +117,7 @@ def check(cells: Cells, format: str, limits: Limits) -> ResultsFile:
     )
 
 
-def _has_cell_for_a_score(cells: Cells) -> Mask:
+def _has_cell_for_a_score(cells: ParsedTable) -> Mask:
     found = np.zeros(cells.rows, np.bool_)
     for name in ("score", "label", "verdict"):
         if name in cells.columns:
@@ -125,7 +125,7 @@ def _has_cell_for_a_score(cells: Cells) -> Mask:
     return found
 
 
-def _exported_rows(cells: Cells) -> Mask:
+def _exported_rows(cells: ParsedTable) -> Mask:
     marks = cells.columns.get(EXPORT_MARK)
     if marks is None:
         return np.zeros(cells.rows, np.bool_)

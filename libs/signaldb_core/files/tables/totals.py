@@ -8,20 +8,20 @@ from typing import Any
 from signaldb_core.errors import Problem
 from signaldb_core.files.problems import invalid, quoted
 from signaldb_core.files.tables.cells import NUMBER, is_blank
-from signaldb_core.files.tables.table import Cells, listed
+from signaldb_core.files.tables.table import ParsedTable, listed
 
 _SUMMARY = re.compile(r"\s*((grand )?totals?|sum|average|avg|mean|overall):?\s*", re.IGNORECASE)
 _MAX_SUMMARIES = 200
 
 
-def cases_in_wide(cells: Cells, case_ids: Sequence[Any], scores: Sequence[list[Any]]) -> int:
+def cases_in_wide(cells: ParsedTable, case_ids: Sequence[Any], scores: Sequence[list[Any]]) -> int:
     """How many of the rows are cases."""
     end = _first_summary(case_ids)
     figures = [(cell, column[:end]) for column in scores for cell in column[end:] if not is_blank(cell)]
     return end if end < len(case_ids) and _are_totals(cells, case_ids, end, figures) else len(case_ids)
 
 
-def leave_out_of_long(cells: Cells) -> None:
+def leave_out_of_long(cells: ParsedTable) -> None:
     """Programs write long tables too, so only a name with a capital letter is taken for a total."""
     if not {"case_id", "name", "score"} <= cells.columns.keys():
         return
@@ -52,7 +52,7 @@ def _first_summary(case_ids: Sequence[Any]) -> int:
 
 
 def _are_totals(
-    cells: Cells, case_ids: Sequence[Any], end: int, figures: Iterable[tuple[Any, list[Any]]]
+    cells: ParsedTable, case_ids: Sequence[Any], end: int, figures: Iterable[tuple[Any, list[Any]]]
 ) -> bool:
     """`figures` pairs each score of the last rows with the scores that it may sum up."""
     names = list(dict.fromkeys(map(str, case_ids[end:])))

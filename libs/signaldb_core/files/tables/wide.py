@@ -28,7 +28,7 @@ from signaldb_core.files.tables.headings import (
     SHARED,
     heading_key,
 )
-from signaldb_core.files.tables.table import Cells, listed
+from signaldb_core.files.tables.table import ParsedTable, listed
 from signaldb_core.records.columns import NO_SCORE
 from signaldb_core.records.names import composed
 from signaldb_core.scoring.pass_rule import DEFAULT_RULE, NO_VERDICT
@@ -40,7 +40,7 @@ _FIRST_MESSAGE = re.compile(r"""\[\{'content': (?:'([^']*)'|"([^"]*)"), """)
 _FAILURE = Failure(structured=True)
 
 
-def choose_scores(wide: Cells) -> None:
+def choose_scores(wide: ParsedTable) -> None:
     """Of the columns that Ragas does not name, those that mostly hold numbers or verdicts are metrics."""
     wide.columns = {name: listed(column) for name, column in wide.columns.items()}
     for other in [name for name in wide.columns if name.startswith(OTHER_PREFIX)]:
@@ -58,7 +58,7 @@ def _is_score(cell: object) -> bool:
     return isinstance(cell, int | float)
 
 
-def lengthen(wide: Cells, limits: Limits) -> Cells:
+def lengthen(wide: ParsedTable, limits: Limits) -> ParsedTable:
     """Make a row of each score cell. An empty one is an evaluator error, unless the agent crashed."""
     if wide.rows > limits.rows:
         raise too_many_rows(limits.rows)
@@ -90,7 +90,7 @@ def lengthen(wide: Cells, limits: Limits) -> Cells:
     sizes = [sum(len(str(values[row] or "")) for values in shared.values()) for row in range(case_rows)]
     if sum(sizes[row] for row in rows) > limits.text_bytes:
         raise refusal(f"its results would hold more than {limits.text_bytes >> 20:,} MiB of text")
-    return Cells(
+    return ParsedTable(
         rows=len(rows),
         columns=columns,
         lines=lambda: [lines[row] for row in rows],
@@ -141,7 +141,7 @@ def _score(cell: object) -> object:
         return fault
 
 
-def _identities(wide: Cells) -> dict[str, list[Any]]:
+def _identities(wide: ParsedTable) -> dict[str, list[Any]]:
     """Each row's case id, and its input, by which a gate can tell when numbered cases have moved."""
     columns = wide.columns
     questions = (
@@ -174,7 +174,7 @@ def _opening(question: object) -> object:
     return question
 
 
-def _numbered(wide: Cells) -> list[Any]:
+def _numbered(wide: ParsedTable) -> list[Any]:
     """By a first column of the user's own if that tells the rows apart, else by pandas's index."""
     first = next((name for name in wide.columns if name != INDEX), "")
     if first.startswith(OTHER_PREFIX):

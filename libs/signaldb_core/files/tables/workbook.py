@@ -18,7 +18,7 @@ from signaldb_core.files.harnesses.shapes import choose_system
 from signaldb_core.files.options import Limits
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables import delimited
-from signaldb_core.files.tables.table import Cells
+from signaldb_core.files.tables.table import ParsedTable
 
 _MAX_SHEET_ROWS = 1_048_576  # Excel's own limit.
 _MAX_PARTS = 10_000
@@ -40,7 +40,7 @@ def is_workbook(content: Content) -> bool:
     return {"[Content_Types].xml", "xl/workbook.xml"} <= members.keys()
 
 
-def read_cells(content: Content) -> Cells:
+def read_cells(content: Content) -> ParsedTable:
     """Read the one visible sheet that holds results. Several are several systems, to choose from."""
     options = replace(content.options, system=None)
     sheets = _sheets(content)
