@@ -227,7 +227,9 @@ def test_the_quickstart_runs(capsys):
 
 
 def test_the_docs_lead_from_nothing_to_a_gate(bare_cli, capsys, monkeypatch):
-    page = (EXAMPLES.parents[1] / "docs" / "harness.md").read_text()
+    page = "".join(
+        (EXAMPLES.parents[1] / "docs" / name).read_text() for name in ("tutorial.md", "harness.md")
+    )
     blocks = {
         kind: re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)
         for kind in ("json", "python", "sh", "yaml")
@@ -245,6 +247,9 @@ def test_the_docs_lead_from_nothing_to_a_gate(bare_cli, capsys, monkeypatch):
     Path("worse.py").write_text(blocks["python"][0].replace("30 days", "a while"))
     assert bare_cli(*shlex.split(in_ci.replace("agent.py", "worse.py"))[1:], "--strict").code == 1
     assert "refund" in Path("summary.md").read_text()
+    unsure = bare_cli(*shlex.split(blocks["sh"][0].splitlines()[1].replace("agent.py", "worse.py"))[1:])
+    assert "3 cases regressed" in unsure.out
+    assert re.search(r"^\? Gate: .*", unsure.out, re.MULTILINE)[0] in page
 
 
 def test_going_on_from_a_killed_run_keeps_what_it_had(bare_cli):
