@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from signaldb_core.errors import BadData
-from signaldb_core.files.tables.cells import EXPORT_MARK, EXPORT_VERSION
+from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION
 from signaldb_harness.evaluators.base import Evaluator
 from signaldb_harness.values import Score
 

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from signaldb_core.errors import BadData
-from signaldb_core.files.harnesses.swe_bench import read_instance_ids
+from signaldb_core.files.instance_ids import read_instance_ids
 from signaldb_core.records.columns import NO_SCORE
 from support.files import figures, public, read, refused, rows, rows_of
 

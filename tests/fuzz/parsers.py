@@ -15,7 +15,7 @@ from signaldb_cli.checks import fail_if
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import BadData, CannotStart, Invalid, SignalDBError, TooLarge
 from signaldb_core.files import ReadOptions, eval_sets, read_results
-from signaldb_core.files.harnesses.swe_bench import read_instance_ids
+from signaldb_core.files.instance_ids import read_instance_ids
 from signaldb_core.files.options import UPLOAD_LIMITS
 from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.eval_sets import NewCases

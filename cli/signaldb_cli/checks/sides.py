@@ -181,7 +181,7 @@ class Sides:
         self, file: Path, options: ReadOptions, data: bytes | None = None
     ) -> tuple["ResultsFile", "RunData"]:
         from signaldb_cli import output
-        from signaldb_core.files.tables.cells import EXPORT_MARK
+        from signaldb_core.files.options import EXPORT_MARK
         from signaldb_core.scoring.run_data import RunData
 
         data = results_files.read_bytes(file) if data is None else data

@@ -69,7 +69,7 @@ def read_options(
 
 def _ids_in(file: Path) -> tuple[str, ...]:
     from signaldb_core.files.content import Content
-    from signaldb_core.files.harnesses.swe_bench import read_instance_ids
+    from signaldb_core.files.instance_ids import read_instance_ids
     from signaldb_core.files.options import LOCAL_LIMITS
 
     try:

@@ -9,9 +9,8 @@ from typing import Any
 
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
-from signaldb_core.files.options import Limits, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, Limits, ReadOptions
 from signaldb_core.files.problems import invalid, too_many_rows
-from signaldb_core.files.tables.cells import EXPORT_MARK
 
 _START = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 

@@ -9,8 +9,9 @@ from signaldb_core.errors import BadData
 MIB = 1 << 20
 MAX_FILE_BYTES = 32 * MIB
 MAX_SCORE_COLUMNS = 1000
-
 MAX_INSTANCE_IDS = 100_000
+# Marks the rows of an export, and gives the version of that format.
+EXPORT_MARK, EXPORT_VERSION = "signaldb_export", 1
 
 TABLE_FORMATS = ("csv", "jsonl")
 HARNESS_FORMATS = (

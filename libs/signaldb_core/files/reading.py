@@ -3,10 +3,16 @@
 from signaldb_core.errors import BadData
 from signaldb_core.files import harnesses
 from signaldb_core.files.content import Content
-from signaldb_core.files.options import FORMATS, HARNESS_FORMATS, LOCAL_LIMITS, Limits, ReadOptions
+from signaldb_core.files.options import (
+    EXPORT_MARK,
+    FORMATS,
+    HARNESS_FORMATS,
+    LOCAL_LIMITS,
+    Limits,
+    ReadOptions,
+)
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables import delimited, jsonl, spreadsheet, totals, wide, workbook
-from signaldb_core.files.tables.cells import EXPORT_MARK
 from signaldb_core.files.tables.headings import layout_of
 from signaldb_core.files.tables.table import ResultsFile, check, listed
 

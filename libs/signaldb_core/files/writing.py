@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from signaldb_core.files.options import MAX_FILE_BYTES, UPLOAD_LIMITS
-from signaldb_core.files.tables.cells import EXPORT_MARK, EXPORT_VERSION, KINDS, RUN_COLUMNS
+from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, MAX_FILE_BYTES, UPLOAD_LIMITS
+from signaldb_core.files.tables.cells import KINDS, RUN_COLUMNS
 from signaldb_core.files.tables.spreadsheet import guard
 from signaldb_core.records.columns import ORIGINS, RESULTS, complete
 

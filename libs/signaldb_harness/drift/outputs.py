@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
-from signaldb_core.files.options import LOCAL_LIMITS
-from signaldb_core.files.tables.cells import EXPORT_MARK
+from signaldb_core.files.options import EXPORT_MARK, LOCAL_LIMITS
 from signaldb_core.records.columns import RESULTS, complete
 from signaldb_core.stats.statistics import wilson
 from signaldb_harness.case_files import read_text

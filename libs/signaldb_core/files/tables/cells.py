@@ -21,8 +21,6 @@ from signaldb_core.scoring.pass_rule import DEFAULT_RULE, FAIL, PASS, VERDICT_NA
 from signaldb_core.text import clean, fits
 
 MAX_CASE_ID_BYTES = 128
-# Marks the rows of an export, and gives the version of that format.
-EXPORT_MARK, EXPORT_VERSION = "signaldb_export", 1
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 # What programs and spreadsheets write where there is no value, in lower case.

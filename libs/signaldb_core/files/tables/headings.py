@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.options import MAX_SCORE_COLUMNS, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, MAX_SCORE_COLUMNS, ReadOptions
 from signaldb_core.files.problems import MAX_LISTED, invalid, quoted, refusal
 from signaldb_core.files.tables import ragas
-from signaldb_core.files.tables.cells import ATTRIBUTES, EXPORT_MARK, KINDS, OF_THE_TRIAL, RUN_COLUMNS
+from signaldb_core.files.tables.cells import ATTRIBUTES, KINDS, OF_THE_TRIAL, RUN_COLUMNS
 from signaldb_core.text import clean
 
 MAX_COLUMNS = 16_384

@@ -9,9 +9,9 @@ import pyarrow.json
 
 from signaldb_core.errors import Problem
 from signaldb_core.files import json_text
-from signaldb_core.files.options import MIB, Limits, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, MIB, Limits, ReadOptions
 from signaldb_core.files.problems import refusal
-from signaldb_core.files.tables.cells import ATTRIBUTES, EXPORT_MARK, KINDS, RUN_COLUMNS, is_blank
+from signaldb_core.files.tables.cells import ATTRIBUTES, KINDS, RUN_COLUMNS, is_blank
 from signaldb_core.files.tables.headings import MAX_COLUMNS, PASSED, layout_of, refuse_misspelt
 from signaldb_core.files.tables.table import OUTCOMES, ParsedTable, listed
 from signaldb_core.records.columns import RESULTS

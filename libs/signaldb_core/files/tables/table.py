@@ -10,11 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.options import HARNESS_FORMATS, Limits
+from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, HARNESS_FORMATS, Limits
 from signaldb_core.files.problems import MAX_LISTED, Findings, quoted, refusal, too_many_rows
 from signaldb_core.files.tables.cells import (
-    EXPORT_MARK,
-    EXPORT_VERSION,
     KINDS,
     RUN_COLUMNS,
     STRICT,
