@@ -8,11 +8,11 @@ import httpx
 import pytest
 import sqlalchemy as sa
 
+from signaldb_query.auth import sessions
 from signaldb_query.http import processors as routes
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import tables
-from signaldb_web import sessions
 from signaldb_web.page_request import SCRIPT_HEADER
 from signaldb_web.views.sign_in import sign_in_link
 from support import mcp_clients, otlp

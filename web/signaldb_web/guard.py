@@ -12,11 +12,11 @@ from starlette.responses import Response
 
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
 from signaldb_core.files import MAX_FILE_BYTES
+from signaldb_query.auth import sessions
 from signaldb_query.http.bodies import read_body
 from signaldb_query.http.guard import service_of
 from signaldb_query.http.refusals import let_go
 from signaldb_query.operations.context import Context
-from signaldb_web import sessions
 from signaldb_web.page_request import SCRIPT_HEADER, PageRequest, address, datasets_of, redirect
 from signaldb_web.rendering import HEADERS, render
 

@@ -12,9 +12,9 @@ from starlette.responses import Response
 
 from signaldb_core.errors import BadData
 from signaldb_core.lazy import lazy
+from signaldb_query.auth import sessions
 from signaldb_query.operations.context import Context
 from signaldb_store.accounts.tenants import Grant
-from signaldb_web import sessions
 from signaldb_web.rendering import HEADERS, render
 
 PAGE_SIZE = 50

@@ -7,10 +7,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from signaldb_core.access import READ_RESULTS
+from signaldb_query.auth import sessions
 from signaldb_query.http.guard import service_of
 from signaldb_store import Store
 from signaldb_store.accounts.tenants import hash_key
-from signaldb_web import sessions
 from signaldb_web.guard import read_form
 from signaldb_web.page_request import address, redirect
 from signaldb_web.rendering import render
