@@ -9,10 +9,10 @@ from pathlib import Path
 from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
+from signaldb_query.auth.sign_ins import sign_in_link
 from signaldb_server.demo.data import fill
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
-from signaldb_web import sign_in_link
 
 HERE = Path(__file__).parent
 # Text without coloured fringes scales better, and makes a smaller file.

@@ -21,7 +21,7 @@ class DatasetKey:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Principal:
-    """A verified API key, acting on one dataset."""
+    """Whoever makes a request, once authenticated: the one dataset they act on, and their scopes."""
 
     key_id: str
     dataset_key: DatasetKey
@@ -32,7 +32,7 @@ class Principal:
     dataset_ids: tuple[str, ...] | None = None
     # The tenant's ingest limit; None for no limit.
     records_per_second: int | None = None
-    # The dataset's processors, as stored. They come with the key, so no principal is known without them.
+    # The dataset's processors, as stored. They come with the key, so ingest never lacks them.
     processors: tuple[str, ...] = ()
 
     def can(self, *any_of: str) -> bool:

@@ -8,10 +8,11 @@ import sqlalchemy as sa
 
 from signaldb_core.access import DATA_SCOPES
 from signaldb_core.times import DAY, HOUR
+from signaldb_query.auth.sign_ins import sign_in_link
 from signaldb_store import tables
 from signaldb_store.accounts.sign_ins import SignIns
 from signaldb_store.accounts.tenants import hash_key
-from signaldb_web import routes, sign_in_link
+from signaldb_web import routes
 from support import eval_sets, postgres
 from support.scenario import put_both, trace_id
 from support.servers import CLUSTER_KEY, ServerProcess

@@ -9,12 +9,12 @@ import pytest
 import sqlalchemy as sa
 
 from signaldb_query.auth import sessions
-from signaldb_query.http import processors as routes
+from signaldb_query.auth.sign_ins import sign_in_link
+from signaldb_query.operations import processors as operations
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import tables
 from signaldb_web.page_request import SCRIPT_HEADER
-from signaldb_web.views.sign_in import sign_in_link
 from support import mcp_clients, otlp
 from support.otlp import CASE, EXPLANATION, LABEL, NAME, RUN, SCORE
 from support.servers import ANY_PORTS, CLUSTER_KEY
@@ -112,7 +112,7 @@ def plant(tenant, acceptor, planter):
 def test_a_planted_secret_is_in_no_stored_row_log_record_or_log_line(
     tmp_path, database_url, split, caplog, monkeypatch
 ):
-    monkeypatch.setattr(routes, "FRESH_SECONDS", 0)  # The acceptor has not seen the key yet.
+    monkeypatch.setattr(operations, "FRESH_SECONDS", 0)  # The acceptor has not seen the key yet.
     with ExitStack() as stack:
 
         def start(name, **settings):

@@ -17,7 +17,7 @@ from signaldb_ingest.codec import encode
 from signaldb_ingest.processors import Chain, Processing
 from signaldb_ingest.processors.trial import try_out
 from signaldb_query import create_app
-from signaldb_query.http import processors as routes
+from signaldb_query.operations import processors as operations
 from signaldb_store import Authenticator, tables
 from signaldb_store.accounts.authenticator import FRESH_SECONDS
 from support import otlp
@@ -290,7 +290,7 @@ def test_a_change_that_an_outage_may_have_kept_from_acceptors_is_not_called_done
     server = tenant.server
     parts = {"store": server.store, "writer": server.writer, "limiter": None}
     app = create_app(**parts, authenticator=Authenticator(server.store.accounts), is_one_of_many=True)
-    monkeypatch.setattr(routes, "anyio", SimpleNamespace(sleep=outage_begins))
+    monkeypatch.setattr(operations, "anyio", SimpleNamespace(sleep=outage_begins))
 
     async def change():
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app), headers=tenant.headers) as client:

@@ -13,11 +13,12 @@ from starlette.responses import Response
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
 from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_query.auth import sessions
+from signaldb_query.auth.sign_ins import signed_in
 from signaldb_query.http.bodies import read_body
 from signaldb_query.http.guard import service_of
 from signaldb_query.http.refusals import let_go
-from signaldb_query.operations.context import Context
-from signaldb_web.page_request import SCRIPT_HEADER, PageRequest, address, datasets_of, redirect
+from signaldb_query.operations.context import Permission
+from signaldb_web.page_request import SCRIPT_HEADER, PageRequest, address, redirect
 from signaldb_web.rendering import HEADERS, render
 
 MAX_FORM_BYTES = 1 << 20
@@ -31,9 +32,9 @@ _log = logging.getLogger(__name__)
 _FILE_THREADS = anyio.CapacityLimiter(8)
 
 
-def as_page(view: View) -> Endpoint:
+def as_page(view: View, needs: Permission | None = None) -> Endpoint:
     async def handle(request: Request) -> Response:
-        response = await run_in_threadpool(lambda: view(_admit(request)))
+        response = await run_in_threadpool(lambda: view(_admit(request, needs)))
         # Exports too: a shared cache does not take a cookie as a sign that an answer is private.
         response.headers.update(HEADERS)
         return response
@@ -55,7 +56,7 @@ def as_file(view: View) -> Endpoint:
     async def handle(request: Request) -> Response:
         page = await run_in_threadpool(_admit, request)
         sessions.check_form(request, request.headers.get(SCRIPT_HEADER, ""))
-        page.context.principal.require("evals:write")
+        page.context.require(Permission.WRITE_EVALS)
         page = replace(page, file=await read_body(request, MAX_FILE_BYTES, page.context.principal))
         return await anyio.to_thread.run_sync(view, page, limiter=_FILE_THREADS)
 
@@ -92,27 +93,25 @@ class _OtherTenant(Unauthorized):
     """The URL names a tenant that the browser is not signed in to."""
 
 
-def _admit(request: Request) -> PageRequest:
+def _admit(request: Request, needs: Permission | None = None) -> PageRequest:
     service, asked = service_of(request), request.query_params
-    grants = sessions.signed_in(service.store, sessions.token_of(request))
-    if not grants:
+    if not (sign_ins := signed_in(service, sessions.token_of(request))):
         raise Unauthorized("your sign-in has ended: reload the page to sign in again")
-    fitting = [
-        key_hash for key_hash, grant in grants.items() if asked.get("tenant") in (None, grant.tenant.id)
-    ]
-    if not fitting:
+    sign_in = next((each for each in sign_ins if asked.get("tenant") in (None, each.tenant.id)), None)
+    if sign_in is None:
         raise _OtherTenant("you are not signed in to this tenant: reload the page to sign in")
-    grant = grants[fitting[0]]
-    if not (datasets := datasets_of(grant)):
+    if not (datasets := sign_in.datasets):
         raise Forbidden("the datasets that this API key may use have all been deleted")
     # The default dataset comes first, so that a refusal of the one that was asked for can offer the others.
     for dataset in dict.fromkeys((datasets[0], asked.get("dataset") or datasets[0])):
-        context = Context(service, service.authenticator.authenticate_hash(fitting[0], None, dataset))
-        page = PageRequest(request=request, context=context, grant=grant, grants=list(grants.values()))
+        context = sign_in.context(service, dataset)
+        page = PageRequest(request=request, context=context, sign_in=sign_in, sign_ins=sign_ins)
         request.state.page = page
     for name, value in (*asked.multi_items(), *request.path_params.items()):
         if "\0" in value or len(value) > MAX_PARAMETER_CHARACTERS:
             raise BadData(f"`{name[:40]}` holds a NUL, or over {MAX_PARAMETER_CHARACTERS:,} characters")
+    if needs:
+        context.require(needs)
     return page
 
 

@@ -13,8 +13,8 @@ from starlette.responses import Response
 from signaldb_core.errors import BadData
 from signaldb_core.lazy import lazy
 from signaldb_query.auth import sessions
-from signaldb_query.operations.context import Context
-from signaldb_store.accounts.tenants import Grant
+from signaldb_query.auth.sign_ins import SignIn
+from signaldb_query.operations.context import Context, Permission
 from signaldb_web.rendering import HEADERS, render
 
 PAGE_SIZE = 50
@@ -35,15 +35,6 @@ _Choice = TypeVar("_Choice", bound=str)
 Value = str | int | None
 
 
-def datasets_of(grant: Grant) -> list[str]:
-    """Those that the key may use, its default first."""
-    allowed = grant.key.dataset_ids or grant.dataset_keys
-    return sorted(
-        (name for name in grant.dataset_keys if name in allowed),
-        key=lambda name: (name != grant.tenant.default_dataset, name),
-    )
-
-
 def address(path: str, params: Mapping[str, Value]) -> str:
     query = urlencode({name: value for name, value in params.items() if value not in (None, "", 0)})
     return f"{path}?{query}" if query else path
@@ -56,10 +47,12 @@ def redirect(request: Request, url: str) -> Response:
 
 @dataclass(frozen=True, kw_only=True)
 class PageRequest:
+    """What a view is given. Templates have it as `page`."""
+
     request: Request
     context: Context
-    grant: Grant
-    grants: Sequence[Grant]  # One for each tenant that the browser is signed in to.
+    sign_in: SignIn
+    sign_ins: Sequence[SignIn]  # One for each tenant that the browser is signed in to.
     form: Mapping[str, str] = field(default_factory=dict)
     file: bytes = b""
 
@@ -88,12 +81,9 @@ class PageRequest:
     def window(self, start: str) -> tuple[str, str]:
         return self.text("from") or start, self.text("to") or "now"
 
-    def can(self, *scopes: str) -> bool:
-        return all(map(self.context.principal.can, scopes))
-
-    @lazy
-    def datasets(self) -> list[str]:
-        return datasets_of(self.grant)
+    def can(self, permission: Permission) -> bool:
+        """Only for choosing what to offer: the operation checks for itself."""
+        return self.context.can(permission)
 
     @property
     def form_token(self) -> str:
@@ -104,8 +94,8 @@ class PageRequest:
         """Tenant and dataset travel in the URL, unless they go without saying, so tabs cannot mix them up."""
         principal = self.context.principal
         return {
-            "tenant": principal.tenant_id if self.grants[1:] else None,
-            "dataset": None if principal.dataset_id == self.datasets[0] else principal.dataset_id,
+            "tenant": principal.tenant_id if self.sign_ins[1:] else None,
+            "dataset": None if principal.dataset_id == self.sign_in.datasets[0] else principal.dataset_id,
         }
 
     @lazy

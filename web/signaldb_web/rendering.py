@@ -13,6 +13,7 @@ from starlette.responses import HTMLResponse, Response
 from signaldb_core.models.runs import as_reference
 from signaldb_core.present import formatting, moves
 from signaldb_core.text import clean
+from signaldb_query.operations.context import Permission
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -110,6 +111,6 @@ def _templates() -> "Environment":
         "reference": as_reference,
     }
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
-    templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves}
+    templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves, "Permission": Permission}
     templates.globals["static"] = lambda name: f"/static/{_static_version()}/{name}"
     return templates

@@ -6,6 +6,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from signaldb_core.errors import NotFound
+from signaldb_query.operations.context import Permission
 from signaldb_web.guard import answering, as_file, as_form, as_page
 from signaldb_web.page_request import PageRequest, redirect
 from signaldb_web.rendering import static_file
@@ -32,14 +33,14 @@ _GET = {
     "/evals/run": as_page(runs.show),
     "/evals/run/case": as_page(case.in_run),
     "/evals/run/export": as_page(runs.export),
-    "/evals/compare": as_page(compare.show),
+    "/evals/compare": as_page(compare.show, Permission.READ_RESULTS),
     "/evals/compare/case": as_page(case.in_comparison),
     "/evals/trace": as_page(case.show_trace),
     "/evals/sets": as_page(eval_sets.show_list),
     "/evals/sets/{name}": as_page(eval_sets.show),
     "/evals/sets/{name}/export": as_page(eval_sets.export),
     "/evals/evaluators": as_page(evaluators.show),
-    "/evals/ingest": as_page(health.show),
+    "/evals/ingest": as_page(health.show, Permission.READ_RESULTS),
     "/evals/{rest:path}": as_page(_unknown),
 }
 _POST = {

@@ -10,10 +10,9 @@ from signaldb_core.models.overviews import Agent, Source
 from signaldb_core.models.runs import Run
 from signaldb_core.present.moves import Figure
 from signaldb_core.times import parse_window, to_datetime
+from signaldb_query.operations import ingests
 from signaldb_query.operations.overviews import agents
 from signaldb_query.operations.runs import catalog
-from signaldb_query.operations.runs.references import find_by_id
-from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
 from signaldb_web.page_request import PageRequest
 
@@ -51,22 +50,11 @@ def show(page: PageRequest) -> Response:
         figure=figure,
         start=start,
         max_points=charts.MAX_POINTS,
-        has_any=bool(found) or context.store.ingests.health(context.dataset_key).last_received_at is not None,
+        has_any=bool(found) or ingests.get_health(context).last_received_at is not None,
     )
 
 
 def _panel(page: PageRequest, agent: Agent, figure: Figure, axis: charts.TimeAxis) -> _Panel:
     drawn = (charts.score_chart(evaluator, figure, axis) for evaluator in agent.evaluators[:_CHARTS_SHOWN])
-    return _Panel(
-        agent=agent, charts=list(filter(None, drawn)), axis=axis, newest_pair=_newest_pair(page, agent)
-    )
-
-
-def _newest_pair(page: PageRequest, agent: Agent) -> list[Run]:
-    if not agent.runs or agent.name is None:
-        return []
-    context, stored = page.context, page.context.store.runs
-    newest = stored.matching(context.dataset_key, RunFilter(agent=agent.name), 1)
-    for previous_id in stored.previous_ids(context.dataset_key, newest).values():
-        return catalog.describe_all(context, [find_by_id(context, f"id:{previous_id}"), *newest])
-    return []
+    pair = catalog.newest_pair(page.context, agent.name) if agent.runs and agent.name is not None else []
+    return _Panel(agent=agent, charts=list(filter(None, drawn)), axis=axis, newest_pair=pair)

@@ -1,11 +1,9 @@
 """Two runs: the gate's verdict, what moved, and the cases."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from starlette.responses import Response
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.compare import warnings
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.files.eval_sets import checked
@@ -13,9 +11,10 @@ from signaldb_core.models.eval_sets import FromRegressions
 from signaldb_core.models.runs import as_reference
 from signaldb_core.present.moves import clearly_rose
 from signaldb_query.operations.comparisons import cases, comparisons, gates
+from signaldb_query.operations.context import Permission
 from signaldb_query.operations.eval_sets import regressions
+from signaldb_query.operations.runs import catalog
 from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
-from signaldb_store.read.runs import RunFilter, StoredRun
 from signaldb_web import changes
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
 from signaldb_web.views import case_lists
@@ -30,30 +29,35 @@ def lookup_of(page: PageRequest) -> Lookup:
 
 def show(page: PageRequest) -> Response:
     context = page.context
-    context.principal.require(*READ_RESULTS)
     if (candidate := page.text("candidate")) is None:
         return _newest_or_choice(page)
     try:
         sides = comparisons.load(context, page.text("baseline") or "@previous", candidate, lookup_of(page))
     except (NotFound, BadData) as error:
-        offered = _offered(page, RunFilter())
+        offered = catalog.newest_runs(context, _RUNS_OFFERED)
         return page.render("compare_choice.html", status=error.status, error=error, offered=offered)
     assert sides.baseline is not None
     before, after = sides.baseline.stored, sides.candidate.stored
     gate = gates.decide(context, sides, limit=warnings.MAX_NAMED, explained=False)
     wanted = case_lists.search_of(page, sides)
     listed = cases.list_cases(
-        context, sides, wanted, tools=page.can("traces:read"), limit=PAGE_SIZE, offset=page.number("offset")
+        context,
+        sides,
+        wanted,
+        tools=page.can(Permission.READ_TRACES),
+        limit=PAGE_SIZE,
+        offset=page.number("offset"),
     )
     rows = changes.evaluator_rows(gate.comparison, sides.candidate.scored.rule) if gate.comparison else []
     slices = changes.slice_rows(gate.comparison) if gate.comparison else []
+    offered = [*catalog.newest_runs(context, _RUNS_OFFERED, after.agent), before, after]
     return page.render(
         "compare.html",
         # Links name both runs by id, so that they keep their meaning when a newer run arrives.
         pair={"baseline": as_reference(before.run_id), "candidate": as_reference(after.run_id)},
         baseline=sides.baseline.run,
         candidate=sides.candidate.run,
-        offered=_offered(page, RunFilter(agent=after.agent), before, after),
+        offered=list({run.run_id: run for run in offered}.values()),
         gate=gate,
         evaluators=rows,
         reach=changes.reach(rows),
@@ -81,8 +85,8 @@ def save_regressions(page: PageRequest) -> Response:
 def _newest_or_choice(page: PageRequest) -> Response:
     """Without a candidate, the newest run that has one before it."""
     page.context.catch_up()
-    offered = _offered(page, RunFilter(agent=page.text("agent"), set=page.text("set")))
-    previous = page.context.store.runs.previous_ids(page.context.dataset_key, offered)
+    offered = catalog.newest_runs(page.context, _RUNS_OFFERED, page.text("agent"), page.text("set"))
+    previous = catalog.previous_ids(page.context, offered)
     for run in offered if page.text("baseline") is None else ():
         if run.run_id in previous:
             return page.go(
@@ -91,8 +95,3 @@ def _newest_or_choice(page: PageRequest) -> Response:
                 candidate=as_reference(run.run_id),
             )
     return page.render("compare_choice.html", error=None, offered=offered)
-
-
-def _offered(page: PageRequest, wanted: RunFilter, *chosen: StoredRun) -> Sequence[StoredRun]:
-    newest = page.context.store.runs.matching(page.context.dataset_key, wanted, _RUNS_OFFERED)
-    return list({run.run_id: run for run in (*newest, *chosen)}.values())

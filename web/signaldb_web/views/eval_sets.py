@@ -1,6 +1,5 @@
 """Stored eval sets, and how each case did from run to run."""
 
-import time
 from contextlib import suppress
 
 from starlette.responses import Response
@@ -8,13 +7,10 @@ from starlette.responses import Response
 from signaldb_core.errors import NotFound, SignalDBError
 from signaldb_core.files.eval_sets import checked, read_cases
 from signaldb_core.models.eval_sets import EvalCase, EvalSetSpec, FromTraces, HistoryFilter, NewCases
-from signaldb_core.times import parse_window
 from signaldb_query.http.eval_sets import export_eval_set
 from signaldb_query.operations.eval_sets import history, sets
 from signaldb_query.operations.eval_sets.from_traces import append_from_traces
-from signaldb_query.operations.eval_sets.replays import Replayed
 from signaldb_query.operations.runs import catalog
-from signaldb_store.read.runs import RunFilter
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
 from signaldb_web.views.case_lists import MAX_SLICE_CHOICES
 
@@ -32,8 +28,7 @@ def show_list(page: PageRequest) -> Response:
     stored = sets.list_sets(context).items
     shown = stored[offset : offset + PAGE_SIZE]
     context.catch_up()
-    recent = RunFilter(window=parse_window("now-30d", "now", time.time_ns()))
-    found = context.store.runs.newest_of_each(context.dataset_key, recent, None)
+    found = catalog.newest_of_each(context, "now-30d")
     newest = {run.set: run for run in sorted(found, key=lambda run: run.started_ns)}
     described = catalog.describe_all(context, [newest[each.name] for each in shown if each.name in newest])
     return page.render(
@@ -49,9 +44,6 @@ def show_list(page: PageRequest) -> Response:
 def show(page: PageRequest) -> Response:
     context, name, version = page.context, _name(page), page.text("version")
     only = page.choice("only", list(_TABS))
-    outlines = Replayed(context, sets.find_version(context, name, version)[1])
-    slices = {each.category for each in outlines.outlines.values() if each.category}
-    slices.update(tag for tags in outlines.tags.values() for tag in tags)
     return page.render(
         "set.html",
         set=sets.get_set_page(context, name, version=version, limit=0),
@@ -67,7 +59,7 @@ def show(page: PageRequest) -> Response:
             offset=page.number("offset"),
         ),
         versions=sets.list_versions(context, name, limit=_VERSIONS_SHOWN),
-        slice_names=sorted(slices)[:MAX_SLICE_CHOICES],
+        slice_names=history.slice_names(context, name, version)[:MAX_SLICE_CHOICES],
         tabs=_TABS,
         only=only,
         added={name: page.number(name) for name in ("added", "skipped", "matches")},

@@ -6,13 +6,14 @@ from signaldb_core.errors import Invalid
 from signaldb_core.files.eval_sets import checked
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.scoring.pass_rule import DEFAULT_RULE
+from signaldb_query.operations.context import Permission
 from signaldb_query.operations.overviews import evaluators
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
 
 
 def show(page: PageRequest) -> Response:
     start, end = page.window("now-30d")
-    edited = page.text("edit") if page.can("evals:write") else None
+    edited = page.text("edit") if page.can(Permission.WRITE_EVALS) else None
     return page.render(
         "evaluators.html",
         evaluators=evaluators.list_evaluators(page.context, start=start, end=end).evaluators,

@@ -9,10 +9,10 @@ from starlette.responses import Response
 from signaldb_core.models.runs import as_reference
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_query.http import exports
+from signaldb_query.operations import ingests
 from signaldb_query.operations.comparisons import cases, comparisons
 from signaldb_query.operations.runs import catalog
 from signaldb_query.operations.runs.exports import ExportFormat
-from signaldb_store.read.runs import RunFilter
 from signaldb_web import charts
 from signaldb_web.page_request import PAGE_SIZE, PageRequest, redirect
 from signaldb_web.views import case_lists, upload
@@ -36,7 +36,7 @@ def show_list(page: PageRequest) -> Response:
         limit=PAGE_SIZE,
         offset=offset,
     )
-    kinds = context.store.runs.newest_of_each(context.dataset_key, RunFilter(), None)
+    kinds = catalog.newest_of_each(context)
     return page.render(
         "runs.html",
         found=found,
@@ -45,7 +45,7 @@ def show_list(page: PageRequest) -> Response:
         agents=sorted({run.agent for run in kinds if run.agent}),
         sets=sorted({run.set for run in kinds if run.set}),
         has_any=bool(kinds),
-        waiting=context.store.ingests.health(context.dataset_key).waiting_results,
+        waiting=ingests.get_health(context).waiting_results,
         stored_sets=upload.stored_sets(page),
     )
 
@@ -54,10 +54,7 @@ def show(page: PageRequest) -> Response:
     context = page.context
     sides = comparisons.load(context, None, page.required("id"), lookup_of(page))
     side, wanted = sides.candidate, case_lists.search_of(page, sides)
-    dataset_key, stored_runs = context.dataset_key, context.store.runs
-    pinned = stored_runs.newest_of_each(
-        dataset_key, RunFilter(pinned=True, other_than=side.stored), side.stored
-    )
+    previous_id, pinned_id = catalog.baseline_ids(context, side.run.run_id)
     names = [each.name for each in side.run.evaluators]
     slices = {*side.scored.rows.categories[0], *(tag for tags in sides.tags.values() for tag in tags)}
     return page.render(
@@ -65,8 +62,8 @@ def show(page: PageRequest) -> Response:
         run=side.run,
         reference=as_reference(side.run.run_id),
         doubts=sides.doubts,
-        previous_id=stored_runs.previous_ids(dataset_key, [side.stored]).get(side.run.run_id),
-        pinned_id=pinned[0].run_id if pinned else None,
+        previous_id=previous_id,
+        pinned_id=pinned_id,
         histograms={name: _histogram(side.scored, name) for name in names},
         rule=side.scored.rule,
         names=names,

@@ -4,9 +4,9 @@ from starlette.responses import Response
 
 from signaldb_core.files import ReadOptions
 from signaldb_core.files.options import format_of_name
+from signaldb_query.operations.context import Permission
 from signaldb_query.operations.eval_sets import sets
-from signaldb_query.operations.runs import uploads
-from signaldb_query.operations.runs.references import find_by_id
+from signaldb_query.operations.runs import catalog, uploads
 from signaldb_web.page_request import PageRequest
 
 _COLUMNS = (
@@ -24,7 +24,9 @@ _COLUMNS = (
 
 
 def stored_sets(page: PageRequest) -> list[str]:
-    return [each.name for each in sets.list_sets(page.context).items] if page.can(sets.READ) else []
+    return (
+        [each.name for each in sets.list_sets(page.context).items] if page.can(Permission.READ_SETS) else []
+    )
 
 
 def preview(page: PageRequest) -> Response:
@@ -35,14 +37,10 @@ def preview(page: PageRequest) -> Response:
 
 
 def upload(page: PageRequest) -> Response:
-    context = page.context
-    stored = uploads.upload_results(context, _request(page))
-    previous = {}
-    if stored.queryable:
-        previous = context.store.runs.previous_ids(
-            context.dataset_key, [find_by_id(context, f"id:{stored.run_id}")]
-        )
-    return page.render("parts/uploaded.html", upload=stored, previous_id=previous.get(stored.run_id))
+    stored = uploads.upload_results(page.context, _request(page))
+    readable = stored.queryable and page.can(Permission.READ_RESULTS)
+    previous_id = catalog.baseline_ids(page.context, stored.run_id)[0] if readable else None
+    return page.render("parts/uploaded.html", upload=stored, previous_id=previous_id)
 
 
 def _request(page: PageRequest) -> uploads.UploadRequest:

@@ -1,4 +1,4 @@
-"""A browser's cookie, the keys that it stands for, and the proof that a form is our own.
+"""A browser's cookie, and the proof that a form is our own.
 
 The cookie holds a random token and never a key. A browser gets one before it signs in, so that the
 sign-in form is protected too, and a new one whenever it does sign in.
@@ -11,9 +11,7 @@ from starlette.responses import Response
 
 from signaldb_core.errors import Forbidden
 from signaldb_core.times import SECOND
-from signaldb_store import Store
 from signaldb_store.accounts.sign_ins import LONGEST_NS, new_token
-from signaldb_store.accounts.tenants import Grant
 
 COOKIE = "signaldb_session"
 _GUEST = "guest."
@@ -39,13 +37,6 @@ def set_token(request: Request, response: Response, token: str) -> None:
     )
     secure = any(scheme.startswith("https") for scheme in schemes)
     response.set_cookie(COOKIE, token, LONGEST_NS // SECOND, secure=secure, httponly=True, samesite="lax")
-
-
-def signed_in(store: Store, token: str) -> dict[str, Grant]:
-    """By key hash, the newest sign-in first. Keys are read each time, so a revoked one ends at once."""
-    key_hashes = store.sign_ins.key_hashes(token) if token else []
-    grants = store.accounts.grants(key_hashes) if key_hashes else {}
-    return {key_hash: grants[key_hash] for key_hash in key_hashes if key_hash in grants}
 
 
 def form_token(token: str) -> str:

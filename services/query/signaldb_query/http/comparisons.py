@@ -10,7 +10,7 @@ from signaldb_core.models.gate import Gate, GateRequest
 from signaldb_query.http.guard import End, Limit, Offset, Reader, Start, api_router, needs
 from signaldb_query.http.runs import Reference
 from signaldb_query.operations.comparisons import cases, comparisons, gates, traces
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 
 router = api_router("comparisons")
@@ -73,7 +73,7 @@ def get_case(context: Reader, run: Reference, case: str, lookup: Where, baseline
 
 @router.get("/traces/{trace_id}")
 def get_trace(
-    context: Annotated[Context, Depends(needs("traces:read"))],
+    context: Annotated[Context, Depends(needs(Permission.READ_TRACES))],
     trace_id: str,
     limit: Limit = traces.DEFAULT_SPANS,
     offset: Offset = 0,

@@ -11,12 +11,12 @@ from signaldb_core.files.eval_sets import read_cases, write_cases
 from signaldb_core.models import eval_sets as models
 from signaldb_query.http.bodies import read_body
 from signaldb_query.http.guard import Editor, Limit, Offset, api_router, needs
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.eval_sets import from_traces, history, regressions, sets
 
 router = api_router("eval sets")
 
-SetReader = Annotated[Context, Depends(needs(sets.READ))]
+SetReader = Annotated[Context, Depends(needs(Permission.READ_SETS))]
 Version = Annotated[str | None, Query(description="By default the current one.")]
 PageSize = Annotated[int, Query(ge=0, le=1000)]
 

@@ -1,19 +1,16 @@
-"""What every API route checks before it runs: the key, its scopes, and the request's size."""
+"""What every API route checks before it runs: the key, its permission, and the request's size."""
 
-import hmac
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response, Security
-from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
-from signaldb_core.access import READ_RESULTS, Principal
-from signaldb_core.errors import BadData, Forbidden
+from signaldb_core.errors import BadData
+from signaldb_query.auth.api_keys import context_of, identify
 from signaldb_query.http.bodies import MAX_JSON_BYTES, read_body, replaying
-from signaldb_query.operations.context import Context, Service
-from signaldb_store.accounts.authenticator import bearer_key
+from signaldb_query.operations.context import Context, Permission, Service
 
 
 class _GuardedRoute(APIRoute):
@@ -23,7 +20,7 @@ class _GuardedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            request.state.principal = await identify(request)
+            request.state.principal = await identify(service_of(request), request.headers)
             if any(
                 "\0" in value for value in (*request.query_params.values(), *request.path_params.values())
             ):
@@ -44,27 +41,13 @@ def service_of(request: Request) -> Service:
     return service
 
 
-async def identify(request: Request) -> Principal | None:
-    """None stands for the admin key."""
-    service = service_of(request)
-    authorization, *rest = (
-        request.headers.get(name) for name in ("authorization", "x-tenant-id", "x-dataset-id")
-    )
-    key = bearer_key(authorization)
-    if service.admin_key and hmac.compare_digest(key.encode(), service.admin_key.encode()):
-        return None
-    return service.authenticator.remembered(authorization, *rest) or await run_in_threadpool(
-        service.authenticator.authenticate, authorization, *rest
-    )
-
-
 async def _with_bounded_body(request: Request) -> Request:
     body = await read_body(request, MAX_JSON_BYTES, request.state.principal, is_json=True)
     return Request(request.scope, replaying(body, request.receive))
 
 
-def needs(*any_of: str) -> Callable[..., Awaitable[Context]]:
-    """A dependency that gives the request's context, if its key has one of the scopes."""
+def needs(permission: Permission | None = None) -> Callable[..., Awaitable[Context]]:
+    """A dependency that gives the request's context, and refuses early what the operation would refuse."""
 
     # The headers are named only so that OpenAPI describes them.
     async def context(
@@ -72,18 +55,16 @@ def needs(*any_of: str) -> Callable[..., Awaitable[Context]]:
         x_tenant_id: Annotated[str | None, Header(description="If sent, it must own the key.")] = None,
         x_dataset_id: Annotated[str | None, Header(description="Else the tenant's default.")] = None,
     ) -> Context:
-        principal: Principal | None = request.state.principal
-        if principal is None:
-            raise Forbidden("the admin key only manages tenants: use one of a tenant's API keys here")
-        if any_of:
-            principal.require(*any_of)
-        return Context(service_of(request), principal)
+        found = context_of(service_of(request), request.state.principal)
+        if permission:
+            found.require(permission)
+        return found
 
     return context
 
 
-Reader = Annotated[Context, Depends(needs(*READ_RESULTS))]
-Editor = Annotated[Context, Depends(needs("evals:write"))]
+Reader = Annotated[Context, Depends(needs(Permission.READ_RESULTS))]
+Editor = Annotated[Context, Depends(needs(Permission.WRITE_EVALS))]
 
 Start = Annotated[str, Query(alias="from", description="RFC 3339, epoch nanoseconds, or like `now-7d`.")]
 End = Annotated[str, Query(alias="to")]

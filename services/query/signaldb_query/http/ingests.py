@@ -7,11 +7,11 @@ from fastapi import Depends, Path
 from signaldb_core.models.ingests import Ingest, IngestHealth
 from signaldb_query.http.guard import api_router, needs
 from signaldb_query.operations import ingests
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 
 router = api_router("ingests")
 
-Sender = Annotated[Context, Depends(needs(*ingests.SCOPES))]
+Sender = Annotated[Context, Depends(needs(Permission.FOLLOW_INGESTS))]
 
 
 @router.get("/ingests/{ingest_id}")

@@ -2,14 +2,13 @@
 
 from pydantic import BaseModel, Field
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.models.base import Text
 from signaldb_core.models.cases import Case, CaseFilter, CaseList, Trace
 from signaldb_query.mcp.comparisons import IncludeTools, Reference, RunLookup
 from signaldb_query.mcp.tool import Arguments, Limit, Offset, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.comparisons import cases, comparisons, traces
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 
 
 class OfRun(RunLookup):
@@ -30,7 +29,7 @@ class ListCases(OfRun):
     offset: Offset = 0
 
 
-@tool("List a run's cases", CaseList, *READ_RESULTS)
+@tool("List a run's cases", CaseList, Permission.READ_RESULTS)
 def list_eval_cases(context: Context, given: ListCases) -> Page:
     """List the cases of a run with each evaluator's verdict, or with `baseline` how each case changed.
 
@@ -58,7 +57,7 @@ class GetCase(OfRun):
     offset: Offset = 0
 
 
-@tool("Get one case", Case, *READ_RESULTS)
+@tool("Get one case", Case, Permission.READ_RESULTS)
 def get_eval_case(context: Context, given: GetCase) -> Page:
     """Show why one case failed or regressed: its input, the agent's output, and each judge's explanation.
 
@@ -95,7 +94,7 @@ class GetTrace(Arguments):
     offset: Offset = 0
 
 
-@tool("Get a trace", Trace, "traces:read")
+@tool("Get a trace", Trace, Permission.READ_TRACES)
 def get_trace(context: Context, given: GetTrace) -> Page:
     """Show what the agent did, step by step: its model calls and tool calls, as spans in tree order.
 

@@ -5,14 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.models.base import Text
 from signaldb_core.models.comparison import Comparison, Stats
 from signaldb_core.models.gate import Count, Gate, GateRequest, Policy
 from signaldb_query.mcp.tool import Arguments, End, Limit, Offset, Start, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.comparisons import comparisons, gates
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 
 Reference = Annotated[Text, Field(description="A run id, `latest:VERSION`, `@previous` or `@pinned`.")]
@@ -40,7 +39,7 @@ class CompareRuns(RunLookup):
     offset: Offset = 0
 
 
-@tool("Compare two eval runs", Comparison, *READ_RESULTS)
+@tool("Compare two eval runs", Comparison, Permission.READ_RESULTS)
 def compare_eval_runs(context: Context, given: CompareRuns) -> Page:
     """Say whether the candidate (new) run got worse than the baseline (old), where, and why.
 
@@ -78,7 +77,7 @@ class GateRun(RunLookup):
     limit: Limit = 5
 
 
-@tool("Gate a release", Gate, *READ_RESULTS)
+@tool("Gate a release", Gate, Permission.READ_RESULTS)
 def gate_eval_run(context: Context, given: GateRun) -> Page:
     """Decide whether the candidate run may be released, as `signaldb-cli evals gate` does in CI.
 

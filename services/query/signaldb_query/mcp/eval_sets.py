@@ -8,7 +8,7 @@ from signaldb_core.models import eval_sets as models
 from signaldb_core.models.base import Answer, Text
 from signaldb_query.mcp.tool import Arguments, Offset, tool
 from signaldb_query.mcp.truncation import Page
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.eval_sets import from_traces, sets
 
 
@@ -16,7 +16,7 @@ class ListSets(Arguments):
     offset: Offset = 0
 
 
-@tool("List eval sets", models.EvalSetList, sets.READ)
+@tool("List eval sets", models.EvalSetList, Permission.READ_SETS)
 def list_eval_sets(context: Context, given: ListSets) -> Page:
     """List the stored eval sets, by name. A set holds the test cases that runs replay, not their scores."""
     found = sets.list_sets(context)
@@ -34,7 +34,7 @@ class GetSet(OfSet):
     offset: Offset = 0
 
 
-@tool("Get an eval set", models.EvalSetPage, sets.READ)
+@tool("Get an eval set", models.EvalSetPage, Permission.READ_SETS)
 def get_eval_set(context: Context, given: GetSet) -> Page:
     """Read a page of an eval set's cases: each one's input, expected tools, reference answer and tags."""
     found = sets.get_set_page(
@@ -65,13 +65,13 @@ def _without_cases(stored: models.EvalSet) -> Page:
     return Page.of(models.EvalSetSummary.model_validate(dict(stored)))
 
 
-@tool("Create an eval set", models.EvalSetSummary, sets.WRITE, effect="adds")
+@tool("Create an eval set", models.EvalSetSummary, Permission.WRITE_EVALS, effect="adds")
 def create_eval_set(context: Context, given: NewSet) -> Page:
     """Store a new eval set of up to 10,000 cases, or an empty one to append to. A taken name is refused."""
     return _without_cases(sets.create_set(context, given.spec))
 
 
-@tool("Replace an eval set", models.EvalSetSummary, sets.WRITE, effect="destroys")
+@tool("Replace an eval set", models.EvalSetSummary, Permission.WRITE_EVALS, effect="destroys")
 def replace_eval_set(context: Context, given: WholeSet) -> Page:
     """Replace a stored eval set whole: a case that `cases` leaves out is removed. Old versions stay readable.
 
@@ -85,7 +85,7 @@ class Deleted(Answer):
     deleted: str
 
 
-@tool("Delete an eval set", Deleted, sets.WRITE, effect="destroys")
+@tool("Delete an eval set", Deleted, Permission.WRITE_EVALS, effect="destroys")
 def delete_eval_set(context: Context, given: OfSet) -> Page:
     """Delete an eval set and all its versions. This cannot be undone. The runs that replayed it stay."""
     sets.delete_set(context, given.name)
@@ -96,7 +96,7 @@ class AppendCases(OfSet):
     cases: models.Cases
 
 
-@tool("Append cases to an eval set", models.Appended, sets.WRITE, effect="adds")
+@tool("Append cases to an eval set", models.Appended, Permission.WRITE_EVALS, effect="adds")
 def append_eval_cases(context: Context, given: AppendCases) -> Page:
     """Add cases to the end of an eval set. A case whose id the set already has is left as it is."""
     return Page.of(sets.append_cases(context, given.name, models.NewCases(cases=given.cases)))
@@ -117,7 +117,13 @@ class AppendFromTraces(OfSet):
     tags: models.Tags = Field(default=[])
 
 
-@tool("Append cases from traces", models.AddedFromTraces, sets.WRITE, effect="adds", repeatable=False)
+@tool(
+    "Append cases from traces",
+    models.AddedFromTraces,
+    Permission.WRITE_EVALS,
+    effect="adds",
+    repeatable=False,
+)
 def append_eval_cases_from_traces(context: Context, given: AppendFromTraces) -> Page:
     """Turn an agent's newest traces into cases of an eval set, for example those that failed in production.
 

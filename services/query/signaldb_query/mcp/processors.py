@@ -7,14 +7,14 @@ from signaldb_core.models import processors as models
 from signaldb_query.mcp.tool import Arguments, Offset, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations import processors
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 
 
 class ListProcessors(Arguments):
     offset: Offset = 0
 
 
-@tool("List processors", models.ProcessorList, processors.READ)
+@tool("List processors", models.ProcessorList, Permission.READ_PROCESSORS)
 def list_processors(context: Context, given: ListProcessors) -> Page:
     """List the processors that rewrite records before they are stored, in the order in which they run.
 
@@ -29,7 +29,7 @@ class TryProcessors(models.ProcessorTest, Arguments):
     pass
 
 
-@tool("Try processors on a payload", models.ProcessorTestResult, processors.READ)
+@tool("Try processors on a payload", models.ProcessorTestResult, Permission.READ_PROCESSORS)
 def test_processor(context: Context, given: TryProcessors) -> Page:
     """Show what the stored processors, or drafts given in `processors`, would make of an OTLP/JSON export.
 

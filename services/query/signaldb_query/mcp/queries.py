@@ -10,7 +10,7 @@ from signaldb_core.models.query_answers import QueryAnswer, Series
 from signaldb_query.mcp.tool import Arguments, Offset, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations import queries
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 
 
 class RunQuery(Arguments):
@@ -20,7 +20,7 @@ class RunQuery(Arguments):
     offset: Offset = 0
 
 
-@tool("Run a Query IR document", QueryAnswer, *queries.SCOPES)
+@tool("Run a Query IR document", QueryAnswer, Permission.QUERY)
 def query_ir(context: Context, given: RunQuery) -> Page:
     """Filter and aggregate raw logs or spans, for what the other tools do not answer, such as trends.
 

@@ -7,7 +7,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData, TimedOut, Unavailable
 from signaldb_core.files import FORMATS, ReadOptions
 from signaldb_core.models.base import Text
@@ -16,7 +15,7 @@ from signaldb_core.models.overviews import EvaluatorList
 from signaldb_core.models.runs import RunList
 from signaldb_query.mcp.tool import Arguments, End, Limit, Offset, Start, tool
 from signaldb_query.mcp.truncation import Page
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews import evaluators
 from signaldb_query.operations.runs import catalog, uploads
 
@@ -33,7 +32,7 @@ class ListRuns(Arguments):
     offset: Offset = 0
 
 
-@tool("List eval runs", RunList, *READ_RESULTS)
+@tool("List eval runs", RunList, Permission.READ_RESULTS)
 def list_eval_runs(context: Context, given: ListRuns) -> Page:
     """List eval runs, newest first. A run is one version of an agent replayed on one eval set.
 
@@ -55,7 +54,7 @@ class ListEvaluators(Arguments):
     offset: Offset = 0
 
 
-@tool("List evaluators", EvaluatorList, *READ_RESULTS)
+@tool("List evaluators", EvaluatorList, Permission.READ_RESULTS)
 def list_evaluators(context: Context, given: ListEvaluators) -> Page:
     """List the evaluators (judges and checks) that sent results, and how their scores are read.
 
@@ -89,7 +88,7 @@ class UploadResults(Arguments):
     dry_run: bool = Field(False, description="Check the file and give its figures, but store nothing.")
 
 
-@tool("Upload eval results", Upload | UploadPreview, "evals:write", effect="adds", repeatable=False)
+@tool("Upload eval results", Upload | UploadPreview, Permission.WRITE_EVALS, effect="adds", repeatable=False)
 def upload_eval_results(context: Context, given: UploadResults) -> Page:
     """Store a results file as a run, and return its id and figures.
 

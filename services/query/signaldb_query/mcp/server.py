@@ -12,7 +12,6 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from signaldb_core import __version__
-from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.models.query import choices
 from signaldb_query.http.refusals import error_body
@@ -53,10 +52,10 @@ Authorize = Callable[[str | None, str | None], Context]
 
 
 async def serve(
-    principal: Principal, authorize: Authorize, max_body: int, scope: Scope, receive: Receive, send: Send
+    context: Context, authorize: Authorize, max_body: int, scope: Scope, receive: Receive, send: Send
 ) -> None:
     async def list_tools(_: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
-        usable = [tool for tool in TOOLS.values() if principal.can(*tool.scopes)]
+        usable = [tool for tool in TOOLS.values() if context.can(tool.permission)]
         return types.ListToolsResult(tools=await anyio.to_thread.run_sync(_listings, usable))
 
     async def call_tool(
@@ -88,7 +87,7 @@ def _listings(tools: list[Tool]) -> list[types.Tool]:
 def _call(tool: Tool, given: dict[str, Any], authorize: Authorize) -> types.CallToolResult:
     try:
         context = authorize(_id(given, "tenant"), _id(given, "dataset"))
-        context.principal.require(*tool.scopes)
+        context.require(tool.permission)
         arguments = tool.read(given)
         answer = fit(tool.run(context, arguments), arguments.max_bytes)
         return types.CallToolResult(content=[_text(answer)], structured_content=answer)

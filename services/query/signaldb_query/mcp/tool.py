@@ -1,7 +1,7 @@
 """What a tool is, and the arguments that tools share."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -14,7 +14,7 @@ from signaldb_core.errors import BadData, Problem
 from signaldb_core.models.base import Request, Text
 from signaldb_core.models.query import choices
 from signaldb_query.mcp.truncation import DEFAULT_BYTES, MAX_BYTES, Page, Rest
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 
 Limit = Annotated[int, Field(ge=0, le=500, description="The most to list; fewer come if `max_bytes` is met.")]
 Offset = Annotated[int, Field(ge=0, le=10**9, description="The `next_offset` of the page before.")]
@@ -23,6 +23,8 @@ End = Annotated[Text, Field(alias="to")]
 
 
 class Arguments(Request):
+    """What every tool takes. Each tool adds its own arguments in a subclass."""
+
     tenant: Text | None = Field(None, description="If given, it must be the API key's tenant.")
     dataset: Text | None = Field(None, description="By default the connection's, else the tenant's own.")
     max_bytes: int = Field(DEFAULT_BYTES, ge=5_000, le=MAX_BYTES, description="The size of the answer.")
@@ -42,7 +44,7 @@ class Tool:
     run: Callable[[Context, Any], Page]
     title: str
     answer: Any
-    scopes: Sequence[str]  # Any one of them. The function behind the tool may ask for more.
+    permission: Permission  # To see and call it. The operation behind it may ask for more.
     effect: Literal["reads", "adds", "destroys"]
     repeatable: bool
 
@@ -98,10 +100,11 @@ class Tool:
 def tool(
     title: str,
     answer: Any,
-    *scopes: str,
+    permission: Permission,
+    *,
     effect: Literal["reads", "adds", "destroys"] = "reads",
     repeatable: bool = True,
 ) -> Callable[[Callable[[Context, Any], Page]], Tool]:
     return lambda run: Tool(
-        run=run, title=title, answer=answer, scopes=scopes, effect=effect, repeatable=repeatable
+        run=run, title=title, answer=answer, permission=permission, effect=effect, repeatable=repeatable
     )

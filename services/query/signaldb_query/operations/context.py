@@ -1,8 +1,9 @@
-"""What every read and write is given."""
+"""What every operation is given: who asks, what they may do, and the service."""
 
 from dataclasses import dataclass
+from enum import Enum
 
-from signaldb_core.access import DatasetKey, Principal
+from signaldb_core.access import READ_RESULTS, DatasetKey, Principal
 from signaldb_ingest import RateLimiter, Writer
 from signaldb_store import Authenticator, Store
 
@@ -11,8 +12,23 @@ DECISION_WAIT_SECONDS = 10.0
 LIST_WAIT_SECONDS = 1.0
 
 
+class Permission(Enum):
+    """Something that a principal may do, and the scopes of which any one allows it."""
+
+    READ_RESULTS = READ_RESULTS
+    READ_SETS = ("evals:read",)
+    READ_TRACES = ("traces:read",)
+    WRITE_EVALS = ("evals:write",)  # Runs, eval sets and evaluators' settings.
+    READ_PROCESSORS = ("processors:read",)
+    WRITE_PROCESSORS = ("processors:write",)
+    QUERY = ("logs:read", "traces:read")
+    FOLLOW_INGESTS = (*READ_RESULTS, "evals:write", "logs:write", "traces:write")
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Service:
+    """The parts and settings that all requests of one query process share."""
+
     store: Store
     writer: Writer
     authenticator: Authenticator
@@ -26,7 +42,7 @@ class Service:
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """One principal's request. Functions that take it check the scopes that they need themselves."""
+    """One principal's request. Each operation checks for itself the permissions that it needs."""
 
     service: Service
     principal: Principal
@@ -38,6 +54,12 @@ class Context:
     @property
     def dataset_key(self) -> DatasetKey:
         return self.principal.dataset_key
+
+    def can(self, permission: Permission) -> bool:
+        return self.principal.can(*permission.value)
+
+    def require(self, permission: Permission) -> None:
+        self.principal.require(*permission.value)
 
     def catch_up(self, seconds: float = LIST_WAIT_SECONDS) -> bool:
         """Wait for the dataset's acknowledged batches. False if some may still be missing."""

@@ -2,9 +2,7 @@
 
 from signaldb_core.access import READ_RESULTS, Principal
 from signaldb_core.models.ingests import PROCESSOR_FAILED, Ingest, IngestHealth, RecentRejection
-from signaldb_query.operations.context import Context
-
-SCOPES = (*READ_RESULTS, "evals:write", "logs:write", "traces:write")
+from signaldb_query.operations.context import Context, Permission
 
 # Reasons by what their details quote. Any other may quote any record of its signal.
 _QUOTE_NOTHING = {PROCESSOR_FAILED, "malformed_id", "missing_name", "record_too_large", "too_deep"}
@@ -13,7 +11,7 @@ _QUOTE_RESULTS = {"identity_too_long", "invalid_attribute", "invalid_score", "ru
 
 
 def get_ingest(context: Context, ingest_id: str) -> Ingest:
-    context.principal.require(*SCOPES)
+    context.require(Permission.FOLLOW_INGESTS)
     ingest = context.store.ingests.status(context.dataset_key, ingest_id)
     ingest.reason = ingest.reason and _why_set_aside(context.principal, ingest.reason)
     return ingest
@@ -21,8 +19,8 @@ def get_ingest(context: Context, ingest_id: str) -> Ingest:
 
 def get_health(context: Context) -> IngestHealth:
     """As the store has it: call `context.catch_up` first to include what was just sent."""
+    context.require(Permission.FOLLOW_INGESTS)
     principal = context.principal
-    principal.require(*SCOPES)
     health = context.store.ingests.health(context.dataset_key)
     for rejection in health.rejections:
         if (scopes := _readers_of(rejection)) and not principal.can(*scopes):

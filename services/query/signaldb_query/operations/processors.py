@@ -1,12 +1,14 @@
-"""Managing and trying out a tenant's processors. Each function checks the scope that it needs."""
+"""Managing and trying out a tenant's processors."""
 
 import json
 from collections.abc import Sequence
 
+import anyio
 import orjson
+from anyio import to_thread
 from pydantic import ValidationError
 
-from signaldb_core.errors import Forbidden, Invalid, Problem, TooLarge
+from signaldb_core.errors import Forbidden, Invalid, Problem, TooLarge, Unavailable
 from signaldb_core.models import processors as models
 from signaldb_core.models.base import StatementError
 from signaldb_core.text import clean
@@ -14,13 +16,14 @@ from signaldb_core.times import to_datetime
 from signaldb_ingest.processors import Chain, load
 from signaldb_ingest.processors.ottl import BadStatement, compile_statement, refuse_differences
 from signaldb_ingest.processors.trial import try_out
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
+from signaldb_store.accounts.authenticator import FRESH_SECONDS
 from signaldb_store.processors import StoredProcessor, applying_to, not_found
-
-READ, WRITE = "processors:read", "processors:write"
 
 
 class BadStatements(Invalid):
+    """A processor's OTTL statements do not compile. It says where each one fails."""
+
     def __init__(self, processor: str, errors: list[StatementError]) -> None:
         problems = [
             Problem(column=f"statements.{each.statement}", reason=f"column {each.column}: {each.message}")
@@ -34,14 +37,14 @@ class BadStatements(Invalid):
 
 def list_processors(context: Context) -> models.ProcessorList:
     """In the order in which they run. A confined key sees those that apply to its datasets."""
-    context.principal.require(READ)
+    context.require(Permission.READ_PROCESSORS)
     found = [_answer(context, each) for each in _visible(context)]
     found.sort(key=lambda each: (bool(each.redact), bool(each.dataset), each.priority, each.name))
     return models.ProcessorList(processors=found)
 
 
 def get_processor(context: Context, name: str) -> models.Processor:
-    context.principal.require(READ)
+    context.require(Permission.READ_PROCESSORS)
     for each in _visible(context):
         if each.name == name:
             return _answer(context, each)
@@ -63,18 +66,33 @@ def replace_processor(context: Context, name: str, spec: models.ProcessorSpec) -
 
 
 def delete_processor(context: Context, name: str) -> None:
-    context.principal.require(WRITE)
+    context.require(Permission.WRITE_PROCESSORS)
     context.store.processors.delete(context.dataset_key.tenant, name, context.principal.dataset_ids)
 
 
+async def reach_acceptors(context: Context) -> None:
+    """In an outage, acceptors go on with what they last read. So a change must first reach them."""
+    context.require(Permission.WRITE_PROCESSORS)
+    if not context.service.is_one_of_many:
+        return
+    await anyio.sleep(FRESH_SECONDS)
+    try:
+        await to_thread.run_sync(context.store.processors.of, context.dataset_key.tenant)
+    except Unavailable:
+        raise Unavailable(
+            "the processor is saved, but the database went down before every acceptor was sure to have read "
+            "it: it applies within 30 seconds of the database's return"
+        ) from None
+
+
 def validate_statements(context: Context, wanted: models.StatementsToValidate) -> models.Validation:
-    context.principal.require(READ)
+    context.require(Permission.READ_PROCESSORS)
     return models.Validation(errors=_errors(wanted.statements, wanted.signal))
 
 
 def try_processors(context: Context, test: models.ProcessorTest) -> models.ProcessorTestResult:
     """Stores nothing."""
-    context.principal.require(READ)
+    context.require(Permission.READ_PROCESSORS)
     if test.signal == "metrics":
         raise Invalid("this server stores logs and traces, not metrics, so metrics processors never run")
     # The standard encoder, since a payload may hold NaN or half an emoji.
@@ -110,7 +128,7 @@ def _visible(context: Context) -> list[StoredProcessor]:
 
 
 def _check_change(context: Context, spec: models.ProcessorSpec) -> None:
-    context.principal.require(WRITE)
+    context.require(Permission.WRITE_PROCESSORS)
     _check_reach(context, spec.dataset)
     _check_statements(spec)
 

@@ -6,10 +6,9 @@ from signaldb_core import semconv
 from signaldb_core.models.query import read_query
 from signaldb_core.models.query_answers import QueryAnswer
 from signaldb_ingest.otlp.attributes import RESULT_COLUMNS
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_store.query_ir import ResultLayout
 
-SCOPES = ("logs:read", "traces:read")
 _LAYOUT = ResultLayout(
     semconv.EVALUATION_RESULT, {key: column.name for key, column in RESULT_COLUMNS.items()}
 )
@@ -17,7 +16,7 @@ _LAYOUT = ResultLayout(
 
 def run_query(context: Context, document: object, page: range | None = None) -> QueryAnswer:
     """`document` is a `Query`, or one as parsed from JSON. `page` chooses rows, and leaves a series whole."""
-    context.principal.require(*SCOPES)
+    context.require(Permission.QUERY)
     query = read_query(document)
     context.principal.require(f"{query.source}:read")
     context.catch_up()

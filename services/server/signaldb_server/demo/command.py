@@ -22,13 +22,13 @@ def demo(
 ) -> None:
     """See an example agent's last two versions compared, on a scratch server."""
     from signaldb_cli import exits, output
+    from signaldb_query.auth.sign_ins import sign_in_link
     from signaldb_server.commands.serve import catch_signals
     from signaldb_server.demo import tour
     from signaldb_server.demo.data import fill
     from signaldb_server.logs import configure_logs
     from signaldb_server.process import Server
     from signaldb_server.settings import Settings
-    from signaldb_web import sign_in_link
 
     keep_serving = sys.stdout.isatty() if serve is None else serve
     exits.use_utf8()

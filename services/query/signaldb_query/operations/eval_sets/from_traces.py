@@ -10,7 +10,6 @@ import orjson
 from pydantic import ValidationError
 
 from signaldb_core import semconv
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData, Invalid, Problem
 from signaldb_core.models.eval_sets import (
     MAX_SET_BYTES,
@@ -26,8 +25,7 @@ from signaldb_core.text import clean, cut, fits
 from signaldb_core.times import parse_window
 from signaldb_core.traces.span_tree import SpanTree
 from signaldb_core.traces.trajectory import agent_spans, message_text, tools_among
-from signaldb_query.operations.context import Context
-from signaldb_query.operations.eval_sets.sets import READ, WRITE
+from signaldb_query.operations.context import Context, Permission
 from signaldb_store.eval_sets.reading import CaseOutline
 from signaldb_store.read.trace_search import WantedSpans
 
@@ -48,10 +46,10 @@ class _Request:
 
 def append_from_traces(context: Context, name: str, wanted: FromTraces) -> AddedFromTraces:
     """One case for each of the newest matching traces that the set has no case of yet."""
-    context.principal.require(WRITE)
-    context.principal.require("traces:read")
+    context.require(Permission.WRITE_EVALS)
+    context.require(Permission.READ_TRACES)
     if wanted.failing_evaluator:
-        context.principal.require(*READ_RESULTS)
+        context.require(Permission.READ_RESULTS)
     store, warnings = context.store, list[str]()
     stored = store.eval_sets.get(context.dataset_key, name)
     context.catch_up()
@@ -73,7 +71,9 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
             f", with a failing result of {wanted.failing_evaluator!r}" if wanted.failing_evaluator else ""
         )
         filtered = " that meets the filters" if spans.filters else ""
-        agent = repr(spans.agent) if wanted.agent or context.principal.can(READ) else "that the set is for"
+        agent = (
+            repr(spans.agent) if wanted.agent or context.can(Permission.READ_SETS) else "that the set is for"
+        )
         warnings.append(
             f"no trace in the range has a span of {spans.operation!r} by the agent {agent}{filtered}{failing}"
         )

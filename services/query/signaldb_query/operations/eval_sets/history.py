@@ -55,6 +55,14 @@ class _Outcomes(BaseModel):
         )
 
 
+def slice_names(context: Context, name: str, version: str | None) -> list[str]:
+    """The categories and tags by which a set's history can be narrowed."""
+    cases = Replayed(context, find_version(context, name, version)[1])
+    return sorted(
+        {each.category for each in cases.outlines.values() if each.category}.union(*cases.tags.values())
+    )
+
+
 def set_history(
     context: Context,
     name: str,

@@ -11,7 +11,7 @@ from signaldb_core.models.eval_sets import (
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.cases import CaseSearch, find_cases
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.eval_sets import sets
 from signaldb_query.operations.runs.references import Lookup
 from signaldb_store.read.runs import StoredRun
@@ -25,8 +25,8 @@ def proposed_name(candidate: StoredRun) -> str:
 
 def save_regressions(context: Context, wanted: FromRegressions) -> SavedRegressions:
     """The cases are copied from the version that the candidate replayed, largest drop first."""
-    context.principal.require(sets.WRITE)
-    context.principal.require(sets.READ)
+    context.require(Permission.WRITE_EVALS)
+    context.require(Permission.READ_SETS)
     lookup = Lookup(agent=wanted.agent, set=wanted.set)
     sides = comparisons.load(context, wanted.baseline, wanted.candidate, lookup, with_spans=False)
     assert sides.baseline is not None

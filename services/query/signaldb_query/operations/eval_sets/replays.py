@@ -17,9 +17,8 @@ from signaldb_core.records import arrays
 from signaldb_core.records.names import folded
 from signaldb_core.records.tags import tags_in
 from signaldb_core.scoring.set_labels import Labels
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.eval_sets.per_run import cached_per_run
-from signaldb_query.operations.eval_sets.sets import READ
 from signaldb_store.eval_sets.reading import CaseOutline, Revision
 from signaldb_store.read.runs import StoredRun
 
@@ -45,7 +44,7 @@ class Replayed:
         return self._context.store.eval_sets.ids_ever_held(self.revision) - self.outlines.keys()
 
     def stored_case(self, case_id: str) -> EvalCase | None:
-        if case_id not in self.outlines or not self._context.principal.can(READ):
+        if case_id not in self.outlines or not self._context.can(Permission.READ_SETS):
             return None
         return self._context.store.eval_sets.cases(self.revision, [self.outlines[case_id]])[0]
 
@@ -74,7 +73,7 @@ def aliases_for(
     context: Context, replays: Sequence[Replayed | None], results: Sequence[pa.Table]
 ) -> dict[str, str]:
     """By folded name, a stand-in for each tag and category that only the stored sets name."""
-    if context.principal.can(READ):
+    if context.can(Permission.READ_SETS):
         return {}
     names: set[str] = set()
     for replayed in filter(None, replays):

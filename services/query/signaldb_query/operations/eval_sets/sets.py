@@ -18,17 +18,16 @@ from signaldb_core.models.eval_sets import (
     Sources,
 )
 from signaldb_core.times import to_datetime
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_store.eval_sets.reading import Revision, StoredSet
 
-READ, WRITE = "evals:read", "evals:write"
 _PATH = "/api/v1/eval-sets"
 
 
 def list_sets(context: Context) -> EvalSetList:
-    context.principal.require(READ)
+    context.require(Permission.READ_SETS)
     links = {"self": Link(href=_PATH)}
-    if context.principal.can(WRITE):
+    if context.can(Permission.WRITE_EVALS):
         links["create"] = Link(href=_PATH, method="POST")
     stored = context.store.eval_sets.all(context.dataset_key)
     return EvalSetList(items=[_summary(context, each, each.current) for each in stored], links=links)
@@ -36,7 +35,7 @@ def list_sets(context: Context) -> EvalSetList:
 
 def find_version(context: Context, name: str, version: str | None) -> tuple[StoredSet, Revision]:
     """By default the current one."""
-    context.principal.require(READ)
+    context.require(Permission.READ_SETS)
     stored = context.store.eval_sets.get(context.dataset_key, name)
     if version in (None, stored.current.version):
         return stored, stored.current
@@ -88,13 +87,13 @@ def list_versions(context: Context, name: str, *, limit: int = 50, offset: int =
 
 
 def create_set(context: Context, spec: EvalSetSpec) -> EvalSet:
-    context.principal.require(WRITE)
+    context.require(Permission.WRITE_EVALS)
     stored = context.store.eval_set_edits.create(context.dataset_key, spec)
     return _whole(context, stored, stored.current, spec.cases)
 
 
 def replace_set(context: Context, name: str, spec: EvalSetSpec) -> EvalSet:
-    context.principal.require(WRITE)
+    context.require(Permission.WRITE_EVALS)
     if spec.name != name:
         raise Invalid(f"`name` is {spec.name!r}, but the set to replace is {name[:128]!r}")
     stored = context.store.eval_set_edits.replace(context.dataset_key, spec)
@@ -103,13 +102,13 @@ def replace_set(context: Context, name: str, spec: EvalSetSpec) -> EvalSet:
 
 def delete_set(context: Context, name: str) -> None:
     """Its versions go with it. Its runs stay."""
-    context.principal.require(WRITE)
+    context.require(Permission.WRITE_EVALS)
     context.store.eval_set_edits.delete(context.dataset_key, name)
 
 
 def append_cases(context: Context, name: str, new: NewCases) -> Appended:
     """A case whose id the set already has is left as it is."""
-    context.principal.require(WRITE)
+    context.require(Permission.WRITE_EVALS)
     stored, added = context.store.eval_set_edits.append(context.dataset_key, name, new.cases)
     fresh = set(added)
     present = [case.id for case in new.cases if case.id not in fresh]
@@ -123,14 +122,14 @@ def append_cases(context: Context, name: str, new: NewCases) -> Appended:
 
 
 def remove_cases(context: Context, name: str, case_ids: Sequence[str]) -> None:
-    context.principal.require(WRITE)
+    context.require(Permission.WRITE_EVALS)
     context.store.eval_set_edits.remove(context.dataset_key, name, case_ids)
 
 
 def _summary(context: Context, stored: StoredSet, revision: Revision) -> EvalSetSummary:
     href, is_current = f"{_PATH}/{stored.name}", revision == stored.current
     links = {"self": Link(href=href if is_current else f"{href}?version={revision.version}")}
-    if context.principal.can(WRITE):
+    if context.can(Permission.WRITE_EVALS):
         links |= {
             "replace": Link(href=href, method="PUT"),
             "delete": Link(href=href, method="DELETE"),

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Literal, TypeVar
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.models.base import Window
 from signaldb_core.models.overviews import (
     Agent,
@@ -19,7 +18,7 @@ from signaldb_core.models.overviews import (
 from signaldb_core.records import arrays
 from signaldb_core.scoring.scored_run import VerdictCounts
 from signaldb_core.times import HOUR, parse_window, to_datetime
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews.history import Entry, read_history
 from signaldb_query.operations.overviews.tallies import Tally, Total
 
@@ -38,7 +37,7 @@ def list_agents(
     start: str = "now-7d",
     end: str = "now",
 ) -> AgentList:
-    context.principal.require(*READ_RESULTS)
+    context.require(Permission.READ_RESULTS)
     context.catch_up()
     start_ns, end_ns = parse_window(start, end, time.time_ns())
     length = end_ns - start_ns

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.models.base import Window
@@ -14,7 +13,7 @@ from signaldb_core.models.overviews import Evaluator, EvaluatorList, Source
 from signaldb_core.scoring.pass_rule import rule_for
 from signaldb_core.text import fits
 from signaldb_core.times import parse_window, to_datetime
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews.history import Entry, read_history
 from signaldb_query.operations.overviews.tallies import Tally, Total
 
@@ -33,7 +32,7 @@ _SOURCES: dict[tuple[bool, bool], Source] = {
 
 
 def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now") -> EvaluatorList:
-    context.principal.require(*READ_RESULTS)
+    context.require(Permission.READ_RESULTS)
     context.catch_up()
     by_name = defaultdict(list)
     for entry in read_history(context, "both", parse_window(start, end, time.time_ns())):
@@ -73,12 +72,12 @@ def _evaluator(name: str, entries: Sequence[tuple[Entry, Tally]], settings: Eval
 
 
 def get_settings(context: Context, name: str) -> EvaluatorSettings:
-    context.principal.require(*READ_RESULTS)
+    context.require(Permission.READ_RESULTS)
     return context.store.evaluators.settings(context.dataset_key).get(name, EvaluatorSettings())
 
 
 def replace_settings(context: Context, name: str, settings: EvaluatorSettings) -> EvaluatorSettings:
-    context.principal.require("evals:write")
+    context.require(Permission.WRITE_EVALS)
     if not name or not fits(name):
         raise BadData(f"an evaluator's name is 1 to {MAX_IDENTITY_BYTES} bytes")
     context.store.evaluators.replace_settings(context.dataset_key, name, settings)

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Sequence
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.compare.warnings import still_waiting
 from signaldb_core.models.base import Window
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
 from signaldb_core.times import MINUTE, parse_window, to_datetime
-from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.eval_sets.replays import coverages
 from signaldb_query.operations.overviews.summaries import summarize_runs
 from signaldb_query.operations.runs.references import Lookup, find, find_by_id
@@ -54,6 +53,7 @@ def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: 
 
 
 def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
+    context.require(Permission.READ_RESULTS)
     store, dataset_key = context.store, context.dataset_key
     previous = store.runs.previous_ids(dataset_key, runs)
     set_aside = store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs])
@@ -80,7 +80,7 @@ def list_runs(
     limit: int = 50,
     offset: int = 0,
 ) -> RunList:
-    context.principal.require(*READ_RESULTS)
+    context.require(Permission.READ_RESULTS)
     context.catch_up()
     wanted = RunFilter(agent=agent, version=version, set=set, window=parse_window(start, end, time.time_ns()))
     runs = context.store.runs.matching(context.dataset_key, wanted, limit, offset)
@@ -100,9 +100,47 @@ def list_runs(
 
 
 def get_run(context: Context, reference: str, *, agent: str | None = None, set: str | None = None) -> Run:
-    context.principal.require(*READ_RESULTS)
+    context.require(Permission.READ_RESULTS)
     context.catch_up(DECISION_WAIT_SECONDS)
     return describe_all(context, [find(context, reference, Lookup(agent=agent, set=set))])[0]
+
+
+def newest_runs(
+    context: Context, limit: int, agent: str | None = None, set: str | None = None
+) -> list[StoredRun]:
+    context.require(Permission.READ_RESULTS)
+    return context.store.runs.matching(context.dataset_key, RunFilter(agent=agent, set=set), limit)
+
+
+def newest_of_each(context: Context, start: str | None = None) -> list[StoredRun]:
+    """One run for each agent and set that has any since `start`."""
+    context.require(Permission.READ_RESULTS)
+    window = parse_window(start, "now", time.time_ns()) if start else None
+    return context.store.runs.newest_of_each(context.dataset_key, RunFilter(window=window), None)
+
+
+def newest_pair(context: Context, agent: str) -> list[Run]:
+    """The run before the agent's newest, and the newest; or neither."""
+    newest = newest_runs(context, 1, agent)
+    for previous_id in previous_ids(context, newest).values():
+        return describe_all(context, [find_by_id(context, f"id:{previous_id}"), *newest])
+    return []
+
+
+def previous_ids(context: Context, runs: Sequence[StoredRun]) -> dict[str, str]:
+    """By run id, the run that `@previous` would name, where there is one."""
+    context.require(Permission.READ_RESULTS)
+    return context.store.runs.previous_ids(context.dataset_key, runs)
+
+
+def baseline_ids(context: Context, run_id: str) -> tuple[str | None, str | None]:
+    """The runs to offer as a run's baseline: the one before it, and the pinned one if that is another."""
+    context.require(Permission.READ_RESULTS)
+    run = find_by_id(context, f"id:{run_id}")
+    pinned = context.store.runs.newest_of_each(
+        context.dataset_key, RunFilter(pinned=True, other_than=run), run
+    )
+    return previous_ids(context, [run]).get(run.run_id), pinned[0].run_id if pinned else None
 
 
 def close_run(context: Context, run_id: str) -> ChangedRun:
@@ -122,7 +160,7 @@ def delete_run(context: Context, run_id: str) -> None:
 
 def _to_change(context: Context, run_id: str, *, ending: bool = False) -> StoredRun:
     """Only an id will do: a retried `latest:` could name another run than it did at first."""
-    context.principal.require("evals:write")
+    context.require(Permission.WRITE_EVALS)
     context.catch_up(DECISION_WAIT_SECONDS)
     if ending:  # No more spans are coming, so its results stop waiting for them.
         context.store.waiting.release(context.dataset_key, run_id.removeprefix("id:"))
@@ -131,7 +169,7 @@ def _to_change(context: Context, run_id: str, *, ending: bool = False) -> Stored
 
 def _changed(context: Context, run_id: str) -> ChangedRun:
     run = find_by_id(context, run_id)
-    if context.principal.can(*READ_RESULTS):
+    if context.can(Permission.READ_RESULTS):
         return ChangedRun(**dict(describe_all(context, [run])[0]))
     return ChangedRun.model_validate(
         {

@@ -12,7 +12,7 @@ from signaldb_core.records.columns import RESULTS
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.span_tree import SpanTree
 from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, texts_of_trials
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_store.read.runs import StoredRun
 
 _USAGE = ("latency_ms", "tokens_in", "tokens_out", "cost_usd")
@@ -41,7 +41,7 @@ class FromSpans:
         for column in _USAGE:
             self._usage[column] = np.where(is_stated(column), np.nan, getattr(scored.usage, column))
         tree = SpanTree(spans)
-        for text in (INPUT, OUTPUT) if context.principal.can("traces:read") else ():
+        for text in (INPUT, OUTPUT) if context.can(Permission.READ_TRACES) else ():
             stated = is_stated(f"has_{text.column}")
             if text is INPUT:  # As in a comparison, where an input belongs to the case.
                 stated = (arrays.tally(rows.trial_case, rows.units, stated) > 0)[rows.trial_case]

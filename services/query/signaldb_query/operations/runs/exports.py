@@ -8,13 +8,12 @@ from typing import IO, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import Unavailable
 from signaldb_core.files import writing
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.scoring.set_labels import SetLabels
-from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.eval_sets.replays import aliases_for, find_replayed
 from signaldb_query.operations.runs.exported_trials import FromSpans
 from signaldb_query.operations.runs.references import Lookup, find
@@ -35,7 +34,7 @@ def export_run(
     set: str | None = None,
 ) -> tuple[str, Generator[bytes, None, None]]:
     """The run's id, and the file in pieces. Close the pieces if you stop early: they hold a connection."""
-    context.principal.require(*READ_RESULTS)
+    context.require(Permission.READ_RESULTS)
     if not context.catch_up(DECISION_WAIT_SECONDS):
         raise Unavailable("acknowledged results are still being stored, so the export could lack some")
     run = find(context, reference, Lookup(agent=agent, set=set))
