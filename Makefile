@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# With bytecode, pytest rewrites a test file's asserts once, and not in every worker of every run.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q
 
-.PHONY: demo test lint bench soak compiled
+.PHONY: demo test test-fast lint bench soak compiled
 
 demo: .venv/installed
 	$(BIN)/signaldb demo
 
 test: compiled
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST) -n 2 --dist loadfile
+
+test-fast: compiled
+	$(PYTEST) -n 2 --dist loadfile -m fast
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,7 +25,7 @@ bench: compiled
 
 soak: compiled
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,soak]'
-	$(BIN)/pytest -q -m slow
+	$(PYTEST) -m slow
 
 # As an installed wheel is. Under PYTHONDONTWRITEBYTECODE every start would otherwise compile the source.
 compiled: .venv/installed

@@ -1,7 +1,12 @@
 """Real databases and servers. A test that uses `store`, `service` or `tenant` runs on both engines."""
 
+import gc
+import inspect
 import os
+import shutil
+import sys
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -10,6 +15,38 @@ from support import postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# The workers fill the cores already, and idle BLAS threads spin at the start of every process.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Arrow tries this import at most conversions, and each failure searches the whole path.
+if not find_spec("dateutil"):
+    sys.modules["dateutil"] = None
+
+SERVER_FIXTURES = {"service", "duckdb_service", "database_url", "postgres_url", "signaldb"}
+SERVER_IMPORTS = {"Server", "ServerProcess", "Store", "postgres", "subprocess"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "fast: needs no server, database or other program; set by conftest.py")
+
+
+def pytest_itemcollected(item):
+    needs_more = SERVER_FIXTURES & set(item.fixturenames) or SERVER_IMPORTS & vars(item.module).keys()
+    may_ask = "request" in inspect.signature(item.obj).parameters  # For any fixture, while it runs.
+    if not (needs_more or may_ask or item.get_closest_marker("slow")):
+        item.add_marker("fast")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays to the end, so the garbage collector need not walk it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)  # As in `signaldb serve`.
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -29,19 +66,39 @@ def engine(request):
 
 @pytest.fixture
 def database_url(request, engine):
-    """An empty database of the test's own; None on DuckDB."""
+    """A database of the test's own, which has tables only beside `store`; None on DuckDB."""
     if engine == "duckdb":
         yield None
     else:
-        with postgres.database(request.getfixturevalue("postgres_url")) as url:
+        template = request.getfixturevalue("_postgres_template") if "store" in request.fixturenames else None
+        with postgres.database(request.getfixturevalue("postgres_url"), template) as url:
             yield url
 
 
+@pytest.fixture(scope="session")
+def _duckdb_template(tmp_path_factory):
+    from signaldb_store import Store
+
+    Store.open(data_dir=(folder := tmp_path_factory.mktemp("template"))).close()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _postgres_template(tmp_path_factory, postgres_url):
+    from signaldb_store import Store
+
+    with postgres.database(postgres_url) as url:
+        Store.open(data_dir=tmp_path_factory.mktemp("unused"), database_url=url).close()
+        yield url
+
+
 @pytest.fixture
-def store(tmp_path, database_url):
+def store(request, tmp_path, database_url):
     """An empty store of the test's own. Prefer `service.store` with `tenant`, which is quicker."""
     from signaldb_store import Store
 
+    if not database_url:  # Copying the tables is quicker than migrating.
+        shutil.copytree(request.getfixturevalue("_duckdb_template"), tmp_path / "data")
     opened = Store.open(data_dir=tmp_path / "data", database_url=database_url)
     yield opened
     opened.close()
@@ -63,6 +120,9 @@ def _serving(data_dir, database_url):
 @pytest.fixture(scope="session")
 def duckdb_service(tmp_path_factory):
     with _serving(tmp_path_factory.mktemp("duckdb"), None) as server:
+        # On a few rows more threads only cost. The `store` fixture and other servers keep theirs.
+        with server.store.database.write() as connection:
+            connection.exec_driver_sql("SET threads = 1")
         yield server
 
 

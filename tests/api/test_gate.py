@@ -106,9 +106,10 @@ def test_cases_that_left_the_stored_set_are_a_note(tenant):
     assert any(note.endswith(f"no longer holds them: {case(10)}, {case(11)}.") for note in answer["notes"])
 
 
-@pytest.mark.parametrize(
-    ("body", "status", "cause"),
-    [
+def test_a_bad_request_is_refused_with_its_cause(tenant):
+    tenant.upload("old", TONE)
+    tenant.upload("new", TONE)
+    for body, status, cause in [
         ({"baseline": "gone"}, 404, "there is no run 'gone'"),
         ({"baseline": "@pinned"}, 404, "evals pin"),
         ({"baseline": "new"}, 400, "the same run"),
@@ -116,13 +117,9 @@ def test_cases_that_left_the_stored_set_are_a_note(tenant):
         ({"policy": {"alfa": 1}}, 422, "the valid keys are alpha"),
         ({"policy": {"min_effect": -1}}, 422, "min_effect"),
         ({"from": "soon"}, 400, "soon"),
-    ],
-)
-def test_a_bad_request_is_refused_with_its_cause(tenant, body, status, cause):
-    tenant.upload("old", TONE)
-    tenant.upload("new", TONE)
-    answer = tenant.http.post("/evals/gate", json=PAIR | body)
-    assert (answer.status_code, cause in answer.text) == (status, True), answer.text
+    ]:
+        answer = tenant.http.post("/evals/gate", json=PAIR | body)
+        assert (answer.status_code, cause in answer.text) == (status, True), answer.text
 
 
 def test_the_client_sends_a_policy_and_links_to_its_own_dataset(tenant):

@@ -1,10 +1,14 @@
+import functools
 import json
 import os
 from dataclasses import dataclass
 
 import pytest
 
-from signaldb_cli.main import run
+from signaldb_cli import main
+
+# Setting the commands up takes longer than most of them take to run.
+_commands = functools.cache(main.root)
 
 
 @dataclass
@@ -36,10 +40,11 @@ def bare_cli(capsys, monkeypatch):
     for name in list(os.environ):
         if name.startswith("SIGNALDB_") or name in ("FORCE_COLOR", "TTY_COMPATIBLE", "GITHUB_STEP_SUMMARY"):
             monkeypatch.delenv(name)
+    monkeypatch.setattr(main, "root", _commands)
 
     def call(*args):
         capsys.readouterr()
-        return Ended(run([str(arg) for arg in args]), *capsys.readouterr())
+        return Ended(main.run([str(arg) for arg in args]), *capsys.readouterr())
 
     return call
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import genai_prices
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from signaldb_core.records import arrays
@@ -128,18 +128,26 @@ def test_a_cost_that_was_not_sent_is_what_genai_prices_says(provider, model, tok
 
 
 @pytest.mark.parametrize("model", ["gpt-4o", "gpt-4", "claude-sonnet-4-5", "gemini-2.5-pro", "deepseek-chat"])
-@given(st.lists(st.integers(0, 150_000), min_size=5, max_size=5))
-def test_cached_tokens_cost_what_genai_prices_says(model, counts):
-    fresh, read, write_5m, write_1h, output = counts
-    usage = {"cache_read_tokens": read, "cache_write_tokens": write_5m + write_1h}
-    usage["cache_write_1h_tokens"] = write_1h
-    whole = 1 + fresh + read + write_5m + write_1h
-    usage_there = genai_prices.Usage(input_tokens=whole, output_tokens=output, **usage)
-    price = genai_prices.calc_price(usage_there, model, genai_request_timestamp=NOON).total_price
-    # The cached tokens are part of the input, or stand beside it.
-    for counted in ({"tokens_in": whole}, {"tokens_in": 1 + fresh, "total_tokens": whole + output}):
-        found = figures([span("chat", model=model, tokens_out=output, **counted, **usage)])
-        assert (found.tokens, found.cost_usd) == (whole + output, pytest.approx(float(price), rel=1e-12))
+@settings(max_examples=10)
+@given(st.lists(st.tuples(*[st.integers(0, 150_000)] * 5), min_size=10, max_size=10, unique=True))
+def test_cached_tokens_cost_what_genai_prices_says(model, calls):
+    spans, tokens, costs = [], [], []
+    for fresh, read, write_5m, write_1h, output in calls:
+        usage = {"cache_read_tokens": read, "cache_write_tokens": write_5m + write_1h}
+        usage["cache_write_1h_tokens"] = write_1h
+        whole = 1 + fresh + read + write_5m + write_1h
+        usage_there = genai_prices.Usage(input_tokens=whole, output_tokens=output, **usage)
+        price = genai_prices.calc_price(usage_there, model, genai_request_timestamp=NOON).total_price
+        # The cached tokens are part of the input, or stand beside it.
+        for counted in ({"tokens_in": whole}, {"tokens_in": 1 + fresh, "total_tokens": whole + output}):
+            trace_id = f"t{len(spans)}"
+            spans.append(span("chat", trace_id=trace_id, model=model, tokens_out=output, **counted, **usage))
+            tokens.append(whole + output)
+            costs.append(float(price))
+    rows = [row for n in range(len(spans)) for row in scores([1], first=n, trace_id=f"t{n}")]
+    found = scored(rows, spans=spans).usage
+    assert list(found.tokens) == tokens
+    assert list(found.cost_usd) == pytest.approx(costs, rel=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -117,11 +117,12 @@ def tls_cluster(folder):
 
 
 @contextmanager
-def database(server_url):
-    """The URL of a new, empty database, which is dropped afterwards."""
+def database(server_url, template_url=None):
+    """The URL of a new database, empty or a copy of another, which is dropped afterwards."""
     name = f"signaldb_test_{uuid.uuid4().hex}"
+    template = f"TEMPLATE {make_url(template_url).database}" if template_url else ""
     with psycopg.connect(server_url, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} {template}")
     try:
         yield make_url(server_url).set(database=name).render_as_string(hide_password=False)
     finally:
