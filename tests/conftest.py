@@ -23,7 +23,7 @@ if not find_spec("dateutil"):
     sys.modules["dateutil"] = None
 
 SERVER_FIXTURES = {"service", "duckdb_service", "database_url", "postgres_url", "signaldb"}
-SERVER_IMPORTS = {"Server", "ServerProcess", "Store", "postgres", "subprocess"}
+SERVER_IMPORTS = {"Job", "Server", "ServerProcess", "Store", "postgres", "subprocess"}
 
 
 def pytest_configure(config):
