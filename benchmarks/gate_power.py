@@ -183,17 +183,27 @@ def shifted(report: Report) -> None:
         )
 
 
+def is_close(count: int, runs: int, target: float) -> bool:
+    """Within one standard error, on either side. Such a row is drawn five times as often."""
+    return abs(count / runs - target) < math.sqrt(target * (1 - target) / runs)
+
+
 def untidy(report: Report) -> None:
     print("\nNo real change, and both runs are untidy in the same way. Same targets.")
     report.line("evaluators x cases", "fail", "pass")
     situations = product(untidy_runs.UNTIDY.items(), ((1, 20), (3, 30), (5, 20), (5, 50), (5, 200)))
     for seed, ((label, (kind, spoil)), (evaluators, cases)) in enumerate(situations):
-        rng, runs = np.random.default_rng([SEED, 1, seed]), report.runs(19 * 30)
-        found = Counter[str]()
-        for index in range(runs):
-            suite = Suite(rng, kind, cases, evaluators, TRUE_RATES[index % len(TRUE_RATES)])
-            sides = (RunData.of_file("run", spoil(rng, suite.run().results)) for _ in range(2))
-            found[decide(*sides).decision] += 1
+        rng, found = np.random.default_rng([SEED, 1, seed]), Counter[str]()
+        for runs in (report.runs(19 * 30), report.runs(19 * 150)):
+            for index in range(found.total(), runs):
+                suite = Suite(rng, kind, cases, evaluators, TRUE_RATES[index % len(TRUE_RATES)])
+                found[
+                    decide(
+                        *(RunData.of_file("run", spoil(rng, suite.run().results)) for _ in range(2))
+                    ).decision
+                ] += 1
+            if not (is_close(found["fail"], runs, 0.05) or is_close(found["pass"], runs, 0.75)):
+                break
         report.line(
             f"{label}, {evaluators} x {cases}",
             report.check(found["fail"] / runs, runs, at_most=0.05),
