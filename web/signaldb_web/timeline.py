@@ -15,7 +15,7 @@ _THINNEST_BAR = 0.8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Row:
+class TimelineRow:
     """Without a span, a tool that was expected and not called. Bars are in percent of the axis."""
 
     name: str
@@ -38,7 +38,7 @@ def length_ms(traces: Iterable[Trace]) -> float:
     return max(ends, default=0) or 1
 
 
-def timeline(trace: Trace, marks: Sequence[ToolCall] | None, total_ms: float) -> list[Row]:
+def timeline(trace: Trace, marks: Sequence[ToolCall] | None, total_ms: float) -> list[TimelineRow]:
     """`marks` lists the trace's tool calls by start time, with the skipped ones in their places."""
     spans, origin = trace.spans, _origin(trace)
     calls = [at for at, span in enumerate(spans) if span.operation == "execute_tool"]
@@ -57,14 +57,14 @@ def timeline(trace: Trace, marks: Sequence[ToolCall] | None, total_ms: float) ->
     for mark in marks:
         if mark.kind == "skipped":
             at, depth = _gap(spans, calls, made)
-            skipped[at].append(Row(name=mark.name, depth=min(depth, _DEEPEST_INDENT), mark="skipped"))
+            skipped[at].append(TimelineRow(name=mark.name, depth=min(depth, _DEEPEST_INDENT), mark="skipped"))
         elif made < len(calls):
             kinds[calls[made]] = mark.kind
             made += 1
     rows = []
     for at, span in enumerate(spans):
         width = max(100 * span.duration_ms / total_ms, _THINNEST_BAR)
-        row = Row(
+        row = TimelineRow(
             name=span.name,
             depth=min(span.depth, _DEEPEST_INDENT),
             span=span,

@@ -69,7 +69,7 @@ def compare_eval_runs(context: Context, given: CompareRuns) -> Page:
     return _page(found, given.offset, given.max_bytes)
 
 
-class GateRun(RunLookup):
+class GateEvalRun(RunLookup):
     baseline: Reference
     candidate: Reference
     policy: Policy | None = Field(None, description="Leave it out unless the user gave one.")
@@ -78,7 +78,7 @@ class GateRun(RunLookup):
 
 
 @tool("Gate a release", Gate, Permission.READ_RESULTS)
-def gate_eval_run(context: Context, given: GateRun) -> Page:
+def gate_eval_run(context: Context, given: GateEvalRun) -> Page:
     """Decide whether the candidate run may be released, as `signaldb-cli evals gate` does in CI.
 
     Only the `decision` `pass` allows a release. `fail`: it is worse by more than noise, or broke a limit of

@@ -20,7 +20,7 @@ from signaldb_core.scoring.scored_run import VerdictCounts
 from signaldb_core.times import HOUR, parse_window, to_datetime
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews.history import Entry, read_history
-from signaldb_query.operations.overviews.tallies import Tally, Total
+from signaldb_query.operations.overviews.tallies import EvaluatorTally, Total
 
 _K = TypeVar("_K", bound=Hashable)
 
@@ -64,7 +64,7 @@ def _grouped(entries: Iterable[Entry], key: Callable[[Entry], _K]) -> defaultdic
     return groups
 
 
-def _by_evaluator(entries: Iterable[Entry]) -> defaultdict[str, list[tuple[Entry, Tally]]]:
+def _by_evaluator(entries: Iterable[Entry]) -> defaultdict[str, list[tuple[Entry, EvaluatorTally]]]:
     groups = defaultdict(list)
     for entry in entries:
         for tally in entry.tally.evaluators:
@@ -102,7 +102,7 @@ def _agent(name: str | None, entries: Sequence[Entry], earlier: Sequence[Entry],
     )
 
 
-def _evaluator(found: Sequence[tuple[Entry, Tally]], before: Total, step: int) -> AgentEvaluator:
+def _evaluator(found: Sequence[tuple[Entry, EvaluatorTally]], before: Total, step: int) -> AgentEvaluator:
     total = Total(tally for _, tally in found)
     both = Total([*before.tallies, *total.tallies])
     drop, unit = _drop(before, total, both)
@@ -154,7 +154,7 @@ def _drop(
     return by_mean, "score"
 
 
-def _point(found: Sequence[tuple[Entry, Tally]]) -> ScorePoint:
+def _point(found: Sequence[tuple[Entry, EvaluatorTally]]) -> ScorePoint:
     first, versions = found[0][0], found[-1][0].tally.versions
     total = Total(tally for _, tally in found)
     return ScorePoint(

@@ -15,7 +15,7 @@ from signaldb_core.text import fits
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews.history import Entry, read_history
-from signaldb_query.operations.overviews.tallies import Tally, Total
+from signaldb_query.operations.overviews.tallies import EvaluatorTally, Total
 
 # By whether there are scores and labels, and offline and production results.
 _OUTPUTS: dict[tuple[bool, bool], Literal["score", "label", "score and label", "none"]] = {
@@ -48,7 +48,9 @@ def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now
     )
 
 
-def _evaluator(name: str, entries: Sequence[tuple[Entry, Tally]], settings: EvaluatorSettings) -> Evaluator:
+def _evaluator(
+    name: str, entries: Sequence[tuple[Entry, EvaluatorTally]], settings: EvaluatorSettings
+) -> Evaluator:
     total = Total(tally for _, tally in entries)
     offline = [entry.run_id is not None for entry, _ in entries]
     return Evaluator(

@@ -31,18 +31,18 @@ _RESULTS_AT_ONCE = 100_000
 Settings = Mapping[str, EvaluatorSettings]
 
 
-class Summary(BaseModel):
+class Rollup(BaseModel):
     # What it was made from. When any of that changes, it is stale.
     stamp: str = ""
     settings: dict[str, EvaluatorSettings | None] = {}
     agents: list[AgentTally]
 
 
-class RunSummary(Summary):
+class RunRollup(Rollup):
     figures: RunFigures
 
 
-_S = TypeVar("_S", bound=Summary)
+_S = TypeVar("_S", bound=Rollup)
 
 
 def judged_spans(context: Context, run: StoredRun, results: pa.Table) -> pa.Table:
@@ -50,7 +50,7 @@ def judged_spans(context: Context, run: StoredRun, results: pa.Table) -> pa.Tabl
     return context.store.records.run_outlines(run) if linked else NO_ROWS
 
 
-def summarize_runs(context: Context, runs: Sequence[StoredRun]) -> list[RunSummary]:
+def summarize_runs(context: Context, runs: Sequence[StoredRun]) -> list[RunRollup]:
     if not runs:
         return []
     reach = {
@@ -68,19 +68,19 @@ def summarize_runs(context: Context, runs: Sequence[StoredRun]) -> list[RunSumma
         first, last = reach[run.run]
         return f"{run.results} {sum(hour.spans for hour in hours if first <= hour.hour <= last)}"
 
-    def compute(stale: Sequence[int], settings: Settings) -> Iterator[RunSummary]:
+    def compute(stale: Sequence[int], settings: Settings) -> Iterator[RunRollup]:
         for run in (by_number[number] for number in stale):
             results = context.store.records.scoring(run)
             rules, spans = rules_for([results], settings), judged_spans(context, run, results)
             scored = ScoredRun(results, rules, spans)
             tally = count_run(scored, spans, run.agent, run.version)
-            yield RunSummary(figures=scored.figures(), agents=[tally])
+            yield RunRollup(figures=scored.figures(), agents=[tally])
 
-    return _cached(context, "run", RunSummary, {run.run: stamp(run) for run in runs}, compute)
+    return _cached(context, "run", RunRollup, {run.run: stamp(run) for run in runs}, compute)
 
 
-def summarize_hours(context: Context, hours: Sequence[HourChanges]) -> list[Summary]:
-    def compute(stale: Sequence[int], settings: Settings) -> Iterator[Summary]:
+def summarize_hours(context: Context, hours: Sequence[HourChanges]) -> list[Rollup]:
+    def compute(stale: Sequence[int], settings: Settings) -> Iterator[Rollup]:
         for stretch in _stretches(hours, set(stale)):
             results = context.store.records.production(context.dataset_key, stretch[0], stretch[-1])
             hour_of = pc.divide(results["time_ns"], HOUR)
@@ -92,9 +92,9 @@ def summarize_hours(context: Context, hours: Sequence[HourChanges]) -> list[Summ
             spans = context.store.records.outlines(context.dataset_key, sorted(traces)[:_SAMPLED_TRACES])
             for hour in stretch:
                 own = results.filter(pc.equal(hour_of, hour))
-                yield Summary(agents=count_production(own, rules_for([own], settings), spans))
+                yield Rollup(agents=count_production(own, rules_for([own], settings), spans))
 
-    return _cached(context, "hour", Summary, {h.hour: f"{h.results} {h.spans}" for h in hours}, compute)
+    return _cached(context, "hour", Rollup, {h.hour: f"{h.results} {h.spans}" for h in hours}, compute)
 
 
 def _stretches(hours: Sequence[HourChanges], stale: set[int]) -> Iterator[list[int]]:

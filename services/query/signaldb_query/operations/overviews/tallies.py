@@ -18,7 +18,7 @@ from signaldb_core.scoring.scored_run import ScoredRun, VerdictCounts, direction
 _MAX_TEXTS = 20
 
 
-class Tally(BaseModel):
+class EvaluatorTally(BaseModel):
     """One evaluator on one agent, in one run or one hour of production."""
 
     name: str
@@ -54,13 +54,13 @@ class AgentTally(BaseModel):
     agent: str | None
     versions: dict[str, int]  # The time of each one's first result.
     counts: VerdictCounts
-    evaluators: list[Tally]
+    evaluators: list[EvaluatorTally]
 
 
 class Total:
     """One evaluator's tallies added up."""
 
-    def __init__(self, tallies: Iterable[Tally]) -> None:
+    def __init__(self, tallies: Iterable[EvaluatorTally]) -> None:
         self.tallies = each = list(tallies)
         self.results = self.errors = self.scored = self.labelled = self.task_errors = self.trials = 0
         passes = fails = passed_trials = 0
@@ -79,7 +79,7 @@ class Total:
         self.mean = arrays.finite(sum(sorted(parts))) if parts else None
 
     @property
-    def newest(self) -> Tally:
+    def newest(self) -> EvaluatorTally:
         return max(self.tallies, key=lambda tally: tally.last_ns)
 
     @property
@@ -121,11 +121,11 @@ def _count(scored: ScoredRun, spans: pa.Table, agent: str | None, versions: dict
     implementations, implementation = arrays.encode(rows.table, "evaluator")
     span_types, span_type = _span_types(rows.table, spans)
 
-    def tally(name: str, own: arrays.Ints, own_cells: arrays.Ints, crashes: int) -> Tally:
+    def tally(name: str, own: arrays.Ints, own_cells: arrays.Ints, crashes: int) -> EvaluatorTally:
         rule, judged = scored.rule(name), own[~rows.errored[own]]
         passed_trials, trials = scored.passes_and_trials(own_cells, crashes)
         in_doubt = direction_in_doubt(name, scored)
-        return Tally(
+        return EvaluatorTally(
             name=name,
             direction=rule.direction,
             direction_assumed=rule.direction_assumed,
