@@ -11,7 +11,6 @@ from signaldb_query.http import (
     bodies,
     comparisons,
     eval_sets,
-    exports,
     ingests,
     mcp,
     overviews,
@@ -27,7 +26,6 @@ from signaldb_store import Authenticator, Store
 _ROUTERS = (
     uploads.router,
     runs.router,
-    exports.router,
     comparisons.router,
     eval_sets.router,
     overviews.router,

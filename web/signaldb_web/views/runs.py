@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from signaldb_core.models.runs import as_reference
 from signaldb_core.scoring.scored_run import ScoredRun
-from signaldb_query.http import exports
+from signaldb_query.http.runs import export_run
 from signaldb_query.operations import ingests
 from signaldb_query.operations.comparisons import cases, comparisons
 from signaldb_query.operations.runs import catalog
@@ -77,9 +77,7 @@ def show(page: PageRequest) -> Response:
 
 
 def export(page: PageRequest) -> Response:
-    return exports.export_run(
-        page.context, page.required("id"), page.choice("format", get_args(ExportFormat))
-    )
+    return export_run(page.context, page.required("id"), page.choice("format", get_args(ExportFormat)))
 
 
 def pin(page: PageRequest) -> Response:

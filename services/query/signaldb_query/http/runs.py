@@ -1,13 +1,16 @@
-"""Runs."""
+"""Listing, changing and exporting runs."""
 
+import re
 from typing import Annotated
 
 from fastapi import Query
+from fastapi.responses import StreamingResponse
 
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import Run, RunList
+from signaldb_query.http.downloads import Download
 from signaldb_query.http.guard import Editor, End, Limit, Offset, Reader, Start, api_router
-from signaldb_query.operations.runs import catalog
+from signaldb_query.operations.runs import catalog, exports
 
 router = api_router("runs")
 
@@ -15,6 +18,12 @@ Reference = Annotated[
     str, Query(description="A run id, `id:ID`, `latest:VERSION`, `@previous` or `@pinned`.")
 ]
 RunId = Annotated[str, Query(description="A run id, or `id:ID`.")]
+
+_MEDIA_TYPES = {
+    "jsonl": "application/x-ndjson",
+    "csv": "text/csv",
+    "parquet": "application/vnd.apache.parquet",
+}
 
 
 @router.get("/evals/runs")
@@ -60,3 +69,20 @@ def pin_run(context: Editor, id: RunId) -> ChangedRun:
 @router.delete("/evals/run/pin")
 def unpin_run(context: Editor, id: RunId) -> ChangedRun:
     return catalog.pin_run(context, id, pinned=False)
+
+
+@router.get(
+    "/evals/run/export",
+    response_class=StreamingResponse,
+    responses={200: {"content": {media_type: {} for media_type in _MEDIA_TYPES.values()}}},
+)
+def export_run(
+    context: Reader,
+    id: Reference,
+    format: exports.ExportFormat = "jsonl",
+    agent: str | None = None,
+    set: str | None = None,
+) -> StreamingResponse:
+    """Every stored column of the run's results. JSONL and CSV upload again to the same figures."""
+    run_id, pieces = exports.export_run(context, id, format, agent=agent, set=set)
+    return Download(pieces, _MEDIA_TYPES[format], f"{re.sub(r'[^A-Za-z0-9_-]+', '_', run_id)[:100]}.{format}")
