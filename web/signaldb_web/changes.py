@@ -43,6 +43,8 @@ class Change:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EvaluatorRow:
+    """How one evaluator moved, as a row of the compare page."""
+
     found: EvaluatorComparison
     changes: dict[Figure, Change]
     move: int
@@ -72,6 +74,8 @@ class EvaluatorRow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SliceRow:
+    """How the cases of one category or tag moved, as a row of the compare page."""
+
     found: Slice
     clear: list[tuple[str, Change]]  # For each evaluator that moved by more than noise; the worse first.
 

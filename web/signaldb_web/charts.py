@@ -23,6 +23,8 @@ _FIELDS = {"mean": "mean", "pass_rate": "trial_pass_rate"}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Dot:
+    """One point of a chart. `x` and `y` are in percent of the plot."""
+
     x: float
     y: float
     value: float
@@ -31,6 +33,8 @@ class Dot:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Marker:
+    """Where a version of the agent begins on the time axis."""
+
     x: float
     version: str
     labelled: bool  # False where its name would run into the next one's.
@@ -38,6 +42,8 @@ class Marker:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScoreChart:
+    """One evaluator's mean or pass rate over time."""
+
     evaluator: AgentEvaluator
     figure: Figure
     overall: float | None
@@ -49,6 +55,8 @@ class ScoreChart:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Bar:
+    """One bar of a histogram of scores. `height` is in percent of the tallest."""
+
     low: float
     high: float
     count: int
@@ -57,6 +65,8 @@ class Bar:
 
 @dataclass(frozen=True, slots=True)
 class TimeAxis:
+    """The stretch of time that an agent's charts share."""
+
     start: datetime
     end: datetime
 

@@ -38,6 +38,8 @@ class Grant:
 
 
 class Accounts:
+    """Reads and changes tenants, their datasets and their API keys. It does not check who asks."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         # Lets this process's authenticator see a change at once.

@@ -9,6 +9,8 @@ from starlette.types import Receive, Scope, Send
 
 
 class Download(StreamingResponse):
+    """An answer that a browser saves as a file, sent piece by piece."""
+
     def __init__(self, pieces: Generator[bytes, None, None], media_type: str, file_name: str) -> None:
         headers = {
             "Content-Disposition": f'attachment; filename="{file_name}"',

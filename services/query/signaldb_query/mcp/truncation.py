@@ -32,6 +32,8 @@ class Rest(Answer):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Page:
+    """A tool's answer, with what `fit` needs to know to cut it to size."""
+
     first: Callable[[int], BaseModel]  # The answer with only so many of its items.
     count: int = 0
     paths: Collection[str] = ()  # The lists that hold those items.

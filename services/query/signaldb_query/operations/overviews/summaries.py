@@ -32,6 +32,8 @@ Settings = Mapping[str, EvaluatorSettings]
 
 
 class Rollup(BaseModel):
+    """The figures of one run or one hour of production, stored so that overviews need not recount."""
+
     # What it was made from. When any of that changes, it is stale.
     stamp: str = ""
     settings: dict[str, EvaluatorSettings | None] = {}
