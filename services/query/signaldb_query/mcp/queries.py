@@ -31,9 +31,9 @@ def query_ir(context: Context, given: RunQuery) -> Page:
     attribute, such as gen_ai.operation.name and gen_ai.tool.name. `result` is `rows` without an aggregate
     (choose `fields`), `table` with one, and `series` if it has a `step`. Mean score by version:
     {"irVersion": 9, "from": "logs", "range": {"from": "now-30d", "to": "now"}, "result": "table",
-    "pipeline": [{"where": {"field": semconv.EVALUATION_NAME, "op": "eq", "value": "Correctness"}},
-    {"aggregate": {"by": [semconv.AGENT_VERSION], "aggs": [
-    {"fn": "avg", "of": semconv.SCORE_VALUE, "as": "mean"}]}}]}
+    "pipeline": [{"where": {"field": "gen_ai.evaluation.name", "op": "eq", "value": "Correctness"}},
+    {"aggregate": {"by": ["gen_ai.agent.version"], "aggs": [
+    {"fn": "avg", "of": "gen_ai.evaluation.score.value", "as": "mean"}]}}]}
     Scores are as they were sent, without the pass rule or statistics: judge runs with compare_eval_runs.
     For later pages, give the first page's `window` as the range, in strings, so that `now` does not move.
     """
