@@ -47,7 +47,8 @@ _SCRIPT_BROKEN = re.compile(
 )
 # Only what libraries write. A script's own message may speak of keys, quotas or time in the answer.
 _CALL_FAILED = re.compile(
-    r"error: (?:fetch failed|Request timed out|Connection error|(?:401|403|429|5\d\d) [A-Za-z])"
+    r"error: (?:fetch failed|Connection error|(?:401|403|429|5\d\d) [A-Za-z])"
+    r"|error: (?i:request|judge|grader|model) timed out"
     r"|\bE(?:CONN[A-Z]+|NOTFOUND|TIMEDOUT)\b|(?:API|Authentication|Connection|RateLimit|Server|Timeout)Error\b"
 )
 _REASON_READ = 4096  # Characters. A reason may hold a whole answer.
