@@ -10,6 +10,7 @@ from typing import NoReturn
 import typer
 
 from signaldb_core.errors import SignalDBError
+from signaldb_core.remedies import not_installed
 
 OK, TRIPPED, TROUBLE, INCONCLUSIVE = 0, 1, 2, 3
 INTERRUPTED = 130
@@ -78,6 +79,8 @@ def report(error: Exception) -> None:
 def cause(error: Exception) -> str:
     if isinstance(error, SignalDBError):
         return str(error)
+    if isinstance(error, ModuleNotFoundError):
+        return str(not_installed(error))
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
     return f"unexpected {type(error).__name__}: {error}; set SIGNALDB_DEBUG=1 to see where"

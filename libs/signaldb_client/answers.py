@@ -70,10 +70,9 @@ def _foreign_cause(response: httpx.Response, key: str | None) -> str:
     if response.status_code in (404, 405):
         return "; check that the URL is that of the SignalDB API"
     if response.headers.get("content-type") == PROTOBUF:
-        from google.protobuf.message import DecodeError
-        from google.rpc.status_pb2 import Status
+        with suppress(Exception):  # It may not decode, and protobuf may not be installed.
+            from google.rpc.status_pb2 import Status
 
-        with suppress(DecodeError):
             return ": " + hide(Status.FromString(response.content).message, key)[:_MAX_QUOTED]
     if response.headers.get("content-type", "").startswith("text/plain") and response.text.strip():
         return ": " + " ".join(hide(response.text, key).split())[:_MAX_QUOTED]

@@ -24,6 +24,7 @@ class SignalDBError(Exception):
         self, message: str, *, details: Sequence[Problem] = (), retry_after: float | None = None
     ) -> None:
         super().__init__(message)
+        self.fault = message  # The message without any remedy.
         self.details = tuple(details)
         self.retry_after = retry_after
 

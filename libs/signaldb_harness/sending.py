@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from signaldb_core.errors import BadData, SignalDBError
+from signaldb_core.remedies import with_remedy
 from signaldb_harness.report import run_id_in
 from signaldb_harness.tracing.span_files import requests_in, spans_beside
 
@@ -41,9 +42,7 @@ def send(file: str | os.PathLike[str], client: "Client", *, otlp_url: str | None
         upload.warnings = [*upload.warnings, *_send_spans(spans_beside(path), sender, later)]
         client.close_run(run_id)
     except SignalDBError as error:
-        cause = str(error).partition("; it is safe to send")[0]
-        message = f"{cause}. The run is saved; to send it later: {later}"
-        raise type(error)(message, details=error.details, retry_after=error.retry_after) from None
+        raise with_remedy(error, f". The run is saved; to send it later: {later}") from None
     return upload
 
 

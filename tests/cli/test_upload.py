@@ -198,7 +198,8 @@ def test_an_upload_in_parts_that_breaks_off_is_completed_by_a_rerun(upload, tena
         yield next(cut(results, max_rows=2))
         raise Unavailable("lost the connection")
 
-    flags = ("--encoding", "utf-8", "--run-id", "big", "--json")  # Any reading flag converts the file.
+    flags = ("--run-id", "big", "--json")
+    monkeypatch.setattr("signaldb_client.calls.uploads.MAX_FILE_BYTES", 1)
     monkeypatch.setattr(writing, "upload_parts", breaking_off)
     ended = upload(ROWS, *flags)
     assert (ended.code, "2 rows are stored so far" in ended.err) == (2, True)

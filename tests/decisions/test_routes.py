@@ -123,6 +123,7 @@ def test_ids_that_differ_in_unicode_form_are_one_case(user, baseline):
 
 @pytest.mark.parametrize(("engine", "max_rows"), [("duckdb", 25), ("postgres", 40)])
 def test_an_upload_in_parts_decides_as_its_file_does(user, monkeypatch, max_rows):
+    monkeypatch.setattr("signaldb_client.calls.uploads.MAX_FILE_BYTES", 1)
     parts, cut = [], partial(writing.upload_parts, max_rows=max_rows)
     monkeypatch.setattr(writing, "upload_parts", lambda results: (parts.append(p) or p for p in cut(results)))
     chance, format = random.Random(4), FORMATS["beetle.json"]

@@ -9,6 +9,7 @@ from signaldb_cli.doctor.findings import Finding, Status
 from signaldb_client.answers import hide
 from signaldb_core.models.accounts import WhoAmI
 from signaldb_core.present.formatting import shortened
+from signaldb_core.remedies import not_installed
 
 Transport = Literal["http", "grpc"]
 
@@ -131,6 +132,8 @@ def _send(export: _Export) -> _Failure | None:
         return _post(export) if export.transport == "http" else _call(export)
     except ValueError:
         return _Failure("the address or a header is malformed")
+    except ModuleNotFoundError as error:
+        return _Failure(f"not checked: {not_installed(error)}")
 
 
 def _post(export: _Export) -> _Failure | None:

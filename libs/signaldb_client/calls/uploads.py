@@ -1,22 +1,29 @@
 """Uploading a results file of any known format and size."""
 
+import json
+import re
 import uuid
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
 from signaldb_client.answers import read_model
 from signaldb_client.connection import Connection, Params, Progress
-from signaldb_core.errors import SignalDBError
-from signaldb_core.files import MAX_FILE_BYTES, ReadOptions, format_of_name
-from signaldb_core.files.options import TABLE_FORMATS, UPLOAD_LIMITS
+from signaldb_core.errors import BadData, SignalDBError, TooLarge
+from signaldb_core.files import MAX_FILE_BYTES, ReadOptions, format_of_name, json_text
+from signaldb_core.files.content import Content
+from signaldb_core.files.options import LOCAL_LIMITS, MEDIA_TYPES, UPLOAD_LIMITS
+from signaldb_core.files.run_values import Values, check_run_values, require_run_values, run_values
 from signaldb_core.models.ingests import Upload, UploadedEvaluator, UploadPreview, UploadSummary
+from signaldb_core.remedies import INSTALL_LOCAL, with_remedy
 
 if TYPE_CHECKING:
     from signaldb_core.files import ResultsFile
 
 _Summary = TypeVar("_Summary", bound=UploadSummary)
+
+_OBJECT_ON_ONE_LINE = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*(?:[\r\n]|\Z)")
 
 
 class Reading(TypedDict, total=False):
@@ -28,14 +35,6 @@ class Reading(TypedDict, total=False):
     score_columns: tuple[str, ...]
     system: str | None
     instance_ids: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class _Prepared:
-    file: "ResultsFile"
-    values: dict[str, str | None]
-    # The file's own bytes, where the server would read them as we have. Otherwise it is converted.
-    unchanged: bytes | None
 
 
 class UploadCalls(Connection):
@@ -51,30 +50,25 @@ class UploadCalls(Connection):
         progress: Progress | None = None,
         **reading: Unpack[Reading],
     ) -> Upload:
-        """Check a results file here, then send it: in parts, if it is a harness's or too large for one.
+        """Send a results file for the server to read. One that is too large for that goes in parts.
 
         The same bytes under the same run id are stored once, so the id is chosen here if none is given,
         and named by any error after which some of the results may be stored.
         """
-        from signaldb_core.files.run_values import require_run_values
-
-        prepared = _prepare(content, file_name, reading, agent=agent, version=version, set=set)
         run_id = (run_id or "").strip() or str(uuid.uuid4())
-        params = {**require_run_values(prepared.values), "run_id": run_id}
+        given = {"agent": agent, "version": version, "set": set}
         parts: list[Upload] = []
         try:
-            for part in self._send_parts(Upload, prepared, params, progress):
-                parts.append(part)  # One by one, so that an error knows how far it got.
+            file = self._send_file(
+                Upload, parts, content, file_name, reading, given, {"run_id": run_id}, progress
+            )
         except SignalDBError as error:
             if error.status < 500 and not parts:
                 raise
-            stored = f"; {sum(part.rows for part in parts):,} rows are stored so far" if parts else ""
-            raise type(error)(
-                f"{error}{stored}; it is safe to send the same file again with the run id {run_id}",
-                details=error.details,
-                retry_after=error.retry_after,
-            ) from None
-        whole = _whole(parts, prepared)
+            error.fault += f"; {sum(part.rows for part in parts):,} rows are stored so far" if parts else ""
+            remedy = f"; it is safe to send the same file again with the run id {run_id}"
+            raise with_remedy(error, remedy) from None
+        whole = _whole(parts, file) if file else parts[0]
         # The first that is not queryable yet is the one worth polling.
         waiting = next((part for part in parts if not part.queryable), parts[-1])
         return whole.model_copy(update={"ingest_id": waiting.ingest_id, "queryable": waiting.queryable})
@@ -91,65 +85,110 @@ class UploadCalls(Connection):
         **reading: Unpack[Reading],
     ) -> UploadPreview:
         """What `upload` would store."""
-        prepared = _prepare(content, file_name, reading, agent=agent, version=version, set=set)
-        params = {**prepared.values, "dry_run": "true"}
-        parts = list(self._send_parts(UploadPreview, prepared, params, progress))
-        whole = _whole(parts, prepared)
+        given = {"agent": agent, "version": version, "set": set}
+        parts: list[UploadPreview] = []
+        file = self._send_file(
+            UploadPreview, parts, content, file_name, reading, given, {"dry_run": "true"}, progress
+        )
+        if file is None:
+            return parts[0]
+        whole = _whole(parts, file)
         if parts[1:]:
             whole.cases_in_set = None  # A case may be in several parts, so their counts do not add up.
-        return whole.model_copy(
-            update={"format": prepared.file.format, "columns": list(prepared.file.columns)}
-        )
+        return whole.model_copy(update={"format": file.format, "columns": list(file.columns)})
 
-    def _send_parts(
-        self, model: type[_Summary], prepared: _Prepared, params: Params, progress: Progress | None
-    ) -> Iterator[_Summary]:
-        from signaldb_core.files.writing import upload_parts
+    def _send_file(
+        self,
+        model: type[_Summary],
+        answers: list[_Summary],
+        data: bytes,
+        file_name: str,
+        reading: Reading,
+        given: Values,
+        params: Params,
+        progress: Progress | None,
+    ) -> "ResultsFile | None":
+        """Return the file if it was read here. `answers` grows, so that an error knows how far it got."""
 
-        results, unchanged = prepared.file.results, prepared.unchanged
-        params = {**params, "format": "jsonl" if unchanged is None else prepared.file.format}
-        sent_bytes = sent_rows = 0
-        for part, rows in upload_parts(results) if unchanged is None else [(unchanged, results.num_rows)]:
-            sent_rows += rows
-            # Later parts are not written yet, so their size is estimated.
-            total = (sent_bytes + len(part)) * results.num_rows // sent_rows
+        def post(body: bytes, more: Params, progress: Progress | None, media_type: str | None = None) -> None:
             response = self._send(
                 "POST",
                 "/evals/results",
-                params,
-                content=part,
-                progress=progress and _after(sent_bytes, total, progress),
+                {**params, **more},
+                content=body,
+                content_type=media_type,
+                progress=progress,
                 repeatable=True,
             )
+            answers.append(read_model(response, model, self.url))
+
+        content, given = Content(data, ReadOptions(**reading), LOCAL_LIMITS), check_run_values(given)
+        try:
+            body, how = _unparsed(content)
+            hint = format_of_name(file_name) or _table_format(content)
+            post(body, {**given, **how}, progress, hint and MEDIA_TYPES[hint][0])
+            return None
+        except (BadData, TooLarge) as error:
+            refusal = error  # Nothing was stored. Our own limits are higher, and a faulty file fails again.
+        try:
+            from signaldb_core.files import read_results
+            from signaldb_core.files.writing import upload_parts
+        except ModuleNotFoundError:
+            # Unless it is compressed, each result takes a byte or more.
+            if content.is_zip or len(data) > UPLOAD_LIMITS.rows:
+                raise with_remedy(refusal, f". To send a large file in parts, {INSTALL_LOCAL}") from None
+            raise refusal from None
+        file = read_results(data, content.options, hint=format_of_name(file_name))
+        values: Values = run_values(given, file)
+        values = require_run_values(values) if model is Upload else values
+        sent_bytes = sent_rows = 0
+        for part, rows in upload_parts(file.results):
+            sent_rows += rows
+            # Later parts are not written yet, so their size is estimated.
+            total = (sent_bytes + len(part)) * file.results.num_rows // sent_rows
+            post(part, {**values, "format": "jsonl"}, progress and _after(sent_bytes, total, progress))
             sent_bytes += len(part)
-            yield read_model(response, model, self.url)
+        return file
 
 
 def _after(earlier: int, total: int, progress: Progress) -> Progress:
     return lambda done, _: progress(earlier + done, total)
 
 
-def _prepare(content: bytes, file_name: str, reading: Reading, **given: str | None) -> _Prepared:
-    from signaldb_core.files import read_results
-    from signaldb_core.files.run_values import check_run_values, run_values
+def _unparsed(content: Content) -> tuple[bytes, Params]:
+    """The body and the parameters from which the server reads the file as we would."""
+    data, options = content.data, content.options
+    if len(data) > MAX_FILE_BYTES:
+        raise TooLarge(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB for one request")
+    if options.instance_ids:
+        # They are too many for a URL, so they travel in the file.
+        is_object = options.format in (None, "swe-bench") and content.starts_with(b"{")
+        if not is_object:
+            raise BadData("instance ids apply to SWE-bench's files, and this is not one")
+        data = json.dumps(
+            json_text.shallow(content.document) | {"instance_ids": options.instance_ids}
+        ).encode()
+        options = replace(options, format="swe-bench", encoding=None)
+    how = {name: getattr(options, name) for name in ("format", "encoding", "case_column", "system")}
+    return data, how | {"score_column": list(options.score_columns)}
 
-    options = ReadOptions(**reading)
-    check_run_values(given)
-    file = read_results(content, options, hint=format_of_name(file_name))
-    plain = file.format in TABLE_FORMATS and options == ReadOptions(format=options.format)
-    fits = len(content) <= MAX_FILE_BYTES and file.results.num_rows <= UPLOAD_LIMITS.rows
-    return _Prepared(file, run_values(given, file), content if plain and fits else None)
+
+def _table_format(content: Content) -> str | None:
+    """What the file is if no harness wrote it. The server does not guess."""
+    if not content.starts_with(b"{", b"["):
+        return "csv"
+    return "jsonl" if _OBJECT_ON_ONE_LINE.match(content.text) else None
 
 
-def _whole(parts: Sequence[_Summary], prepared: _Prepared) -> _Summary:
+def _whole(parts: Sequence[_Summary], file: "ResultsFile") -> _Summary:
     """One summary of all the parts."""
-    warnings = [*prepared.file.warnings, *(warning for part in parts for warning in part.warnings)]
+    warnings = [*file.warnings, *(warning for part in parts for warning in part.warnings)]
     whole = parts[0].model_copy(update={"warnings": list(dict.fromkeys(warnings))})
     if len(parts) == 1:
         return whole
     for total in ("rows", "span_linked", "run_level"):
         setattr(whole, total, sum(getattr(part, total) for part in parts))
-    whole.cases, whole.task_errors = _cases_and_crashes(prepared.file)
+    whole.cases, whole.task_errors = _cases_and_crashes(file)
     by_name: dict[str, list[UploadedEvaluator]] = {}
     for part in parts:
         for figures in part.evaluators:

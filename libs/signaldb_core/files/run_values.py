@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
-from signaldb_core.files.tables.table import ResultsFile
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.text import clean, fits
+
+if TYPE_CHECKING:
+    from signaldb_core.files import ResultsFile
 
 Values = Mapping[str, str | None]
 
 _SET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,127}")
 
 
-def run_values(given: Values, file: ResultsFile) -> dict[str, str | None]:
+def run_values(given: Values, file: "ResultsFile") -> dict[str, str | None]:
     return check_run_values(
         {name: getattr(file, name) if value is None else value for name, value in given.items()}
     )

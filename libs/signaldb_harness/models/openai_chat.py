@@ -14,6 +14,7 @@ from signaldb_core import semconv
 from signaldb_core.errors import BadData
 from signaldb_core.records.attributes import count
 from signaldb_core.redaction.environment import MODEL_KEY
+from signaldb_core.remedies import not_installed
 from signaldb_core.traces.tokens import COUNTS, reconciled
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import is_number, text
@@ -93,8 +94,10 @@ class OpenAIModel:
         self._connect()
 
     def _connect(self) -> None:
-        import openai
-
+        try:
+            import openai
+        except ModuleNotFoundError as error:
+            raise not_installed(error) from None
         key = os.environ.get(self._variable, "").strip()
         if not key and self._variable != MODEL_KEY:
             raise BadData(f"no key for the model {self.model}: set {self._variable}")

@@ -1,0 +1,22 @@
+"""What an error tells its user to do next."""
+
+from signaldb_core.errors import SignalDBError
+
+INSTALL_LOCAL = "install signaldb-evals-cli[local]"
+_LOCAL = "genai_prices google numpy openpyxl opentelemetry orjson pyarrow scipy zstandard"
+# For each module that signaldb-evals-cli does not bring by itself.
+_INSTALL = dict.fromkeys(_LOCAL.split(), f"{INSTALL_LOCAL}, as with `pip install './cli[local]'` in a clone")
+_INSTALL |= {"grpc": "run `pip install grpcio`", "mcp": "run `pip install mcp`"}
+_INSTALL |= {"openai": "run `pip install openai`"}
+
+
+def with_remedy(error: SignalDBError, remedy: str) -> SignalDBError:
+    """An error of the same type whose message ends in this remedy, in place of any earlier one."""
+    copy = type(error)(error.fault + remedy, details=error.details, retry_after=error.retry_after)
+    copy.fault = error.fault
+    return copy
+
+
+def not_installed(error: ModuleNotFoundError) -> SignalDBError:
+    remedy = _INSTALL.get((error.name or "").partition(".")[0], "install it")
+    return SignalDBError(f"this needs the module {error.name}, which is not installed: {remedy}")
