@@ -68,16 +68,31 @@ runs:
         python-version: "3.12"
         update-environment: false
 
+    # A runner that brings its own Python also keeps pip's own cache.
+    - id: cache
+      if: ${{ steps.python.outputs.python-version }}
+      uses: actions/cache@v5
+      with:
+        path: ${{ runner.temp }}/signaldb-pip
+        key: >-
+          signaldb-evals-cli-0.2.0-${{ runner.os }}-${{ runner.arch }}-${{
+          steps.python.outputs.python-version }}-${{ inputs.url && 'server' || 'files' }}
+
     - id: install
       name: Install signaldb-cli
       shell: bash
       env:
         OWN_PYTHON: ${{ inputs.python }}
         SETUP_PYTHON: ${{ steps.python.outputs.python-path }}
+        SIGNALDB_URL: ${{ inputs.url }}
+        BASELINE: ${{ inputs.baseline }}
       run: |
         source "$GITHUB_ACTION_PATH/action/python.sh"
         "$python" -I -m venv "$RUNNER_TEMP/signaldb"
-        "$RUNNER_TEMP/signaldb/bin/pip" install --quiet -c "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
+        # A file is compared here; stored runs are compared by the server.
+        extra=""
+        if [[ -z $SIGNALDB_URL || ( -e $BASELINE && ! -d $BASELINE ) ]]; then extra="[local]"; fi
+        install_cli "$extra"
 
     - id: gate
       name: Gate
@@ -140,8 +155,17 @@ runs:
           words+=(-- "$RESULTS")
         fi
 
-        code=0
-        "$cli" evals "${words[@]}" || code=$?
+        log="$RUNNER_TEMP/signaldb/errors.log"
+        attempt() {
+          code=0
+          { "$cli" evals "${words[@]}" 2>&1 >&3 | tee "$log" >&2; } 3>&1 || code=$?
+        }
+        attempt
+        # Only the server can tell that a file is too large for one request. It has then stored none of it.
+        if [[ $code == 2 && ${words[0]} == upload && $(< "$log") == *"signaldb-evals-cli[local]"* ]]; then
+          install_cli "[local]" || refuse "signaldb-evals-cli[local] could not be installed."
+          attempt
+        fi
         case $code in
           0) if [[ -n $BASELINE ]]; then decision=pass; else decision=none; fi ;;
           1) decision=fail ;;

@@ -5,6 +5,10 @@
   variables:
     # A retried job gets a new CI_JOB_ID, so each attempt is a run of its own.
     RUN_ID: triage-$CI_PIPELINE_ID-$CI_JOB_ID
+    PIP_CACHE_DIR: $CI_PROJECT_DIR/.cache/pip
+  cache:
+    key: signaldb-evals-cli
+    paths: [.cache/pip]
   before_script:
     - |
       if [ -z "$SIGNALDB_URL" ] || [ -z "$SIGNALDB_API_KEY" ]; then
@@ -15,7 +19,10 @@
     - ./run-evals --output results.jsonl || exit 2
     # From your fork or mirror, and apart from the Python of your harness or of a shell runner's host.
     - python3 -m venv .signaldb
-    - .signaldb/bin/pip install git+https://gitlab.example.com/your-org/signaldb-evals.git || exit 2
+    # Write signaldb-evals-cli[local] if the baseline is a file, or the results are too large for one request.
+    - >-
+      .signaldb/bin/pip install
+      "signaldb-evals-cli @ git+https://gitlab.example.com/your-org/signaldb-evals.git#subdirectory=cli" || exit 2
 
 eval-gate:
   extends: .evals
