@@ -64,13 +64,18 @@ def structure(markdown):
     return [kind for kind in kinds if kind[0] not in ("text", "code_inline")]
 
 
+@cache
+def plain_structure():
+    return structure(as_markdown(answer_with("plain")))
+
+
 @given(TEXTS)
 @example("".join(PIECES[:12]))
 @example("".join(PIECES[12:25]))
 @settings(max_examples=40)
 def test_case_text_stays_text_in_markdown(text):
     markdown = as_markdown(answer_with(text))
-    assert structure(markdown) == structure(as_markdown(answer_with("plain")))
+    assert structure(markdown) == plain_structure()
     prose = " ".join(part.content for part in parts(markdown) if part.type == "text")
     assert not re.search(r"[@#:]\w|://|www\.", prose)  # GitHub would turn these into links.
     assert f"fail 0.000: {harmless(' '.join(text.split()))}" in prose.replace("\u2060", "") or "::" in text
