@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 import pytest
-from hypothesis import settings
+from hypothesis import is_hypothesis_test, settings
 
 from support import postgres
 
@@ -27,13 +27,13 @@ SERVER_IMPORTS = {"Job", "Server", "ServerProcess", "Store", "postgres", "subpro
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "fast: needs no server, database or other program; set by conftest.py")
+    config.addinivalue_line("markers", "fast: an example that needs no server or database; set by conftest")
 
 
 def pytest_itemcollected(item):
     needs_more = SERVER_FIXTURES & set(item.fixturenames) or SERVER_IMPORTS & vars(item.module).keys()
     may_ask = "request" in inspect.signature(item.obj).parameters  # For any fixture, while it runs.
-    if not (needs_more or may_ask or item.get_closest_marker("slow")):
+    if not (needs_more or may_ask or is_hypothesis_test(item.obj) or item.get_closest_marker("slow")):
         item.add_marker("fast")
 
 
