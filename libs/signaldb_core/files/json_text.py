@@ -39,7 +39,9 @@ def parse(data: bytes, limits: Limits = LOCAL_LIMITS) -> Any:
     # Each `[]` costs some 25 times its size in memory. Real logs spend over 30 bytes on one.
     if len(data) > 4_000_000 and data.count(b"[") + data.count(b"{") > max(2_000_000, len(data) // 16):
         raise BadJson("the JSON holds too many arrays and objects for its size")
-    if (most := limits.json_values) and len(data) > most and sum(count_marks(data)) > most:
+    most = limits.json_values
+    # The rough count comes first, since the light client lacks the NumPy that the exact one needs.
+    if most and sum(map(data.count, (b",", b"{", b"["))) > most and sum(count_marks(data)) > most:
         raise BadJson(f"the JSON holds over {most:,} values: send less at once")
     try:
         return json.loads(data.decode())
