@@ -53,7 +53,7 @@ class ServerProcess:
         return int(sum(each.memory_info().rss for each in self._processes()))
 
     def _processes(self) -> list[psutil.Process]:
-        """With the decode pool, which is looked for only now and then, as that is slow."""
+        """With the decode pool's processes, which are looked for only now and then, as that is slow."""
         if time.monotonic() > self._look_again:
             self._children, self._look_again = self._process.children(), time.monotonic() + 0.5
         return [self._process, *filter(psutil.Process.is_running, self._children)]

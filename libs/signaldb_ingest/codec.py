@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -10,40 +11,42 @@ import pyarrow as pa
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import SignalDBError
-from signaldb_core.records.batch import AnyBatch, Batch, EncodedBatch, Rejection, SmallBatch
-from signaldb_ingest.layouts import LAYOUTS
+from signaldb_core.records.batch import Batch, Rejection
+from signaldb_ingest.layouts import LAYOUTS, Row
 
 VERSION = 2
+
+PlainRows = dict[str, list[Row]]  # By table. The commit loop makes the tables of many batches at once.
 
 _PREFIX = struct.Struct("<HI")  # Version, and the length of the description.
 
 
 class NewerBatch(SignalDBError):
+    """A later release wrote this batch."""
+
     def __init__(self, version: int) -> None:
         super().__init__(
             f"a batch has format {version} and this program reads up to {VERSION}: upgrade signaldb"
         )
 
 
-def encoded(batch: Batch) -> EncodedBatch:
-    return EncodedBatch(
-        dataset_key=batch.dataset_key,
-        ingest_id=batch.ingest_id,
-        signal=batch.signal,
-        arrived_ns=batch.arrived_ns,
-        upload_run_id=batch.upload_run_id,
-        rejections=batch.rejections,
-        payload=encode(batch),
-        encoded_counts=batch.counts,
-    )
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EncodedBatch:
+    """A batch in the log's bytes, with what its sender is told of it."""
+
+    dataset_key: DatasetKey
+    payload: bytes
+    counts: dict[str, int]  # The rows of each of `RECORDS`.
+    rejected: int  # Records that it leaves out.
+    rejections: tuple[Rejection, ...]
 
 
-def encode(batch: AnyBatch) -> bytes:
+def encode(batch: Batch | EncodedBatch, plain_rows: PlainRows | None = None) -> bytes:
     if isinstance(batch, EncodedBatch):
         return batch.payload
     messages: list[pa.Buffer] = []
     sizes = {}
-    for name in LAYOUTS if isinstance(batch, Batch) else ():
+    for name in () if plain_rows else LAYOUTS:
         table = getattr(batch, name)
         if table.num_rows:
             parts = [table.schema.serialize(), *(chunk.serialize() for chunk in table.to_batches())]
@@ -59,7 +62,7 @@ def encode(batch: AnyBatch) -> bytes:
             "upload_run_id": batch.upload_run_id,
             "rejections": batch.rejections,
             "tables": sizes,
-            "rows": batch.plain if isinstance(batch, SmallBatch) else {},
+            "rows": plain_rows or {},
         }
     )
     # Arrow reads its buffers in place, and wants them on 8-byte boundaries.

@@ -1,132 +1,133 @@
-"""A second process that decodes exports under load, since one interpreter decodes on only one core.
+"""Worker processes that decode exports under load, since one interpreter decodes on only one core."""
 
-It keeps nothing, and whatever it fails at is decoded again in the server, so losing it loses no export.
-"""
-
-import socket
-import struct
-import subprocess
-import sys
+import fcntl
+import logging
+import multiprocessing
+import os
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from itertools import chain
-from multiprocessing.connection import Connection, wait
+import time
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from signaldb_core.records.batch import EncodedBatch
-from signaldb_ingest.codec import encoded
-from signaldb_ingest.otlp.export import read_export
+from signaldb_ingest.codec import EncodedBatch
+from signaldb_ingest.pipeline import Export, prepare_export
 
 # A smaller export costs more to pass over than to decode.
 MIN_BYTES = 32 << 10
-# A server that only ever sees a few exports should not pay for a second process.
+# A server that only ever sees a few exports should not pay for more processes.
 START_AFTER_EXPORTS = 16
-# Each carries one export at a time. With several, the next export is there when one is done.
-PIPES = 4
+# With several, a worker's next export is there when it has done one.
+EXPORTS_PER_WORKER = 4
 IDLE_SECONDS = 60
-ANSWER_SECONDS = 4  # For each send and receive. Exporters give up after ten.
+ANSWER_SECONDS = 4  # Exporters give up after ten.
+# Committing takes about a quarter of an export's time, so more workers would only wait for the writer.
+MAX_WORKERS = 3
 
-Answer = tuple[EncodedBatch, int]  # With the number of records that were rejected.
+_log = logging.getLogger("signaldb.acceptor")
 
 
-class _Process:
-    def __init__(self) -> None:
-        with ExitStack() as stack:
-            pairs = [tuple(map(stack.enter_context, socket.socketpair())) for _ in range(PIPES)]
-            for end in chain(*pairs):
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-            patience = struct.pack("ll", *divmod(int(ANSWER_SECONDS * 1e6), 10**6))
-            for ours, _ in pairs:
-                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
-                ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, patience)
-            theirs = [end.fileno() for _, end in pairs]
-            # -P keeps the working folder off its import path. A session of its own keeps Ctrl-C from it.
-            self.child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *map(str, theirs)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=theirs,
-                start_new_session=True,
-            )
-            # A pipe closes when it is dropped, which is after any thread that still waits on it is done.
-            self.free = [Connection(end.detach()) for end, _ in pairs]
-        self._ready = False
+def worker_count(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """One for each core but the server's own. In a container, also at most one for each GiB of memory."""
 
-    def take_pipe(self) -> Connection | None:
-        if not self._ready and self.free[0].poll():
-            self._ready = self.free[0].recv()
-        return self.free.pop() if self._ready and self.free else None
+    def limit(*files: str) -> list[int]:
+        with suppress(OSError, ValueError):  # No such file, or it says `max`.
+            return [int(word) for name in files for word in (cgroup / name).read_text().split()]
+        return []
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if (cpu := limit("cpu.max") or limit("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")) and cpu[0] > 0:
+        cores = min(cores, -(-cpu[0] // cpu[1]))
+    memory = limit("memory.max") or limit("memory/memory.limit_in_bytes")
+    return min(cores - 1, MAX_WORKERS, *(size >> 30 for size in memory))
 
 
 class DecodePool:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._passed_over = 0
-        self.process: _Process | None = None
+    """Starts under load, and ends when idle. Its workers keep nothing, so losing one loses no export."""
 
-    def read(self, inflate: Callable[[], bytes | None], **arguments: Any) -> Answer | None:
-        """As `read_export`, or None if the caller has to do it. It never waits for a pipe."""
-        process = None
+    def __init__(self, workers: int, max_bytes: int) -> None:
+        self._size, self._max_bytes = workers, max_bytes
+        self._slots = threading.Semaphore(workers * EXPORTS_PER_WORKER)
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._supervisor = threading.Thread()
+        self._executor: ProcessPoolExecutor | None = None
+        self._started: Future[int] = Future()
+        self._passed_over, self._offered_at = 0, 0.0
+
+    def prepare(self, export: Export) -> EncodedBatch | None:
+        """As `prepare_export`, or None if the caller has to do it. It never waits for a free worker."""
+        is_worth_it = MIN_BYTES >> (3 if export.encoding else 0) <= len(export.body) <= self._max_bytes
+        # Processors may take any time, and could not be told from a stalled worker.
+        if export.principal.processors or not is_worth_it or not self._slots.acquire(blocking=False):
+            return None
+        stopping = self._stopping
         try:
             with self._lock:
-                process = self._started()
-                if process is None or (pipe := process.take_pipe()) is None:
+                self._offered_at = time.monotonic()
+                if self._executor is None or not self._started.done():
+                    self._start_if_due()
                     return None
-            return self._ask(process, pipe, inflate, arguments)
-        except (OSError, EOFError):
-            self._stop(process)
+                answer = self._executor.submit(prepare_export, export, self._max_bytes)
+            return answer.result(ANSWER_SECONDS)
+        except (BrokenExecutor, TimeoutError, OSError):  # A worker died, stalled or could not start.
+            stopping.set()
             return None
+        finally:
+            self._slots.release()
 
     def close(self) -> None:
-        self._stop(self.process)
+        self._stopping.set()
+        if self._supervisor.is_alive():
+            self._supervisor.join()
 
-    @staticmethod
-    def _ask(
-        process: _Process, pipe: Connection, inflate: Callable[[], bytes | None], arguments: dict[str, Any]
-    ) -> Answer | None:
-        answer: Answer | None = None
+    def _start_if_due(self) -> None:
+        self._passed_over += 1
+        if self._passed_over >= START_AFTER_EXPORTS and not self._supervisor.is_alive():
+            self._stopping = threading.Event()
+            self._supervisor = threading.Thread(target=self._supervise, name="decode-pool", daemon=True)
+            self._supervisor.start()
+
+    def _supervise(self) -> None:
+        """One executor's whole life, apart from any request."""
         try:
-            body = inflate()
-        except BaseException:
-            process.free.append(pipe)
-            raise
-        if body is not None:
-            pipe.send((body, arguments))
-            answer = pipe.recv()
-        # Never after a failure, when a late answer could reach the pipe's next user.
-        process.free.append(pipe)
-        return answer
-
-    def _started(self) -> _Process | None:
-        if self.process is None:
-            self._passed_over += 1
-            if self._passed_over >= START_AFTER_EXPORTS:
-                self._passed_over = 0
-                self.process = _Process()
-        return self.process
-
-    def _stop(self, process: _Process | None) -> None:
-        with self._lock:
-            if self.process is process:
-                self.process = None
-        if process:
-            process.child.kill()
-            process.child.wait()
+            with _executor(self._size) as executor:
+                self._started, self._executor = executor.submit(int), executor
+                while (left := self._offered_at + IDLE_SECONDS - time.monotonic()) > 0:
+                    if self._stopping.wait(left):
+                        break
+                with self._lock:
+                    self._executor, self._passed_over = None, 0
+        except (OSError, NotImplementedError) as error:
+            _log.warning("cannot start the decode pool, so exports are decoded on one core: %s", error)
+            self._stopping.wait(IDLE_SECONDS)
 
 
-def _serve(pipes: list[Connection]) -> None:
-    """Until the server has gone, or has had nothing for a while."""
-    with suppress(OSError, EOFError):
-        pipes[0].send(True)
-        while ready := wait(pipes, IDLE_SECONDS):
-            for pipe in (each for each in pipes if each in ready):
-                (body, arguments), answer = pipe.recv(), None
-                with suppress(Exception):  # The server meets it again, and answers or logs it.
-                    export = read_export(body, **arguments)
-                    answer = encoded(export.batch), export.rejected
-                pipe.send(answer)
+@contextmanager
+def _executor(workers: int) -> Iterator[ProcessPoolExecutor]:
+    """One with wide pipes, that ends at once whatever its workers are doing. Neither has a public way."""
+    # Never a fork, which would copy the locks that other threads hold.
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker) as executor:
+        inside: Any = executor
+        inside._call_queue.cancel_join_thread()  # Python before 3.11.5 keeps sending to a dead worker.
+        for queue in (inside._call_queue, inside._result_queue):
+            # Linux only. With the usual 64 KiB, a worker would wait for this busy process at every export.
+            with suppress(AttributeError, OSError):
+                fcntl.fcntl(queue._writer, fcntl.F_SETPIPE_SZ, 1 << 20)
+        yield executor
+        for worker in list(inside._processes.values()):
+            worker.kill()
+        inside._result_queue._writer.close()  # Or it would wait for the rest of a half-sent answer.
 
 
-if __name__ == "__main__":
-    _serve([Connection(int(number)) for number in sys.argv[1:]])
+def _start_worker() -> None:
+    """Keep Ctrl-C from this worker, and end it with the server even if that is killed."""
+
+    def exit_with_server() -> None:
+        if server := multiprocessing.parent_process():
+            server.join()
+            os._exit(0)
+
+    os.setsid()
+    threading.Thread(target=exit_with_server, daemon=True).start()

@@ -4,11 +4,12 @@ from concurrent.futures import Future
 from typing import Protocol
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.records.batch import AnyBatch
+from signaldb_core.records.batch import Batch
+from signaldb_ingest.codec import EncodedBatch
 
 
 class Writer(Protocol):
-    def submit(self, batch: AnyBatch) -> Future[None]:
+    def submit(self, batch: Batch | EncodedBatch) -> Future[None]:
         """Start making the batch durable, without blocking. The future completes once it is.
 
         Submitting a batch again stores nothing twice. The future fails with `Unavailable` when the

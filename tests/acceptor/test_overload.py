@@ -15,10 +15,10 @@ import zstandard
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from signaldb_acceptor import Acceptor, receiver
+from signaldb_acceptor import Receiver, grpc_server, http_app, receiver
 from signaldb_core.access import SCOPES, DatasetKey, Principal
 from signaldb_core.errors import Unavailable
-from signaldb_ingest import RateLimiter
+from signaldb_ingest import RateLimiter, admission
 from signaldb_server.listeners import GrpcListener, HttpListener, take_port
 from signaldb_server.settings import Settings
 from support.otlp import METHODS, call, log, logs, post
@@ -45,7 +45,7 @@ class Harness:
         if isinstance(self.outcome, Exception):
             future.set_exception(self.outcome)
         elif self.outcome != "hang":
-            self.batches += [batch] if batch.rows else []
+            self.batches += [batch] if any(batch.counts.values()) else []
             future.set_result(None)
         return future
 
@@ -62,20 +62,19 @@ class Harness:
 def running():
     harness, settings = Harness(), Settings(otlp_http_port=0, otlp_grpc_port=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(receiver, "MIN_BUDGET_UNIT", 0)
-        patch.setattr(receiver, "ORDINARY_BODY_BYTES", LIMIT // 2)
-        acceptor = Acceptor(
-            writer=harness, authenticator=harness, limiter=RateLimiter(), max_request_body_bytes=LIMIT
-        )
+        patch.setattr(admission, "MIN_BUDGET_UNIT", 0)
+        patch.setattr(admission, "ORDINARY_BODY_BYTES", LIMIT // 2)
+        shared = Receiver(harness, harness, RateLimiter(), LIMIT)
         listeners = [
-            HttpListener(acceptor.http_app(), take_port(settings, "otlp_http"), settings, "otlp_http"),
-            GrpcListener(acceptor.grpc_server(), take_port(settings, "otlp_grpc"), settings, "otlp_grpc"),
+            HttpListener(http_app(shared), take_port(settings, "otlp_http"), settings, "otlp_http"),
+            GrpcListener(grpc_server(shared), take_port(settings, "otlp_grpc"), settings, "otlp_grpc"),
         ]
         harness.otlp_http_url, harness.otlp_grpc_target = (listener.address for listener in listeners)
         yield harness
     for listener in listeners:
         listener.begin_stop()
         listener.wait_stopped()
+    shared.admission.pool.close()
 
 
 @pytest.fixture
@@ -169,7 +168,7 @@ def test_a_sender_that_stalls_is_cut_off(server, monkeypatch):
 
 
 def test_one_tenants_unfinished_bodies_never_fill_the_server(server, monkeypatch):
-    monkeypatch.setattr(receiver, "TURN_TIMEOUT", 0.05)
+    monkeypatch.setattr(admission, "TURN_TIMEOUT", 0.05)
     body = body_of(LIMIT)
     with ExitStack() as stack:
         stalled = [stack.enter_context(start_post(server, LIMIT, body[:-1])) for _ in range(3)]

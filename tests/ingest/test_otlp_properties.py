@@ -12,9 +12,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from signaldb_core.access import Principal
 from signaldb_core.errors import BadData
 from signaldb_core.records import columns
 from signaldb_core.records.attributes import SPAN_COLUMNS
+from signaldb_ingest import pipeline
 from signaldb_ingest.codec import decode_all, encode
 from signaldb_ingest.layouts import LAYOUTS
 from signaldb_ingest.otlp import attributes, rows
@@ -228,10 +230,14 @@ def test_small_exports_come_out_of_the_log_as_any_other_does_whatever_lies_besid
         body = some_export(rng, signal).SerializeToString()
         whole = otlp.read(body, signal)
         batch = whole.batch
-        small, rejected = ingest.read_small_export(
-            body, signal=signal, dataset_key=batch.dataset_key, arrived_ns=batch.arrived_ns
+        principal = Principal(
+            key_id="k", dataset_key=batch.dataset_key, tenant_id="t", dataset_id="d", scopes=frozenset()
         )
-        assert (small.counts, rejected) == (batch.counts, whole.rejected)
+        export = pipeline.Export(principal=principal, signal=signal, body=body, arrived_ns=batch.arrived_ns)
+        with mock.patch.object(pipeline, "SMALL_EXPORT_BYTES", len(body)):
+            small = pipeline.prepare_export(export, len(body))
+        assert (small.counts, small.rejected) == (batch.counts, whole.rejected)
+        assert b'"tables":{}' in small.payload
         wanted.append(batch)
         payloads.append(encode(rng.choice([small, small, batch])))
 

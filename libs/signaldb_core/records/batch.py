@@ -1,8 +1,6 @@
 """The unit that is acknowledged, logged and stored: all of one request, or none of it."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 
@@ -26,7 +24,9 @@ def _no_rows() -> pa.Table:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Request(ABC):
+class Batch:
+    """One request's records, as Arrow tables, with what identifies the request."""
+
     dataset_key: DatasetKey
     ingest_id: str  # 32 hex digits. A resend has the same one.
     signal: str  # logs, traces, metrics or upload.
@@ -34,19 +34,6 @@ class _Request(ABC):
     # Set on an upload, whose ingest id lasts as long as this run.
     upload_run_id: str | None = None
     rejections: tuple[Rejection, ...] = ()
-
-    @property
-    @abstractmethod
-    def counts(self) -> dict[str, int]:
-        """The rows of each of `RECORDS`."""
-
-    @property
-    def rows(self) -> int:
-        return sum(self.counts.values())
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Batch(_Request):
     origins: pa.Table = field(default_factory=_no_rows)
     results: pa.Table = field(default_factory=_no_rows)
     logs: pa.Table = field(default_factory=_no_rows)
@@ -56,28 +43,6 @@ class Batch(_Request):
     def counts(self) -> dict[str, int]:
         return {name: getattr(self, name).num_rows for name in RECORDS}
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SmallBatch(_Request):
-    """A batch as plain rows, as setting up its tables would cost more than all else. A writer makes them."""
-
-    plain: dict[str, list[dict[str, Any]]]  # By table.
-
     @property
-    def counts(self) -> dict[str, int]:
-        return {name: len(self.plain.get(name, ())) for name in RECORDS}
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class EncodedBatch(_Request):
-    """A batch that is already in the log's bytes."""
-
-    payload: bytes
-    encoded_counts: dict[str, int]
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return self.encoded_counts
-
-
-AnyBatch = Batch | SmallBatch | EncodedBatch
+    def rows(self) -> int:
+        return sum(self.counts.values())

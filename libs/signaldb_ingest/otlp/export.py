@@ -10,8 +10,9 @@ import xxhash
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
-from signaldb_core.records.batch import RECORDS, Batch, SmallBatch
+from signaldb_core.records.batch import RECORDS, Batch
 from signaldb_ingest import limits
+from signaldb_ingest.codec import PlainRows
 from signaldb_ingest.layouts import LAYOUTS, Row, TableLayout, text_size
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp.fast import columnar
@@ -27,19 +28,20 @@ from signaldb_ingest.processors.redact import redact_record
 MIN_COLUMNAR_RECORDS = 32
 # Records are decoded in pieces, so that a large export's working memory is that of a small one.
 _PIECE_RECORDS, _PIECE_BYTES = 2048, 2 << 20
-# About a dozen results.
-SMALL_EXPORT_BYTES = 8 << 10
 
+_Decode = Callable[[Any], Log | Span]
 _SCHEMAS = {name: LAYOUTS[name].schema for name in RECORDS}
-_POSITIONED = {
-    name: TableLayout(each.append(pa.field("position", pa.int64()))) for name, each in _SCHEMAS.items()
-}
+_POSITION = pa.field("position", pa.int64())
+_POSITIONED = {name: TableLayout(each.append(_POSITION)) for name, each in _SCHEMAS.items()}
 
 
 @dataclass(frozen=True, slots=True)
-class Export:
+class DecodedExport:
+    """What an export holds. With `plain_rows`, the batch's own tables are empty."""
+
     batch: Batch
     rejected: int  # Log records, spans or data points that the batch leaves out.
+    plain_rows: PlainRows | None
 
 
 def read_export(
@@ -50,22 +52,25 @@ def read_export(
     dataset_key: DatasetKey,
     arrived_ns: int,
     processing: Processing | None = None,
-) -> Export:
+    as_plain_rows: bool = False,
+) -> DecodedExport:
     """Read a decompressed export of logs, traces or metrics. Nothing in its batch can be refused by a store.
+
+    `as_plain_rows` applies only to protobuf that no processor has to see.
 
     Raises:
         BadData: The body as a whole cannot be decoded.
         TooLarge: It holds too many records or values.
     """
-    tally = Tally()
-    builder = _Builder(
-        signal, arrived_ns, tally, budget=len(body) + limits.MAX_GROWTH_BYTES, processing=processing
-    )
+    tally, plain_rows = Tally(), None
+    builder = _Builder(signal, arrived_ns, tally, len(body) + limits.MAX_GROWTH_BYTES, processing)
     if signal == "metrics":
         refusal = Refused("metrics_not_stored", "this server stores logs and traces, not metrics")
         tally.reject(refusal, count_data_points(body, is_json, tally))
     elif is_json:
         builder.add_json(body)
+    elif as_plain_rows and not processing:
+        plain_rows = builder.plain_rows(body)
     else:
         builder.add_protobuf(body)
     batch = Batch(
@@ -76,25 +81,7 @@ def read_export(
         rejections=tally.rejections(),
         **builder.tables(),
     )
-    return Export(finished(batch, processing) if processing else batch, tally.rejected)
-
-
-def read_small_export(
-    body: bytes, *, signal: str, dataset_key: DatasetKey, arrived_ns: int
-) -> tuple[SmallBatch, int]:
-    """As `read_export`, for a protobuf export of logs or traces that no processor has to see."""
-    tally = Tally()
-    builder = _Builder(signal, arrived_ns, tally, budget=limits.MAX_GROWTH_BYTES, processing=None)
-    plain = builder.plain_rows(body)
-    batch = SmallBatch(
-        dataset_key=dataset_key,
-        ingest_id=_ingest_id(body, signal, dataset_key),
-        signal=signal,
-        arrived_ns=arrived_ns,
-        rejections=tally.rejections(),
-        plain=plain,
-    )
-    return batch, tally.rejected
+    return DecodedExport(finished(batch, processing) if processing else batch, tally.rejected, plain_rows)
 
 
 def _ingest_id(body: bytes, signal: str, dataset_key: DatasetKey) -> str:
@@ -131,23 +118,20 @@ class _Builder:
 
     def add_json(self, body: bytes) -> None:
         reader = JsonReader(self._tally)
-        decode: Callable[[Any], Log | Span] = reader.log if self._signal == "logs" else reader.span
+        decode: _Decode = reader.log if self._signal == "logs" else reader.span
         for piece in _cut(self._gather(reader.scopes(body, self._signal)), lambda _: 0):
             self._keep(self._rows(piece, range(len(piece.records)), lambda raw: reader.read(decode, raw)))
 
-    def _split(self, body: bytes) -> tuple[ProtobufReader, _Piece, Callable[[bytes], Log | Span]]:
+    def _split(self, body: bytes) -> tuple[ProtobufReader, _Piece, _Decode]:
         """A protobuf export's reader, its records, and what reads one of them."""
         reader = ProtobufReader(self._tally)
-        decode: Callable[[bytes], Log | Span] = reader.log if self._signal == "logs" else reader.span
+        decode: _Decode = reader.log if self._signal == "logs" else reader.span
         return reader, self._gather(reader.scopes(body)), lambda raw: reader.read(decode, raw)
 
     def add_protobuf(self, body: bytes) -> None:
         reader, whole, read = self._split(body)
-        for piece in (
-            [whole]
-            if len(body) <= _PIECE_BYTES and len(whole.records) <= _PIECE_RECORDS
-            else _cut(whole, len)
-        ):
+        is_one_piece = len(body) <= _PIECE_BYTES and len(whole.records) <= _PIECE_RECORDS
+        for piece in [whole] if is_one_piece else _cut(whole, len):
             records, decoded = piece.records, None
             if (
                 not self._by_row
@@ -160,7 +144,7 @@ class _Builder:
             positions = decoded.needs_row_path if decoded else range(len(records))
             self._keep(self._rows(piece, positions, read), decoded)
 
-    def plain_rows(self, body: bytes) -> dict[str, list[Row]]:
+    def plain_rows(self, body: bytes) -> PlainRows:
         _, whole, read = self._split(body)
         rows = self._rows(whole, range(len(whole.records)), read)
         found = {name: getattr(rows, name) for name in RECORDS if getattr(rows, name)}
@@ -183,9 +167,7 @@ class _Builder:
         self._use(text_size(row))
         return source
 
-    def _rows(
-        self, piece: _Piece, positions: Iterable[int], decode: Callable[[Any], Log | Span]
-    ) -> RowBuilder:
+    def _rows(self, piece: _Piece, positions: Iterable[int], decode: _Decode) -> RowBuilder:
         rows = RowBuilder(self._arrived_ns, self._tally, rewrite=self._rewrite, redact=self._redact)
         for position in positions:
             try:

@@ -126,11 +126,11 @@ class Processing:
         self.first_errors.setdefault(step, str(failure))
 
     @contextmanager
-    def discreetly(self, tenant_id: str) -> Iterator[None]:
+    def discreetly(self, tenant_id: str) -> Iterator["Processing"]:
         """Within this, no message quotes what was sent: a sample may be the very value to remove."""
         token = values_hidden.set(True)
         try:
-            yield
+            yield self
         except SignalDBError:
             raise
         except Exception as error:

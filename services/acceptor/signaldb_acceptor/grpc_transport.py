@@ -12,6 +12,8 @@ from signaldb_acceptor.receiver import Receiver, Submitted
 from signaldb_acceptor.status import code_of, retry_info, status_of
 from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, SignalDBError
+from signaldb_ingest import admission
+from signaldb_ingest.pipeline import Export
 
 _SERVICES = {
     "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
@@ -22,11 +24,12 @@ _THREADS = 32
 
 
 def grpc_server(receiver: Receiver) -> grpc.Server:
+    """The caller binds and starts it."""
     server = grpc.server(
         ThreadPoolExecutor(_THREADS, thread_name_prefix="otlp-grpc"),
         options=[
             # The library holds gzip and deflate to this limit too, as it inflates them.
-            ("grpc.max_receive_message_length", receiver.max_bytes),
+            ("grpc.max_receive_message_length", receiver.admission.max_bytes),
             # A call that waits for a thread buffers 64 KiB, instead of a window that grows with the link.
             ("grpc.http2.bdp_probe", 0),
             # Otherwise a second server would share the port instead of failing to start.
@@ -76,12 +79,12 @@ def _submit(
     messages: Iterator[bytes],
     context: grpc.ServicerContext,
 ) -> Submitted:
-    with receiver.memory.lease(principal.dataset_key.tenant) as hold:
+    with receiver.admission.memory.lease(principal.dataset_key.tenant) as hold:
         # A message's size is known only once it is here.
-        hold(receiver.max_bytes, shared.TURN_TIMEOUT)
-        body = _read(messages, context, receiver.max_bytes)
+        hold(receiver.admission.max_bytes, admission.TURN_TIMEOUT)
+        body = _read(messages, context, receiver.admission.max_bytes)
         hold(len(body), 0)
-        return receiver.submit(principal, signal, body, is_json=False, encoding=None)
+        return receiver.submit(Export(principal=principal, signal=signal, body=body))
 
 
 def _read(messages: Iterator[bytes], context: grpc.ServicerContext, limit: int) -> bytes:

@@ -1,11 +1,10 @@
-"""OTLP over HTTP."""
+"""OTLP over HTTP: `POST /v1/logs`, `/v1/traces` and `/v1/metrics`."""
 
 import asyncio
 import io
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
@@ -20,12 +19,12 @@ from signaldb_acceptor.receiver import Receiver, Submitted
 from signaldb_acceptor.status import UnsupportedType, status_of
 from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, NotFound, RateLimited, SignalDBError, Unavailable
+from signaldb_ingest.admission import is_inline
 from signaldb_ingest.limits import quoted
 from signaldb_ingest.otlp.compression import read_encoding, too_large
+from signaldb_ingest.pipeline import Export
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
-# Decoding a body this small takes less time than handing it to a thread.
-_INLINE_BYTES = 2048
 _THREADS = 32
 
 
@@ -78,18 +77,17 @@ class _Endpoint:
                 f"Content-Type {quoted(media_type)} is not supported: use {_PROTOBUF} or {_JSON}"
             )
         is_json, encoding = media_type == _JSON, read_encoding(request.headers.get("content-encoding", ""))
-        with receiver.memory.lease(principal.dataset_key.tenant) as hold:
+        with receiver.admission.memory.lease(principal.dataset_key.tenant) as hold:
             body = await self._read(request, hold)
-            # Processors may take any time, which other senders must not wait for.
-            if encoding is None and len(body) <= _INLINE_BYTES and not principal.processors:
-                return receiver.submit_plain(principal, self._signal, body, is_json=is_json)
-            submit = partial(
-                receiver.submit, principal, self._signal, body, is_json=is_json, encoding=encoding
+            export = Export(
+                principal=principal, signal=self._signal, body=body, is_json=is_json, encoding=encoding
             )
-            return await asyncio.get_running_loop().run_in_executor(self._threads, submit)
+            if is_inline(export):
+                return receiver.submit(export)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, receiver.submit, export)
 
     async def _read(self, request: Request, hold: Callable[[int, float], None]) -> bytes:
-        limit = self._receiver.max_bytes
+        limit = self._receiver.admission.max_bytes
         if int(request.headers.get("content-length", 0)) > limit:
             raise too_large(limit)
         body = io.BytesIO()

@@ -1,4 +1,4 @@
-"""The one export path: authorize, inflate, decode, charge the tenant, hand to the writer, answer."""
+"""The one export path: authorize, run the pipeline, charge the tenant, hand to the writer, answer."""
 
 import logging
 import threading
@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 from google.protobuf.message import Message
@@ -19,23 +18,17 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from signaldb_acceptor import metrics
 from signaldb_core.access import DatasetKey, Principal
 from signaldb_core.errors import SignalDBError, Unavailable
-from signaldb_core.records.batch import AnyBatch, Batch, Rejection
+from signaldb_core.records.batch import Batch, Rejection
 from signaldb_core.text import clean
-from signaldb_ingest import RateLimiter, Writer, decode_pool, read_export
-from signaldb_ingest.admission import MemoryBudget, busy
-from signaldb_ingest.otlp.compression import inflate, too_large
-from signaldb_ingest.otlp.export import SMALL_EXPORT_BYTES, read_small_export
-from signaldb_ingest.processors import Processing, load
+from signaldb_ingest import RateLimiter, Writer
+from signaldb_ingest.admission import Admission
+from signaldb_ingest.pipeline import Export, for_writer
 
 # Seconds. Exporters give up after ten by default.
 BODY_TIMEOUT = 30.0
 WRITE_TIMEOUT = 30.0
-TURN_TIMEOUT = 5.0
 # A dataset's refused requests are noted at most this often for each reason.
 NOTE_INTERVAL = 10.0
-# Larger exports are decoded one at a time, apart from the others.
-ORDINARY_BODY_BYTES = 4 << 20
-MIN_BUDGET_UNIT = 64 << 20
 
 _RESPONSES: dict[str, tuple[Callable[..., Message], str]] = {
     "logs": (ExportLogsServiceResponse, "rejected_log_records"),
@@ -47,7 +40,9 @@ SIGNALS = tuple(_RESPONSES)
 _log = logging.getLogger("signaldb.acceptor")
 
 
-class Authenticator(Protocol):
+class KeyChecker(Protocol):
+    """Turns a request's credentials into a principal, as the store's `Authenticator` does."""
+
     def authenticate(
         self, authorization: str | None, tenant_id: str | None, dataset_id: str | None, /
     ) -> Principal:
@@ -65,16 +60,6 @@ def credentials(headers: Mapping[str, str]) -> tuple[str | None, str | None, str
 
 def not_durable() -> Unavailable:
     return Unavailable("the export was not made durable in time: send it again")
-
-
-@contextmanager
-def _taking(turn: threading.Semaphore) -> Iterator[None]:
-    if not turn.acquire(timeout=TURN_TIMEOUT):
-        raise busy()
-    try:
-        yield
-    finally:
-        turn.release()
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,17 +87,14 @@ class Submitted:
 
 
 class Receiver:
+    """What the HTTP and gRPC transports share: all of an export's handling but reading and answering."""
+
     def __init__(
-        self, writer: Writer, authenticator: Authenticator, limiter: RateLimiter, max_bytes: int
+        self, writer: Writer, authenticator: KeyChecker, limiter: RateLimiter, max_bytes: int
     ) -> None:
         self.authenticator = authenticator
-        self.max_bytes = max_bytes
-        self.memory = MemoryBudget(max(max_bytes, MIN_BUDGET_UNIT))
+        self.admission = Admission(max_bytes)
         self._writer, self._limiter = writer, limiter
-        # Two decodes at once only fight over the interpreter. But processors may take any time.
-        self._plain_turn, self._processed_turn = threading.Semaphore(1), threading.Semaphore(2)
-        self._large_turn = threading.Semaphore(1)
-        self.pool = decode_pool.DecodePool()
         self._notes_lock = threading.Lock()
         # When each kind of refusal was last noted, and how many have gone unnoted since.
         self._notes: dict[tuple[DatasetKey, str, str], tuple[float, int]] = {}
@@ -143,55 +125,17 @@ class Receiver:
             self._note(principal, signal, error)
             raise
 
-    def submit(
-        self, principal: Principal, signal: str, body: bytes, *, is_json: bool, encoding: str | None
-    ) -> Submitted:
-        """Wait for a turn to inflate and decode the body, then hand it to the writer."""
-
-        def here(turn: threading.Semaphore, limit: int) -> Submitted | None:
-            with _taking(turn):
-                plain = inflate(body, encoding, limit)
-                return None if plain is None else self.submit_plain(principal, signal, plain, is_json=is_json)
-
-        ordinary = min(ORDINARY_BODY_BYTES, self.max_bytes)
-        if not principal.processors and len(body) >= decode_pool.MIN_BYTES >> (3 if encoding else 0):
-            whose = {"dataset_key": principal.dataset_key, "arrived_ns": time.time_ns()}
-            inflated = partial(inflate, body, encoding, ordinary)
-            if answer := self.pool.read(inflated, signal=signal, is_json=is_json, **whose):
-                return self._hand_over(principal, *answer)
-        usual_turn = self._processed_turn if principal.processors else self._plain_turn
-        if submitted := here(usual_turn, ordinary) or here(self._large_turn, self.max_bytes):
-            return submitted
-        raise too_large(self.max_bytes)
-
-    def submit_plain(self, principal: Principal, signal: str, body: bytes, *, is_json: bool) -> Submitted:
-        """Like `submit`, for a body that is not compressed. It never waits for a turn."""
-        dataset_key, now = principal.dataset_key, time.time_ns()
-        if len(body) <= SMALL_EXPORT_BYTES and not (is_json or principal.processors or signal == "metrics"):
-            return self._hand_over(
-                principal, *read_small_export(body, signal=signal, dataset_key=dataset_key, arrived_ns=now)
-            )
-        read = partial(
-            read_export, body, signal=signal, is_json=is_json, dataset_key=dataset_key, arrived_ns=now
-        )
-        if principal.processors:
-            processing = Processing(load(principal.processors))
-            with processing.discreetly(principal.tenant_id):
-                export = read(processing=processing)
-        else:
-            export = read()
-        return self._hand_over(principal, export.batch, export.rejected)
-
-    def _hand_over(self, principal: Principal, batch: AnyBatch, rejected: int) -> Submitted:
-        counts, signal = batch.counts, batch.signal
-        self._limiter.admit(principal, rows := sum(counts.values()))
+    def submit(self, export: Export) -> Submitted:
+        """Make the export a batch, which may wait for a turn, and hand that to the writer."""
+        batch, signal = self.admission.prepare(export), export.signal
+        self._limiter.admit(export.principal, rows := sum(batch.counts.values()))
         # Metrics come every minute from every process, and would crowd out the rejections that matter.
         if rows or (batch.rejections and signal != "metrics"):
             durable = self._writer.submit(batch)
         else:
             durable = Future()
             durable.set_result(None)
-        return Submitted(durable, signal, counts, rejected, batch.rejections)
+        return Submitted(durable, signal, batch.counts, batch.rejected, batch.rejections)
 
     def _note(self, principal: Principal, signal: str, error: SignalDBError) -> None:
         """Best effort: nobody waits for the note to be stored."""
@@ -202,12 +146,11 @@ class Receiver:
             self._notes[kind] = (now, 0) if due else (last, unnoted + 1)
         if due:
             detail = clean(f"a whole request was refused: {error}")
-            self._writer.submit(
-                Batch(
-                    dataset_key=principal.dataset_key,
-                    ingest_id=uuid.uuid4().hex,
-                    signal=signal,
-                    arrived_ns=time.time_ns(),
-                    rejections=(Rejection(reason=error.error_type, detail=detail, count=unnoted + 1),),
-                )
+            note = Batch(
+                dataset_key=principal.dataset_key,
+                ingest_id=uuid.uuid4().hex,
+                signal=signal,
+                arrived_ns=time.time_ns(),
+                rejections=(Rejection(reason=error.error_type, detail=detail, count=unnoted + 1),),
             )
+            self._writer.submit(for_writer(note))

@@ -168,17 +168,12 @@ class Server:
         elif "api" in settings.ports:
             services["api"] = self._monitored(None)
         if "acceptor" in settings.roles:
-            from signaldb_acceptor import Acceptor
+            from signaldb_acceptor import Receiver, grpc_server, http_app
 
-            acceptor = Acceptor(
-                writer=self.writer,
-                authenticator=authenticator,
-                limiter=limiter,
-                max_request_body_bytes=settings.acceptor.max_request_body_bytes,
-            )
-            services["otlp_http"] = self._monitored(acceptor.http_app())
-            services["otlp_grpc"] = acceptor.grpc_server()
-            self._after_listeners.callback(acceptor.close)
+            receiver = Receiver(self.writer, authenticator, limiter, settings.acceptor.max_request_body_bytes)
+            services["otlp_http"] = self._monitored(http_app(receiver))
+            services["otlp_grpc"] = grpc_server(receiver)
+            self._after_listeners.callback(receiver.admission.pool.close)
         return services
 
     def _monitored(self, app: ASGIApp | None) -> Monitored:

@@ -12,8 +12,8 @@ from uuid import UUID
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart, Unavailable
-from signaldb_core.records.batch import AnyBatch
-from signaldb_ingest.codec import encode
+from signaldb_core.records.batch import Batch
+from signaldb_ingest.codec import EncodedBatch, encode
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.backlog import Backlog
@@ -82,7 +82,7 @@ class LocalWriter:
     def wal_id(self) -> str:
         return self._wal.id
 
-    def submit(self, batch: AnyBatch) -> Future[None]:
+    def submit(self, batch: Batch | EncodedBatch) -> Future[None]:
         return self.submit_encoded(batch.dataset_key, encode(batch))
 
     def submit_encoded(self, dataset_key: DatasetKey, payload: bytes) -> Future[None]:

@@ -124,9 +124,8 @@ class _Piece:
         for name in known.IDENTITY:
             if name in columns:
                 needs_row_path |= lengths(columns[name]) > MAX_IDENTITY_BYTES
-        needs_row_path |= ~self._any_of(columns, "name") | ~self._any_of(
-            columns, "score", "label", "verdict", "error"
-        )
+        is_judged = self._any_of(columns, "score", "label", "verdict", "error")
+        needs_row_path |= ~self._any_of(columns, "name") | ~is_judged
         self._needs_row_path |= needs_row_path & is_result
         columns["kind"] = pa.array(np.full(self._size, SCORE, np.int32))
         columns["source"] = pa.repeat(_FROM_LOG, self._size)
@@ -253,9 +252,8 @@ class _Piece:
         return table if kept.all() else table.filter(kept)
 
     def _done(self, results: pa.Table, logs: pa.Table, spans: pa.Table) -> Decoded:
-        self._reader.tally.add_values(
-            int(np.count_nonzero(~self._needs_row_path.take(self._attributes.rows)))
-        )
+        was_read = ~self._needs_row_path.take(self._attributes.rows)
+        self._reader.tally.add_values(int(np.count_nonzero(was_read)))
         return Decoded(self._needs_row_path.nonzero()[0].tolist(), results, logs, spans)
 
 

@@ -13,8 +13,8 @@ import grpc
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import TooLarge, Unavailable
-from signaldb_core.records.batch import AnyBatch
-from signaldb_ingest.codec import encode
+from signaldb_core.records.batch import Batch
+from signaldb_ingest.codec import EncodedBatch, encode
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.local import LocalWriter
@@ -47,7 +47,7 @@ class Cluster:
         self._headers = tuple(membership.headers.items())
         self._peers = Peers(urls, trusted)
 
-    def submit(self, batch: AnyBatch) -> Future[None]:
+    def submit(self, batch: Batch | EncodedBatch) -> Future[None]:
         if self._local:
             return self._local.submit(batch)
         durable: Future[None] = Future()

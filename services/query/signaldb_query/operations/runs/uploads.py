@@ -1,10 +1,10 @@
 """Storing a results file as a run, or showing what that would store."""
 
 import threading
-import time
 import uuid
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 
 import orjson
@@ -30,9 +30,8 @@ from signaldb_core.records import arrays, columns
 from signaldb_core.records.batch import Batch
 from signaldb_core.scoring.pass_rule import rules_for
 from signaldb_core.scoring.scored_run import ScoredRun
-from signaldb_ingest.processors import Processing
-from signaldb_ingest.processors.upload import process_upload
-from signaldb_ingest.upload import UploadedRun, ingest_id_of, upload_batch
+from signaldb_ingest.pipeline import for_writer, read_upload
+from signaldb_ingest.upload import UploadedRun, ingest_id_of
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.processors import chain_of
 from signaldb_query.operations.runs.reused_runs import added_to_run
@@ -68,12 +67,9 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
     settings = context.store.evaluators.settings(context.dataset_key)
     context.service.limiter.admit(context.principal, file.results.num_rows)
     ingest_id = ingest_id_of(context.dataset_key, run, file.format, request.options, request.data)
-    batch = upload_batch(
-        file.results, dataset_key=context.dataset_key, run=run, ingest_id=ingest_id, arrived_ns=time.time_ns()
-    )
-    batch, run, file = _processed(context, batch, run, file)
+    batch, run, file = _batch_of(context, file, run, ingest_id)
 
-    durable = context.service.writer.submit(batch)
+    durable = context.service.writer.submit(for_writer(batch))
     summary = _summarize(batch.results, settings, file)
     try:
         durable.result(DURABLE_WITHIN_SECONDS)
@@ -105,10 +101,7 @@ def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
             name: value for name, value in _traced_agent(context, file.results).items() if name in missing
         }
     run = UploadedRun(run_id=run_id, **{name: value or "" for name, value in values.items()})
-    batch = upload_batch(
-        file.results, dataset_key=context.dataset_key, run=run, ingest_id="", arrived_ns=time.time_ns()
-    )
-    batch, run, file = _processed(context, batch, run, file)
+    batch, run, file = _batch_of(context, file, run, ingest_id="")
     values = {name: value and getattr(run, name) for name, value in values.items()}
     summary = _summarize(batch.results, context.store.evaluators.settings(context.dataset_key), file)
     return UploadPreview(
@@ -152,18 +145,18 @@ def _read(context: Context, request: UploadRequest, *, complete: bool) -> tuple[
             raise
 
 
-def _processed(
-    context: Context, batch: Batch, run: UploadedRun, file: ResultsFile
+def _batch_of(
+    context: Context, file: ResultsFile, run: UploadedRun, ingest_id: str
 ) -> tuple[Batch, UploadedRun, ResultsFile]:
-    """Apply the dataset's processors, which may also rename the run."""
-    if (chain := chain_of(context, context.principal.dataset_id)).is_empty:
+    """Also gives the run and the file's warnings as the dataset's processors leave them."""
+    chain = chain_of(context, context.principal.dataset_id)
+    with nullcontext() if chain.is_empty else _READING:
+        batch = read_upload(file.results, context.principal, chain, run, ingest_id)
+    if chain.is_empty:
         return batch, run, file
-    processing = Processing(chain)
-    with _READING, processing.discreetly(context.principal.tenant_id):
-        batch = process_upload(batch, processing)
     [first] = columns.complete(batch.results.slice(0, 1), columns.RESULTS).to_pylist()
     run = UploadedRun(**{name: first[name] or "" for name in asdict(run)})
-    file = replace(file, warnings=(*file.warnings, *(each.detail for each in processing.rejections())))
+    file = replace(file, warnings=(*file.warnings, *(each.detail for each in batch.rejections)))
     if chain.redactor:
         file = replace(file, warnings=tuple(map(chain.redactor.text, file.warnings)))
     return batch, run, file

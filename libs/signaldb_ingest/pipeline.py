@@ -1,0 +1,78 @@
+"""The one way from a request to a batch for the writer: decode, process, encode.
+
+Exports and uploads are decoded and processed each in their own way, and both end in `for_writer`. A stage
+that every record must pass belongs there. All of this may run in a worker of the decode pool.
+"""
+
+import time
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from signaldb_core.access import Principal
+from signaldb_core.records.batch import RECORDS, Batch
+from signaldb_ingest.codec import EncodedBatch, PlainRows, encode
+from signaldb_ingest.otlp.compression import inflate
+from signaldb_ingest.otlp.export import read_export
+from signaldb_ingest.processors import Chain, Processing, load
+from signaldb_ingest.processors.upload import process_upload
+from signaldb_ingest.upload import UploadedRun, upload_batch
+
+# About a dozen results. Setting up Arrow tables for so few would cost more than all else.
+SMALL_EXPORT_BYTES = 8 << 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Export:
+    """One OTLP request, as it arrived on either transport."""
+
+    principal: Principal
+    signal: str  # logs, traces or metrics.
+    body: bytes
+    is_json: bool = False
+    encoding: str | None = None  # The body's compression.
+    arrived_ns: int = field(default_factory=time.time_ns)
+
+
+def prepare_export(export: Export, max_bytes: int) -> EncodedBatch | None:
+    """Run every stage. None if the body is, or inflates to, more than `max_bytes`."""
+    if (body := inflate(export.body, export.encoding, max_bytes)) is None:
+        return None
+    with _processing(export.principal, load(export.principal.processors)) as processing:
+        decoded = read_export(
+            body,
+            signal=export.signal,
+            is_json=export.is_json,
+            dataset_key=export.principal.dataset_key,
+            arrived_ns=export.arrived_ns,
+            processing=processing,
+            as_plain_rows=len(body) <= SMALL_EXPORT_BYTES,
+        )
+    return for_writer(decoded.batch, decoded.plain_rows, decoded.rejected)
+
+
+def read_upload(
+    results: pa.Table, principal: Principal, chain: Chain, run: UploadedRun, ingest_id: str
+) -> Batch:
+    """Run every stage but `for_writer`, which a dry run leaves out."""
+    batch = upload_batch(
+        results, dataset_key=principal.dataset_key, run=run, ingest_id=ingest_id, arrived_ns=time.time_ns()
+    )
+    with _processing(principal, chain) as processing:
+        return process_upload(batch, processing) if processing else batch
+
+
+def for_writer(batch: Batch, plain_rows: PlainRows | None = None, rejected: int = 0) -> EncodedBatch:
+    """The last stage. A small export's records are in `plain_rows`, and its tables are empty."""
+    return EncodedBatch(
+        dataset_key=batch.dataset_key,
+        payload=encode(batch, plain_rows),
+        counts={name: len(plain_rows.get(name, ())) for name in RECORDS} if plain_rows else batch.counts,
+        rejected=rejected,
+        rejections=batch.rejections,
+    )
+
+
+def _processing(principal: Principal, chain: Chain) -> AbstractContextManager[Processing | None]:
+    return nullcontext() if chain.is_empty else Processing(chain).discreetly(principal.tenant_id)
