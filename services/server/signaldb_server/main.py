@@ -1,5 +1,6 @@
 """The `signaldb` command."""
 
+import os
 import sys
 
 import typer
@@ -26,6 +27,7 @@ app.add_typer(wal.app, name="wal")
 
 
 def main() -> None:
+    os.environ["PYTHONSAFEPATH"] = "1"  # Or decode workers would import from the working folder.
     try:
         refuse_repeated_flags(typer.main.get_command(app), sys.argv[1:])
         app(prog_name="signaldb")
