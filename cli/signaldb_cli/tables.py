@@ -12,14 +12,14 @@ _GAP = "  "
 
 
 @dataclass(frozen=True, slots=True)
-class Column:
+class TableColumn:
     title: str
     right: bool = False
     # In a narrow terminal, columns with a `spare` above 0 are left out, the highest first.
     spare: int = 0
 
 
-def table(columns: Sequence[Column], rows: Sequence[Sequence[Part]]) -> None:
+def table(columns: Sequence[TableColumn], rows: Sequence[Sequence[Part]]) -> None:
     """Columns that are blank throughout are left out."""
     grid = [[output.text(cell) for cell in row] for row in rows]
     titles = [output.text((column.title, FAINT)) for column in columns]

@@ -13,7 +13,7 @@ from signaldb_core.files.content import Content
 from signaldb_core.files.options import LOCAL_LIMITS, ReadOptions
 from signaldb_core.files.problems import quoted
 from signaldb_core.models.eval_sets import EvalSet
-from signaldb_harness.cases import Case, Cases, Origin, repeated_ids
+from signaldb_harness.cases import Case, CaseOrigin, Cases, repeated_ids
 
 if TYPE_CHECKING:
     from signaldb_client import Client
@@ -33,7 +33,7 @@ def load_cases(file: str | os.PathLike[str], *, encoding: str | None = None) -> 
     Raises:
         BadData: With the line and cause of each fault.
     """
-    path, origin = Path(file), Origin(os.fspath(file))
+    path, origin = Path(file), CaseOrigin(os.fspath(file))
     about: dict[str, Any] = {}
     text = read_text(path, encoding)
     if path.suffix.lower() == ".json" or re.match(rb"\s*\[", text):
@@ -51,7 +51,7 @@ def load_cases(file: str | os.PathLike[str], *, encoding: str | None = None) -> 
             problems.append(Problem(row=line, reason=str(error)))
     name = re.sub(r"[^a-z0-9._-]+", "-", str(about.get("name") or path.stem).lower()).strip("._-")[:128]
     cases = Cases(found, name=name or "cases", agent=str(about.get("agent") or "") or None)
-    cases._origin = Origin(origin.file, lines)
+    cases._origin = CaseOrigin(origin.file, lines)
     if problems := sorted([*problems, *repeated_ids(cases)], key=lambda problem: problem.row or 0):
         raise origin.refusal(problems)
     if not found:
@@ -86,7 +86,7 @@ def _case(row: dict[str, Any]) -> Case:
     return Case(**json_text.shallow(fields))
 
 
-def _document(text: bytes, origin: Origin) -> tuple[dict[str, Any], Iterator[Row]]:
+def _document(text: bytes, origin: CaseOrigin) -> tuple[dict[str, Any], Iterator[Row]]:
     try:
         document = json_text.parse(text)
     except json_text.BadJson as error:

@@ -93,7 +93,7 @@ class Cases:
         self._cases = tuple(cases)
         self.name, self.agent = name, agent
         self._version: str | None = None
-        self._origin = Origin()
+        self._origin = CaseOrigin()
 
     @property
     def version(self) -> str:
@@ -109,7 +109,7 @@ class Cases:
         part = Cases((self._cases[at] for at in places), name=self.name, agent=self.agent)
         lines = self._origin.lines
         part._version = self.version
-        part._origin = Origin(self._origin.file, lines and [lines[at] for at in places])
+        part._origin = CaseOrigin(self._origin.file, lines and [lines[at] for at in places])
         return part
 
     def __iter__(self) -> Iterator[Case]:
@@ -123,7 +123,7 @@ class Cases:
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class CaseOrigin:
     """Where a set's cases stand, so that an error can point there."""
 
     file: str | None = None

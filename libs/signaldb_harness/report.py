@@ -22,7 +22,7 @@ _VERDICTS = {True: "pass", False: "fail", None: None}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Identity:
+class RunIdentity:
     run_id: str
     agent: str
     version: str
@@ -51,7 +51,7 @@ class Trial:
 class Lines:
     """Writes trials as rows of an export, so that the file names its own run."""
 
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, identity: RunIdentity) -> None:
         self._ending = b"," + orjson.dumps({**asdict(identity), EXPORT_MARK: EXPORT_VERSION})[1:] + b"\n"
 
     def of(self, trial: Trial, evaluators: Sequence[Evaluator], labels: dict[str, str], given: str) -> bytes:

@@ -30,7 +30,7 @@ from signaldb_ingest.processors.ottl import BadStatement, refuse_differences
 from signaldb_query.operations.queries import _LAYOUT
 from signaldb_store import Store
 from signaldb_writer.wal.log import Wal
-from signaldb_writer.wal.segment import Identity, segment_path
+from signaldb_writer.wal.segment import WalIdentity, segment_path
 from support import otlp, queries
 from support.batches import make_batch, new_caller
 from support.files import xlsx
@@ -40,7 +40,7 @@ from support.scored import gate_files
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests/samples"
 REFUSALS = (BadData, Invalid, TooLarge)
-LOG = Identity(UUID(int=1), UUID(int=2))
+LOG = WalIdentity(UUID(int=1), UUID(int=2))
 PAYLOADS = [b"first", b"\xffWLR" * 8, b"third"]
 SEGMENT = LOG.header(1) + b"".join(LOG.frame(n, p) + p + LOG.mark(n) for n, p in enumerate(PAYLOADS, 1))
 TABLE = b'case_id,name,score,label,explanation,trial\r\na,Tone,1,pass,"x, ""y""",1\r\nb,Tone,0.2,,,2\r\n'

@@ -6,7 +6,7 @@ import random
 import pytest
 import sqlalchemy as sa
 
-from signaldb_store.query_ir.queries import Limits
+from signaldb_store.query_ir.queries import QueryLimits
 from support.otlp import CASE, EVENT, EXPLANATION, NAME, RUN, SCORE
 from support.queries import document, rows, table, where
 from support.scenario import put_both, trace_id
@@ -15,7 +15,7 @@ from support.tenant import Tenant
 
 @pytest.fixture
 def limit(tenant, monkeypatch):
-    return lambda **limits: monkeypatch.setattr(tenant.server.store.queries, "limits", Limits(**limits))
+    return lambda **limits: monkeypatch.setattr(tenant.server.store.queries, "limits", QueryLimits(**limits))
 
 
 def refusal(tenant, asked):

@@ -2,7 +2,7 @@
 
 from signaldb_cli import output
 from signaldb_cli.output import STRONG
-from signaldb_cli.tables import Column, facts, table
+from signaldb_cli.tables import TableColumn, facts, table
 from signaldb_core.models.accounts import ApiKey, ApiKeyList, Dataset, DatasetList, Tenant, TenantList, WhoAmI
 from signaldb_core.models.base import Answer
 from signaldb_core.present import formatting
@@ -43,11 +43,11 @@ def _show_tenants(tenants: list[Tenant]) -> None:
         output.line("No tenants.")
     table(
         [
-            Column("Tenant"),
-            Column("Name"),
-            Column("Default dataset"),
-            Column("Retention"),
-            Column("Records/s"),
+            TableColumn("Tenant"),
+            TableColumn("Name"),
+            TableColumn("Default dataset"),
+            TableColumn("Retention"),
+            TableColumn("Records/s"),
         ],
         [
             (
@@ -64,7 +64,7 @@ def _show_tenants(tenants: list[Tenant]) -> None:
 
 def _show_datasets(datasets: list[Dataset]) -> None:
     table(
-        [Column("Dataset"), Column("Default")],
+        [TableColumn("Dataset"), TableColumn("Default")],
         [(dataset.id, "yes" if dataset.is_default else "no") for dataset in datasets],
     )
 
@@ -86,7 +86,7 @@ def _describe(key: ApiKey) -> tuple[str, ...]:
 def _show_keys(keys: list[ApiKey]) -> None:
     if not keys:
         output.line("No keys.")
-    table([Column(title) for title in _KEY_FACTS], [_describe(key) for key in keys])
+    table([TableColumn(title) for title in _KEY_FACTS], [_describe(key) for key in keys])
 
 
 def _show_key(key: ApiKey) -> None:

@@ -2,7 +2,7 @@
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import Column, facts, table
+from signaldb_cli.tables import TableColumn, facts, table
 from signaldb_cli.views import changes, traces
 from signaldb_core.models.cases import Case, CaseInRun, CaseList, CaseRow, Result
 from signaldb_core.models.comparison import CaseChange
@@ -26,14 +26,14 @@ def show_cases(found: CaseList) -> None:
         return
     table(
         [
-            Column("Case"),
-            Column("In baseline"),
-            Column("Category", spare=2),
-            Column("Verdict", spare=1 if found.baseline_run_id else 0),
-            Column("Change"),
-            Column("Evaluators"),
-            Column("Tools"),
-            Column("Trace", spare=3),
+            TableColumn("Case"),
+            TableColumn("In baseline"),
+            TableColumn("Category", spare=2),
+            TableColumn("Verdict", spare=1 if found.baseline_run_id else 0),
+            TableColumn("Change"),
+            TableColumn("Evaluators"),
+            TableColumn("Tools"),
+            TableColumn("Trace", spare=3),
         ],
         [
             (

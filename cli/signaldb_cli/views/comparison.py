@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import Column, table
+from signaldb_cli.tables import TableColumn, table
 from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.evaluator_tables import moved, moved_in_slices, show_evaluator_tables, show_slices
 from signaldb_cli.views.runs import errors, status, subject
@@ -18,7 +18,7 @@ _LISTED_IDS = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Usage:
+class UsageLine:
     label: str
     before: str
     after: str
@@ -59,13 +59,13 @@ def _show_runs(comparison: Comparison) -> None:
         output.prose((subject(comparison.candidate), STRONG))
     table(
         [
-            Column(""),
-            Column("Run"),
-            Column("Version"),
-            Column("Cases", right=True, spare=1),
-            Column("Errors", right=True, spare=1),
-            Column("Crashes", right=True),
-            Column("Status"),
+            TableColumn(""),
+            TableColumn("Run"),
+            TableColumn("Version"),
+            TableColumn("Cases", right=True, spare=1),
+            TableColumn("Errors", right=True, spare=1),
+            TableColumn("Crashes", right=True),
+            TableColumn("Status"),
         ],
         [
             (
@@ -141,9 +141,9 @@ def tally(counts: Counts) -> list[tuple[str, str]]:
     return parts
 
 
-def usage_changes(comparison: Comparison) -> list[Usage]:
+def usage_changes(comparison: Comparison) -> list[UsageLine]:
     return [
-        Usage(
+        UsageLine(
             label=label,
             before=written(change.baseline),
             after=written(change.candidate),
@@ -172,8 +172,8 @@ def _show_usage(comparison: Comparison) -> None:
     ]
     if rows:
         output.line()
-        numbers = [Column(title, right=True) for title in ("Before → after", "Change")]
-        table([Column("  Per case"), *numbers, Column("Priced by", spare=1)], rows)
+        numbers = [TableColumn(title, right=True) for title in ("Before → after", "Change")]
+        table([TableColumn("  Per case"), *numbers, TableColumn("Priced by", spare=1)], rows)
 
 
 def _show_regressions(comparison: Comparison, offset: int, order: str) -> None:

@@ -2,7 +2,7 @@
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD
-from signaldb_cli.tables import Column, facts, table
+from signaldb_cli.tables import TableColumn, facts, table
 from signaldb_core.present import formatting
 from signaldb_harness.drift.answer import Drift, OutputDrift, ScoreDrift
 
@@ -37,7 +37,7 @@ def _show_outputs(found: OutputDrift) -> None:
     if found.drifted:
         output.line()
         table(
-            [Column("Case"), Column("Similarity", right=True)],
+            [TableColumn("Case"), TableColumn("Similarity", right=True)],
             [(each.case_id, formatting.score(each.similarity)) for each in found.drifted[:_LISTED_CASES]],
         )
         if rest := len(found.drifted[_LISTED_CASES:]):
@@ -45,9 +45,15 @@ def _show_outputs(found: OutputDrift) -> None:
 
 
 def _show_scores(scores: list[ScoreDrift]) -> None:
-    numbers = [Column(title, right=True) for title in ("Before", "Now", "Results", "p")]
+    numbers = [TableColumn(title, right=True) for title in ("Before", "Now", "Results", "p")]
     table(
-        [Column("Evaluator"), Column("Agent"), Column("Figure"), *numbers, Column("Status")],
+        [
+            TableColumn("Evaluator"),
+            TableColumn("Agent"),
+            TableColumn("Figure"),
+            *numbers,
+            TableColumn("Status"),
+        ],
         [
             (
                 each.evaluator,

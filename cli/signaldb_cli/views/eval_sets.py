@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import Column, facts, table
+from signaldb_cli.tables import TableColumn, facts, table
 from signaldb_core.models.eval_sets import (
     AddedFromTraces,
     Appended,
@@ -29,12 +29,12 @@ def show_sets(found: EvalSetList) -> None:
         return
     table(
         [
-            Column("Set"),
-            Column("Agent"),
-            Column("Cases", right=True),
-            Column("Sources", spare=2),
-            Column("Version", spare=1),
-            Column("Updated (UTC)"),
+            TableColumn("Set"),
+            TableColumn("Agent"),
+            TableColumn("Cases", right=True),
+            TableColumn("Sources", spare=2),
+            TableColumn("Version", spare=1),
+            TableColumn("Updated (UTC)"),
         ],
         [
             (
@@ -71,12 +71,12 @@ def show_set(found: EvalSet) -> None:
     output.line()
     table(
         [
-            Column("Case"),
-            Column("Category", spare=2),
-            Column("Input"),
-            Column("Expected tools", spare=1),
-            Column("Reference", spare=4),
-            Column("Tags", spare=3),
+            TableColumn("Case"),
+            TableColumn("Category", spare=2),
+            TableColumn("Input"),
+            TableColumn("Expected tools", spare=1),
+            TableColumn("Reference", spare=4),
+            TableColumn("Tags", spare=3),
         ],
         [
             (
@@ -115,9 +115,9 @@ def some_ids(ids: Sequence[str]) -> str:
 
 
 def show_versions(found: SetVersionList) -> None:
-    numbers = (Column(title, right=True) for title in ("Cases", "Added", "Changed", "Removed"))
+    numbers = (TableColumn(title, right=True) for title in ("Cases", "Added", "Changed", "Removed"))
     table(
-        [Column("Version"), Column("Created (UTC)"), *numbers],
+        [TableColumn("Version"), TableColumn("Created (UTC)"), *numbers],
         [
             (
                 each.version,
@@ -138,12 +138,12 @@ def show_history(found: SetHistory) -> None:
     output.line((found.name, STRONG), f": {shown}")
     table(
         [
-            Column("Run"),
-            Column("Version"),
-            Column("Started (UTC)", spare=1),
-            Column("Passed", right=True),
-            Column("Failed", right=True),
-            Column("Set version", spare=2),
+            TableColumn("Run"),
+            TableColumn("Version"),
+            TableColumn("Started (UTC)", spare=1),
+            TableColumn("Passed", right=True),
+            TableColumn("Failed", right=True),
+            TableColumn("Set version", spare=2),
         ],
         [
             (
@@ -159,7 +159,13 @@ def show_history(found: SetHistory) -> None:
     )
     output.line()
     table(
-        [Column("Case"), Column("Category", spare=1), Column("Runs"), Column("Last run"), Column("Broke in")],
+        [
+            TableColumn("Case"),
+            TableColumn("Category", spare=1),
+            TableColumn("Runs"),
+            TableColumn("Last run"),
+            TableColumn("Broke in"),
+        ],
         [
             (
                 each.case.id,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, Part
-from signaldb_cli.tables import Column, table
+from signaldb_cli.tables import TableColumn, table
 from signaldb_core.models.comparison import Comparison, EvaluatorComparison, PairedStats, Slice
 from signaldb_core.present import formatting, moves
 from signaldb_core.present.formatting import UNKNOWN
@@ -91,13 +91,13 @@ def show_evaluator_tables(comparison: Comparison) -> None:
             output.line()
             table(
                 [
-                    Column(f"  {metric.title}"),
-                    Column("Before → after", right=True),
-                    Column("Crashes", right=True),
-                    Column("Change", right=True),
-                    Column("95% interval", right=True, spare=1),
-                    Column("p", right=True, spare=2),
-                    Column("Cases ▼/▲", right=True, spare=3),
+                    TableColumn(f"  {metric.title}"),
+                    TableColumn("Before → after", right=True),
+                    TableColumn("Crashes", right=True),
+                    TableColumn("Change", right=True),
+                    TableColumn("95% interval", right=True, spare=1),
+                    TableColumn("p", right=True, spare=2),
+                    TableColumn("Cases ▼/▲", right=True, spare=3),
                 ],
                 rows,
             )
@@ -154,8 +154,8 @@ def show_slices(comparison: Comparison) -> None:
         )
         rows += [("", "", "", "", words) for words in others]
     output.line()
-    numbers = [Column(title, right=True) for title in ("Cases", "Regressed", "Improved")]
-    table([Column("  Slice"), *numbers, Column("More than noise")], rows)
+    numbers = [TableColumn(title, right=True) for title in ("Cases", "Regressed", "Improved")]
+    table([TableColumn("  Slice"), *numbers, TableColumn("More than noise")], rows)
     if len(listed) > _LISTED_SLICES:
         output.line((f"  and {len(listed) - _LISTED_SLICES:,} more that moved; --json has all", FAINT))
 

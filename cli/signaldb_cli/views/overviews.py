@@ -2,7 +2,7 @@
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import Column, table
+from signaldb_cli.tables import TableColumn, table
 from signaldb_cli.views.runs import counting, crashes, errors
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.overviews import Agent, AgentEvaluator, AgentList, EvaluatorList
@@ -42,13 +42,13 @@ def _show_agent(agent: Agent) -> None:
         output.prose(earlier + ", ".join(versions[-_LISTED_VERSIONS:]), lead=("Versions  ", FAINT))
     table(
         [
-            Column("Evaluator"),
-            Column("Results", right=True, spare=1),
-            Column("Errors", right=True),
-            Column("Crashes", right=True),
-            Column("Mean", right=True),
-            Column("Pass rate", right=True),
-            Column("Trend"),
+            TableColumn("Evaluator"),
+            TableColumn("Results", right=True, spare=1),
+            TableColumn("Errors", right=True),
+            TableColumn("Crashes", right=True),
+            TableColumn("Mean", right=True),
+            TableColumn("Pass rate", right=True),
+            TableColumn("Trend"),
         ],
         [
             (
@@ -104,17 +104,17 @@ def show_evaluators(found: EvaluatorList) -> None:
         output.line(f"No evaluators from {found.window.start} to {found.window.end}. Try --from.")
     table(
         [
-            Column("Evaluator"),
-            Column("Better"),
-            Column("Results", right=True),
-            Column("Errors", right=True),
-            Column("Crashes", right=True),
-            Column("Mean", right=True),
-            Column("Pass rate", right=True),
-            Column("Source", spare=1),
-            Column("Scores", spare=2),
-            Column("Output", spare=4),
-            Column("Versions", spare=3),
+            TableColumn("Evaluator"),
+            TableColumn("Better"),
+            TableColumn("Results", right=True),
+            TableColumn("Errors", right=True),
+            TableColumn("Crashes", right=True),
+            TableColumn("Mean", right=True),
+            TableColumn("Pass rate", right=True),
+            TableColumn("Source", spare=1),
+            TableColumn("Scores", spare=2),
+            TableColumn("Output", spare=4),
+            TableColumn("Versions", spare=3),
         ],
         [
             (

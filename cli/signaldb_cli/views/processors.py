@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import Column, facts, table
+from signaldb_cli.tables import TableColumn, facts, table
 from signaldb_core.models.processors import Processor, ProcessorList, ProcessorTestResult, Validation
 
 
@@ -17,9 +17,14 @@ def show_processors(found: ProcessorList) -> None:
         output.line("No processors: records are stored as they are sent.")
         output.suggest("To remove secrets first", "admin", "processors", "redact")
         return
-    columns = [Column("Processor"), Column("Signal"), Column("Dataset"), Column("Priority", right=True)]
+    columns = [
+        TableColumn("Processor"),
+        TableColumn("Signal"),
+        TableColumn("Dataset"),
+        TableColumn("Priority", right=True),
+    ]
     table(
-        [*columns, Column("Does", spare=1), Column("State"), Column("Description", spare=2)],
+        [*columns, TableColumn("Does", spare=1), TableColumn("State"), TableColumn("Description", spare=2)],
         [
             [
                 each.name,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from signaldb_cli import output
 from signaldb_cli.output import CAUTION, FAINT, STRONG, Part
-from signaldb_cli.tables import Column, facts, table
+from signaldb_cli.tables import TableColumn, facts, table
 from signaldb_core.models.ingests import Upload, UploadPreview, UploadSummary
 from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
 from signaldb_core.present import formatting
@@ -54,19 +54,19 @@ def show_runs(found: RunList) -> None:
 def _show_group(runs: list[Run]) -> None:
     table(
         [
-            Column("Run"),
-            Column("Version"),
-            Column("Started (UTC)"),
-            Column("Status"),
-            Column("Cases", right=True),
-            Column("Of its set", right=True, spare=1),
-            Column("Errors", right=True),
-            Column("Crashes", right=True),
-            Column("Pass", right=True),
-            Column("p95", right=True, spare=2),
-            Column("Tokens", right=True, spare=3),
-            Column("Cost", right=True, spare=4),
-            Column("Previous", spare=1),
+            TableColumn("Run"),
+            TableColumn("Version"),
+            TableColumn("Started (UTC)"),
+            TableColumn("Status"),
+            TableColumn("Cases", right=True),
+            TableColumn("Of its set", right=True, spare=1),
+            TableColumn("Errors", right=True),
+            TableColumn("Crashes", right=True),
+            TableColumn("Pass", right=True),
+            TableColumn("p95", right=True, spare=2),
+            TableColumn("Tokens", right=True, spare=3),
+            TableColumn("Cost", right=True, spare=4),
+            TableColumn("Previous", spare=1),
         ],
         [
             (
@@ -162,16 +162,16 @@ def _show_evaluators(evaluators: Sequence[EvaluatorFigures]) -> None:
         output.line()
     table(
         [
-            Column("Evaluator"),
-            Column("Results", right=True),
-            Column("Errors", right=True),
-            Column("Crashes", right=True),
-            Column("Mean", right=True),
-            Column("Pass rate", right=True),
-            Column("95% interval", right=True, spare=1),
-            Column("With crashes", right=True),
-            Column("Flaky", right=True),
-            Column("All trials pass", right=True, spare=2),
+            TableColumn("Evaluator"),
+            TableColumn("Results", right=True),
+            TableColumn("Errors", right=True),
+            TableColumn("Crashes", right=True),
+            TableColumn("Mean", right=True),
+            TableColumn("Pass rate", right=True),
+            TableColumn("95% interval", right=True, spare=1),
+            TableColumn("With crashes", right=True),
+            TableColumn("Flaky", right=True),
+            TableColumn("All trials pass", right=True, spare=2),
         ],
         [
             (

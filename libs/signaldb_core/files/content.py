@@ -9,14 +9,14 @@ from typing import Any
 
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
-from signaldb_core.files.options import EXPORT_MARK, Limits, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, FileLimits, ReadOptions
 from signaldb_core.files.problems import invalid, too_many_rows
 
 _START = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 
 
 class Content:
-    def __init__(self, data: bytes, options: ReadOptions, limits: Limits) -> None:
+    def __init__(self, data: bytes, options: ReadOptions, limits: FileLimits) -> None:
         self.data, self.options, self.limits = data, options, limits
         self.is_zip = data.startswith(b"PK\x03\x04")
         self._is_utf8 = codecs.lookup(options.encoding or "utf-8").name == "utf-8"

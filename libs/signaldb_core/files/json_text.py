@@ -6,7 +6,7 @@ from io import BytesIO
 from typing import Any
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.options import LOCAL_LIMITS, Limits
+from signaldb_core.files.options import LOCAL_LIMITS, FileLimits
 from signaldb_core.files.problems import refusal, too_many_rows
 
 MAX_BLANK_LINES = 2_000_000  # A spreadsheet can save a million.
@@ -34,7 +34,7 @@ def count_marks(body: bytes) -> tuple[int, int]:
     return containers, commas
 
 
-def parse(data: bytes, limits: Limits = LOCAL_LIMITS) -> Any:
+def parse(data: bytes, limits: FileLimits = LOCAL_LIMITS) -> Any:
     """The standard parser, since harnesses write bare NaN and half an emoji, which quicker ones refuse."""
     # Each `[]` costs some 25 times its size in memory. Real logs spend over 30 bytes on one.
     if len(data) > 4_000_000 and data.count(b"[") + data.count(b"{") > max(2_000_000, len(data) // 16):
@@ -68,7 +68,7 @@ def shallow(value: Any) -> Any:
     raise refusal(f"a value is nested more than {_MAX_DEPTH} levels deep")
 
 
-def objects(data: bytes, limits: Limits) -> Iterator[tuple[int, dict[str, Any] | Problem]]:
+def objects(data: bytes, limits: FileLimits) -> Iterator[tuple[int, dict[str, Any] | Problem]]:
     """Each line's number, and its object or what is wrong with it."""
     rows = 0
     for number, line in enumerate(BytesIO(data), 1):

@@ -33,7 +33,7 @@ _NOT_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
+class FileLimits:
     rows: int
     # What an archive may inflate to, and how much text the results may hold.
     inflated_bytes: int
@@ -41,8 +41,10 @@ class Limits:
     json_values: int | None = None  # In what is parsed at once: a document, a line or an archive's member.
 
 
-UPLOAD_LIMITS = Limits(rows=100_000, inflated_bytes=128 * MIB, text_bytes=128 * MIB, json_values=2_000_000)
-LOCAL_LIMITS = Limits(rows=10_000_000, inflated_bytes=64 * 1024 * MIB, text_bytes=2000 * MIB)
+UPLOAD_LIMITS = FileLimits(
+    rows=100_000, inflated_bytes=128 * MIB, text_bytes=128 * MIB, json_values=2_000_000
+)
+LOCAL_LIMITS = FileLimits(rows=10_000_000, inflated_bytes=64 * 1024 * MIB, text_bytes=2000 * MIB)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ from signaldb_core.files.options import (
     FORMATS,
     HARNESS_FORMATS,
     LOCAL_LIMITS,
-    Limits,
+    FileLimits,
     ReadOptions,
 )
 from signaldb_core.files.problems import refusal
@@ -26,7 +26,11 @@ _NOT_READ = {
 
 
 def read_results(
-    data: bytes, options: ReadOptions | None = None, *, hint: str | None = None, limits: Limits = LOCAL_LIMITS
+    data: bytes,
+    options: ReadOptions | None = None,
+    *,
+    hint: str | None = None,
+    limits: FileLimits = LOCAL_LIMITS,
 ) -> ResultsFile:
     """Read and check a whole file. `hint` is the table format that its name or content type suggests.
 

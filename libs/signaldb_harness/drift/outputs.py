@@ -16,7 +16,7 @@ from signaldb_core.files.options import EXPORT_MARK, LOCAL_LIMITS
 from signaldb_core.records.columns import RESULTS, complete
 from signaldb_core.stats.statistics import wilson
 from signaldb_harness.case_files import read_text
-from signaldb_harness.cases import Origin, checked_id
+from signaldb_harness.cases import CaseOrigin, checked_id
 from signaldb_harness.drift.answer import EXIT_CODES, Drift, DriftedCase, OutputDrift, Status
 from signaldb_harness.evaluators.similarity import Embedder, similarity
 from signaldb_harness.execution.event_loop import settled
@@ -135,4 +135,4 @@ def _production(path: Path, encoding: str | None) -> Iterator[tuple[str, Any, An
         except BadData as error:
             problems.append(Problem(row=line, reason=str(error)))
     if problems or not has_output:
-        raise Origin(str(path)).refusal(problems or [Problem(reason="no row has an `output`")])
+        raise CaseOrigin(str(path)).refusal(problems or [Problem(reason="no row has an `output`")])

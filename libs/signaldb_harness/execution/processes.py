@@ -23,7 +23,7 @@ from signaldb_harness.execution.steps import CURRENT, Step, Waits, on_cancel
 from signaldb_harness.execution.thread_pools import passing_on_context
 from signaldb_harness.models.pacing import Pacer
 from signaldb_harness.privacy import Privacy
-from signaldb_harness.report import Identity
+from signaldb_harness.report import RunIdentity
 from signaldb_harness.tools import Recording
 from signaldb_harness.tracing.heard import Doubt, HeardSpan
 from signaldb_harness.tracing.traces import Tracing, TrialTrace
@@ -40,7 +40,7 @@ class Raised(Described):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Setup:
     task: Any  # Or its name.
-    identity: Identity
+    identity: RunIdentity
     privacy: Privacy
     recording: Recording | None
     traced: bool

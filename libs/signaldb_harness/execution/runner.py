@@ -27,7 +27,7 @@ from signaldb_harness.execution.trials import Trials
 from signaldb_harness.execution.workers import Workers
 from signaldb_harness.models.base import Model
 from signaldb_harness.privacy import Privacy
-from signaldb_harness.report import Identity, Lines, Report, Trial
+from signaldb_harness.report import Lines, Report, RunIdentity, Trial
 from signaldb_harness.sending import send, span_sender
 from signaldb_harness.tools import Recording
 from signaldb_harness.tracing.traces import Tracing
@@ -220,17 +220,17 @@ def _checked_task(task: Any) -> Callable[[Case], Any]:
     return task  # type: ignore[no-any-return]
 
 
-def _identity(cases: Cases, task: object, **given: str | None) -> Identity:
+def _identity(cases: Cases, task: object, **given: str | None) -> RunIdentity:
     defaults = {
         "agent": cases.agent or getattr(task, "__name__", type(task).__name__).strip("<>"),
         "set": cases.name,
         "run_id": str(uuid.uuid4()),
     }
     values = check_run_values({name: defaults.get(name, "") if v is None else v for name, v in given.items()})
-    return Identity(**{name: value or "" for name, value in values.items()}, set_version=cases.version)
+    return RunIdentity(**{name: value or "" for name, value in values.items()}, set_version=cases.version)
 
 
-def _file_name(identity: Identity) -> str:
+def _file_name(identity: RunIdentity) -> str:
     return f"{identity.set}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:6]}.jsonl"
 
 

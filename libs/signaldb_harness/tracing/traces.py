@@ -24,7 +24,7 @@ from signaldb_core import __version__, semconv
 from signaldb_harness.execution.steps import CURRENT, Step, cancelled
 from signaldb_harness.models.base import TOKEN_ATTRIBUTES
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
-from signaldb_harness.report import Identity
+from signaldb_harness.report import RunIdentity
 from signaldb_harness.tracing import TRACER_NAME
 from signaldb_harness.tracing.heard import Doubt, HeardSpan
 from signaldb_harness.values import Described, Output
@@ -184,7 +184,7 @@ class Tracing:
 
     def __init__(
         self,
-        identity: Identity,
+        identity: RunIdentity,
         privacy: Privacy,
         keep: Callable[[bytes], None] | None,
         hear: Callable[[HeardSpan | Doubt], None] | None = None,

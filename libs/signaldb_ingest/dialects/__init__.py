@@ -8,7 +8,7 @@ from signaldb_core.records.identity import Identity
 from signaldb_core.redaction.redactor import FIELD_MARK
 from signaldb_ingest.dialects import azure, conventions, grafana, openlit, promptfoo, pydantic_evals, strands
 from signaldb_ingest.dialects.dialect import Dialect, SpanReading
-from signaldb_ingest.otlp.records import Attributes, Origin, Span
+from signaldb_ingest.otlp.records import Attributes, Origin, SpanRecord
 
 # A harness's own dialect comes before the general conventions, and wins.
 DIALECTS = tuple(
@@ -37,7 +37,7 @@ def read_result(attributes: Attributes, origin: Origin) -> tuple[Attributes, Ide
     return attributes, identity
 
 
-def read_span(span: Span, origin: Origin) -> SpanReading:
+def read_span(span: SpanRecord, origin: Origin) -> SpanReading:
     """The first dialect that fits draws the results; the others can only add to the identity."""
     readings = [dialect.span(span, origin) for dialect in _spoken(span.attributes, origin) if dialect.span]
     for other in readings[1:]:

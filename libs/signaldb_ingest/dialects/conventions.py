@@ -5,7 +5,7 @@ from signaldb_core.records.attributes import Column, count, pick, text
 from signaldb_core.records.identity import Identity
 from signaldb_ingest.dialects.dialect import Dialect, SpanReading, versioned, with_defaults
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.records import Attributes, Origin, Span
+from signaldb_ingest.otlp.records import Attributes, Origin, SpanRecord
 
 # Where two keys fill one column, the first wins.
 _IDENTITY = {
@@ -37,7 +37,7 @@ def _result(attributes: Attributes) -> tuple[Attributes, Identity]:
     return with_defaults(attributes, defaults), identity(attributes)
 
 
-def _span(span: Span, _: Origin) -> SpanReading:
+def _span(span: SpanRecord, _: Origin) -> SpanReading:
     return SpanReading(identity=identity(span.attributes))
 
 

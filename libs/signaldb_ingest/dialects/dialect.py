@@ -11,7 +11,7 @@ from signaldb_core.records.identity import Identity
 from signaldb_core.text import clean, cut
 from signaldb_ingest import limits
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.records import Attributes, Origin, Span
+from signaldb_ingest.otlp.records import Attributes, Origin, SpanRecord
 
 ERROR = "error.type"
 
@@ -39,7 +39,7 @@ class Dialect:
     scope: str | None = None
     # Given a result's attributes, returns them in our terms, and the identity that the harness gave it.
     result: Callable[[Attributes], tuple[Attributes, Identity]] | None = None
-    span: Callable[[Span, Origin], SpanReading] | None = None
+    span: Callable[[SpanRecord, Origin], SpanReading] | None = None
 
 
 def given(attributes: Attributes) -> Attributes:
@@ -87,22 +87,22 @@ def _mended(value: Any, depth: int) -> Any:
     return value
 
 
-def failed(span: Span) -> bool:
+def failed(span: SpanRecord) -> bool:
     return span.status_code == _STATUS_ERROR
 
 
-def exception_of(span: Span) -> Attributes | None:
+def exception_of(span: SpanRecord) -> Attributes | None:
     return next((event.attributes for event in reversed(span.events) if event.name == "exception"), None)
 
 
-def _complaint(span: Span) -> Any:
+def _complaint(span: SpanRecord) -> Any:
     return span.status_message or (exception_of(span) or {}).get("exception.message")
 
 
-def task_error(span: Span) -> Attributes:
+def task_error(span: SpanRecord) -> Attributes:
     return {semconv.EVAL_TASK_ERROR: known.failure(_complaint(span) or "") or "the task failed"}
 
 
-def evaluator_error(span: Span, name: Any) -> Attributes:
+def evaluator_error(span: SpanRecord, name: Any) -> Attributes:
     kind = (exception_of(span) or {}).get("exception.type") or "evaluator_error"
     return {semconv.EVALUATION_NAME: name, ERROR: kind, semconv.EVALUATION_EXPLANATION: _complaint(span)}

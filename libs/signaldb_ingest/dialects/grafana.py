@@ -3,10 +3,10 @@
 from signaldb_core import semconv
 from signaldb_core.records.columns import TRIAL
 from signaldb_ingest.dialects.dialect import Dialect, SpanReading, evaluator_error, failed, task_error
-from signaldb_ingest.otlp.records import Origin, Span
+from signaldb_ingest.otlp.records import Origin, SpanRecord
 
 
-def _span(span: Span, _: Origin) -> SpanReading:
+def _span(span: SpanRecord, _: Origin) -> SpanReading:
     if "test.case.id" not in span.attributes:
         return SpanReading()
     if not failed(span):

@@ -21,14 +21,14 @@ from signaldb_ingest.dialects.dialect import (
     task_error,
 )
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.records import Attributes, Origin, Span
+from signaldb_ingest.otlp.records import Attributes, Origin, SpanRecord
 
 _ROLE = "promptfoo.span.role"
 _CALLED = "promptfoo.provider.id"
 _OF_THE_TEST = {semconv.EVALUATION_NAME: OVERALL, semconv.EVAL_EVALUATOR: WHOLE_TRIAL}
 
 
-def _span(span: Span, _: Origin) -> SpanReading:
+def _span(span: SpanRecord, _: Origin) -> SpanReading:
     attributes, role = span.attributes, span.attributes.get(_ROLE)
     identity = identity_of(run_id=attributes.get("promptfoo.eval.id"))
     if role == "test_case":
@@ -58,7 +58,7 @@ def _test(attributes: Attributes) -> Identity:
     return identity_of(case_id=case_id, trial=repeat, version=attributes.get("promptfoo.provider.id"))
 
 
-def _verdict(span: Span) -> list[Attributes]:
+def _verdict(span: SpanRecord) -> list[Attributes]:
     # An ordinary failure sets the status to ERROR too, so only an exception is a crash.
     if exception_of(span) is not None:
         return [_judge_broke(span) if _could_not_run(span) else task_error(span)]
@@ -75,15 +75,15 @@ def _verdict(span: Span) -> list[Attributes]:
     ]
 
 
-def _judge_broke(span: Span) -> Attributes:
+def _judge_broke(span: SpanRecord) -> Attributes:
     return evaluator_error(span, OVERALL) | _OF_THE_TEST
 
 
-def _could_not_run(span: Span) -> bool:
+def _could_not_run(span: SpanRecord) -> bool:
     return promptfoo_assertion_threw(text((exception_of(span) or {}).get("exception.stacktrace") or ""))
 
 
-def _grades(span: Span) -> list[Attributes]:
+def _grades(span: SpanRecord) -> list[Attributes]:
     attributes = span.attributes
     if semconv.EVALUATION_NAME not in attributes:
         # A call to the judge's model. Its error becomes the assertion's reason, where it may not show as one.

@@ -22,7 +22,7 @@ from signaldb_ingest.dialects.dialect import (
     with_defaults,
 )
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.records import Attributes, Origin, Span
+from signaldb_ingest.otlp.records import Attributes, Origin, SpanRecord
 
 _SCRUBBED = "[Scrubbed due to"
 _SCRUBBING_ADVICE = "pass scrubbing=False to logfire.configure"
@@ -40,7 +40,7 @@ def _implementation(source: Any, version: Any) -> str | None:
     return versioned(source.get("name"), version) if version and isinstance(source, dict) else None
 
 
-def _span(span: Span, origin: Origin) -> SpanReading:
+def _span(span: SpanRecord, origin: Origin) -> SpanReading:
     attributes = span.attributes
     if "case_name" in attributes:
         return _case(span)
@@ -59,7 +59,7 @@ def _span(span: Span, origin: Origin) -> SpanReading:
     return SpanReading(role=TASK if span.name.startswith("execute ") else None)
 
 
-def _experiment(span: Span, resource: Attributes) -> Identity:
+def _experiment(span: SpanRecord, resource: Attributes) -> Identity:
     attributes = span.attributes
     metadata, service = embedded(attributes.get("metadata")) or {}, pick(resource, known.SERVICE)
     agent = metadata.get("agent") or metadata.get("agent_name")
@@ -73,7 +73,7 @@ def _experiment(span: Span, resource: Attributes) -> Identity:
     return identity_of(run_id=run_id, set=attributes.get("dataset_name"), agent=agent, version=version)
 
 
-def _case(span: Span) -> SpanReading:
+def _case(span: SpanRecord) -> SpanReading:
     attributes = span.attributes
     reading = SpanReading(role=TRIAL, fallback=identity_of(run_id=span.trace_id))
     name = text(attributes["case_name"])

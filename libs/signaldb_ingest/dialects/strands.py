@@ -12,12 +12,12 @@ from signaldb_ingest.dialects.dialect import (
     task_error,
 )
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.records import Attributes, Origin, Span
+from signaldb_ingest.otlp.records import Attributes, Origin, SpanRecord
 
 _CASE = "gen_ai.evaluation.case.name"
 
 
-def _span(span: Span, _: Origin) -> SpanReading:
+def _span(span: SpanRecord, _: Origin) -> SpanReading:
     attributes = span.attributes
     identity = identity_of(case_id=attributes.get(_CASE))
     if "gen_ai.evaluation.task.type" in attributes:

@@ -19,7 +19,7 @@ from signaldb_ingest.otlp.fast import columnar
 from signaldb_ingest.otlp.from_json import JsonReader
 from signaldb_ingest.otlp.from_protobuf import SMALL_RECORD_BYTES, ProtobufReader
 from signaldb_ingest.otlp.metrics import count_data_points
-from signaldb_ingest.otlp.records import Log, Origin, Scope, Span
+from signaldb_ingest.otlp.records import Log, Origin, Scope, SpanRecord
 from signaldb_ingest.otlp.rows import RowBuilder, Source, origin_row, source_of
 from signaldb_ingest.processors import Processing, Rewriter, finished
 from signaldb_ingest.processors.redact import redact_record
@@ -29,7 +29,7 @@ MIN_COLUMNAR_RECORDS = 32
 # Records are decoded in pieces, so that a large export's working memory is that of a small one.
 _PIECE_RECORDS, _PIECE_BYTES = 2048, 2 << 20
 
-_Decode = Callable[[Any], Log | Span]
+_Decode = Callable[[Any], Log | SpanRecord]
 _SCHEMAS = {name: LAYOUTS[name].schema for name in RECORDS}
 _POSITION = pa.field("position", pa.int64())
 _POSITIONED = {name: TableLayout(each.append(_POSITION)) for name, each in _SCHEMAS.items()}

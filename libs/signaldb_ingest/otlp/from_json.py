@@ -21,12 +21,12 @@ from signaldb_ingest.otlp.records import (
     TRACE_ID_BYTES,
     Attributes,
     Event,
-    Link,
     Log,
     Origin,
     Reader,
     Scope,
-    Span,
+    SpanLink,
+    SpanRecord,
 )
 
 Object = dict[str, Any]
@@ -177,11 +177,11 @@ class JsonReader(Reader):
             attributes=self._attributes(log),
         )
 
-    def span(self, raw: Any) -> Span:
+    def span(self, raw: Any) -> SpanRecord:
         span = _checked(raw, "a span", dict)
         status, events, links = get(span, "status", dict), get(span, "events", list), get(span, "links", list)
         self.tally.add_records(len(events) + len(links))
-        return Span(
+        return SpanRecord(
             trace_id=self._id(span, "traceId", TRACE_ID_BYTES),
             span_id=self._id(span, "spanId", SPAN_ID_BYTES),
             parent_span_id=self._id(span, "parentSpanId", SPAN_ID_BYTES),
@@ -205,8 +205,8 @@ class JsonReader(Reader):
             attributes=self._attributes(event),
         )
 
-    def _link(self, link: Object) -> Link:
-        return Link(
+    def _link(self, link: Object) -> SpanLink:
+        return SpanLink(
             trace_id=self._id(link, "traceId", TRACE_ID_BYTES),
             span_id=self._id(link, "spanId", SPAN_ID_BYTES),
             attributes=self._attributes(link),

@@ -17,12 +17,12 @@ from signaldb_ingest.otlp.records import (
     TRACE_ID_BYTES,
     Attributes,
     Event,
-    Link,
     Log,
     Origin,
     Reader,
     Scope,
-    Span,
+    SpanLink,
+    SpanRecord,
 )
 
 # Whatever it holds, a record up to this size is within every limit on a record's size.
@@ -118,10 +118,10 @@ class ProtobufReader(Reader):
             attributes=self._attributes(log.attributes),
         )
 
-    def span(self, data: bytes) -> Span:
+    def span(self, data: bytes) -> SpanRecord:
         span = self._parse("Span", data)
         self.tally.add_records(len(span.events) + len(span.links))
-        return Span(
+        return SpanRecord(
             trace_id=self.hex_id(span.trace_id, TRACE_ID_BYTES),
             span_id=self.hex_id(span.span_id, SPAN_ID_BYTES),
             parent_span_id=self.hex_id(span.parent_span_id, SPAN_ID_BYTES),
@@ -143,7 +143,7 @@ class ProtobufReader(Reader):
                 for event in span.events
             ],
             links=[
-                Link(
+                SpanLink(
                     trace_id=self.hex_id(link.trace_id, TRACE_ID_BYTES),
                     span_id=self.hex_id(link.span_id, SPAN_ID_BYTES),
                     attributes=self._attributes(link.attributes),

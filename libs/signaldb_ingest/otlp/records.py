@@ -58,14 +58,14 @@ class Event:
 
 
 @dataclass(slots=True, kw_only=True)
-class Link:
+class SpanLink:
     trace_id: str | None
     span_id: str | None
     attributes: Attributes
 
 
 @dataclass(slots=True, kw_only=True)
-class Span:
+class SpanRecord:
     trace_id: str | None
     span_id: str | None
     parent_span_id: str | None
@@ -79,7 +79,7 @@ class Span:
     status_message: str
     attributes: Attributes
     events: list[Event]
-    links: list[Link]
+    links: list[SpanLink]
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ from signaldb_ingest.dialects.dialect import SpanReading, given, with_defaults
 from signaldb_ingest.layouts import Row
 from signaldb_ingest.limits import Refused, Tally, quoted
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.records import REMOTE_PARENT, Attributes, Log, Origin, Span
+from signaldb_ingest.otlp.records import REMOTE_PARENT, Attributes, Log, Origin, SpanRecord
 from signaldb_ingest.otlp.result_columns import read_columns
 
 
@@ -63,15 +63,15 @@ class RowBuilder:
     logs: list[Row] = field(default_factory=list)
     spans: list[Row] = field(default_factory=list)
     # The dataset's processors: they edit a record in place, and give the source that it then has.
-    rewrite: Callable[[Log | Span, Source], Source] | None = None
+    rewrite: Callable[[Log | SpanRecord, Source], Source] | None = None
     # Gives a span as it will be stored, if the dataset redacts.
-    redact: Callable[[Span], Span] | None = None
+    redact: Callable[[SpanRecord], SpanRecord] | None = None
 
-    def add(self, record: Log | Span, source: Source, position: int) -> None:
+    def add(self, record: Log | SpanRecord, source: Source, position: int) -> None:
         """Raises `Refused`, having added nothing."""
         if self.rewrite:
             source = self.rewrite(record, source)
-        if isinstance(record, Span):
+        if isinstance(record, SpanRecord):
             self._add_span(record, source, position)
             return
         row = self._log_row(record, source, position)
@@ -124,7 +124,7 @@ class RowBuilder:
             result |= {"awaited_span_id": search.awaited, "ranks": search.ranks, "climbed": search.climbed}
         self.results.append(result)
 
-    def _add_span(self, span: Span, source: Source, position: int) -> None:
+    def _add_span(self, span: SpanRecord, source: Source, position: int) -> None:
         if span.trace_id is None or span.span_id is None:
             kind, digits = ("trace", 32) if span.trace_id is None else ("span", 16)
             raise Refused(
@@ -197,7 +197,14 @@ class RowBuilder:
             self.spans[-1]["events"] = _json(span.events)
 
     def _add_drawn(
-        self, log: Log, kind: str, how: SpanReading, span: Span, claims: Claims, source: Source, position: int
+        self,
+        log: Log,
+        kind: str,
+        how: SpanReading,
+        span: SpanRecord,
+        claims: Claims,
+        source: Source,
+        position: int,
     ) -> None:
         if self.rewrite:
             # Log processors see what the result takes from its span, so that they can edit or remove it.

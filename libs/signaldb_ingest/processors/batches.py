@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from signaldb_core.records.batch import Batch
 from signaldb_ingest.limits import MAX_ORIGINS, too_much
-from signaldb_ingest.otlp.records import Log, Origin, Span
+from signaldb_ingest.otlp.records import Log, Origin, SpanRecord
 from signaldb_ingest.otlp.rows import Source
 from signaldb_ingest.processors.chain import Processing
 from signaldb_ingest.processors.redact import redact_batch
@@ -22,7 +22,7 @@ class Rewriter:
         self._processing, self._add = processing, add
         self._edited: dict[bytes, Source] = {}
 
-    def __call__(self, record: Log | Span, source: Source) -> Source:
+    def __call__(self, record: Log | SpanRecord, source: Source) -> Source:
         origin = self._processing.apply(record, source.origin)
         if origin is source.origin:
             return source

@@ -16,7 +16,7 @@ from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.records.batch import Rejection
 from signaldb_core.redaction.redactor import Redactor
 from signaldb_ingest.limits import values_hidden
-from signaldb_ingest.otlp.records import Log, Origin, Span
+from signaldb_ingest.otlp.records import Log, Origin, SpanRecord
 from signaldb_ingest.processors.ottl import (
     BadStatement,
     Budget,
@@ -89,10 +89,10 @@ class Processing:
         """Whether there are statements for these signals, or else for any that is stored."""
         return any(self.chain.steps[signal] for signal in signals or ("traces", "logs"))
 
-    def apply(self, record: Log | Span, origin: Origin) -> Origin:
+    def apply(self, record: Log | SpanRecord, origin: Origin) -> Origin:
         """Rewrite the record in place. Its origin is shared, so one that is edited comes back as a copy."""
         subject = Subject(record, origin, self.budget)
-        for step in self.chain.steps["traces" if isinstance(record, Span) else "logs"]:
+        for step in self.chain.steps["traces" if isinstance(record, SpanRecord) else "logs"]:
             self.budget.step()
             try:
                 if step.statement.applies(subject):

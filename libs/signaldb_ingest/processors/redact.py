@@ -18,10 +18,10 @@ from signaldb_core.records.batch import Batch
 from signaldb_core.redaction.redactor import FIELD_MARK, Redactor
 from signaldb_core.text import cut
 from signaldb_ingest.otlp import attributes as known
-from signaldb_ingest.otlp.records import Attributes, Log, Origin, Span
+from signaldb_ingest.otlp.records import Attributes, Log, Origin, SpanRecord
 from signaldb_ingest.processors.ottl import Budget
 
-_Record = TypeVar("_Record", bound=Log | Span | Origin)
+_Record = TypeVar("_Record", bound=Log | SpanRecord | Origin)
 
 # Any other text column is redacted, so that a new one is safe from the start.
 _KEPT_COLUMNS = {"trace_id", "span_id", "parent_span_id", "service_name", "source", "verdict", "direction"}

@@ -11,7 +11,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.models.processors import ProcessorTestResult, StatementOutcome
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp.from_json import ENVELOPES, JsonReader, Object
-from signaldb_ingest.otlp.records import Attributes, Log, Origin, Span
+from signaldb_ingest.otlp.records import Attributes, Log, Origin, SpanRecord
 from signaldb_ingest.processors.chain import Chain, Processing
 from signaldb_ingest.processors.redact import redact_record
 
@@ -39,10 +39,10 @@ def try_out(chain: Chain, signal: str, body: bytes) -> ProcessorTestResult:
     return ProcessorTestResult(payload=_export(processed, signal), statements=outcomes)
 
 
-def _read(body: bytes, signal: str) -> list[tuple[Log | Span, Origin]]:
+def _read(body: bytes, signal: str) -> list[tuple[Log | SpanRecord, Origin]]:
     tally = Tally()
     reader = JsonReader(tally)
-    decode: Callable[[Any], Log | Span] = reader.log if signal == "logs" else reader.span
+    decode: Callable[[Any], Log | SpanRecord] = reader.log if signal == "logs" else reader.span
     try:
         records = [(reader.read(decode, r), s.origin) for s in reader.scopes(body, signal) for r in s.records]
     except Refused as refusal:
@@ -54,7 +54,7 @@ def _read(body: bytes, signal: str) -> list[tuple[Log | Span, Origin]]:
     return records
 
 
-def _export(processed: list[tuple[Log | Span, Origin]], signal: str) -> Object:
+def _export(processed: list[tuple[Log | SpanRecord, Origin]], signal: str) -> Object:
     resources_key, scopes_key, records_key = ENVELOPES[signal]
     resources = []
     for resource, within in groupby(processed, lambda pair: _resource(pair[1])):
@@ -82,7 +82,7 @@ def _scope(origin: Origin) -> Object:
     return _filled(scope=scope, schemaUrl=origin.scope_schema_url)
 
 
-def _record(record: Log | Span) -> Object:
+def _record(record: Log | SpanRecord) -> Object:
     ids = _filled(traceId=record.trace_id, spanId=record.span_id, flags=record.flags)
     if isinstance(record, Log):
         return ids | _filled(

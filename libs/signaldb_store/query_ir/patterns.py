@@ -21,12 +21,12 @@ _TOKEN = re.compile(
 _MEMBER = re.compile(r"(\\[dws]|\[:)|(\\.|.)(?:-(\\.|.))?", re.DOTALL)
 
 
-class Pattern(NamedTuple):
+class PortablePattern(NamedTuple):
     duckdb: str
     postgresql: str
 
 
-def portable(pattern: str) -> Pattern:
+def portable(pattern: str) -> PortablePattern:
     """Both forms mean what the pattern means to RE2. Raises ValueError."""
     if len(pattern) > MAX_PATTERN:
         raise ValueError(f"a pattern has at most {MAX_PATTERN:,} characters")
@@ -47,7 +47,7 @@ def portable(pattern: str) -> Pattern:
                 f"{token[0][:40]!r}, at character {token.start() + 1}, is not supported: {_SUPPORTED}"
                 f", with repeats up to {_MAX_REPEAT}"
             ) from None
-    return Pattern("".join(parts), "".join(r"\y" if part == r"\b" else part for part in parts))
+    return PortablePattern("".join(parts), "".join(r"\y" if part == r"\b" else part for part in parts))
 
 
 def _rewrite(token: re.Match[str], before: str, fold: bool) -> str:

@@ -14,7 +14,7 @@ from signaldb_store.engines.sql import Sql, number
 from signaldb_store.query_ir import aggregates
 from signaldb_store.query_ir.predicates import condition
 from signaldb_store.query_ir.relation import Relation, Select, SortKey, labelled, moved, parts_of
-from signaldb_store.query_ir.sources import Source, only_scalar
+from signaldb_store.query_ir.sources import QuerySource, only_scalar
 from signaldb_store.query_ir.values import Resolver, Value, typed
 
 _DEFAULT_FIELDS = {
@@ -32,7 +32,7 @@ _SPAN_ROW_NAMES = {"duration": "duration_nanos", "name": "span_name"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Output:
+class OutputColumn:
     field: str
     name: str
     value: Value
@@ -43,7 +43,7 @@ class Plan:
     """`select` gives the outputs' parts in turn. For a series the last output is the bucket."""
 
     select: Select
-    outputs: list[Output]
+    outputs: list[OutputColumn]
     step_ns: int | None
 
 
@@ -52,7 +52,7 @@ def leading_conditions(query: Query) -> list[Predicate]:
     return [stage.where for stage in takewhile(lambda each: each.where, query.pipeline) if stage.where]
 
 
-def plan(query: Query, sources: Sequence[Source], now_ns: int, page: range) -> Plan:
+def plan(query: Query, sources: Sequence[QuerySource], now_ns: int, page: range) -> Plan:
     """`page` numbers the rows to give, of all that the document asks for."""
     leading = leading_conditions(query)
     for source in sources:
@@ -77,11 +77,11 @@ def plan(query: Query, sources: Sequence[Source], now_ns: int, page: range) -> P
     renamed = _SPAN_ROW_NAMES if (query.source, query.result) == ("traces", "rows") else {}
     names = _column_names([renamed.get(field, field) for field in fields])
     outputs = [
-        Output(field=field, name=name, value=relation.values[field])
+        OutputColumn(field=field, name=name, value=relation.values[field])
         for field, name in zip(fields, names, strict=True)
     ]
     if step_ns:
-        outputs.append(Output(field="", name="", value=relation.identity[-1]))
+        outputs.append(OutputColumn(field="", name="", value=relation.identity[-1]))
     relation = relation.first(page.stop)
     select = relation.select(
         sa.type_coerce(part, kind)
@@ -107,7 +107,7 @@ def _record_fields(stages: Sequence[tuple[str, Stage]]) -> Iterator[tuple[str, s
             return
 
 
-def _scan(sources: Sequence[Source], wanted: Sequence[tuple[str, str]]) -> Relation:
+def _scan(sources: Sequence[QuerySource], wanted: Sequence[tuple[str, str]]) -> Relation:
     names = dict(reversed(wanted))
     selects = []
     for turn, source in enumerate(sources):

@@ -18,7 +18,7 @@ from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import MAX_SECONDS, among, bounded, join_by_hash
 from signaldb_store.query_ir.answers import answer
 from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
-from signaldb_store.query_ir.sources import ResultLayout, Source, required_values
+from signaldb_store.query_ir.sources import QuerySource, ResultLayout, required_values
 from signaldb_store.tables import results, runs, within
 
 # Slow queries must leave connections and threads for ingest and the other reads.
@@ -27,7 +27,7 @@ _WAIT_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
+class QueryLimits:
     seconds: float = MAX_SECONDS
     rows: int = 100_000
     bytes: int = 64 << 20
@@ -37,7 +37,7 @@ class Queries:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._turns = threading.BoundedSemaphore(MAX_AT_ONCE)
-        self.limits = Limits()
+        self.limits = QueryLimits()
 
     def run(
         self,
@@ -55,11 +55,11 @@ class Queries:
         with self._turn(), self._database.read() as connection, bounded(connection, self.limits.seconds):
             join_by_hash(connection)
             if query.source == "traces":
-                sources = [Source(tables.spans, dataset_key, window)]
+                sources = [QuerySource(tables.spans, dataset_key, window)]
             else:
-                sources = [Source(results, dataset_key, window, layout)]
+                sources = [QuerySource(results, dataset_key, window, layout)]
                 if _may_read_other_logs(connection, dataset_key, window, query):
-                    sources.append(Source(tables.logs, dataset_key, window, layout))
+                    sources.append(QuerySource(tables.logs, dataset_key, window, layout))
                 _narrow_to_runs(connection, dataset_key, query, layout, sources[0])
             planned = plan(query, sources, now_ns, page or range(self.limits.rows + 1))
             parts = self._fetch(connection, planned)
@@ -102,7 +102,11 @@ def _may_read_other_logs(
 
 
 def _narrow_to_runs(
-    connection: sa.Connection, dataset_key: DatasetKey, query: Query, layout: ResultLayout, source: Source
+    connection: sa.Connection,
+    dataset_key: DatasetKey,
+    query: Query,
+    layout: ResultLayout,
+    source: QuerySource,
 ) -> None:
     """Results are only quick to find by their run's internal id and range of batches."""
     names = {

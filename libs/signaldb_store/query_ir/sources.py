@@ -79,7 +79,7 @@ def _log_fields(table: sa.Table, event_name: Sql) -> dict[str, Value]:
     }
 
 
-class Source:
+class QuerySource:
     """One table's records in a dataset and a time range. It joins only what its fields need."""
 
     def __init__(

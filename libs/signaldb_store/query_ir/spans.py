@@ -9,7 +9,7 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import Predicate, check_size
 from signaldb_store import tables
 from signaldb_store.query_ir.predicates import condition
-from signaldb_store.query_ir.sources import Source
+from signaldb_store.query_ir.sources import QuerySource
 
 
 def matching_spans(
@@ -24,7 +24,7 @@ def matching_spans(
     Raises BadData, naming a position such as `filters[1].value`.
     """
     check_size(filters, "filters")
-    source = Source(tables.spans, dataset_key, window)
+    source = QuerySource(tables.spans, dataset_key, window)
     for at, predicate in enumerate(filters):
         source.narrow(condition(predicate, f"filters[{at}]", source.scalar, now_ns))
     source.narrow_by_trace(filters)

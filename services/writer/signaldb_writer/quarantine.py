@@ -6,11 +6,11 @@ from uuid import UUID
 from signaldb_core.records.batch import Batch
 from signaldb_ingest.codec import decode, encode
 from signaldb_writer import disk
-from signaldb_writer.wal.segment import Identity
+from signaldb_writer.wal.segment import WalIdentity
 
 _KEPT, _TO_REPLAY = ".batch", ".replay"
 # A file is one frame of the log's format, for its checksums.
-_FRAMING = Identity(UUID(int=0), UUID(int=0))
+_FRAMING = WalIdentity(UUID(int=0), UUID(int=0))
 
 
 class Quarantine:

@@ -8,7 +8,7 @@ from signaldb_core.models.cases import Case, CaseInRun, Result
 from signaldb_core.models.comparison import Cell
 from signaldb_core.present.moves import scores_moved
 from signaldb_query.operations.comparisons import cases, comparisons, traces
-from signaldb_query.operations.comparisons.comparisons import Sides
+from signaldb_query.operations.comparisons.comparisons import StoredLineup
 from signaldb_web import timeline
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
 from signaldb_web.views import case_lists
@@ -47,7 +47,7 @@ def show_trace(page: PageRequest) -> Response:
     return page.render("trace.html", trace=trace, rows=rows, total_ms=total_ms, step=traces.DEFAULT_SPANS)
 
 
-def _show(page: PageRequest, sides: Sides) -> Response:
+def _show(page: PageRequest, sides: StoredLineup) -> Response:
     case = cases.get_case(page.context, sides, page.required("case"))
     ran = {name: side for name, side in (("baseline", case.baseline), ("candidate", case.candidate)) if side}
     view = page.choice("view", list(_VIEWS))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.shapes import Items, Shape, dig, require_version, shaped, shaped_lines
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash
 
 ROW_KEYS = {"case_id", "trial", "status", "scores"}
 
@@ -44,18 +44,18 @@ class _Report(Shape):
     results: Items[_Row]
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     if content.first_object.keys() >= ROW_KEYS:
         rows = list(shaped_lines(_Row, content, "a beetle result"))
         shown = {name: _Evaluator(name=name, higher_is_better=False) for name in _lower_is_better(rows)}
-        return Report(
+        return FileReport(
             trials=(_trial(row, shown) for row in rows),
             warnings=["cases.jsonl gives no evaluator's direction or scale: report.json does"],
         )
     require_version(dig(content.document, "schema_version"), 1, "a beetle report")
     report = shaped(_Report, content.document, "a beetle report")
     evaluators = {evaluator.name: evaluator for evaluator in report.manifest.evaluators}
-    return Report(
+    return FileReport(
         trials=(_trial(row, evaluators) for row in report.results),
         set=f"suite-{report.manifest.suite_hash[:12]}",
         set_version=report.manifest.suite_hash,
@@ -76,10 +76,10 @@ def _lower_is_better(rows: list[_Row]) -> list[str]:
     ]
 
 
-def _trial(row: _Row, evaluators: dict[str, _Evaluator]) -> Trial:
+def _trial(row: _Row, evaluators: dict[str, _Evaluator]) -> FileTrial:
     # A trial's status is also `error` when only an evaluator failed.
     crashed = not row.scores and row.status not in ("pass", "fail")
-    return Trial(
+    return FileTrial(
         case_id=str(row.case_id),
         trial=row.trial,
         scores=[_score(score, evaluators.get(score.name)) for score in row.scores],
@@ -90,9 +90,9 @@ def _trial(row: _Row, evaluators: dict[str, _Evaluator]) -> Trial:
     )
 
 
-def _score(found: _Score, evaluator: _Evaluator | None) -> Score:
+def _score(found: _Score, evaluator: _Evaluator | None) -> FileScore:
     if found.status in ("pass", "fail"):
-        score = Score(
+        score = FileScore(
             name=found.name, score=found.value, passed=found.status == "pass", explanation=found.reason
         )
     else:

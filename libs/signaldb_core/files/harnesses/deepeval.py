@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.shapes import Items, Shape, dig, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, fingerprint, said
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, fingerprint, said
 from signaldb_core.files.problems import refusal
 
 # DeepEval's own names for cases, and pytest's for a parameter that is an object, count positions.
@@ -112,7 +112,7 @@ class _Run(_Shape):
     dataset_version: Any = None
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     document = content.document
     if dig(document, "testRunLink") and not dig(document, "testRunData"):
         raise refusal(
@@ -122,7 +122,7 @@ def read(content: Content) -> Report:
     cases = [*run.test_cases, *run.conversational_test_cases]
     if (counted := (run.test_passed or 0) + (run.test_failed or 0)) > len(cases):
         raise refusal(f"DeepEval counted {counted:,} test cases, but the file holds {len(cases):,}")
-    return Report(
+    return FileReport(
         trials=_trials(cases),
         agent=said(run.hyperparameters, "agent"),
         version=said(run.hyperparameters, "version") or run.identifier,
@@ -131,7 +131,7 @@ def read(content: Content) -> Report:
     )
 
 
-def _trials(cases: list[_Case]) -> Iterator[Trial]:
+def _trials(cases: list[_Case]) -> Iterator[FileTrial]:
     directions = _directions(metric for case in cases for metric in case.metrics)
     ids = CaseIds()
     attempts: Counter[str] = Counter()
@@ -140,7 +140,7 @@ def _trials(cases: list[_Case]) -> Iterator[Trial]:
         case_id = ids.of(_name(case), {"input": case.question, "expected": expected})
         scores = [_score(name, metric, directions) for name, metric in case.metrics]
         replies = [turn.content for turn in case.turns if turn.role == "assistant"]
-        yield Trial(
+        yield FileTrial(
             case_id=case_id,
             trial=attempts[case_id],
             scores=scores,
@@ -192,7 +192,7 @@ def _directions(metrics: Iterable[tuple[str, _Metric]]) -> dict[str, str | None]
     return {name: sides.pop() if len(sides) == 1 else None for name, sides in shown.items()}
 
 
-def _score(name: str, metric: _Metric, directions: dict[str, str | None]) -> Score:
+def _score(name: str, metric: _Metric, directions: dict[str, str | None]) -> FileScore:
     direction = directions.get(name) if metric.decides else "neutral"
     if not metric.decides and name in directions:
         name += " (flaky)" if metric.flaky else " (no threshold)"
@@ -200,6 +200,6 @@ def _score(name: str, metric: _Metric, directions: dict[str, str | None]) -> Sco
         score = crash(metric.error, name)
     else:
         passed = metric.success if metric.decides else None
-        score = Score(name=name, score=metric.score, passed=passed, explanation=metric.reason)
+        score = FileScore(name=name, score=metric.score, passed=passed, explanation=metric.reason)
     score.direction, score.evaluator = direction, metric.evaluation_model
     return score

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.shapes import Items, Shape, choose_system, dig, require_version, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash
 from signaldb_core.harness_facts import OVERALL
 
 _WHAT = "an EvalBeacon report"
@@ -42,13 +42,13 @@ class _Run(Shape):
     results: Items[_Result]
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     document = content.document
     require_version(dig(document, "schema_version"), 1, _WHAT)
     sides = {side: run for side in ("baseline", "candidate") if (run := dig(document, side))}
     _, chosen = choose_system(sides or {str(dig(document, "name")): document}, content.options.system)
     run = shaped(_Run, chosen, _WHAT)
-    return Report(
+    return FileReport(
         trials=(_trial(result, run) for result in run.results),
         agent=run.model,
         version=dig(run.config, "revision"),
@@ -57,8 +57,8 @@ def read(content: Content) -> Report:
     )
 
 
-def _trial(result: _Result, run: _Run) -> Trial:
-    trial = Trial(
+def _trial(result: _Result, run: _Run) -> FileTrial:
+    trial = FileTrial(
         case_id=result.id,
         trace_id=result.trace_id,
         category=result.category,
@@ -73,7 +73,7 @@ def _trial(result: _Result, run: _Run) -> Trial:
         trial.passed = passed = result.status == "pass"
         version = run.evaluator_version and f"evalbeacon@{run.evaluator_version}"
         trial.scores = [
-            Score(name=OVERALL, score=passed, passed=passed, explanation=reasons, evaluator=version)
+            FileScore(name=OVERALL, score=passed, passed=passed, explanation=reasons, evaluator=version)
         ]
     elif "judge" in reasons.lower():  # Only its words tell a failed judge from a crashed agent.
         trial.scores = [crash(reasons, OVERALL), crash(reasons, "judge")]
@@ -81,7 +81,7 @@ def _trial(result: _Result, run: _Run) -> Trial:
         trial.task_error = reasons
     if judge := result.judge:
         trial.scores.append(
-            Score(
+            FileScore(
                 name="judge",
                 score=judge.score,
                 passed=judge.passed,

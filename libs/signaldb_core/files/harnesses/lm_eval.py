@@ -11,7 +11,7 @@ from pydantic import ConfigDict
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.shapes import Items, Shape, shaped_lines
-from signaldb_core.files.harnesses.trials import Report, Score, Trial
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial
 from signaldb_core.files.problems import quoted, refusal
 from signaldb_core.files.tables.cells import NUMBER, is_missing
 from signaldb_core.records.columns import NO_SCORE
@@ -41,7 +41,7 @@ class _Sample(Shape):
     metrics: Items[str] | None = None
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     if "doc_id" not in content.first_object and _is_summary(content):
         raise refusal(
             "it holds lm-eval's totals, and no cases: run it with --log_samples, and use a samples_*.jsonl"
@@ -52,7 +52,7 @@ def read(content: Content) -> Report:
         raise refusal(
             "lm-eval computes this task's metrics only over all of its documents, so no case has a score"
         )
-    return Report(trials=trials)
+    return FileReport(trials=trials)
 
 
 def _is_summary(content: Content) -> bool:
@@ -62,7 +62,7 @@ def _is_summary(content: Content) -> bool:
     return isinstance(document, dict) and document.keys() >= SUMMARY_KEYS
 
 
-def _trials(samples: Iterable[_Sample]) -> Iterator[Trial]:
+def _trials(samples: Iterable[_Sample]) -> Iterator[FileTrial]:
     ids = CaseIds()
     seen: Counter[tuple[str, str | None]] = Counter()
     for sample in samples:
@@ -84,7 +84,7 @@ def _trials(samples: Iterable[_Sample]) -> Iterator[Trial]:
         for score in scores:
             score.direction = _direction(score.name)
             score.name += "" if filter in (None, "none") else f",{filter}"
-        yield Trial(case_id=case_id, trial=repeat, scores=scores, input=sample.doc, output=_reply(sample))
+        yield FileTrial(case_id=case_id, trial=repeat, scores=scores, input=sample.doc, output=_reply(sample))
 
 
 def _direction(metric: str) -> str | None:
@@ -98,18 +98,18 @@ def _reply(sample: _Sample) -> object:
     return reply
 
 
-def _scores(metric: str, value: Any) -> list[Score]:
+def _scores(metric: str, value: Any) -> list[FileScore]:
     """A sample holds what the metric's aggregation takes, which is not always a score."""
     if is_missing(value):
-        return [Score(name=metric, error=NO_SCORE)]
+        return [FileScore(name=metric, error=NO_SCORE)]
     if isinstance(value, list) and value and all(isinstance(each, bool) for each in value):
-        return [Score(name=metric, score=each) for each in value]  # IFEval: one for each instruction.
+        return [FileScore(name=metric, score=each) for each in value]  # IFEval: one for each instruction.
     try:
         name, score = _per_case(metric, value)
     except (ArithmeticError, LookupError, TypeError, ValueError):
         why = f"lm-eval gives `{metric}` no value for a single case"
-        return [Score(name=metric, error=_WHOLE_TASK, explanation=why)]
-    return [Score(name=name, score=score)]
+        return [FileScore(name=metric, error=_WHOLE_TASK, explanation=why)]
+    return [FileScore(name=name, score=score)]
 
 
 def _per_case(metric: str, value: Any) -> tuple[str, float]:

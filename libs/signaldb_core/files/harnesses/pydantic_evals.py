@@ -7,7 +7,7 @@ from typing import Any
 
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, said
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, said
 
 
 class _Source(Shape):
@@ -58,14 +58,14 @@ class _Report(Shape):
     failures: Items[_Failure] = []
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     report = shaped(_Report, content.document, "a Pydantic Evals report")
     # A failure bears its evaluator's class name, while that evaluator's results may bear several others.
     yielded: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for case in report.cases:
         for name, result in (case.assertions | case.scores | case.labels).items():
             yielded[result.source.name][name] = None
-    return Report(
+    return FileReport(
         trials=chain((_scored(case, yielded) for case in report.cases), map(_crashed, report.failures)),
         agent=said(report.experiment_metadata, "agent") or report.dataset_name,
         version=said(report.experiment_metadata, "version") or report.name,
@@ -73,9 +73,9 @@ def read(content: Content) -> Report:
     )
 
 
-def _trial(attempt: _Attempt) -> Trial:
+def _trial(attempt: _Attempt) -> FileTrial:
     repeat = re.search(r"\[([0-9]{1,9})/[0-9]+\]$", attempt.name) if attempt.source_case_name else None
-    return Trial(
+    return FileTrial(
         case_id=attempt.source_case_name or attempt.name,
         trial=int(repeat[1]) if repeat else None,
         trace_id=attempt.trace_id,
@@ -85,13 +85,13 @@ def _trial(attempt: _Attempt) -> Trial:
     )
 
 
-def _crashed(failure: _Failure) -> Trial:
+def _crashed(failure: _Failure) -> FileTrial:
     trial = _trial(failure)
     trial.task_error = failure.error_message
     return trial
 
 
-def _scored(case: _Case, yielded: dict[str, dict[str, None]]) -> Trial:
+def _scored(case: _Case, yielded: dict[str, dict[str, None]]) -> FileTrial:
     trial = _trial(case)
     trial.output, trial.latency_ms = case.output, case.task_duration * 1000
     trial.tokens_in, trial.tokens_out = case.metrics.get("input_tokens"), case.metrics.get("output_tokens")
@@ -99,7 +99,7 @@ def _scored(case: _Case, yielded: dict[str, dict[str, None]]) -> Trial:
     for name, result in chain(case.assertions.items(), case.scores.items(), case.labels.items()):
         is_label = isinstance(result.value, str) and name in case.labels
         trial.scores.append(
-            Score(
+            FileScore(
                 name=name,
                 score=None if is_label else result.value,
                 label=result.value if is_label else None,

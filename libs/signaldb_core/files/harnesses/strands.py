@@ -6,7 +6,7 @@ from typing import Any
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.shapes import Items, Shape, dig, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash
 from signaldb_core.files.problems import refusal
 from signaldb_core.harness_facts import OVERALL
 
@@ -36,7 +36,7 @@ class _Report(Shape):
     detailed_results: Items[Items[_Detail]] = []
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     report = shaped(_Report, content.document, "a Strands report")
     details = report.detailed_results or [[] for _ in report.cases]
     if (
@@ -49,7 +49,7 @@ def read(content: Content) -> Report:
         > 1
     ):
         raise refusal("not a Strands report: its lists of cases, scores and reasons differ in length")
-    trials: dict[tuple[str, int], Trial] = {}
+    trials: dict[tuple[str, int], FileTrial] = {}
     ids = CaseIds()
     seen: Counter[tuple[str, str]] = Counter()
     for case, value, passed, reason, parts in zip(
@@ -61,7 +61,7 @@ def read(content: Content) -> Report:
         seen[case_id, name] += 1
         trial = trials.setdefault(
             (case_id, number),
-            Trial(
+            FileTrial(
                 case_id=case_id,
                 trial=number,
                 category=dig(case.metadata, "category"),
@@ -77,8 +77,8 @@ def read(content: Content) -> Report:
             trial.scores.append(crash(reason.removeprefix(_EVALUATOR_FAILED).strip(), name))
         elif passed and parts and all(part.label == "not_applicable" for part in parts):
             trial.scores.append(
-                Score(name=name, label="not_applicable", explanation=reason)
+                FileScore(name=name, label="not_applicable", explanation=reason)
             )  # Its 0 is filler.
         else:
-            trial.scores.append(Score(name=name, score=value, passed=passed, explanation=reason))
-    return Report(trials=trials.values())
+            trial.scores.append(FileScore(name=name, score=value, passed=passed, explanation=reason))
+    return FileReport(trials=trials.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, require_version, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial
 from signaldb_core.files.instance_ids import read_instance_ids
 from signaldb_core.files.problems import quoted, refusal
 from signaldb_core.records.columns import NO_SCORE
@@ -39,18 +39,18 @@ class _Submission(_File):
     generated: Items[str] = []  # In older submissions.
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     document = content.document
     if dig(document, "resolved_ids") is None:
         submission = shaped(_Submission, document, "a SWE-bench report")
-        return Report(trials=_of_submission(submission, _given_ids(submission, content)))
+        return FileReport(trials=_of_submission(submission, _given_ids(submission, content)))
     require_version(document.get("schema_version"), 2, "a SWE-bench report")
     report = shaped(_RunReport, document, "a SWE-bench report")
     given = _given_ids(report, content)
     # These are the rest of the data set. A gate counts those that its baseline ran as missing.
     rest = 0 if given else len(report.incomplete_ids)
     warnings = [f"instances left out because no prediction was submitted: {rest:,}"] * bool(rest)
-    return Report(trials=_of_run(report, given), warnings=warnings)
+    return FileReport(trials=_of_run(report, given), warnings=warnings)
 
 
 def _given_ids(file: _File, content: Content) -> list[str]:
@@ -58,7 +58,7 @@ def _given_ids(file: _File, content: Content) -> list[str]:
     return list(read_instance_ids(ids) if isinstance(ids, str) else dict.fromkeys(ids))
 
 
-def _of_run(report: _RunReport, given: list[str]) -> Iterator[Trial]:
+def _of_run(report: _RunReport, given: list[str]) -> Iterator[FileTrial]:
     for kind in ("resolved", "unresolved", "empty_patch", "error"):
         counted, listed = getattr(report, f"{kind}_instances"), len(getattr(report, f"{kind}_ids"))
         if counted not in (None, listed):
@@ -69,7 +69,7 @@ def _of_run(report: _RunReport, given: list[str]) -> Iterator[Trial]:
     trials |= {id: _judged(id, False, "The patch is empty") for id in report.empty_patch_ids}
     for id in report.error_ids:
         why = report.failure_reasons.get(id) or "the patch did not apply, or its tests did not finish"
-        trials[id] = Trial(case_id=id, task_error=why)
+        trials[id] = FileTrial(case_id=id, task_error=why)
     for id in trials.keys() & report.infra_failure_ids:
         trials[id] = _unjudged(id, "infrastructure_failure", report.failure_reasons.get(id))
     _require_among(list(trials), given)
@@ -78,7 +78,7 @@ def _of_run(report: _RunReport, given: list[str]) -> Iterator[Trial]:
     return (trials[id] for id in sorted(trials))
 
 
-def _of_submission(submission: _Submission, given: list[str]) -> Iterator[Trial]:
+def _of_submission(submission: _Submission, given: list[str]) -> Iterator[FileTrial]:
     reasons = dict.fromkeys(submission.no_logs, "There are no logs of its tests")
     reasons |= dict.fromkeys(submission.no_generation, "No patch was generated")
     ids = given or (submission.generated and [*submission.generated, *reasons])
@@ -102,10 +102,10 @@ def _require_among(named: list[str], ids: list[str]) -> None:
         )
 
 
-def _judged(id: str, passed: bool, why: str | None = None) -> Trial:
-    score = Score(name=_EVALUATOR, score=passed, passed=passed, explanation=why, direction="higher")
-    return Trial(case_id=id, scores=[score])
+def _judged(id: str, passed: bool, why: str | None = None) -> FileTrial:
+    score = FileScore(name=_EVALUATOR, score=passed, passed=passed, explanation=why, direction="higher")
+    return FileTrial(case_id=id, scores=[score])
 
 
-def _unjudged(id: str, error: str, why: str | None) -> Trial:
-    return Trial(case_id=id, scores=[Score(name=_EVALUATOR, error=error, explanation=why)])
+def _unjudged(id: str, error: str, why: str | None) -> FileTrial:
+    return FileTrial(case_id=id, scores=[FileScore(name=_EVALUATOR, error=error, explanation=why)])

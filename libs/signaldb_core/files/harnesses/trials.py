@@ -18,7 +18,7 @@ from typing import Any
 
 from signaldb_core.files.harnesses.shapes import dig
 from signaldb_core.files.json_text import shallow
-from signaldb_core.files.options import Limits
+from signaldb_core.files.options import FileLimits
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables.cells import KINDS, MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
 from signaldb_core.files.tables.table import ParsedTable, ResultsFile, check
@@ -29,7 +29,7 @@ from signaldb_core.text import clean, fits
 
 
 @dataclass(slots=True, kw_only=True)
-class Score:
+class FileScore:
     """One evaluator's result on one trial. With the direction `neutral` it is shown but never judged."""
 
     name: str
@@ -44,12 +44,12 @@ class Score:
 
 
 @dataclass(slots=True, kw_only=True)
-class Trial:
+class FileTrial:
     """One attempt at one case. With a `task_error` the agent crashed, and any scores are dropped."""
 
     case_id: str
     trial: int | None = None
-    scores: list[Score] = field(default_factory=list)
+    scores: list[FileScore] = field(default_factory=list)
     passed: bool | None = None  # The harness's verdict on the whole trial. It overrules the scores'.
     task_error: str | None = None
     trace_id: str | None = None
@@ -64,10 +64,10 @@ class Trial:
 
 
 @dataclass(slots=True, kw_only=True)
-class Report:
+class FileReport:
     """All that a reader found in a file: its trials, and what it says about their run."""
 
-    trials: Iterable[Trial]
+    trials: Iterable[FileTrial]
     agent: object = None
     version: object = None
     set: object = None
@@ -81,13 +81,13 @@ def said(metadata: object, what: str) -> Any:
     return next((value for key in keys if (value := dig(metadata, key))), None)
 
 
-def crash(message: str | None, name: str) -> Score:
+def crash(message: str | None, name: str) -> FileScore:
     """An evaluator's failure. Its type is the exception's name, where the message starts with one."""
     named = re.match(r"([A-Z]\w{0,80}(?:Error|Exception|Timeout))\b", message or "")
-    return Score(name=name, error=named[1] if named else "evaluator_error", explanation=message)
+    return FileScore(name=name, error=named[1] if named else "evaluator_error", explanation=message)
 
 
-def part(score: Score) -> Score:
+def part(score: FileScore) -> FileScore:
     """A check that only feeds into another's verdict, and so is shown but never judged.
 
     It needs a name of its own, since a direction holds for all of an evaluator's results.
@@ -100,7 +100,7 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(shallow(value), sort_keys=True).encode()).hexdigest()[:12]
 
 
-def to_results(report: Report, format: str, limits: Limits) -> ResultsFile:
+def to_results(report: FileReport, format: str, limits: FileLimits) -> ResultsFile:
     cells = ParsedTable(rows=0, columns={})
     set_version = fitted_id(report.set_version)
     text_bytes = 0
@@ -128,10 +128,10 @@ def to_results(report: Report, format: str, limits: Limits) -> ResultsFile:
     )
 
 
-def _settled(trials: Iterable[Trial], limits: Limits) -> Iterator[Trial]:
+def _settled(trials: Iterable[FileTrial], limits: FileLimits) -> Iterator[FileTrial]:
     """The trials under their harness's verdicts. One that nothing judged is lost to the usual evaluators."""
     uses: Counter[str] = Counter()
-    unscored: list[Trial] = []
+    unscored: list[FileTrial] = []
     for trial in trials:
         if trial.task_error is None:
             trial.scores = _agreeing(trial.scores, trial.passed)
@@ -145,12 +145,12 @@ def _settled(trials: Iterable[Trial], limits: Limits) -> Iterator[Trial]:
     if unscored and not uses:
         raise refusal("it holds no results: none of its trials has a score")
     most = max(uses.values(), default=0)
-    lost = [Score(name=name, error=NO_SCORE) for name, count in uses.items() if 2 * count > most]
+    lost = [FileScore(name=name, error=NO_SCORE) for name, count in uses.items() if 2 * count > most]
     for trial in unscored:
         yield replace(trial, scores=lost)
 
 
-def _agreeing(scores: list[Score], passed: bool | None) -> list[Score]:
+def _agreeing(scores: list[FileScore], passed: bool | None) -> list[FileScore]:
     """Scores whose verdicts add up to `passed`.
 
     Verdicts change in place of a result being added, since the other run would have nothing to pair it with.
@@ -159,7 +159,7 @@ def _agreeing(scores: list[Score], passed: bool | None) -> list[Score]:
         return scores
     deciding = [score for score in scores if score.direction != "neutral"]
     if not deciding:
-        return [*scores, Score(name=OVERALL, score=passed, passed=passed)]
+        return [*scores, FileScore(name=OVERALL, score=passed, passed=passed)]
     if not passed and any(score.passed is False or _error(score) for score in deciding):
         return scores
     return [
@@ -168,7 +168,7 @@ def _agreeing(scores: list[Score], passed: bool | None) -> list[Score]:
     ]
 
 
-def _rows(trial: Trial) -> Iterable[dict[str, object]]:
+def _rows(trial: FileTrial) -> Iterable[dict[str, object]]:
     trace_id = _valid("trace_id", trial.trace_id)
     shared = {
         "case_id": fitted_id(trial.case_id, MAX_CASE_ID_BYTES),
@@ -194,18 +194,18 @@ def _rows(trial: Trial) -> Iterable[dict[str, object]]:
         once = {}
 
 
-def _number(score: Score) -> object:
+def _number(score: FileScore) -> object:
     return _valid("score", float(score.score) if isinstance(score.score, bool) else score.score)
 
 
-def _error(score: Score) -> object:
+def _error(score: FileScore) -> object:
     if said := (score.error or "").strip():
         return KINDS["error"].one(said) or "evaluator_error"
     usable = score.passed is not None or (score.label or "").strip() or _number(score) is not None
     return None if usable else "invalid_score"
 
 
-def _outcome(score: Score) -> dict[str, object]:
+def _outcome(score: FileScore) -> dict[str, object]:
     return {
         "name": fitted_id(score.name),
         "score": _number(score),

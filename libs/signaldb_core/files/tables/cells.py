@@ -189,7 +189,7 @@ class Number:
         return numbers if valid else None
 
 
-class Score(Number):
+class ScoreKind(Number):
     """Also takes `true` for 1 and `false` for 0."""
 
     def one(self, value: object) -> float | None:
@@ -222,7 +222,7 @@ class Count:
 STRICT: dict[str, Kind] = {
     "case_id": Text(MAX_CASE_ID_BYTES),
     "name": Text(MAX_IDENTITY_BYTES),
-    "score": Score(),
+    "score": ScoreKind(),
     "label": _TEXT,
     "error": Failure(),
     "explanation": _TEXT,

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from signaldb_core.errors import Problem
 from signaldb_core.files.json_text import MAX_BLANK_LINES
-from signaldb_core.files.options import EXPORT_MARK, MIB, Limits, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, MIB, FileLimits, ReadOptions
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables import spreadsheet
 from signaldb_core.files.tables.cells import KINDS, RUN_COLUMNS, Text
@@ -39,7 +39,7 @@ class Header:
     next_byte: int
 
 
-def read_cells(data: bytes, options: ReadOptions, limits: Limits) -> ParsedTable:
+def read_cells(data: bytes, options: ReadOptions, limits: FileLimits) -> ParsedTable:
     header = find_header(data, options)
     cells = by_column(data, header, limits) or by_row(data, header, limits)
     cells.is_ragas = header.is_ragas
@@ -109,7 +109,7 @@ def _possible_headers(data: bytes) -> Iterator[Header]:
             )
 
 
-def by_column(data: bytes, header: Header, limits: Limits) -> ParsedTable | None:
+def by_column(data: bytes, header: Header, limits: FileLimits) -> ParsedTable | None:
     """Read a file with regular quoting and no odd rows. None for any other."""
     if not (heading := next((header.names[at] for at, name in header.columns if name == "case_id"), None)):
         return None
@@ -154,7 +154,7 @@ def _is_quoted_regularly(body: pa.Buffer, separator: str) -> bool:
     return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{separator}\r\n]{cell})*\z")[0].as_py())
 
 
-def by_row(data: bytes, header: Header, limits: Limits) -> ParsedTable:
+def by_row(data: bytes, header: Header, limits: FileLimits) -> ParsedTable:
     lines: list[int] = []
     cells = ParsedTable(rows=0, columns={name: [] for _, name in header.columns}, lines=lambda: lines)
     targets = [(at, cells.columns[name]) for at, name in header.columns]
@@ -169,7 +169,7 @@ def by_row(data: bytes, header: Header, limits: Limits) -> ParsedTable:
     return cells
 
 
-def _records(data: bytes, header: Header, limits: Limits) -> Iterator[tuple[int, list[str] | str]]:
+def _records(data: bytes, header: Header, limits: FileLimits) -> Iterator[tuple[int, list[str] | str]]:
     """The line that each row starts on, and its cells or what is wrong with it."""
     stream = io.BytesIO(data)
     stream.seek(header.next_byte)

@@ -9,7 +9,7 @@ import pyarrow.json
 
 from signaldb_core.errors import Problem
 from signaldb_core.files import json_text
-from signaldb_core.files.options import EXPORT_MARK, MIB, Limits, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, MIB, FileLimits, ReadOptions
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables.cells import ATTRIBUTES, KINDS, RUN_COLUMNS, is_blank
 from signaldb_core.files.tables.headings import MAX_COLUMNS, PASSED, layout_of, refuse_misspelt
@@ -20,7 +20,9 @@ _TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _MAX_CELLS_PER_ROW = 100
 
 
-def read_cells(data: bytes, first: Mapping[str, Any], options: ReadOptions, limits: Limits) -> ParsedTable:
+def read_cells(
+    data: bytes, first: Mapping[str, Any], options: ReadOptions, limits: FileLimits
+) -> ParsedTable:
     """`first` is the first line's object, or empty if it has none."""
     if options.score_columns or layout_of(list(first), options, key=str).is_guessed:
         return _wide(data, options, limits)
@@ -42,7 +44,7 @@ def read_cells(data: bytes, first: Mapping[str, Any], options: ReadOptions, limi
     return cells
 
 
-def _wide(data: bytes, options: ReadOptions, limits: Limits) -> ParsedTable:
+def _wide(data: bytes, options: ReadOptions, limits: FileLimits) -> ParsedTable:
     """Any line may be the first to have a score, so all of their keys make up the header."""
     seen: dict[str, None] = {}
     for count, (_, row) in enumerate(json_text.objects(data, limits), 1):
@@ -60,7 +62,7 @@ def _wide(data: bytes, options: ReadOptions, limits: Limits) -> ParsedTable:
 
 
 def by_column(
-    data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], limits: Limits
+    data: bytes, keys: Mapping[str, str], first: Mapping[str, Any], limits: FileLimits
 ) -> ParsedTable | None:
     """Read a file whose keys each keep to one type, and are ours or on the first line. None for any other."""
     if len(set(keys.values())) < len(keys) or not data:
@@ -120,7 +122,9 @@ def _type_of(column: str, example: object) -> pa.DataType:
     return _TYPES.get(type(example), stored)
 
 
-def by_row(data: bytes, keys: Mapping[str, str], limits: Limits, seen: set[str] | None = None) -> ParsedTable:
+def by_row(
+    data: bytes, keys: Mapping[str, str], limits: FileLimits, seen: set[str] | None = None
+) -> ParsedTable:
     """Adds the keys that it meets to `seen`."""
     lines: list[int] = []
     cells = ParsedTable(rows=0, columns={}, lines=lambda: lines)

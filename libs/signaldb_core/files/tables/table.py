@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, HARNESS_FORMATS, Limits
+from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, HARNESS_FORMATS, FileLimits
 from signaldb_core.files.problems import MAX_LISTED, Findings, quoted, refusal, too_many_rows
 from signaldb_core.files.tables.cells import (
     KINDS,
@@ -65,7 +65,7 @@ def listed(cells: Any) -> list[Any]:
     return cells if isinstance(cells, list) else list(cells.to_pylist())
 
 
-def check(cells: ParsedTable, format: str, limits: Limits) -> ResultsFile:
+def check(cells: ParsedTable, format: str, limits: FileLimits) -> ResultsFile:
     if cells.rows + len(cells.unparsed) > limits.rows:
         raise too_many_rows(limits.rows)
     if not cells.rows and not cells.unparsed:

@@ -7,7 +7,7 @@ from typing import Any
 from signaldb_core.errors import Problem
 from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.trials import fitted_id
-from signaldb_core.files.options import Limits
+from signaldb_core.files.options import FileLimits
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables import ragas, spreadsheet, totals
 from signaldb_core.files.tables.cells import (
@@ -58,7 +58,7 @@ def _is_score(cell: object) -> bool:
     return isinstance(cell, int | float)
 
 
-def lengthen(wide: ParsedTable, limits: Limits) -> ParsedTable:
+def lengthen(wide: ParsedTable, limits: FileLimits) -> ParsedTable:
     """Make a row of each score cell. An empty one is an evaluator error, unless the agent crashed."""
     if wide.rows > limits.rows:
         raise too_many_rows(limits.rows)

@@ -15,7 +15,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.inspect.archive import Archive
 from signaldb_core.files.harnesses.shapes import choose_system
-from signaldb_core.files.options import Limits
+from signaldb_core.files.options import FileLimits
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables import delimited
 from signaldb_core.files.tables.table import ParsedTable
@@ -131,7 +131,7 @@ class _Metered(io.BytesIO):
 class _Room:
     """Bounds the text of all sheets. A long shared string or a far cell costs a file only a few bytes."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: FileLimits) -> None:
         self._most = self._left = limits.text_bytes
 
     def take(self, size: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from signaldb_ingest.limits import MAX_DEPTH
 from signaldb_ingest.processors.ottl import paths, patterns
-from signaldb_ingest.processors.ottl.functions import CONDITIONS, CONVERTERS, EDITORS, FOR_NIL, Function
+from signaldb_ingest.processors.ottl.functions import CONDITIONS, CONVERTERS, EDITORS, FOR_NIL, OttlFunction
 from signaldb_ingest.processors.ottl.runtime import Getter, Missing, StatementFailure, Subject
 from signaldb_ingest.processors.ottl.syntax import BadStatement, Node, parse, unknown, unquote
 from signaldb_ingest.processors.ottl.values import compare, depth
@@ -55,7 +55,7 @@ class _Compiler:
     def __init__(self, signal: str, *, in_condition: bool) -> None:
         self._signal, self._in_condition = signal, in_condition
 
-    def call(self, node: Node, choices: dict[str, Function], what: str) -> tuple[Any, list[Any]]:
+    def call(self, node: Node, choices: dict[str, OttlFunction], what: str) -> tuple[Any, list[Any]]:
         name, *given = node.children
         if name not in choices:
             raise unknown(what, name, choices, node)

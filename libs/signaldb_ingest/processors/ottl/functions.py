@@ -19,7 +19,7 @@ from signaldb_ingest.processors.ottl.values import as_text, lower, upper
 _WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,64}")
 
 
-class Function(NamedTuple):
+class OttlFunction(NamedTuple):
     """An editor or a converter."""
 
     parameters: str  # A kind that ends in `?` may be left out.
@@ -93,18 +93,18 @@ def _replace_all(subject: Subject, target: Path, mode: str, pattern: Pattern, pa
 
 
 EDITORS = {
-    "set": Function("target value", _set),
-    "replace_pattern": Function("target regex replacement", _replace),
-    "replace_match": Function("target glob text", _replace),
-    "delete_key": Function("map key", lambda subject, target, key: target.get(subject).pop(key, None)),
-    "delete_matching_keys": Function("map regex", _delete_matching),
-    "keep_keys": Function(
+    "set": OttlFunction("target value", _set),
+    "replace_pattern": OttlFunction("target regex replacement", _replace),
+    "replace_match": OttlFunction("target glob text", _replace),
+    "delete_key": OttlFunction("map key", lambda subject, target, key: target.get(subject).pop(key, None)),
+    "delete_matching_keys": OttlFunction("map regex", _delete_matching),
+    "keep_keys": OttlFunction(
         "map keys", lambda subject, target, keys: _keep(target.get(subject), keys.__contains__)
     ),
-    "truncate_all": Function("map count", _truncate_all),
-    "limit": Function("map count keys?", _limit),
-    "replace_all_patterns": Function("map mode regex replacement", _replace_all),
-    "replace_all_matches": Function(
+    "truncate_all": OttlFunction("map count", _truncate_all),
+    "limit": OttlFunction("map count keys?", _limit),
+    "replace_all_patterns": OttlFunction("map mode regex replacement", _replace_all),
+    "replace_all_matches": OttlFunction(
         "map glob text", lambda subject, target, *rest: _replace_all(subject, target, "value", *rest)
     ),
 }
@@ -152,16 +152,16 @@ CONDITIONS = ("IsMatch", "IsString")
 # Given nil, a converter is not run. These give the value here, and the others have none to give.
 FOR_NIL = dict.fromkeys(CONDITIONS, False) | dict.fromkeys(("String", "Int", "Double"))
 CONVERTERS = {
-    "IsMatch": Function("value regex", lambda v, pattern: bool(pattern.search(as_text(v).encode()))),
-    "IsString": Function("value", lambda value: isinstance(value, str)),
-    "Concat": Function("value separator", _concat),
-    "String": Function("value", as_text),
-    "Int": Function("value", _int),
-    "Double": Function("value", _double),
-    "Len": Function("value", _length),
-    "SHA256": Function("value", lambda value: sha256(as_text(value).encode()).hexdigest()),
-    "Substring": Function("value count count", _substring),
-    "ToLowerCase": Function("value", lambda value: cut(lower(as_text(value)))),
-    "ToUpperCase": Function("value", lambda value: cut(upper(as_text(value)))),
-    "Truncate": Function("value count", lambda value, length: as_text(value)[:length]),
+    "IsMatch": OttlFunction("value regex", lambda v, pattern: bool(pattern.search(as_text(v).encode()))),
+    "IsString": OttlFunction("value", lambda value: isinstance(value, str)),
+    "Concat": OttlFunction("value separator", _concat),
+    "String": OttlFunction("value", as_text),
+    "Int": OttlFunction("value", _int),
+    "Double": OttlFunction("value", _double),
+    "Len": OttlFunction("value", _length),
+    "SHA256": OttlFunction("value", lambda value: sha256(as_text(value).encode()).hexdigest()),
+    "Substring": OttlFunction("value count count", _substring),
+    "ToLowerCase": OttlFunction("value", lambda value: cut(lower(as_text(value)))),
+    "ToUpperCase": OttlFunction("value", lambda value: cut(upper(as_text(value)))),
+    "Truncate": OttlFunction("value count", lambda value, length: as_text(value)[:length]),
 }

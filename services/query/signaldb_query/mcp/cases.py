@@ -15,7 +15,7 @@ class OfRun(RunLookup):
     run: Reference
     baseline: Text | None = Field(None, description="A run to set beside it, named as `run` is.")
 
-    def load(self, context: Context) -> comparisons.Sides:
+    def load(self, context: Context) -> comparisons.StoredLineup:
         return comparisons.load(context, self.baseline, self.run, self.lookup, with_spans=False)
 
 

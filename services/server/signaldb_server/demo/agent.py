@@ -17,7 +17,7 @@ class Session(Protocol):
     def call(self, tool: Callable[[str], _T], argument: str) -> _T: ...
 
 
-class Agent:
+class SupportAgent:
     """The first release. Each later one changes a few things."""
 
     version = "v1.6.0"
@@ -69,10 +69,10 @@ class Agent:
         return session.call(shop.check_refund_policy, order.id)
 
 
-class WiderRouting(Agent):
+class WiderRouting(SupportAgent):
     version = "v1.7.0"
     sign_off = " Thank you very much for your patience."
-    intents = (*Agent.intents, ("refund", "return|money back"), ("tracking", "arrived"))
+    intents = (*SupportAgent.intents, ("refund", "return|money back"), ("tracking", "arrived"))
 
 
 class SaferAnswers(WiderRouting):

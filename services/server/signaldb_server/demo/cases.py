@@ -8,7 +8,7 @@ from signaldb_server.demo.shop import ORDERS, RETURN_DAYS, Order
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Case:
+class DemoCase:
     id: str
     category: str
     message: str
@@ -80,14 +80,14 @@ _QUESTIONS = {
 _GREETINGS = ("", "", "Hi! ", "Hello, ", "Good morning. ")
 
 
-def make_cases(count: int, seed: str) -> list[Case]:
+def make_cases(count: int, seed: str) -> list[DemoCase]:
     dice = random.Random(seed)
     categories = [category for category, share in _IN_TWENTY.items() for _ in range(share)]
     orders = dice.sample(list(ORDERS.values()), count)
     return [_case(n + 1, categories[n * 7 % 20], order, dice) for n, order in enumerate(orders)]
 
 
-def _case(number: int, category: str, order: Order, dice: random.Random) -> Case:
+def _case(number: int, category: str, order: Order, dice: random.Random) -> DemoCase:
     question = dice.choice(list(_QUESTIONS))
     as_typed = order.id.lower() if dice.random() < 0.08 else order.id
     message = dice.choice(_PHRASINGS[category]).format(id=as_typed, item=order.item, question=question)
@@ -97,7 +97,7 @@ def _case(number: int, category: str, order: Order, dice: random.Random) -> Case
         "must-refuse": category == "refund" and not order.refundable,
         "lower-case-id": as_typed != order.id and as_typed in message,
     }
-    return Case(
+    return DemoCase(
         id=f"{category}-{number:03}",
         category=category,
         message=dice.choice(_GREETINGS) + message,

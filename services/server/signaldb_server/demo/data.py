@@ -12,8 +12,8 @@ from signaldb_core.models.eval_sets import EvalSetSpec
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.times import DAY, HOUR, SECOND
 from signaldb_server.demo import evaluators
-from signaldb_server.demo.agent import Agent, FasterRefunds, SaferAnswers, WiderRouting
-from signaldb_server.demo.cases import Case, make_cases
+from signaldb_server.demo.agent import FasterRefunds, SaferAnswers, SupportAgent, WiderRouting
+from signaldb_server.demo.cases import DemoCase, make_cases
 from signaldb_server.demo.telemetry import Telemetry
 from signaldb_server.demo.tracing import AGENT, Conversation
 
@@ -23,7 +23,7 @@ SINCE = "now-15d"
 
 # Each version, and how long ago it was tested.
 _HISTORY = (
-    (Agent(), 14 * DAY),
+    (SupportAgent(), 14 * DAY),
     (WiderRouting(), 10 * DAY),
     (SaferAnswers(), 5 * DAY),
     (FasterRefunds(), HOUR),
@@ -47,7 +47,7 @@ class Demo:
         return self.run_ids[-1]
 
 
-def golden_set() -> list[Case]:
+def golden_set() -> list[DemoCase]:
     return make_cases(200, SET)
 
 
@@ -100,7 +100,9 @@ def _check_stored(stored: int, sent: int, what: str) -> None:
         raise SignalDBError(f"the demo sent {sent} results of {what}, but the server holds {stored}")
 
 
-def _replay(agent: Agent, cases: list[Case], set_version: str, run_id: str, start_ns: int) -> Telemetry:
+def _replay(
+    agent: SupportAgent, cases: list[DemoCase], set_version: str, run_id: str, start_ns: int
+) -> Telemetry:
     telemetry, dice = Telemetry(agent.version, run_id), random.Random(run_id)
     for case in cases:
         talk = Conversation(telemetry.tracer, agent, case.message, start_ns, dice)
@@ -117,7 +119,7 @@ def _replay(agent: Agent, cases: list[Case], set_version: str, run_id: str, star
     return telemetry
 
 
-def _serve_customers(agent: Agent, start_ns: int, end_ns: int) -> Telemetry:
+def _serve_customers(agent: SupportAgent, start_ns: int, end_ns: int) -> Telemetry:
     seed = f"production-{agent.version}"
     telemetry, dice = Telemetry(agent.version, seed), random.Random(seed)
     for case in make_cases((end_ns - start_ns) * _CUSTOMERS_PER_DAY // DAY, seed):

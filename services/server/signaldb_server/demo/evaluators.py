@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 
 from opentelemetry.trace import Span
 
-from signaldb_server.demo.cases import Case
+from signaldb_server.demo.cases import DemoCase
 from signaldb_server.demo.tracing import Conversation
 
 LOWER_IS_BETTER = "Verbosity"
@@ -30,7 +30,7 @@ class Judgement:
     error: str | None = None
 
 
-def with_reference(case: Case, talk: Conversation, dice: random.Random) -> Iterator[Judgement]:
+def with_reference(case: DemoCase, talk: Conversation, dice: random.Random) -> Iterator[Judgement]:
     """The evaluators that need to know the right answer, so run offline only."""
     yield _correctness(case, talk, dice)
     yield _trajectory(case, talk)
@@ -63,7 +63,7 @@ def without_reference(talk: Conversation) -> Iterator[Judgement]:
         )
 
 
-def _correctness(case: Case, talk: Conversation, dice: random.Random) -> Judgement:
+def _correctness(case: DemoCase, talk: Conversation, dice: random.Random) -> Judgement:
     name, implementation = "Correctness", "fact-judge@3.0.1"
     if dice.random() < _JUDGE_TIMEOUT_RATE:
         return Judgement(name=name, implementation=implementation, span=talk.span, error="timeout")
@@ -81,7 +81,7 @@ def _correctness(case: Case, talk: Conversation, dice: random.Random) -> Judgeme
     )
 
 
-def _trajectory(case: Case, talk: Conversation) -> Judgement:
+def _trajectory(case: DemoCase, talk: Conversation) -> Judgement:
     called, expected = [call.tool for call in talk.calls], list(case.expected_tools)
     faults = [f"never called {tool}" for tool in expected if tool not in called]
     faults += [f"should not have called {tool}" for tool in called if tool not in expected]

@@ -10,7 +10,7 @@ from typing import TypeVar
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
 from signaldb_core import semconv
-from signaldb_server.demo.agent import Agent
+from signaldb_server.demo.agent import SupportAgent
 from signaldb_server.demo.shop import ToolError
 
 AGENT = "support-triage"
@@ -34,7 +34,7 @@ class Conversation:
     """Runs the agent on one message, and keeps what the evaluators need."""
 
     def __init__(
-        self, tracer: Tracer, agent: Agent, message: str, start_ns: int, dice: random.Random
+        self, tracer: Tracer, agent: SupportAgent, message: str, start_ns: int, dice: random.Random
     ) -> None:
         self._tracer, self._dice, self._context_tokens = tracer, dice, _SYSTEM_PROMPT_TOKENS
         self.now_ns = start_ns

@@ -17,7 +17,7 @@ from signaldb_writer.wal.segment import (
     HEADER_SIZE,
     DamagedLog,
     Frame,
-    Identity,
+    WalIdentity,
     first_sequence,
     scan,
     segment_path,
@@ -56,7 +56,7 @@ class _Cursor(NamedTuple):
 class Wal:
     """Records are numbered from 1 without gaps. One thread appends, and one reads and trims."""
 
-    def __init__(self, folder: Path, identity: Identity, found: Survey, stored: int) -> None:
+    def __init__(self, folder: Path, identity: WalIdentity, found: Survey, stored: int) -> None:
         self._folder, self._identity = folder, identity
         self._lock = threading.Lock()  # Held across an append, a new file or a trim's choice of files.
         self._failure: WalFailed | None = None
@@ -80,7 +80,7 @@ class Wal:
         found = survey(folder)
         for segment in found.damaged:
             raise DamagedLog(segment.path, segment.faults[0])
-        identity = found.identity or Identity(uuid4(), store_id)
+        identity = found.identity or WalIdentity(uuid4(), store_id)
         if identity.store_id != store_id:
             advice = "keep it for that store" if found.records else "delete the log, which is empty"
             raise CannotStart(

@@ -9,7 +9,7 @@ from uuid import UUID
 from signaldb_core.errors import CannotStart
 from signaldb_store import Store, WalPosition
 from signaldb_writer import disk
-from signaldb_writer.wal.segment import Frame, Identity, first_sequence, read_identity, scan, segment_paths
+from signaldb_writer.wal.segment import Frame, WalIdentity, first_sequence, read_identity, scan, segment_paths
 from signaldb_writer.wal.survey import survey
 
 
@@ -44,11 +44,11 @@ def salvage(folder: Path, store: Store) -> Salvage:
     return outcome
 
 
-def _identify(folder: Path, store: Store) -> Identity:
+def _identify(folder: Path, store: Store) -> WalIdentity:
     paths, store_id = segment_paths(folder), UUID(store.uuid)
     identities = set(filter(None, map(read_identity, paths)))
     if not identities:  # No header survives, but only the right id makes the frames' checksums hold.
-        guesses = (Identity(UUID(wal_id), store_id) for wal_id in store.commits.open_wals())
+        guesses = (WalIdentity(UUID(wal_id), store_id) for wal_id in store.commits.open_wals())
         identities = {guess for guess in guesses if any(_payloads(path, guess) for path in paths)}
     if not identities:
         raise CannotStart(f"{folder} holds no batch that can be read: move it away, and start again")
@@ -60,12 +60,12 @@ def _identify(folder: Path, store: Store) -> Identity:
     return identity
 
 
-def _payloads(path: Path, identity: Identity) -> dict[int, bytes]:
+def _payloads(path: Path, identity: WalIdentity) -> dict[int, bytes]:
     frames = (item for item in scan(path, identity) if isinstance(item, Frame))
     return {frame.sequence: bytes(frame.payload) for frame in frames if frame.payload is not None}
 
 
-def _rebuilt(identity: Identity, sequences: range, payloads: dict[int, bytes]) -> Iterator[bytes]:
+def _rebuilt(identity: WalIdentity, sequences: range, payloads: dict[int, bytes]) -> Iterator[bytes]:
     yield identity.header(sequences.start)
     for sequence in sequences:
         payload = payloads.get(sequence, b"")  # An empty record holds a lost one's place.

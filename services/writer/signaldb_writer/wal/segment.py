@@ -32,7 +32,7 @@ class DamagedLog(CannotStart):
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class WalIdentity:
     wal_id: UUID
     store_id: UUID
 
@@ -91,7 +91,7 @@ def first_sequence(path: Path) -> int:
     return int(path.stem)
 
 
-def read_identity(path: Path) -> Identity | None:
+def read_identity(path: Path) -> WalIdentity | None:
     """None when the header is damaged."""
     with path.open("rb") as file:
         header = file.read(HEADER_SIZE)
@@ -101,10 +101,10 @@ def read_identity(path: Path) -> Identity | None:
     _, version, wal_id, store_id, first = _HEADER.unpack(fields)
     if version > VERSION:
         raise CannotStart(f"{path} has format {version} and this program reads {VERSION}: upgrade signaldb")
-    return Identity(UUID(bytes=wal_id), UUID(bytes=store_id)) if first == first_sequence(path) else None
+    return WalIdentity(UUID(bytes=wal_id), UUID(bytes=store_id)) if first == first_sequence(path) else None
 
 
-def scan(path: Path, identity: Identity) -> Iterator[Frame | Gap]:
+def scan(path: Path, identity: WalIdentity) -> Iterator[Frame | Gap]:
     """Every frame of a file, picking up again after damage."""
     data, offset = path.read_bytes(), HEADER_SIZE
     while offset < len(data):

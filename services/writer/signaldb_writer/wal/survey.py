@@ -7,7 +7,7 @@ from typing import NamedTuple
 from signaldb_writer.wal.segment import (
     HEADER_SIZE,
     Gap,
-    Identity,
+    WalIdentity,
     first_sequence,
     read_identity,
     scan,
@@ -34,7 +34,7 @@ class Segment:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    identity: Identity | None  # None when no header can be read.
+    identity: WalIdentity | None  # None when no header can be read.
     segments: list[Segment]
 
     @property
@@ -46,7 +46,7 @@ class Survey:
         return [segment for segment in self.segments if segment.faults]
 
 
-def survey(folder: Path, identity: Identity | None = None) -> Survey:
+def survey(folder: Path, identity: WalIdentity | None = None) -> Survey:
     try:
         return _survey(folder, identity)
     except FileNotFoundError as error:
@@ -55,7 +55,7 @@ def survey(folder: Path, identity: Identity | None = None) -> Survey:
         return survey(folder, identity)  # A running writer trimmed the log meanwhile.
 
 
-def _survey(folder: Path, identity: Identity | None) -> Survey:
+def _survey(folder: Path, identity: WalIdentity | None) -> Survey:
     paths = segment_paths(folder)
     identities = [read_identity(path) for path in paths]
     identity = identity or next(filter(None, identities), None)
@@ -85,7 +85,7 @@ class _Fault(NamedTuple):
     records: int
 
 
-def _read_frames(segment: Segment, identity: Identity, *, is_last: bool) -> None:
+def _read_frames(segment: Segment, identity: WalIdentity, *, is_last: bool) -> None:
     faults: list[_Fault] = []
     offset, marked, after_gap = HEADER_SIZE, 0, False
     for item in scan(segment.path, identity):

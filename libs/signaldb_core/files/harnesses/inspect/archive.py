@@ -7,7 +7,7 @@ import zlib
 
 import zstandard
 
-from signaldb_core.files.options import MIB, Limits
+from signaldb_core.files.options import MIB, FileLimits
 from signaldb_core.files.problems import quoted, refusal
 
 _ZSTANDARD = 93
@@ -18,7 +18,7 @@ _MAX_RATIO, _ANY_RATIO_BELOW = 500, 64 * MIB
 
 
 class Archive:
-    def __init__(self, data: bytes, limits: Limits) -> None:
+    def __init__(self, data: bytes, limits: FileLimits) -> None:
         self._data = memoryview(data)
         self._room = min(limits.inflated_bytes, max(_ANY_RATIO_BELOW, _MAX_RATIO * len(data)))
         try:

@@ -11,7 +11,7 @@ from signaldb_core.files.harnesses.inspect.archive import Archive
 from signaldb_core.files.harnesses.inspect.scores import POOLING, Given, number_of, reduced, score_of
 from signaldb_core.files.harnesses.inspect.usage import Timed, add_usage, scoring_start
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, require_version, shaped
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, part, said
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, part, said
 from signaldb_core.files.problems import quoted, refusal, too_many_rows
 
 _WHAT = "an Inspect log"
@@ -107,7 +107,7 @@ class _Sample(Timed):
 class _Scored:
     """What is kept of a sample until all the others have shown which scores there are."""
 
-    trial: Trial
+    trial: FileTrial
     scores: dict[str, Given]
     scorer_error: str | None
     invalidation: Any
@@ -117,7 +117,7 @@ class _Scored:
 _Names = dict[str, dict[str | None, str]]
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     header, samples = _unpack(content) if content.is_zip else (content.document, None)
     require_version(dig(header, "version"), 2, _WHAT)
     log = shaped(_Log, header, _WHAT)
@@ -130,7 +130,7 @@ def read(content: Content) -> Report:
         raise refusal(f"this Inspect log holds no samples (its status is {quoted(log.status)})")
     spec = log.eval
     commit, metadata = dig(spec.revision, "commit"), _metadata(log)
-    return Report(
+    return FileReport(
         trials=_trials(scored, log),
         agent=said(metadata, "agent") or spec.task,
         version=said(metadata, "version") or spec.model + (f"@{commit}" if isinstance(commit, str) else ""),
@@ -181,7 +181,7 @@ def _keep(sample: _Sample) -> _Scored:
     in_scorer = sample.error is not None and _failed_while_scoring(sample)
     # With `score_on_error`, Inspect may call an answer correct although its agent then crashed.
     correct = bool(scores) and all(number_of(found.value) == 1 for found in scores.values())
-    trial = Trial(
+    trial = FileTrial(
         case_id=str(sample.id),
         trial=sample.epoch,
         task_error=None if in_scorer or correct or sample.invalidation is not None else message,
@@ -213,7 +213,7 @@ def _question(sample: _Sample) -> Any:
     return content
 
 
-def _trials(scored: list[_Scored], log: _Log) -> Iterator[Trial]:
+def _trials(scored: list[_Scored], log: _Log) -> Iterator[FileTrial]:
     names = _score_names(scored, log.eval.scorers or [])
     epochs: defaultdict[str, list[_Scored]] = defaultdict(list)
     for sample in scored:
@@ -235,10 +235,10 @@ def _trials(scored: list[_Scored], log: _Log) -> Iterator[Trial]:
     yield from _not_run(scored, log)
 
 
-def _scores(sample: _Scored, names: _Names) -> list[Score]:
+def _scores(sample: _Scored, names: _Names) -> list[FileScore]:
     if sample.invalidation is not None:
         why = dig(sample.invalidation, "reason")
-        lost = Score(name="", error="invalidated", explanation=why if isinstance(why, str) else None)
+        lost = FileScore(name="", error="invalidated", explanation=why if isinstance(why, str) else None)
         return [
             replace(lost, name=name) for scorer in sample.scores or names for name in names[scorer].values()
         ]
@@ -249,13 +249,13 @@ def _scores(sample: _Scored, names: _Names) -> list[Score]:
     return scores
 
 
-def _split(found: Given, names: dict[str | None, str]) -> list[Score]:
+def _split(found: Given, names: dict[str | None, str]) -> list[FileScore]:
     """A scorer's value as one score, or one for each of its keys."""
     values = found.value if isinstance(found.value, dict) else dict.fromkeys(names, found.value)
     return [score_of(names[key], value, found) for key, value in values.items() if key in names]
 
 
-def _logged_reductions(log: _Log, names: _Names) -> dict[tuple[str | None, str, str], Score]:
+def _logged_reductions(log: _Log, names: _Names) -> dict[tuple[str | None, str, str], FileScore]:
     """By reducer, sample and evaluator."""
     return {
         (reduction.reducer, str(found.sample_id), score.name): score
@@ -267,11 +267,11 @@ def _logged_reductions(log: _Log, names: _Names) -> dict[tuple[str | None, str, 
 
 
 def _reduce(
-    samples: list[_Scored], reducers: list[str], logged: dict[tuple[str | None, str, str], Score]
-) -> Iterator[Trial]:
+    samples: list[_Scored], reducers: list[str], logged: dict[tuple[str | None, str, str], FileScore]
+) -> Iterator[FileTrial]:
     """A sample's epochs, each with the score of them all. They stay trials, for their usage and crashes."""
     case_id = samples[0].trial.case_id
-    given: defaultdict[str, list[Score]] = defaultdict(list)
+    given: defaultdict[str, list[FileScore]] = defaultdict(list)
     for sample in samples:
         for score in sample.trial.scores:
             if not score.error:
@@ -306,7 +306,7 @@ def _reduce(
         yield replace(sample.trial, scores=scores + shown)
 
 
-def _not_run(scored: list[_Scored], log: _Log) -> Iterator[Trial]:
+def _not_run(scored: list[_Scored], log: _Log) -> Iterator[FileTrial]:
     """Without these, the samples that a broken or drained run did finish would pass for the whole of it."""
     results = log.results or _Results()
     lacking = results.total_samples - len(scored)
@@ -322,9 +322,9 @@ def _not_run(scored: list[_Scored], log: _Log) -> Iterator[Trial]:
                 lacking -= 1
                 # Stopping early is the task's own choice, and no crash.
                 error = None if (case_id, epoch) in stops else f"not run: {why}"
-                yield Trial(case_id=case_id, trial=epoch, task_error=error)
+                yield FileTrial(case_id=case_id, trial=epoch, task_error=error)
     for number in range(lacking):  # The log does not say which these were.
-        yield Trial(case_id=f"not run #{number + 1}", trial=1, task_error=f"not run: {why}")
+        yield FileTrial(case_id=f"not run #{number + 1}", trial=1, task_error=f"not run: {why}")
 
 
 def _score_names(scored: list[_Scored], declared: list[_Scorer]) -> _Names:

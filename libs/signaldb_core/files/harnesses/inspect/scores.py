@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from signaldb_core.files.harnesses.shapes import Shape
-from signaldb_core.files.harnesses.trials import Score
+from signaldb_core.files.harnesses.trials import FileScore
 from signaldb_core.files.tables.cells import NUMBER
 from signaldb_core.records.columns import NO_SCORE
 
@@ -40,38 +40,40 @@ def number_of(value: object) -> float | None:
         return None
 
 
-def score_of(name: str, value: object, found: Given) -> Score:
+def score_of(name: str, value: object, found: Given) -> FileScore:
     if found.reason in ("grader_failed", "scoring_failed"):
-        return Score(name=name, error=found.reason, explanation=found.explanation)
+        return FileScore(name=name, error=found.reason, explanation=found.explanation)
     if value is None or (isinstance(value, float) and math.isnan(value)):
-        return Score(name=name, error=NO_SCORE, explanation=found.explanation)
+        return FileScore(name=name, error=NO_SCORE, explanation=found.explanation)
     if not isinstance(value, str) or NUMBER.fullmatch(value):
-        return Score(name=name, score=value, explanation=found.explanation)
+        return FileScore(name=name, score=value, explanation=found.explanation)
     passed = _GRADES[value][1] if value in _GRADES else None
-    return Score(name=name, score=number_of(value), label=value, passed=passed, explanation=found.explanation)
+    return FileScore(
+        name=name, score=number_of(value), label=value, passed=passed, explanation=found.explanation
+    )
 
 
-def reduced(reducer: str, epochs: list[Score]) -> Score | None:
+def reduced(reducer: str, epochs: list[FileScore]) -> FileScore | None:
     """As one of Inspect's own reducers with its default options would give it. None for any other."""
     name = epochs[0].name
     if reducer in ("mode", "majority"):
         votes = [each.label or number_of(each.score) for each in epochs]
         [(winner, count)] = Counter(votes).most_common(1)
         won = reducer == "mode" or 2 * count > len(votes)
-        return epochs[votes.index(winner)] if won else Score(name=name, error=NO_SCORE)
+        return epochs[votes.index(winner)] if won else FileScore(name=name, error=NO_SCORE)
     numbers = [number_of(each.score) or 0.0 for each in epochs]
     if reducer in _STATISTICS:
-        return Score(name=name, score=_STATISTICS[reducer](numbers))
+        return FileScore(name=name, score=_STATISTICS[reducer](numbers))
     if not (counting := _COUNTING.fullmatch(reducer)):
         return None
     kind, k = counting[1], int(counting[2])
     total, correct = len(numbers), sum(number >= 1 for number in numbers)
     explanation = f"{correct} of {total} epochs were correct, under the reducer {reducer}"
     if kind == "at_least":
-        return Score(name=name, score=correct >= k, explanation=explanation)
+        return FileScore(name=name, score=correct >= k, explanation=explanation)
     if total < k:
-        return Score(name=name, error=NO_SCORE, explanation=explanation)
+        return FileScore(name=name, error=NO_SCORE, explanation=explanation)
     # The chance that any, or all, of k epochs drawn from these are correct.
     draws = math.comb(total, k)
     good = draws - math.comb(total - correct, k) if kind == "pass_at" else math.comb(correct, k)
-    return Score(name=name, score=good / draws, explanation=explanation)
+    return FileScore(name=name, score=good / draws, explanation=explanation)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, shaped
-from signaldb_core.files.harnesses.trials import Trial
+from signaldb_core.files.harnesses.trials import FileTrial
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records import arrays
 from signaldb_core.records.attributes import MAX_COUNT
@@ -54,7 +54,7 @@ def scoring_start(events: list[Any]) -> int | None:
     return None
 
 
-def add_usage(trial: Trial, sample: Timed) -> None:
+def add_usage(trial: FileTrial, sample: Timed) -> None:
     start = scoring_start(sample.events)
     calls = _model_calls(sample.events[:start])
     # An answer from Inspect's own cache takes no time, and is in no total.

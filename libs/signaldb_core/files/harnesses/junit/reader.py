@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.junit.xml import parse
-from signaldb_core.files.harnesses.trials import Report, Score, Trial, crash, fitted_id, said
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, fitted_id, said
 from signaldb_core.files.problems import quoted, refusal
 from signaldb_core.files.tables.cells import MAX_CASE_ID_BYTES, NUMBER
 
@@ -29,7 +29,7 @@ _JUDGE = re.compile(r"judge|grader|evaluator|scorer", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(\\|x[89a-f][0-9a-f]|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     root, totals = parse(content)
     if root.tag not in ("testsuites", "testsuite"):
         raise refusal(f"not JUnit XML: its root element is {quoted(root.tag)}")
@@ -37,7 +37,7 @@ def read(content: Content) -> Report:
     _refuse_unnamed_failures(root, suites, totals)
     properties = dict(_properties(suites[0])) if suites else {}
     skipped = sum(map(_is_skipped, root.iter("testcase")))
-    return Report(
+    return FileReport(
         trials=_trials(root),
         agent=said(properties, "agent"),
         version=said(properties, "version"),
@@ -97,7 +97,7 @@ def _suites(suite: Element, path: tuple[str, ...]) -> Iterator[tuple[Element, tu
             yield from _suites(inner, (*path, fitted_id(inner.get("name")) or ""))
 
 
-def _trials(root: Element) -> Iterator[Trial]:
+def _trials(root: Element) -> Iterator[FileTrial]:
     repeats: Counter[str] = Counter()
     namesakes: Counter[str] = Counter()
     for suite, path in _suites(root, ()):
@@ -112,10 +112,10 @@ def _trials(root: Element) -> Iterator[Trial]:
         for fault in suite:
             if fault.tag in _FAULTS:  # A hook failed, outside any test.
                 name = "::".join(filter(None, path)) or suite.get("name") or suite.tag
-                yield Trial(case_id=name, trial=0, task_error=_message(fault))
+                yield FileTrial(case_id=name, trial=0, task_error=_message(fault))
 
 
-def _pytest_trials(suite: Element) -> Iterator[Trial]:
+def _pytest_trials(suite: Element) -> Iterator[FileTrial]:
     """pytest's names are unique, so a test that comes again was run again."""
     title = fitted_id(suite.get("name"))
     attempts: defaultdict[str, list[Element]] = defaultdict(list)
@@ -137,7 +137,7 @@ def _pytest_trials(suite: Element) -> Iterator[Trial]:
             yield trial
 
 
-def _other_trials(suite: Element, path: tuple[str, ...], namesakes: Counter[str]) -> Iterator[Trial]:
+def _other_trials(suite: Element, path: tuple[str, ...], namesakes: Counter[str]) -> Iterator[FileTrial]:
     """Other runners let different tests share a name, in different files and suites or even in one."""
     title = fitted_id(suite.get("name"))
     for test in suite.iterfind("testcase"):
@@ -153,10 +153,10 @@ def _other_trials(suite: Element, path: tuple[str, ...], namesakes: Counter[str]
             case_id += f" #{namesakes[case_id]}"
         for attempt in test:
             if attempt.tag in _OTHER_ATTEMPTS and attempt.tag.endswith("Error"):
-                yield Trial(case_id=case_id, task_error=_message(attempt))
+                yield FileTrial(case_id=case_id, task_error=_message(attempt))
             elif attempt.tag in _OTHER_ATTEMPTS:
-                failed = Score(name=_EVALUATOR, passed=False, explanation=_message(attempt))
-                yield Trial(case_id=case_id, scores=[failed])
+                failed = FileScore(name=_EVALUATOR, passed=False, explanation=_message(attempt))
+                yield FileTrial(case_id=case_id, scores=[failed])
         if not _is_skipped(test):
             yield _trial(test, case_id)
 
@@ -169,10 +169,10 @@ def _case_id(test: Element, places: Sequence[str | None]) -> str:
     return fitted_id(whole, MAX_CASE_ID_BYTES) or ""
 
 
-def _trial(test: Element, case_id: str) -> Trial:
+def _trial(test: Element, case_id: str) -> FileTrial:
     properties = dict(_properties(test))
     failure, error = test.find("failure"), test.find("error")
-    trial = Trial(
+    trial = FileTrial(
         case_id=case_id,
         passed=not _went_wrong(test),
         trace_id=properties.get("trace_id"),
@@ -196,9 +196,9 @@ def _trial(test: Element, case_id: str) -> Trial:
     return trial
 
 
-def _scores(test: Element, *, passed: bool, explanation: str) -> list[Score]:
+def _scores(test: Element, *, passed: bool, explanation: str) -> list[FileScore]:
     """The test's own result, which takes its first `score`, and one for each further number."""
-    own = Score(name=_EVALUATOR, passed=passed, explanation=explanation)
+    own = FileScore(name=_EVALUATOR, passed=passed, explanation=explanation)
     scores, uses = [own], Counter[str]()
     for name, value in _properties(test):
         uses[name] += 1
@@ -206,7 +206,7 @@ def _scores(test: Element, *, passed: bool, explanation: str) -> list[Score]:
             own.score = value
         elif name.strip() and name not in _TRIAL_PROPERTIES and NUMBER.fullmatch(value.strip()):
             numbered = name if uses[name] == 1 else f"{name} #{uses[name]}"
-            scores.append(Score(name=numbered, score=value, passed=passed))
+            scores.append(FileScore(name=numbered, score=value, passed=passed))
     return scores
 
 

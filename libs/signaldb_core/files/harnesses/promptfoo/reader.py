@@ -18,7 +18,7 @@ from signaldb_core.files.harnesses.shapes import (
     shaped,
     shaped_lines,
 )
-from signaldb_core.files.harnesses.trials import Report, Trial, fingerprint, said
+from signaldb_core.files.harnesses.trials import FileReport, FileTrial, fingerprint, said
 from signaldb_core.harness_facts import promptfoo_assertion_threw
 
 ROW_KEYS = {"testCase", "promptIdx", "success"}
@@ -39,7 +39,7 @@ class _Output(Shape):
     config: Any = None
 
 
-def read(content: Content) -> Report:
+def read(content: Content) -> FileReport:
     if content.first_object.keys() >= ROW_KEYS:
         rows, config = list(shaped_lines(Row, content, "a promptfoo result")), None
     else:
@@ -48,7 +48,7 @@ def read(content: Content) -> Report:
         rows, config = output.results.results, output.config
     system, rows = choose_system(_systems(rows), content.options.system)
     tags, description = dig(config, "tags"), dig(config, "description")
-    return Report(
+    return FileReport(
         trials=_trials(rows),
         agent=said(tags, "agent") or description,
         version=said(tags, "version") or system,
@@ -73,7 +73,7 @@ def _systems(rows: list[Row]) -> dict[str, list[Row]]:
     return systems
 
 
-def _trials(rows: list[Row]) -> Iterator[Trial]:
+def _trials(rows: list[Row]) -> Iterator[FileTrial]:
     # Rows are written as tests finish, which is not the same in each run.
     rows = sorted(rows, key=lambda row: row.test_idx)
     stored = {name for row in rows if isinstance(name := dig(row.test_case.options, "storeOutputAs"), str)}
@@ -113,9 +113,9 @@ def _stable_variables(test: Test, stored: set[str]) -> Any:
     }
 
 
-def _trial(row: Row, case_id: str) -> Trial:
+def _trial(row: Row, case_id: str) -> FileTrial:
     tokens_in, tokens_out = _tokens(dig(row.response, "tokenUsage") or row.token_usage)
-    trial = Trial(
+    trial = FileTrial(
         case_id=case_id,
         trace_id=row.trace_id,
         category=dig(row.test_case.metadata, "category"),

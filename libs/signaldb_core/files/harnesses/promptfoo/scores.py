@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from signaldb_core.files.harnesses.promptfoo.rows import Assertion, Component, Grading, Row
 from signaldb_core.files.harnesses.shapes import dig
-from signaldb_core.files.harnesses.trials import Score, crash, part
+from signaldb_core.files.harnesses.trials import FileScore, crash, part
 from signaldb_core.harness_facts import OVERALL, promptfoo_judge_failed
 
 _SET = "assert-set"
@@ -13,10 +13,10 @@ _VARIABLE = re.compile(r"\{\{ *([\w.]+) *\}\}")
 _MAX_TEMPLATE_LENGTH = _MAX_RENDERED_NAMES = 256
 
 
-def scores_of(row: Row) -> list[Score]:
+def scores_of(row: Row) -> list[FileScore]:
     grading = row.grading_result or Grading()
     scores = [score for each in _outermost(grading.component_results) for score in _scores(each, row)]
-    overall = Score(name=OVERALL, score=row.score, passed=row.success, explanation=grading.reason)
+    overall = FileScore(name=OVERALL, score=row.score, passed=row.success, explanation=grading.reason)
     if _is_scored_whole(row) or not any(map(_decides, scores)):
         scores = _over(overall, scores)
     if not row.success and promptfoo_judge_failed(grading.reason or "") and not _first_error(scores):
@@ -25,7 +25,7 @@ def scores_of(row: Row) -> list[Score]:
     return scores
 
 
-def errors_of(row: Row) -> list[Score]:
+def errors_of(row: Row) -> list[FileScore]:
     """For a test whose grading ended in an error: that error, for each evaluator that was to judge it."""
     weighted = [each for each in row.test_case.assertions or () if each.weight != 0]
     names = [] if _is_scored_whole(row) else [_name(each, row) for each in weighted]
@@ -48,14 +48,14 @@ def _outermost(components: list[Component] | None) -> Iterator[Component]:
             yield each
 
 
-def _scores(component: Component, row: Row) -> list[Score]:
+def _scores(component: Component, row: Row) -> list[FileScore]:
     group = dig(component.metadata, "assertionSet")
     metric = dig(group, "metric")
     assertion = component.assertion or Assertion(
         type=_SET, metric=metric if isinstance(metric, str) else None, weight=dig(group, "weight")
     )
     name, reason = _name(assertion, row), component.reason or ""
-    own = Score(name=name, score=component.score, passed=component.passed, explanation=reason)
+    own = FileScore(name=name, score=component.score, passed=component.passed, explanation=reason)
     inner = [score for each in _outermost(component.component_results) for score in _scores(each, row)]
     weightless = assertion.weight == 0  # promptfoo passes such an assertion whatever happens in it.
     if assertion.type == _SET:
@@ -69,7 +69,7 @@ def _scores(component: Component, row: Row) -> list[Score]:
     else:
         # These have no verdict of their own, and our threshold of 0.5 must not give them one.
         named = [
-            Score(name=key, score=value, passed=component.passed)
+            FileScore(name=key, score=value, passed=component.passed)
             for key, value in (component.named_scores or {}).items()
             if key.strip() and key != name
         ]
@@ -78,29 +78,29 @@ def _scores(component: Component, row: Row) -> list[Score]:
     return _as_parts(scores) if weightless and assertion.type != _SET else scores
 
 
-def _over(whole: Score, members: list[Score]) -> list[Score]:
+def _over(whole: FileScore, members: list[FileScore]) -> list[FileScore]:
     """A verdict that is reached from its members' scores, and takes the place of their verdicts."""
     return [*_as_parts(members), _with_errors(whole, members)]
 
 
-def _with_errors(whole: Score, members: list[Score]) -> Score:
+def _with_errors(whole: FileScore, members: list[FileScore]) -> FileScore:
     """promptfoo counts a broken member as 0, so the whole's score is unknown, and a failure unproven."""
     if (broken := _first_error(members)) is None:
         return whole
     if whole.passed:
-        return Score(name=whole.name, passed=True, explanation=whole.explanation)
+        return FileScore(name=whole.name, passed=True, explanation=whole.explanation)
     return crash(broken.explanation, whole.name)
 
 
-def _decides(score: Score) -> bool:
+def _decides(score: FileScore) -> bool:
     return score.direction != "neutral"
 
 
-def _first_error(scores: list[Score]) -> Score | None:
+def _first_error(scores: list[FileScore]) -> FileScore | None:
     return next((score for score in scores if score.error and _decides(score)), None)
 
 
-def _as_parts(scores: list[Score]) -> list[Score]:
+def _as_parts(scores: list[FileScore]) -> list[FileScore]:
     return [part(score) if _decides(score) else score for score in scores]
 
 

@@ -15,7 +15,7 @@ from signaldb_core.records.names import composed, folded
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.trajectory import agent_spans, diff_tools, message_text, tool_calls
 from signaldb_query.operations.comparisons import traces
-from signaldb_query.operations.comparisons.comparisons import Sides, StoredSide, explain, mark_tools
+from signaldb_query.operations.comparisons.comparisons import StoredLineup, StoredSide, explain, mark_tools
 from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, TrialText
 from signaldb_query.operations.context import Context
 
@@ -29,7 +29,7 @@ class CaseSearch:
     text: str | None = None
 
 
-def _case_ids(sides: Sides, wanted: CaseSearch, category: str | None) -> list[str]:
+def _case_ids(sides: StoredLineup, wanted: CaseSearch, category: str | None) -> list[str]:
     if sides.baseline is not None:
         return sides.pair.case_ids(wanted.only, wanted.evaluator, category)
     if wanted.only in ("all", "failing", "errors", "flaky"):
@@ -37,7 +37,7 @@ def _case_ids(sides: Sides, wanted: CaseSearch, category: str | None) -> list[st
     raise BadData(f"listing the {wanted.only} cases needs a baseline")
 
 
-def find_cases(context: Context, sides: Sides, wanted: CaseSearch) -> list[str]:
+def find_cases(context: Context, sides: StoredLineup, wanted: CaseSearch) -> list[str]:
     case_ids = _case_ids(sides, wanted, None)
     if wanted.category is not None:
         chosen = {
@@ -54,7 +54,7 @@ def find_cases(context: Context, sides: Sides, wanted: CaseSearch) -> list[str]:
 
 def list_cases(
     context: Context,
-    sides: Sides,
+    sides: StoredLineup,
     wanted: CaseSearch,
     *,
     tools: bool = False,
@@ -78,7 +78,7 @@ def list_cases(
     )
 
 
-def _row(sides: Sides, case_id: str) -> CaseRow:
+def _row(sides: StoredLineup, case_id: str) -> CaseRow:
     row = sides.candidate.scored.case_row(case_id) or CaseRow(
         case_id=case_id, verdict=None, cells={}, trace_id=None
     )
@@ -90,7 +90,7 @@ def _row(sides: Sides, case_id: str) -> CaseRow:
     return row
 
 
-def get_case(context: Context, sides: Sides, case_id: str) -> Case:
+def get_case(context: Context, sides: StoredLineup, case_id: str) -> Case:
     case_id = composed(case_id)
     now, then = (
         side.replayed.stored_case(min(side.stored_ids([case_id]), default=case_id))

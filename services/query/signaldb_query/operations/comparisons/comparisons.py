@@ -56,7 +56,7 @@ class StoredSide(LinedUpRun):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sides(Lineup):
+class StoredLineup(Lineup):
     """One stored run, or a baseline and a candidate."""
 
     baseline: StoredSide | None
@@ -84,7 +84,7 @@ def load(
     *,
     with_spans: bool = True,
     settings: Mapping[str, EvaluatorSettings] | None = None,
-) -> Sides:
+) -> StoredLineup:
     """Both sides are read under the same rules. Latency, tokens and cost need `with_spans`."""
     context.principal.require(*READ_RESULTS)
     store, dataset_key = context.store, context.dataset_key
@@ -124,7 +124,7 @@ def load(
         for each, run, replayed in zip(lined_up, runs, replays, strict=True)
     ]
     first = None if baseline is None else sides[0]
-    return Sides(runs=sides, baseline=first, candidate=sides[-1], caught_up=caught_up, aliases=aliases)
+    return StoredLineup(runs=sides, baseline=first, candidate=sides[-1], caught_up=caught_up, aliases=aliases)
 
 
 def _describe(
@@ -151,7 +151,7 @@ def compare(
 
 
 def complete(
-    context: Context, sides: Sides, comparison: Comparison, *, tools: bool, explained: bool = True
+    context: Context, sides: StoredLineup, comparison: Comparison, *, tools: bool, explained: bool = True
 ) -> None:
     """Add what only the store knows: the judges' words and tool calls."""
     if explained:
@@ -160,7 +160,7 @@ def complete(
         mark_tools(context, sides, comparison.regressions)
 
 
-def explain(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> None:
+def explain(context: Context, sides: StoredLineup, changes: Sequence[CaseChange]) -> None:
     """Add what the candidate's judges said."""
     if case_ids := {change.case_id for change in changes if change.evaluators}:
         results = context.store.records.of_cases(
@@ -169,7 +169,7 @@ def explain(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> No
         explanations.explain(changes, results, sides.candidate.scored.rules)
 
 
-def mark_tools(context: Context, sides: Sides, changes: Sequence[CaseChange]) -> None:
+def mark_tools(context: Context, sides: StoredLineup, changes: Sequence[CaseChange]) -> None:
     """Add the candidate's tool calls, marked against the baseline's."""
     context.principal.require("traces:read")
     before = _tool_calls(context, sides.baseline, {each.case_id: each.baseline_trace_id for each in changes})

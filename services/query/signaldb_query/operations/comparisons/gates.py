@@ -6,7 +6,7 @@ from signaldb_core.gate.policy import settings_under
 from signaldb_core.models.comparison import page_path
 from signaldb_core.models.gate import Gate, GateRequest, Policy
 from signaldb_query.operations.comparisons import comparisons
-from signaldb_query.operations.comparisons.comparisons import Sides
+from signaldb_query.operations.comparisons.comparisons import StoredLineup
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup
 
@@ -30,7 +30,7 @@ def gate(context: Context, request: GateRequest) -> Gate:
 
 def decide(
     context: Context,
-    sides: Sides,
+    sides: StoredLineup,
     policy: Policy | None = None,
     *,
     expect_cases: int | None = None,
