@@ -13,6 +13,8 @@ _GAP = "  "
 
 @dataclass(frozen=True, slots=True)
 class TableColumn:
+    """A heading, and how its cells are laid out."""
+
     title: str
     right: bool = False
     # In a narrow terminal, columns with a `spare` above 0 are left out, the highest first.

@@ -30,38 +30,56 @@ class SignalDBError(Exception):
 
 
 class BadData(SignalDBError):
+    """The request or file cannot be read."""
+
     status, error_type = 400, "bad_data"
 
 
 class Unauthorized(SignalDBError):
+    """The key is missing or unknown."""
+
     status, error_type = 401, "unauthorized"
 
 
 class Forbidden(SignalDBError):
+    """The key is known, but may not do this."""
+
     status, error_type = 403, "forbidden"
 
 
 class NotFound(SignalDBError):
+    """There is no such thing in the caller's dataset."""
+
     status, error_type = 404, "not_found"
 
 
 class Conflict(SignalDBError):
+    """The request clashes with what is already stored."""
+
     status, error_type = 409, "conflict"
 
 
 class TooLarge(SignalDBError):
+    """The body or file is over a size limit."""
+
     status, error_type = 413, "payload_too_large"
 
 
 class Invalid(SignalDBError):
+    """The request can be read, but a value in it is not allowed."""
+
     status, error_type = 422, "invalid"
 
 
 class ResourceLimit(SignalDBError):
+    """Answering would take more than one request may use."""
+
     status, error_type = 422, "resource_limit"
 
 
 class RateLimited(SignalDBError):
+    """The tenant is over its rate, and may try again later."""
+
     status, error_type = 429, "rate_limited"
 
 
@@ -77,6 +95,8 @@ class Unavailable(SignalDBError):
 
 
 class TimedOut(SignalDBError):
+    """The work did not end within its time limit."""
+
     status, error_type = 504, "timeout"
 
 

@@ -23,6 +23,8 @@ _VERDICTS = {True: "pass", False: "fail", None: None}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunIdentity:
+    """Which run this is, of which agent, on which set."""
+
     run_id: str
     agent: str
     version: str

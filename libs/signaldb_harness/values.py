@@ -19,6 +19,8 @@ _LISTS = (list, tuple)
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """One call of a tool by the agent."""
+
     name: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
 

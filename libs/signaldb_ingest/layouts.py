@@ -11,6 +11,8 @@ Row = dict[str, Any]
 
 
 class TableLayout:
+    """The columns of one table, and how rows fill them."""
+
     def __init__(self, schema: pa.Schema) -> None:
         self.schema, self._names = schema, frozenset(schema.names)
         self._kind = lru_cache(256)(self._kind_of)

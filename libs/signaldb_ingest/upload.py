@@ -20,6 +20,8 @@ _INFO = 9
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UploadedRun:
+    """The run that an upload goes into."""
+
     run_id: str
     agent: str
     version: str

@@ -9,6 +9,8 @@ from signaldb_ingest.codec import EncodedBatch
 
 
 class Writer(Protocol):
+    """Makes batches durable, and says when they can be read."""
+
     def submit(self, batch: Batch | EncodedBatch) -> Future[None]:
         """Start making the batch durable, without blocking. The future completes once it is.
 

@@ -33,6 +33,8 @@ _LEFT_OUT = (tables.store_info, tables.wal_positions, tables.rollups, tables.sig
 
 
 class Manifest(BaseModel):
+    """What a backup holds, and which formats it was written in."""
+
     backup_format: int
     store_format: int
     program_version: str

@@ -17,6 +17,8 @@ from signaldb_store.tables import processors as table
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredProcessor:
+    """A processor's row."""
+
     name: str
     dataset_id: str | None
     enabled: bool

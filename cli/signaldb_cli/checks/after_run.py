@@ -63,6 +63,8 @@ _LISTED_REGRESSIONS = 10
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Checks:
+    """What the flags ask to be checked once a run has ended."""
+
     baseline: str | None
     conditions: list[fail_if.Condition]
     policy: "Policy | None"  # None without --gate.

@@ -35,6 +35,8 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Condition:
+    """One `--fail-if` expression, parsed."""
+
     written: str
     evaluator: str
     metric: str

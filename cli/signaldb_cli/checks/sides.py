@@ -43,6 +43,8 @@ def as_side(argument: str) -> Path | str:
 
 @dataclass(frozen=True, slots=True)
 class Sides:
+    """The baseline and the candidate, as the command line names them."""
+
     baseline: Path | str
     candidate: Path | str
     connect: Callable[[], "Client"]

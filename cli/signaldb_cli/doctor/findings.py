@@ -9,12 +9,16 @@ Status = Literal["ok", "warning", "problem"]
 
 
 class Finding(Answer):
+    """The outcome of one check."""
+
     check: str
     status: Status
     message: str
 
 
 class Checkup(Answer):
+    """All findings, and whether the set-up is sound."""
+
     ok: bool
     findings: list[Finding]
     ingest: IngestHealth | None

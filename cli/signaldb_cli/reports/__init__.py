@@ -25,6 +25,8 @@ _UNFINISHED = "The command ended before the gate could decide. Its log says why.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reports:
+    """The files that a gate was asked to write."""
+
     markdown: Path | None = None
     junit: Path | None = None
     json: Path | None = None

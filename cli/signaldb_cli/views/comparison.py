@@ -19,6 +19,8 @@ _LISTED_IDS = 8
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UsageLine:
+    """One figure of latency, tokens or cost, in both runs."""
+
     label: str
     before: str
     after: str

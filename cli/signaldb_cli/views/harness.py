@@ -18,6 +18,8 @@ _LOG_SECONDS = 30
 
 
 class Summary(RunFigures):
+    """A finished run, as `evals run --json` prints it."""
+
     schema_version: int = 1
     run_id: str
     agent: str

@@ -16,6 +16,8 @@ _START = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 
 
 class Content:
+    """A results file before its format is known."""
+
     def __init__(self, data: bytes, options: ReadOptions, limits: FileLimits) -> None:
         self.data, self.options, self.limits = data, options, limits
         self.is_zip = data.startswith(b"PK\x03\x04")

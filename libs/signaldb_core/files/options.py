@@ -34,6 +34,8 @@ _NOT_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "undefined", "unicode
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FileLimits:
+    """How much a file may hold. A server allows less than a local command."""
+
     rows: int
     # What an archive may inflate to, and how much text the results may hold.
     inflated_bytes: int

@@ -20,6 +20,8 @@ COLLAPSED_CASES = FEW_FIGURES = 3
 
 @dataclass(frozen=True, slots=True)
 class Drop:
+    """A fall in one figure that keeps the candidate from passing. `place` names its slice, if any."""
+
     test: PairedTest
     decision: Decision
     gate: str

@@ -37,6 +37,8 @@ class TenantChange(Request):
 
 
 class Tenant(Answer):
+    """A team whose data no other tenant can see."""
+
     id: str
     slug: str
     name: str
@@ -54,6 +56,8 @@ class NewDataset(Request):
 
 
 class Dataset(Answer):
+    """A part of a tenant's data, with its own runs and settings."""
+
     id: str
     slug: str
     is_default: bool
@@ -78,6 +82,8 @@ class ApiKeyChange(Request):
 
 
 class ApiKey(Answer):
+    """A key's name and rights. The key itself is shown only when it is made."""
+
     id: str
     name: str | None
     scopes: list[str]
@@ -91,6 +97,8 @@ class ApiKeyList(Answer):
 
 
 class WhoAmI(Answer):
+    """What the request's key may see and do."""
+
     tenant: Tenant
     dataset: str
     datasets: list[Dataset]

@@ -70,23 +70,31 @@ class Window(Answer):
 
 
 class Link(Answer):
+    """Where a related request goes."""
+
     href: str
     method: Omittable[str | None] = None
 
 
 class ErrorDetail(Answer):
+    """One fault in a file, and where it is."""
+
     row: Omittable[int | None] = None
     column: Omittable[str | None] = None
     reason: str
 
 
 class StatementError(Answer):
+    """One fault in a processor's statement, and where it is."""
+
     statement: int = Field(description="Its index, from 0.")
     column: Omittable[int | None] = Field(default=None, description="From 1.")
     message: str
 
 
 class ErrorBody(Answer):
+    """The body of every refusal."""
+
     status: Literal["error"] = "error"
     error_type: str = Field(alias="errorType")
     error: str

@@ -15,6 +15,8 @@ CaseFilter = Literal[
 
 
 class CaseRow(Answer):
+    """One case in a list, with a cell for each evaluator."""
+
     case_id: str
     category: Omittable[str | None] = None
     tags: Omittable[list[str]] = Field(default=[], description="From its results, and the stored eval set.")
@@ -27,6 +29,8 @@ class CaseRow(Answer):
 
 
 class CaseList(Answer):
+    """A page of the cases of a run or a comparison."""
+
     run_id: str
     baseline_run_id: Omittable[str | None] = None
     total_cases: int
@@ -37,6 +41,8 @@ class CaseList(Answer):
 
 
 class Result(Answer):
+    """What one evaluator said of one trial."""
+
     name: str | None = Field(description="The evaluator; null for a task error.")
     time: Moment
     verdict: Verdict | None = Field(description="Under the pass rule.")
@@ -60,6 +66,8 @@ class SpanEvent(Answer):
 
 
 class Span(Answer):
+    """One span, with its depth in the trace's tree."""
+
     span_id: str
     parent_span_id: str | None
     depth: int
@@ -79,6 +87,8 @@ class Span(Answer):
 
 
 class Trace(Answer):
+    """A page of a trace's spans, and the results that score them."""
+
     trace_id: str
     total_spans: int
     offset: int = 0
@@ -88,6 +98,8 @@ class Trace(Answer):
 
 
 class CaseInRun(Answer):
+    """What one run did on a case."""
+
     run_id: str
     version: str | None
     input: str | None
@@ -107,6 +119,8 @@ class CaseInRun(Answer):
 
 
 class Case(Answer):
+    """One case in full, in the candidate and in the baseline if there is one."""
+
     case_id: str
     stored_case: Omittable[EvalCase | None] = Field(default=None, description="As the run replayed it.")
     candidate: CaseInRun | None = Field(description="Null when only the baseline ran the case.")

@@ -45,11 +45,15 @@ class PairedStats(Answer):
 
 
 class Stats(Answer):
+    """Whether the changes in pass rate and in mean are more than noise."""
+
     pass_rate: PairedStats | None = Field(default=None, description="A task error counts as a failed trial.")
     mean: PairedStats | None = None
 
 
 class EvaluatorComparison(Answer):
+    """One evaluator's figures in both runs, and their change."""
+
     name: str
     direction: Direction = "higher"
     direction_in_doubt: bool = Field(
@@ -92,6 +96,8 @@ class UsageChange(Answer):
 
 
 class Counts(Answer):
+    """How many cases had each outcome."""
+
     regressions: int
     improvements: int
     unchanged: int
@@ -101,6 +107,8 @@ class Counts(Answer):
 
 
 class EvaluatorChange(Answer):
+    """How one evaluator's judgement of a case moved."""
+
     name: str
     change: Literal["worse", "better", "failing", "unjudged"]
     direction_in_doubt: bool = Field(
@@ -112,11 +120,15 @@ class EvaluatorChange(Answer):
 
 
 class ToolCall(Answer):
+    """One step of a trajectory, as the comparison classes it."""
+
     name: str
     kind: Literal["same", "skipped", "reordered", "repeated", "new"]
 
 
 class CaseChange(Answer):
+    """One case's outcome, and the evaluators behind it."""
+
     case_id: str
     outcome: Outcome
     no_baseline: bool
@@ -133,6 +145,8 @@ class CaseChange(Answer):
 
 
 class Comparison(Answer):
+    """What changed from the baseline to the candidate."""
+
     baseline: Run
     candidate: Run
     evaluators: list[EvaluatorComparison]

@@ -145,6 +145,8 @@ class Sources(Answer):
 
 
 class EvalSetSummary(Answer):
+    """A set without its cases."""
+
     name: str
     agent: str
     description: Omittable[str | None] = None
@@ -163,6 +165,8 @@ class EvalSet(EvalSetSummary):
 
 
 class EvalSetPage(EvalSet):
+    """A set with one page of its cases."""
+
     total_cases: int
     offset: int
     returned: int
@@ -170,6 +174,8 @@ class EvalSetPage(EvalSet):
 
 
 class SavedRegressions(EvalSet):
+    """The set that was made from a comparison's regressions."""
+
     skipped_ids: list[str] = Field(description="Regressed cases that the replayed set does not hold.")
 
 
@@ -179,6 +185,8 @@ class EvalSetList(Answer):
 
 
 class Appended(Answer):
+    """Which of the given cases were new to the set."""
+
     added: int
     already_present: int
     added_ids: list[str]
@@ -236,12 +244,16 @@ class HistoryRun(Answer):
 
 
 class CaseHistory(Answer):
+    """How one case fared, run by run."""
+
     case: EvalCase
     outcomes: list[CaseOutcome | None] = Field(description="One for each run; null if it left the case out.")
     broke_in: str | None = Field(description="If the case is failing: the run that ended its last pass.")
 
 
 class SetHistory(Answer):
+    """A page of a set's cases, across the runs that replayed it."""
+
     name: str
     version: str
     total_runs: int

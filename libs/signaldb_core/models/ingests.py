@@ -28,6 +28,8 @@ class UploadSummary(Answer):
 
 
 class Upload(UploadSummary):
+    """A file that was accepted, and the run that holds it."""
+
     run_id: str
     agent: str
     version: str
@@ -52,12 +54,16 @@ class UploadPreview(UploadSummary):
 
 
 class Ingest(Answer):
+    """Whether an acknowledged batch has been stored."""
+
     ingest_id: str
     status: Literal["pending", "stored", "quarantined"]
     reason: Omittable[str | None] = None
 
 
 class RecentRejection(Answer):
+    """Records that were refused, and why."""
+
     time: Moment
     signal: str
     reason: str
@@ -66,6 +72,8 @@ class RecentRejection(Answer):
 
 
 class QuarantinedBatch(Answer):
+    """A batch that was acknowledged, but that the store refused."""
+
     time: Moment
     ingest_id: str
     run_ids: list[str]
@@ -73,6 +81,8 @@ class QuarantinedBatch(Answer):
 
 
 class IngestHealth(Answer):
+    """What a dataset was sent that does not count yet, or never will."""
+
     last_received_at: Moment | None
     rejections: list[RecentRejection] = Field(description="Newest first.")
     quarantined: list[QuarantinedBatch]

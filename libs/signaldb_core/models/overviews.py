@@ -65,11 +65,15 @@ class AgentEvaluator(Answer):
 
 
 class VersionMarker(Answer):
+    """When a version of an agent first appeared."""
+
     version: str
     first_seen: Moment
 
 
 class Agent(Answer):
+    """One agent's figures over the time range."""
+
     name: str | None
     runs: int
     results: int
@@ -90,6 +94,8 @@ class AgentList(Answer):
 
 
 class Evaluator(Answer):
+    """One evaluator's figures over the time range."""
+
     name: str
     results: int
     errors: int

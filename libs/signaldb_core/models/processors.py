@@ -77,6 +77,8 @@ class Redacted(Answer):
 
 
 class Processor(Answer):
+    """A stored processor."""
+
     name: str
     signal: str
     statements: list[str]
@@ -117,6 +119,8 @@ class ProcessorTest(Request):
 
 
 class StatementOutcome(Answer):
+    """What one statement did to the sample."""
+
     processor: str
     index: int
     matched: int = Field(description="Records that met its condition; for `redact`, those that it changed.")
@@ -125,5 +129,7 @@ class StatementOutcome(Answer):
 
 
 class ProcessorTestResult(Answer):
+    """The sample as it would have been stored."""
+
     payload: dict[str, Any]
     statements: list[StatementOutcome]

@@ -17,6 +17,8 @@ class QueryColumn(Answer):
 
 
 class Series(Answer):
+    """One group's values over time."""
+
     labels: dict[str, str]
     points: list[tuple[int, Any]]
 
@@ -29,6 +31,8 @@ class QueryWarning(Answer):
 
 
 class QueryAnswer(Answer):
+    """Rows or series, as the document asked."""
+
     result: Literal["rows", "table", "series"]
     window: QueryWindow
     columns: Omittable[list[QueryColumn]] = []

@@ -78,6 +78,8 @@ class SetCoverage(Answer):
 
 
 class Run(RunFigures):
+    """One replay of an eval set on one version of an agent, with its figures."""
+
     run_id: str
     set: str | None
     set_version: Omittable[str | None] = None
@@ -96,6 +98,8 @@ class Run(RunFigures):
 
 
 class RunList(Answer):
+    """A page of runs."""
+
     window: Window
     total_runs: int
     returned: int

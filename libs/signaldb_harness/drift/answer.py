@@ -18,6 +18,8 @@ class DriftedCase(Answer):
 
 
 class OutputDrift(Answer):
+    """How far the answers have moved from the golden ones."""
+
     threshold: float
     max_share: float
     golden_cases: int
@@ -30,6 +32,8 @@ class OutputDrift(Answer):
 
 
 class ScoreDrift(Answer):
+    """How one evaluator's figure has moved between two periods."""
+
     agent: str | None
     evaluator: str
     metric: Literal["pass_rate", "mean", "error_rate"]
@@ -42,6 +46,8 @@ class ScoreDrift(Answer):
 
 
 class Drift(Answer):
+    """The decision, and what it rests on."""
+
     schema_version: int = 1
     status: Status
     exit_code: int

@@ -16,6 +16,8 @@ _DETAILS = ("tool_calls", "workspace")
 
 
 class Evaluator:
+    """Judges one answer to one case."""
+
     name = ""
     version: str | None = None
     direction: str | None = "higher"

@@ -40,6 +40,8 @@ VERDICT: level"""
 
 @dataclass(frozen=True, slots=True)
 class Level:
+    """One grade of a rubric, and the score that it earns."""
+
     name: str
     score: float
     description: str

@@ -39,6 +39,8 @@ class Raised(Described):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Setup:
+    """What a child process needs before it can run the task."""
+
     task: Any  # Or its name.
     identity: RunIdentity
     privacy: Privacy
@@ -68,6 +70,8 @@ class _ToldWaits(Waits):
 
 
 class Children:
+    """The child processes of a run, each lent to one attempt at a time."""
+
     def __init__(self, setup: Setup) -> None:
         try:
             self._setup = pickle.dumps(setup)
@@ -102,6 +106,8 @@ class Children:
 
 
 class Child:
+    """One child process, as its parent sees it."""
+
     def __init__(self, setup: bytes) -> None:
         # Not forked: a copy of a process with threads may hold their locks for ever.
         spawning = multiprocessing.get_context("spawn")

@@ -38,6 +38,8 @@ class Origin:
 
 @dataclass(slots=True, kw_only=True)
 class Log:
+    """A log record, which may be a result."""
+
     time_ns: int
     observed_ns: int = 0
     trace_id: str | None
@@ -52,6 +54,8 @@ class Log:
 
 @dataclass(slots=True, kw_only=True)
 class Event:
+    """An event on a span, which may be a result."""
+
     name: str
     time_ns: int
     attributes: Attributes
@@ -59,6 +63,8 @@ class Event:
 
 @dataclass(slots=True, kw_only=True)
 class SpanLink:
+    """A span's pointer to another span."""
+
     trace_id: str | None
     span_id: str | None
     attributes: Attributes

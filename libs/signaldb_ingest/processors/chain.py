@@ -40,6 +40,8 @@ class Propagated(BadData):
 
 @dataclass(slots=True, eq=False)
 class ChainStep:
+    """One statement of one processor."""
+
     spec: ProcessorSpec
     index: int
     statement: Statement

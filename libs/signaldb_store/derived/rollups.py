@@ -21,6 +21,8 @@ Kind = Literal["run", "hour", "coverage", "outcomes", "pairing"]
 
 @dataclass(frozen=True, slots=True)
 class HourChanges:
+    """One hour's change counters."""
+
     hour: int
     results: int
     spans: int

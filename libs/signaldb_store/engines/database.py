@@ -21,6 +21,8 @@ class Unstorable(Exception):
 
 
 class Database(ABC):
+    """One engine, with its transactions and its bulk reads and writes."""
+
     engine: Engine
 
     @contextmanager

@@ -42,6 +42,8 @@ class Revision:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredSet:
+    """A set's row, with its current revision."""
+
     name: str
     agent: str
     description: str | None

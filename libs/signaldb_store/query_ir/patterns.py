@@ -22,6 +22,8 @@ _MEMBER = re.compile(r"(\\[dws]|\[:)|(\\.|.)(?:-(\\.|.))?", re.DOTALL)
 
 
 class PortablePattern(NamedTuple):
+    """One regular expression, as each engine must be given it."""
+
     duckdb: str
     postgresql: str
 

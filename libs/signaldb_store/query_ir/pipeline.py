@@ -33,6 +33,8 @@ _SPAN_ROW_NAMES = {"duration": "duration_nanos", "name": "span_name"}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class OutputColumn:
+    """One column of the answer."""
+
     field: str
     name: str
     value: Value

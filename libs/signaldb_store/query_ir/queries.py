@@ -28,6 +28,8 @@ _WAIT_SECONDS = 2
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueryLimits:
+    """The most that one query may take."""
+
     seconds: float = MAX_SECONDS
     rows: int = 100_000
     bytes: int = 64 << 20

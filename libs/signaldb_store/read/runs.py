@@ -18,6 +18,8 @@ from signaldb_store.tables import results, runs, spans, within
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredRun:
+    """A run's row, without its results."""
+
     dataset_key: DatasetKey
     run: int
     run_id: str

@@ -24,6 +24,8 @@ _CLOCK_SKEW = HOUR  # Between the agent's host and the judge's.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WantedSpans:
+    """Which agent spans a search is for."""
+
     dataset_key: DatasetKey
     window: tuple[int, int]
     now_ns: int

@@ -30,6 +30,8 @@ _INGESTS = pa.schema(
 
 @dataclass(frozen=True, slots=True)
 class WalPosition:
+    """How far one writer's log has been stored."""
+
     wal_id: str
     sequence: int
 

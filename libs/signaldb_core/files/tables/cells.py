@@ -38,6 +38,8 @@ class BadCell(Exception):
 
 
 class Kind(Protocol):
+    """Reads a column's cells, either one by one or all at once."""
+
     def one(self, value: object) -> object: ...
 
     def whole(self, cells: pa.Array) -> pa.Array | None: ...

@@ -29,6 +29,8 @@ csv.field_size_limit(2**31 - 1)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Header:
+    """The line that names the columns, and where the rows after it begin."""
+
     names: list[str]
     separator: str
     # The position of each column that we read, and our name for it.

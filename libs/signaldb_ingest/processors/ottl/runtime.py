@@ -54,6 +54,8 @@ def _size(value: Any) -> int:
 
 @dataclass(slots=True)
 class Subject:
+    """The record that a statement may change, with its resource and scope."""
+
     record: Any  # A Log or a Span.
     origin: Origin
     budget: Budget

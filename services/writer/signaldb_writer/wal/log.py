@@ -35,6 +35,8 @@ class WalFailed(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One batch in the log, under its sequence number."""
+
     sequence: int
     payload: bytes | memoryview
 

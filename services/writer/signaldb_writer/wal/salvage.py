@@ -15,6 +15,8 @@ from signaldb_writer.wal.survey import survey
 
 @dataclass(slots=True)
 class Salvage:
+    """What was copied aside, and what could not be recovered."""
+
     copies: Path | None = None  # Holds the damaged files as they were.
     lost: list[range] = field(default_factory=list)  # Acknowledged batches that the store does not have.
 

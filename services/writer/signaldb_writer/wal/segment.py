@@ -33,6 +33,8 @@ class DamagedLog(CannotStart):
 
 @dataclass(frozen=True, slots=True)
 class WalIdentity:
+    """Which log a segment belongs to, and which store that log feeds."""
+
     wal_id: UUID
     store_id: UUID
 

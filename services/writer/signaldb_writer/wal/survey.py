@@ -19,6 +19,8 @@ _BAD_BYTES = "bad checksum"
 
 @dataclass(slots=True, kw_only=True)
 class Segment:
+    """What one file of the log was found to hold."""
+
     path: Path
     size: int
     last_sequence: int  # One before its first, while it is empty.
@@ -34,6 +36,8 @@ class Segment:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """What the whole log was found to hold."""
+
     identity: WalIdentity | None  # None when no header can be read.
     segments: list[Segment]
 

@@ -18,6 +18,8 @@ _MAX_RATIO, _ANY_RATIO_BELOW = 500, 64 * MIB
 
 
 class Archive:
+    """An Inspect `.eval` log, open for reading."""
+
     def __init__(self, data: bytes, limits: FileLimits) -> None:
         self._data = memoryview(data)
         self._room = min(limits.inflated_bytes, max(_ANY_RATIO_BELOW, _MAX_RATIO * len(data)))

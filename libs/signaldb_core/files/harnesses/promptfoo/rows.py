@@ -13,6 +13,8 @@ class _Camel(Shape):
 
 
 class Assertion(Shape):
+    """One check that a test asks for, or a set of them."""
+
     type: str | None = None
     metric: str | None = None
     value: Any = None
@@ -34,11 +36,15 @@ class Component(_Camel):
 
 
 class Grading(_Camel):
+    """What promptfoo made of an answer, with each assertion's part in it."""
+
     reason: str | None = None
     component_results: Items[Component] | None = None
 
 
 class Test(_Camel):
+    """A test as its author wrote it."""
+
     description: str | int | float | None = None
     vars: Any = None
     assertions: Items[Assertion] | None = Field(None, alias="assert")
@@ -54,6 +60,8 @@ class _Provider(Shape):
 
 
 class Row(_Camel):
+    """One run of a test."""
+
     test_case: Test
     test_idx: int = 0
     provider: _Provider

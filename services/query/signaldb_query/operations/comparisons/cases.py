@@ -22,6 +22,8 @@ from signaldb_query.operations.context import Context
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CaseSearch:
+    """Which cases a list is narrowed to."""
+
     only: CaseFilter = "all"
     evaluator: str | None = None
     category: str | None = None  # Or a tag.

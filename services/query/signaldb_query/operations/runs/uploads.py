@@ -46,6 +46,8 @@ _READING = threading.BoundedSemaphore(2)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UploadRequest:
+    """A results file, how to read it, and the run that it is for."""
+
     data: bytes
     agent: str | None = None
     version: str | None = None
