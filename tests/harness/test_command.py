@@ -105,10 +105,13 @@ from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 from signaldb_harness import Case, run
 from support.harness import spans_of, unruly
 trace.set_tracer_provider(TracerProvider(ParentBasedTraceIdRatio(0)))
-print([len(spans_of(run([Case("a", "a")], unruly, trace=True))) for _ in range(2)])
+for _ in range(2):
+    print(*(span.name for span in spans_of(run([Case("a", "a")], unruly, trace=True))), sep=", ")
 """
     path = f"import sys; sys.path.append({str(Path(__file__).parents[1])!r})"
-    assert subprocess.check_output([sys.executable, "-c", path + script], text=True) == "[3, 3]\n"
+    # A sampler may have dropped a model call, so the trial's usage is marked as unknown.
+    names = "think, execute_tool look_up, unknown usage, invoke_agent unruly\n"
+    assert subprocess.check_output([sys.executable, "-c", path + script], text=True) == names * 2
 
 
 def test_a_server_that_is_down_loses_nothing_and_the_command_says_what_to_do(cli, client):
