@@ -17,7 +17,7 @@ from signaldb_core.traces.trajectory import agent_spans, diff_tools, message_tex
 from signaldb_query.operations.comparisons import traces
 from signaldb_query.operations.comparisons.comparisons import StoredLineup, StoredSide, explain, mark_tools
 from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, TrialText
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,7 +112,7 @@ def get_case(context: Context, sides: StoredLineup, case_id: str) -> Case:
         baseline=baseline,
         warnings=sides.doubts,
     )
-    may_read_spans = context.principal.can("traces:read")
+    may_read_spans = context.can(Permission.READ_TRACES)
     if not may_read_spans and any(side and side.trace_id for side in (candidate, baseline)):
         case.warnings.append("the trace is left out, as this API key lacks the scope traces:read")
     if sides.baseline is not None and (change := sides.pair.change(case_id)):
@@ -134,7 +134,7 @@ def _case_in_run(
     trace_ids = {result.trace_id for result in results if result.trace_id}
     spans = records.outlines(context.dataset_key, trace_ids) if trace_ids else NO_ROWS
     trace, marked, shown = None, None, []
-    if spans.num_rows and row.trace_id and context.principal.can("traces:read"):
+    if spans.num_rows and row.trace_id and context.can(Permission.READ_TRACES):
         own = side.case_spans(case_id, row.trace_id, spans)
         in_trace = [result for result in results if result.trace_id == row.trace_id]
         trace = traces.build(context, row.trace_id, own, in_trace) if own.num_rows else None

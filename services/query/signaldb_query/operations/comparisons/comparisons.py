@@ -7,7 +7,6 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.compare import explanations
 from signaldb_core.compare.alignment import tags_by_case
 from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up, side_by_side
@@ -20,7 +19,7 @@ from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.traces import trajectory
 from signaldb_query.operations.comparisons.trial_texts import pairing_of
-from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context
+from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.eval_sets.replays import Replayed, aliases_for, find_replayed
 from signaldb_query.operations.overviews.summaries import judged_spans
 from signaldb_query.operations.runs.catalog import describe
@@ -86,7 +85,7 @@ def load(
     settings: Mapping[str, EvaluatorSettings] | None = None,
 ) -> StoredLineup:
     """Both sides are read under the same rules. Latency, tokens and cost need `with_spans`."""
-    context.principal.require(*READ_RESULTS)
+    context.require(Permission.READ_RESULTS)
     store, dataset_key = context.store, context.dataset_key
     caught_up = context.catch_up(DECISION_WAIT_SECONDS)
     store.waiting.resolve(dataset_key)
@@ -171,7 +170,7 @@ def explain(context: Context, sides: StoredLineup, changes: Sequence[CaseChange]
 
 def mark_tools(context: Context, sides: StoredLineup, changes: Sequence[CaseChange]) -> None:
     """Add the candidate's tool calls, marked against the baseline's."""
-    context.principal.require("traces:read")
+    context.require(Permission.READ_TRACES)
     before = _tool_calls(context, sides.baseline, {each.case_id: each.baseline_trace_id for each in changes})
     after = _tool_calls(context, sides.candidate, {each.case_id: each.candidate_trace_id for each in changes})
     for change in changes:

@@ -1,19 +1,18 @@
 """The release gate on two stored runs."""
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.gate import decision
 from signaldb_core.gate.policy import settings_under
 from signaldb_core.models.comparison import page_path
 from signaldb_core.models.gate import Gate, GateRequest, Policy
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import StoredLineup
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup
 
 
 def gate(context: Context, request: GateRequest) -> Gate:
     """Raises NotFound for a side that names no run."""
-    context.principal.require(*READ_RESULTS)
+    context.require(Permission.READ_RESULTS)
     policy = request.policy or Policy()
     start, end = request.start or ANYWHERE.start, request.end or ANYWHERE.end
     sides = comparisons.load(

@@ -8,12 +8,11 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
-from signaldb_core.access import READ_RESULTS
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.models.cases import Result, Span, SpanEvent, Trace
 from signaldb_core.scoring.pass_rule import VERDICT_NAMES, Rule, rules_for, verdicts
 from signaldb_core.times import to_datetime
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 
 DEFAULT_SPANS = 1000
 MAX_RESULTS = 10_000
@@ -21,13 +20,13 @@ _STATUSES = {1: "ok", 2: "error"}
 
 
 def get_trace(context: Context, trace_id: str, *, limit: int = DEFAULT_SPANS, offset: int = 0) -> Trace:
-    context.principal.require("traces:read")
+    context.require(Permission.READ_TRACES)
     if not re.fullmatch("[0-9a-fA-F]{32}", trace_id):
         raise BadData("a trace id is 32 hex digits")
     context.catch_up()
     store, dataset_key, trace_id = context.store, context.dataset_key, trace_id.lower()
     outlines, results = store.records.outlines(dataset_key, [trace_id]), []
-    if context.principal.can(*READ_RESULTS):
+    if context.can(Permission.READ_RESULTS):
         stored = store.records.of_trace(dataset_key, trace_id, MAX_RESULTS)
         results = describe_results(stored, rules_for([stored], store.evaluators.settings(dataset_key)))
     if not outlines.num_rows and not results:

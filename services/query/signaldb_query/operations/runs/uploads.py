@@ -32,7 +32,7 @@ from signaldb_core.scoring.pass_rule import rules_for
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_ingest.pipeline import for_writer, read_upload
 from signaldb_ingest.upload import UploadedRun, ingest_id_of
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.processors import chain_of
 from signaldb_query.operations.runs.reused_runs import added_to_run
 
@@ -118,7 +118,7 @@ def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
 
 def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
     sets = context.store.eval_sets
-    for stored in sets.all(context.dataset_key, [name]) if context.principal.can("evals:read") else ():
+    for stored in sets.all(context.dataset_key, [name]) if context.can(Permission.READ_SETS) else ():
         held = {outline.case_id for outline in sets.outlines(stored.current)}
         return len(held.intersection(arrays.encode(results, "case_id")[0]))
     return None
@@ -126,7 +126,7 @@ def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
 
 def _read(context: Context, request: UploadRequest, *, complete: bool) -> tuple[ResultsFile, str]:
     """Check scope, size, format, run values, encoding and rows, in that order. Also gives the run id."""
-    context.principal.require("evals:write")
+    context.require(Permission.WRITE_EVALS)
     if len(request.data) > MAX_FILE_BYTES:
         raise TooLarge(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     with _READING:
@@ -198,7 +198,7 @@ def _await_stored(context: Context, batch: Batch, run: UploadedRun) -> tuple[boo
 
 def _traced_agent(context: Context, results: pa.Table) -> dict[str, str]:
     """The commonest agent and version on the `invoke_agent` spans of the first few linked traces."""
-    if "trace_id" not in results.column_names or not context.principal.can("traces:read"):
+    if "trace_id" not in results.column_names or not context.can(Permission.READ_TRACES):
         return {}
     seen: dict[str, Counter[str]] = {"agent": Counter(), "version": Counter()}
     trace_ids = results["trace_id"].drop_null().unique()[:_TRACES_ASKED].to_pylist()
