@@ -1,7 +1,7 @@
 """Two runs lined up, so that the same position means the same case or cell in both."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,19 @@ def tags_by_case(runs: Iterable[ScoredRun]) -> dict[str, list[str]]:
     return {case_id: list(own) for case_id, own in found.items()}
 
 
+class TrialCounts(NamedTuple):
+    """What became of each cell's trials in one run, crashed ones aside."""
+
+    errored: Ints
+    absent: Ints  # The other run has the result, on a case that both ran.
+    blank: Ints  # Those of the absent that came as a label without a verdict.
+    answered: Ints
+
+    @property
+    def lost(self) -> Ints:
+        return self.errored + self.absent
+
+
 class Side:
     """One run, by the pair's cases and cells."""
 
@@ -62,6 +75,7 @@ class Side:
         self.passes, self.fails = self.by_cell(run.cells.passes, 0), self.by_cell(run.cells.fails, 0)
         self.crashes = self.by_case(run.rows.crashes, 0)
         self.cell_crashes = self.crashes[cell_case]
+        self.trial_counts: TrialCounts | None = None  # Kept by `losses.tally`, which many checks call.
 
     def count_crashes(self, cells: Flags) -> None:
         """Set the pass rates and verdicts, with a crash as a failed trial of these cells."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from signaldb_core.compare.alignment import Alignment, Side
+from signaldb_core.compare.alignment import Alignment, Side, TrialCounts
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.scoring.cells import pass_rates
@@ -36,7 +36,9 @@ class Loss:
 def losses(pair: Alignment, side: Side, *, with_absent: bool = True) -> list[Loss]:
     """Crashes first, then one entry for each of the pair's evaluators."""
     rows = side.run.rows
-    errored, absent, answered = tally(pair, side, with_absent=with_absent)
+    errored, absent, blank, answered = tally(pair, side)
+    if not with_absent:
+        absent, answered = np.zeros_like(absent), answered + blank
     lost = errored + side.cell_crashes + absent
     only_crashed = np.flatnonzero(
         (side.crashes > 0) & ~pair.cases_of(np.ones(len(pair.case), dtype=np.bool_))
@@ -64,23 +66,17 @@ def losses(pair: Alignment, side: Side, *, with_absent: bool = True) -> list[Los
     return found
 
 
-def tally(pair: Alignment, side: Side, *, with_absent: bool = True) -> tuple[Ints, Ints, Ints]:
-    """Each cell's errored, absent and answered trials, crashed ones aside.
-
-    A result is absent when the other run has it, on a case that both ran.
-    """
-    rows, other = side.run.rows, pair.other(side)
-    answered, empty = side.count(~rows.errored), side.count(rows.left_empty)
-    # An empty score is lost only where the other run has one. Otherwise the evaluator does not apply.
-    errored = side.count(rows.errored) - empty * ~other.judged
-    absent = np.zeros(len(pair.case), dtype=np.int64)
-    if with_absent:
+def tally(pair: Alignment, side: Side) -> TrialCounts:
+    if side.trial_counts is None:
+        rows, other = side.run.rows, pair.other(side)
+        # An empty score is lost only where the other run has one. Otherwise the evaluator does not apply.
+        errored = side.count(rows.errored) - side.count(rows.left_empty) * ~other.judged
         # A label that is neither pass nor fail says no more than silence, where the other run has a verdict.
         blank = side.count(~rows.errored & (rows.verdict == NO_VERDICT) & np.isnan(rows.score)) * other.judged
         sent = side.trials_with(rows.is_result) + side.cell_crashes
         absent = np.maximum(_expected(pair, side) - sent, 0) * side.ran[pair.case] + blank
-        answered -= blank
-    return errored, absent, answered
+        side.trial_counts = TrialCounts(errored, absent, blank, side.count(~rows.errored) - blank)
+    return side.trial_counts
 
 
 def _expected(pair: Alignment, side: Side) -> Ints:
@@ -133,7 +129,7 @@ def lost_as_failed(pair: Alignment) -> tuple[Alignment, Ints] | None:
 
     Also gives how many more trials of each cell the candidate lost. None if it lost more of no cell.
     """
-    lost = [np.add(*tally(pair, side)[:2]) + side.cell_crashes for side in (pair.before, pair.after)]
+    lost = [tally(pair, side).lost + side.cell_crashes for side in (pair.before, pair.after)]
     rise = (lost[1] - lost[0]) * pair.shared[pair.case]
     if not (rise > 0).any():
         return None

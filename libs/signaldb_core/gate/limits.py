@@ -82,7 +82,7 @@ def _must_pass(pair: RunPair, entries: list[str], removed: Flags) -> Iterator[Re
 
     after, required = pair.after, required & ~removed
     sure = ~_of(pair, [name for name in pair.directions_in_doubt if pair.is_decided_by_score(name)])
-    lost = (np.add(*tally(pair, after)[:2]) > 0) & (pair.sign != 0)
+    lost = (tally(pair, after).lost > 0) & (pair.sign != 0)
     failed = (after.fails > 0) & sure | lost & ~after.judged | (pair.moves == UNJUDGED) & (pair.sign != 0)
     passed = pair.cases_of(after.has_verdict) & ~pair.cases_of(failed) & (after.crashes == 0)
     if len(cases := np.flatnonzero(required & ~passed)):
@@ -127,7 +127,7 @@ def _unsure_verdicts(pair: RunPair, key: str, cells: Flags) -> Iterator[Reason]:
 
 
 def _newly_lost(pair: RunPair) -> Flags:
-    before, after = (np.add(*tally(pair, side)[:2]) for side in (pair.before, pair.after))
+    before, after = (tally(pair, side).lost for side in (pair.before, pair.after))
     lost: Flags = (after > before) & pair.before.judged & (pair.sign != 0)
     return lost
 
