@@ -1,6 +1,5 @@
 """One server, one key, and the sending of a request. Each subject's calls build on this."""
 
-import itertools
 import os
 import re
 import time
@@ -12,7 +11,7 @@ from urllib.parse import quote
 import httpx
 
 from signaldb_client.answers import Model, hide, not_the_api, read_error, read_model
-from signaldb_client.retries import REPEATABLE_METHODS, wait_before_retry
+from signaldb_client.retries import REPEATABLE_METHODS, Retries
 from signaldb_core import __version__
 from signaldb_core.errors import BadData, SignalDBError, TimedOut, Unavailable
 from signaldb_core.models.accounts import ID_PATTERN
@@ -135,8 +134,8 @@ class Connection:
         stream: bool = False,
     ) -> httpx.Response:
         """Return a 2xx answer or raise. `repeatable` marks a POST that is safe to send twice."""
-        repeatable = repeatable or method in REPEATABLE_METHODS
-        for attempt in itertools.count(1):
+        retries = Retries(repeatable=repeatable or method in REPEATABLE_METHODS)
+        while True:
             request = self._request(method, path, params or {}, json, content, progress)
             if content_type:
                 request.headers["Content-Type"] = content_type
@@ -152,7 +151,7 @@ class Connection:
             else:
                 error = read_error(response, self.url, self._key)
                 status, retry_after = response.status_code, error.retry_after
-            wait = wait_before_retry(attempt, status, retry_after, repeatable=repeatable)
+            wait = retries.wait_after(status, retry_after)
             if wait is None or not self._retry:
                 break
             time.sleep(wait)

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from signaldb_core.errors import Unavailable
+from signaldb_core.errors import SignalDBError, Unavailable
 from signaldb_ingest.codec import EncodedBatch
 from signaldb_ingest.decode_pool import DecodePool, worker_count
 from signaldb_ingest.otlp.compression import too_large
 from signaldb_ingest.pipeline import Export, prepare_export
+from signaldb_ingest.turns import Refusal, Turns
 
 TURN_TIMEOUT = 5.0  # Seconds. Exporters give up after ten by default.
 # Decoding a body this small takes less time than handing it to a thread.
@@ -18,22 +19,27 @@ ORDINARY_BODY_BYTES = 4 << 20
 MIN_BUDGET_UNIT = 64 << 20
 
 
-def _busy() -> Unavailable:
-    return Unavailable("the server is busy with other large requests: send this one again")
+def busy(is_over_share: bool) -> SignalDBError:
+    """Never a 429, on which some exporters drop their batch."""
+    whose = "this tenant's other" if is_over_share else "other"
+    return Unavailable(f"the server is busy with {whose} large requests: send this one again")
 
 
 class MemoryBudget:
-    """Holds four of the largest bodies. One tenant may fill three quarters, so others are still served."""
+    """Holds six of the largest bodies, and three of one tenant.
 
-    def __init__(self, largest_body: int) -> None:
-        self._size, self._share = 4 * largest_body, 3 * largest_body
+    The last two are kept for tenants that hold less than one, so that several busy ones leave room too.
+    """
+
+    def __init__(self, largest_body: int, refusal: Refusal = busy) -> None:
+        self._unit, self._refusal = largest_body, refusal
         self._used = 0
         self._by_tenant: Counter[int] = Counter()
         self._changed = threading.Condition()
 
     @contextmanager
     def lease(self, tenant: int) -> Iterator[Callable[[int, float], None]]:
-        """Give `hold(size, wait)`. It sets the bytes held, or raises `Unavailable` after waiting."""
+        """Give `hold(size, wait)`. It sets the bytes held, or raises the refusal after waiting."""
         held = 0
 
         def hold(size: int, wait: float) -> None:
@@ -41,7 +47,7 @@ class MemoryBudget:
             more = size - held
             with self._changed:
                 if more > 0 and not self._changed.wait_for(lambda: self._fits(tenant, more), wait):
-                    raise _busy()
+                    raise self._refusal(self._by_tenant[tenant] + more > self._unit)
                 self._used += more
                 self._by_tenant[tenant] += more
                 held = size
@@ -54,22 +60,22 @@ class MemoryBudget:
             hold(0, 0)
 
     def _fits(self, tenant: int, more: int) -> bool:
-        return self._used + more <= self._size and self._by_tenant[tenant] + more <= self._share
+        own, used = self._by_tenant[tenant] + more, self._used + more
+        if own <= self._unit:
+            return used <= 6 * self._unit
+        return own <= 3 * self._unit and used <= 4 * self._unit
 
 
 class _Lane:
     """Decodes exports of up to `max_bytes` on their callers' threads, so many at a time."""
 
     def __init__(self, at_once: int, max_bytes: int) -> None:
-        self._turns, self._max_bytes = threading.Semaphore(at_once), max_bytes
+        self._turns = Turns(at_once=at_once, each=1, wait_seconds=TURN_TIMEOUT, refusal=busy)
+        self._max_bytes = max_bytes
 
     def prepare(self, export: Export) -> EncodedBatch | None:
-        if not self._turns.acquire(timeout=TURN_TIMEOUT):
-            raise _busy()
-        try:
+        with self._turns.taken(export.principal.dataset_key.tenant):
             return prepare_export(export, self._max_bytes)
-        finally:
-            self._turns.release()
 
 
 class Admission:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from signaldb_client import Client, connection
+from signaldb_client import Client, connection, retries
 from signaldb_core import errors
 from signaldb_core.errors import BadData, Problem, RateLimited, SignalDBError, TimedOut, Unavailable
 from support.mock_server import HANG_UP, STAY_SILENT, MockServer, Reply, refusal
@@ -51,6 +51,17 @@ def test_a_throttled_post_waits_as_long_as_it_is_told(waits):
     with MockServer(Reply(429, headers={"Retry-After": 10}), by_body, DATASET) as server:
         assert Client(server.url, KEY).create_dataset("acme", "d").id == "d"
     assert waits == [10, 1.5]
+
+
+def test_a_tenant_over_its_share_keeps_trying_for_ten_minutes(waits, monkeypatch):
+    monkeypatch.setattr(retries, "monotonic", lambda: sum(waits))
+    throttled = Reply(429, headers={"Retry-After": 10})
+    with MockServer(*[throttled] * 8, Reply(503), TENANTS) as server:
+        assert Client(server.url, KEY).tenants().tenants == []
+    waits.clear()
+    with MockServer(throttled) as server, pytest.raises(RateLimited):
+        Client(server.url, KEY).tenants()
+    assert sum(waits) == 600
 
 
 def test_a_demand_to_wait_over_ten_seconds_fails_at_once(waits):

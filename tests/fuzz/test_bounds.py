@@ -70,11 +70,11 @@ def test_one_tenants_unfinished_bodies_leave_room_for_its_questions_and_for_othe
 
         def is_full():
             stack.enter_context(begin_upload(tenant, 100_000, b"a" * 99_999))
-            return status(tenant) == 503
+            return status(tenant) == 429
 
         eventually(is_full)
         assert status(other) == 200
-        assert tenant.http.post("/evals/gate", json={"baseline": "a", "candidate": "b"}).status_code != 503
+        assert tenant.http.post("/evals/gate", json={"baseline": "a", "candidate": "b"}).status_code == 404
     eventually(lambda: status(tenant) == 200)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
-import anyio
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -16,7 +15,7 @@ from signaldb_query.auth import sessions
 from signaldb_query.auth.sign_ins import signed_in
 from signaldb_query.http.bodies import read_body
 from signaldb_query.http.guard import service_of
-from signaldb_query.http.refusals import let_go
+from signaldb_query.http.refusals import let_go, retry_headers
 from signaldb_query.operations.context import Permission
 from signaldb_web.page_request import SCRIPT_HEADER, PageRequest, address, redirect
 from signaldb_web.rendering import HEADERS, render
@@ -28,13 +27,11 @@ View = Callable[[PageRequest], Response]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 _log = logging.getLogger(__name__)
-# Uploads wait for the writer on threads of their own, so that a slow one cannot starve reads.
-_FILE_THREADS = anyio.CapacityLimiter(8)
 
 
 def as_page(view: View, needs: Permission | None = None) -> Endpoint:
     async def handle(request: Request) -> Response:
-        response = await run_in_threadpool(lambda: view(_admit(request, needs)))
+        response = await _in_turn(view, await run_in_threadpool(_admit, request, needs))
         # Exports too: a shared cache does not take a cookie as a sign that an answer is private.
         response.headers.update(HEADERS)
         return response
@@ -45,7 +42,7 @@ def as_page(view: View, needs: Permission | None = None) -> Endpoint:
 def as_form(view: View) -> Endpoint:
     async def handle(request: Request) -> Response:
         page = await run_in_threadpool(_admit, request)
-        return await run_in_threadpool(view, replace(page, form=await read_form(request)))
+        return await _in_turn(view, replace(page, form=await read_form(request)))
 
     return answering(handle)
 
@@ -58,9 +55,14 @@ def as_file(view: View) -> Endpoint:
         sessions.check_form(request, request.headers.get(SCRIPT_HEADER, ""))
         page.context.require(Permission.WRITE_EVALS)
         page = replace(page, file=await read_body(request, MAX_FILE_BYTES, page.context.principal))
-        return await anyio.to_thread.run_sync(view, page, limiter=_FILE_THREADS)
+        return await _in_turn(view, page)
 
     return answering(handle)
+
+
+async def _in_turn(view: View, page: PageRequest) -> Response:
+    kind = f"{view.__module__}.{view.__name__}"
+    return await page.context.service.lanes.run(page.context.principal, kind, lambda: view(page))
 
 
 async def read_form(request: Request) -> dict[str, str]:
@@ -79,7 +81,9 @@ def answering(handle: Endpoint) -> Endpoint:
             return await handle(request)
         except SignalDBError as error:
             let_go(error)
-            return _refusal(request, error)
+            response = _refusal(request, error)
+            response.headers.update(retry_headers(error))
+            return response
         except ClientDisconnect:
             return Response(status_code=400)
         except Exception:

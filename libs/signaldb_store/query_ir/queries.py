@@ -1,15 +1,13 @@
 """Runs Query IR documents within the limits."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.errors import BadData, ResourceLimit, TooLarge, Unavailable
+from signaldb_core.errors import BadData, ResourceLimit, TooLarge
 from signaldb_core.models.query import Query, fault
 from signaldb_core.models.query_answers import QueryAnswer
 from signaldb_core.times import parse_window
@@ -20,10 +18,6 @@ from signaldb_store.query_ir.answers import answer
 from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
 from signaldb_store.query_ir.sources import QuerySource, ResultLayout, required_values
 from signaldb_store.tables import results, runs, within
-
-# Slow queries must leave connections and threads for ingest and the other reads.
-MAX_AT_ONCE = 6
-_WAIT_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,7 +32,6 @@ class QueryLimits:
 class Queries:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._turns = threading.BoundedSemaphore(MAX_AT_ONCE)
         self.limits = QueryLimits()
 
     def run(
@@ -54,7 +47,7 @@ class Queries:
             window = parse_window(query.range.start, query.range.end, now_ns)
         except BadData as error:
             raise fault("range", str(error)) from None
-        with self._turn(), self._database.read() as connection, bounded(connection, self.limits.seconds):
+        with self._database.read() as connection, bounded(connection, self.limits.seconds):
             join_by_hash(connection)
             if query.source == "traces":
                 sources = [QuerySource(tables.spans, dataset_key, window)]
@@ -66,15 +59,6 @@ class Queries:
             planned = plan(query, sources, now_ns, page or range(self.limits.rows + 1))
             parts = self._fetch(connection, planned)
         return answer(query, planned, window, iter(parts), list(layout.columns), sources[0].known_names())
-
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        if not self._turns.acquire(timeout=_WAIT_SECONDS):
-            raise Unavailable(f"{MAX_AT_ONCE} other queries are running; try again shortly")
-        try:
-            yield
-        finally:
-            self._turns.release()
 
     def _fetch(self, connection: sa.Connection, planned: Plan) -> list[list[Any]]:
         kept, rows, size = [], 0, 0

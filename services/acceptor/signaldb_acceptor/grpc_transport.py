@@ -14,17 +14,21 @@ from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_ingest import admission
 from signaldb_ingest.pipeline import Export
+from signaldb_ingest.turns import Turns
 
 _SERVICES = {
     "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
     "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
     "metrics": "opentelemetry.proto.collector.metrics.v1.MetricsService",
 }
-_THREADS = 32
+# A call keeps its thread until it is durable, so a tenant's calls beyond its share are refused at once.
+_THREADS, _THREADS_EACH = 256, 64
 
 
 def grpc_server(receiver: Receiver) -> grpc.Server:
     """The caller binds and starts it."""
+    # A few threads are left over, to do the refusing.
+    turns = Turns(at_once=_THREADS - 8, each=_THREADS_EACH, wait_seconds=0, refusal=admission.busy)
     server = grpc.server(
         ThreadPoolExecutor(_THREADS, thread_name_prefix="otlp-grpc"),
         options=[
@@ -41,7 +45,8 @@ def grpc_server(receiver: Receiver) -> grpc.Server:
     server.add_generic_rpc_handlers(
         [
             grpc.method_handlers_generic_handler(
-                service, {"Export": grpc.stream_unary_rpc_method_handler(partial(_export, receiver, signal))}
+                service,
+                {"Export": grpc.stream_unary_rpc_method_handler(partial(_export, receiver, turns, signal))},
             )
             for signal, service in _SERVICES.items()
         ]
@@ -50,13 +55,13 @@ def grpc_server(receiver: Receiver) -> grpc.Server:
 
 
 def _export(
-    receiver: Receiver, signal: str, messages: Iterator[bytes], context: grpc.ServicerContext
+    receiver: Receiver, turns: Turns, signal: str, messages: Iterator[bytes], context: grpc.ServicerContext
 ) -> bytes:
     try:
         with receiver.serving(signal, "grpc"):
             headers = {key: value for key, value in context.invocation_metadata() if isinstance(value, str)}
             principal = receiver.authenticator.authenticate(*shared.credentials(headers))
-            with receiver.admitting(principal, signal):
+            with receiver.admitting(principal, signal), turns.taken(principal.dataset_key.tenant):
                 submitted = _submit(receiver, principal, signal, messages, context)
                 try:
                     submitted.durable.result(shared.WRITE_TIMEOUT)

@@ -19,20 +19,27 @@ from signaldb_acceptor.receiver import Receiver, Submitted
 from signaldb_acceptor.status import UnsupportedType, status_of
 from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, NotFound, RateLimited, SignalDBError, Unavailable
-from signaldb_ingest.admission import is_inline
+from signaldb_ingest.admission import TURN_TIMEOUT, busy, is_inline
 from signaldb_ingest.limits import quoted
 from signaldb_ingest.otlp.compression import read_encoding, too_large
 from signaldb_ingest.pipeline import Export
+from signaldb_ingest.turns import Turns
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
-_THREADS = 32
+# Exports wait on these for their turn to be decoded, so one tenant must not take them all.
+_THREADS, _THREADS_EACH = 48, 16
+# Beyond its threads, a tenant's exports wait within its share of memory.
+_MAX_WAITING = 1024
 
 
 def http_app(receiver: Receiver) -> Starlette:
     # Threads of its own, so that a flood of exports never holds up queries.
     threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="otlp-http")
+    turns = Turns(
+        at_once=_THREADS, each=_THREADS_EACH, wait_seconds=TURN_TIMEOUT, refusal=busy, max_open=_MAX_WAITING
+    )
     routes = [
-        Route(f"/v1/{signal}{slash}", _Endpoint(receiver, threads, signal).export, methods=["POST"])
+        Route(f"/v1/{signal}{slash}", _Endpoint(receiver, threads, turns, signal).export, methods=["POST"])
         for signal in shared.SIGNALS
         for slash in ("", "/")
     ]
@@ -43,8 +50,8 @@ def http_app(receiver: Receiver) -> Starlette:
 
 
 class _Endpoint:
-    def __init__(self, receiver: Receiver, threads: ThreadPoolExecutor, signal: str) -> None:
-        self._receiver, self._threads, self._signal = receiver, threads, signal
+    def __init__(self, receiver: Receiver, threads: ThreadPoolExecutor, turns: Turns, signal: str) -> None:
+        self._receiver, self._threads, self._turns, self._signal = receiver, threads, turns, signal
 
     async def export(self, request: Request) -> Response:
         principal = None
@@ -84,7 +91,10 @@ class _Endpoint:
             )
             if is_inline(export):
                 return receiver.submit(export)
-            return await asyncio.get_running_loop().run_in_executor(self._threads, receiver.submit, export)
+            async with self._turns.awaited(principal.dataset_key.tenant):
+                return await asyncio.get_running_loop().run_in_executor(
+                    self._threads, receiver.submit, export
+                )
 
     async def _read(self, request: Request, hold: Callable[[int, float], None]) -> bytes:
         limit = self._receiver.admission.max_bytes

@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
@@ -14,6 +15,7 @@ from signaldb_core.access import Principal
 from signaldb_core.errors import TooLarge, Unavailable
 from signaldb_core.files.json_text import count_marks
 from signaldb_ingest.admission import MemoryBudget
+from signaldb_query.operations.lanes import refusal, tenant_of
 
 MAX_JSON_BYTES = 32 << 20
 MAX_JSON_VALUES = 500_000
@@ -30,7 +32,7 @@ class BodyBudget:
     """Middleware that charges a body to a memory budget until it is answered, as its values live as long."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app, self._budget = app, MemoryBudget(_BUDGET_UNIT)
+        self._app, self._budget = app, MemoryBudget(_BUDGET_UNIT, partial(refusal, "large requests"))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with ExitStack() as leases:
@@ -45,9 +47,7 @@ async def read_body(
     too_large = TooLarge(f"the request's body is over the limit of {limit >> 20} MiB")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    hold: Callable[[int, float], None] = request.scope["signaldb.lease"](
-        principal.dataset_key.tenant if principal else -1
-    )
+    hold: Callable[[int, float], None] = request.scope["signaldb.lease"](tenant_of(principal))
     body, now = io.BytesIO(), asyncio.get_running_loop().time
     try:
         async with asyncio.timeout(PART_SECONDS) as deadline:

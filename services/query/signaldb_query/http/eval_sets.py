@@ -4,13 +4,12 @@ from email.message import Message
 from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 
 from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_core.files.eval_sets import read_cases, write_cases
 from signaldb_core.models import eval_sets as models
 from signaldb_query.http.bodies import read_body
-from signaldb_query.http.guard import Editor, Limit, Offset, api_router, needs
+from signaldb_query.http.guard import Editor, Limit, Offset, api_router, in_turn, needs
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.eval_sets import from_traces, history, regressions, sets
 
@@ -99,8 +98,12 @@ async def import_eval_cases(context: Editor, name: str, request: Request) -> mod
     data = await read_body(request, MAX_FILE_BYTES, context.principal)
     content_type = Message()
     content_type["Content-Type"] = request.headers.get("content-type", "")
-    cases = await run_in_threadpool(read_cases, data, encoding=content_type.get_content_charset())
-    return await run_in_threadpool(sets.append_cases, context, name, models.NewCases(cases=cases))
+
+    def read_and_append() -> models.Appended:
+        cases = read_cases(data, encoding=content_type.get_content_charset())
+        return sets.append_cases(context, name, models.NewCases(cases=cases))
+
+    return await in_turn(read_and_append)
 
 
 @router.get("/eval-sets/{name}/export", response_class=Response, responses={200: {"content": {_JSONL: {}}}})

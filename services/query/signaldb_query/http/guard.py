@@ -1,7 +1,10 @@
-"""What every API route checks before it runs: the key, its permission, and the request's size."""
+"""What every API route checks before it runs: the key, its permission, the request's size and its turn."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Annotated, Any
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response, Security
 from fastapi.routing import APIRoute
@@ -12,14 +15,38 @@ from signaldb_query.auth.api_keys import context_of, identify
 from signaldb_query.http.bodies import MAX_JSON_BYTES, read_body, replaying
 from signaldb_query.operations.context import Context, Permission, Service
 
+_T = TypeVar("_T")
+
+_request: ContextVar[Request] = ContextVar("request")
+
+
+async def in_turn(work: Callable[..., _T], /, *arguments: Any, **named: Any) -> _T:
+    """For an `async def` route's blocking work. A plain `def` route runs in its tenant's turn as a whole."""
+    request = _request.get()
+    return await service_of(request).lanes.run(
+        request.state.principal, request.scope["route"].name, partial(work, *arguments, **named)
+    )
+
+
+def _taking_turns(endpoint: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(endpoint)
+    async def waiting(**arguments: Any) -> Any:
+        return await in_turn(endpoint, **arguments)
+
+    return endpoint if inspect.iscoroutinefunction(endpoint) else waiting
+
 
 class _GuardedRoute(APIRoute):
     """Runs ahead of FastAPI, which would read and parse a stranger's body before asking for a key."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, _taking_turns(endpoint), **options)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
+            _request.set(request)
             request.state.principal = await identify(service_of(request), request.headers)
             if any(
                 "\0" in value for value in (*request.query_params.values(), *request.path_params.values())

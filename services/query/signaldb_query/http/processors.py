@@ -3,10 +3,9 @@
 from typing import Annotated
 
 from fastapi import Depends, Response
-from fastapi.concurrency import run_in_threadpool
 
 from signaldb_core.models import processors as models
-from signaldb_query.http.guard import api_router, needs
+from signaldb_query.http.guard import api_router, in_turn, needs
 from signaldb_query.operations import processors
 from signaldb_query.operations.context import Context, Permission
 
@@ -26,7 +25,7 @@ def list_processors(context: Reader) -> models.ProcessorList:
 async def create_processor(
     context: Editor, spec: models.ProcessorSpec, response: Response
 ) -> models.Processor:
-    created = await run_in_threadpool(processors.create_processor, context, spec)
+    created = await in_turn(processors.create_processor, context, spec)
     await processors.reach_acceptors(context)
     response.headers["Location"] = f"/api/v1/processors/{created.name}"
     return created
@@ -52,7 +51,7 @@ def get_processor(context: Reader, name: str) -> models.Processor:
 @router.put("/processors/{name}")
 async def replace_processor(context: Editor, name: str, spec: models.ProcessorSpec) -> models.Processor:
     """Never creates one."""
-    replaced = await run_in_threadpool(processors.replace_processor, context, name, spec)
+    replaced = await in_turn(processors.replace_processor, context, name, spec)
     await processors.reach_acceptors(context)
     return replaced
 

@@ -83,9 +83,11 @@ def error_body(error: SignalDBError) -> ErrorBody:
 def _answer(error: SignalDBError) -> Response:
     body = error_body(error)
     headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
-    if error.retry_after is not None:
-        headers["Retry-After"] = str(max(1, math.ceil(error.retry_after)))
-    return _json(error.status, body, headers)
+    return _json(error.status, body, headers | retry_headers(error))
+
+
+def retry_headers(error: SignalDBError) -> dict[str, str]:
+    return {} if error.retry_after is None else {"Retry-After": str(max(1, math.ceil(error.retry_after)))}
 
 
 def _json(status: int, body: ErrorBody, headers: Mapping[str, str]) -> Response:

@@ -3,7 +3,6 @@
 from email.message import Message
 from typing import Annotated
 
-import anyio
 from fastapi import Query, Request, Response
 
 from signaldb_core.errors import BadData
@@ -11,7 +10,7 @@ from signaldb_core.files import FORMATS, MAX_FILE_BYTES, ReadOptions
 from signaldb_core.files.options import MEDIA_TYPES
 from signaldb_core.models.ingests import Upload, UploadPreview
 from signaldb_query.http.bodies import read_body
-from signaldb_query.http.guard import Editor, api_router
+from signaldb_query.http.guard import Editor, api_router, in_turn
 from signaldb_query.operations.runs import uploads
 
 router = api_router("uploads")
@@ -29,8 +28,6 @@ _SINGLE_VALUED = (
     "system",
     "dry_run",
 )
-# Uploads wait for the writer on threads of their own, so that a slow one cannot starve reads.
-_THREADS = anyio.CapacityLimiter(16)
 
 FromFile = Annotated[str | None, Query(description="Required, unless the file says it.")]
 
@@ -91,5 +88,5 @@ async def upload_results(
         hint=_HINTS.get(content_type.get_content_type()),
     )
     handle = uploads.preview_upload if dry_run else uploads.upload_results
-    answer = await anyio.to_thread.run_sync(handle, context, wanted, limiter=_THREADS)
+    answer = await in_turn(handle, context, wanted)
     return Response(answer.model_dump_json(), 200 if dry_run else 201, media_type="application/json")

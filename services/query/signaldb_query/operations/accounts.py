@@ -7,6 +7,7 @@ from signaldb_core.access import MANAGE_SCOPE, Principal
 from signaldb_core.errors import Forbidden, Unavailable
 from signaldb_core.models import accounts as models
 from signaldb_query.operations.context import Context, Service
+from signaldb_query.operations.lanes import standing_aside
 from signaldb_store.backups import write_backup
 
 _BACKUP_WAIT_SECONDS = 60
@@ -38,7 +39,9 @@ class ServerAdmin:
         self.change_tenant, self.delete_tenant = accounts.change_tenant, accounts.delete_tenant
 
     def backup(self) -> Generator[bytes, None, None]:
-        if not self._service.writer.wait_until_stored(_BACKUP_WAIT_SECONDS):
+        with standing_aside():
+            is_whole = self._service.writer.wait_until_stored(_BACKUP_WAIT_SECONDS)
+        if not is_whole:
             raise Unavailable("a writer is down or far behind, so a backup would miss acknowledged results")
         return write_backup(self._service.store.database)
 

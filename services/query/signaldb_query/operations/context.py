@@ -1,10 +1,11 @@
 """What every operation is given: who asks, what they may do, and the service."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from signaldb_core.access import READ_RESULTS, DatasetKey, Principal
 from signaldb_ingest import RateLimiter, Writer
+from signaldb_query.operations.lanes import Lanes, standing_aside
 from signaldb_store import Authenticator, Store
 
 # How long an answer waits for acknowledged batches to be stored: one that decides, and a list.
@@ -38,6 +39,7 @@ class Service:
     mcp_allowed_origins: tuple[str, ...] = ()
     # Whether there are acceptors in other processes, which learn of a change from the database.
     is_one_of_many: bool = False
+    lanes: Lanes = field(default_factory=Lanes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,4 +65,5 @@ class Context:
 
     def catch_up(self, seconds: float = LIST_WAIT_SECONDS) -> bool:
         """Wait for the dataset's acknowledged batches. False if some may still be missing."""
-        return self.service.writer.wait_until_stored(seconds, self.dataset_key)
+        with standing_aside():
+            return self.service.writer.wait_until_stored(seconds, self.dataset_key)

@@ -7,6 +7,7 @@ from signaldb_core.models.query import read_query
 from signaldb_core.models.query_answers import QueryAnswer
 from signaldb_ingest.otlp.attributes import RESULT_COLUMNS
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.lanes import moved_to
 from signaldb_store.query_ir import ResultLayout
 
 _LAYOUT = ResultLayout(
@@ -21,4 +22,5 @@ def run_query(context: Context, document: object, page: range | None = None) -> 
     context.principal.require(f"{query.source}:read")
     context.catch_up()
     page = None if query.result == "series" else page
-    return context.store.queries.run(context.dataset_key, query, _LAYOUT, time.time_ns(), page)
+    with moved_to(context.service.lanes.queries, context.principal):
+        return context.store.queries.run(context.dataset_key, query, _LAYOUT, time.time_ns(), page)

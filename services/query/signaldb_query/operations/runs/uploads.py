@@ -1,10 +1,8 @@
 """Storing a results file as a run, or showing what that would store."""
 
-import threading
 import uuid
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 
 import orjson
@@ -33,15 +31,13 @@ from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_ingest.pipeline import for_writer, read_upload
 from signaldb_ingest.upload import UploadedRun, ingest_id_of
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.lanes import moved_to, standing_aside
 from signaldb_query.operations.processors import chain_of
 from signaldb_query.operations.runs.reused_runs import added_to_run
 
 DURABLE_WITHIN_SECONDS = 30.0
 QUERYABLE_WITHIN_SECONDS = 10.0
 _TRACES_ASKED = 5
-
-# Parsed JSON takes many times its size in memory, and more threads would not parse it sooner.
-_READING = threading.BoundedSemaphore(2)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,18 +59,20 @@ class UploadRequest:
 
 def upload_results(context: Context, request: UploadRequest) -> Upload:
     """Returns once the results are durable. After `Unavailable` or `TimedOut`, a retry is safe."""
-    file, run_id = _read(context, request, complete=True)
-    run = UploadedRun(run_id=run_id, **require_run_values(run_values(request.given, file)))
-    # Before the batch is sent, so that a store that is away leaves nothing half done.
-    settings = context.store.evaluators.settings(context.dataset_key)
-    context.service.limiter.admit(context.principal, file.results.num_rows)
-    ingest_id = ingest_id_of(context.dataset_key, run, file.format, request.options, request.data)
-    batch, run, file = _batch_of(context, file, run, ingest_id)
+    with moved_to(context.service.lanes.files, context.principal):
+        file, run_id = _read(context, request, complete=True)
+        run = UploadedRun(run_id=run_id, **require_run_values(run_values(request.given, file)))
+        # Before the batch is sent, so that a store that is away leaves nothing half done.
+        settings = context.store.evaluators.settings(context.dataset_key)
+        context.service.limiter.admit(context.principal, file.results.num_rows)
+        ingest_id = ingest_id_of(context.dataset_key, run, file.format, request.options, request.data)
+        batch, run, file = _batch_of(context, file, run, ingest_id)
 
-    durable = context.service.writer.submit(for_writer(batch))
-    summary = _summarize(batch.results, settings, file)
+        durable = context.service.writer.submit(for_writer(batch))
+        summary = _summarize(batch.results, settings, file)
     try:
-        durable.result(DURABLE_WITHIN_SECONDS)
+        with standing_aside():
+            durable.result(DURABLE_WITHIN_SECONDS)
     except TimeoutError:
         raise TimedOut(
             f"no writer answered within {DURABLE_WITHIN_SECONDS:g} seconds, so the run {run_id!r}"
@@ -95,6 +93,11 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
 
 
 def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
+    with moved_to(context.service.lanes.files, context.principal):
+        return _preview(context, request)
+
+
+def _preview(context: Context, request: UploadRequest) -> UploadPreview:
     file, run_id = _read(context, request, complete=False)
     values = run_values(request.given, file)
     missing = missing_run_values(values)
@@ -129,22 +132,21 @@ def _read(context: Context, request: UploadRequest, *, complete: bool) -> tuple[
     context.require(Permission.WRITE_EVALS)
     if len(request.data) > MAX_FILE_BYTES:
         raise TooLarge(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-    with _READING:
-        content = Content(request.data, request.options, UPLOAD_LIMITS)
-        if (format := recognise(content, request.hint)) is None:
-            raise BadData(
-                "cannot tell the file's format: send it as text/csv or application/x-ndjson, or give `format`"
-                f" ({', '.join(FORMATS)})"
-            )
-        run_id = (request.run_id or "").strip() or str(uuid.uuid4())
-        run_id = check_run_values({**request.given, "run_id": run_id})["run_id"] or run_id
-        try:
-            return read_as(format, content), run_id
-        except BadData:
-            # Only reading tells an export, which names its own run, from any other table.
-            if complete and format in TABLE_FORMATS and not content.may_be_export:
-                require_run_values(request.given)
-            raise
+    content = Content(request.data, request.options, UPLOAD_LIMITS)
+    if (format := recognise(content, request.hint)) is None:
+        raise BadData(
+            "cannot tell the file's format: send it as text/csv or application/x-ndjson, or give `format`"
+            f" ({', '.join(FORMATS)})"
+        )
+    run_id = (request.run_id or "").strip() or str(uuid.uuid4())
+    run_id = check_run_values({**request.given, "run_id": run_id})["run_id"] or run_id
+    try:
+        return read_as(format, content), run_id
+    except BadData:
+        # Only reading tells an export, which names its own run, from any other table.
+        if complete and format in TABLE_FORMATS and not content.may_be_export:
+            require_run_values(request.given)
+        raise
 
 
 def _batch_of(
@@ -152,8 +154,7 @@ def _batch_of(
 ) -> tuple[Batch, UploadedRun, ResultsFile]:
     """Also gives the run and the file's warnings as the dataset's processors leave them."""
     chain = chain_of(context, context.principal.dataset_id)
-    with nullcontext() if chain.is_empty else _READING:
-        batch = read_upload(file.results, context.principal, chain, run, ingest_id)
+    batch = read_upload(file.results, context.principal, chain, run, ingest_id)
     if chain.is_empty:
         return batch, run, file
     [first] = columns.complete(batch.results.slice(0, 1), columns.RESULTS).to_pylist()
