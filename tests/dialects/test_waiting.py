@@ -10,7 +10,7 @@ import pytest
 from signaldb_core.times import DAY, MINUTE
 from signaldb_store import Store, backups
 from signaldb_store.write.retention import apply_retention
-from signaldb_writer import resolver
+from signaldb_writer.jobs import resolver
 from support import otlp
 from support.batches import new_caller
 from support.dialects import ALL_TIME, production, result, results, runs, send, span, waiting

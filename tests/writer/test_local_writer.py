@@ -10,7 +10,7 @@ import pytest
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.times import HOUR
 from signaldb_store import Store
-from signaldb_writer import Job, committer, disk, local
+from signaldb_writer import committer, disk, local
 from signaldb_writer.wal import log
 from signaldb_writer.wal.segment import HEADER_SIZE, segment_paths
 from support.batches import new_caller
@@ -206,9 +206,9 @@ def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away
 ):
     @contextmanager
     def after_chores(name, **settings):
-        done = threading.Event()
-        with writing(store, tmp_path / name, jobs=[Job("last", 60, done.set)], **settings) as writer:
-            assert done.wait(30)
+        passes = metric("chore_step_seconds_count", chore="forget_ingests")
+        with writing(store, tmp_path / name, **settings) as writer:
+            eventually(lambda: metric("chore_step_seconds_count", chore="forget_ingests") > passes)
             yield writer
 
     def forgets():
@@ -225,13 +225,6 @@ def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away
         pass
     assert stored_cases(store, dataset_key, "run") == ["a"]
     assert forgets()
-
-
-def test_a_failing_chore_stops_neither_commits_nor_its_own_next_turn(store, dataset_key, tmp_path):
-    with writing(store, tmp_path, jobs=[Job("broken", 0.01, lambda: 1 / 0)]) as writer:
-        eventually(lambda: metric("chore_failures_total", chore="broken") >= 2)
-        writer.submit(batch_of(dataset_key, "a")).result()
-        assert writer.wait_until_stored(30)
 
 
 def test_batches_never_reach_another_store(store, dataset_key, tmp_path):

@@ -49,6 +49,11 @@ class Database(ABC):
         with self._outages_as_unavailable(), self._write_cache() as connection:
             yield connection
 
+    @contextmanager
+    def lease(self, name: str) -> Iterator[bool]:
+        """Whether this process has the name to itself until the block ends. It never waits."""
+        yield True  # An embedded store has only one process.
+
     def new_ids(self, connection: Connection, count: int) -> list[int]:
         numbers = func.generate_series(1, count).table_valued("n")
         return sorted(connection.scalars(select(tables.ids.next_value()).select_from(numbers)))

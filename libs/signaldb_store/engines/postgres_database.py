@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from hashlib import blake2b
 from typing import Any
 
 import psycopg
@@ -93,6 +94,14 @@ class PostgresDatabase(Database):
                 raise CannotStart("the database is from an older release: run `signaldb migrate` first")
             if state != "current":
                 signaldb_migrations.upgrade(connection)
+
+    @contextmanager
+    def lease(self, name: str) -> Iterator[bool]:
+        # A transaction's lock, unlike a session's, holds through a pooler. Tenants' keys are positive.
+        key = -1 - int.from_bytes(blake2b(name.encode(), digest_size=7).digest())
+        with self.read() as connection:
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            yield bool(connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(key))))
 
     def stream(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
         compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})

@@ -1,5 +1,7 @@
 """Removes what is older than its tenant's `retention_days`. Age counts from arrival."""
 
+from collections.abc import Iterator
+
 import sqlalchemy as sa
 from sqlalchemy.sql import ColumnElement
 
@@ -25,18 +27,29 @@ from signaldb_store.tables import (
 _RUNS_AT_ONCE = 200
 
 
-def apply_retention(database: Database, now_ns: int) -> None:
+def limited_datasets(database: Database) -> dict[DatasetKey, int]:
+    """The datasets whose records expire, and after how many days."""
     limited = sa.select(datasets.c.tenant, datasets.c.dataset, tenants.c.retention_days).where(
         datasets.c.tenant == tenants.c.tenant, tenants.c.retention_days.is_not(None)
     )
     with database.read() as connection:
-        found = connection.execute(limited).all()
-    for tenant, dataset, days in found:
-        dataset_key, before_ns = DatasetKey(tenant, dataset), now_ns - days * DAY
-        while _expire_runs(database, dataset_key, before_ns):
+        return {DatasetKey(tenant, dataset): days for tenant, dataset, days in connection.execute(limited)}
+
+
+def apply_retention(database: Database, now_ns: int) -> None:
+    for dataset_key in limited_datasets(database):
+        for _ in expire(database, dataset_key, now_ns):
             pass
-        with database.write([tenant], alone=True) as connection:
-            _expire_records(connection, dataset_key, before_ns)
+
+
+def expire(database: Database, dataset_key: DatasetKey, now_ns: int) -> Iterator[None]:
+    if (days := limited_datasets(database).get(dataset_key)) is None:
+        return
+    before_ns = now_ns - days * DAY
+    while _expire_runs(database, dataset_key, before_ns):
+        yield
+    with database.write([dataset_key.tenant], alone=True) as connection:
+        _expire_records(connection, dataset_key, before_ns)
 
 
 def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from contextlib import ExitStack
 from typing import Self
 
@@ -15,9 +14,7 @@ from signaldb_server.listeners import GrpcListener, HttpListener, check_certific
 from signaldb_server.monitoring import Monitored, timed
 from signaldb_server.settings import Listener, Settings
 from signaldb_store import Authenticator, Store
-from signaldb_store.write.retention import apply_retention
-from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, writer_service
-from signaldb_writer.committer import Job
+from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, shared_jobs, writer_service
 
 _KEY_CHECK_SECONDS = 5
 
@@ -129,7 +126,7 @@ class Server:
     def _start_writer(self, stack: ExitStack, membership: Membership) -> None:
         settings = self.settings
         if "writer" in settings.roles:
-            jobs = [Job("retention", 3600, lambda: apply_retention(self.store.database, time.time_ns()))]
+            jobs = shared_jobs(self.store)
             self.writer = self._local = LocalWriter(self.store, settings.data_dir, settings.writer, jobs)
             stack.callback(self._local.close, settings.drain_timeout.total_seconds())
         if settings.database_url:  # Other processes may write to it too.

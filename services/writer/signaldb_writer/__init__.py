@@ -1,7 +1,8 @@
-"""The write-ahead log and the loop that commits it to the store."""
+"""The write-ahead log, the loop that commits it to the store, and the jobs beside that."""
 
-from signaldb_writer.committer import Job
 from signaldb_writer.disk import lock_folder
+from signaldb_writer.jobs.catalog import shared_jobs
+from signaldb_writer.jobs.job import Job, LocalJob
 from signaldb_writer.local import LocalWriter
 from signaldb_writer.remote.cluster import Cluster
 from signaldb_writer.remote.peers import host_port
@@ -12,10 +13,12 @@ from signaldb_writer.settings import WriterSettings
 __all__ = [
     "Cluster",
     "Job",
+    "LocalJob",
     "LocalWriter",
     "Membership",
     "WriterSettings",
     "host_port",
     "lock_folder",
+    "shared_jobs",
     "writer_service",
 ]

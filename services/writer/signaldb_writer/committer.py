@@ -1,19 +1,22 @@
-"""Moves batches from the log to the store, many to a transaction, and runs the jobs in between."""
+"""Moves batches from the log to the store, many to a transaction."""
 
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import SECOND
 from signaldb_ingest.codec import NewerBatch, decode_all
 from signaldb_store import Store, Unstorable, WalPosition
-from signaldb_writer import metrics, resolver
+from signaldb_writer import metrics
 from signaldb_writer.backlog import Backlog
+from signaldb_writer.jobs import resolver
+from signaldb_writer.jobs.job import LocalJob
 from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.settings import WriterSettings
 from signaldb_writer.wal.log import Record, Wal
@@ -26,15 +29,6 @@ _FIRST_RETRY, _SLOWEST_RETRY = 0.05, 2.0
 _LONE_FAILURES = 60  # About two minutes of holding up every other tenant.
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """Runs at start and then every so often, never at the same time as this writer's commits."""
-
-    name: str
-    every_seconds: float
-    run: Callable[[], object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,34 +47,40 @@ class Committer:
         backlog: Backlog,
         quarantine: Quarantine,
         settings: WriterSettings,
-        jobs: Sequence[Job],
+        on_commit: Callable[[Collection[DatasetKey]], None],
         on_failure: Callable[[str], None],
     ) -> None:
         self._commits, self._ingests = store.commits, store.ingests
         self._wal, self._backlog, self._quarantine = wal, backlog, quarantine
         self._linger, self._on_failure = settings.commit_interval.total_seconds(), on_failure
         self._dedup_window_ns = int(settings.ingest_dedup_window.total_seconds() * SECOND)
+        self._on_commit = on_commit
         self._reached_ns = 0  # When the last stored batch arrived.
         self._resolver = resolver.Resolver(store)
-        own = [
-            Job("forget_ingests", 300, self._forget_ingests),
-            Job(
-                "resolve_waiting",
-                resolver.EVERY_SECONDS,
-                lambda: self._resolver.on_timer(self._stored_until()),
-            ),
-            Job("replay_set_aside", 1, self._replay_set_aside),
-            # Undoes a `signaldb wal forget` that named a living writer.
-            Job("announce_log", 60, lambda: store.commits.open_wal(wal.id)),
-            # A quiet writer would otherwise keep stored, and maybe since deleted, data for ever.
-            Job("trim_log", 60, lambda: wal.trim(backlog.stored, current_too=True)),
-        ]
-        self._due = dict.fromkeys([*own, *jobs], 0.0)
         self._groups: deque[list[_Entry]] = deque()  # Read from the log, in order, and not stored yet.
         self._lone_failures = 0
         metrics.QUARANTINED.set_function(lambda: len(quarantine.paths()))
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="signaldb-commit", daemon=True)
+
+    def jobs(self) -> list[LocalJob]:
+        """The upkeep of this writer's log."""
+        return [
+            LocalJob("forget_ingests", 300, self._forget_ingests),
+            LocalJob(
+                "resolve_waiting",
+                resolver.EVERY_SECONDS,
+                lambda: self._resolver.on_timer(self._stored_until()),
+            ),
+            LocalJob("replay_set_aside", 1, self._replay_set_aside),
+            # Undoes a `signaldb wal forget` that named a living writer.
+            LocalJob("announce_log", 60, lambda: self._commits.open_wal(self._wal.id)),
+            LocalJob("trim_log", 1, lambda: self._wal.trim(self._backlog.stored)),
+            # A quiet writer would otherwise keep stored, and maybe since deleted, data for ever.
+            LocalJob("close_segment", 60, lambda: self._wal.trim(self._backlog.stored, current_too=True)),
+        ]
+
+    def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
@@ -114,14 +114,11 @@ class Committer:
 
     def _step(self) -> None:
         if not self._groups:
-            self._run_chores()
-            idle = min(self._due.values()) - time.monotonic()
-            through = self._backlog.gather(timeout=idle, linger=self._linger, enough=COMMIT_BYTES)
+            through = self._backlog.gather(timeout=60, linger=self._linger, enough=COMMIT_BYTES)
             if records := self._wal.read(through, COMMIT_BYTES, COMMIT_BATCHES):
                 self._groups.append(self._decode(records))
         while self._groups:
             self._store_first_group()
-        self._wal.trim(self._backlog.stored)
 
     @staticmethod
     def _decode(records: list[Record]) -> list[_Entry]:
@@ -178,6 +175,7 @@ class Committer:
         metrics.DUPLICATES.inc(duplicates)
         metrics.STORED.inc(len(batches) - duplicates)
         self._resolver.after_commit(batches)  # Before readers are told that the batches are stored.
+        self._on_commit({batch.dataset_key for batch in batches})
 
     def _set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
         self._quarantine.keep(batch)  # First, because once the position moves the log may be trimmed.
@@ -209,13 +207,3 @@ class Committer:
             except (Unstorable, Unavailable) as refusal:
                 self._set_aside(batch, str(refusal), None)  # In an outage this raises, and the request stays.
             path.unlink()
-
-    def _run_chores(self) -> None:
-        for job, due in self._due.items():
-            if time.monotonic() >= due:
-                try:
-                    job.run()
-                except Exception as error:
-                    metrics.CHORE_FAILURES.labels(job.name).inc()
-                    _log.warning("a job failed", exc_info=error, extra={"chore": job.name})
-                self._due[job] = time.monotonic() + job.every_seconds

@@ -17,7 +17,9 @@ from signaldb_ingest.codec import EncodedBatch, encode
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.backlog import Backlog
-from signaldb_writer.committer import Committer, Job
+from signaldb_writer.committer import Committer
+from signaldb_writer.jobs.job import Job, LocalJob
+from signaldb_writer.jobs.runner import JobRunner
 from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.settings import WriterSettings
 from signaldb_writer.wal.log import Wal, WalFailed
@@ -40,7 +42,7 @@ class LocalWriter:
     """Implements `signaldb_ingest.Writer`. The caller holds `lock_folder(data_dir)` until it is closed."""
 
     def __init__(
-        self, store: Store, data_dir: Path, settings: WriterSettings, jobs: Sequence[Job] = ()
+        self, store: Store, data_dir: Path, settings: WriterSettings, jobs: Sequence[Job | LocalJob] = ()
     ) -> None:
         self._store, self._data_dir, self._settings = store, data_dir, settings
         try:
@@ -74,9 +76,11 @@ class LocalWriter:
             backlog=self._backlog,
             quarantine=Quarantine(data_dir),
             settings=settings,
-            jobs=jobs,
+            on_commit=lambda dataset_keys: self._jobs.after_commit(dataset_keys),
             on_failure=self._fail,
         )
+        self._jobs: JobRunner = JobRunner(store.database, [*self._committer.jobs(), *jobs])
+        self._committer.start()
 
     @property
     def wal_id(self) -> str:
@@ -114,6 +118,7 @@ class LocalWriter:
         self._flusher.join()
         drained = self.wait_until_stored(timeout if self._committer.running else 0)
         self._committer.stop()
+        self._jobs.stop()
         if not drained:
             left = self._backlog.logged - self._backlog.stored
             _log.warning("batches stay in the log until the next start", extra={"batches": left})

@@ -14,5 +14,8 @@ COMMIT_FAILURES = Counter("signaldb_commit_failures", "Store transactions that h
 STORED = Counter("signaldb_stored_batches", "Batches that were stored.")
 DUPLICATES = Counter("signaldb_duplicate_batches", "Resent batches that were dropped.")
 QUARANTINED = Gauge("signaldb_quarantined_batches", "Batches that this writer has set aside.")
-CHORE_FAILURES = Counter("signaldb_chore_failures", "Periodic jobs that failed.", ["chore"])
+JOB_FAILURES = Counter("signaldb_chore_failures", "Steps of jobs that failed.", ["chore"])
+JOB_STEP_SECONDS = Histogram(
+    "signaldb_chore_step_seconds", "Time of a job's step.", ["chore"], buckets=_SECONDS
+)
 WRITER_FAILURES = Counter("signaldb_writer_call_failures", "Batches that a remote writer did not take.")

@@ -61,6 +61,7 @@ class Wal:
     def __init__(self, folder: Path, identity: WalIdentity, found: Survey, stored: int) -> None:
         self._folder, self._identity = folder, identity
         self._lock = threading.Lock()  # Held across an append, a new file or a trim's choice of files.
+        self._trimming = threading.Lock()
         self._failure: WalFailed | None = None
         self._fd = -1
         self._files = [_File(s.path, s.torn_at or s.size) for s in found.segments]
@@ -148,12 +149,13 @@ class Wal:
 
     def trim(self, stored: int, *, current_too: bool = False) -> None:
         """Delete the files whose records are all stored."""
-        with self._lock:
-            if current_too and stored == self.last_sequence and not self._failure:
-                self._start_file()
-            done = sum(first_sequence(file.path) <= stored + 1 for file in self._files[1:])
-            old, self._files = self._files[:done], self._files[done:]
-        self._delete(old)
+        with self._trimming:
+            with self._lock:
+                if current_too and stored == self.last_sequence and not self._failure:
+                    self._start_file()
+                done = sum(first_sequence(file.path) <= stored + 1 for file in self._files[1:])
+                old, self._files = self._files[:done], self._files[done:]
+            self._delete(old)
 
     def close(self) -> None:
         with self._lock:

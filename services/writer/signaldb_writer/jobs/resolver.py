@@ -9,7 +9,7 @@ from signaldb_store import Store
 from signaldb_writer import metrics
 
 EVERY_SECONDS = 5.0
-# It shares the commit loop, so one turn must not hold up ingest for long.
+# One turn must not hold up a stop for long.
 _TURN_SECONDS = 2.0
 # After a start or an outage, the awaited spans may still be in another writer's log.
 _GRACE_SECONDS = 60.0
@@ -30,15 +30,19 @@ class Resolver:
         try:
             self._waiting.resolve_after(batches)
         except Exception as error:
-            metrics.CHORE_FAILURES.labels("resolve_waiting").inc()
+            metrics.JOB_FAILURES.labels("resolve_waiting").inc()
             _log.warning("cannot resolve waiting results; they stay stored", exc_info=error)
             self._behind = True
 
     def on_timer(self, stored_until_ns: int) -> None:
         """Quiet is measured up to `stored_until_ns`, as later arrivals are not in the store yet."""
         if self._behind:
-            for dataset_key in self._waiting.dataset_keys():
-                self._waiting.resolve(dataset_key)
-            self._behind = False
+            self._behind = False  # First, as the commit loop may set it again meanwhile.
+            try:
+                for dataset_key in self._waiting.dataset_keys():
+                    self._waiting.resolve(dataset_key)
+            except Exception:
+                self._behind = True
+                raise
         if time.monotonic() >= self._calm_from:
             self._waiting.sweep(stored_until_ns, _TURN_SECONDS)
