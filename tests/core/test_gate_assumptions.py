@@ -26,6 +26,30 @@ def test_a_clear_drop_of_ten_points_does_not_pass_however_many_evaluators_there_
     assert outcome(gated(baseline + old, candidate + new)) == ("inconclusive", "review_drop")
 
 
+def beside(others, *, noisy):
+    """Unrelated evaluators on 30 cases, for the baseline and the candidate."""
+    return [
+        [row for judge in range(others) for row in scores([at, 1 - at] + [1] * 28, f"judge {judge}")]
+        for at in (0, int(noisy))
+    ]
+
+
+@pytest.mark.parametrize(("broken", "fixed"), [(4, 0), (6, 1), (8, 2), (9, 3)])
+def test_a_drop_whose_exact_p_is_small_is_held_beside_any_number_of_noisy_evaluators(broken, fixed):
+    baseline, candidate = scores([1] * (30 - fixed) + [0] * fixed), scores([0] * broken + [1] * (30 - broken))
+    for others in range(7):
+        old, new = beside(others, noisy=True)
+        assert gated(baseline + old, candidate + new).decision != "pass", others
+
+
+@pytest.mark.parametrize("broken", [2, 3])
+def test_evaluators_that_did_not_move_let_no_drop_through(broken):
+    baseline, candidate = scores([1] * 30), scores([0] * broken + [1] * (30 - broken))
+    for others in (0, 1, 9):
+        old, new = beside(others, noisy=False)
+        assert outcome(gated(baseline + old, candidate + new)) == ("inconclusive", "review_drop")
+
+
 @pytest.mark.parametrize("levels", [(0.07, 0.87), (0.87, 0.07), (0.07, 0.3)])
 def test_a_move_of_what_usually_runs_the_other_way_asks_for_its_direction(levels):
     answer = gated(*map(toxicity, levels))
@@ -183,8 +207,18 @@ def test_a_limit_is_not_turned_off_by_a_figure_that_went_missing():
     assert outcome(gated(scores([1] * 40, cost_usd=0.01), scores([1] * 40, tokens_in=900))) == unknown
     assert outcome(gated([row | {"trace_id": row["case_id"]} for row in priced], MAIN)) == unknown
     assert outcome(gated(priced, scores([1] * 5, latency_ms=900) + priced[5:])) == unknown
-    # Answers from a cache made no call, and a suite that never has a cost may share a policy.
-    assert outcome(gated(priced, MAIN)) == outcome(gated(MAIN, MAIN, max_cost_increase_pct=10)) == ("pass",)
+    assert outcome(gated(priced, MAIN)) == outcome(gated(scores([1] * 40, latency_ms=900), MAIN)) == unknown
+    # Answers from a harness's cache keep their tokens.
+    assert outcome(gated(priced, scores([1] * 40, tokens_out=900))) == ("pass",)
+
+
+@pytest.mark.parametrize("key", ["p95_latency", "cost", "tokens"])
+def test_a_limit_that_is_set_needs_its_figure_and_a_default_does_not(key):
+    assert outcome(gated(MAIN, MAIN)) == ("pass",)
+    for run in (MAIN, scores([1] * 40, trace_id="t")):
+        answer = gated(run, run, **{f"max_{key}_increase_pct": 10})
+        assert outcome(answer) == ("inconclusive", "unknown_usage")
+        assert f"sets max_{key}_increase_pct" in answer.reasons[0].detail
 
 
 def test_a_few_runaway_cases_that_multiply_the_cost_need_a_review():

@@ -15,7 +15,7 @@ from signaldb_core.stats import statistics
 
 REVIEW_P = 0.3
 CLEAR_DROP, LARGE_DROP = 0.10, 0.25
-COLLAPSED_CASES = FEW_FIGURES = 3
+COLLAPSED_CASES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,19 +93,13 @@ def is_significant_drop(test: PairedTest, policy: Policy) -> bool:
     return test.drop > 0 and test.drop >= policy.min_effect and test.p_adjusted < policy.alpha
 
 
-def _is_clear(test: PairedTest, moved: int) -> bool:
-    """A large drop by its own p, which further evaluators do not raise.
-
-    Where many figures move, the mid-p would hold up over a quarter of unchanged runs, so the exact p decides.
-    """
-    p_value = test.p_value if moved <= FEW_FIGURES else test.exact_p
-    return test.drop >= CLEAR_DROP and p_value < REVIEW_OWN_P
-
-
 def _overall(policy: Policy, test: PairedTest, moved: int) -> Drop | None:
     if is_significant_drop(test, policy):
         return Drop(test, "fail", "significant_drop", f"{describe(test, policy)}.")
-    suspect = test.p_adjusted < REVIEW_P or _is_clear(test, moved)
+    # A figure in which no case moved had no chance of a false alarm, so it does not dilute the others.
+    suspect = min(test.p_adjusted, test.p_value * max(moved, 1)) < REVIEW_P
+    # By the mid-p, this alone would hold up over a quarter of unchanged runs with five noisy evaluators.
+    suspect |= test.drop >= CLEAR_DROP and test.exact_p < REVIEW_OWN_P
     if test.drop > LARGE_DROP or (test.drop > policy.review_drop and suspect):
         if test.p_adjusted < policy.alpha:
             doubt = "That is less than min_effect, but large enough to review."

@@ -40,8 +40,11 @@ def usage_limits(pair: RunPair, policy: Policy) -> tuple[list[Reason], list[str]
         found = pair.usage_changes[metric]
         if lost := _lost(pair, policy, metric, name, is_hard=hard is not None):
             reasons.append(lost)
-        elif found is None and hard is not None and _is_measured(pair, metric):
-            detail = f"The policy sets {key}, but no case has a {name} in both runs. Send it in both."
+        elif found is None and hard is not None:
+            detail = (
+                f"The policy sets {key}, but no case has a {name} in both runs. "
+                "Send it in both, or take that key out of the policy."
+            )
             reasons.append(reason(pair, "inconclusive", "unknown_usage", detail))
         elif found is None:
             unknown.append(name)
@@ -84,15 +87,10 @@ def unread_spans(pair: RunPair) -> Iterator[Reason]:
             return
 
 
-def _is_measured(pair: RunPair, metric: UsageMetric) -> bool:
-    """A policy may also serve suites that have no such figure, as those without a model have no cost."""
-    return any(not np.isnan(case_usage(side, metric)).all() for side in (pair.before, pair.after))
-
-
 def _lost(pair: RunPair, policy: Policy, metric: UsageMetric, name: str, *, is_hard: bool) -> Reason | None:
     """A model without a price, or spans that never came, must not turn a limit off."""
     had, has = (~np.isnan(case_usage(side, metric)) & pair.shared for side in (pair.before, pair.after))
-    lost = had & ~has & (is_hard | _made_calls(pair)) & (pair.after.crashes == 0)
+    lost = had & ~has & (is_hard | ~_may_be_cached(pair)) & (pair.after.crashes == 0)
     rise = int(lost.sum()) - int((has & ~had).sum())
     if rise < min(3, max(had.sum(), 1)) or rise <= policy.max_error_rate * had.sum():
         return None
@@ -104,13 +102,12 @@ def _lost(pair: RunPair, policy: Policy, metric: UsageMetric, name: str, *, is_h
     return reason(pair, "inconclusive", "unknown_usage", detail, np.flatnonzero(lost))
 
 
-def _made_calls(pair: RunPair) -> Flags:
-    """The candidate's cases, but for those that a cache may have answered: they have lost their latency."""
-    before, after = pair.before, pair.after
-    untimed, *uncounted = (np.isnan(case_usage(after, each)) for each in ("latency_ms", "tokens", "cost_usd"))
-    may_be_cached = untimed & ~np.isnan(case_usage(before, "latency_ms"))
-    lacks_spans = (_traced(before) | _traced(after)) & uncounted[0] & uncounted[1]
-    return ~may_be_cached | lacks_spans
+def _may_be_cached(pair: RunPair) -> Flags:
+    """An answer from a harness's cache has no latency, but still has its tokens or its cost."""
+    untimed, *uncounted = (
+        np.isnan(case_usage(pair.after, each)) for each in ("latency_ms", "tokens", "cost_usd")
+    )
+    return untimed & ~np.isnan(case_usage(pair.before, "latency_ms")) & ~(uncounted[0] & uncounted[1])
 
 
 def _traced(side: Side) -> Flags:
