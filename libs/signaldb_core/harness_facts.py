@@ -7,6 +7,9 @@ import orjson
 # The evaluator that holds a harness's verdict on a whole trial, where no check of its own does.
 OVERALL = "overall"
 
+# Starts the task error of what a harness set out to run and did not. Such a run is not whole.
+NOT_RUN = "not run: "
+
 # Strands Evals puts these on other spans than its results, so they are read with the trace.
 STRANDS_INPUT, STRANDS_OUTPUT = "gen_ai.evaluation.case.input", "gen_ai.evaluation.data.actual_output"
 

@@ -14,6 +14,7 @@ from signaldb_core.files.options import (
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables import delimited, jsonl, spreadsheet, totals, wide, workbook
 from signaldb_core.files.tables.headings import layout_of
+from signaldb_core.files.tables.systems import keep_one_system
 from signaldb_core.files.tables.table import ResultsFile, check, listed
 
 # These would otherwise be blamed on their encoding.
@@ -98,12 +99,12 @@ def _read_table(format: str, content: Content) -> ResultsFile:
         format = "xlsx" if content.is_zip else "jsonl" if content.first_object else "csv"
     if format == "xlsx":
         cells = workbook.read_cells(content)
-    elif options.system is not None:
-        raise BadData(f"a {format} file holds one system, so there is none to choose")
     elif format == "csv":
         cells = delimited.read_cells(content.text, options, limits)
     else:
         cells = jsonl.read_cells(content.json_lines, content.first_object, options, limits)
+    if format != "xlsx":
+        keep_one_system(cells, options.system)
     if is_wide := bool(options.score_columns or cells.is_ragas):
         wide.choose_scores(cells)
     if format != "jsonl":

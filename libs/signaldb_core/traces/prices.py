@@ -3,6 +3,7 @@
 genai-prices takes a second to load, so it is imported only when there is a call to price.
 """
 
+import time
 from datetime import datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -10,10 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Floats, Ints
+from signaldb_core.records.attributes import amount
+from signaldb_core.text import clean
 from signaldb_core.times import to_datetime
-from signaldb_core.traces.tokens import Tokens, tokens_of
+from signaldb_core.traces.tokens import COUNTS, Tokens, reconciled, tokens_of
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
@@ -36,10 +40,7 @@ def estimate(calls: pa.Table) -> Floats:
         return cost
     providers, provider = arrays.encode(calls, "provider")
     tokens = tokens_of(calls)
-    # Noon of the first day, so that off-peak hours cannot make one run look cheaper than another.
-    day = to_datetime(int(arrays.ints(calls, "start_ns", 0).min())).replace(
-        hour=12, minute=0, second=0, microsecond=0
-    )
+    day = _noon(int(arrays.ints(calls, "start_ns", 0).min()))
     named = np.flatnonzero(model >= 0)
     keys, pair = arrays.group(model[named] * (len(providers) + 1) + provider[named] + 1)
     for index in np.argsort(-np.bincount(pair, minlength=len(keys)), kind="stable")[:MAX_MODELS]:
@@ -47,6 +48,21 @@ def estimate(calls: pa.Table) -> Floats:
         if price := _price(models[model[rows[0]]], [*providers, None][provider[rows[0]]], day):
             cost[rows] = _charge(price, tokens, rows)
     return cost
+
+
+def of_call(provider: str, model: str, *tokens: object) -> float | None:
+    """At today's prices. `tokens` are those in, out, read from the prompt cache, and written to it."""
+    counts = {name: np.array([amount(count) or 0.0]) for name, count in zip(COUNTS, tokens, strict=False)}
+    price = _price(
+        clean(model[:MAX_IDENTITY_BYTES]), clean(provider[:MAX_IDENTITY_BYTES]), _noon(time.time_ns())
+    )
+    used = reconciled(dict.fromkeys(COUNTS, np.full(1, np.nan)) | counts)
+    return float(_charge(price, used, np.zeros(1, dtype=np.int64))[0]) if price else None
+
+
+def _noon(time_ns: int) -> datetime:
+    """So that off-peak hours cannot make one run look cheaper than another."""
+    return to_datetime(time_ns).replace(hour=12, minute=0, second=0, microsecond=0)
 
 
 @lru_cache(maxsize=4 * MAX_MODELS)

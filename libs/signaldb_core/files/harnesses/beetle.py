@@ -3,9 +3,11 @@
 from collections import defaultdict
 from typing import Any, Literal
 
+from pydantic import Field
+
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.shapes import Items, Shape, dig, require_version, shaped, shaped_lines
-from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, with_planned
 
 ROW_KEYS = {"case_id", "trial", "status", "scores"}
 
@@ -35,6 +37,7 @@ class _Evaluator(Shape):
 
 class _Manifest(Shape):
     suite_hash: str
+    repeat: int = Field(1, lt=2**31)
     evaluators: Items[_Evaluator]
 
 
@@ -55,8 +58,9 @@ def read(content: Content) -> FileReport:
     require_version(dig(content.document, "schema_version"), 1, "a beetle report")
     report = shaped(_Report, content.document, "a beetle report")
     evaluators = {evaluator.name: evaluator for evaluator in report.manifest.evaluators}
+    trials = (_trial(row, evaluators) for row in report.results)
     return FileReport(
-        trials=(_trial(row, evaluators) for row in report.results),
+        trials=with_planned(trials, lambda _: range(report.manifest.repeat)),
         set=f"suite-{report.manifest.suite_hash[:12]}",
         set_version=report.manifest.suite_hash,
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, shaped
-from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, said
+from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, said, with_planned
 
 
 class _Source(Shape):
@@ -65,19 +65,26 @@ def read(content: Content) -> FileReport:
     for case in report.cases:
         for name, result in (case.assertions | case.scores | case.labels).items():
             yielded[result.source.name][name] = None
+    trials = chain((_scored(case, yielded) for case in report.cases), map(_crashed, report.failures))
+    repeats = {each.source_case_name: _repeat(each)[1] for each in (*report.cases, *report.failures)}
     return FileReport(
-        trials=chain((_scored(case, yielded) for case in report.cases), map(_crashed, report.failures)),
+        trials=with_planned(trials, lambda case_id: range(1, repeats.get(case_id, 0) + 1)),
         agent=said(report.experiment_metadata, "agent") or report.dataset_name,
         version=said(report.experiment_metadata, "version") or report.name,
         set=report.dataset_name,
     )
 
 
+def _repeat(attempt: _Attempt) -> tuple[int | None, int]:
+    """Which of how many, as in `refund [2/3]`."""
+    found = attempt.source_case_name and re.search(r"\[([0-9]{1,9})/([0-9]{1,9})\]$", attempt.name)
+    return (int(found[1]), int(found[2])) if found else (None, 0)
+
+
 def _trial(attempt: _Attempt) -> FileTrial:
-    repeat = re.search(r"\[([0-9]{1,9})/[0-9]+\]$", attempt.name) if attempt.source_case_name else None
     return FileTrial(
         case_id=attempt.source_case_name or attempt.name,
-        trial=int(repeat[1]) if repeat else None,
+        trial=_repeat(attempt)[0],
         trace_id=attempt.trace_id,
         span_id=attempt.span_id,
         category=dig(attempt.metadata, "category"),

@@ -11,9 +11,10 @@ if the harness has a verdict on the whole attempt, and `Score.passed` if it has 
 import hashlib
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from signaldb_core.files.harnesses.shapes import dig
@@ -22,7 +23,7 @@ from signaldb_core.files.options import FileLimits
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables.cells import KINDS, MAX_CASE_ID_BYTES, STRICT, BadCell, as_text
 from signaldb_core.files.tables.table import ParsedTable, ResultsFile, check
-from signaldb_core.harness_facts import OVERALL
+from signaldb_core.harness_facts import NOT_RUN, OVERALL
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records.columns import NO_SCORE
 from signaldb_core.text import clean, fits
@@ -93,6 +94,20 @@ def part(score: FileScore) -> FileScore:
     It needs a name of its own, since a direction holds for all of an evaluator's results.
     """
     return replace(score, name=f"{score.name} (part)", direction="neutral")
+
+
+def with_planned(trials: Iterable[FileTrial], plan: Callable[[str], range]) -> Iterator[FileTrial]:
+    """Adds the repeats that a file declares and lacks. `plan` gives the numbers of a case's trials."""
+    made: defaultdict[str, set[int | None]] = defaultdict(set)
+    for trial in trials:
+        made[trial.case_id].add(trial.trial)
+        yield trial
+    for case_id, numbers in made.items():
+        planned = plan(case_id)
+        why = f"{NOT_RUN}the file holds {len(numbers):,} of this case's {len(planned):,} repeats"
+        lacking = (number for number in planned if number not in numbers)
+        for number in islice(lacking, max(len(planned) - len(numbers), 0)):
+            yield FileTrial(case_id=case_id, trial=number, task_error=why)
 
 
 def fingerprint(value: object) -> str:

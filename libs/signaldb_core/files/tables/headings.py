@@ -24,6 +24,16 @@ SHARED = ("case_id", "trial", "trace_id", "span_id", "set_version", "error", *OF
 SCORE_PREFIX = "score:"
 # A column of Ragas's table that holds a metric of the user's own, or something else. Its cells will tell.
 OTHER_PREFIX = "other:"
+# Columns that may tell one system's rows from another's.
+SYSTEM_PREFIX = "system:"
+SYSTEMS = {
+    name: SYSTEM_PREFIX + name
+    for name in (
+        *("system", "model", "variant", "agent", "version", "provider", "experiment", "arm", "llm"),
+        *("system_name", "model_name", "model_id", "agent_name", "experiment_name"),
+        *("agent_version", "model_version", "prompt_version", "prompt_id", "prompt_name"),
+    )
+}
 # What may tell a wide table's cases apart where it has no `case_id`.
 QUESTION, REFERENCE, INDEX = "question", "reference", "index"
 QUESTIONS = {"user_input": QUESTION, "question": QUESTION}
@@ -88,7 +98,7 @@ class Layout:
         ]
         if problems:
             raise invalid(problems[:MAX_LISTED], len(problems))
-        if sum(":" in name for name in counts) > MAX_SCORE_COLUMNS:
+        if sum(name.startswith((SCORE_PREFIX, OTHER_PREFIX)) for name in counts) > MAX_SCORE_COLUMNS:
             raise refusal(f"more than {MAX_SCORE_COLUMNS:,} score columns")
         read = {at for at, name in self.columns if not name.startswith(OTHER_PREFIX)}
         unwanted = set(_DECIDING.values()) - set(SHARED) if self.is_wide else ()
@@ -114,6 +124,7 @@ def layout_of(
     wanted = scores | wanted | {theirs: ours for theirs, ours in scores.items() if theirs in _WIDE}
     found = {at: wanted[each] for at, each in enumerate(keys) if each in wanted}
     stand_ins = _WIDE_STAND_INS | (_RAGAS_STAND_INS if is_ragas else {}) if is_wide else {PASSED: "verdict"}
+    stand_ins |= SYSTEMS
     if EXPORT_MARK in found.values():
         stand_ins = {name: name for name in RUN_COLUMNS}
     for theirs, name in stand_ins.items():

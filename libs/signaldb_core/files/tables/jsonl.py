@@ -12,7 +12,7 @@ from signaldb_core.files import json_text
 from signaldb_core.files.options import EXPORT_MARK, MIB, FileLimits, ReadOptions
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables.cells import ATTRIBUTES, KINDS, RUN_COLUMNS, is_blank
-from signaldb_core.files.tables.headings import MAX_COLUMNS, PASSED, layout_of, refuse_misspelt
+from signaldb_core.files.tables.headings import MAX_COLUMNS, PASSED, SYSTEMS, layout_of, refuse_misspelt
 from signaldb_core.files.tables.table import OUTCOMES, ParsedTable, listed
 from signaldb_core.records.columns import RESULTS
 
@@ -28,7 +28,7 @@ def read_cells(
         return _wide(data, options, limits)
     is_export = EXPORT_MARK in first
     names = {name: name for name in (*KINDS, *((EXPORT_MARK, *RUN_COLUMNS) if is_export else ()))}
-    keys = names | ATTRIBUTES | {PASSED: PASSED}
+    keys = names | ATTRIBUTES | {PASSED: PASSED} | ({} if is_export else SYSTEMS)
     if options.case_column:
         keys = {theirs: ours for theirs, ours in keys.items() if ours != "case_id"}
         keys[options.case_column] = "case_id"

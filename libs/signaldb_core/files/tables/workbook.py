@@ -18,6 +18,7 @@ from signaldb_core.files.harnesses.shapes import choose_system
 from signaldb_core.files.options import FileLimits
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables import delimited
+from signaldb_core.files.tables.systems import keep_one_system
 from signaldb_core.files.tables.table import ParsedTable
 
 _MAX_SHEET_ROWS = 1_048_576  # Excel's own limit.
@@ -46,10 +47,13 @@ def read_cells(content: Content) -> ParsedTable:
     sheets = _sheets(content)
     tables = {name: sheet for name, sheet in sheets.items() if delimited.has_header(sheet[0], options)}
     # With no table at all, the first sheet's header says what is missing.
-    _, (text, starts) = choose_system(tables or dict(list(sheets.items())[:1]), content.options.system)
+    tables, wanted = tables or dict(list(sheets.items())[:1]), content.options.system
+    names_sheet = len(tables) != 1 or wanted in tables
+    _, (text, starts) = choose_system(tables, wanted if names_sheet else None)
     cells = delimited.read_cells(text, options, content.limits)
     lines = cells.lines or list
     cells.lines = lambda: [bisect_right(starts, line) for line in lines()]
+    keep_one_system(cells, None if names_sheet else wanted)
     return cells
 
 

@@ -13,10 +13,13 @@ from signaldb_core.files.harnesses.inspect.usage import Timed, add_usage, scorin
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, require_version, shaped
 from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, part, said
 from signaldb_core.files.problems import quoted, refusal, too_many_rows
+from signaldb_core.harness_facts import NOT_RUN
 
 _WHAT = "an Inspect log"
 _REDUCTIONS = "reductions.json"
 _MAX_REDUCERS = 20
+# The error of a sample that was under way when its run was stopped.
+_CANCELLED = ("CancelledError(", "Cancelled(")
 
 
 class _Scorer(Shape):
@@ -179,6 +182,8 @@ def _unpack(content: Content) -> tuple[Any, Iterable[Any]]:
 def _keep(sample: _Sample) -> _Scored:
     scores, message = sample.scores or {}, sample.error.message if sample.error else None
     in_scorer = sample.error is not None and _failed_while_scoring(sample)
+    if message and message.startswith(_CANCELLED):
+        message, in_scorer = NOT_RUN + message, False
     # With `score_on_error`, Inspect may call an answer correct although its agent then crashed.
     correct = bool(scores) and all(number_of(found.value) == 1 for found in scores.values())
     trial = FileTrial(
@@ -321,10 +326,11 @@ def _not_run(scored: list[_Scored], log: _Log) -> Iterator[FileTrial]:
             if (case_id, epoch) not in logged:
                 lacking -= 1
                 # Stopping early is the task's own choice, and no crash.
-                error = None if (case_id, epoch) in stops else f"not run: {why}"
+                error = None if (case_id, epoch) in stops else NOT_RUN + why
                 yield FileTrial(case_id=case_id, trial=epoch, task_error=error)
-    for number in range(lacking):  # The log does not say which these were.
-        yield FileTrial(case_id=f"not run #{number + 1}", trial=1, task_error=f"not run: {why}")
+    # The log does not say which these were. Without a plan, it does not even say how many.
+    for number in range(lacking if results.total_samples or log.eval.dataset.sample_ids else 1):
+        yield FileTrial(case_id=f"not run #{number + 1}", trial=1, task_error=NOT_RUN + why)
 
 
 def _score_names(scored: list[_Scored], declared: list[_Scorer]) -> _Names:

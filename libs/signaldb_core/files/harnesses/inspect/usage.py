@@ -1,17 +1,11 @@
 """The time, tokens and cost of an Inspect sample's agent. The sample's own totals include its graders."""
 
 import math
-import time
 from typing import Any
-
-import pyarrow as pa
 
 from signaldb_core.files.harnesses.shapes import Entries, Items, Shape, dig, shaped
 from signaldb_core.files.harnesses.trials import FileTrial
-from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records import arrays
-from signaldb_core.records.attributes import MAX_COUNT
-from signaldb_core.text import clean
 from signaldb_core.traces import prices
 
 
@@ -84,22 +78,12 @@ def _cost(model: str, usage: _Usage) -> float:
     """Inspect states a cost only if it was given prices. Without one, a lost prompt cache would not show."""
     if usage.total_cost is not None:
         return usage.total_cost
-    provider, _, name = clean(model).partition("/")
+    provider, _, name = model.partition("/")
     if not name or provider == "mockllm":
         return math.nan
-    counts = {
-        "tokens_in": usage.tokens_in,
-        "tokens_out": usage.tokens_out,
-        "cache_read_tokens": usage.input_tokens_cache_read or 0,
-        "cache_write_tokens": usage.input_tokens_cache_write or 0,
-    }
-    call: dict[str, object] = {
-        "provider": provider,
-        "model": name[:MAX_IDENTITY_BYTES],
-        "start_ns": time.time_ns(),
-    }
-    call |= {column: float(min(count, MAX_COUNT)) if count > 0 else 0.0 for column, count in counts.items()}
-    return float(prices.estimate(pa.Table.from_pylist([call]))[0])
+    cached = usage.input_tokens_cache_read, usage.input_tokens_cache_write
+    cost = prices.of_call(provider, name, usage.tokens_in, usage.tokens_out, *cached)
+    return math.nan if cost is None else cost
 
 
 def _model_calls(events: list[Any]) -> list[Any]:

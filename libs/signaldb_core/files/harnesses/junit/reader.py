@@ -10,6 +10,7 @@ from signaldb_core.files.harnesses.junit.xml import parse
 from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, fitted_id, said
 from signaldb_core.files.problems import quoted, refusal
 from signaldb_core.files.tables.cells import MAX_CASE_ID_BYTES, NUMBER
+from signaldb_core.harness_facts import NOT_RUN
 
 _EVALUATOR = "test"
 _MAX_PATH = 8
@@ -23,6 +24,8 @@ _TRIAL_PROPERTIES = frozenset(
 )
 # How pytest reports a broken fixture, which may have run the agent or a judge.
 _FIXTURE_FAILED = re.compile(r'failed on (?:setup|teardown) with "?')
+# How it reports a module that does not import, and its own crash. Either stands for any number of tests.
+_RUN_BROKE_OFF = ("collection failure", "internal error")
 _FUNCTION = re.compile(r"(?:\bdef|: in) (\w+)")
 _JUDGE = re.compile(r"judge|grader|evaluator|scorer", re.IGNORECASE)
 # pytest escapes what is not ASCII in a test's parameters, and the backslash itself.
@@ -55,17 +58,18 @@ def _refuse_unnamed_failures(root: Element, suites: list[Element], totals: dict[
                 f"the suite {quoted(suite.get('name', ''))} counts failures, but none of its tests has one: "
                 "see the runner's own output for what broke"
             )
-    if totals.keys() == {"fail", "suites"}:
-        # Node writes a test that has subtests as a suite, without its outcome. It fails if any of them does.
+    if totals.keys() >= {"fail", "suites"}:
+        # Node writes a test that has subtests as it does a `describe`, without its outcome. Its totals count
+        # only the test, which fails if a subtest does. So each `describe` may hide one that failed by itself.
         failed = {test for test in root.iter("testcase") if _went_wrong(test) and not _is_skipped(test)}
-        tests, parents = len(failed), max(len(suites) - totals["suites"], 0)
+        tests = len(failed)
         for suite in reversed(suites):  # Inner ones first.
             if not failed.isdisjoint(suite):
                 failed.add(suite)
-        if totals["fail"] > tests + min(len(failed) - tests, parents):
+        if totals["fail"] + totals.get("cancelled", 0) > max(len(failed) - totals["suites"], tests):
             raise refusal(
                 "Node counts a failure that this report does not name, as when a test fails outside its "
-                "subtests: move that check into a subtest"
+                "subtests: move that check into a subtest, and group tests with either `describe` or subtests"
             )
 
 
@@ -112,7 +116,7 @@ def _trials(root: Element) -> Iterator[FileTrial]:
         for fault in suite:
             if fault.tag in _FAULTS:  # A hook failed, outside any test.
                 name = "::".join(filter(None, path)) or suite.get("name") or suite.tag
-                yield FileTrial(case_id=name, trial=0, task_error=_message(fault))
+                yield FileTrial(case_id=name, trial=0, task_error=NOT_RUN + _message(fault))
 
 
 def _pytest_trials(suite: Element) -> Iterator[FileTrial]:
@@ -192,7 +196,8 @@ def _trial(test: Element, case_id: str) -> FileTrial:
     elif (cause := _judges_fault(error)) is not None:
         trial.scores = [crash(cause, _EVALUATOR)]
     else:
-        trial.task_error = _message(error)
+        broke_off = error.get("message") in _RUN_BROKE_OFF
+        trial.task_error = NOT_RUN * broke_off + _message(error)
     return trial
 
 

@@ -13,7 +13,7 @@ _MAX_DEPTH = 100
 _MAX_ATTRIBUTE_NAMES = 10_000
 _ELEMENTS_PER_ROW = 10
 _ATTRIBUTE = re.compile(rb"""=[\s\0]*["']""")
-_TOTAL = re.compile(r" (fail|suites) ([0-9]{1,9}) ")
+_TOTAL = re.compile(r" (fail|cancelled|suites) ([0-9]{1,9}) ")
 
 
 class _Builder(ElementTree.TreeBuilder):

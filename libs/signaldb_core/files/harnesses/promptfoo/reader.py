@@ -18,14 +18,17 @@ from signaldb_core.files.harnesses.shapes import (
     shaped,
     shaped_lines,
 )
-from signaldb_core.files.harnesses.trials import FileReport, FileTrial, fingerprint, said
+from signaldb_core.files.harnesses.trials import FileReport, FileTrial, fingerprint, said, with_planned
 from signaldb_core.harness_facts import promptfoo_assertion_threw
+from signaldb_core.traces import prices
 
 ROW_KEYS = {"testCase", "promptIdx", "success"}
 
 _ENDED_IN_ERROR = 2  # A `failureReason`.
 # Variables that promptfoo or a provider sets while a test runs.
 _SET_AT_RUN_TIME = re.compile(r"_conversation|__\w+|(?i:session_?ids?|conversation_?id)")
+# As in `openai:chat:gpt-4o`. A script or a URL has a slash there.
+_PROVIDER_AND_MODEL = re.compile(r"(\w+):(?:(?:chat|completion|converse|messages|responses):)?([^/].*)")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -48,8 +51,10 @@ def read(content: Content) -> FileReport:
         rows, config = output.results.results, output.config
     system, rows = choose_system(_systems(rows), content.options.system)
     tags, description = dig(config, "tags"), dig(config, "description")
+    repeat = None if config is None else dig(content.document, "runtimeOptions", "repeat")
+    planned: dict[str, range] = {}
     return FileReport(
-        trials=_trials(rows),
+        trials=with_planned(_trials(rows, repeat, planned), lambda case: planned.get(case, range(0))),
         agent=said(tags, "agent") or description,
         version=said(tags, "version") or system,
         set=description,
@@ -73,7 +78,8 @@ def _systems(rows: list[Row]) -> dict[str, list[Row]]:
     return systems
 
 
-def _trials(rows: list[Row]) -> Iterator[FileTrial]:
+def _trials(rows: list[Row], repeat: object, planned: dict[str, range]) -> Iterator[FileTrial]:
+    """Notes in `planned` the repeats of each case: the test's own number, else the run's `repeat`."""
     # Rows are written as tests finish, which is not the same in each run.
     rows = sorted(rows, key=lambda row: row.test_idx)
     stored = {name for row in rows if isinstance(name := dig(row.test_case.options, "storeOutputAs"), str)}
@@ -96,7 +102,11 @@ def _trials(rows: list[Row]) -> Iterator[FileTrial]:
         trial.trial = repeats[case_id] if row.repeat_index is None else row.repeat_index
         trial.input = variables
         repeats[case_id] += 1
+        stated = (n for n in (dig(test.options, "repeat"), repeat) if isinstance(n, int) and 0 < n < 2**31)
+        planned[case_id] = range(next(stated, 0))
         yield trial
+    if any(row.repeat_index is None for row in rows) and any(len(each) > 1 for each in copies.values()):
+        planned.clear()  # Repeats without numbers may have been taken for other tests.
 
 
 def _stable_variables(test: Test, stored: set[str]) -> Any:
@@ -114,7 +124,8 @@ def _stable_variables(test: Test, stored: set[str]) -> Any:
 
 
 def _trial(row: Row, case_id: str) -> FileTrial:
-    tokens_in, tokens_out = _tokens(dig(row.response, "tokenUsage") or row.token_usage)
+    usage = dig(row.response, "tokenUsage") or row.token_usage
+    tokens_in, tokens_out = _tokens(usage)
     trial = FileTrial(
         case_id=case_id,
         trace_id=row.trace_id,
@@ -123,7 +134,7 @@ def _trial(row: Row, case_id: str) -> FileTrial:
         latency_ms=None if dig(row.response, "cached") else row.latency_ms,
         tokens_in=tokens_in,
         tokens_out=tokens_out,
-        cost_usd=row.cost or None,  # An unknown cost is written as 0.
+        cost_usd=row.cost or _list_price(row, usage),  # An unknown cost is written as 0.
         output=dig(row.response, "output"),
     )
     if row.failure_reason != _ENDED_IN_ERROR and (row.grading_result is not None or not row.error):
@@ -135,6 +146,15 @@ def _trial(row: Row, case_id: str) -> FileTrial:
     else:
         trial.task_error, trial.latency_ms = row.error or "", None
     return trial
+
+
+def _list_price(row: Row, usage: object) -> float | None:
+    """Without a cost, a lost prompt cache would not show. An answer from promptfoo's cache made no call."""
+    named = _PROVIDER_AND_MODEL.fullmatch(row.provider.id)
+    if not named or not dig(usage, "prompt") or dig(row.response, "cached"):
+        return None
+    cached = (dig(usage, "completionDetails", f"cache{kind}InputTokens") for kind in ("Read", "Creation"))
+    return prices.of_call(named[1], named[2], *_tokens(usage), *cached)
 
 
 def _tokens(usage: object) -> tuple[object, object]:
