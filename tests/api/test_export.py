@@ -115,6 +115,8 @@ def test_every_format_carries_every_stored_column(tenant):
     row |= {"trace_id": "ab" * 16, "span_id": "cd" * 8}
     tenant.put([row], origins=[origin], arrived_ns=77)
     expected = row | origin | {"arrived_ns": 77, "signaldb_export": 1}
+    expected["run_state"] = lines(tenant, "text")[0]["run_state"]
+    assert json.loads(expected["run_state"])["set_version"] == "text"
     del expected["origin"]
     parquet = pyarrow.parquet.read_table(pa.BufferReader(export(tenant, "text", "parquet").content))
     assert parquet.to_pylist() == [expected]

@@ -16,16 +16,18 @@ from signaldb_core.errors import BadData, NotFound, Unauthorized
 from signaldb_core.files import ReadOptions
 
 if TYPE_CHECKING:
+    from signaldb_cli.checks.local_side import LocalSide
     from signaldb_client import Client
     from signaldb_core.compare.lineup import Lineup
     from signaldb_core.files import ResultsFile
     from signaldb_core.models.comparison import Comparison
     from signaldb_core.models.gate import Gate, Policy
-    from signaldb_core.scoring.run_data import RunData
 
 POLL_SECONDS = 1.0
 # Longer than the 5 seconds that OpenTelemetry's SDKs hold a batch of spans by default.
 SETTLE_SECONDS = 6.0
+
+_Both = tuple["LocalSide", "LocalSide"]
 
 _STDIN = Path("-")
 _FILE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xml", ".eval", ".xlsx")
@@ -81,7 +83,7 @@ class Sides:
             from signaldb_core.models.gate import Policy
 
             policy = policy or Policy()  # Only its `alpha` and its evaluators' settings apply.
-            found = self._line_up(policy, tools).compare(limit, offset, alpha=policy.alpha)
+            found = self._line_up(policy, tools)[0].compare(limit, offset, alpha=policy.alpha)
         return published(found)
 
     def gate(
@@ -101,10 +103,15 @@ class Sides:
         else:
             from signaldb_core.gate.decision import gate
 
-            lineup = self._line_up(policy, tools)
-            before, after = (each.data.set_labels.keys() for each in lineup.runs)
-            removed = before - after if after else ()
-            answer = gate(lineup, policy, removed_cases=removed, expect_cases=expect_cases, limit=limit)
+            lineup, (old, new) = self._line_up(policy, tools)
+            answer = gate(
+                lineup,
+                policy,
+                removed_cases=new.removed_cases,
+                exported=(old.state, new.state),
+                expect_cases=expect_cases,
+                limit=limit,
+            )
         return published(answer)
 
     def wait_for(self, cases: int, seconds: float) -> bool:
@@ -140,27 +147,36 @@ class Sides:
             what = "a folder, not a file" if os.path.isdir(stored) else "not a file"
             raise Unauthorized(f"{stored!r} is {what}, and a stored run needs a server ({error})") from None
 
-    def _line_up(self, policy: "Policy", tools: bool) -> "Lineup":
+    def _line_up(self, policy: "Policy", tools: bool) -> tuple["Lineup", "_Both"]:
         from signaldb_core.compare.lineup import Lineup, line_up
         from signaldb_core.gate.policy import settings_under
 
         if tools:
             raise BadData("--tools needs two stored runs: a results file holds no spans")
         if len(self.files) == 2:
-            return Lineup(runs=line_up(self._read_both(*self.files), policy.evaluators))
-        from signaldb_cli.checks.stored_side import download, set_labels
+            sides = self._read_both(*self.files)
+            settings = {
+                name: own for side in sides if side.state for name, own in side.state.settings.items()
+            }
+        else:
+            sides = self._read_and_download()
+            settings = {
+                each.name: each.settings for each in self._client().evaluators(start="now-1s").evaluators
+            }
+        return Lineup(runs=line_up([side.run for side in sides], settings_under(policy, settings))), sides
+
+    def _read_and_download(self) -> "_Both":
+        from signaldb_cli.checks.local_side import LocalSide
 
         (file, read), client = self._read(self.files[0], self.reading), self._client()
         reference = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
         run = client.run(reference, agent=self.agent or file.agent, set=self.set or file.set)
-        stored = download(client, run)
-        if file.set in (None, run.set):  # It is taken to replay the set as that is now.
-            read = replace(read, set_labels=set_labels(client, run))
-        settings = {found.name: found.settings for found in client.evaluators(start="now-1s").evaluators}
-        runs = (read, stored) if isinstance(self.baseline, Path) else (stored, read)
-        return Lineup(runs=line_up(runs, settings_under(policy, settings)))
+        stored = LocalSide.download(client, run)
+        if file.set in (None, run.set):
+            read = read.replaying(client, run)
+        return (read, stored) if isinstance(self.baseline, Path) else (stored, read)
 
-    def _read_both(self, baseline: Path, candidate: Path) -> tuple["RunData", "RunData"]:
+    def _read_both(self, baseline: Path, candidate: Path) -> "_Both":
         """One file may be both sides, if it holds two systems."""
         is_one = baseline == candidate or (_STDIN not in self.files and baseline.samefile(candidate))
         if is_one and not self._has_two_systems:
@@ -181,10 +197,10 @@ class Sides:
 
     def _read(
         self, file: Path, options: ReadOptions, data: bytes | None = None
-    ) -> tuple["ResultsFile", "RunData"]:
+    ) -> tuple["ResultsFile", "LocalSide"]:
         from signaldb_cli import output
+        from signaldb_cli.checks.local_side import LocalSide
         from signaldb_core.files.options import EXPORT_MARK
-        from signaldb_core.scoring.run_data import RunData
 
         data = results_files.read_bytes(file) if data is None else data
         if EXPORT_MARK.encode() in io.BytesIO(data).readline():
@@ -193,4 +209,4 @@ class Sides:
         for warning in found.warnings:
             output.warn(f"{file}: {warning}")
         name = f"{file} ({options.system})" if self._has_two_systems else str(file)
-        return found, RunData.of_file(name, found.results, found.agent, found.version, found.set)
+        return found, LocalSide.of_file(name, found)

@@ -12,17 +12,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, MAX_FILE_BYTES, UPLOAD_LIMITS
-from signaldb_core.files.tables.cells import KINDS, RUN_COLUMNS
+from signaldb_core.files.tables.cells import KINDS, RUN_COLUMNS, RUN_STATE
 from signaldb_core.files.tables.spreadsheet import guard
 from signaldb_core.records.columns import ORIGINS, RESULTS, complete
 
-_READ_BACK = (*KINDS, "run_id", *RUN_COLUMNS)
+_READ_BACK = (*KINDS, "run_id", *(name for name in RUN_COLUMNS if name != RUN_STATE))
 EXPORTED = pa.schema(
     [
         *(RESULTS.field(name) for name in _READ_BACK),
         *(field for field in RESULTS if field.name not in (*_READ_BACK, "origin")),
         ("arrived_ns", pa.int64()),
         *(field for field in ORIGINS if field.name != "origin"),
+        (RUN_STATE, pa.string()),
         (EXPORT_MARK, pa.int64()),
     ]
 )

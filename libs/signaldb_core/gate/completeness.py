@@ -10,6 +10,7 @@ from signaldb_core.compare.losses import Loss, losses, planned_trials, uploaded_
 from signaldb_core.compare.run_pair import RunPair
 from signaldb_core.compare.warnings import counted, listed
 from signaldb_core.gate.reasons import REVIEW_OWN_P, SURE_P, p_is, reason
+from signaldb_core.harness_facts import NOT_RUN
 from signaldb_core.models.gate import Policy, Reason
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
@@ -22,9 +23,12 @@ LOST_TRIALS_NEEDED = 3  # One timeout in a small suite is bad luck.
 MAX_NEW_CASES = 0.2
 
 
-def repeated_uploads(pair: RunPair) -> Iterator[Reason]:
-    for role, side in (("baseline", pair.before), ("candidate", pair.after)):
-        if len(cases := np.flatnonzero(uploaded_twice(side))):
+def repeated_uploads(pair: RunPair, *exported: Collection[str]) -> Iterator[Reason]:
+    """An export does not tell its run's uploads apart, so for each side `exported` names such cases."""
+    for role, side, named in zip(("baseline", "candidate"), (pair.before, pair.after), exported, strict=True):
+        renamed = pair.pairing.renamed if side is pair.before else {}
+        twice = uploaded_twice(side) | _among(pair, [renamed.get(each, each) for each in named])
+        if len(cases := np.flatnonzero(twice)):
             detail = (
                 f"Two uploads to the {role} hold the same evaluator and trial for "
                 f"{counted(len(cases), 'case')}, as when a CI job is run again. "
@@ -34,10 +38,12 @@ def repeated_uploads(pair: RunPair) -> Iterator[Reason]:
 
 
 def removed_from_set(pair: RunPair, removed_cases: Collection[str]) -> Flags:
-    found = [
-        case for each in removed_cases if (case := arrays.position(pair.cases, composed(each))) is not None
-    ]
-    return pair.among(found) & ~pair.after.ran
+    return _among(pair, removed_cases) & ~pair.after.ran
+
+
+def _among(pair: RunPair, case_ids: Collection[str]) -> Flags:
+    found = (arrays.position(pair.cases, composed(each)) for each in case_ids)
+    return pair.among([case for case in found if case is not None])
 
 
 def coverage(pair: RunPair, policy: Policy, removed: Flags) -> Iterator[Reason]:
@@ -125,6 +131,18 @@ def unfinished_trials(pair: RunPair) -> Iterator[Reason]:
             f"{usual:,}. Close it once it has sent them all."
         )
         yield reason(pair, "inconclusive", "still_open", detail)
+
+
+def not_run(pair: RunPair) -> Iterator[Reason]:
+    """What a harness never ran is no bad luck, and one such error may stand for any number of tests."""
+    rows = pair.candidate.rows
+    errors, error = arrays.encode(rows.table, "task_error")
+    skipped = np.array([*(text.startswith(NOT_RUN) for text in errors), False])[error]
+    if first := skipped.any() and rows.first_text("task_error", skipped):
+        cases = pair.after.by_case(arrays.tally(rows.case, rows.units, skipped) > 0, False)
+        why = " ".join(excerpt(first, 200).split())
+        detail = f"The candidate's harness did not run all that it set out to ({why}). Run it to its end."
+        yield reason(pair, "inconclusive", "incomplete_run", detail, np.flatnonzero(cases))
 
 
 def _decides(pair: RunPair) -> Flags:

@@ -9,8 +9,10 @@ from signaldb_core.compare.warnings import counted, listed
 from signaldb_core.gate import assumptions, completeness, limits, usage
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
 from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
+from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
+from signaldb_core.records import arrays
 
 
 def gate(
@@ -18,14 +20,15 @@ def gate(
     policy: Policy,
     *,
     removed_cases: Collection[str] = (),
+    exported: tuple[RunState | None, RunState | None] = (None, None),
     expect_cases: int | None = None,
     limit: int = 50,
     offset: int = 0,
 ) -> Gate:
     """Decide whether the candidate may be released. Line the runs up under `policy.settings_under`.
 
-    `removed_cases` were taken out of the stored eval set, so the candidate need not run them. `limit` and
-    `offset` page the comparison's lists.
+    `removed_cases` were taken out of the stored eval set, so the candidate need not run them. `exported`
+    has the state of each run that was read from an export. `limit` and `offset` page the comparison's lists.
     """
     pair, (baseline, candidate) = lineup.pair, lineup.runs[-2:]
     sides = {"baseline": baseline, "candidate": candidate}
@@ -39,6 +42,9 @@ def gate(
         return Gate.decide([*reasons, *empty], [], policy, None)
 
     comparison = lineup.compare(limit, offset, alpha=policy.alpha)
+    old, new = (state or RunState() for state in exported)
+    if baseline.run.set in (None, candidate.run.set):
+        removed_cases = [*removed_cases, *new.removed_cases]
     removed = completeness.removed_from_set(pair, removed_cases)
     over_budget, usage_notes = usage.usage_limits(pair, policy)
     differences = []
@@ -51,12 +57,14 @@ def gate(
     gaps = [*completeness.coverage(pair, policy, removed), *completeness.lost_trials(pair, policy)]
     reasons += [
         *(Reason(gate="require_same_versions", decision="error", detail=each) for each in differences),
-        *completeness.repeated_uploads(pair),
+        *completeness.repeated_uploads(pair, old.uploaded_twice, new.uploaded_twice),
+        *_withheld(sides, old, new),
         *(assumptions.mismatched_cases(pair) if policy.check_inputs else ()),
         *assumptions.misspelt_settings(pair, policy),
         *drop_reasons(pair, drops),
         *(() if any(drop.decision == "fail" for drop in drops) else broad_drop(pair, policy)),
         *gaps,
+        *completeness.not_run(pair),
         *(completeness.unfinished_trials(pair) if candidate.still_open and expect_cases is None else ()),
         *completeness.lost_scores(pair, policy),
         *(() if gaps else drops_behind_losses(pair, policy, found)),
@@ -102,6 +110,24 @@ def _incomplete(
         if side.data.waiting:
             detail = f"{warnings.still_waiting(side.run.run_id, side.data.waiting)}."
             yield Reason(gate="waiting_results", decision="error", detail=detail)
+
+
+def _withheld(sides: Mapping[str, LinedUpRun], *states: RunState) -> Iterator[Reason]:
+    """What an export lacks for want of a scope, and the gate on stored runs would have used."""
+    has_inputs = [
+        state.inputs_withheld or arrays.present(side.results, "input").any()
+        for side, state in zip(sides.values(), states, strict=True)
+    ]
+    for role, state in zip(sides, states, strict=True):
+        for lacks, what, scope in (
+            (state.inputs_withheld and all(has_inputs), "the inputs that pair its cases", "traces:read"),
+            (state.labels_withheld, "its eval set's categories and tags", "evals:read"),
+        ):
+            if lacks:
+                detail = (
+                    f"The {role} was exported without {what}. Use a key with {scope}, or two stored runs."
+                )
+                yield Reason(gate="withheld", decision="inconclusive", detail=detail)
 
 
 def _what_a_pass_leaves_open(pair: RunPair, comparison: Comparison) -> Iterator[str]:

@@ -256,8 +256,9 @@ KINDS: dict[str, Kind] = {
     "judge_cost_usd": Number(signed=False),
     "set_version": Text(MAX_IDENTITY_BYTES),
 }
-# An export also says what these were, which then serve as defaults.
-RUN_COLUMNS = ("agent", "version", "set")
+# An export also says what these were, which then serve as defaults, and has a `RunState`.
+RUN_STATE = "run_state"
+RUN_COLUMNS = ("agent", "version", "set", RUN_STATE)
 
 # The attribute that each column becomes, which is accepted as its name too.
 ATTRIBUTES = {

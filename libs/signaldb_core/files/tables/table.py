@@ -43,6 +43,7 @@ class ResultsFile:
     agent: str | None = None
     version: str | None = None
     set: str | None = None
+    run_state: str | None = None  # An export's `RunState`, as JSON.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -109,9 +110,7 @@ def check(cells: ParsedTable, format: str, limits: FileLimits) -> ResultsFile:
         results=pa.table({"kind": kinds, **filled}),
         columns=tuple(filled),
         warnings=(*cells.warnings, *warnings),
-        agent=run["agent"],
-        version=run["version"],
-        set=run["set"],
+        **run,
     )
 
 

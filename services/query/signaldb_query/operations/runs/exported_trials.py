@@ -28,6 +28,7 @@ class FromSpans:
         records, self._spool = context.store.records, spool
         self._usage: dict[str, arrays.Floats] = {}
         self._texts: dict[str, dict[int, tuple[int, int]]] = {}
+        self.inputs_withheld = False
         if not (spans := records.run_outlines(run)).num_rows:
             return
         scored = ScoredRun(records.scoring_for_export(run), {}, spans)
@@ -41,11 +42,14 @@ class FromSpans:
         for column in _USAGE:
             self._usage[column] = np.where(is_stated(column), np.nan, getattr(scored.usage, column))
         tree = SpanTree(spans)
-        for text in (INPUT, OUTPUT) if context.can(Permission.READ_TRACES) else ():
+        for text in (INPUT, OUTPUT):
             stated = is_stated(f"has_{text.column}")
             if text is INPUT:  # As in a comparison, where an input belongs to the case.
                 stated = (arrays.tally(rows.trial_case, rows.units, stated) > 0)[rows.trial_case]
             holders = records.spans_holding(run, (text.stated, text.messages))
+            if not context.can(Permission.READ_TRACES):
+                self.inputs_withheld = bool(holders.num_rows) and not stated.all()
+                return
             places = self._texts[text.column] = {}
             for part in texts_of_trials(context, run, rows, tree, holders, text, ~stated):
                 for trial, words in part.items():

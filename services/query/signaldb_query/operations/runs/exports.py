@@ -1,20 +1,23 @@
 """A run's results, with everything that is stored of them, as a file."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import closing
 from tempfile import SpooledTemporaryFile
 from typing import IO, Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from signaldb_core.compare.alignment import Alignment
+from signaldb_core.compare.losses import uploaded_twice
 from signaldb_core.errors import Unavailable
 from signaldb_core.files import writing
-from signaldb_core.models.evaluators import EvaluatorSettings
-from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.files.tables.cells import RUN_STATE
+from signaldb_core.gate.run_state import RunState
 from signaldb_core.scoring.set_labels import SetLabels
+from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
-from signaldb_query.operations.eval_sets.replays import aliases_for, find_replayed
 from signaldb_query.operations.runs.exported_trials import FromSpans
 from signaldb_query.operations.runs.references import Lookup, find
 from signaldb_store.read.runs import StoredRun
@@ -46,33 +49,37 @@ def _pieces(context: Context, run: StoredRun, format: ExportFormat) -> Generator
         yield from _WRITERS[format](tables)
 
 
-def _set_labels(context: Context, run: StoredRun) -> SetLabels:
-    (replayed,) = find_replayed(context, [run])
-    if replayed is None:
-        return SetLabels({}, NO_ROWS)
-    results = context.store.records.scoring(run)
-    return SetLabels(replayed.labels(aliases_for(context, [replayed], [results])), results)
-
-
-def _with_settings(results: pa.Table, settings: Mapping[str, EvaluatorSettings]) -> pa.Table:
-    """The direction and scale that are set, so that two exports compare as their stored runs do."""
-    at = pc.index_in(results["name"], pa.array(settings, pa.string()))
-    for column, values in (
-        ("direction", [each.direction for each in settings.values()]),
-        ("scale_min", [each.scale and each.scale[0] for each in settings.values()]),
-        ("scale_max", [each.scale and each.scale[1] for each in settings.values()]),
-    ):
-        filled = pc.coalesce(pa.array(values, results[column].type).take(at), results[column])
-        results = results.set_column(results.schema.get_field_index(column), column, filled)
-    return results
+def _about(context: Context, run: StoredRun) -> tuple[SetLabels, RunState]:
+    """What the gate knows of the run beside its results, so that two exports decide as their runs do."""
+    lineup = comparisons.load(context, None, f"id:{run.run_id}", with_spans=False)
+    side, settings = lineup.candidate, context.store.evaluators.settings(context.dataset_key)
+    alone = Alignment(side.scored, side.scored)
+    state = RunState(
+        started_at=side.run.started_at,
+        set_version=side.run.set_version,
+        settings={name: settings[name] for name in side.scored.rows.names if name in settings},
+        still_open=side.still_open,
+        set_aside=side.data.set_aside,
+        waiting=side.data.waiting,
+        uploaded_twice=alone.ids(np.flatnonzero(uploaded_twice(alone.after))),
+        removed_cases=sorted(side.replayed.removed)
+        if side.replayed and context.can(Permission.READ_SETS)
+        else [],
+        labels_withheld=bool(lineup.aliases),
+    )
+    return SetLabels(side.data.set_labels, side.as_sent), state
 
 
 def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.Table, None, None]:
-    from_spans, labels = FromSpans(context, run, spool), _set_labels(context, run)
-    settings = context.store.evaluators.settings(context.dataset_key)
+    labels, state = _about(context, run)
+    from_spans = FromSpans(context, run, spool)
+    state.inputs_withheld = from_spans.inputs_withheld
+    unsaid: str | None = state.model_dump_json(exclude_defaults=True)
     for stored in context.store.records.everything(run):
         table = labels.applied_to(from_spans.fill(stored)).drop_columns(["batch", "position"])
-        table = _with_settings(table, settings)
+        if table.num_rows:
+            first, unsaid = [unsaid, *[None] * (table.num_rows - 1)], None
+            table = table.append_column(RUN_STATE, pa.array(first, pa.string()))
         for name in ("agent", "version", "set", "set_version"):
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)

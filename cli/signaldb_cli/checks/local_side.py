@@ -1,0 +1,75 @@
+"""A run that is compared on this machine: a results file, or a stored run that is downloaded for that."""
+
+import io
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from signaldb_core.errors import BadData, Forbidden
+from signaldb_core.files import ResultsFile
+from signaldb_core.files.tables.cells import RUN_STATE
+from signaldb_core.gate.run_state import RunState
+from signaldb_core.models.runs import Run
+from signaldb_core.records import arrays
+from signaldb_core.records.columns import SCORING
+from signaldb_core.scoring.run_data import RunData
+
+if TYPE_CHECKING:
+    from signaldb_client import Client
+
+
+@dataclass(frozen=True, slots=True)
+class LocalSide:
+    """A run's results and, if they were exported from a server, what that knew of the run."""
+
+    data: RunData
+    state: RunState | None = None
+    removed_cases: Collection[str] = ()  # Taken out of its eval set before it ran.
+
+    @classmethod
+    def of_file(cls, name: str, file: ResultsFile) -> Self:
+        data = RunData.of_file(name, file.results, file.agent, file.version, file.set)
+        about: dict[str, object] = {"set_version": _first(file.results, "set_version")}
+        try:
+            state = RunState.model_validate_json(file.run_state) if file.run_state else None
+        except ValidationError:
+            raise BadData(f"{name}: its `{RUN_STATE}` is damaged: export the run again") from None
+        if state:
+            about = {"set_version": state.set_version, "started_at": state.started_at}
+            about |= {"status": "running"} if state.still_open else {}
+        return cls(replace(data, describe=lambda each: data.describe(each).model_copy(update=about)), state)
+
+    @classmethod
+    def download(cls, client: "Client", run: Run) -> Self:
+        import pyarrow.parquet  # Slow to import, and two files do not need it.
+
+        export = io.BytesIO()
+        client.export_run(run.run_id, export, format="parquet")
+        read = [name for name in SCORING.names if name != "batch"]
+        results = pyarrow.parquet.read_table(export, columns=[*read, "input", "explanation", RUN_STATE])
+        data = RunData(results=results, describe=lambda figures: run.model_copy(update=dict(figures)))
+        return cls(data, RunState.model_validate_json(_first(results, RUN_STATE) or "{}"))
+
+    @property
+    def run(self) -> RunData:
+        state = self.state or RunState()
+        return replace(self.data, set_aside=state.set_aside, waiting=state.waiting)
+
+    def replaying(self, client: "Client", run: Run) -> Self:
+        """A file that is no export is taken to replay the stored set of `run`, if any, as that is now."""
+        if self.state or not (run.set and run.set_coverage):
+            return self
+        try:
+            now, then = (client.eval_set(run.set, version=v).cases for v in (None, run.set_coverage.version))
+        except Forbidden as error:
+            raise Forbidden(f"comparing a file with {run.run_id!r} reads its eval set: {error}") from None
+        labels = {case.id: (case.category, case.tags) for case in now}
+        removed = {case.id for case in then} - labels.keys()
+        return replace(self, data=replace(self.data, set_labels=labels), removed_cases=removed)
+
+
+def _first(results: pa.Table, column: str) -> str | None:
+    return next(iter(arrays.encode(results, column)[0]), None)
