@@ -1,19 +1,15 @@
 """Worker processes that decode exports under load, since one interpreter decodes on only one core."""
 
-import fcntl
 import logging
-import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from signaldb_ingest.codec import EncodedBatch
-from signaldb_ingest.pipeline import Export, prepare_export
+from signaldb_ingest.decode_worker import DecodeWorker, WorkerLost
+from signaldb_ingest.pipeline import Export
 
 # A smaller export costs more to pass over than to decode.
 MIN_BYTES = 32 << 10
@@ -25,6 +21,7 @@ IDLE_SECONDS = 60
 ANSWER_SECONDS = 4  # Exporters give up after ten.
 # Committing takes about a quarter of an export's time, so more workers would only wait for the writer.
 MAX_WORKERS = 3
+_CHECK_SECONDS = 0.1
 
 _log = logging.getLogger("signaldb.acceptor")
 
@@ -50,10 +47,9 @@ class DecodePool:
     def __init__(self, workers: int, max_bytes: int) -> None:
         self._size, self._max_bytes = workers, max_bytes
         self._slots = threading.Semaphore(workers * EXPORTS_PER_WORKER)
-        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._lock, self._closing = threading.Lock(), threading.Event()
         self._supervisor = threading.Thread()
-        self._executor: ProcessPoolExecutor | None = None
-        self._started: Future[int] = Future()
+        self._ready: list[DecodeWorker] = []
         self._passed_over, self._offered_at = 0, 0.0
 
     def prepare(self, export: Export) -> EncodedBatch | None:
@@ -62,72 +58,53 @@ class DecodePool:
         # Processors may take any time, and could not be told from a stalled worker.
         if export.principal.processors or not is_worth_it or not self._slots.acquire(blocking=False):
             return None
-        stopping = self._stopping
         try:
             with self._lock:
                 self._offered_at = time.monotonic()
-                if self._executor is None or not self._started.done():
+                if not self._ready:
                     self._start_if_due()
                     return None
-                answer = self._executor.submit(prepare_export, export, self._max_bytes)
-            return answer.result(ANSWER_SECONDS)
-        except (BrokenExecutor, TimeoutError, OSError):  # A worker died, stalled or could not start.
-            stopping.set()
+                worker = min(self._ready, key=lambda each: each.load)
+            return worker.prepare(export)
+        except WorkerLost:
             return None
         finally:
             self._slots.release()
 
     def close(self) -> None:
-        self._stopping.set()
+        self._closing.set()
         if self._supervisor.is_alive():
             self._supervisor.join()
 
     def _start_if_due(self) -> None:
         self._passed_over += 1
         if self._passed_over >= START_AFTER_EXPORTS and not self._supervisor.is_alive():
-            self._stopping = threading.Event()
             self._supervisor = threading.Thread(target=self._supervise, name="decode-pool", daemon=True)
             self._supervisor.start()
 
     def _supervise(self) -> None:
-        """One executor's whole life, apart from any request."""
+        """The workers' whole life, apart from any request. If one fails they all end, to start anew."""
         try:
-            with _executor(self._size) as executor:
-                self._started, self._executor = executor.submit(int), executor
-                while (left := self._offered_at + IDLE_SECONDS - time.monotonic()) > 0:
-                    if self._stopping.wait(left):
-                        break
-                with self._lock:
-                    self._executor, self._passed_over = None, 0
-        except (OSError, NotImplementedError) as error:
-            _log.warning("cannot start the decode pool, so exports are decoded on one core: %s", error)
-            self._stopping.wait(IDLE_SECONDS)
+            with ExitStack() as stack:
+                stack.callback(self._forget_workers)
+                for _ in range(self._size):
+                    stack.callback((worker := DecodeWorker(self._max_bytes)).end)
+                    while not worker.has_started(_CHECK_SECONDS):
+                        if not self._is_wanted():
+                            return
+                    with self._lock:
+                        self._ready = [*self._ready, worker]
+                while self._is_wanted():
+                    self._closing.wait(_CHECK_SECONDS)
+        except (OSError, WorkerLost) as error:
+            _log.warning("cannot start the decode pool, so exports are decoded on one core: %r", error)
+            self._closing.wait(IDLE_SECONDS)
 
+    def _is_wanted(self) -> bool:
+        is_idle = time.monotonic() > self._offered_at + IDLE_SECONDS
+        is_sound = all(worker.is_sound(ANSWER_SECONDS) for worker in self._ready)
+        return is_sound and not is_idle and not self._closing.is_set()
 
-@contextmanager
-def _executor(workers: int) -> Iterator[ProcessPoolExecutor]:
-    """One with wide pipes, that ends at once whatever its workers are doing. Neither has a public way."""
-    # Never a fork, which would copy the locks that other threads hold.
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker) as executor:
-        inside: Any = executor
-        inside._call_queue.cancel_join_thread()  # Python before 3.11.5 keeps sending to a dead worker.
-        for queue in (inside._call_queue, inside._result_queue):
-            # Linux only. With the usual 64 KiB, a worker would wait for this busy process at every export.
-            with suppress(AttributeError, OSError):
-                fcntl.fcntl(queue._writer, fcntl.F_SETPIPE_SZ, 1 << 20)
-        yield executor
-        for worker in list(inside._processes.values()):
-            worker.kill()
-        inside._result_queue._writer.close()  # Or it would wait for the rest of a half-sent answer.
-
-
-def _start_worker() -> None:
-    """Keep Ctrl-C from this worker, and end it with the server even if that is killed."""
-
-    def exit_with_server() -> None:
-        if server := multiprocessing.parent_process():
-            server.join()
-            os._exit(0)
-
-    os.setsid()
-    threading.Thread(target=exit_with_server, daemon=True).start()
+    def _forget_workers(self) -> None:
+        with self._lock:
+            self._ready, self._passed_over = [], 0

@@ -6,6 +6,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -71,8 +72,9 @@ def test_it_starts_only_under_load_and_gives_the_same_batch_or_refusal(pool):
     assert pool.prepare(EXPORT) == ANSWER
 
 
-def test_senders_at_once_bring_more_workers_and_each_get_their_own_answer(pool):
+def test_senders_at_once_each_get_their_own_answer(pool):
     first_answer(pool)
+    eventually(lambda: len(pool._ready) == 2)
 
     def tenant_of(number):
         sent = replace(EXPORT, principal=replace(SENDER, dataset_key=DatasetKey(number, 1)))
@@ -90,9 +92,12 @@ def test_senders_at_once_bring_more_workers_and_each_get_their_own_answer(pool):
 )
 def test_one_that_hangs_is_replaced_and_its_late_answer_goes_to_nobody(pool, monkeypatch, copies, answer):
     first_answer(pool)
+    eventually(lambda: len(pool._ready) == 2)
     for worker in (hung := workers()):
         worker.suspend()
-    os.write(pool._executor._result_queue._writer.fileno(), answer)
+    for worker in pool._ready if answer else ():
+        # Written to, this is the other end of its pipe.
+        Path(f"/proc/self/fd/{worker._answers.fileno()}").write_bytes(answer)
     with monkeypatch.context() as patch:
         patch.setattr(decode_pool, "ANSWER_SECONDS", 0.1)
         assert pool.prepare(replace(EXPORT, body=export("other", ["a" * 200] * 100) * copies)) is None
@@ -109,12 +114,12 @@ def test_it_ends_when_idle_and_starts_again(pool, monkeypatch):
 
 def test_a_system_that_cannot_run_it_is_told_of_once(pool, monkeypatch, caplog):
     def refuse(*_):
-        raise OSError("no shared memory")
+        raise OSError("too many processes")
 
-    monkeypatch.setattr(decode_pool, "ProcessPoolExecutor", refuse)
+    monkeypatch.setattr(decode_pool, "DecodeWorker", refuse)
     eventually(lambda: pool.prepare(EXPORT) or caplog.messages)
     assert not any(pool.prepare(EXPORT) for _ in range(3 * decode_pool.START_AFTER_EXPORTS))
-    assert ["no shared memory" in message for message in caplog.messages] == [True]
+    assert ["too many processes" in message for message in caplog.messages] == [True]
 
 
 @pytest.mark.parametrize(
