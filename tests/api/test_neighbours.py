@@ -1,15 +1,19 @@
 """A tenant with too much to do delays only itself, by whichever way it asks."""
 
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
 from signaldb_client import Client, connection
+from signaldb_query.http import downloads
 from signaldb_query.operations import lanes
+from signaldb_query.operations.runs import exports
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from support.mcp_clients import over_http
@@ -129,3 +133,55 @@ def test_a_slow_upload_holds_up_neither_its_tenants_reads_nor_a_neighbours_uploa
     with stuck(tenant, service.store.evaluators, "settings", upload, 1):
         assert (upload().status_code, upload(neighbour).status_code) == (429, 201)
         assert tenant.get("/whoami")["tenant"]["id"] == tenant.id
+
+
+@pytest.fixture
+def endless(monkeypatch):
+    """Makes the run `endless` an export without end. Gives a list with an item for each that is open."""
+    real, open_ones = exports.export_run, []
+
+    def pieces():
+        open_ones.append(1)
+        try:
+            while True:
+                yield bytes(1 << 20)
+        finally:
+            open_ones.pop()
+
+    def export_run(context, run_id, *arguments, **named):
+        return (run_id, pieces()) if run_id == "endless" else real(context, run_id, *arguments, **named)
+
+    monkeypatch.setattr(exports, "export_run", export_run)
+    return open_ones
+
+
+def paused_export(tenant):
+    address = urlsplit(tenant.server.api_url)
+    receiver = socket.create_connection((address.hostname, address.port), timeout=30)
+    head = f"GET /api/v1/evals/run/export?id=endless HTTP/1.1\r\nAuthorization: Bearer {tenant.key}\r\n\r\n"
+    receiver.sendall(head.encode())
+    return receiver
+
+
+def test_a_tenant_has_four_downloads_at_once_and_they_hold_no_turn(tenant, neighbour, endless):
+    with ExitStack() as stack:
+        statuses = [stack.enter_context(paused_export(tenant)).recv(12)[-3:] for _ in range(6)]
+        assert statuses == [b"200"] * 4 + [b"429"] * 2
+        assert tenant.get("/evals/runs")["runs"] == []
+        assert neighbour.http.get("/evals/run/export", params={"id": "new"}).status_code == 200
+    eventually(lambda: not endless)
+
+
+def test_a_download_that_is_not_read_is_broken_off(tenant, endless, monkeypatch):
+    monkeypatch.setattr(downloads, "PART_SECONDS", 0.05)
+    with paused_export(tenant) as receiver:
+        assert receiver.recv(12) == b"HTTP/1.1 200"
+        eventually(lambda: not endless)
+        assert not b"".join(iter(lambda: receiver.recv(1 << 20), b"")).endswith(b"\r\n0\r\n\r\n")
+
+
+def test_a_download_that_takes_too_long_never_looks_whole(tenant, endless, monkeypatch):
+    monkeypatch.setattr(downloads, "WHOLE_SECONDS", 0.05)
+    with pytest.raises(httpx.RemoteProtocolError):
+        tenant.http.get("/evals/run/export", params={"id": "endless"})
+    eventually(lambda: not endless)

@@ -85,4 +85,10 @@ def export_run(
 ) -> StreamingResponse:
     """Every stored column of the run's results. JSONL and CSV upload again to the same figures."""
     run_id, pieces = exports.export_run(context, id, format, agent=agent, set=set)
-    return Download(pieces, _MEDIA_TYPES[format], f"{re.sub(r'[^A-Za-z0-9_-]+', '_', run_id)[:100]}.{format}")
+    return Download(
+        pieces,
+        lanes=context.service.lanes,
+        principal=context.principal,
+        media_type=_MEDIA_TYPES[format],
+        file_name=f"{re.sub(r'[^A-Za-z0-9_-]+', '_', run_id)[:100]}.{format}",
+    )

@@ -54,7 +54,7 @@ class Lanes:
         # Parsed JSON takes many times its size in memory.
         self.files = lane("uploads", 2, 1)
         # Held for as long as a download lasts, while each of its pieces takes a turn as a request.
-        self.downloads = lane("downloads", 16, 4, wait_seconds=5)
+        self.downloads = lane("downloads", 16, 4, wait_seconds=WAIT_SECONDS / 6)
         # The turns bound the threads. Those of the framework stay free for checking keys.
         self._threads = anyio.CapacityLimiter(math.inf)
 
