@@ -48,6 +48,7 @@ async def read_body(
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     hold: Callable[[int, float], None] = request.scope["signaldb.lease"](tenant_of(principal))
+    request.state.hold_memory = hold
     body, now = io.BytesIO(), asyncio.get_running_loop().time
     try:
         async with asyncio.timeout(PART_SECONDS) as deadline:
@@ -64,11 +65,17 @@ async def read_body(
             f"the body came too slowly: under {PART_BYTES >> 10} KiB in {PART_SECONDS:g} seconds"
         ) from None
     data = body.getvalue()
-    if is_json and len(data) > _SMALL_BYTES:
+    if is_json:
+        await check_json(request, data)
+    return data
+
+
+async def check_json(request: Request, data: bytes, *, beside: int = 0) -> None:
+    """Count the values of a body from `read_body`, and hold memory for them and for `beside` more bytes."""
+    if len(data) > _SMALL_BYTES:
         if (values := await run_in_threadpool(_count_values, data)) > MAX_JSON_VALUES:
             raise TooLarge(f"the body holds over {MAX_JSON_VALUES:,} JSON values: send less at once")
-        hold(min(len(data) + values * _VALUE_BYTES, 3 * _BUDGET_UNIT), 0)
-    return data
+        request.state.hold_memory(min(len(data) + beside + values * _VALUE_BYTES, 3 * _BUDGET_UNIT), 0)
 
 
 def _count_values(data: bytes) -> int:

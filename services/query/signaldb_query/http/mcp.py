@@ -9,12 +9,13 @@ from fastapi.concurrency import run_in_threadpool
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from signaldb_core.errors import Forbidden
+from signaldb_core.errors import Forbidden, TooLarge
 from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_query.auth import api_keys
-from signaldb_query.http.bodies import MAX_JSON_BYTES, read_body, replaying
+from signaldb_query.http import mcp_files
+from signaldb_query.http.bodies import MAX_JSON_BYTES, check_json, read_body, replaying
 from signaldb_query.http.guard import service_of
-from signaldb_query.operations.context import Permission
+from signaldb_query.operations.context import Context, Permission
 
 # A file travels in a JSON string, where an escaped character takes up to three times its bytes.
 MAX_UPLOAD_BYTES = 3 * MAX_FILE_BYTES + (1 << 20)
@@ -29,12 +30,27 @@ class _Endpoint:
         _check_origin(request)
         service = service_of(request)
         context = await api_keys.context_in_any_dataset(service, request.headers)
-        limit = MAX_UPLOAD_BYTES if context.can(Permission.WRITE_EVALS) else MAX_JSON_BYTES
-        receive = replaying(await read_body(request, limit, context.principal, is_json=True), receive)
+        body, file = await _read(request, context)
         authorize = partial(api_keys.context_in, service, request.headers)
         # The SDK would add a third to the server's start.
         server = await run_in_threadpool(import_module, "signaldb_query.mcp.server")
-        await server.serve(context, authorize, limit, scope, receive, send)
+        await server.serve(context, authorize, file, scope, replaying(body, receive), send)
+
+
+async def _read(request: Request, context: Context) -> tuple[bytes, bytes | None]:
+    """The request, and apart from it the file of a large upload."""
+    may_upload, file = context.can(Permission.WRITE_EVALS), None
+    body = await read_body(request, MAX_UPLOAD_BYTES if may_upload else MAX_JSON_BYTES, context.principal)
+    if may_upload and len(body) >= mcp_files.MIN_BYTES:
+        split = partial(mcp_files.split_file, body)
+        body, file = await context.service.lanes.run(context.principal, "mcp", split)
+    if len(body) > MAX_JSON_BYTES:
+        raise TooLarge(
+            f"the request's body is over the limit of {MAX_JSON_BYTES >> 20} MiB, which only the `content` of"
+            f" a well-formed call to {mcp_files.UPLOAD_TOOL} may pass"
+        )
+    await check_json(request, body, beside=len(file or b""))
+    return body, file
 
 
 def _check_origin(request: Request) -> None:

@@ -3,9 +3,9 @@
 import base64
 import re
 import uuid
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from signaldb_core.errors import BadData, TimedOut, Unavailable
 from signaldb_core.files import FORMATS, ReadOptions
@@ -69,7 +69,10 @@ def list_evaluators(context: Context, given: ListEvaluators) -> Page:
 
 
 class UploadResults(Arguments):
-    content: str = Field(description="The whole file, up to 32 MiB.")
+    # Text becomes UTF-8. A large file comes as that already.
+    content: Annotated[bytes, WithJsonSchema({"type": "string"})] = Field(
+        description="The whole file, up to 32 MiB."
+    )
     content_encoding: Literal["text", "base64"] = Field(
         "text", description="`base64` for a binary file, such as `.xlsx` or Inspect's `.eval`."
     )
@@ -130,9 +133,9 @@ def _bytes_of(given: UploadResults) -> bytes:
     if given.content_encoding == "text":
         if given.encoding:
             raise BadData("`content` is text already: `encoding` only goes with the content_encoding base64")
-        return given.content.encode()
+        return given.content
     try:
-        return base64.b64decode("".join(given.content.split()), validate=True)
+        return base64.b64decode(given.content.translate(None, b" \t\r\n\f\v"), validate=True)
     except ValueError as error:
         raise BadData(f"`content` is not base64: {error}") from None
 

@@ -15,6 +15,8 @@ from starlette.types import Receive, Scope, Send
 from signaldb_core import __version__
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.models.query import choices
+from signaldb_query.http.bodies import MAX_JSON_BYTES
+from signaldb_query.http.mcp_files import FILE_ARGUMENT
 from signaldb_query.http.refusals import error_body
 from signaldb_query.mcp import cases, comparisons, eval_sets, processors, queries, runs
 from signaldb_query.mcp.tool import Tool
@@ -50,8 +52,10 @@ Authorize = Callable[[str | None, str | None], Context]
 
 
 async def serve(
-    context: Context, authorize: Authorize, max_body: int, scope: Scope, receive: Receive, send: Send
+    context: Context, authorize: Authorize, file: bytes | None, scope: Scope, receive: Receive, send: Send
 ) -> None:
+    """`file` is the content of an upload, if that was taken out of the request."""
+
     async def list_tools(_: ServerRequestContext[Any], __: object) -> types.ListToolsResult:
         usable = [tool for tool in TOOLS.values() if context.can(tool.permission)]
         return types.ListToolsResult(tools=await anyio.to_thread.run_sync(_listings, usable))
@@ -61,7 +65,8 @@ async def serve(
     ) -> types.CallToolResult:
         if (tool := TOOLS.get(call.name)) is None:
             raise MCPError(types.INVALID_PARAMS, f"there is no tool {call.name[:60]!r}: use {choices(TOOLS)}")
-        work = partial(_call, tool, call.arguments or {}, authorize)
+        given = (call.arguments or {}) | ({} if file is None else {FILE_ARGUMENT: file})
+        work = partial(_call, tool, given, authorize)
         try:
             return await context.service.lanes.run(context.principal, tool.name, work)
         except SignalDBError as error:
@@ -76,7 +81,7 @@ async def serve(
         get_tool_input_schema=lambda _: None,  # No tool takes an argument from a header.
     )
     manager = StreamableHTTPSessionManager(
-        server, stateless=True, json_response=True, max_request_body_size=max_body
+        server, stateless=True, json_response=True, max_request_body_size=MAX_JSON_BYTES
     )
     async with manager.run():
         await manager.handle_request(scope, receive, send)
