@@ -1,6 +1,7 @@
 """Shares a scarce thing among tenants, so that one with much to do delays only itself."""
 
 import asyncio
+import math
 import threading
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -28,8 +29,8 @@ class Turn:
 @dataclass(slots=True)
 class _Tenant:
     served_at: float
-    running: int = 0
-    open: Counter[str] = field(default_factory=Counter)  # By kind: waiting, running or standing aside.
+    running: Counter[str] = field(default_factory=Counter)  # By kind.
+    open: Counter[str] = field(default_factory=Counter)  # Waiting, running or standing aside.
     waiting: dict[str, deque[Turn]] = field(default_factory=dict)  # The first kind is served next.
 
 
@@ -38,17 +39,25 @@ class Turns:
 
     A free turn goes to the tenant that has the fewest, and then to the one that was served longest ago.
     Half of the turns are kept for tenants that have none. A tenant's own requests take turns by their
-    `kind`, so that its sixty gates do not hold up its pages.
+    `kind`, so that its sixty gates do not hold up its pages. A kind of which it has more than `flood` open
+    runs one at a time.
 
     A request is refused after waiting `wait_seconds`, or at once if its tenant already has `max_open` of
     that kind, or twice as many in all.
     """
 
     def __init__(
-        self, *, at_once: int, each: int, wait_seconds: float, refusal: Refusal, max_open: int = 64
+        self,
+        *,
+        at_once: int,
+        each: int,
+        wait_seconds: float,
+        refusal: Refusal,
+        max_open: int = 64,
+        flood: float = math.inf,
     ) -> None:
         self.at_once, self.each, self.wait_seconds, self.max_open = at_once, each, wait_seconds, max_open
-        self._refusal = refusal
+        self._refusal, self._flood = refusal, flood
         self._lock = threading.Lock()
         self._tenants: dict[int, _Tenant] = {}
         self._running = self._served = 0
@@ -117,6 +126,8 @@ class Turns:
             own.open[turn.kind] -= 1
             if not own.open.total():
                 del self._tenants[turn.tenant]
+            elif own.open[turn.kind] == self._flood:
+                self._grant()
 
     def _queue(self, turn: Turn, *, ahead: bool = False) -> Future[None]:
         granted = turn.granted = Future[None]()
@@ -138,7 +149,7 @@ class Turns:
             return False
         own = self._tenants[turn.tenant]
         if granted.done():
-            own.running -= 1
+            own.running[turn.kind] -= 1
             self._running -= 1
             self._grant()
         else:
@@ -151,17 +162,23 @@ class Turns:
     def _grant(self) -> None:
         while self._running < self.at_once:
             most = self.each if 2 * self._running < self.at_once else 1
-            ready = [own for own in self._tenants.values() if own.waiting and own.running < most]
+            ready = [
+                (own, kind)
+                for own in self._tenants.values()
+                if own.waiting and own.running.total() < most
+                for kind in own.waiting
+                if not own.running[kind] or own.open[kind] <= self._flood
+            ]
             if not ready:
                 return
-            own = min(ready, key=lambda each: (each.running, each.served_at))
-            kind = next(iter(own.waiting))
+            own, kind = min(ready, key=lambda each: (each[0].running.total(), each[0].served_at))
             line = own.waiting.pop(kind)
             turn = line.popleft()
             if line:
                 own.waiting[kind] = line
             self._served += 1
             self._running += 1
-            own.running, own.served_at = own.running + 1, self._served
+            own.running[kind] += 1
+            own.served_at = self._served
             assert turn.granted
             turn.granted.set_result(None)

@@ -45,6 +45,15 @@ def test_a_tenants_many_gates_do_not_hold_up_its_page():
     assert order_of(turns(1, 1), "1gate 1gate 1gate 1gate 1page") == "1gate 1gate 1page 1gate 1gate"
 
 
+def test_a_flood_of_one_kind_runs_singly_and_leaves_its_tenant_a_turn():
+    lane = turns(8, 2, wait_seconds=0, flood=2)
+    with lane.taken(1, "gate") as first, lane.aside(first), lane.taken(1, "gate"):
+        with pytest.raises(RateLimited), lane.taken(1, "gate"):
+            pass
+        with lane.taken(1, "page"):
+            pass
+
+
 def test_half_of_the_turns_are_kept_for_tenants_that_have_none():
     lane = turns(4, 3, wait_seconds=0)
     with ExitStack() as stack:

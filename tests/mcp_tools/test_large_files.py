@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signaldb_query.http import mcp_files
+from signaldb_query.http import mcp, mcp_files
 from signaldb_query.http.mcp_files import split_file
 
 
@@ -46,7 +46,9 @@ def test_any_other_request_is_left_whole(body):
 
 def test_a_file_that_was_taken_out_gives_the_same_figures(agent, monkeypatch):
     upload = {"content": 'case_id,name,score\r\n"größe 😀",Tone,1\r\nb,Tone,0\r\n', "dry_run": True}
+    upload["content"] += "\r\n" * 1000
     whole = agent.call("upload_eval_results", **upload)
     monkeypatch.setattr(mcp_files, "MIN_BYTES", 0)
+    monkeypatch.setattr(mcp, "MAX_JSON_BYTES", 1000)
     assert agent.call("upload_eval_results", **upload) == whole
     assert whole["rows"] == 2

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from signaldb_core import __version__
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.models.query import choices
-from signaldb_query.http.bodies import MAX_JSON_BYTES
+from signaldb_query.http.mcp import MAX_UPLOAD_BYTES
 from signaldb_query.http.mcp_files import FILE_ARGUMENT
 from signaldb_query.http.refusals import error_body
 from signaldb_query.mcp import cases, comparisons, eval_sets, processors, queries, runs
@@ -81,7 +81,7 @@ async def serve(
         get_tool_input_schema=lambda _: None,  # No tool takes an argument from a header.
     )
     manager = StreamableHTTPSessionManager(
-        server, stateless=True, json_response=True, max_request_body_size=MAX_JSON_BYTES
+        server, stateless=True, json_response=True, max_request_body_size=MAX_UPLOAD_BYTES
     )
     async with manager.run():
         await manager.handle_request(scope, receive, send)

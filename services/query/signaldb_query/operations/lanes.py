@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
@@ -42,19 +42,17 @@ class Lanes:
     """Every operation starts through `run`. Work that is slow by its nature moves to a lane of its own."""
 
     def __init__(self) -> None:
-        def lane(what: str, at_once: int, each: int, wait_seconds: float = WAIT_SECONDS) -> Turns:
-            return Turns(
-                at_once=at_once, each=each, wait_seconds=wait_seconds, refusal=partial(refusal, what)
-            )
+        def lane(what: str, **limits: Any) -> Turns:
+            return Turns(refusal=partial(refusal, what), **{"wait_seconds": WAIT_SECONDS, **limits})
 
         # One interpreter runs them all, so more at once would only take more memory and slow each down.
-        self.requests = lane("requests", 8, 2)
+        self.requests = lane("requests", at_once=8, each=2, flood=4)
         # These wait for the database, for up to a minute.
-        self.queries = lane("queries", 6, 3)
+        self.queries = lane("queries", at_once=6, each=3)
         # Parsed JSON takes many times its size in memory.
-        self.files = lane("uploads", 2, 1)
+        self.files = lane("uploads", at_once=2, each=1)
         # Held for as long as a download lasts, while each of its pieces takes a turn as a request.
-        self.downloads = lane("downloads", 16, 4, wait_seconds=WAIT_SECONDS / 6)
+        self.downloads = lane("downloads", at_once=16, each=4, wait_seconds=WAIT_SECONDS / 6)
         # The turns bound the threads. Those of the framework stay free for checking keys.
         self._threads = anyio.CapacityLimiter(math.inf)
 
