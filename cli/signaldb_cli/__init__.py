@@ -1,3 +1,1 @@
 """The `signaldb-cli` command."""
-
-__all__: list[str] = []

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import typer
 
+from signaldb_cli.output import complain
 from signaldb_core.errors import SignalDBError
 from signaldb_core.remedies import not_installed
 
@@ -58,8 +59,6 @@ def guarded(command: Callable[[], int | None]) -> int:
 
 
 def report(error: Exception) -> None:
-    from signaldb_cli.output import complain
-
     if isinstance(error, SignalDBError):
         complain(str(error))
         # A lone problem is already in the message.

@@ -7,18 +7,18 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, TextIO
-
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING, TextIO, TypeVar, Union
 
 from signaldb_cli.checks.publishing import redacted
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Every command imports this module, and `--help` should not wait for Rich.
     from pydantic import BaseModel
+    from rich.console import Console
+    from rich.text import Text
 
 # Plain text, text with a Rich style, or several of those joined by `text`. Never markup.
-Part = str | tuple[str, str] | Text
+Part = Union[str, tuple[str, str], "Text"]
+_Answer = TypeVar("_Answer", bound="BaseModel")
 
 BAD, GOOD, CAUTION, FAINT, STRONG = "red", "green", "yellow", "dim", "bold"
 
@@ -40,7 +40,9 @@ def harmless(line: str) -> str:
     return _COLON_COMMAND.sub("\\1\u2236", _HASH_COMMAND.sub("\u266f", line.translate(_VISIBLE)))
 
 
-def text(*parts: Part) -> Text:
+def text(*parts: Part) -> "Text":
+    from rich.text import Text
+
     joined = Text()
     for part in parts:
         if isinstance(part, Text):
@@ -51,12 +53,14 @@ def text(*parts: Part) -> Text:
     return joined
 
 
-def joined(parts: list[Part], separator: str = " · ") -> Text:
+def joined(parts: list[Part], separator: str = " · ") -> "Text":
     return text((separator, FAINT)).join(map(text, parts))
 
 
 @lru_cache(maxsize=2)
-def _console(stream: TextIO) -> Console:
+def _console(stream: TextIO) -> "Console":
+    from rich.console import Console
+
     return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -86,7 +90,7 @@ def prose(*parts: Part, lead: Part = "") -> None:
         return
     for piece in content.wrap(_console(sys.stdout), room, overflow="fold", no_wrap=False):
         line(margin, piece)
-        margin = Text(" " * margin.cell_len)
+        margin = text(" " * margin.cell_len)
 
 
 def note(*parts: Part) -> None:
@@ -116,6 +120,11 @@ def suggest(purpose: str, *words: str) -> None:
 def print_json(answer: "BaseModel") -> None:
     document = json.dumps(answer.model_dump(mode="json"), indent=2)
     print(_HASH_COMMAND.sub(r"\\u0023", document))
+
+
+def show(answer: _Answer, view: Callable[[_Answer], None], as_json: bool) -> None:
+    """Print a command's answer: with `view` for people, or as JSON."""
+    (print_json if as_json else view)(answer)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
 """One module per subject, each with a `commands` app that `main` mounts.
 
-They are all imported for `--help`, so they import the client and the views inside their functions.
+They are all imported for `--help`, so they import the client and the models inside their functions.
 """

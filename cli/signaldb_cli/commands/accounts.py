@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
 from signaldb_core.access import SCOPES
@@ -11,7 +12,6 @@ from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
     from signaldb_client.calls.accounts import ApiKeyChanges, TenantChanges
-    from signaldb_core.models.base import Answer
 
 commands = typer.Typer()
 tenants = typer.Typer(help="Manage tenants. Needs the admin key.")
@@ -28,23 +28,10 @@ Datasets = Annotated[
 _SCOPE = typer.Option("--scope", metavar="SCOPE", help=f"Repeatable. One of {', '.join(SCOPES)}.")
 
 
-def _show(answer: "Answer", as_json: bool) -> None:
-    from signaldb_cli import output
-    from signaldb_cli.views.accounts import show
-
-    (output.print_json if as_json else show)(answer)
-
-
-def _done(message: str) -> None:
-    from signaldb_cli import output
-
-    output.line(message)
-
-
 @commands.command()
 def whoami(ctx: typer.Context, as_json: options.Json = False) -> None:
     """Show the API key's tenant, datasets and scopes."""
-    _show(connect(ctx).whoami(), as_json)
+    output.show(connect(ctx).whoami(), views.accounts.show, as_json)
 
 
 @tenants.command("create")
@@ -57,13 +44,15 @@ def create_tenant(
 ) -> None:
     """Create a tenant and its default dataset."""
     client = connect(ctx, admin=True)
-    _show(client.create_tenant(tenant, name=name, default_dataset=default_dataset), as_json)
+    output.show(
+        client.create_tenant(tenant, name=name, default_dataset=default_dataset), views.accounts.show, as_json
+    )
 
 
 @tenants.command("list")
 def list_tenants(ctx: typer.Context, as_json: options.Json = False) -> None:
     """List tenants."""
-    _show(connect(ctx, admin=True).tenants(), as_json)
+    output.show(connect(ctx, admin=True).tenants(), views.accounts.show, as_json)
 
 
 @tenants.command("change")
@@ -89,7 +78,7 @@ def change_tenant(
         changes["records_per_second"] = records_per_second or None
     if not changes:
         raise BadData("nothing to change: give --name, --retention-days or --records-per-second")
-    _show(connect(ctx, admin=True).change_tenant(tenant, **changes), as_json)
+    output.show(connect(ctx, admin=True).change_tenant(tenant, **changes), views.accounts.show, as_json)
 
 
 @tenants.command("delete")
@@ -98,19 +87,19 @@ def delete_tenant(ctx: typer.Context, tenant: Tenant, yes: options.Yes = False) 
     client = connect(ctx, admin=True)
     options.confirm(f"delete tenant {tenant} with all its data", yes)
     client.delete_tenant(tenant)
-    _done(f"Deleted tenant {tenant}.")
+    output.line(f"Deleted tenant {tenant}.")
 
 
 @datasets.command("create")
 def create_dataset(ctx: typer.Context, tenant: Tenant, name: Dataset, as_json: options.Json = False) -> None:
     """Create a dataset."""
-    _show(connect(ctx, admin=True).create_dataset(tenant, name), as_json)
+    output.show(connect(ctx, admin=True).create_dataset(tenant, name), views.accounts.show, as_json)
 
 
 @datasets.command("list")
 def list_datasets(ctx: typer.Context, tenant: Tenant, as_json: options.Json = False) -> None:
     """List a tenant's datasets."""
-    _show(connect(ctx, admin=True).datasets(tenant), as_json)
+    output.show(connect(ctx, admin=True).datasets(tenant), views.accounts.show, as_json)
 
 
 @datasets.command("delete")
@@ -119,7 +108,7 @@ def delete_dataset(ctx: typer.Context, tenant: Tenant, name: Dataset, yes: optio
     client = connect(ctx, admin=True)
     options.confirm(f"delete dataset {name} of {tenant} with all its data", yes)
     client.delete_dataset(tenant, name)
-    _done(f"Deleted dataset {name} of {tenant}.")
+    output.line(f"Deleted dataset {name} of {tenant}.")
 
 
 @api_keys.command("create")
@@ -133,13 +122,17 @@ def create_api_key(
 ) -> None:
     """Create a key, and show its secret this once."""
     client = connect(ctx, admin=True)
-    _show(client.create_api_key(tenant, scopes=scopes, name=name, dataset_ids=dataset_ids), as_json)
+    output.show(
+        client.create_api_key(tenant, scopes=scopes, name=name, dataset_ids=dataset_ids),
+        views.accounts.show,
+        as_json,
+    )
 
 
 @api_keys.command("list")
 def list_api_keys(ctx: typer.Context, tenant: Tenant, as_json: options.Json = False) -> None:
     """List a tenant's keys, without their secrets."""
-    _show(connect(ctx, admin=True).api_keys(tenant), as_json)
+    output.show(connect(ctx, admin=True).api_keys(tenant), views.accounts.show, as_json)
 
 
 @api_keys.command("change")
@@ -165,11 +158,13 @@ def change_api_key(
         changes["dataset_ids"] = dataset_ids or None
     if not changes:
         raise BadData("nothing to change: give --name, --scope, --dataset or --all-datasets")
-    _show(connect(ctx, admin=True).change_api_key(tenant, key_id, **changes), as_json)
+    output.show(
+        connect(ctx, admin=True).change_api_key(tenant, key_id, **changes), views.accounts.show, as_json
+    )
 
 
 @api_keys.command("revoke")
 def revoke_api_key(ctx: typer.Context, tenant: Tenant, key_id: KeyId) -> None:
     """Revoke a key."""
     connect(ctx, admin=True).revoke_api_key(tenant, key_id)
-    _done(f"Revoked key {key_id} of {tenant}.")
+    output.line(f"Revoked key {key_id} of {tenant}.")

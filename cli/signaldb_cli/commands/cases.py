@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
 
@@ -35,9 +36,6 @@ def cases(
     as_json: options.Json = False,
 ) -> None:
     """List a run's cases, alone or against a baseline."""
-    from signaldb_cli import output
-    from signaldb_cli.views.cases import show_cases
-
     found = connect(ctx).cases(
         run,
         baseline=baseline,
@@ -49,7 +47,7 @@ def cases(
         limit=limit,
         offset=offset,
     )
-    (output.print_json if as_json else show_cases)(found)
+    output.show(found, views.cases.show_cases, as_json)
 
 
 @commands.command()
@@ -61,10 +59,7 @@ def case(
     as_json: options.Json = False,
 ) -> None:
     """Show one case: input, answer, scores and trace."""
-    from signaldb_cli import output
-    from signaldb_cli.views.cases import show_case
-
-    (output.print_json if as_json else show_case)(connect(ctx).case(run, case_id, baseline=baseline))
+    output.show(connect(ctx).case(run, case_id, baseline=baseline), views.cases.show_case, as_json)
 
 
 @traces.command()
@@ -76,7 +71,4 @@ def trace(
     as_json: options.Json = False,
 ) -> None:
     """Show a trace's spans, with the results that score them."""
-    from signaldb_cli import output
-    from signaldb_cli.views.traces import show_trace
-
-    (output.print_json if as_json else show_trace)(connect(ctx).trace(trace_id, limit=limit, offset=offset))
+    output.show(connect(ctx).trace(trace_id, limit=limit, offset=offset), views.traces.show_trace, as_json)

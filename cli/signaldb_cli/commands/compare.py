@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.checks.gating import read_policy_file
 from signaldb_cli.checks.sides import Sides, as_side
 from signaldb_cli.flags import options, results_files
@@ -41,9 +42,6 @@ def compare(
 
     It exits 0 whatever it finds. --agent, --set, --from and --to say where latest:VERSION is looked for.
     """
-    from signaldb_cli import output
-    from signaldb_cli.views.comparison import show_comparison
-
     sides = Sides(
         as_side(baseline),
         as_side(candidate),
@@ -62,4 +60,4 @@ def compare(
     if as_json:
         output.print_json(comparison)
     else:
-        show_comparison(comparison, offset)
+        views.comparison.show_comparison(comparison, offset)

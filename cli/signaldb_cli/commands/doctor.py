@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from signaldb_cli import exits
+from signaldb_cli import exits, output, views
 from signaldb_cli.flags.connection import connect, find_key
 
 if TYPE_CHECKING:
@@ -26,10 +26,8 @@ def doctor(
     It also tries the OTEL_EXPORTER_OTLP_* settings. It stores nothing, and exits 2 on a problem.
     """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would also log each failure, in its own words.
-    from signaldb_cli import output
     from signaldb_cli.doctor import api, otlp
     from signaldb_cli.doctor.findings import Checkup
-    from signaldb_cli.views.doctor import show_checkup
 
     client, key, health = connect(ctx, needs_key=False), find_key(ctx), None
     who, findings = api.check_access(client, has_key=key is not None)
@@ -40,5 +38,5 @@ def doctor(
         given = {transport: url for transport, url in flags.items() if url}
         findings += [*otlp.check_endpoints(client.url, who, key, given, os.environ), *received]
     checkup = Checkup(ok=all(each.status != "problem" for each in findings), findings=findings, ingest=health)
-    (output.print_json if as_json else show_checkup)(checkup)
+    output.show(checkup, views.doctor.show_checkup, as_json)
     raise typer.Exit(exits.OK if checkup.ok else exits.TROUBLE)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.checks.sides import as_side
 from signaldb_cli.flags import harness_options, options, results_files
 from signaldb_cli.flags.connection import connect
@@ -55,9 +56,6 @@ def drift(
 
     Exits 0 for stable, 1 for drift and 3 for inconclusive.
     """
-    from signaldb_cli import output
-    from signaldb_cli.views.drift import show_drift
-
     if (golden is None) != (current is None):
         raise BadData("--golden and --current go together")
     for param in ctx.command.params:
@@ -82,7 +80,7 @@ def drift(
         found = score_drift(
             connect(ctx), agent=agent, evaluator=evaluator, start=start, end=end, min_change=min_change
         )
-    (output.print_json if as_json else show_drift)(found)
+    output.show(found, views.drift.show_drift, as_json)
     raise typer.Exit(found.exit_code)
 
 

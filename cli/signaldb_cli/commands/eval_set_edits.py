@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.commands.eval_sets import Name
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
@@ -41,13 +42,10 @@ def create(
     as_json: options.Json = False,
 ) -> None:
     """Create a set from a file, or an empty one. NAME and flags win over the file."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_saved
-
     spec = _spec(
         (_read(file, encoding) if file else {}) | _given(name=name, agent=agent, description=description)
     )
-    (output.print_json if as_json else show_saved)(connect(ctx).create_eval_set(spec))
+    output.show(connect(ctx).create_eval_set(spec), views.eval_sets.show_saved, as_json)
 
 
 @commands.command()
@@ -61,9 +59,6 @@ def replace(
     as_json: options.Json = False,
 ) -> None:
     """Replace a set with a file. Its earlier versions stay readable."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_saved
-
     client, fields = connect(ctx), _read(file, encoding)
     if not fields:
         raise BadData(f"{file} holds no `cases`: to empty the set, write an empty list of them")
@@ -74,7 +69,7 @@ def replace(
         stored = client.eval_cases(name, limit=0)
         fields = _given(agent=stored.agent, description=stored.description) | fields
     spec = _spec(fields | _given(name=name, agent=agent, description=description))
-    (output.print_json if as_json else show_saved)(client.replace_eval_set(spec))
+    output.show(client.replace_eval_set(spec), views.eval_sets.show_saved, as_json)
 
 
 @commands.command()
@@ -86,13 +81,11 @@ def append(
     as_json: options.Json = False,
 ) -> None:
     """Add a file's cases. One whose id the set already has is left as it is."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_added
     from signaldb_core.files.eval_sets import checked
     from signaldb_core.models.eval_sets import NewCases
 
     new = checked(NewCases, _given(cases=_read(file, encoding).get("cases")))
-    (output.print_json if as_json else show_added)(connect(ctx).append_eval_cases(name, new.cases))
+    output.show(connect(ctx).append_eval_cases(name, new.cases), views.eval_sets.show_added, as_json)
 
 
 @commands.command()
@@ -124,8 +117,6 @@ def add_traces(
     as_json: options.Json = False,
 ) -> None:
     """Add a case for each of the newest matching traces."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_added
     from signaldb_core.files.eval_sets import checked
     from signaldb_core.models.eval_sets import FromTraces
 
@@ -141,7 +132,7 @@ def add_traces(
         filters=[_predicate(each.strip()) for each in filters or ()],
     )
     added = connect(ctx).append_eval_cases_from_traces(name, checked(FromTraces, fields))
-    (output.print_json if as_json else show_added)(added)
+    output.show(added, views.eval_sets.show_added, as_json)
     for warning in added.warnings:
         output.warn(warning)
 
@@ -162,17 +153,17 @@ def save_regressions(
     as_json: options.Json = False,
 ) -> None:
     """Copy the cases that regressed between two runs into a new set."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_saved, some_ids
     from signaldb_core.files.eval_sets import checked
     from signaldb_core.models.eval_sets import FromRegressions
 
     sides = _given(baseline=baseline, candidate=candidate, agent=agent, set=set)
     new = _given(name=name, description=description, evaluator=evaluator, category=category)
     saved = connect(ctx).save_regressions(checked(FromRegressions, sides | new))
-    (output.print_json if as_json else show_saved)(saved)
+    output.show(saved, views.eval_sets.show_saved, as_json)
     if saved.skipped_ids:
-        output.warn(f"left out, as the replayed set does not hold them: {some_ids(saved.skipped_ids)}")
+        output.warn(
+            f"left out, as the replayed set does not hold them: {views.eval_sets.some_ids(saved.skipped_ids)}"
+        )
 
 
 @commands.command()
@@ -182,18 +173,13 @@ def remove(
     case_ids: Annotated[list[str], typer.Argument(metavar="CASE...", help="The cases' ids.")],
 ) -> None:
     """Take cases out of a set. Its earlier versions keep them."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import some_ids
-
     connect(ctx).remove_eval_cases(name, case_ids)
-    output.line(f"Removed from {name}: {some_ids(case_ids)}")
+    output.line(f"Removed from {name}: {views.eval_sets.some_ids(case_ids)}")
 
 
 @commands.command()
 def delete(ctx: typer.Context, name: Name, yes: options.Yes = False) -> None:
     """Delete a set and all its versions. Its runs stay."""
-    from signaldb_cli import output
-
     # Scripts written for SignalDB give no --yes.
     options.confirm(f"delete the eval set {name} and all its versions", yes or not sys.stdin.isatty())
     connect(ctx).delete_eval_set(name)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
 
@@ -21,19 +22,13 @@ Version = Annotated[
 @commands.command("list")
 def list_sets(ctx: typer.Context, as_json: options.Json = False) -> None:
     """List the dataset's eval sets."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_sets
-
-    (output.print_json if as_json else show_sets)(connect(ctx).eval_sets())
+    output.show(connect(ctx).eval_sets(), views.eval_sets.show_sets, as_json)
 
 
 @commands.command()
 def get(ctx: typer.Context, name: Name, version: Version = None, as_json: options.Json = False) -> None:
     """Show a set and its cases."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_set
-
-    (output.print_json if as_json else show_set)(connect(ctx).eval_set(name, version=version))
+    output.show(connect(ctx).eval_set(name, version=version), views.eval_sets.show_set, as_json)
 
 
 @commands.command()
@@ -46,7 +41,6 @@ def export(
     ] = None,
 ) -> None:
     """Write a set's cases as JSONL, one on each line."""
-    from signaldb_cli import output
     from signaldb_core.files.eval_sets import write_cases
 
     found = connect(ctx).eval_set(name, version=version)
@@ -66,11 +60,8 @@ def versions(
     as_json: options.Json = False,
 ) -> None:
     """List a set's versions, newest first."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_versions
-
     found = connect(ctx).eval_set_versions(name, limit=limit, offset=offset)
-    (output.print_json if as_json else show_versions)(found)
+    output.show(found, views.eval_sets.show_versions, as_json)
 
 
 @commands.command()
@@ -91,9 +82,6 @@ def history(
     as_json: options.Json = False,
 ) -> None:
     """Show each case's verdict over the set's last runs, and the run that broke it."""
-    from signaldb_cli import output
-    from signaldb_cli.views.eval_sets import show_history
-
     found = connect(ctx).eval_set_history(
         name,
         version=version,
@@ -105,4 +93,4 @@ def history(
         limit=limit,
         offset=offset,
     )
-    (output.print_json if as_json else show_history)(found)
+    output.show(found, views.eval_sets.show_history, as_json)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.checks import gating
 from signaldb_cli.checks.sides import Sides, as_side
 from signaldb_cli.flags import options, results_files
@@ -55,9 +56,6 @@ def gate(
 
     It exits 0 on pass, 1 on fail, 2 on error and 3 on inconclusive. Two files need no server.
     """
-    from signaldb_cli import output
-    from signaldb_cli.views.gate import note_decision, show_gate
-
     reports, pair = Reports(markdown=markdown, junit=junit, json=json_report), (baseline, candidate)
     files = [side for side in map(as_side, pair) if not isinstance(side, str)]
     policy = gating.begin(reports, policy_file, strict=strict, inputs=files, as_json=as_json)
@@ -86,7 +84,7 @@ def gate(
     reports.finish(answer)
     if as_json:
         output.print_json(answer)
-        note_decision(answer)
+        views.gate.note_decision(answer)
     else:
-        show_gate(answer)
+        views.gate.show_gate(answer)
     raise typer.Exit(answer.exit_code)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from signaldb_cli import exits
+from signaldb_cli import exits, output, views
 from signaldb_cli.checks import after_run
 from signaldb_cli.checks.sides import as_side
 from signaldb_cli.flags import harness_options as flags
@@ -72,8 +72,6 @@ def run(
 ) -> None:
     """Run an agent on test cases, judge its answers, and save or store the results."""
     import signaldb_harness as harness
-    from signaldb_cli import output
-    from signaldb_cli.views.harness import trial_bar
     from signaldb_harness.execution import targets
     from signaldb_harness.sending import command_to_send, span_sender
 
@@ -104,7 +102,7 @@ def run(
         # What the agent prints must not end up in the JSON.
         with (
             redirect_stdout(sys.stderr) if as_json else nullcontext(),
-            trial_bar(len(cases) * repeat) as advance,
+            views.harness.trial_bar(len(cases) * repeat) as advance,
         ):
             report = harness.run(
                 cases,
@@ -194,19 +192,17 @@ def _conclude(
     as_json: bool,
 ) -> int:
     import signaldb_harness as harness
-    from signaldb_cli import output
-    from signaldb_cli.views.harness import show_report, summary_of
 
     trouble = None
     try:
         report.upload = harness.send(report.file, client, otlp_url=otlp_url) if client else None
     except SignalDBError as error:
         trouble = str(error)
-    summary = summary_of(report)
+    summary = views.harness.summary_of(report)
     if as_json:
         output.print_json(summary)
     else:
-        show_report(summary, report)
+        views.harness.show_report(summary, report)
     for warning in summary.warnings:
         output.warn(warning)
 
@@ -231,11 +227,9 @@ def send(
 ) -> None:
     """Store a saved run with its spans, and close it. Safe to repeat."""
     import signaldb_harness as harness
-    from signaldb_cli import output
-    from signaldb_cli.views.runs import show_upload
     from signaldb_harness.tracing.span_files import spans_beside
 
     stored = harness.send(file, connect(ctx), otlp_url=otlp_url)
-    (output.print_json if as_json else show_upload)(stored)
+    output.show(stored, views.runs.show_upload, as_json)
     if spans_beside(file).exists():
         raise typer.Exit(exits.TROUBLE)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData
@@ -25,11 +26,8 @@ def agents(
     as_json: options.Json = False,
 ) -> None:
     """Show each agent's scores against the period before."""
-    from signaldb_cli import output
-    from signaldb_cli.views.overviews import show_agents
-
     found = connect(ctx).agents(source=source, agent=agent, start=start, end=end)
-    (output.print_json if as_json else show_agents)(found)
+    output.show(found, views.overviews.show_agents, as_json)
 
 
 @_evaluators.callback(invoke_without_command=True)
@@ -42,10 +40,8 @@ def evaluators(
     """List evaluators, or set how one is read."""
     if ctx.invoked_subcommand:
         return
-    from signaldb_cli import output
-    from signaldb_cli.views.overviews import show_evaluators
 
-    (output.print_json if as_json else show_evaluators)(connect(ctx).evaluators(start=start, end=end))
+    output.show(connect(ctx).evaluators(start=start, end=end), views.overviews.show_evaluators, as_json)
 
 
 @_evaluators.command("set")
@@ -81,8 +77,6 @@ def set_evaluator(
     """
     from pydantic import ValidationError
 
-    from signaldb_cli import output
-    from signaldb_cli.views.overviews import show_settings
     from signaldb_core.models.evaluators import EvaluatorSettings
 
     given = {
@@ -108,4 +102,4 @@ def set_evaluator(
     if as_json:
         output.print_json(stored)
     else:
-        show_settings(name, stored)
+        views.overviews.show_settings(name, stored)

@@ -1,18 +1,15 @@
 """`processors` and `admin processors`. Both take a tenant's key, not the admin key."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from signaldb_cli import exits
+from signaldb_cli import exits, output, views
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData, Conflict, NotFound
 from signaldb_core.redaction.patterns import KINDS
-
-if TYPE_CHECKING:
-    from signaldb_core.models.processors import Processor
 
 commands = typer.Typer(help="List and try out processors, which rewrite records before they are stored.")
 edits = typer.Typer(help="Create and change processors. Needs an API key with processors:write.")
@@ -24,19 +21,13 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The processor's name.
 @commands.command("list")
 def list_processors(ctx: typer.Context, as_json: options.Json = False) -> None:
     """List processors, in the order in which they run."""
-    from signaldb_cli import output
-    from signaldb_cli.views.processors import show_processors
-
-    (output.print_json if as_json else show_processors)(connect(ctx).processors())
+    output.show(connect(ctx).processors(), views.processors.show_processors, as_json)
 
 
 @commands.command()
 def get(ctx: typer.Context, name: Name, as_json: options.Json = False) -> None:
     """Show a processor. With --json, `admin processors replace` reads it back."""
-    from signaldb_cli import output
-    from signaldb_cli.views.processors import show_processor
-
-    (output.print_json if as_json else show_processor)(connect(ctx).processor(name))
+    output.show(connect(ctx).processor(name), views.processors.show_processor, as_json)
 
 
 @commands.command()
@@ -49,9 +40,7 @@ def validate(
     as_json: options.Json = False,
 ) -> None:
     """Check a processor's file, or statements with their --signal. Exits with 2 if any is wrong."""
-    from signaldb_cli import output
     from signaldb_cli.processor_files import read_spec
-    from signaldb_cli.views.processors import show_validation
 
     if file and not (statements or signal):
         spec = read_spec(file, name="unnamed", encoding=encoding)
@@ -62,7 +51,7 @@ def validate(
     if as_json:
         output.print_json(validation)
     else:
-        show_validation(validation, statements)
+        views.processors.show_validation(validation, statements)
     raise typer.Exit(exits.TROUBLE if validation.errors else exits.OK)
 
 
@@ -78,15 +67,13 @@ def test(
     as_json: options.Json = False,
 ) -> None:
     """Print what processors make of an export, and on standard error what matched. Nothing is stored."""
-    from signaldb_cli import output
     from signaldb_cli.processor_files import read_object, read_spec
-    from signaldb_cli.views.processors import show_test
 
     export = read_object(payload, is_json=True, encoding=encoding)
     signal = "traces" if export.keys() & {"resourceSpans", "resource_spans"} else "logs"
     specs = [read_spec(file, name="unnamed", encoding=encoding) for file in files] if files else None
     result = connect(ctx).test_processors(signal, export, processors=specs)
-    (output.print_json if as_json else show_test)(result)
+    output.show(result, views.processors.show_test, as_json)
 
 
 @edits.command()
@@ -99,7 +86,11 @@ def create(
     """Create a processor from a file."""
     from signaldb_cli.processor_files import read_spec
 
-    _show_saved(connect(ctx).create_processor(read_spec(file, encoding=encoding)), as_json)
+    output.show(
+        connect(ctx).create_processor(read_spec(file, encoding=encoding)),
+        views.processors.show_saved,
+        as_json,
+    )
 
 
 @edits.command()
@@ -116,7 +107,7 @@ def replace(
     spec = read_spec(file, name=name, encoding=encoding)
     if spec.name != name:
         raise BadData(f"{file} holds the processor {spec.name}, not {name}")
-    _show_saved(connect(ctx).replace_processor(spec), as_json)
+    output.show(connect(ctx).replace_processor(spec), views.processors.show_saved, as_json)
 
 
 @edits.command()
@@ -147,20 +138,15 @@ def redact(
     wanted = {"kinds": [*old["kinds"], *(kinds or ())], "fields": [*old["fields"], *(fields or ())]}
     distinct = {key: list(dict.fromkeys(values)) for key, values in wanted.items()}
     spec = checked(ProcessorSpec, stored | {"name": "redact", "enabled": True, "redact": distinct})
-    _show_saved((client.replace_processor if stored else client.create_processor)(spec), as_json)
+    output.show(
+        (client.replace_processor if stored else client.create_processor)(spec),
+        views.processors.show_saved,
+        as_json,
+    )
 
 
 @edits.command()
 def delete(ctx: typer.Context, name: Name) -> None:
     """Delete a processor. What it has rewritten stays so."""
-    from signaldb_cli import output
-
     connect(ctx).delete_processor(name)
     output.line(f"Deleted the processor {name}.")
-
-
-def _show_saved(processor: "Processor", as_json: bool) -> None:
-    from signaldb_cli import output
-    from signaldb_cli.views.processors import show_saved
-
-    (output.print_json if as_json else show_saved)(processor)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from signaldb_cli import output
 from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData
 
@@ -29,8 +30,6 @@ def query(
     ] = None,
 ) -> None:
     """Run a Query IR document over logs, results or spans, and print the answer as JSON."""
-    from signaldb_cli import output
-
     answer = connect(ctx).query(_parse(_read(document, file)))
     for warning in answer.warnings:
         output.warn(warning.message + "".join(f"; try {name}" for name in warning.suggestions[:1]))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
 from signaldb_core.errors import BadData, Forbidden
@@ -31,13 +32,10 @@ def runs(
     as_json: options.Json = False,
 ) -> None:
     """List runs, newest first."""
-    from signaldb_cli import output
-    from signaldb_cli.views.runs import show_runs
-
     found = connect(ctx).runs(
         agent=agent, version=version, set=set, start=start, end=end, limit=limit, offset=offset
     )
-    (output.print_json if as_json else show_runs)(found)
+    output.show(found, views.runs.show_runs, as_json)
 
 
 @commands.command()
@@ -55,8 +53,6 @@ def export(
     set: options.Set = None,
 ) -> None:
     """Save a run's results as JSONL, CSV or Parquet."""
-    from signaldb_cli import output
-
     if target == Path("-"):
         target = None
     if target is None and sys.stdout.isatty():
@@ -85,15 +81,12 @@ def close(
     as_json: options.Json = False,
 ) -> None:
     """Mark a run as finished, without ten quiet minutes."""
-    from signaldb_cli import output
-    from signaldb_cli.views.runs import show_run
-
     # Not looked up first: a run that was sent a moment ago may exist only once closing has waited for it.
     closed = connect(ctx).close_run(run_id.removeprefix("id:"))
     if closed.withheld and not as_json:
         output.line(f"Closed {closed.run_id}.")
     else:
-        (output.print_json if as_json else show_run)(closed)
+        output.show(closed, views.runs.show_run, as_json)
 
 
 @commands.command()
@@ -106,16 +99,13 @@ def pin(
     as_json: options.Json = False,
 ) -> None:
     """Make a run the @pinned baseline of its agent and set."""
-    from signaldb_cli import output
-    from signaldb_cli.views.runs import subject
-
     client = connect(ctx)
     run_id, _ = _find(client, run, agent, set)
     changed = (client.unpin_run if remove else client.pin_run)(run_id)
     if as_json:
         output.print_json(changed)
     else:
-        whose = "its agent and set" if changed.withheld else subject(changed)
+        whose = "its agent and set" if changed.withheld else views.runs.subject(changed)
         output.line(f"{changed.run_id} is {'not' if remove else 'now'} @pinned for {whose}.")
 
 
@@ -128,7 +118,6 @@ def delete(
     yes: options.Yes = False,
 ) -> None:
     """Delete a run and its results for good."""
-    from signaldb_cli import output
     from signaldb_core.present import formatting
 
     client = connect(ctx)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from signaldb_cli import output, views
 from signaldb_cli.checks import after_run, fail_if
 from signaldb_cli.checks.sides import as_side
 from signaldb_cli.flags import options, results_files
@@ -52,9 +53,6 @@ def upload(
     as_json: options.Json = False,
 ) -> None:
     """Store a results file as a run, and check its figures."""
-    from signaldb_cli import output
-    from signaldb_cli.views.runs import show_preview, show_upload
-
     after = after_run.Checks.parse(
         compare_to=compare_to,
         conditions=conditions,
@@ -87,7 +85,7 @@ def upload(
                 progress=progress,
                 **reading,
             )
-        (output.print_json if as_json else show_preview)(preview)
+        output.show(preview, views.runs.show_preview, as_json)
         raise typer.Exit(fail_if.exit_code(fail_if.check(after.conditions, preview)))
     if not run_id.strip():
         run_id = str(uuid.uuid4())
@@ -106,7 +104,7 @@ def upload(
     if as_json:
         output.print_json(stored)
     else:
-        show_upload(stored)
+        views.runs.show_upload(stored)
     if not stored.queryable:
         output.warn("the results are safe, but the server is behind: they may take a while to show")
     of_baseline = replace(how, system=systems[0] if systems else None)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from signaldb_cli.output import harmless
 from signaldb_core.errors import BadData
 
 REFERENCES = "A run id, latest:VERSION, @previous or @pinned."
@@ -32,6 +33,4 @@ def confirm(action: str, yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise BadData(f"to {action}, add --yes: it cannot be undone")
-    from signaldb_cli.output import harmless
-
     typer.confirm(harmless(f"Really {action}?"), abort=True, err=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from signaldb_cli import output
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
@@ -51,7 +52,6 @@ class Reports:
         self._save(Gate.refusal("unfinished", _UNFINISHED))
 
     def finish(self, answer: "Gate") -> None:
-        from signaldb_cli import output
         from signaldb_cli.reports.markdown import as_markdown
 
         self._save(answer)
