@@ -1,6 +1,6 @@
 """Tables that fit a terminal without ever cutting a cell, and keep one row to a line when piped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich.text import Text
@@ -12,18 +12,26 @@ _GAP = "  "
 
 
 @dataclass(frozen=True, slots=True)
-class TableColumn:
-    """A heading, and how its cells are laid out."""
+class Field:
+    """One value in a row of a table, with the heading and layout of its column."""
 
     title: str
+    value: Part
     right: bool = False
     # In a narrow terminal, columns with a `spare` above 0 are left out, the highest first.
     spare: int = 0
 
 
-def table(columns: Sequence[TableColumn], rows: Sequence[Sequence[Part]]) -> None:
-    """Columns that are blank throughout are left out."""
-    grid = [[output.text(cell) for cell in row] for row in rows]
+def number(title: str, value: Part | int, spare: int = 0) -> Field:
+    """A field that is aligned on the right. A count gets its thousands separators."""
+    return Field(title, f"{value:,}" if isinstance(value, int) else value, right=True, spare=spare)
+
+
+def table(rows: Iterable[Sequence[Field]]) -> None:
+    """Every row has the same columns. Those that are blank throughout are left out."""
+    if not (listed := list(rows)):
+        return
+    columns, grid = listed[0], [[output.text(field.value) for field in row] for row in listed]
     titles = [output.text((column.title, FAINT)) for column in columns]
     sizes = [max(row[at].cell_len for row in (titles, *grid)) for at in range(len(columns))]
     filled = [at for at in range(len(columns)) if any(row[at].plain for row in grid)]

@@ -2,7 +2,7 @@
 
 from signaldb_cli import output
 from signaldb_cli.output import STRONG
-from signaldb_cli.tables import TableColumn, facts, table
+from signaldb_cli.tables import Field, facts, table
 from signaldb_core.models.accounts import ApiKey, ApiKeyList, Dataset, DatasetList, Tenant, TenantList, WhoAmI
 from signaldb_core.models.base import Answer
 from signaldb_core.present import formatting
@@ -43,53 +43,46 @@ def _show_tenants(tenants: list[Tenant]) -> None:
         output.line("No tenants.")
     table(
         [
-            TableColumn("Tenant"),
-            TableColumn("Name"),
-            TableColumn("Default dataset"),
-            TableColumn("Retention"),
-            TableColumn("Records/s"),
-        ],
-        [
-            (
-                tenant.id,
-                tenant.name,
-                tenant.default_dataset,
+            Field("Tenant", tenant.id),
+            Field("Name", tenant.name),
+            Field("Default dataset", tenant.default_dataset),
+            Field(
+                "Retention",
                 formatting.count(tenant.retention_days, "day") if tenant.retention_days else "not set",
+            ),
+            Field(
+                "Records/s",
                 formatting.whole(tenant.records_per_second) if tenant.records_per_second else "not set",
-            )
-            for tenant in tenants
-        ],
+            ),
+        ]
+        for tenant in tenants
     )
 
 
 def _show_datasets(datasets: list[Dataset]) -> None:
     table(
-        [TableColumn("Dataset"), TableColumn("Default")],
-        [(dataset.id, "yes" if dataset.is_default else "no") for dataset in datasets],
+        [Field("Dataset", dataset.id), Field("Default", "yes" if dataset.is_default else "no")]
+        for dataset in datasets
     )
 
 
-_KEY_FACTS = ("Key id", "Name", "Created (UTC)", "Datasets", "Scopes")
-
-
-def _describe(key: ApiKey) -> tuple[str, ...]:
-    datasets = ", ".join(key.dataset_ids or ["all"])
-    return (
-        key.id,
-        key.name or formatting.UNKNOWN,
-        formatting.moment(key.created_at),
-        datasets,
-        " ".join(key.scopes),
-    )
+def _describe(key: ApiKey) -> list[tuple[str, str]]:
+    return [
+        ("Key id", key.id),
+        ("Name", key.name or formatting.UNKNOWN),
+        ("Created (UTC)", formatting.moment(key.created_at)),
+        ("Datasets", ", ".join(key.dataset_ids or ["all"])),
+        ("Scopes", " ".join(key.scopes)),
+    ]
 
 
 def _show_keys(keys: list[ApiKey]) -> None:
     if not keys:
         output.line("No keys.")
-    table([TableColumn(title) for title in _KEY_FACTS], [_describe(key) for key in keys])
+    table([Field(*fact) for fact in _describe(key)] for key in keys)
 
 
 def _show_key(key: ApiKey) -> None:
-    facts([*zip(_KEY_FACTS, _describe(key), strict=True), ("Key", (key.key, STRONG) if key.key else None)])
+    facts([*_describe(key), ("Key", (key.key, STRONG) if key.key else None)])
     if key.key:
         output.note("Copy the key now: it is not shown again.")

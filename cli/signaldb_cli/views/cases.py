@@ -2,7 +2,7 @@
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import TableColumn, facts, table
+from signaldb_cli.tables import Field, facts, table
 from signaldb_cli.views import changes, traces
 from signaldb_core.models.cases import Case, CaseInRun, CaseList, CaseRow, Result
 from signaldb_core.models.comparison import CaseChange
@@ -26,28 +26,23 @@ def show_cases(found: CaseList) -> None:
         return
     table(
         [
-            TableColumn("Case"),
-            TableColumn("In baseline"),
-            TableColumn("Category", spare=2),
-            TableColumn("Verdict", spare=1 if found.baseline_run_id else 0),
-            TableColumn("Change"),
-            TableColumn("Evaluators"),
-            TableColumn("Tools"),
-            TableColumn("Trace", spare=3),
-        ],
-        [
-            (
-                row.case_id,
-                (row.change and row.change.baseline_case_id) or "",
-                row.category or "",
+            Field("Case", row.case_id),
+            Field("In baseline", (row.change and row.change.baseline_case_id) or ""),
+            Field("Category", row.category or "", spare=2),
+            Field(
+                "Verdict",
                 ("crashed", BAD) if row.task_error else _VERDICTS[row.verdict],
-                _outcome(row.change) if row.change else "",
-                _notable(row),
+                spare=1 if found.baseline_run_id else 0,
+            ),
+            Field("Change", _outcome(row.change) if row.change else ""),
+            Field("Evaluators", _notable(row)),
+            Field(
+                "Tools",
                 changes.tool_calls(row.change.tools) if row.change and row.change.tools is not None else "",
-                (row.trace_id or "", FAINT),
-            )
-            for row in found.cases
-        ],
+            ),
+            Field("Trace", (row.trace_id or "", FAINT), spare=3),
+        ]
+        for row in found.cases
     )
     last = found.offset + found.returned
     more = f"; see more with --offset {last}" if found.has_more else ""

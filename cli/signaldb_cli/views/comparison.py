@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from signaldb_cli import output
-from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import TableColumn, table
+from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG
+from signaldb_cli.tables import Field, number, table
 from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.evaluator_tables import moved, moved_in_slices, show_evaluator_tables, show_slices
 from signaldb_cli.views.runs import errors, status, subject
@@ -61,26 +61,15 @@ def _show_runs(comparison: Comparison) -> None:
         output.prose((subject(comparison.candidate), STRONG))
     table(
         [
-            TableColumn(""),
-            TableColumn("Run"),
-            TableColumn("Version"),
-            TableColumn("Cases", right=True, spare=1),
-            TableColumn("Errors", right=True, spare=1),
-            TableColumn("Crashes", right=True),
-            TableColumn("Status"),
-        ],
-        [
-            (
-                side,
-                run.run_id,
-                run.version or UNKNOWN * any(each.version for each in sides.values()),
-                f"{run.cases:,}",
-                errors(run.errors),
-                errors(run.task_errors) if crashed else "",
-                status(run) if run.started_at else "",
-            )
-            for side, run in sides.items()
-        ],
+            Field("", side),
+            Field("Run", run.run_id),
+            Field("Version", run.version or UNKNOWN * any(each.version for each in sides.values())),
+            number("Cases", run.cases, spare=1),
+            number("Errors", errors(run.errors), spare=1),
+            number("Crashes", errors(run.task_errors) if crashed else ""),
+            Field("Status", status(run) if run.started_at else ""),
+        ]
+        for side, run in sides.items()
     )
 
 
@@ -163,19 +152,17 @@ def usage_changes(comparison: Comparison) -> list[UsageLine]:
 
 
 def _show_usage(comparison: Comparison) -> None:
-    rows: list[tuple[Part, ...]] = [
-        (
-            output.text(("▼" if usage.rose else " ", BAD), " ", usage.label),
-            f"{usage.before} → {usage.after}",
-            (usage.change, BAD if usage.rose else ""),
-            (usage.source or "", FAINT),
-        )
-        for usage in usage_changes(comparison)
-    ]
-    if rows:
+    if lines := usage_changes(comparison):
         output.line()
-        numbers = [TableColumn(title, right=True) for title in ("Before → after", "Change")]
-        table([TableColumn("  Per case"), *numbers, TableColumn("Priced by", spare=1)], rows)
+    table(
+        [
+            Field("  Per case", output.text(("▼" if usage.rose else " ", BAD), " ", usage.label)),
+            number("Before → after", f"{usage.before} → {usage.after}"),
+            number("Change", (usage.change, BAD if usage.rose else "")),
+            Field("Priced by", (usage.source or "", FAINT), spare=1),
+        ]
+        for usage in lines
+    )
 
 
 def _show_regressions(comparison: Comparison, offset: int, order: str) -> None:

@@ -2,7 +2,7 @@
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD
-from signaldb_cli.tables import TableColumn, facts, table
+from signaldb_cli.tables import Field, facts, number, table
 from signaldb_core.present import formatting
 from signaldb_harness.drift.answer import Drift, OutputDrift, ScoreDrift
 
@@ -37,37 +37,26 @@ def _show_outputs(found: OutputDrift) -> None:
     if found.drifted:
         output.line()
         table(
-            [TableColumn("Case"), TableColumn("Similarity", right=True)],
-            [(each.case_id, formatting.score(each.similarity)) for each in found.drifted[:_LISTED_CASES]],
+            [Field("Case", each.case_id), number("Similarity", formatting.score(each.similarity))]
+            for each in found.drifted[:_LISTED_CASES]
         )
         if rest := len(found.drifted[_LISTED_CASES:]):
             output.line((f"and {rest:,} more: --json has them all", FAINT))
 
 
 def _show_scores(scores: list[ScoreDrift]) -> None:
-    numbers = [TableColumn(title, right=True) for title in ("Before", "Now", "Results", "p")]
-    table(
-        [
-            TableColumn("Evaluator"),
-            TableColumn("Agent"),
-            TableColumn("Figure"),
-            *numbers,
-            TableColumn("Status"),
-        ],
-        [
-            (
-                each.evaluator,
-                each.agent or "",
-                each.metric.replace("_", " "),
-                *map(
-                    formatting.score if each.metric == "mean" else formatting.percent,
-                    (each.before, each.after),
-                ),
-                f"{each.results_before:,} → {each.results_after:,}",
-                formatting.UNKNOWN if each.p_adjusted is None else formatting.p_value(each.p_adjusted),
-                (each.status, _STYLES[each.status]),
-            )
-            for each in scores
-            if each.metric != "error_rate" or each.before or each.after
-        ],
-    )
+    table(_score_row(each) for each in scores if each.metric != "error_rate" or each.before or each.after)
+
+
+def _score_row(found: ScoreDrift) -> list[Field]:
+    written = formatting.score if found.metric == "mean" else formatting.percent
+    return [
+        Field("Evaluator", found.evaluator),
+        Field("Agent", found.agent or ""),
+        Field("Figure", found.metric.replace("_", " ")),
+        number("Before", written(found.before)),
+        number("Now", written(found.after)),
+        number("Results", f"{found.results_before:,} → {found.results_after:,}"),
+        number("p", formatting.UNKNOWN if found.p_adjusted is None else formatting.p_value(found.p_adjusted)),
+        Field("Status", (found.status, _STYLES[found.status])),
+    ]

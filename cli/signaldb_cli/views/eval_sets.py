@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import TableColumn, facts, table
+from signaldb_cli.tables import Field, facts, number, table
 from signaldb_core.models.eval_sets import (
     AddedFromTraces,
     Appended,
@@ -29,31 +29,21 @@ def show_sets(found: EvalSetList) -> None:
         return
     table(
         [
-            TableColumn("Set"),
-            TableColumn("Agent"),
-            TableColumn("Cases", right=True),
-            TableColumn("Sources", spare=2),
-            TableColumn("Version", spare=1),
-            TableColumn("Updated (UTC)"),
-        ],
-        [
-            (
-                each.name,
-                each.agent,
-                f"{each.case_count:,}",
-                _sources(each),
-                each.version,
-                moment(each.updated_at),
-            )
-            for each in found.items
-        ],
+            Field("Set", each.name),
+            Field("Agent", each.agent),
+            number("Cases", each.case_count),
+            Field("Sources", _sources(each), spare=2),
+            Field("Version", each.version, spare=1),
+            Field("Updated (UTC)", moment(each.updated_at)),
+        ]
+        for each in found.items
     )
 
 
 def _sources(found: EvalSetSummary) -> str:
     counts = found.sources
     kinds = {"from traces": counts.trace, "uploaded": counts.upload, "hand-written": counts.hand_written}
-    return ", ".join(f"{number:,} {kind}" for kind, number in kinds.items() if number)
+    return ", ".join(f"{cases:,} {kind}" for kind, cases in kinds.items() if cases)
 
 
 def show_set(found: EvalSet) -> None:
@@ -71,24 +61,14 @@ def show_set(found: EvalSet) -> None:
     output.line()
     table(
         [
-            TableColumn("Case"),
-            TableColumn("Category", spare=2),
-            TableColumn("Input"),
-            TableColumn("Expected tools", spare=1),
-            TableColumn("Reference", spare=4),
-            TableColumn("Tags", spare=3),
-        ],
-        [
-            (
-                case.id,
-                case.category or "",
-                shortened(case.input, _QUOTED),
-                shortened(", ".join(case.expected_tools), _QUOTED),
-                shortened(case.reference or "", _QUOTED),
-                shortened(", ".join(case.tags), _QUOTED),
-            )
-            for case in found.cases
-        ],
+            Field("Case", case.id),
+            Field("Category", case.category or "", spare=2),
+            Field("Input", shortened(case.input, _QUOTED)),
+            Field("Expected tools", shortened(", ".join(case.expected_tools), _QUOTED), spare=1),
+            Field("Reference", shortened(case.reference or "", _QUOTED), spare=4),
+            Field("Tags", shortened(", ".join(case.tags), _QUOTED), spare=3),
+        ]
+        for case in found.cases
     )
 
 
@@ -115,17 +95,16 @@ def some_ids(ids: Sequence[str]) -> str:
 
 
 def show_versions(found: SetVersionList) -> None:
-    numbers = (TableColumn(title, right=True) for title in ("Cases", "Added", "Changed", "Removed"))
     table(
-        [TableColumn("Version"), TableColumn("Created (UTC)"), *numbers],
         [
-            (
-                each.version,
-                moment(each.created_at),
-                *(f"{number:,}" for number in (each.case_count, each.added, each.changed, each.removed)),
-            )
-            for each in found.versions
-        ],
+            Field("Version", each.version),
+            Field("Created (UTC)", moment(each.created_at)),
+            number("Cases", each.case_count),
+            number("Added", each.added),
+            number("Changed", each.changed),
+            number("Removed", each.removed),
+        ]
+        for each in found.versions
     )
     _show_page("Versions", found.offset, len(found.versions), found.total_versions)
 
@@ -138,44 +117,27 @@ def show_history(found: SetHistory) -> None:
     output.line((found.name, STRONG), f": {shown}")
     table(
         [
-            TableColumn("Run"),
-            TableColumn("Version"),
-            TableColumn("Started (UTC)", spare=1),
-            TableColumn("Passed", right=True),
-            TableColumn("Failed", right=True),
-            TableColumn("Set version", spare=2),
-        ],
-        [
-            (
-                output.text(run.run_id, (" running" if run.running else "", CAUTION)),
-                run.version or UNKNOWN,
-                moment(run.started_at),
-                f"{run.passed:,}",
-                f"{run.failed:,}",
-                run.set_version or UNKNOWN,
-            )
-            for run in found.runs
-        ],
+            Field("Run", output.text(run.run_id, (" running" if run.running else "", CAUTION))),
+            Field("Version", run.version or UNKNOWN),
+            Field("Started (UTC)", moment(run.started_at), spare=1),
+            number("Passed", run.passed),
+            number("Failed", run.failed),
+            Field("Set version", run.set_version or UNKNOWN, spare=2),
+        ]
+        for run in found.runs
     )
     output.line()
     table(
         [
-            TableColumn("Case"),
-            TableColumn("Category", spare=1),
-            TableColumn("Runs"),
-            TableColumn("Last run"),
-            TableColumn("Broke in"),
-        ],
-        [
-            (
-                each.case.id,
-                each.case.category or "",
-                output.text(*(_MARKS[ran.verdict] if ran else ("·", FAINT) for ran in each.outcomes)),
-                _outcome(each.outcomes[-1]),
-                each.broke_in or "",
-            )
-            for each in found.cases
-        ],
+            Field("Case", each.case.id),
+            Field("Category", each.case.category or "", spare=1),
+            Field(
+                "Runs", output.text(*(_MARKS[ran.verdict] if ran else ("·", FAINT) for ran in each.outcomes))
+            ),
+            Field("Last run", _outcome(each.outcomes[-1])),
+            Field("Broke in", each.broke_in or ""),
+        ]
+        for each in found.cases
     )
     if found.cases:
         output.line(("✓ passed  ✗ failed  ? no verdict  · not run", FAINT))

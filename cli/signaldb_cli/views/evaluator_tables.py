@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, Part
-from signaldb_cli.tables import TableColumn, table
+from signaldb_cli.tables import Field, number, table
 from signaldb_core.models.comparison import Comparison, EvaluatorComparison, PairedStats, Slice
 from signaldb_core.present import formatting, moves
 from signaldb_core.present.formatting import UNKNOWN
@@ -78,29 +78,11 @@ def has_crashes(comparison: Comparison) -> bool:
 def show_evaluator_tables(comparison: Comparison) -> None:
     counted: set[str] = set()
     for metric in METRICS:
-        rows = []
-        for found in sorted(
-            comparison.evaluators, key=lambda each: (not metric.move(each), metric.move(each))
-        ):
-            if metric.is_shown(found):
-                values = " → ".join(metric.values(found))
-                cases = "" if found.name in counted else _cases_moved(found)
-                rows.append((_name(found, metric), values, _crashes(found), *_test(found, metric), cases))
-                counted.add(found.name)
-        if rows:
+        ranked = sorted(comparison.evaluators, key=lambda each: (not metric.move(each), metric.move(each)))
+        if shown := [found for found in ranked if metric.is_shown(found)]:
             output.line()
-            table(
-                [
-                    TableColumn(f"  {metric.title}"),
-                    TableColumn("Before → after", right=True),
-                    TableColumn("Crashes", right=True),
-                    TableColumn("Change", right=True),
-                    TableColumn("95% interval", right=True, spare=1),
-                    TableColumn("p", right=True, spare=2),
-                    TableColumn("Cases ▼/▲", right=True, spare=3),
-                ],
-                rows,
-            )
+        table(_row(found, metric, with_cases=found.name not in counted) for found in shown)
+        counted.update(found.name for found in shown)
     if counted and has_crashes(comparison):
         output.prose((CRASHES_COUNT, FAINT), lead="  ")
     if unscored := [found.name for found in comparison.evaluators if found.name not in counted]:
@@ -108,31 +90,29 @@ def show_evaluator_tables(comparison: Comparison) -> None:
         output.prose(", ".join(unscored), lead=("No score or verdict in either run: ", FAINT))
 
 
-def _name(found: EvaluatorComparison, metric: Metric) -> Part:
-    return output.text(_MARKS[metric.move(found)], " ", found.name, (metric.remark(found), FAINT))
-
-
-def _crashes(found: EvaluatorComparison) -> Part:
-    before, after = found.baseline.task_errors, found.candidate.task_errors
-    return (f"{before:,} → {after:,}", CAUTION) if moves.has_crashes(found) else ""
+def _row(found: EvaluatorComparison, metric: Metric, *, with_cases: bool) -> list[Field]:
+    test: PairedStats | None = getattr(found.stats, metric.field)
+    mark, style = _MARKS[metric.move(found)]
+    crashes = f"{found.baseline.task_errors:,} → {found.candidate.task_errors:,}"
+    return [
+        Field(
+            f"  {metric.title}", output.text((mark, style), " ", found.name, (metric.remark(found), FAINT))
+        ),
+        number("Before → after", " → ".join(metric.values(found))),
+        number("Crashes", (crashes, CAUTION) if moves.has_crashes(found) else ""),
+        number("Change", (metric.change(test.delta) + metric.unit, style) if test else UNKNOWN),
+        number(
+            "95% interval", (" to ".join(map(metric.change, test.interval)), FAINT) if test else "", spare=1
+        ),
+        number("p", (formatting.p_value(test.p_adjusted), FAINT) if test else "", spare=2),
+        number("Cases ▼/▲", _cases_moved(found) if with_cases else "", spare=3),
+    ]
 
 
 def _cases_moved(found: EvaluatorComparison) -> str:
     if found.direction_in_doubt:
         return f"{found.worse + found.better:,} moved"
     return f"{found.worse:,}/{found.better:,}"
-
-
-def _test(found: EvaluatorComparison, metric: Metric) -> tuple[Part, Part, Part]:
-    test: PairedStats | None = getattr(found.stats, metric.field)
-    if test is None:
-        return UNKNOWN, "", ""
-    _, style = _MARKS[metric.move(found)]
-    return (
-        (metric.change(test.delta) + metric.unit, style),
-        (" to ".join(map(metric.change, test.interval)), FAINT),
-        (formatting.p_value(test.p_adjusted), FAINT),
-    )
 
 
 def show_slices(comparison: Comparison) -> None:
@@ -145,17 +125,18 @@ def show_slices(comparison: Comparison) -> None:
     )
     if not listed:
         return
-    rows: list[tuple[Part, ...]] = []
-    for part, made in listed[:_LISTED_SLICES]:
-        first, *others = [words for _, words in made] or [""]
-        name = part.name if part.kind == "category" else f"{part.name} (tag)"
-        rows.append(
-            (f"  {name}", f"{part.cases:,}", f"{part.regressions:,}", f"{part.improvements:,}", first)
-        )
-        rows += [("", "", "", "", words) for words in others]
     output.line()
-    numbers = [TableColumn(title, right=True) for title in ("Cases", "Regressed", "Improved")]
-    table([TableColumn("  Slice"), *numbers, TableColumn("More than noise")], rows)
+    table(  # A slice has a line for each evaluator that moved in it.
+        [
+            Field("  Slice", "" if line else f"  {part.name}{'' if part.kind == 'category' else ' (tag)'}"),
+            number("Cases", "" if line else part.cases),
+            number("Regressed", "" if line else part.regressions),
+            number("Improved", "" if line else part.improvements),
+            Field("More than noise", words),
+        ]
+        for part, made in listed[:_LISTED_SLICES]
+        for line, words in enumerate([words for _, words in made] or [""])
+    )
     if len(listed) > _LISTED_SLICES:
         output.line((f"  and {len(listed) - _LISTED_SLICES:,} more that moved; --json has all", FAINT))
 

@@ -2,7 +2,7 @@
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import TableColumn, table
+from signaldb_cli.tables import Field, number, table
 from signaldb_cli.views.runs import counting, crashes, errors
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.overviews import Agent, AgentEvaluator, AgentList, EvaluatorList
@@ -42,26 +42,15 @@ def _show_agent(agent: Agent) -> None:
         output.prose(earlier + ", ".join(versions[-_LISTED_VERSIONS:]), lead=("Versions  ", FAINT))
     table(
         [
-            TableColumn("Evaluator"),
-            TableColumn("Results", right=True, spare=1),
-            TableColumn("Errors", right=True),
-            TableColumn("Crashes", right=True),
-            TableColumn("Mean", right=True),
-            TableColumn("Pass rate", right=True),
-            TableColumn("Trend"),
-        ],
-        [
-            (
-                found.name,
-                f"{found.results:,}",
-                errors(found.errors),
-                _crashes(found),
-                _mean(found),
-                _pass_rate(found),
-                _trend(found),
-            )
-            for found in agent.evaluators
-        ],
+            Field("Evaluator", found.name),
+            number("Results", found.results, spare=1),
+            number("Errors", errors(found.errors)),
+            number("Crashes", _crashes(found)),
+            number("Mean", _mean(found)),
+            number("Pass rate", _pass_rate(found)),
+            Field("Trend", _trend(found)),
+        ]
+        for found in agent.evaluators
     )
 
 
@@ -104,34 +93,19 @@ def show_evaluators(found: EvaluatorList) -> None:
         output.line(f"No evaluators from {found.window.start} to {found.window.end}. Try --from.")
     table(
         [
-            TableColumn("Evaluator"),
-            TableColumn("Better"),
-            TableColumn("Results", right=True),
-            TableColumn("Errors", right=True),
-            TableColumn("Crashes", right=True),
-            TableColumn("Mean", right=True),
-            TableColumn("Pass rate", right=True),
-            TableColumn("Source", spare=1),
-            TableColumn("Scores", spare=2),
-            TableColumn("Output", spare=4),
-            TableColumn("Versions", spare=3),
-        ],
-        [
-            (
-                evaluator.name,
-                ("not set", CAUTION) if evaluator.direction_in_doubt else evaluator.direction,
-                f"{evaluator.results:,}",
-                errors(evaluator.errors),
-                crashes(evaluator.task_errors),
-                formatting.score(evaluator.mean),
-                percent(evaluator.pass_rate),
-                evaluator.source or UNKNOWN,
-                ", ".join(evaluator.span_types),
-                evaluator.output,
-                ", ".join(evaluator.versions),
-            )
-            for evaluator in found.evaluators
-        ],
+            Field("Evaluator", evaluator.name),
+            Field("Better", ("not set", CAUTION) if evaluator.direction_in_doubt else evaluator.direction),
+            number("Results", evaluator.results),
+            number("Errors", errors(evaluator.errors)),
+            number("Crashes", crashes(evaluator.task_errors)),
+            number("Mean", formatting.score(evaluator.mean)),
+            number("Pass rate", percent(evaluator.pass_rate)),
+            Field("Source", evaluator.source or UNKNOWN, spare=1),
+            Field("Scores", ", ".join(evaluator.span_types), spare=2),
+            Field("Output", evaluator.output, spare=4),
+            Field("Versions", ", ".join(evaluator.versions), spare=3),
+        ]
+        for evaluator in found.evaluators
     )
     configured = [evaluator for evaluator in found.evaluators if _described(evaluator.settings)]
     if configured:

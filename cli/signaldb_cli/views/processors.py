@@ -8,8 +8,9 @@ from rich.cells import cell_len
 
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
-from signaldb_cli.tables import TableColumn, facts, table
+from signaldb_cli.tables import Field, facts, number, table
 from signaldb_core.models.processors import Processor, ProcessorList, ProcessorTestResult, Validation
+from signaldb_core.present.formatting import count
 
 
 def show_processors(found: ProcessorList) -> None:
@@ -17,26 +18,17 @@ def show_processors(found: ProcessorList) -> None:
         output.line("No processors: records are stored as they are sent.")
         output.suggest("To remove secrets first", "admin", "processors", "redact")
         return
-    columns = [
-        TableColumn("Processor"),
-        TableColumn("Signal"),
-        TableColumn("Dataset"),
-        TableColumn("Priority", right=True),
-    ]
     table(
-        [*columns, TableColumn("Does", spare=1), TableColumn("State"), TableColumn("Description", spare=2)],
         [
-            [
-                each.name,
-                each.signal,
-                each.dataset or ("all", FAINT),
-                ("last", FAINT) if each.redact else str(each.priority),
-                "redacts" if each.redact else _counted(len(each.statements), "statement"),
-                _state(each),
-                each.description or "",
-            ]
-            for each in found.processors
-        ],
+            Field("Processor", each.name),
+            Field("Signal", each.signal),
+            Field("Dataset", each.dataset or ("all", FAINT)),
+            number("Priority", ("last", FAINT) if each.redact else str(each.priority)),
+            Field("Does", "redacts" if each.redact else count(len(each.statements), "statement"), spare=1),
+            Field("State", _state(each)),
+            Field("Description", each.description or "", spare=2),
+        ]
+        for each in found.processors
     )
 
 
@@ -83,7 +75,7 @@ def show_test(result: ProcessorTestResult) -> None:
         output.note("No processor applies to this export.")
     for each in result.statements:
         failed = f", failed on {each.errors}: {each.first_error}" if each.errors else ""
-        matched = f"{each.processor}, statement {each.index}: matched {_counted(each.matched, 'record')}"
+        matched = f"{each.processor}, statement {each.index}: matched {count(each.matched, 'record')}"
         output.note(matched, (failed, CAUTION))
 
 
@@ -91,7 +83,3 @@ def _state(processor: Processor) -> Part:
     if processor.status != "ok":
         return processor.status, BAD
     return ("on", GOOD) if processor.enabled else ("off", CAUTION)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from signaldb_cli import output
 from signaldb_cli.output import CAUTION, FAINT, STRONG, Part
-from signaldb_cli.tables import TableColumn, facts, table
+from signaldb_cli.tables import Field, facts, number, table
 from signaldb_core.models.ingests import Upload, UploadPreview, UploadSummary
 from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
 from signaldb_core.present import formatting
@@ -27,13 +27,13 @@ def coverage(run: Run) -> Part:
     return f"{found.covered:,}/{found.cases:,}", CAUTION if found.covered < found.cases else ""
 
 
-def errors(number: int) -> Part:
-    return (f"{number:,}", CAUTION) if number else "0"
+def errors(total: int) -> Part:
+    return (f"{total:,}", CAUTION) if total else "0"
 
 
-def crashes(number: int) -> Part:
+def crashes(total: int) -> Part:
     """Blank for none, so that a table of an agent that never crashed leaves the column out."""
-    return errors(number) if number else ""
+    return errors(total) if total else ""
 
 
 def show_runs(found: RunList) -> None:
@@ -54,38 +54,21 @@ def show_runs(found: RunList) -> None:
 def _show_group(runs: list[Run]) -> None:
     table(
         [
-            TableColumn("Run"),
-            TableColumn("Version"),
-            TableColumn("Started (UTC)"),
-            TableColumn("Status"),
-            TableColumn("Cases", right=True),
-            TableColumn("Of its set", right=True, spare=1),
-            TableColumn("Errors", right=True),
-            TableColumn("Crashes", right=True),
-            TableColumn("Pass", right=True),
-            TableColumn("p95", right=True, spare=2),
-            TableColumn("Tokens", right=True, spare=3),
-            TableColumn("Cost", right=True, spare=4),
-            TableColumn("Previous", spare=1),
-        ],
-        [
-            (
-                output.text(run.run_id, (" @pinned" if run.pinned else "", FAINT)),
-                run.version or UNKNOWN,
-                formatting.moment(run.started_at),
-                status(run),
-                f"{run.cases:,}",
-                coverage(run),
-                errors(run.errors),
-                crashes(run.task_errors),
-                percent(run.pass_rate),
-                formatting.duration(run.latency_ms.p95) if run.latency_ms else "",
-                "" if run.tokens is None else formatting.whole(run.tokens),
-                "" if run.cost_usd is None else formatting.dollars(run.cost_usd),
-                run.previous_run_id or "",
-            )
-            for run in runs
-        ],
+            Field("Run", output.text(run.run_id, (" @pinned" if run.pinned else "", FAINT))),
+            Field("Version", run.version or UNKNOWN),
+            Field("Started (UTC)", formatting.moment(run.started_at)),
+            Field("Status", status(run)),
+            number("Cases", run.cases),
+            number("Of its set", coverage(run), spare=1),
+            number("Errors", errors(run.errors)),
+            number("Crashes", crashes(run.task_errors)),
+            number("Pass", percent(run.pass_rate)),
+            number("p95", formatting.duration(run.latency_ms.p95) if run.latency_ms else "", spare=2),
+            number("Tokens", "" if run.tokens is None else formatting.whole(run.tokens), spare=3),
+            number("Cost", "" if run.cost_usd is None else formatting.dollars(run.cost_usd), spare=4),
+            Field("Previous", run.previous_run_id or "", spare=1),
+        ]
+        for run in runs
     )
 
 
@@ -162,32 +145,23 @@ def _show_evaluators(evaluators: Sequence[EvaluatorFigures]) -> None:
         output.line()
     table(
         [
-            TableColumn("Evaluator"),
-            TableColumn("Results", right=True),
-            TableColumn("Errors", right=True),
-            TableColumn("Crashes", right=True),
-            TableColumn("Mean", right=True),
-            TableColumn("Pass rate", right=True),
-            TableColumn("95% interval", right=True, spare=1),
-            TableColumn("With crashes", right=True),
-            TableColumn("Flaky", right=True),
-            TableColumn("All trials pass", right=True, spare=2),
-        ],
-        [
-            (
+            Field(
+                "Evaluator",
                 output.text(found.name, (f" ({NO_DIRECTION})" * (found.doubt == "direction"), FAINT)),
-                f"{found.results:,}",
-                errors(found.errors),
-                crashes(found.task_errors),
-                formatting.score(found.mean),
-                percent(found.pass_rate),
-                (" to ".join(map(percent, found.pass_rate_interval or ())), FAINT),
-                percent(found.trial_pass_rate) if found.task_errors else "",
-                "" if found.flake is None else percent(found.flake),
-                _all_trials_pass(found.pass_hat_k),
-            )
-            for found in evaluators
-        ],
+            ),
+            number("Results", found.results),
+            number("Errors", errors(found.errors)),
+            number("Crashes", crashes(found.task_errors)),
+            number("Mean", formatting.score(found.mean)),
+            number("Pass rate", percent(found.pass_rate)),
+            number(
+                "95% interval", (" to ".join(map(percent, found.pass_rate_interval or ())), FAINT), spare=1
+            ),
+            number("With crashes", percent(found.trial_pass_rate) if found.task_errors else ""),
+            number("Flaky", "" if found.flake is None else percent(found.flake)),
+            number("All trials pass", _all_trials_pass(found.pass_hat_k), spare=2),
+        ]
+        for found in evaluators
     )
 
 
