@@ -7,6 +7,7 @@ import typer
 from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag, switch
 from signaldb_core.access import SCOPES
 from signaldb_core.errors import BadData
 
@@ -39,7 +40,7 @@ def create_tenant(
     ctx: typer.Context,
     tenant: Tenant,
     name: Name = None,
-    default_dataset: Annotated[str, typer.Option(metavar="NAME", help="Created with it.")] = "default",
+    default_dataset: str = flag("NAME", "Created with it.", default="default"),
     as_json: options.Json = False,
 ) -> None:
     """Create a tenant and its default dataset."""
@@ -60,12 +61,8 @@ def change_tenant(
     ctx: typer.Context,
     tenant: Tenant,
     name: Name = None,
-    retention_days: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Delete older data; 0 turns that off.")
-    ] = None,
-    records_per_second: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Limit ingest; 0 turns that off.")
-    ] = None,
+    retention_days: int | None = flag("N", "Delete older data; 0 turns that off.", min=0),
+    records_per_second: int | None = flag("N", "Limit ingest; 0 turns that off.", min=0),
     as_json: options.Json = False,
 ) -> None:
     """Rename a tenant, or change its limits."""
@@ -143,7 +140,7 @@ def change_api_key(
     name: Name = None,
     scopes: Annotated[list[str] | None, _SCOPE] = None,
     dataset_ids: Datasets = None,
-    all_datasets: Annotated[bool, typer.Option("--all-datasets", help="Stop confining the key.")] = False,
+    all_datasets: bool = switch("--all-datasets", "Stop confining the key."),
     as_json: options.Json = False,
 ) -> None:
     """Rename a key, or replace its scopes or datasets."""

@@ -7,6 +7,7 @@ import typer
 from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag
 
 commands = typer.Typer()
 traces = typer.Typer()
@@ -17,19 +18,15 @@ def cases(
     ctx: typer.Context,
     run: options.RunReference,
     baseline: options.Baseline = None,
-    only: Annotated[
-        str,
-        typer.Option(
-            metavar="KIND",
-            help="failing, errors or flaky; with --baseline also regressions, improvements, unchanged, "
-            "unjudged or missing.",
-        ),
-    ] = "all",
-    evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="Go by this evaluator alone.")] = None,
-    category: Annotated[str | None, typer.Option(metavar="NAME", help="Only this category.")] = None,
-    search: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Only case ids that contain this.")
-    ] = None,
+    only: str = flag(
+        "KIND",
+        "failing, errors or flaky; with --baseline also regressions, improvements, unchanged, "
+        "unjudged or missing.",
+        default="all",
+    ),
+    evaluator: str | None = flag("NAME", "Go by this evaluator alone."),
+    category: str | None = flag("NAME", "Only this category."),
+    search: str | None = flag("TEXT", "Only case ids that contain this."),
     tools: options.Tools = False,
     limit: options.Limit = 50,
     offset: options.Offset = 0,

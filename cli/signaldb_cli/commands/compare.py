@@ -1,6 +1,6 @@
 """`evals compare`."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +11,7 @@ from signaldb_cli.checks.gating import read_policy_file
 from signaldb_cli.checks.sides import Sides, as_side
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag
 
 commands = typer.Typer()
 
@@ -28,9 +29,7 @@ def compare(
     offset: options.Offset = 0,
     tools: options.Tools = False,
     as_json: options.Json = False,
-    policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For files: a gate policy with evaluators' settings.")
-    ] = None,
+    policy: Path | None = flag("FILE", "For files: a gate policy with evaluators' settings."),
     format: results_files.Format = None,
     encoding: results_files.Encoding = None,
     case_column: results_files.CaseColumn = None,
@@ -57,7 +56,4 @@ def compare(
     )
     rules = read_policy_file(policy) if policy else None
     comparison = sides.compare(rules, limit=limit, offset=offset, tools=tools)
-    if as_json:
-        output.print_json(comparison)
-    else:
-        views.comparison.show_comparison(comparison, offset)
+    output.show(comparison, partial(views.comparison.show_comparison, offset=offset), as_json)

@@ -1,12 +1,13 @@
 """`doctor`: why results are not showing up."""
 
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from signaldb_cli import exits, output, views
 from signaldb_cli.flags.connection import connect, find_key
+from signaldb_cli.flags.options import flag, switch
 
 if TYPE_CHECKING:
     from signaldb_cli.doctor.otlp import Transport
@@ -17,9 +18,9 @@ commands = typer.Typer()
 @commands.command()
 def doctor(
     ctx: typer.Context,
-    otlp_http: Annotated[str | None, typer.Option(metavar="URL", help="Such as http://host:4318.")] = None,
-    otlp_grpc: Annotated[str | None, typer.Option(metavar="URL", help="Such as http://host:4317.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    otlp_http: str | None = flag("URL", "Such as http://host:4318."),
+    otlp_grpc: str | None = flag("URL", "Such as http://host:4317."),
+    as_json: bool = switch("--json", "Print the findings as JSON."),
 ) -> None:
     """Check the URL, key, scopes and OTLP endpoints, and show what was lately rejected.
 

@@ -2,7 +2,7 @@
 
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -10,6 +10,7 @@ from signaldb_cli import output, views
 from signaldb_cli.checks.sides import as_side
 from signaldb_cli.flags import harness_options, options, results_files
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag, switch
 from signaldb_core.errors import BadData
 from signaldb_core.files import ReadOptions
 
@@ -25,32 +26,22 @@ _OF_SCORES = ("evaluator", "start", "end", "min_change")
 @commands.command()
 def drift(
     ctx: typer.Context,
-    golden: Annotated[
-        str | None, typer.Option(metavar="RUN", help="A results file, or a stored run, with good outputs.")
-    ] = None,
-    current: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Production JSONL: `output`, with `id` or `input`.")
-    ] = None,
-    threshold: Annotated[
-        float, typer.Option(metavar="NUMBER", help="A case less alike than this has drifted.")
-    ] = 0.6,
-    max_share: Annotated[
-        float, typer.Option(metavar="SHARE", help="The share of cases that may have drifted.")
-    ] = 0.1,
+    golden: str | None = flag("RUN", "A results file, or a stored run, with good outputs."),
+    current: Path | None = flag("FILE", "Production JSONL: `output`, with `id` or `input`."),
+    threshold: float = flag("NUMBER", "A case less alike than this has drifted.", default=0.6),
+    max_share: float = flag("SHARE", "The share of cases that may have drifted.", default=0.1),
     embedder: harness_options.Embedder = None,
     encoding: results_files.Encoding = None,
-    system: Annotated[
-        str | None, typer.Option(metavar="NAME", help="If the golden file holds several systems or sheets.")
-    ] = None,
+    system: str | None = flag("NAME", "If the golden file holds several systems or sheets."),
     agent: options.Agent = None,
     set: options.Set = None,
-    evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="Only this evaluator.")] = None,
+    evaluator: str | None = flag("NAME", "Only this evaluator."),
     start: options.Start = "now-1d",
     end: options.End = "now",
-    min_change: Annotated[
-        float, typer.Option(metavar="SHARE", help="The least worsening that counts, as a share of the scale.")
-    ] = 0.05,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    min_change: float = flag(
+        "SHARE", "The least worsening that counts, as a share of the scale.", default=0.05
+    ),
+    as_json: bool = switch("--json", "Print the findings as JSON."),
 ) -> None:
     """Compare --current outputs with a --golden run's, or production scores with the window before.
 

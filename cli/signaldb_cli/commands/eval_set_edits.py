@@ -12,6 +12,7 @@ from signaldb_cli import output, views
 from signaldb_cli.commands.eval_sets import Name
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag, switch
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
@@ -92,28 +93,19 @@ def append(
 def add_traces(
     ctx: typer.Context,
     name: Name,
-    range: Annotated[str, typer.Option(metavar="DURATION", help="How far back to look.")] = "7d",
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="By default the set's.")] = None,
-    operation: Annotated[str, typer.Option(metavar="NAME", help="The span's operation.")] = "invoke_agent",
-    failing_evaluator: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only traces that this evaluator fails.")
-    ] = None,
-    sample: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Add at most this many.")] = 50,
-    expected_tools: Annotated[bool, typer.Option("--expected-tools", help="Copy the tool calls.")] = False,
-    reference_from_answer: Annotated[
-        bool, typer.Option("--reference-from-answer", help="Copy the answer as the reference.")
-    ] = False,
-    tags: Annotated[
-        list[str] | None, typer.Option("--tag", metavar="TEXT", help="For each new case. Repeatable.")
-    ] = None,
-    filters: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--filter",
-            metavar="CONDITION",
-            help="On the span: tier=gold, 'duration>2s', or a Query IR predicate as JSON. Repeatable.",
-        ),
-    ] = None,
+    range: str = flag("DURATION", "How far back to look.", default="7d"),
+    agent: str | None = flag("NAME", "By default the set's."),
+    operation: str = flag("NAME", "The span's operation.", default="invoke_agent"),
+    failing_evaluator: str | None = flag("NAME", "Only traces that this evaluator fails."),
+    sample: int = flag("N", "Add at most this many.", default=50, min=1, max=1000),
+    expected_tools: bool = switch("--expected-tools", "Copy the tool calls."),
+    reference_from_answer: bool = switch("--reference-from-answer", "Copy the answer as the reference."),
+    tags: list[str] | None = flag("TEXT", "For each new case. Repeatable.", "--tag"),
+    filters: list[str] | None = flag(
+        "CONDITION",
+        "On the span: tier=gold, 'duration>2s', or a Query IR predicate as JSON. Repeatable.",
+        "--filter",
+    ),
     as_json: options.Json = False,
 ) -> None:
     """Add a case for each of the newest matching traces."""
@@ -142,12 +134,10 @@ def save_regressions(
     ctx: typer.Context,
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=options.REFERENCES)],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Likewise.")],
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="By default regressions-MMDD.")
-    ] = None,
+    name: str | None = flag("NAME", "By default regressions-MMDD."),
     description: Description = None,
-    evaluator: Annotated[str | None, typer.Option(metavar="NAME", help="Only where it got worse.")] = None,
-    category: Annotated[str | None, typer.Option(metavar="NAME", help="Only this category or tag.")] = None,
+    evaluator: str | None = flag("NAME", "Only where it got worse."),
+    category: str | None = flag("NAME", "Only this category or tag."),
     agent: options.Agent = None,
     set: options.Set = None,
     as_json: options.Json = False,

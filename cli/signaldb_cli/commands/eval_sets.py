@@ -9,6 +9,7 @@ import typer
 from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag
 
 commands = typer.Typer(help="Read stored eval sets. To change them, see `admin eval-sets`.")
 
@@ -36,9 +37,7 @@ def export(
     ctx: typer.Context,
     name: Name,
     version: Version = None,
-    target: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default standard output.")
-    ] = None,
+    target: Path | None = flag("FILE", "By default standard output.", "--output", "-o"),
 ) -> None:
     """Write a set's cases as JSONL, one on each line."""
     from signaldb_core.files.eval_sets import write_cases
@@ -68,13 +67,12 @@ def versions(
 def history(
     ctx: typer.Context,
     name: Name,
-    runs: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the last runs.")] = 20,
-    only: Annotated[
-        Literal["all", "failing", "changed", "not_run"],
-        typer.Option(help="Failing at their last verdict; both passed and failed; not in the last run."),
-    ] = "all",
-    category: Annotated[str | None, typer.Option(metavar="NAME", help="Only this category or tag.")] = None,
-    search: Annotated[str | None, typer.Option(metavar="TEXT", help="Part of a case's id.")] = None,
+    runs: int = flag("N", "How many of the last runs.", default=20, min=1),
+    only: Literal["all", "failing", "changed", "not_run"] = flag(
+        None, "Failing at their last verdict; both passed and failed; not in the last run.", default="all"
+    ),
+    category: str | None = flag("NAME", "Only this category or tag."),
+    search: str | None = flag("TEXT", "Part of a case's id."),
     agent: options.Agent = None,
     version: Version = None,
     limit: options.Limit = 50,

@@ -10,6 +10,7 @@ from signaldb_cli.checks import gating
 from signaldb_cli.checks.sides import Sides, as_side
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag
 from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
 from signaldb_core.errors import BadData
 
@@ -25,21 +26,13 @@ def gate(
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Likewise.")],
     policy_file: gating.PolicyFile = None,
     strict: gating.Strict = False,
-    expect_cases: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Wait for this many cases; fewer is an error."),
-    ] = None,
-    wait: Annotated[
-        int | None,
-        typer.Option(min=0, max=86_400, metavar="SECONDS", help=f"How long; by default {_WAIT_SECONDS}."),
-    ] = None,
+    expect_cases: int | None = flag("N", "Wait for this many cases; fewer is an error.", min=1),
+    wait: int | None = flag("SECONDS", f"How long; by default {_WAIT_SECONDS}.", min=0, max=86_400),
     as_json: options.Json = False,
     markdown: Markdown = None,
     junit: JUnit = None,
     json_report: JsonReport = None,
-    limit: Annotated[
-        int, typer.Option(min=0, max=10_000, metavar="N", help="Details of at most this many cases.")
-    ] = 50,
+    limit: int = flag("N", "Details of at most this many cases.", default=50, min=0, max=10_000),
     tools: options.Tools = False,
     agent: options.Agent = None,
     set: options.Set = None,

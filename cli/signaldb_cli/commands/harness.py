@@ -13,6 +13,7 @@ from signaldb_cli.checks.sides import as_side
 from signaldb_cli.flags import harness_options as flags
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect, is_configured
+from signaldb_cli.flags.options import switch
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.files import ReadOptions
 
@@ -68,7 +69,7 @@ def run(
     markdown: after_run.Markdown = None,
     junit: after_run.JUnit = None,
     json_report: after_run.JsonReport = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the run's figures as JSON.")] = False,
+    as_json: bool = switch("--json", "Print the run's figures as JSON."),
 ) -> None:
     """Run an agent on test cases, judge its answers, and save or store the results."""
     import signaldb_harness as harness
@@ -199,10 +200,7 @@ def _conclude(
     except SignalDBError as error:
         trouble = str(error)
     summary = views.harness.summary_of(report)
-    if as_json:
-        output.print_json(summary)
-    else:
-        views.harness.show_report(summary, report)
+    output.show(summary, lambda summary: views.harness.show_report(summary, report), as_json)
     for warning in summary.warnings:
         output.warn(warning)
 

@@ -7,6 +7,7 @@ import typer
 from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag, switch
 from signaldb_core.errors import BadData
 
 commands = typer.Typer()
@@ -17,9 +18,7 @@ commands.add_typer(_evaluators, name="evaluators", subcommand_metavar="[set NAME
 @commands.command()
 def agents(
     ctx: typer.Context,
-    source: Annotated[
-        Literal["offline", "production", "both"], typer.Option(help="Which results count.")
-    ] = "offline",
+    source: Literal["offline", "production", "both"] = flag(None, "Which results count.", default="offline"),
     agent: options.Agent = None,
     start: options.Start = "now-7d",
     end: options.End = "now",
@@ -48,27 +47,13 @@ def evaluators(
 def set_evaluator(
     ctx: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The evaluator.")],
-    direction: Annotated[
-        Literal["higher", "lower", "neutral"] | None, typer.Option(help="Which scores are better.")
-    ] = None,
-    pass_threshold: Annotated[
-        float | None, typer.Option(metavar="SCORE", help="The score that just passes; by default 0.5.")
-    ] = None,
-    min_change: Annotated[
-        float | None, typer.Option(metavar="SIZE", help="The change that moves a case; by default 0.05.")
-    ] = None,
-    scale: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="The range of its scores.")
-    ] = None,
-    pass_labels: Annotated[
-        list[str] | None,
-        typer.Option("--pass-label", metavar="LABEL", help="A label that passes. Repeatable."),
-    ] = None,
-    fail_labels: Annotated[
-        list[str] | None,
-        typer.Option("--fail-label", metavar="LABEL", help="A label that fails. Repeatable."),
-    ] = None,
-    reset: Annotated[bool, typer.Option("--reset", help="First forget all its settings.")] = False,
+    direction: Literal["higher", "lower", "neutral"] | None = flag(None, "Which scores are better."),
+    pass_threshold: float | None = flag("SCORE", "The score that just passes; by default 0.5."),
+    min_change: float | None = flag("SIZE", "The change that moves a case; by default 0.05."),
+    scale: tuple[float, float] | None = flag("LOW HIGH", "The range of its scores."),
+    pass_labels: list[str] | None = flag("LABEL", "A label that passes. Repeatable.", "--pass-label"),
+    fail_labels: list[str] | None = flag("LABEL", "A label that fails. Repeatable.", "--fail-label"),
+    reset: bool = switch("--reset", "First forget all its settings."),
     as_json: options.Json = False,
 ) -> None:
     """Change how an evaluator's results are read, in stored runs too.
@@ -99,7 +84,4 @@ def set_evaluator(
         flag = f"--{str(first['loc'][0]).replace('_', '-').removesuffix('s')}: " if first["loc"] else ""
         raise BadData(flag + first["msg"].removeprefix("Value error, ")) from None
     stored = client.set_evaluator_settings(name, settings)
-    if as_json:
-        output.print_json(stored)
-    else:
-        views.overviews.show_settings(name, stored)
+    output.show(stored, lambda stored: views.overviews.show_settings(name, stored), as_json)

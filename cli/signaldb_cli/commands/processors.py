@@ -8,6 +8,7 @@ import typer
 from signaldb_cli import exits, output, views
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag
 from signaldb_core.errors import BadData, Conflict, NotFound
 from signaldb_core.redaction.patterns import KINDS
 
@@ -34,7 +35,7 @@ def get(ctx: typer.Context, name: Name, as_json: options.Json = False) -> None:
 def validate(
     ctx: typer.Context,
     statements: Annotated[list[str] | None, typer.Argument(metavar="[STATEMENT]...")] = None,
-    signal: Annotated[str | None, typer.Option(metavar="NAME", help="traces or logs.")] = None,
+    signal: str | None = flag("NAME", "traces or logs."),
     file: Annotated[Path | None, _FILE] = None,
     encoding: results_files.Encoding = None,
     as_json: options.Json = False,
@@ -48,10 +49,7 @@ def validate(
     elif file or not (statements and signal):
         raise BadData("give either --file, or --signal and one or more statements")
     validation = connect(ctx).validate_processor(signal, statements)
-    if as_json:
-        output.print_json(validation)
-    else:
-        views.processors.show_validation(validation, statements)
+    output.show(validation, lambda found: views.processors.show_validation(found, statements), as_json)
     raise typer.Exit(exits.TROUBLE if validation.errors else exits.OK)
 
 
@@ -59,10 +57,9 @@ def validate(
 def test(
     ctx: typer.Context,
     payload: Annotated[Path, typer.Argument(metavar="EXPORT", help="An OTLP/JSON file; - for stdin.")],
-    files: Annotated[
-        list[Path] | None,
-        typer.Option("--file", "-f", metavar="FILE", help="Run this instead of the stored ones. Repeatable."),
-    ] = None,
+    files: list[Path] | None = flag(
+        "FILE", "Run this instead of the stored ones. Repeatable.", "--file", "-f"
+    ),
     encoding: results_files.Encoding = None,
     as_json: options.Json = False,
 ) -> None:
@@ -113,14 +110,8 @@ def replace(
 @edits.command()
 def redact(
     ctx: typer.Context,
-    fields: Annotated[
-        list[str] | None,
-        typer.Option("--field", metavar="KEY", help="Also remove the value under this key. Repeatable."),
-    ] = None,
-    kinds: Annotated[
-        list[str] | None,
-        typer.Option("--kind", metavar="KIND", help=f"Repeatable. By default all: {', '.join(KINDS)}."),
-    ] = None,
+    fields: list[str] | None = flag("KEY", "Also remove the value under this key. Repeatable.", "--field"),
+    kinds: list[str] | None = flag("KIND", f"Repeatable. By default all: {', '.join(KINDS)}.", "--kind"),
     as_json: options.Json = False,
 ) -> None:
     """Turn on the ready-made processor `redact` for every dataset. Run again, it only adds to it."""

@@ -11,7 +11,9 @@ import typer
 from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag, switch
 from signaldb_core.errors import BadData, Forbidden
+from signaldb_core.present import formatting
 
 if TYPE_CHECKING:
     from signaldb_client import Client
@@ -23,7 +25,7 @@ commands = typer.Typer()
 def runs(
     ctx: typer.Context,
     agent: options.Agent = None,
-    version: Annotated[str | None, typer.Option(metavar="TEXT", help="Only this version.")] = None,
+    version: str | None = flag("TEXT", "Only this version."),
     set: options.Set = None,
     start: options.Start = "now-7d",
     end: options.End = "now",
@@ -42,13 +44,10 @@ def runs(
 def export(
     ctx: typer.Context,
     run: options.RunReference,
-    target: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default standard output.")
-    ] = None,
-    format: Annotated[
-        Literal["jsonl", "csv", "parquet"] | None,
-        typer.Option(help="By default from the output's extension, else jsonl."),
-    ] = None,
+    target: Path | None = flag("FILE", "By default standard output.", "--output", "-o"),
+    format: Literal["jsonl", "csv", "parquet"] | None = flag(
+        None, "By default from the output's extension, else jsonl."
+    ),
     agent: options.Agent = None,
     set: options.Set = None,
 ) -> None:
@@ -93,7 +92,7 @@ def close(
 def pin(
     ctx: typer.Context,
     run: options.RunReference,
-    remove: Annotated[bool, typer.Option("--remove", help="Take the pin off instead.")] = False,
+    remove: bool = switch("--remove", "Take the pin off instead."),
     agent: options.Agent = None,
     set: options.Set = None,
     as_json: options.Json = False,
@@ -118,8 +117,6 @@ def delete(
     yes: options.Yes = False,
 ) -> None:
     """Delete a run and its results for good."""
-    from signaldb_core.present import formatting
-
     client = connect(ctx)
     run_id, results = _find(client, run, agent, set)
     what = f"run {run_id} with its {'results' if results is None else formatting.count(results, 'result')}"

@@ -1,7 +1,7 @@
 """Flags and arguments that several commands share."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,6 +25,16 @@ Baseline = Annotated[
     str | None, typer.Option("--baseline", metavar="RUN", help=f"The run to compare with. {REFERENCES}")
 ]
 RunReference = Annotated[str, typer.Argument(metavar="RUN", help="A run id, latest:VERSION or @pinned.")]
+
+
+def flag(metavar: str | None, text: str, *names: str, default: object = None, **settings: Any) -> Any:
+    """A flag of one command, as its parameter's default. Without `names`, it is named after the parameter."""
+    return typer.Option(default, *names, metavar=metavar, help=text, **settings)
+
+
+def switch(name: str, text: str) -> Any:
+    """Likewise for a flag that takes no value, and is off unless given."""
+    return typer.Option(False, name, help=text)
 
 
 def confirm(action: str, yes: bool) -> None:

@@ -6,7 +6,10 @@ Commands write `views.runs.show_runs`, which imports `runs` only then, so that `
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from . import accounts, cases, comparison, doctor, drift, eval_sets, gate, harness  # noqa: F401, I001
+    from . import overviews, processors, runs, traces  # noqa: F401
+else:
 
     def __getattr__(name: str) -> object:
         return import_module(f"{__name__}.{name}")

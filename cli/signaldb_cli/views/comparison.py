@@ -9,7 +9,7 @@ from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.evaluator_tables import moved, moved_in_slices, show_evaluator_tables, show_slices
 from signaldb_cli.views.runs import errors, status, subject
 from signaldb_core.models.comparison import CaseChange, Comparison, Counts
-from signaldb_core.models.runs import Figures
+from signaldb_core.models.runs import Figures, as_reference
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count
 from signaldb_core.present.moves import BETTER, UNDIRECTED, WORSE, clearly_rose
@@ -217,12 +217,8 @@ def _suggest_rest(purpose: str, comparison: Comparison, only: str) -> None:
 def _suggest(
     purpose: str, comparison: Comparison, command: str, *case_id: str, only: str | None = None
 ) -> None:
-    baseline, candidate = (
-        f"id:{run.run_id}" if run.run_id.startswith(("id:", "latest:", "@")) else run.run_id
-        for run in (comparison.baseline, comparison.candidate)
-    )
-    arguments = [candidate, *case_id]
-    flags = ["--baseline", baseline, *(("--only", only) if only else ())]
+    arguments = [as_reference(comparison.candidate.run_id), *case_id]
+    flags = ["--baseline", as_reference(comparison.baseline.run_id), *(("--only", only) if only else ())]
     if any(argument.startswith("-") for argument in arguments):
         output.suggest(purpose, "evals", command, *flags, "--", *arguments)
     else:
