@@ -1,10 +1,8 @@
 """The client, put together from one class of calls per subject."""
 
 from signaldb_client.calls.accounts import AccountCalls
-from signaldb_client.calls.backups import BackupCalls
 from signaldb_client.calls.comparisons import ComparisonCalls
 from signaldb_client.calls.eval_sets import EvalSetCalls
-from signaldb_client.calls.ingests import IngestCalls
 from signaldb_client.calls.mcp import McpCalls
 from signaldb_client.calls.overviews import OverviewCalls
 from signaldb_client.calls.processors import ProcessorCalls
@@ -15,10 +13,8 @@ from signaldb_client.calls.uploads import UploadCalls
 
 class Client(
     AccountCalls,
-    BackupCalls,
     ComparisonCalls,
     EvalSetCalls,
-    IngestCalls,
     McpCalls,
     OverviewCalls,
     ProcessorCalls,

@@ -5,10 +5,12 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import IO, Self
 from urllib.parse import quote
 
 import httpx
+from pydantic import BaseModel
 
 from signaldb_client.answers import Model, hide, not_the_api, read_error, read_model
 from signaldb_client.retries import REPEATABLE_METHODS, Retries
@@ -28,6 +30,27 @@ _CHUNK_BYTES = 256 * 1024
 _CONNECT_SECONDS = 10.0
 # No proxy can reach this machine's loopback, whatever HTTP_PROXY says.
 _DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """Bytes to send as they are."""
+
+    content: bytes
+    media_type: str | None = "application/json"
+    progress: Progress | None = None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        typed = {"Content-Type": self.media_type} if self.media_type else {}
+        return {"Content-Length": str(len(self.content)), **typed}
+
+    def chunks(self) -> Iterator[bytes]:
+        size = len(self.content)
+        for start in range(0, size, _CHUNK_BYTES):
+            yield self.content[start : start + _CHUNK_BYTES]
+            if self.progress:
+                self.progress(min(start + _CHUNK_BYTES, size), size)
 
 
 class Connection:
@@ -98,9 +121,16 @@ class Connection:
         self.close()
 
     def _call(
-        self, model: type[Model], method: str, path: str, params: Params | None = None, *, json: object = None
+        self,
+        model: type[Model],
+        method: str,
+        path: str,
+        params: Params | None = None,
+        body: object = None,
+        *,
+        repeatable: bool = False,
     ) -> Model:
-        return read_model(self._send(method, path, params, json=json), model, self.url)
+        return read_model(self._send(method, path, params, body, repeatable=repeatable), model, self.url)
 
     def _delete(self, path: str, params: Params | None = None) -> None:
         if self._send("DELETE", path, params).status_code != 204:
@@ -125,20 +155,18 @@ class Connection:
         method: str,
         path: str,
         params: Params | None = None,
+        body: object = None,
         *,
-        json: object = None,
-        content: bytes | None = None,
-        content_type: str | None = None,
-        progress: Progress | None = None,
         repeatable: bool = False,
         stream: bool = False,
     ) -> httpx.Response:
-        """Return a 2xx answer or raise. `repeatable` marks a POST that is safe to send twice."""
+        """Return a 2xx answer or raise. `repeatable` marks a POST that is safe to send twice.
+
+        `body` is a `Body`, or else a model or plain data to send as JSON.
+        """
         retries = Retries(repeatable=repeatable or method in REPEATABLE_METHODS)
         while True:
-            request = self._request(method, path, params or {}, json, content, progress)
-            if content_type:
-                request.headers["Content-Type"] = content_type
+            request = self._request(method, path, params or {}, body)
             status, retry_after = None, None
             try:
                 with self._network():
@@ -157,24 +185,16 @@ class Connection:
             time.sleep(wait)
         raise error
 
-    def _request(
-        self,
-        method: str,
-        path: str,
-        params: Params,
-        json: object,
-        content: bytes | None,
-        progress: Progress | None,
-    ) -> httpx.Request:
+    def _request(self, method: str, path: str, params: Params, body: object) -> httpx.Request:
+        url = self.url + (path if path == MCP_PATH else self._root + path)
+        given = {name: value for name, value in params.items() if value is not None}
         try:
-            return self._http.build_request(
-                method,
-                self.url + (path if path == MCP_PATH else self._root + path),
-                params={name: value for name, value in params.items() if value is not None},
-                json=json,
-                content=None if content is None else _chunks(content, progress),
-                headers=None if content is None else {"Content-Length": str(len(content))},
-            )
+            if isinstance(body, Body):
+                return self._http.build_request(
+                    method, url, params=given, content=body.chunks(), headers=body.headers
+                )
+            json = body.model_dump(mode="json") if isinstance(body, BaseModel) else body
+            return self._http.build_request(method, url, params=given, json=json)
         except UnicodeEncodeError:
             raise BadData("a name or value is not valid UTF-8") from None
         except httpx.InvalidURL:
@@ -198,13 +218,6 @@ def segment(name: str) -> str:
     if name in ("", ".", "..") or "/" in name:
         raise BadData(f"{name[:80]!r} is not an id")
     return quote(name, safe="", errors="replace")
-
-
-def _chunks(content: bytes, progress: Progress | None) -> Iterator[bytes]:
-    for start in range(0, len(content), _CHUNK_BYTES):
-        yield content[start : start + _CHUNK_BYTES]
-        if progress:
-            progress(min(start + _CHUNK_BYTES, len(content)), len(content))
 
 
 def _checked_url(url: str, key: str | None) -> str:

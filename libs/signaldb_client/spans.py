@@ -5,7 +5,7 @@ import copy
 import httpx
 
 from signaldb_client.answers import PROTOBUF
-from signaldb_client.connection import Connection, _checked_url
+from signaldb_client.connection import Body, Connection, _checked_url
 from signaldb_core.errors import NotFound
 
 _API_PORT, _OTLP_PORT = 3000, 4318
@@ -29,9 +29,7 @@ class SpanSender:
         from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
         try:
-            answer = self._connection._send(
-                "POST", _PATH, content=request, content_type=PROTOBUF, repeatable=True
-            )
+            answer = self._connection._send("POST", _PATH, body=Body(request, PROTOBUF), repeatable=True)
             if answer.headers.get("content-type") != PROTOBUF:
                 raise NotFound("not OTLP")
         except NotFound:

@@ -1,6 +1,5 @@
 """Comparisons, and the cases and traces behind them."""
 
-from signaldb_client.answers import read_model
 from signaldb_client.connection import Connection, segment
 from signaldb_core.models.cases import Case, CaseList, Trace
 from signaldb_core.models.comparison import Comparison
@@ -45,8 +44,9 @@ class ComparisonCalls(Connection):
         rest = {"from": start, "to": end, "expect_cases": expect_cases, "limit": limit, "tools": tools}
         # Without its defaults, so that an older server is not sent keys that it would refuse.
         rules = policy and policy.model_dump(mode="json", exclude_defaults=True)
-        response = self._send("POST", "/evals/gate", json={**sides, **rest, "policy": rules}, repeatable=True)
-        answer = read_model(response, Gate, self.url)
+        answer = self._call(
+            Gate, "POST", "/evals/gate", body={**sides, **rest, "policy": rules}, repeatable=True
+        )
         answer.link = answer.link and self.page_url(answer.link)
         return answer
 

@@ -63,11 +63,11 @@ class EvalSetCalls(Connection):
         return self._call(SetHistory, "GET", _path(name, "/history"), {**columns, **rows})
 
     def create_eval_set(self, spec: EvalSetSpec) -> EvalSet:
-        return self._call(EvalSet, "POST", "/eval-sets", json=spec.model_dump(mode="json"))
+        return self._call(EvalSet, "POST", "/eval-sets", body=spec)
 
     def replace_eval_set(self, spec: EvalSetSpec) -> EvalSet:
         """Never creates a set. Earlier versions stay readable."""
-        return self._call(EvalSet, "PUT", _path(spec.name), json=spec.model_dump(mode="json"))
+        return self._call(EvalSet, "PUT", _path(spec.name), body=spec)
 
     def delete_eval_set(self, name: str) -> None:
         """Removes every version. The set's runs stay."""
@@ -75,17 +75,14 @@ class EvalSetCalls(Connection):
 
     def append_eval_cases(self, name: str, cases: Sequence[EvalCase]) -> Appended:
         """A case whose id the set already has is left as it is."""
-        body = NewCases(cases=list(cases)).model_dump(mode="json")
-        return self._call(Appended, "POST", _path(name, "/cases"), json=body)
+        return self._call(Appended, "POST", _path(name, "/cases"), body=NewCases(cases=list(cases)))
 
     def append_eval_cases_from_traces(self, name: str, wanted: FromTraces) -> AddedFromTraces:
-        path = _path(name, "/cases/from-traces")
-        return self._call(AddedFromTraces, "POST", path, json=wanted.model_dump(mode="json"))
+        return self._call(AddedFromTraces, "POST", _path(name, "/cases/from-traces"), body=wanted)
 
     def remove_eval_cases(self, name: str, case_ids: Sequence[str]) -> None:
         self._delete(_path(name, "/cases"), {"id": list(case_ids)})
 
     def save_regressions(self, wanted: FromRegressions) -> SavedRegressions:
         """Copy a comparison's regressed cases into a new set."""
-        body = wanted.model_dump(mode="json")
-        return self._call(SavedRegressions, "POST", "/eval-sets/from-regressions", json=body)
+        return self._call(SavedRegressions, "POST", "/eval-sets/from-regressions", body=wanted)

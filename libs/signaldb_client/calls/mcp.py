@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from signaldb_client.answers import read_model
-from signaldb_client.connection import MCP_PATH, Connection
+from signaldb_client.connection import MCP_PATH, Body, Connection
 from signaldb_core.errors import BadData
 from signaldb_core.models.base import Answer
 
@@ -27,10 +26,7 @@ class McpCalls(Connection):
         """Send one MCP request, such as `tools/call`, and return its result. `repeatable` allows retries."""
         message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": dict(params or {})}
         content = json.dumps(message, ensure_ascii=False).encode(errors="replace")
-        sent = self._send(
-            "POST", MCP_PATH, content=content, content_type="application/json", repeatable=repeatable
-        )
-        reply = read_model(sent, _Reply, self.url)
+        reply = self._call(_Reply, "POST", MCP_PATH, body=Body(content), repeatable=repeatable)
         if reply.error:
             raise BadData(reply.error.message)
         return reply.result

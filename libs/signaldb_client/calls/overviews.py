@@ -26,5 +26,4 @@ class OverviewCalls(Connection):
 
     def set_evaluator_settings(self, name: str, settings: EvaluatorSettings) -> EvaluatorSettings:
         """Replace all of the evaluator's settings. They apply to stored runs too."""
-        body = settings.model_dump(mode="json")
-        return self._call(EvaluatorSettings, "PUT", "/evals/evaluator", {"name": name}, json=body)
+        return self._call(EvaluatorSettings, "PUT", "/evals/evaluator", {"name": name}, settings)

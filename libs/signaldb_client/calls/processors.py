@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from signaldb_client.answers import read_model
-from signaldb_client.connection import Connection, segment
+from signaldb_client.connection import Body, Connection, segment
 from signaldb_core.models.processors import (
     Processor,
     ProcessorList,
@@ -24,11 +23,11 @@ class ProcessorCalls(Connection):
         return self._call(Processor, "GET", f"/processors/{segment(name)}")
 
     def create_processor(self, spec: ProcessorSpec) -> Processor:
-        return self._call(Processor, "POST", "/processors", json=spec.model_dump(mode="json"))
+        return self._call(Processor, "POST", "/processors", body=spec)
 
     def replace_processor(self, spec: ProcessorSpec) -> Processor:
         """Never creates one."""
-        return self._call(Processor, "PUT", f"/processors/{spec.name}", json=spec.model_dump(mode="json"))
+        return self._call(Processor, "PUT", f"/processors/{spec.name}", body=spec)
 
     def delete_processor(self, name: str) -> None:
         self._delete(f"/processors/{segment(name)}")
@@ -36,7 +35,7 @@ class ProcessorCalls(Connection):
     def validate_processor(self, signal: str, statements: Sequence[str]) -> Validation:
         """Bad statements raise nothing: they are in the answer's `errors`."""
         body = {"signal": signal, "statements": list(statements)}
-        return self._call(Validation, "POST", "/processors:validate", json=body)
+        return self._call(Validation, "POST", "/processors:validate", body=body)
 
     def test_processors(
         self,
@@ -50,6 +49,6 @@ class ProcessorCalls(Connection):
         specs = None if processors is None else [spec.model_dump(mode="json") for spec in processors]
         body = {"signal": signal, "payload": payload, "dataset": dataset, "processors": specs}
         # Unlike httpx's encoder, this one takes the NaN and half emoji that exporters write.
-        content = json.dumps(body).encode()
-        answer = self._send("POST", "/processors:test", content=content, content_type="application/json")
-        return read_model(answer, ProcessorTestResult, self.url)
+        return self._call(
+            ProcessorTestResult, "POST", "/processors:test", body=Body(json.dumps(body).encode())
+        )

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from signaldb_client.answers import read_model
-from signaldb_client.connection import Connection
+from signaldb_client.connection import Body, Connection
 from signaldb_core.models.query import Query
 from signaldb_core.models.query_answers import QueryAnswer
 
@@ -16,5 +15,4 @@ class QueryCalls(Connection):
         # Not httpx's encoder: it raises on NaN and half an emoji, where the server names the position.
         content = json.dumps(body).encode()
         # Not sent again after a 504, which would only run the same slow query anew.
-        answer = self._send("POST", "/query", content=content, content_type="application/json")
-        return read_model(answer, QueryAnswer, self.url)
+        return self._call(QueryAnswer, "POST", "/query", body=Body(content))

@@ -1,4 +1,4 @@
-"""Uploading a results file of any known format and size."""
+"""Uploading a results file of any known format and size, and asking what became of what was sent."""
 
 import json
 import re
@@ -8,14 +8,20 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
-from signaldb_client.answers import read_model
-from signaldb_client.connection import Connection, Params, Progress
+from signaldb_client.connection import Body, Connection, Params, Progress, segment
 from signaldb_core.errors import BadData, SignalDBError, TooLarge
 from signaldb_core.files import MAX_FILE_BYTES, ReadOptions, format_of_name, json_text
 from signaldb_core.files.content import Content
 from signaldb_core.files.options import LOCAL_LIMITS, MEDIA_TYPES, UPLOAD_LIMITS
 from signaldb_core.files.run_values import Values, check_run_values, require_run_values, run_values
-from signaldb_core.models.ingests import Upload, UploadedEvaluator, UploadPreview, UploadSummary
+from signaldb_core.models.ingests import (
+    Ingest,
+    IngestHealth,
+    Upload,
+    UploadedEvaluator,
+    UploadPreview,
+    UploadSummary,
+)
 from signaldb_core.remedies import INSTALL_LOCAL, with_remedy
 
 if TYPE_CHECKING:
@@ -97,6 +103,13 @@ class UploadCalls(Connection):
             whole.cases_in_set = None  # A case may be in several parts, so their counts do not add up.
         return whole.model_copy(update={"format": file.format, "columns": list(file.columns)})
 
+    def ingest(self, ingest_id: str) -> Ingest:
+        return self._call(Ingest, "GET", f"/ingests/{segment(ingest_id)}")
+
+    def ingest_health(self) -> IngestHealth:
+        """Recently rejected records with their reasons, which OTLP exporters do not show."""
+        return self._call(IngestHealth, "GET", "/ingest-health")
+
     def _send_file(
         self,
         model: type[_Summary],
@@ -111,16 +124,10 @@ class UploadCalls(Connection):
         """Return the file if it was read here. `answers` grows, so that an error knows how far it got."""
 
         def post(body: bytes, more: Params, progress: Progress | None, media_type: str | None = None) -> None:
-            response = self._send(
-                "POST",
-                "/evals/results",
-                {**params, **more},
-                content=body,
-                content_type=media_type,
-                progress=progress,
-                repeatable=True,
+            sent = Body(body, media_type, progress)
+            answers.append(
+                self._call(model, "POST", "/evals/results", {**params, **more}, sent, repeatable=True)
             )
-            answers.append(read_model(response, model, self.url))
 
         content, given = Content(data, ReadOptions(**reading), LOCAL_LIMITS), check_run_values(given)
         try:
