@@ -25,6 +25,7 @@ from signaldb_core.times import to_datetime
 from signaldb_store import tables
 from signaldb_store.engines.database import Database, arrow_schema
 from signaldb_store.versions import STORE_FORMAT
+from signaldb_store.write import backfill
 
 BACKUP_FORMAT = 1
 _MANIFEST = "manifest.json"
@@ -138,6 +139,7 @@ def restore(database: Database, path: Path) -> Manifest:
             raise zipfile.BadZipFile("it holds other rows than its manifest lists")
         connection.execute(tables.wal_positions.delete())
         connection.execute(sa.select(sa.func.setval(tables.ids.name, manifest.next_id)))
+    backfill.run(database)
     return manifest
 
 

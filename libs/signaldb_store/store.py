@@ -19,6 +19,7 @@ from signaldb_store.read.ingests import Ingests
 from signaldb_store.read.records import Records
 from signaldb_store.read.runs import Runs
 from signaldb_store.read.trace_search import TraceSearch
+from signaldb_store.write import backfill
 from signaldb_store.write.commits import Commits
 from signaldb_store.write.waiting import Waiting
 
@@ -63,10 +64,13 @@ class Store:
         if database_url:
             from signaldb_store.engines.postgres_database import PostgresDatabase
 
-            return cls(PostgresDatabase(database_url, migrate=migrate))
-        from signaldb_store.engines.duckdb_database import DuckDatabase
+            database: Database = PostgresDatabase(database_url, migrate=migrate)
+        else:
+            from signaldb_store.engines.duckdb_database import DuckDatabase
 
-        return cls(DuckDatabase(data_dir, duckdb_memory_limit))
+            database = DuckDatabase(data_dir, duckdb_memory_limit)
+        backfill.run(database)
+        return cls(database)
 
     def ping(self) -> None:
         with self.database.read() as connection:

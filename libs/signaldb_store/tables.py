@@ -41,6 +41,11 @@ def _columns(schema: pa.Schema, *, without: tuple[str, ...]) -> list[Column[Any]
     return [Column(f.name, SQL_TYPES[f.type], quote=True) for f in schema if f.name not in without]
 
 
+def _identity() -> list[Column[Any]]:
+    """See `record_ids`. Only rows of format 1 lack an id, until `backfill` has run."""
+    return [Column("record_id", BigInteger), Column("sent_ns", BigInteger)]
+
+
 def _records(name: str, schema: pa.Schema, *extra: Column[Any]) -> Table:
     """No primary key: on DuckDB one makes appends several times slower, and serves no read."""
     return Table(
@@ -209,12 +214,17 @@ origins = Table(
     *_columns(columns.ORIGINS, without=("origin",)),
 )
 
-results = _records("results", columns.RESULTS, Column("run", BigInteger))
-# Results that await a span, and count nowhere yet. Each moves to `results` once its identity is settled.
+results = _records("results", columns.RESULTS, Column("run", BigInteger), *_identity())
+# Results that await a span. Each moves to `results` once its identity is settled.
 waiting_results = _records(
-    "waiting_results", columns.SENT_RESULTS, Column("run_id", TEXT), _required("id"), _required("size")
+    "waiting_results",
+    columns.SENT_RESULTS,
+    Column("run_id", TEXT),
+    _required("id"),
+    _required("size"),
+    *_identity(),
 )
-logs = _records("logs", columns.LOGS)
+logs = _records("logs", columns.LOGS, *_identity())
 spans = _records("spans", columns.SPANS)
 
 evaluator_settings = Table(

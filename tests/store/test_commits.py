@@ -15,6 +15,7 @@ from signaldb_store.read.runs import RunFilter
 from support.batches import make_batch, new_caller
 
 TRACE, OTHER_TRACE = "ab" * 16, "cd" * 16
+LONG_AGO = 1_600_000_000 * 10**9
 
 
 @pytest.fixture
@@ -68,9 +69,9 @@ def test_writers_that_race_store_each_batch_once(store, dataset_key):
 
 def test_the_earliest_result_with_a_value_names_the_run_in_any_order(store, dataset_key):
     rows = [
-        {"time_ns": 1, "set": "s"},
-        {"time_ns": 2, "agent": "b", "set": "t"},
-        {"time_ns": 2, "agent": "B"},
+        {"time_ns": LONG_AGO + 1, "set": "s"},
+        {"time_ns": LONG_AGO + 2, "agent": "b", "set": "t"},
+        {"time_ns": LONG_AGO + 2, "agent": "B"},
     ]
     for n, order in enumerate(itertools.permutations(rows)):
         together = [make_batch(dataset_key, scores(f"together{n}", 1, **row)) for row in order]
@@ -80,7 +81,7 @@ def test_the_earliest_result_with_a_value_names_the_run_in_any_order(store, data
     runs = store.runs.matching(dataset_key, RunFilter(), 100)
     assert len(runs) == 12
     assert {(r.agent, r.version, r.set, r.started_ns, r.last_result_ns) for r in runs} == {
-        ("B", None, "s", 1, 2)
+        ("B", None, "s", LONG_AGO + 1, LONG_AGO + 2)
     }
 
 
@@ -171,7 +172,7 @@ def test_deleting_a_run_removes_only_the_traces_that_nothing_else_refers_to(stor
     assert store.records.outlines(dataset_key, [TRACE, OTHER_TRACE])["trace_id"].to_pylist() == [TRACE]
 
 
-def test_an_uploads_id_outlasts_the_deduplication_window(store, dataset_key):
+def test_records_count_once_after_their_requests_are_forgotten(store, dataset_key):
     rejected = (Rejection(reason="invalid_span_id", detail="why", count=1),)
     export = make_batch(dataset_key, scores("export"), rejections=rejected)
     upload = make_batch(dataset_key, scores("upload"), upload_run_id="upload")
@@ -179,7 +180,7 @@ def test_an_uploads_id_outlasts_the_deduplication_window(store, dataset_key):
     store.commits.forget_ingests(time.time_ns())
     assert store.ingests.health(dataset_key).rejections == []
     store.commits.commit([export, upload], None)
-    assert (stored(store, dataset_key, "export"), stored(store, dataset_key, "upload")) == (6, 3)
+    assert (stored(store, dataset_key, "export"), stored(store, dataset_key, "upload")) == (3, 3)
 
 
 def test_ids_are_not_reused_after_a_restart(tmp_path, database_url):

@@ -69,8 +69,11 @@ def _describe(health: IngestHealth) -> Iterator[Finding]:
             f"{count(removed, 'value')} removed as a statement failed: see `signaldb-cli processors test`"
         )
         yield Finding(check="processors", status="warning", message=failed)
+    if health.duplicates:
+        copies = f"{count(health.duplicates, 'record')} sent again lately, and counted once"
+        yield Finding(check="duplicates", status="ok", message=copies)
     if health.waiting_results:
-        waiting = f"results that count only once their spans arrive: {health.waiting_results:,}"
+        waiting = f"results that join a run only once their spans arrive: {health.waiting_results:,}"
         yield Finding(check="waiting", status="warning", message=f"{waiting}; are traces sent here too?")
     for batch in health.quarantined:
         runs = f" of {', '.join(batch.run_ids)}" if batch.run_ids else ""

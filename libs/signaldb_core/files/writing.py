@@ -25,6 +25,8 @@ EXPORTED = pa.schema(
         *(field for field in ORIGINS if field.name != "origin"),
         (RUN_STATE, pa.string()),
         (EXPORT_MARK, pa.int64()),
+        ("id", pa.string()),
+        ("sent_ns", pa.int64()),
     ]
 )
 _ROWS_AT_ONCE = 1024

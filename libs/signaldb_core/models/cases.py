@@ -43,6 +43,7 @@ class CaseList(Answer):
 class Result(Answer):
     """What one evaluator said of one trial."""
 
+    id: str | None = Field(default=None, description="Made from its content, so a resent copy has the same.")
     name: str | None = Field(description="The evaluator; null for a task error.")
     time: Moment
     verdict: Verdict | None = Field(description="Under the pass rule.")

@@ -9,6 +9,8 @@ from signaldb_core.models.runs import EvaluatorFigures
 
 # A rejection's reason, and the error of a result that lost its score or verdict that way.
 PROCESSOR_FAILED = "processor_failed"
+# The reason under which the store counts copies that it dropped. They are not listed as rejections.
+DUPLICATE = "duplicate"
 
 
 class UploadedEvaluator(EvaluatorFigures):
@@ -86,4 +88,5 @@ class IngestHealth(Answer):
     last_received_at: Moment | None
     rejections: list[RecentRejection] = Field(description="Newest first.")
     quarantined: list[QuarantinedBatch]
-    waiting_results: int = Field(default=0, description="Stored, and uncounted until their spans arrive.")
+    waiting_results: int = Field(default=0, description="Stored, and in no run until their spans arrive.")
+    duplicates: int = Field(default=0, description="Records that were sent again lately, and count once.")

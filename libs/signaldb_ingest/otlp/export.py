@@ -107,6 +107,7 @@ class _Builder:
         self._signal, self._arrived_ns, self._tally, self._budget = signal, arrived_ns, tally, budget
         self._origins: list[Row] = []
         self._sources: list[Source] = []
+        self._drawn_from: set[tuple[str, str]] = set()
         self._rewrite = (
             Rewriter(processing, self._add_origin) if processing and processing.rewrites() else None
         )
@@ -168,7 +169,13 @@ class _Builder:
         return source
 
     def _rows(self, piece: _Piece, positions: Iterable[int], decode: _Decode) -> RowBuilder:
-        rows = RowBuilder(self._arrived_ns, self._tally, rewrite=self._rewrite, redact=self._redact)
+        rows = RowBuilder(
+            self._arrived_ns,
+            self._tally,
+            rewrite=self._rewrite,
+            redact=self._redact,
+            drawn_from=self._drawn_from,
+        )
         for position in positions:
             try:
                 record = decode(piece.records[position])

@@ -6,6 +6,7 @@ from typing import Any
 
 from signaldb_core import semconv
 from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.models.ingests import DUPLICATE
 from signaldb_core.records.attributes import pick, span_columns, text, to_json
 from signaldb_core.records.identity import OURS_ON_RESOURCE, Claims, Search, too_long
 from signaldb_core.times import MAX_NS
@@ -66,6 +67,8 @@ class RowBuilder:
     rewrite: Callable[[Log | SpanRecord, Source], Source] | None = None
     # Gives a span as it will be stored, if the dataset redacts.
     redact: Callable[[SpanRecord], SpanRecord] | None = None
+    # The export's spans that gave results. A span may hold equal results, so only here does a copy show.
+    drawn_from: set[tuple[str, str]] = field(default_factory=set)
 
     def add(self, record: Log | SpanRecord, source: Source, position: int) -> None:
         """Raises `Refused`, having added nothing."""
@@ -131,6 +134,11 @@ class RowBuilder:
                 f"invalid_{kind}_id",
                 f"the span {quoted(span.name)} was refused: it needs a {kind} id of {digits} hex digits",
             )
+        if (span.trace_id, span.span_id) in self.drawn_from:
+            self.tally.note(
+                DUPLICATE, f"the span {quoted(span.name)} is in the request twice, and counts once"
+            )
+            return
         _check_times(span.start_ns, span.end_ns, *(event.time_ns for event in span.events))
         start_ns = span.start_ns or span.end_ns or self.arrived_ns
         end_ns = span.end_ns or start_ns
@@ -173,6 +181,8 @@ class RowBuilder:
             if event.name == semconv.EVALUATION_RESULT
         ]
         drawn += [(0, given(attributes), "span", reading) for attributes in reading.results]
+        if drawn:
+            self.drawn_from.add((span.trace_id, span.span_id))
         for time_ns, attributes, kind, how in drawn:
             log = Log(
                 time_ns=time_ns or end_ns,

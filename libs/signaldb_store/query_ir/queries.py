@@ -17,7 +17,8 @@ from signaldb_store.engines.sql import MAX_SECONDS, among, bounded, join_by_hash
 from signaldb_store.query_ir.answers import answer
 from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
 from signaldb_store.query_ir.sources import QuerySource, ResultLayout, required_values
-from signaldb_store.tables import results, runs, within
+from signaldb_store.read.production import UNCLAIMED
+from signaldb_store.tables import results, runs, waiting_results, within
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +57,9 @@ class Queries:
                 if _may_read_other_logs(connection, dataset_key, window, query):
                     sources.append(QuerySource(tables.logs, dataset_key, window, layout))
                 _narrow_to_runs(connection, dataset_key, query, layout, sources[0])
+                if not sources[0].settled and _has_unclaimed(connection, dataset_key):
+                    sources.append(QuerySource(waiting_results, dataset_key, window, layout))
+                    sources[-1].narrow(UNCLAIMED)
             planned = plan(query, sources, now_ns, page or range(self.limits.rows + 1))
             parts = self._fetch(connection, planned)
         return answer(query, planned, window, iter(parts), list(layout.columns), sources[0].known_names())
@@ -84,6 +88,11 @@ def _may_read_other_logs(
     some = sa.select(logs.c.batch).where(within(logs, dataset_key), logs.c.time_ns.between(*window))
     some = some.where(*(among(logs.c.event_name, wanted) for wanted, _ in names))
     # `all`, since DuckDB streams nothing more while a result has not been read to its end.
+    return bool(connection.execute(some.limit(1)).all())
+
+
+def _has_unclaimed(connection: sa.Connection, dataset_key: DatasetKey) -> bool:
+    some = sa.select(waiting_results.c.id).where(within(waiting_results, dataset_key), UNCLAIMED)
     return bool(connection.execute(some.limit(1)).all())
 
 

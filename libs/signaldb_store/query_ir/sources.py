@@ -167,7 +167,7 @@ class QuerySource:
             return typed("json", self._from_origin(_member(origins.c[f"{level}_attributes"], key)))
         pinned = bool(dot) and level == self._prefix
         key = key if pinned else name
-        if key in self._moved and self.table is tables.results:
+        if key in self._moved and self.table is not tables.logs:
             return typed(_kind_of(self._moved[key]), self._moved_part(self._moved[key]))
         json = _member(self.table.c.attributes, key)
         if not pinned:
@@ -177,8 +177,10 @@ class QuerySource:
 
     def _moved_part(self, name: str) -> Sql:
         column = _result_column(name)
-        if self.table is not tables.results:
+        if self.table is tables.logs:
             return sa.cast(sa.null(), column.type)
+        if self.table is tables.waiting_results:
+            return self.table.c[name]
         self._needs_runs |= column.table is runs
         return column
 

@@ -6,7 +6,7 @@ from itertools import groupby
 import sqlalchemy as sa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.models.ingests import Ingest, IngestHealth, QuarantinedBatch, RecentRejection
+from signaldb_core.models.ingests import DUPLICATE, Ingest, IngestHealth, QuarantinedBatch, RecentRejection
 from signaldb_core.times import to_datetime
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import ingests, quarantined, rejections, waiting_results, within
@@ -41,12 +41,15 @@ class Ingests:
 
     def health(self, dataset_key: DatasetKey) -> IngestHealth:
         newest = sa.select(sa.func.max(ingests.c.arrived_ns)).where(within(ingests, dataset_key))
-        refused = rejections.select().where(within(rejections, dataset_key))
+        refused = rejections.select().where(within(rejections, dataset_key), rejections.c.reason != DUPLICATE)
+        copies = sa.select(sa.func.sum(rejections.c["count"])).where(
+            within(rejections, dataset_key), rejections.c.reason == DUPLICATE
+        )
         refused = refused.order_by(rejections.c.arrived_ns.desc(), rejections.c.reason).limit(_MAX_LISTED)
         held = quarantined.select().where(within(quarantined, dataset_key))
         held = held.order_by(quarantined.c.arrived_ns.desc(), *quarantined.primary_key).limit(_MAX_LISTED)
         with self._database.read() as connection:
-            last_ns = connection.scalar(newest)
+            last_ns, duplicates = connection.scalar(newest), connection.scalar(copies)
             waiting = connection.scalar(
                 sa.select(sa.func.count()).where(within(waiting_results, dataset_key))
             )
@@ -54,6 +57,7 @@ class Ingests:
         return IngestHealth(
             last_received_at=None if last_ns is None else to_datetime(last_ns),
             waiting_results=waiting or 0,
+            duplicates=duplicates or 0,
             rejections=[
                 RecentRejection.model_validate({**row._mapping, "time": to_datetime(row.arrived_ns)})
                 for row in refusals

@@ -13,13 +13,16 @@ from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Member, among, bound, join_by_hash, number
 from signaldb_store.read.older_spans import with_token_details
+from signaldb_store.read.production import counted
 from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.tables import origins, results, runs, spans, within
 from signaldb_store.write.rows import hashes_of
 
 _IN_ORDER = (results.c.time_ns, results.c.batch, results.c.position)
 _ORIGIN = [column for column in origins.c if not column.primary_key]
-_RESULT_NAMES = [name for name in columns.RESULTS.names if name not in ("origin", "run_id")]
+_RESULT_NAMES = [
+    name for name in (*columns.RESULTS.names, "record_id", "sent_ns") if name not in ("origin", "run_id")
+]
 _SPAN_NAMES = [name for name in columns.SPANS.names if name != "origin"]
 
 
@@ -50,12 +53,10 @@ class Records:
 
     def production(self, dataset_key: DatasetKey, first_hour: int, last_hour: int) -> pa.Table:
         """These hours' production results, as `columns.SCORING` with `agent` and `version`."""
-        query = _results([*columns.SCORING.names, "agent", "version"]).where(
-            within(results, dataset_key),
-            results.c.run.is_(None),
-            results.c.time_ns.between(first_hour * HOUR, min((last_hour + 1) * HOUR - 1, MAX_NS)),
-        )
-        return self._fetch(query)
+        window = first_hour * HOUR, min((last_hour + 1) * HOUR - 1, MAX_NS)
+        names = [*columns.SCORING.names, "agent", "version"]
+        found = counted(dataset_key, names, lambda table: table.c.time_ns.between(*window))
+        return self._fetch(sa.select(*(found.c[name] for name in names)).where(found.c.run.is_(None)))
 
     def of_cases(
         self,
@@ -71,17 +72,14 @@ class Records:
     def of_trace(self, dataset_key: DatasetKey, trace_id: str, limit: int) -> pa.Table:
         """The results that refer to a trace, earliest first, with their `run_id`."""
         [trace_hash] = hashes_of([trace_id])
-        query = (
-            _results(_RESULT_NAMES)
-            .add_columns(runs.c.run_id)
-            .outerjoin_from(results, runs, _same_dataset(runs, results) & (runs.c.run == results.c.run))
-            .where(
-                within(results, dataset_key),
-                results.c.trace_hash == trace_hash,
-                results.c.trace_id == trace_id,
-            )
+        found = counted(
+            dataset_key,
+            [*_RESULT_NAMES, "tenant", "dataset", "batch", "position"],
+            lambda table: (table.c.trace_hash == trace_hash) & (table.c.trace_id == trace_id),
         )
-        return self._fetch(query.order_by(*_IN_ORDER).limit(limit))
+        query = sa.select(*(found.c[name] for name in _RESULT_NAMES), runs.c.run_id)
+        query = query.outerjoin_from(found, runs, _same_dataset(runs, found) & (runs.c.run == found.c.run))
+        return self._fetch(query.order_by(*(found.c[each.name] for each in _IN_ORDER)).limit(limit))
 
     def everything(self, run: StoredRun) -> Iterator[pa.Table]:
         """All that is stored of a run's results, with resource and scope, earliest first, in parts."""

@@ -15,7 +15,8 @@ from signaldb_core.times import HOUR
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import join_by_hash
 from signaldb_store.query_ir import bounded, matching_spans
-from signaldb_store.tables import results, spans, within
+from signaldb_store.read.production import counted
+from signaldb_store.tables import spans
 from signaldb_store.write.rows import hashes_of
 
 _Select = sa.Select[*tuple[Any, ...]]
@@ -55,18 +56,17 @@ class TraceSearch:
     def judgements(self, wanted: WantedSpans, evaluator: str, limit: int) -> pa.Table:
         """As `columns.SCORING`: those in the window, newest first, then later ones."""
         start, end = wanted.window
-        query = sa.select(*(results.c[name] for name in columns.SCORING.names)).where(
-            within(results, wanted.dataset_key),
-            results.c.name == evaluator,
-            results.c.trace_id.is_not(None),
-            results.c.time_ns >= start - _CLOCK_SKEW,
-        )
-        order = (
-            results.c.time_ns > end,
-            sa.func.abs(results.c.time_ns - end),
-            results.c.batch,
-            results.c.position,
-        )
+        found = counted(
+            wanted.dataset_key,
+            [*columns.SCORING.names, "position"],
+            lambda table: (
+                (table.c.name == evaluator)
+                & table.c.trace_id.is_not(None)
+                & (table.c.time_ns >= start - _CLOCK_SKEW)
+            ),
+        ).c
+        query = sa.select(*(found[name] for name in columns.SCORING.names))
+        order = (found.time_ns > end, sa.func.abs(found.time_ns - end), found.batch, found.position)
         return self._fetch(query.order_by(*order).limit(limit))
 
     def attributes(

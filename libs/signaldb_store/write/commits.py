@@ -14,8 +14,9 @@ from signaldb_core.errors import Unavailable
 from signaldb_core.records.batch import Batch, Rejection
 from signaldb_store import tables
 from signaldb_store.engines.database import Database, Unstorable, driver_error
-from signaldb_store.write import rows
-from signaldb_store.write.counting import RUN_DELETED, add_results, merge
+from signaldb_store.engines.sql import among
+from signaldb_store.write import duplicates, notices, rows
+from signaldb_store.write.counting import add_results, merge
 
 _INGESTS = pa.schema(
     [
@@ -53,9 +54,8 @@ class Commits:
         try:
             with self._database.write({batch.dataset_key.tenant for batch in batches}) as connection:
                 wanted = _without_deleted(connection, batches) if batches else []
-                fresh = self._claim(connection, wanted) if wanted else []
-                if fresh:
-                    self._insert(connection, fresh)
+                fresh, resent = self._claim(connection, wanted) if wanted else ([], [])
+                self._insert(connection, fresh, resent)
                 _advance(connection, position)
         except Unavailable:
             raise
@@ -65,7 +65,7 @@ class Commits:
             if self._database.refuses_data(cause) or isinstance(cause, ValueError | KeyError | TypeError):
                 raise Unstorable(f"the store refused the batch ({type(cause).__name__})") from error
             raise Unavailable(f"the store cannot be written to ({type(cause).__name__})") from error
-        return len(wanted) - len(fresh)
+        return len(resent)
 
     def set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
         """Record that a batch could not be stored, so that reads of its runs can say so."""
@@ -116,7 +116,7 @@ class Commits:
         return own_ns if slowest is None else min(own_ns, int(slowest))
 
     def forget_ingests(self, before_ns: int) -> None:
-        """End the deduplication of older OTLP exports, and drop the rejections of that age."""
+        """Forget older OTLP requests, and the rejections of that age. Their records still count once."""
         ingests, rejections = tables.ingests, tables.rejections
         with self._database.write() as connection:
             connection.execute(
@@ -124,8 +124,8 @@ class Commits:
             )
             connection.execute(rejections.delete().where(rejections.c.arrived_ns < before_ns))
 
-    def _claim(self, connection: sa.Connection, batches: Sequence[Batch]) -> list[Batch]:
-        """Return the batches that no writer has stored yet. The primary key decides."""
+    def _claim(self, connection: sa.Connection, batches: Sequence[Batch]) -> tuple[list[Batch], list[Batch]]:
+        """The batches that no writer has stored yet, and the rest. The primary key decides."""
         by_id: dict[tuple[Any, ...], Batch] = {}
         for batch in batches:
             by_id.setdefault((batch.dataset_key.tenant, batch.dataset_key.dataset, batch.ingest_id), batch)
@@ -135,21 +135,57 @@ class Commits:
         won = merge(self._database, connection, tables.ingests, claims, returning=key)
         _clear_quarantine(connection, by_id)
         claimed = {tuple(row) for row in won}
-        return [batch for key, batch in by_id.items() if key in claimed]
+        fresh = {id(batch): batch for key, batch in by_id.items() if key in claimed}
+        return list(fresh.values()), [batch for batch in batches if fresh.pop(id(batch), None) is None]
 
-    def _insert(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
-        laid_out = rows.BatchRows(batches, self._database.new_ids(connection, len(batches)))
-        results, waiting = rows.part_waiting(laid_out.results)
-        merge(self._database, connection, tables.origins, laid_out.origins)
-        add_results(self._database, connection, results, laid_out.spans)
-        for table, records in (
-            (tables.waiting_results, waiting),
-            (tables.logs, laid_out.logs),
-            (tables.spans, laid_out.spans),
-            (tables.rejections, _rejection_rows(batches)),
-        ):
-            if records.num_rows:
-                self._database.append(connection, table, records)
+    def _insert(self, connection: sa.Connection, fresh: list[Batch], resent: list[Batch]) -> None:
+        database = self._database
+        again, dropped = _part_by_deletions(connection, resent)
+        noted = [notices.of_batches(fresh), notices.of_resent(dropped)]
+        if batches := fresh + again:
+            laid_out = rows.BatchRows(batches, database.new_ids(connection, len(batches)))
+            merge(database, connection, tables.origins, laid_out.origins)
+            duplicates.take_turns(connection, laid_out.results, laid_out.logs)
+
+            def new(table: sa.Table, records: pa.Table, signal: str) -> pa.Table:
+                if (copied := duplicates.copies(database, connection, table, records)).any():
+                    noted.append(notices.of_records(records, copied, signal, *notices.DUPLICATE))
+                    records = records.filter(~copied)
+                noted.append(notices.of_impossible_times(records))
+                return records
+
+            results, waiting = rows.part_waiting(new(tables.results, laid_out.results, "logs"))
+            logs, spans = new(tables.logs, laid_out.logs, "logs"), new(tables.spans, laid_out.spans, "traces")
+            add_results(database, connection, results, waiting, spans)
+            for table, records in (
+                (tables.waiting_results, waiting),
+                (tables.logs, logs),
+                (tables.spans, spans),
+            ):
+                if records.num_rows:
+                    database.append(connection, table, records)
+        notices.save(database, connection, *noted)
+
+
+def _part_by_deletions(connection: sa.Connection, resent: list[Batch]) -> tuple[list[Batch], list[Batch]]:
+    """The resent exports whose first copy may have lost records to a run's deletion, and the rest."""
+    ingests, deleted = tables.ingests, tables.deleted_runs
+    exports = [batch for batch in resent if batch.upload_run_id is None]
+    doubted = set()
+    for key in {batch.dataset_key for batch in exports}:
+        last_ns = connection.scalar(
+            sa.select(sa.func.max(deleted.c.deleted_ns)).where(tables.within(deleted, key))
+        )
+        if last_ns is not None:
+            own = among(
+                ingests.c.ingest_id, [batch.ingest_id for batch in exports if batch.dataset_key == key]
+            )
+            older = sa.select(ingests.c.ingest_id).where(
+                tables.within(ingests, key), own, ingests.c.arrived_ns <= last_ns
+            )
+            doubted |= {(key, ingest_id) for ingest_id in connection.scalars(older)}
+    again = [batch for batch in resent if (batch.dataset_key, batch.ingest_id) in doubted]
+    return again, [batch for batch in resent if (batch.dataset_key, batch.ingest_id) not in doubted]
 
 
 def _advance(connection: sa.Connection, position: WalPosition | None) -> None:
@@ -197,7 +233,7 @@ def _without_deleted(connection: sa.Connection, batches: Sequence[Batch]) -> lis
 
 def _without_runs(batch: Batch, run_ids: set[str]) -> Batch:
     left = batch.results.filter(pc.invert(pc.is_in(batch.results["run_id"], pa.array(list(run_ids)))))
-    reason, detail = RUN_DELETED
+    reason, detail = notices.RUN_DELETED
     dropped = Rejection(reason=reason, detail=detail, count=batch.results.num_rows - left.num_rows)
     return replace(batch, results=left, rejections=(*batch.rejections, dropped))
 
@@ -211,15 +247,3 @@ def _run_ids(batch: Batch) -> set[str]:
 def _storable(run_id: str) -> str:
     """A batch that is set aside may hold anything, and recording it must not fail in turn."""
     return run_id.replace("\0", "\ufffd")[:256]
-
-
-def _rejection_rows(batches: Sequence[Batch]) -> pa.Table:
-    return pa.Table.from_pylist(
-        [
-            tables.place_values(batch.dataset_key)
-            | {"arrived_ns": batch.arrived_ns, "signal": batch.signal}
-            | {"reason": rejection.reason, "detail": rejection.detail, "count": rejection.count}
-            for batch in batches
-            for rejection in batch.rejections
-        ]
-    )

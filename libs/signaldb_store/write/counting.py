@@ -17,19 +17,28 @@ from signaldb_store import tables
 from signaldb_store.engines.database import Database
 from signaldb_store.write import rows
 
-RUN_DELETED = ("run_deleted", "these results were sent before their run was deleted")
-
 
 def add_results(
-    database: Database, connection: sa.Connection, results: pa.Table, spans: pa.Table = NO_ROWS
+    database: Database,
+    connection: sa.Connection,
+    results: pa.Table,
+    waiting: pa.Table,
+    spans: pa.Table = NO_ROWS,
 ) -> None:
-    """Call it once in a transaction. `spans` are only counted, in the same pass over the hours."""
-    hours = rows.hour_changes(results, spans)
-    if "run_id" in results.column_names:
+    """Call it once in a transaction.
+
+    `spans`, and the results that start or stop `waiting`, are only counted, in the same pass over the hours.
+    """
+    hours = rows.hour_changes(rows.in_production(results, waiting), spans)
+    if results.num_rows and "run_id" in results.column_names:
         results = _attach_runs(database, connection, results)
-    merge(database, connection, tables.hours, hours, _add_to_hour)
+    count_hours(database, connection, hours)
     if results.num_rows:
         database.append(connection, tables.results, results)
+
+
+def count_hours(database: Database, connection: sa.Connection, changes: pa.Table) -> None:
+    merge(database, connection, tables.hours, changes, _add_to_hour)
 
 
 def _attach_runs(database: Database, connection: sa.Connection, results: pa.Table) -> pa.Table:

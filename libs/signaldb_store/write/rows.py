@@ -9,7 +9,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.records import columns
+from signaldb_core.records import columns, record_ids
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import HOUR
 from signaldb_store.tables import RUN_IDENTITY
@@ -50,8 +50,8 @@ class BatchRows:
             "arrived_ns": np.array([batch.arrived_ns for batch in batches], np.int64),
         }
         self.origins, self._origin_slots, self._origin_hashes = self._hash_origins()
-        self.results = self._records([batch.results for batch in batches])
-        self.logs = self._records([batch.logs for batch in batches])
+        self.results = _identified(self._records([batch.results for batch in batches]))
+        self.logs = _identified(self._records([batch.logs for batch in batches]))
         self.spans = self._records([batch.spans for batch in batches])
 
     def _owners(self, parts: Sequence[pa.Table]) -> npt.NDArray[np.int64]:
@@ -84,8 +84,12 @@ class BatchRows:
         return pa.table(fields)
 
 
+def _identified(records: pa.Table) -> pa.Table:
+    return record_ids.identified(records) if records.num_rows else records
+
+
 def part_waiting(results: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """The results that count now, and those that await a span, each with an id and its size in bytes."""
+    """The results that are settled, and those that await a span, each with an id and its size in bytes."""
     if "awaited_span_id" not in results.column_names:
         return results, columns.NO_ROWS
     waits = results["awaited_span_id"].is_valid()
@@ -128,10 +132,19 @@ def run_changes(results: pa.Table) -> pa.Table:
     return runs
 
 
+def in_production(*results: pa.Table) -> pa.Table:
+    """The place and time of those of the results that name no run."""
+    return columns.stack(
+        each.select([*PLACE, "time_ns"]).filter(each["run_id"].is_null())
+        if "run_id" in each.column_names
+        else each.select([*PLACE, "time_ns"])
+        for each in results
+        if each.num_rows
+    )
+
+
 def hour_changes(results: pa.Table, spans: pa.Table) -> pa.Table:
     """How many production results and spans each hour gains."""
-    if "run_id" in results.column_names:
-        results = results.select([*PLACE, "time_ns"]).filter(results["run_id"].is_null())
     changes = columns.stack(
         pa.table(
             {name: records[name] for name in PLACE}

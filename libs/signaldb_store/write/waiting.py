@@ -17,7 +17,8 @@ from sqlalchemy.sql import ColumnElement
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.limits import MAX_IDENTITY_BYTES
-from signaldb_core.records import columns, identity
+from signaldb_core.records import columns, identity, record_ids
+from signaldb_core.records.arrays import Flags
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import MINUTE
 from signaldb_store import tables
@@ -25,7 +26,7 @@ from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
 from signaldb_store.tables import datasets, deleted_runs, spans, within
 from signaldb_store.tables import waiting_results as waiting
-from signaldb_store.write import ancestry, counting, rows
+from signaldb_store.write import ancestry, counting, duplicates, notices, rows
 
 QUIET_NS = 10 * MINUTE
 
@@ -80,7 +81,7 @@ class Waiting:
             )
 
     def sweep(self, now_ns: int, seconds: float = 60) -> None:
-        """Let results count as they are once nothing of their trace has arrived for ten minutes.
+        """Settle results as they are once nothing of their trace has arrived for ten minutes.
 
         What `seconds` are not enough for is left to the next sweep.
         """
@@ -172,6 +173,7 @@ class Waiting:
                 & among(waiting.c.trace_hash, part["trace_hash"].unique().to_pylist())
                 & waiting.c.id.between(ids[0], ids[-1])
                 & among(waiting.c.id, ids)
+                & waiting.c.record_id.is_not(None)
             )
             with self._database.write([dataset_key.tenant]) as connection:
                 # Changes nothing, and locks the row: a dataset's resolvers take turns, while ingest goes on.
@@ -182,39 +184,42 @@ class Waiting:
                 held = self._database.fetch(connection, waiting.select().where(chosen))
                 if held.num_rows:
                     connection.execute(waiting.delete().where(chosen))
-                    self._place(connection, dataset_key, above.climb(held), give_up)
+                    self._place(connection, dataset_key, held, above.climb(held), give_up)
 
     def _place(
-        self, connection: sa.Connection, dataset_key: DatasetKey, held: pa.Table, give_up: bool
+        self,
+        connection: sa.Connection,
+        dataset_key: DatasetKey,
+        held: pa.Table,
+        climbed: pa.Table,
+        give_up: bool,
     ) -> None:
-        settled = pc.scalar(True) if give_up else pc.field("awaited_span_id").is_null()
-        if (left := held.filter(~settled)).num_rows:
-            self._database.append(connection, waiting, left)
-        done = held.filter(settled & pc.field("only_in_trial").is_null()).drop_columns(_BOOKKEEPING)
-        done = self._without(connection, done, _too_long(done), "identity_too_long", _TOO_LONG)
-        done = self._without(connection, done, _deleted(connection, dataset_key, done), *counting.RUN_DELETED)
-        if done.num_rows:
-            counting.add_results(self._database, connection, done)
+        """`held` have left the waiting results, and `climbed` are the same with what their spans say."""
+        database, noted = self._database, []
 
-    def _without(
-        self, connection: sa.Connection, results: pa.Table, refused: Any, reason: str, detail: str
-    ) -> pa.Table:
-        if not (count := int(refused.sum())):
-            return results
-        first = results.filter(refused).select(["tenant", "dataset", "arrived_ns", "source"]).to_pylist()[0]
-        signal = "logs" if first.pop("source") == "log" else "traces"
-        connection.execute(
-            tables.rejections.insert().values(
-                **first, signal=signal, reason=reason, detail=detail, count=count
-            )
+        def without(results: pa.Table, refused: Flags, reason: str, detail: str) -> pa.Table:
+            noted.extend(notices.of_records(results, refused, "logs", reason, detail))
+            return results.filter(~refused)
+
+        moved = record_ids.following(held, climbed, identity.FIELDS)
+        duplicates.take_turns(connection, moved)
+        moved = without(
+            moved, duplicates.copies(database, connection, tables.results, moved), *notices.DUPLICATE
         )
-        return results.filter(~refused)
+        settled = pc.scalar(True) if give_up else pc.field("awaited_span_id").is_null()
+        if (left := moved.filter(~settled)).num_rows:
+            database.append(connection, waiting, left)
+        done = moved.filter(settled & pc.field("only_in_trial").is_null()).drop_columns(_BOOKKEEPING)
+        done = without(done, _too_long(done), "identity_too_long", _TOO_LONG)
+        done = without(done, _deleted(connection, dataset_key, done), *notices.RUN_DELETED)
+        counting.add_results(database, connection, done, held)
+        notices.save(database, connection, noted)
 
 
 _TOO_LONG = f"a result was refused: a span above it gives an identity over {MAX_IDENTITY_BYTES} bytes"
 
 
-def _too_long(results: pa.Table) -> Any:
+def _too_long(results: pa.Table) -> Flags:
     refused = np.zeros(results.num_rows, np.bool_)
     for name in identity.FIELDS:
         if results[name].type == pa.string():
@@ -222,7 +227,7 @@ def _too_long(results: pa.Table) -> Any:
     return refused
 
 
-def _deleted(connection: sa.Connection, dataset_key: DatasetKey, results: pa.Table) -> Any:
+def _deleted(connection: sa.Connection, dataset_key: DatasetKey, results: pa.Table) -> Flags:
     """Which results arrived before the run that they turn out to belong to was deleted."""
     run_ids, arrivals = results["run_id"].to_pylist(), results["arrived_ns"].to_pylist()
     query = sa.select(deleted_runs.c.run_id, deleted_runs.c.deleted_ns).where(

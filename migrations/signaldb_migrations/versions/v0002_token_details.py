@@ -1,4 +1,4 @@
-"""Cached tokens on spans, and tags and what a judge used on results. No row is rewritten."""
+"""Format 2. No record is rewritten here: `signaldb_store.write.backfill` does that afterwards, in steps."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -17,3 +17,20 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("judge_cost_usd", sa.Double))
         op.add_column(table, sa.Column("tags", TEXT))
     op.execute("DELETE FROM rollups")  # Their costs price cached tokens in full.
+    _add_record_ids()
+
+
+def _add_record_ids() -> None:
+    for table in ("results", "waiting_results", "logs"):
+        op.add_column(table, sa.Column("record_id", sa.BigInteger))
+        op.add_column(table, sa.Column("sent_ns", sa.BigInteger))
+    if op.get_bind().dialect.name == "postgresql":
+        for name, table, last, condition in (
+            ("untimed_results", "results", "record_id", "sent_ns IS NOT NULL"),
+            ("untimed_logs", "logs", "record_id", "sent_ns IS NOT NULL"),
+            ("results_without_id", "results", "batch", "record_id IS NULL"),
+            ("waiting_without_id", "waiting_results", "batch", "record_id IS NULL"),
+            ("logs_without_id", "logs", "batch", "record_id IS NULL"),
+        ):
+            op.create_index(name, table, ["tenant", "dataset", last], postgresql_where=sa.text(condition))
+    op.execute("UPDATE store_info SET oldest_format = 2")

@@ -6,7 +6,7 @@ from signaldb_query.operations.context import Context, Permission
 
 # Reasons by what their details quote. Any other may quote any record of its signal.
 _QUOTE_NOTHING = {PROCESSOR_FAILED, "malformed_id", "missing_name", "record_too_large", "too_deep"}
-_QUOTE_NOTHING |= {"forbidden", "payload_too_large", "rate_limited"}
+_QUOTE_NOTHING |= {"forbidden", "impossible_time", "payload_too_large", "rate_limited"}
 _QUOTE_RESULTS = {"identity_too_long", "invalid_attribute", "invalid_score", "run_deleted"}
 
 

@@ -52,10 +52,12 @@ def restore(
 ) -> None:
     """Load a backup into an empty store, on either engine."""
     from signaldb_server.configuration import load_store_settings
+    from signaldb_server.logs import configure_logs
     from signaldb_server.process import open_store
     from signaldb_store import backups
 
     settings = load_store_settings(config, data_dir=data_dir, database_url=database_url)
+    configure_logs(settings)
     backups.check_backup(file)
     with ExitStack() as stack:
         store = open_store(settings, stack, own_folder=settings.database_url is None)

@@ -90,10 +90,12 @@ def migrate(
 ) -> None:
     """Create the store's tables, or bring them up to this version."""
     from signaldb_server.configuration import load_store_settings
+    from signaldb_server.logs import configure_logs
     from signaldb_server.process import open_store
     from signaldb_store.engines import citus
 
     settings = load_store_settings(config, data_dir=data_dir, database_url=database_url)
+    configure_logs(settings)
     if distribute and settings.database_url is None:
         raise CannotStart("--distribute needs Postgres with Citus: give --database-url")
     with ExitStack() as stack:

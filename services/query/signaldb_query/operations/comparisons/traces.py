@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.models.cases import Result, Span, SpanEvent, Trace
+from signaldb_core.records import record_ids
 from signaldb_core.scoring.pass_rule import VERDICT_NAMES, Rule, rules_for, verdicts
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context, Permission
@@ -36,7 +37,14 @@ def get_trace(context: Context, trace_id: str, *, limit: int = DEFAULT_SPANS, of
 
 def describe_results(results: pa.Table, rules: Mapping[str, Rule]) -> list[Result]:
     return [
-        Result.model_validate(row | {"time": to_datetime(row["time_ns"]), "verdict": VERDICT_NAMES[verdict]})
+        Result.model_validate(
+            row
+            | {
+                "id": record_ids.shown(row["record_id"]),
+                "time": to_datetime(row["time_ns"]),
+                "verdict": VERDICT_NAMES[verdict],
+            }
+        )
         for row, verdict in zip(results.to_pylist(), verdicts(results, rules).tolist(), strict=True)
     ]
 

@@ -15,6 +15,7 @@ from signaldb_core.errors import Unavailable
 from signaldb_core.files import writing
 from signaldb_core.files.tables.cells import RUN_STATE
 from signaldb_core.gate.run_state import RunState
+from signaldb_core.records import record_ids
 from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
@@ -83,4 +84,6 @@ def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.
         for name in ("agent", "version", "set", "set_version"):
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)
+        ids = pa.array(map(record_ids.shown, table["record_id"].to_pylist()), pa.string())
+        table = table.drop_columns("record_id").append_column("id", ids)
         yield table.append_column("run_id", pa.repeat(run.run_id, table.num_rows))

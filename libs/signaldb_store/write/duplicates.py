@@ -1,0 +1,136 @@
+"""Finds the records that are stored already, so that a commit can leave them out.
+
+A unique index would slow DuckDB's appends and fill its memory. But a copy has the time of its original, and
+both engines find a stretch of time quickly. For a sender that is up to date, that stretch is nearly empty.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.records import record_ids
+from signaldb_core.records.arrays import Flags
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import among
+from signaldb_store.tables import spans, waiting_results, within
+
+# A stretch is read whole unless it holds more records than this, and than are being added.
+_FEW_RECORDS = 4096
+_LOCK_SPACE, _LOCKS = 1, 256
+
+_Select = sa.Select[*tuple[Any, ...]]
+
+
+def take_turns(connection: sa.Connection, *records: pa.Table) -> None:
+    """Until the transaction ends, no other adds to these records' runs, or their datasets' production.
+
+    So of two writers that hold a copy each, the later sees the other's. DuckDB has only one writer.
+    """
+    if connection.dialect.name != "postgresql":
+        return
+    locks = set()
+    for each in filter(len, records):
+        names = [name for name in ("dataset", "run_id") if name in each.column_names]
+        for row in each.select(names).group_by(names).aggregate([]).to_pylist():
+            locks.add(zlib.crc32(f"{row['dataset']} {row.get('run_id')}".encode()) % _LOCKS)
+    lock = sa.func.unnest(sa.literal(sorted(locks), sa.ARRAY(sa.Integer))).column_valued()
+    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.cast(_LOCK_SPACE, sa.Integer), lock)))
+
+
+def copies(database: Database, connection: sa.Connection, table: sa.Table, records: pa.Table) -> Flags:
+    """Which of the records the table holds, or also come earlier. An upload is known by its ingest id."""
+    found = np.zeros(records.num_rows, np.bool_)
+    if not records.num_rows:
+        return found
+    wanted = (
+        "tenant",
+        "dataset",
+        "record_id",
+        "time_ns",
+        "sent_ns",
+        "awaited_span_id",
+        "trace_hash",
+        "start_ns",
+    )
+    keys = records.select([name for name in wanted if name in records.column_names])
+    if table is spans:
+        keys = keys.append_column("record_id", [record_ids.of_spans(records)])
+    datasets = keys["dataset"].to_numpy()
+    if "source" in records.column_names:
+        datasets = np.where(pc.equal(records["source"], "upload").fill_null(False), 0, datasets)
+    for dataset in np.unique(datasets[datasets > 0]):
+        rows = np.flatnonzero(datasets == dataset)
+        own = keys if len(rows) == keys.num_rows else keys.take(rows)
+        lookup = _Lookup(database, connection, DatasetKey(own["tenant"][0].as_py(), int(dataset)))
+        ids = own["record_id"].combine_chunks()
+        found[rows] = _repeated(ids.to_numpy())
+        for stored in lookup.spans(own) if table is spans else lookup.records(table, own):
+            if len(stored):
+                found[rows] |= np.asarray(pc.is_in(ids, pa.array(stored)))
+    return found
+
+
+def _repeated(ids: NDArray[np.int64]) -> Flags:
+    later, ordered = np.zeros(len(ids), np.bool_), np.sort(ids)
+    if (ordered[1:] == ordered[:-1]).any():
+        later[:] = True
+        later[np.unique(ids, return_index=True)[1]] = False
+    return later
+
+
+class _Lookup:
+    """Gives, in parts, stored ids that include those of any originals."""
+
+    def __init__(self, database: Database, connection: sa.Connection, dataset_key: DatasetKey) -> None:
+        self._database, self._connection, self._dataset_key = database, connection, dataset_key
+
+    def records(self, table: sa.Table, keys: pa.Table) -> Iterator[NDArray[np.int64]]:
+        ids = sa.select(table.c.record_id).where(
+            within(table, self._dataset_key), table.c.record_id.is_not(None)
+        )
+        times = (
+            keys["time_ns"].filter(keys["sent_ns"].is_null())
+            if "sent_ns" in keys.column_names
+            else keys["time_ns"]
+        )
+        # A record whose own time cannot be used is stored under another, which its copy does not have.
+        searches = [(ids.where(table.c.sent_ns.is_not(None)), table.c.record_id, keys["record_id"])]
+        if len(times):
+            searches.append((ids.where(_spanning(table.c.time_ns, times)), table.c.time_ns, times))
+        if "awaited_span_id" in keys.column_names and keys["awaited_span_id"].null_count < keys.num_rows:
+            traces = keys["trace_hash"].filter(keys["awaited_span_id"].is_valid()).unique().to_pylist()
+            waiting = sa.select(waiting_results.c.record_id).where(
+                within(waiting_results, self._dataset_key),
+                among(waiting_results.c.trace_hash, traces),
+                waiting_results.c.record_id.is_not(None),
+            )
+            yield from (part["record_id"].to_numpy() for part in self._stream(waiting))
+        for query, column, values in searches:
+            yield from (part["record_id"].to_numpy() for part in self._near(query, column, values))
+
+    def spans(self, keys: pa.Table) -> Iterator[NDArray[np.int64]]:
+        query = sa.select(spans.c.trace_id, spans.c.span_id)
+        query = query.where(within(spans, self._dataset_key), _spanning(spans.c.start_ns, keys["start_ns"]))
+        return map(record_ids.of_spans, self._near(query, spans.c.start_ns, keys["start_ns"]))
+
+    def _near(self, query: _Select, column: sa.Column[Any], values: pa.ChunkedArray) -> Iterable[pa.Table]:
+        """All the query's rows if they are few, else those with one of the values."""
+        most = max(len(values), _FEW_RECORDS)
+        found = self._database.fetch(self._connection, query.limit(most + 1))
+        if found.num_rows <= most:
+            return [found]
+        return self._stream(query.where(among(column, values.unique().to_pylist())))
+
+    def _stream(self, query: _Select) -> Iterator[pa.Table]:
+        return self._database.stream(self._connection, query)
+
+
+def _spanning(column: sa.Column[Any], times: pa.ChunkedArray) -> sa.ColumnElement[bool]:
+    return column.between(*pc.min_max(times).as_py().values())
