@@ -40,9 +40,10 @@ def gate(tenant, baseline, candidate):
 def test_a_result_waits_for_each_ancestor_in_turn(tenant):
     for export in (logs(result(3)), traces(span(3, 2, {CASE: "refund"})), traces(span(2, 1))):
         send(tenant, export)
-        assert (waiting(tenant), runs(tenant), production(tenant)) == (1, {}, [])
+        assert (waiting(tenant), runs(tenant), len(production(tenant))) == (1, {}, 1)
     send(tenant, traces(span(1, None, {RUN: "r", SET: "golden"})))
     [placed] = results(tenant, "r")
+    assert production(tenant) == []
     assert (placed["case_id"], placed["set"], placed["source"]) == ("refund", "golden", "log")
     send(tenant, traces(span(1, None, {RUN: "r", "sent": "again"})))
     assert (waiting(tenant), runs(tenant)["r"]["results"]) == (0, 1)
@@ -63,7 +64,7 @@ def test_a_parent_in_another_process_is_awaited_only_for_the_run_or_case(tenant)
     assert ([each["case_id"] for each in results(tenant, "r")], waiting(tenant)) == (["a"], 1)
 
 
-def test_ten_quiet_minutes_make_it_a_production_result_and_any_span_of_its_trace_ends_the_quiet(store):
+def test_ten_quiet_minutes_settle_a_result_and_any_span_of_its_trace_ends_the_quiet(store):
     dataset_key, now = new_caller(store)[1].dataset_key, time.time_ns()
     first = batch(dataset_key, logs(result(2), result(2, trace=2), result(2, {RUN: "r"}, trace=3)), now)
     later = batch(dataset_key, traces(span(2, 1, {"gen_ai.agent.name": "triage"})), now + 5 * MINUTE)
@@ -72,12 +73,15 @@ def test_ten_quiet_minutes_make_it_a_production_result_and_any_span_of_its_trace
     def after(elapsed_ns):
         store.waiting.sweep(now + elapsed_ns)
         agents = store.records.production(dataset_key, 0, 2**21)["agent"].to_pylist()
-        return sorted(agents, key=str), store.runs.get(dataset_key, "r") is not None
+        return (
+            sorted(agents, key=str),
+            store.runs.get(dataset_key, "r") is not None,
+            store.ingests.health(dataset_key).waiting_results,
+        )
 
-    assert after(10 * MINUTE - 1) == ([], False)
-    assert after(10 * MINUTE) == after(15 * MINUTE - 1) == ([None], True)
-    assert after(15 * MINUTE) == after(DAY) == ([None, "triage"], True)
-    assert sum(hour.results for hour in store.rollups.hours(dataset_key, 0, 2**21)) == 2
+    assert after(10 * MINUTE - 1) == ([None, None], False, 3)
+    assert after(10 * MINUTE) == after(15 * MINUTE - 1) == ([None, None], True, 1)
+    assert after(15 * MINUTE) == after(DAY) == ([None, "triage"], True, 0)
 
 
 def test_a_run_with_waiting_results_cannot_pass_a_gate_until_it_is_closed(tenant):

@@ -12,6 +12,7 @@ from signaldb_core.records.batch import Rejection
 from signaldb_core.times import HOUR
 from signaldb_store import Store, Unstorable, WalPosition
 from signaldb_store.read.runs import RunFilter
+from signaldb_store.write import commits
 from support.batches import make_batch, new_caller
 
 TRACE, OTHER_TRACE = "ab" * 16, "cd" * 16
@@ -181,6 +182,29 @@ def test_records_count_once_after_their_requests_are_forgotten(store, dataset_ke
     assert store.ingests.health(dataset_key).rejections == []
     store.commits.commit([export, upload], None)
     assert (stored(store, dataset_key, "export"), stored(store, dataset_key, "upload")) == (3, 3)
+
+
+def test_only_the_newest_exports_are_known_by_their_ids(store, dataset_key, monkeypatch):
+    monkeypatch.setattr(commits, "MAX_EXPORTS_KNOWN", 2)
+    batches = [make_batch(dataset_key, scores("r"), upload_run_id=run) for run in ("r", None, None, None)]
+    store.commits.commit(batches, None)
+    store.commits.forget_ingests(0)
+    known = [store.ingests.status(dataset_key, batch.ingest_id).status == "stored" for batch in batches]
+    assert known == [True, False, True, True]
+
+
+def test_writers_that_race_with_other_batches_store_each_record_once(store, dataset_key):
+    rows = [row | {"time_ns": LONG_AGO + n} for n, row in enumerate(scores("r", 20) + scores(None, 20))]
+    orders = [rows, rows[::-1], rows[1::2] + rows[::2]] * 2
+
+    def commit_all(order):
+        for start in range(0, 40, 20):
+            store.commits.commit([make_batch(dataset_key, order[start : start + 20])], None)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(commit_all, orders))
+    assert stored(store, dataset_key, "r") == store.records.production(dataset_key, 0, 2**21).num_rows == 20
+    assert store.ingests.health(dataset_key).duplicates == 5 * 40
 
 
 def test_ids_are_not_reused_after_a_restart(tmp_path, database_url):

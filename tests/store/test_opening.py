@@ -8,7 +8,7 @@ from signaldb_store import Store, tables, versions
 def test_the_migrations_make_the_tables_that_the_code_expects(store):
     listing = sa.text(
         "SELECT table_name, column_name, data_type, is_nullable FROM information_schema.columns"
-        " WHERE table_schema = current_schema() AND table_name <> 'signaldb_version'"
+        " WHERE table_schema = current_schema() AND table_name NOT IN ('signaldb_version', 'trace_batches')"
         " AND table_name NOT IN (SELECT table_name FROM information_schema.views)"  # Citus adds some.
     )
     kinds = {"varchar": "text", "double precision": "double"}

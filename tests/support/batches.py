@@ -21,13 +21,13 @@ def table(rows, schema):
 
 def make_batch(dataset_key, results=(), *, spans=(), logs=(), origins=(), **fields):
     now = time.time_ns()
-    results = [{"time_ns": now + n, "kind": columns.SCORE, **row} for n, row in enumerate(results)]
+    results = [{"time_ns": now + 1 + n, "kind": columns.SCORE, **row} for n, row in enumerate(results)]
     spans = [{"name": "span", "start_ns": now, "end_ns": now, **row} for row in spans]
     return Batch(
         dataset_key=dataset_key,
         results=table(results, columns.RESULTS),
         spans=table(spans, columns.SPANS),
-        logs=table([{"time_ns": now, **row} for row in logs], columns.LOGS),
+        logs=table([{"time_ns": now + 1, **row} for row in logs], columns.LOGS),
         origins=table(list(origins), columns.ORIGINS),
         **{"ingest_id": uuid.uuid4().hex, "signal": "logs", "arrived_ns": now, **fields},
     )

@@ -63,6 +63,10 @@ class Database(ABC):
         parts = list(self.stream(connection, query))
         return pa.concat_tables(parts) if parts else arrow_schema(query).empty_table()
 
+    def index_spans(self) -> bool:
+        """One step of keeping `spans_by_hash` quick, where the engine needs that. True if more may be due."""
+        return False
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -91,7 +95,7 @@ class Database(ABC):
 
     @abstractmethod
     def spans_by_hash(self, dataset_key: DatasetKey, hashes: Collection[int]) -> FromClause:
-        """A dataset's spans with these trace hashes, read through the index."""
+        """A dataset's spans with these trace hashes, found without reading the others."""
 
     @abstractmethod
     def refuses_data(self, error: BaseException) -> bool:

@@ -12,6 +12,7 @@ from uuid import uuid4
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.sql import FromClause
 
@@ -20,6 +21,7 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart
 from signaldb_store import tables, versions
 from signaldb_store.engines.database import Database, arrow_schema, driver_error
+from signaldb_store.engines.span_locator import SpanLocator
 
 FILE_NAME = "store.duckdb"
 _STREAM_ROWS = 16_384
@@ -133,6 +135,7 @@ class DuckDatabase(Database):
         self._writing = threading.Lock()
         self._caching = threading.Lock()
         self._views = count()
+        self._locator = SpanLocator(self)
 
     def stream(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
         compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
@@ -142,6 +145,8 @@ class DuckDatabase(Database):
             yield pa.Table.from_arrays(part.columns, names=schema.names).cast(schema)
 
     def append(self, connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
+        if table is tables.spans and rows.num_rows:
+            self._locator.before_adding(connection, pc.min(rows["batch"]).as_py())
         with self.staged(connection, rows) as source:
             connection.execute(table.insert().from_select(rows.column_names, source.select()))
 
@@ -154,10 +159,11 @@ class DuckDatabase(Database):
         _driver(connection).unregister(name)
 
     def spans_by_hash(self, dataset_key: DatasetKey, hashes: Collection[int]) -> FromClause:
-        # DuckDB uses an index only when its column is the scan's sole filter.
-        found = sa.select(tables.spans).where(tables.spans.c.trace_hash.in_(hashes))
-        indexed = found.cte("indexed").prefix_with("MATERIALIZED")
-        return indexed.select().where(tables.within(indexed, dataset_key)).subquery()
+        found = tables.within(tables.spans, dataset_key) & self._locator.where(hashes)
+        return tables.spans.select().where(found).subquery()
+
+    def index_spans(self) -> bool:
+        return self._locator.extend()
 
     def refuses_data(self, error: BaseException) -> bool:
         return isinstance(error, duckdb.DataError | duckdb.IntegrityError | duckdb.InvalidInputException)
@@ -188,4 +194,6 @@ class DuckDatabase(Database):
 def _driver(connection: sa.Connection) -> Any:
     if not connection.in_transaction():
         connection.begin()
-    return connection.connection.driver_connection
+    driver: Any = connection.connection.driver_connection
+    driver.complete()  # It refuses other work while the last result has not been read to its end.
+    return driver

@@ -18,6 +18,9 @@ from signaldb_store.engines.sql import among
 from signaldb_store.write import duplicates, notices, rows
 from signaldb_store.write.counting import add_results, merge
 
+# DuckDB holds their ids in memory.
+MAX_EXPORTS_KNOWN = 250_000
+
 _INGESTS = pa.schema(
     [
         ("tenant", pa.int64()),
@@ -118,9 +121,12 @@ class Commits:
     def forget_ingests(self, before_ns: int) -> None:
         """Forget older OTLP requests, and the rejections of that age. Their records still count once."""
         ingests, rejections = tables.ingests, tables.rejections
+        is_export = ingests.c.upload_run_id.is_(None)
+        newest = sa.select(ingests.c.arrived_ns).where(is_export).order_by(ingests.c.arrived_ns.desc())
         with self._database.write() as connection:
+            last_kept_ns = connection.scalar(newest.offset(MAX_EXPORTS_KNOWN - 1).limit(1)) or 0
             connection.execute(
-                ingests.delete().where(ingests.c.arrived_ns < before_ns, ingests.c.upload_run_id.is_(None))
+                ingests.delete().where(ingests.c.arrived_ns < max(before_ns, last_kept_ns), is_export)
             )
             connection.execute(rejections.delete().where(rejections.c.arrived_ns < before_ns))
 

@@ -10,6 +10,11 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
+    if op.get_bind().dialect.name == "duckdb":
+        op.drop_index("spans_by_trace")
+        op.create_table(
+            "trace_batches", sa.Column("trace_hash", sa.BigInteger), sa.Column("batch", sa.BigInteger)
+        )
     for name in ("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "total_tokens"):
         op.add_column("spans", sa.Column(name, sa.BigInteger))
     for table in ("results", "waiting_results"):
