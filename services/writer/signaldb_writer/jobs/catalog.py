@@ -3,11 +3,11 @@
 import time
 
 from signaldb_store import Store
-from signaldb_store.write import retention
-from signaldb_writer.jobs.job import Job
+from signaldb_store.write import backfill, retention
+from signaldb_writer.jobs.job import Job, LocalJob
 
 
-def shared_jobs(store: Store) -> list[Job]:
+def shared_jobs(store: Store) -> list[Job | LocalJob]:
     database = store.database
     return [
         Job(
@@ -16,4 +16,7 @@ def shared_jobs(store: Store) -> list[Job]:
             every_seconds=3600,
             steps=lambda dataset_key: retention.expire(database, dataset_key, time.time_ns()),
         ),
+        LocalJob("index_spans", 1, database.index_spans),
+        # A writer of format 1 may go on storing records for a while after the migration.
+        LocalJob("backfill", 60, lambda: backfill.run(database)),
     ]
