@@ -117,6 +117,7 @@ def test_every_format_carries_every_stored_column(tenant):
     expected = row | origin | {"arrived_ns": 77, "signaldb_export": 1}
     expected["run_state"] = lines(tenant, "text")[0]["run_state"]
     assert json.loads(expected["run_state"])["set_version"] == "text"
+    expected |= {"time_ns": 77, "sent_ns": 5, "id": lines(tenant, "text")[0]["id"]}
     del expected["origin"]
     parquet = pyarrow.parquet.read_table(pa.BufferReader(export(tenant, "text", "parquet").content))
     assert parquet.to_pylist() == [expected]

@@ -100,8 +100,9 @@ def test_one_crash_does_not_hide_the_fall_of_a_graded_mean(tenant):
 def test_in_production_a_trace_is_a_trial(tenant):
     def sent(trace, hours_ago, row):
         shared = {"agent": "triage", "trace_id": f"{trace:032x}", "case_id": "same", "trial": 1}
-        return row | shared | {"time_ns": (time.time_ns() // HOUR - hours_ago) * HOUR}
+        return row | shared | {"time_ns": (time.time_ns() // HOUR - hours_ago) * HOUR + next(ticks)}
 
+    ticks = iter(range(100))
     steps = {1: [1.0, 1.0], 2: [1.0, 0.0], 3: [1.0, 1.0]}
     rows = [
         sent(trace, 2, result(0, "E", score=score)) for trace, scores in steps.items() for score in scores

@@ -43,16 +43,20 @@ def test_old_production_records_go_and_the_overview_follows(tenant):
     store, now = tenant.server.store, time.time_ns()
     for age, trace in ((31, "a" * 32), (29, "b" * 32)):
         tenant.put(
-            [{"name": "E", "score": 1.0, "time_ns": now - HOUR}],
+            [{"name": "E", "score": 1.0, "time_ns": now - age * DAY - HOUR}],
             spans=[{"trace_id": trace, "span_id": span_id(1)}],
             logs=[{"body": str(age), "origin": 0}],
             origins=[{"origin": 0, "service_name": str(age)}],
             arrived_ns=now - age * DAY,
         )
-    assert tenant.get("/evals/agents", source="production")["agents"][0]["results"] == 2
+    assert (
+        tenant.get("/evals/agents", source="production", **{"from": "now-40d"})["agents"][0]["results"] == 2
+    )
     store.accounts.change_tenant(tenant.id, TenantChange(retention_days=30))
     apply_retention(store.database, now)
-    assert tenant.get("/evals/agents", source="production")["agents"][0]["results"] == 1
+    assert (
+        tenant.get("/evals/agents", source="production", **{"from": "now-40d"})["agents"][0]["results"] == 1
+    )
     assert values(tenant, tables.spans.c.trace_id) == {"b" * 32}
     assert values(tenant, tables.logs.c.body) == values(tenant, tables.origins.c.service_name) == {"29"}
 
