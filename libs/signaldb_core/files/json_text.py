@@ -6,7 +6,7 @@ from io import BytesIO
 from typing import Any
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.options import LOCAL_LIMITS, FileLimits
+from signaldb_core.files.options import LOCAL_LIMITS, MAX_COLUMNS, FileLimits
 from signaldb_core.files.problems import refusal, too_many_rows
 
 MAX_BLANK_LINES = 2_000_000  # A spreadsheet can save a million.
@@ -82,5 +82,7 @@ def objects(data: bytes, limits: FileLimits) -> Iterator[tuple[int, dict[str, An
             value = parse(line.rstrip(), limits)
         except BadJson as error:
             value = Problem(row=number, reason=str(error))
+        if isinstance(value, dict) and len(value) > MAX_COLUMNS:
+            raise refusal(f"line {number:,} has more than {MAX_COLUMNS:,} keys")
         is_known = isinstance(value, dict | Problem)
         yield number, value if is_known else Problem(row=number, reason="not a JSON object")

@@ -8,6 +8,7 @@ from signaldb_core.errors import BadData
 
 MIB = 1 << 20
 MAX_FILE_BYTES = 32 * MIB
+MAX_COLUMNS = 16_384  # Of a table, and the keys of a line of JSONL.
 MAX_SCORE_COLUMNS = 1000
 MAX_INSTANCE_IDS = 100_000
 # Marks the rows of an export, and gives the version of that format.

@@ -11,11 +11,11 @@ import pyarrow.csv
 
 from signaldb_core.errors import Problem
 from signaldb_core.files.json_text import MAX_BLANK_LINES
-from signaldb_core.files.options import EXPORT_MARK, MIB, FileLimits, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, MAX_COLUMNS, MIB, FileLimits, ReadOptions
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables import spreadsheet
 from signaldb_core.files.tables.cells import KINDS, RUN_COLUMNS, Text
-from signaldb_core.files.tables.headings import MAX_COLUMNS, QUESTION, QUESTIONS, Layout, layout_of
+from signaldb_core.files.tables.headings import QUESTION, QUESTIONS, Layout, layout_of
 from signaldb_core.files.tables.table import ParsedTable
 from signaldb_core.present.formatting import count
 

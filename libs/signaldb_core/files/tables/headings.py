@@ -7,13 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.options import EXPORT_MARK, MAX_SCORE_COLUMNS, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, MAX_COLUMNS, MAX_SCORE_COLUMNS, ReadOptions
 from signaldb_core.files.problems import MAX_LISTED, invalid, quoted, refusal
 from signaldb_core.files.tables import ragas
 from signaldb_core.files.tables.cells import ATTRIBUTES, KINDS, OF_THE_TRIAL, RUN_COLUMNS
 from signaldb_core.text import clean
-
-MAX_COLUMNS = 16_384
 
 # Read as `verdict`, where there is none.
 PASSED = "passed"
@@ -110,6 +108,8 @@ def layout_of(
     names: Sequence[str], options: ReadOptions, *, key: Callable[[str], str] = heading_key, guess: bool = True
 ) -> Layout:
     """`key` gives the spelling in which headings are compared. Without `guess`, none is taken for Ragas's."""
+    if len(names) > MAX_COLUMNS:
+        raise refusal(f"more than {MAX_COLUMNS:,} columns")
     keys = list(map(key, names))
     ours = {_LONG.get(each) for each in keys}
     is_long = "name" in ours and not ours.isdisjoint(("case_id", "score", "label", "verdict", "error"))

@@ -9,10 +9,10 @@ import pyarrow.json
 
 from signaldb_core.errors import Problem
 from signaldb_core.files import json_text
-from signaldb_core.files.options import EXPORT_MARK, MIB, FileLimits, ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, MAX_COLUMNS, MIB, FileLimits, ReadOptions
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables.cells import ATTRIBUTES, KINDS, RUN_COLUMNS, is_blank
-from signaldb_core.files.tables.headings import MAX_COLUMNS, PASSED, SYSTEMS, layout_of, refuse_misspelt
+from signaldb_core.files.tables.headings import PASSED, SYSTEMS, layout_of, refuse_misspelt
 from signaldb_core.files.tables.table import OUTCOMES, ParsedTable, listed
 from signaldb_core.records.columns import RESULTS
 
