@@ -3,13 +3,16 @@ BIN := .venv/bin
 # With bytecode, pytest rewrites a test file's asserts once, and not in every worker of every run.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q
 
-.PHONY: demo test test-fast lint bench soak compiled
+.PHONY: demo test test-full test-fast lint bench soak compiled
 
 demo: .venv/installed
 	$(BIN)/signaldb demo
 
 test: compiled
 	$(PYTEST) -n 2 --dist loadfile
+
+test-full: compiled
+	$(PYTEST) -n 2 --dist loadfile --full
 
 test-fast: compiled
 	$(PYTEST) -n 2 --dist loadfile -m fast
@@ -25,7 +28,7 @@ bench: compiled
 
 soak: compiled
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,soak]'
-	$(PYTEST) -m slow
+	$(PYTEST) --full -m slow
 
 # As an installed wheel is. Under PYTHONDONTWRITEBYTECODE every start would otherwise compile the source.
 compiled: .venv/installed

@@ -11,10 +11,7 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import is_hypothesis_test, settings
 
-from support import postgres
-
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+from support import postgres, quick_forms
 
 # The workers fill the cores already, and idle BLAS threads spin at the start of every process.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -26,7 +23,15 @@ SERVER_FIXTURES = {"service", "duckdb_service", "database_url", "postgres_url", 
 SERVER_IMPORTS = {"Job", "Server", "ServerProcess", "Store", "postgres", "subprocess"}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run exhaustive tests in full, not in a quick form")
+
+
 def pytest_configure(config):
+    form = "full" if config.getoption("full") else "quick"
+    settings.register_profile(form, derandomize=True, deadline=None, database=None)
+    settings.load_profile(form)
+    config.addinivalue_line("markers", "sampled(count): without --full, only so many of its variants run")
     config.addinivalue_line("markers", "fast: an example that needs no server or database; set by conftest")
 
 
@@ -35,6 +40,15 @@ def pytest_itemcollected(item):
     may_ask = "request" in inspect.signature(item.obj).parameters  # For any fixture, while it runs.
     if not (needs_more or may_ask or is_hypothesis_test(item.obj) or item.get_closest_marker("slow")):
         item.add_marker("fast")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Ahead of `-k`, so that the quick form does not depend on what else is chosen."""
+    if not config.getoption("full"):
+        left_out = set(quick_forms.left_out(items))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -58,7 +72,7 @@ def postgres_url():
             yield cluster.url
 
 
-@pytest.fixture(params=["duckdb", "postgres"])
+@pytest.fixture(params=quick_forms.ENGINES)
 def engine(request):
     """A module whose subject is not the engine can override this to return "duckdb"."""
     return request.param

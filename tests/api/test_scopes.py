@@ -112,6 +112,7 @@ def routes(tenant, key):
                     yield f"{method} {path}", client.request(method, url, params=PARAMETERS, json=body).text
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "scope",
     [*(each for each in DATA_SCOPES if each.startswith(("evals", "logs", "traces", "proc"))), MANAGE_SCOPE],

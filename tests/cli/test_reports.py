@@ -17,6 +17,7 @@ from signaldb_cli.reports.junit import as_junit
 from signaldb_cli.reports.markdown import MAX_BYTES, as_markdown
 from signaldb_cli.views.gate import show_gate
 from signaldb_core.models.gate import Gate
+from support.quick_forms import examples
 from support.scored import crashes, gated, scores
 
 SCHEMA = Path(__file__).parents[2] / "docs/gate.schema.json"
@@ -72,7 +73,7 @@ def plain_structure():
 @given(TEXTS)
 @example("".join(PIECES[:12]))
 @example("".join(PIECES[12:25]))
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 def test_case_text_stays_text_in_markdown(text):
     markdown = as_markdown(answer_with(text))
     assert structure(markdown) == plain_structure()
@@ -83,7 +84,7 @@ def test_case_text_stays_text_in_markdown(text):
 
 @given(TEXTS)
 @example("".join(PIECES[25:]))
-@settings(max_examples=10)
+@settings(max_examples=examples(10))
 def test_case_text_stays_text_in_junit(text):
     xml = as_junit(answer_with(text))
     tags = [

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.quick_forms import examples
 from support.scored import case, crashes, gated, outcome, scores
 
 TONE = scores([1] * 200, "Tone")
@@ -42,7 +43,7 @@ def test_losing_an_evaluator_on_one_small_category_does_not_pass():
     assert "in the category jailbreaks" in answer.reasons[0].detail
 
 
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=examples(40), deadline=None)
 @given(
     st.sampled_from([(1, 0, "higher"), (0.9, 0, "higher"), (0.1, 1, "lower")]),
     st.integers(20, 120),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from signaldb_core.files import read_results
 from signaldb_core.scoring.run_data import RunData
+from support.quick_forms import examples
 from support.scored import gate_files, gated, outcome
 
 FAULTS = Path(__file__).parents[1] / "samples" / "faults"
@@ -51,7 +52,7 @@ def test_real_regressions_under_shuffled_ids_are_found():
         assert (answer.decision, answer.comparison.counts.regressions) == ("fail", 9)
 
 
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(st.integers(5, 60), st.integers(0, 1000), st.sets(st.integers(0, 59), max_size=12))
 def test_a_shuffle_changes_no_decision(cases, seed, broken):
     def fails(question):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from signaldb_core.scoring.pass_rule import VERDICT_NAMES, rules_for, verdicts
 from signaldb_core.traces.trajectory import diff_tools
+from support.quick_forms import examples
 from support.scored import compared, gated, paired, scored, settings_of, table
 
 PASSING = ["pass", "passed", "true", "yes", "correct", "safe"]
@@ -175,7 +176,7 @@ def plain_change(case, baseline, candidate, all_settings):
     return "regression" if worse else "improvement" if "better" in kinds else "unchanged", delta, moves
 
 
-@settings(max_examples=100)
+@settings(max_examples=examples(100))
 @given(SEEDS, SETTINGS)
 def test_the_pass_rule_and_run_figures_match_the_plain_reference(rng, all_settings):
     rows = random_rows(rng, sixteenths)
@@ -198,7 +199,7 @@ def test_the_pass_rule_and_run_figures_match_the_plain_reference(rng, all_settin
         assert (each.mean, each.errors) == (plain_mean(own), sum(bool(row["error"]) for row in own))
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(SEEDS, SETTINGS)
 def test_a_comparison_matches_the_plain_reference(rng, all_settings):
     baseline, candidate = random_rows(rng, sixteenths), random_rows(rng, sixteenths)
@@ -247,7 +248,7 @@ def extreme(rng):
 @pytest.mark.parametrize(
     "score", [random.Random.random, extreme, lambda rng: rng.choice([0, 5e-324, -5e-324])]
 )
-@settings(max_examples=35)
+@settings(max_examples=examples(35))
 @given(SEEDS, SETTINGS)
 def test_answers_are_finite_and_ignore_row_order_to_the_last_digit(score, rng, all_settings):
     runs = random_rows(rng, score), random_rows(rng, score)
@@ -284,7 +285,7 @@ def plain_diff(before, after):
     return steps
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(st.text("abcd", max_size=9), st.text("abce", max_size=9))
 def test_the_tool_diff_matches_the_plain_reference(before, after):
     assert [[call.name, call.kind] for call in diff_tools(list(before), list(after))] == plain_diff(

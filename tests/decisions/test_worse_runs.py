@@ -44,6 +44,7 @@ def test_each_spoiling_is_tried_in_many_formats():
     assert all(sum(way in format.spoilings for format in FILES) >= 8 for way in SPOILINGS)
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("format", FILES, ids=lambda format: format.name)
 def test_of_two_files_only_the_unspoiled_one_passes(bare_cli, format):
     chance = random.Random(format.name)
@@ -86,6 +87,7 @@ def assert_every_route_agrees(user, format, chance, mixes):
             assert user.outcome(old, user.send(candidate, format)) == Outcome("pass")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("name", "engine", "mixes"),
     [

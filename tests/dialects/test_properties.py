@@ -18,6 +18,7 @@ from signaldb_store.write.ancestry import Ancestry
 from support import dialects, otlp
 from support.dialects import result, span
 from support.otlp import CASE, EVENT, NAME, RUN
+from support.quick_forms import examples
 
 DEEP = "[" * 100_000
 ODD = [
@@ -77,7 +78,7 @@ def spoil(record, rng):
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
-@settings(max_examples=15)
+@settings(max_examples=examples(15))
 @given(seed=st.integers(0, 2**32))
 def test_odd_values_give_storable_results_and_cost_no_span(harness, seed):
     rng = random.Random(seed)
@@ -105,7 +106,7 @@ THEIRS = {"run_id": "test.suite.run.id", "case_id": "test.case.name"}
 ALL_KEYS = (*OURS.values(), *THEIRS.values())
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(seed=st.integers(0, 2**32))
 def test_the_nearest_claim_wins_and_ours_first_in_any_order_of_arrival(seed):
     rng = random.Random(seed)

@@ -20,6 +20,7 @@ from signaldb_core.files.tables.table import check
 from signaldb_core.files.writing import upload_parts
 from signaldb_core.records.columns import RESULTS
 from support import files
+from support.quick_forms import examples
 
 TEXTS = [
     *(
@@ -112,7 +113,7 @@ def tables(values):
     return st.lists(changes.map(lambda change: GOOD | change), min_size=1, max_size=3)
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(tables(VALUES), st.sampled_from(["\n", "\r\n", "\n\n", " \n", " ", "\r"]))
 @example([GOOD, GOOD], "\n")
 def test_both_ways_of_reading_jsonl_agree(rows, ending):
@@ -122,7 +123,7 @@ def test_both_ways_of_reading_jsonl_agree(rows, ending):
     assert quick in (None, outcome(lambda: jsonl.by_row(data, keys, UPLOAD_LIMITS)))
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     tables(TEXTS),
     st.sampled_from(",;\t"),
@@ -197,7 +198,7 @@ def assert_results_or_refusal(data, **options):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(st.data())
 def test_damaged_bytes_give_results_or_a_refusal(seed, data):
     original = SEEDS[seed]
@@ -229,7 +230,7 @@ def changed(document, path, value):
 
 
 @pytest.mark.parametrize("format", DOCUMENTS)
-@settings(max_examples=80)
+@settings(max_examples=examples(80))
 @given(st.data())
 def test_any_value_anywhere_gives_results_or_a_refusal(format, data):
     path = data.draw(st.sampled_from(PLACES[format]))

@@ -24,6 +24,7 @@ from signaldb_ingest.otlp import export as ingest
 from signaldb_ingest.otlp.fast.scan import MAX_FIELDS
 from support import otlp
 from support.otlp import EVENT, NAME, SAMPLES, SCORE, SPAN_ID, TRACE_ID
+from support.quick_forms import examples
 
 KEYS = [
     *attributes.RESULT_COLUMNS,
@@ -160,7 +161,7 @@ def assert_storable(batch):
 
 
 @pytest.mark.parametrize("signal", ["logs", "traces"])
-@settings(max_examples=120)
+@settings(max_examples=examples(120))
 @given(seed=st.integers(0, 2**32))
 def test_every_path_gives_the_same_batch(signal, seed):
     export = some_export(random.Random(seed), signal)
@@ -209,7 +210,7 @@ def oddly_written(message, rng):
 
 
 @pytest.mark.parametrize("signal", ["logs", "traces"])
-@settings(max_examples=120)
+@settings(max_examples=examples(120))
 @given(seed=st.integers(0, 2**32))
 def test_both_paths_read_odd_and_damaged_bytes_alike(signal, seed):
     rng = random.Random(seed)
@@ -222,7 +223,7 @@ def test_both_paths_read_odd_and_damaged_bytes_alike(signal, seed):
     assert read(body, signal, 1) == read(body, signal, math.inf)
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(seed=st.integers(0, 2**32))
 def test_small_exports_come_out_of_the_log_as_any_other_does_whatever_lies_beside_them(seed):
     rng, wanted, payloads = random.Random(seed), [], []
@@ -275,7 +276,7 @@ def test_ordinary_records_never_become_rows():
         "otel-js/baseline.02.traces.json",
     ],
 )
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(seed=st.integers(0, 2**32))
 def test_any_damage_gives_a_storable_batch_or_a_clear_refusal(name, seed):
     rng, body = random.Random(seed), bytearray((SAMPLES / name).read_bytes())

@@ -54,7 +54,7 @@ def test_a_backup_under_load_on_duckdb_gives_the_same_answers_on_postgres(tmp_pa
         expected = [tenant.get("/evals/compare", **pair), tenant.get("/evals/run", id="uploaded")]
 
         def load():
-            while not done.is_set():
+            while not done.wait(0.05):
                 batch = make_batch(busy.dataset_key, [{"run_id": "load", "name": "E", "score": 1.0}] * 100)
                 old.writer.submit(batch).result()
                 acknowledged.append(batch)

@@ -19,6 +19,7 @@ from signaldb_ingest.processors.ottl import (
     runtime,
 )
 from signaldb_ingest.processors.ottl.functions import CONVERTERS, EDITORS
+from support.quick_forms import examples
 
 SENT = {"user": "Ana Größe", "n": 7, "on": True, "tags": ["a", 1]}
 
@@ -236,7 +237,7 @@ _VALUES = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(_calls(EDITORS, _VALUES), _VALUES, st.sampled_from(["==", "<"]), _VALUES)
 def test_any_statement_runs_or_fails_cleanly_without_showing_a_value(call, left, sign, right):
     for statement in (call, f"set(body, {left})", f"set(body, 1) where {left} {sign} {right}"):

@@ -10,6 +10,7 @@ from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_core.models.processors import MAX_FIELDS
 from signaldb_core.redaction.redactor import Redactor
 from signaldb_core.text import CUT_MARK, cut
+from support.quick_forms import examples
 
 REDACTOR = Redactor(fields=["full_name", "größe", "address", "name"])
 # Put together here, so that a scanner of repositories does not take them for real ones.
@@ -247,7 +248,7 @@ def test_exact_secrets_are_text_not_patterns():
     assert redactor.text(json.dumps(['q"r'])) == '["[REDACTED:secret]"]'
 
 
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(
     st.sampled_from(list(SECRETS)),
     st.text(max_size=10),

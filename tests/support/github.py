@@ -100,7 +100,7 @@ class Job:
             (self.temp / "signaldb/bin").symlink_to(SCRIPTS)
         (self.temp / "event").write_text(json.dumps(pull_request() if event is None else event))
         self.variables = {
-            "PATH": os.environ["PATH"],
+            **{name: os.environ[name] for name in ("PATH", "OPENBLAS_NUM_THREADS")},
             "RUNNER_TEMP": str(self.temp),
             "GITHUB_ACTION_PATH": str(ROOT),
             "GITHUB_EVENT_PATH": str(self.temp / "event"),
