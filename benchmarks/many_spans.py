@@ -109,12 +109,11 @@ def main() -> int:
         raise SystemExit(f"found {stored:,} of {total:,} spans, and {'no' if whole else 'a'} trace in part")
 
     print(f"{total:,} spans in {total // 2:,} traces, all stored")
-    print(
-        f"  the first million  {first:,.0f} a second, {peak_at_first >> 20} MiB; one trace {trace_at_first * 1e3:.0f} ms"
-    )
-    print(
-        f"  the last million   {last:,.0f} a second, {server.peak_bytes >> 20} MiB; one trace {trace_at_last * 1e3:.0f} ms"
-    )
+    for name, rate, peak, trace in (
+        ("first", first, peak_at_first, trace_at_first),
+        ("last ", last, server.peak_bytes, trace_at_last),
+    ):
+        print(f"  the {name} million: {rate:,.0f} a second, {peak >> 20} MiB; one trace {trace * 1e3:.0f} ms")
     targets = Targets()
     targets.at_least("the last million against the first", last / first, 0.7)
     targets.memory("peak memory", server.peak_bytes, 1536)

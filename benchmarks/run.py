@@ -20,7 +20,15 @@ ON_BOTH_ENGINES = (
     "query_ir",
     "scale",
 )
-ON_THEIR_OWN = ("ingest --redact", "start", "compare_page", "gate_files", "gate_power", "harness")
+ON_THEIR_OWN = (
+    "ingest --redact",
+    "many_spans",
+    "start",
+    "compare_page",
+    "gate_files",
+    "gate_power",
+    "harness",
+)
 
 
 def run(benchmark: str, *more: str, title: str = "") -> bool:

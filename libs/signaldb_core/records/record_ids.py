@@ -149,8 +149,9 @@ _HASHES: Mapping[str, Callable[[bytes], int]] = {"attributes": _hash_in_any_orde
 
 def _mixed(values: Hashes, name: str) -> Hashes:
     """SplitMix64's finaliser, seeded with a column's name."""
-    mixed = values + np.uint64(xxh3_64_intdigest(name.encode()))
+    mixed: Hashes = values + np.uint64(xxh3_64_intdigest(name.encode()))
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed ^= mixed >> np.uint64(31)
+    return mixed

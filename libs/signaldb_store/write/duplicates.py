@@ -5,7 +5,7 @@ both engines find a stretch of time quickly. For a sender that is up to date, th
 """
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,23 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.records import record_ids
+from signaldb_core.records import columns, record_ids
 from signaldb_core.records.arrays import Flags
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
-from signaldb_store.tables import spans, waiting_results, within
+from signaldb_store.tables import runs, spans, waiting_results, within
 
 # A stretch is read whole unless it holds more records than this, and than are being added.
 _FEW_RECORDS = 4096
 _LOCK_SPACE, _LOCKS = 1, 256
+
+_KEYS = pa.schema(
+    [
+        (name, pa.int64())
+        for name in ("tenant", "dataset", "record_id", "time_ns", "sent_ns", "start_ns", "trace_hash")
+    ]
+    + [("run_id", pa.string()), ("awaited_span_id", pa.string())]
+)
 
 _Select = sa.Select[*tuple[Any, ...]]
 
@@ -49,19 +57,9 @@ def copies(database: Database, connection: sa.Connection, table: sa.Table, recor
     found = np.zeros(records.num_rows, np.bool_)
     if not records.num_rows:
         return found
-    wanted = (
-        "tenant",
-        "dataset",
-        "record_id",
-        "time_ns",
-        "sent_ns",
-        "awaited_span_id",
-        "trace_hash",
-        "start_ns",
-    )
-    keys = records.select([name for name in wanted if name in records.column_names])
+    keys = columns.complete(records, _KEYS)
     if table is spans:
-        keys = keys.append_column("record_id", [record_ids.of_spans(records)])
+        keys = keys.drop_columns("record_id").append_column("record_id", [record_ids.of_spans(records)])
     datasets = keys["dataset"].to_numpy()
     if "source" in records.column_names:
         datasets = np.where(pc.equal(records["source"], "upload").fill_null(False), 0, datasets)
@@ -90,43 +88,65 @@ class _Lookup:
 
     def __init__(self, database: Database, connection: sa.Connection, dataset_key: DatasetKey) -> None:
         self._database, self._connection, self._dataset_key = database, connection, dataset_key
+        if connection.dialect.name == "postgresql":
+            # It would scan a whole table in the hope of meeting a LIMIT early.
+            connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
 
     def records(self, table: sa.Table, keys: pa.Table) -> Iterator[NDArray[np.int64]]:
-        ids = sa.select(table.c.record_id).where(
-            within(table, self._dataset_key), table.c.record_id.is_not(None)
-        )
-        times = (
-            keys["time_ns"].filter(keys["sent_ns"].is_null())
-            if "sent_ns" in keys.column_names
-            else keys["time_ns"]
-        )
-        # A record whose own time cannot be used is stored under another, which its copy does not have.
-        searches = [(ids.where(table.c.sent_ns.is_not(None)), table.c.record_id, keys["record_id"])]
-        if len(times):
-            searches.append((ids.where(_spanning(table.c.time_ns, times)), table.c.time_ns, times))
-        if "awaited_span_id" in keys.column_names and keys["awaited_span_id"].null_count < keys.num_rows:
-            traces = keys["trace_hash"].filter(keys["awaited_span_id"].is_valid()).unique().to_pylist()
-            waiting = sa.select(waiting_results.c.record_id).where(
-                within(waiting_results, self._dataset_key),
-                among(waiting_results.c.trace_hash, traces),
-                waiting_results.c.record_id.is_not(None),
-            )
-            yield from (part["record_id"].to_numpy() for part in self._stream(waiting))
-        for query, column, values in searches:
-            yield from (part["record_id"].to_numpy() for part in self._near(query, column, values))
+        return (part["record_id"].to_numpy() for part in self._records(table, keys))
 
     def spans(self, keys: pa.Table) -> Iterator[NDArray[np.int64]]:
         query = sa.select(spans.c.trace_id, spans.c.span_id)
         query = query.where(within(spans, self._dataset_key), _spanning(spans.c.start_ns, keys["start_ns"]))
-        return map(record_ids.of_spans, self._near(query, spans.c.start_ns, keys["start_ns"]))
+        found = self._if_few(query, keys) or self._with_any(query, spans.c.start_ns, keys["start_ns"])
+        return map(record_ids.of_spans, found)
 
-    def _near(self, query: _Select, column: sa.Column[Any], values: pa.ChunkedArray) -> Iterable[pa.Table]:
-        """All the query's rows if they are few, else those with one of the values."""
-        most = max(len(values), _FEW_RECORDS)
+    def _records(self, table: sa.Table, keys: pa.Table) -> Iterator[pa.Table]:
+        traces = keys["trace_hash"].filter(keys["awaited_span_id"].is_valid())
+        yield from self._with_any(self._ids(waiting_results), waiting_results.c.trace_hash, traces)
+
+        # A record whose own time cannot be used is stored under another, which its copy does not have.
+        query = self._ids(table).where(table.c.sent_ns.is_not(None))
+        yield from self._if_few(query, keys) or self._with_any(query, table.c.record_id, keys["record_id"])
+
+        timed = keys.filter(keys["sent_ns"].is_null()) if keys["sent_ns"].null_count < len(keys) else keys
+        if not timed.num_rows:
+            return
+        query = self._ids(table).where(_spanning(table.c.time_ns, timed["time_ns"]))
+        if found := self._if_few(query, timed):
+            yield from found
+            return
+        yield from self._with_any(query, table.c.time_ns, timed["time_ns"].filter(timed["run_id"].is_null()))
+        if run_ids := timed["run_id"].unique().drop_null().to_pylist():
+            theirs = sa.select(runs.c.run, runs.c.first_batch).where(
+                within(runs, self._dataset_key), among(runs.c.run_id, run_ids)
+            )
+            if stored := self._connection.execute(theirs).all():
+                numbers, firsts = zip(*stored, strict=True)
+                yield from self._stream(
+                    query.where(among(table.c.run, numbers), table.c.batch >= min(firsts))
+                )
+
+    def _ids(self, table: sa.Table) -> _Select:
+        return sa.select(table.c.record_id).where(
+            within(table, self._dataset_key), table.c.record_id.is_not(None)
+        )
+
+    def _if_few(self, query: _Select, keys: pa.Table) -> list[pa.Table]:
+        most = max(keys.num_rows, _FEW_RECORDS)
         found = self._database.fetch(self._connection, query.limit(most + 1))
-        if found.num_rows <= most:
-            return [found]
-        return self._stream(query.where(among(column, values.unique().to_pylist())))
+        return [found] if found.num_rows <= most else []
+
+    def _with_any(
+        self, query: _Select, column: sa.Column[Any], values: pa.ChunkedArray
+    ) -> Iterator[pa.Table]:
+        if not len(values):
+            return
+        if self._connection.dialect.name == "postgresql":  # A list, unlike a join, is sure to use the index.
+            yield from self._stream(query.where(among(column, values.unique().to_pylist())))
+        else:
+            with self._database.staged(self._connection, pa.table({"value": values.unique()})) as wanted:
+                yield from self._stream(query.where(column.in_(wanted.select())))
 
     def _stream(self, query: _Select) -> Iterator[pa.Table]:
         return self._database.stream(self._connection, query)
