@@ -31,7 +31,7 @@ class ServerProcess:
         self.otlp_http_url, self.otlp_grpc_target = addresses["OTLP/HTTP"], addresses["OTLP/gRPC"]
         self.api = httpx.Client(base_url=f"{addresses['API']}/api/v1", timeout=300)
         self.peak_bytes = 0
-        self._admin = {"authorization": f"Bearer {admin_key}"}
+        self.admin = {"authorization": f"Bearer {admin_key}"}
         self._process = psutil.Process(process.pid)
         self._children: list[psutil.Process] = []
         self._look_again = 0.0
@@ -39,8 +39,8 @@ class ServerProcess:
     def new_tenant(self) -> dict[str, str]:
         """Return the headers that act as it."""
         name = f"bench-{secrets.token_hex(4)}"
-        self.api.post("/tenants", json={"id": name, "name": name}, headers=self._admin).raise_for_status()
-        made = self.api.post(f"/tenants/{name}/api-keys", json={"scopes": DATA_SCOPES}, headers=self._admin)
+        self.api.post("/tenants", json={"id": name, "name": name}, headers=self.admin).raise_for_status()
+        made = self.api.post(f"/tenants/{name}/api-keys", json={"scopes": DATA_SCOPES}, headers=self.admin)
         return {"authorization": f"Bearer {made.raise_for_status().json()['key']}"}
 
     def get(self, path: str, headers: dict[str, str], **params: Any) -> Any:

@@ -29,6 +29,7 @@ from signaldb_store.write import backfill
 
 BACKUP_FORMAT = 1
 _MANIFEST = "manifest.json"
+_PART_BYTES = 16 << 20
 # A restored store is a new one, with logs, a cache and sign-ins of its own.
 _LEFT_OUT = (tables.store_info, tables.wal_positions, tables.rollups, tables.sign_ins)
 
@@ -122,25 +123,45 @@ def check_backup(path: Path) -> Manifest:
 
 
 def restore(database: Database, path: Path) -> Manifest:
-    """Load a backup into an empty store: all of it, or nothing."""
+    """Load a backup into an empty store: all of it, or nothing that anyone can see.
+
+    DuckDB commits long texts as they come. They belong to no tenant until the accounts follow, in the last
+    transaction, and the next restore clears them away.
+    """
     with _opened(path) as (archive, manifest), database.write() as connection:
         # Changing the store's id first also makes a second restore wait, and then find it filled.
-        connection.execute(tables.store_info.update().values(uuid=str(uuid.uuid4()), first_key_issued=True))
+        connection.execute(tables.store_info.update().values(uuid=str(uuid.uuid4())))
         _require_empty(connection)
-        known, loaded = _backed_up(), Counter[str]()
-        for member in archive.namelist():
-            if member.endswith(".parquet"):
-                table = known[member.partition("/")[0]]
-                part = pq.read_table(pa.BufferReader(archive.read(member)))
+        # So that no tenant that is made after a failed restore gets the id of its rows.
+        unused = max(manifest.next_id, *database.new_ids(connection, 1))
+        connection.execute(sa.select(sa.func.setval(tables.ids.name, unused))).all()
+        known, data, loaded = _backed_up(), tables.data_tables(), Counter[str]()
+        for table in data:
+            connection.execute(table.delete())
+        members = [
+            (name, known[name.partition("/")[0]]) for name in archive.namelist() if name.endswith(".parquet")
+        ]
+        for member, table in sorted(members, key=lambda each: each[1] not in data):
+            for part in _parts(archive, member):
                 wanted = arrow_schema(sa.select(*(table.c[name] for name in part.column_names)))
                 database.append(connection, table, part.cast(wanted))
                 loaded[table.name] += part.num_rows
+                if table in data:
+                    database.commit_early(connection)
         if loaded != Counter(manifest.rows):
             raise zipfile.BadZipFile("it holds other rows than its manifest lists")
+        connection.execute(tables.store_info.update().values(first_key_issued=True))
         connection.execute(tables.wal_positions.delete())
-        connection.execute(sa.select(sa.func.setval(tables.ids.name, manifest.next_id)))
     backfill.run(database)
     return manifest
+
+
+def _parts(archive: zipfile.ZipFile, member: str) -> Iterator[pa.Table]:
+    """A file of an older release holds 16,384 rows, whatever their size."""
+    file = pq.ParquetFile(pa.BufferReader(archive.read(member)))
+    size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+    rows = max(1, min(file.metadata.num_rows, file.metadata.num_rows * _PART_BYTES // max(size, 1)))
+    return (pa.Table.from_batches([batch]) for batch in file.iter_batches(rows, use_threads=False))
 
 
 def _require_empty(connection: sa.Connection) -> None:

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import time
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -11,7 +10,9 @@ import pytest
 
 from signaldb_core.files.writing import to_parquet
 from signaldb_core.records.columns import ORIGINS, RESULTS
+from signaldb_store.read import exported
 from support.files import sample
+from support.scenario import put_both
 
 RUN = {"run_id": "a/b", "agent": "=triage", "version": "1", "set": "golden"}
 FORMULAS = ["=1+1", "+1", "-x", "@SUM(A1)", "\t=1", "\r=1", " =1", "'=1", "'", "＝1"]
@@ -136,20 +137,14 @@ def test_parquet_is_written_piece_by_piece():
     assert found["trial"].to_pylist() == sorted([0, 1, 2, 3] * 3)
 
 
-def test_an_abandoned_export_gives_its_connection_back(tenant):
-    tenant.put([RUN | {"name": "n", "score": 1, "output": "x" * 5000}] * 4000)
-    pool = tenant.server.store.database.engine.pool
-    with tenant.http.stream("GET", "/evals/run/export", params={"id": "a/b"}) as answer:
-        pieces = answer.iter_bytes()
-        next(pieces)
-        assert pool.checkedout()
-    deadline = time.monotonic() + 20
-    while pool.checkedout():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+def test_an_export_in_small_parts_is_the_same_file(tenant, monkeypatch):
+    put_both(tenant)
+    whole = export(tenant, "new", "jsonl").content
+    assert b'"output":' in whole  # From the spans.
+    monkeypatch.setattr(exported, "PART_BYTES", 1)
+    assert export(tenant, "new", "jsonl").content == whole
 
 
-@pytest.mark.parametrize("engine", ["duckdb"])
 def test_an_unknown_run_or_format_is_refused(tenant):
     assert tenant.http.get("/evals/run/export?id=nothing").status_code == 404
     assert tenant.http.get("/evals/run/export?id=nothing&format=xml").status_code == 400

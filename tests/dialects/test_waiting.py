@@ -9,6 +9,7 @@ import pytest
 
 from signaldb_core.times import DAY, MINUTE
 from signaldb_store import Store, backups
+from signaldb_store.read.exported import everything
 from signaldb_store.write.retention import apply_retention
 from signaldb_writer.jobs import resolver
 from support import otlp
@@ -161,7 +162,7 @@ def test_waiting_results_outlive_retention_a_backup_and_a_restart(store, tmp_pat
     monkeypatch.setattr(resolver, "_GRACE_SECONDS", 0)
     with writing(restored, tmp_path / "restored"):
         eventually(lambda: restored.records.production(dataset_key, 0, 2**21).num_rows == 1)
-    [placed] = next(restored.records.everything(restored.runs.get(dataset_key, "r"))).to_pylist()
+    [placed] = next(everything(restored.database, restored.runs.get(dataset_key, "r"))).to_pylist()
     assert (placed["case_id"], placed["service_name"]) == ("a", "triage")
     restored.close()
 

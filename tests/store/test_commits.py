@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from signaldb_core.records.batch import Rejection
 from signaldb_core.times import HOUR
 from signaldb_store import Store, Unstorable, WalPosition
+from signaldb_store.read.exported import everything
 from signaldb_store.read.runs import RunFilter
 from signaldb_store.write import commits
 from support.batches import make_batch, new_caller
@@ -118,7 +119,7 @@ def test_each_record_keeps_its_own_resource(store, dataset_key):
 
     store.commits.commit([batch("a", "b"), batch("b", "c", "a")], None)
     store.commits.commit([batch("c"), make_batch(dataset_key, scores("r", 1))], None)
-    rows = pa.concat_tables(store.records.everything(store.runs.get(dataset_key, "r")))
+    rows = pa.concat_tables(everything(store.database, store.runs.get(dataset_key, "r")))
     assert rows.num_rows == 7
     assert rows["service_name"].to_pylist() == rows["label"].to_pylist()
 

@@ -9,6 +9,7 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from signaldb_store.read.exported import everything
 from support import otlp
 from support.otlp import SAMPLES
 
@@ -105,7 +106,7 @@ def results(tenant, run_id):
     """Every stored result of a run, without the columns that it leaves empty."""
     store = tenant.server.store
     run = store.runs.get(tenant.dataset_key, run_id)
-    rows = [row for part in store.records.everything(run) for row in part.to_pylist()] if run else []
+    rows = [row for part in everything(store.database, run) for row in part.to_pylist()] if run else []
     return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
 

@@ -63,6 +63,10 @@ class Database(ABC):
         parts = list(self.stream(connection, query))
         return pa.concat_tables(parts) if parts else arrow_schema(query).empty_table()
 
+    def commit_early(self, connection: Connection) -> None:
+        """Within a long `write`: commit what it has added so far, if the engine cannot hold more."""
+        return
+
     def index_spans(self) -> bool:
         """One step of keeping `spans_by_hash` quick, where the engine needs that. True if more may be due."""
         return False
@@ -83,7 +87,7 @@ class Database(ABC):
 
     @abstractmethod
     def stream(self, connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
-        """As `fetch`, in parts of bounded size."""
+        """As `fetch`, in parts of about 8 MiB. Do not order by, or sort, long texts: that takes them all."""
 
     @abstractmethod
     def append(self, connection: Connection, table: Table, rows: pa.Table) -> None:

@@ -21,10 +21,12 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart
 from signaldb_store import tables, versions
 from signaldb_store.engines.database import Database, arrow_schema, driver_error
+from signaldb_store.engines.duckdb_texts import SAFE_SETTINGS, LongTexts
 from signaldb_store.engines.span_locator import SpanLocator
 
 FILE_NAME = "store.duckdb"
-_STREAM_ROWS = 16_384
+_STREAM_BYTES = 8 << 20
+_FETCH_ROWS = 16_384
 # A commit that fills a row group writes it once, and not also to DuckDB's own log. The default is 122,880.
 _ROW_GROUP_ROWS = 16_384
 # The least that DuckDB's guide allows a thread.
@@ -35,6 +37,7 @@ _SETTINGS = {
     "autoinstall_known_extensions": False,
     # Each checkpoint rewrites the last row group of every table, so they should be rare.
     "checkpoint_threshold": "128MB",
+    **SAFE_SETTINGS,
 }
 
 
@@ -125,7 +128,8 @@ class DuckDatabase(Database):
             if not _is_current(path):
                 _migrate_a_copy(path)
             self.engine = _engine(path, memory_limit=memory_limit)
-            self.engine.connect().close()
+            with self.engine.connect() as connection:
+                self._texts = LongTexts(connection)
         except (OSError, sa.exc.DBAPIError, duckdb.Error) as error:
             cause = str(driver_error(error)).splitlines()[0]
             if "lock" in cause:
@@ -137,16 +141,30 @@ class DuckDatabase(Database):
         self._views = count()
         self._locator = SpanLocator(self)
 
+    def fetch(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
+        batches = list(_run(connection, query).to_arrow_reader(_FETCH_ROWS))
+        return _table(batches, query) if batches else arrow_schema(query).empty_table()
+
     def stream(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
-        compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
-        values = [compiled.params[name] for name in compiled.positiontup or ()]
-        schema = arrow_schema(query)
-        for part in _driver(connection).sql(compiled.string, params=values).to_arrow_reader(_STREAM_ROWS):
-            yield pa.Table.from_arrays(part.columns, names=schema.names).cast(schema)
+        rows, batches, size = self._texts.rows_at_once(connection, query), [], 0
+        for batch in _run(connection, query, on_one_thread=self._texts.are_stored).to_arrow_reader(rows):
+            batches.append(batch)
+            if (size := size + batch.get_total_buffer_size()) >= _STREAM_BYTES:
+                yield _table(batches, query)
+                batches, size = [], 0
+        if batches:
+            yield _table(batches, query)
+
+    def commit_early(self, connection: sa.Connection) -> None:
+        if self._texts.fill_a_group:
+            connection.exec_driver_sql("COMMIT")
+            self._texts.end_groups(connection)
+            connection.exec_driver_sql("BEGIN")
 
     def append(self, connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
         if table is tables.spans and rows.num_rows:
             self._locator.before_adding(connection, pc.min(rows["batch"]).as_py())
+        self._texts.before_adding(connection, rows)
         with self.staged(connection, rows) as source:
             connection.execute(table.insert().from_select(rows.column_names, source.select()))
 
@@ -182,13 +200,32 @@ class DuckDatabase(Database):
 
     @contextmanager
     def _write(self, tenants: list[int], alone: bool) -> Iterator[sa.Connection]:
-        with self._writing, self._caching if alone else nullcontext(), self.engine.begin() as connection:
-            yield connection
+        with self._writing, self._caching if alone else nullcontext():
+            with self.engine.begin() as connection:
+                yield connection
+            if self._texts.fill_a_group:
+                with self.engine.connect() as connection:
+                    self._texts.end_groups(connection)
 
     @contextmanager
     def _write_cache(self) -> Iterator[sa.Connection]:
         with self._caching, self.engine.begin() as connection:
             yield connection
+
+
+def _run(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], *, on_one_thread: bool = False
+) -> Any:
+    compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+    values = [compiled.params[name] for name in compiled.positiontup or ()]
+    # Each thread would hold texts of its own. A limit this large leaves the last step to one.
+    text = f"FROM ({compiled.string}) LIMIT {1 << 60}" if on_one_thread else compiled.string
+    return _driver(connection).sql(text, params=values)
+
+
+def _table(batches: list[pa.RecordBatch], query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
+    schema = arrow_schema(query)
+    return pa.Table.from_batches(batches).rename_columns(schema.names).cast(schema)
 
 
 def _driver(connection: sa.Connection) -> Any:

@@ -65,6 +65,14 @@ class Matches(_Spelt):
     postgresql = '(({0}) COLLATE "C" ~ {2})'
 
 
+class ByteLength(_Spelt):
+    """A text's size in UTF-8, and 0 for null."""
+
+    inherit_cache, type = True, sa.BigInteger()
+    duckdb = "coalesce(strlen({0}), 0)"
+    postgresql = "CAST(coalesce(octet_length({0}), 0) AS bigint)"
+
+
 class Unindexed(_Spelt):
     """A whole-number column, in a form that no Postgres index serves."""
 

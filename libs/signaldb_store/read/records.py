@@ -11,7 +11,7 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
 from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import Member, among, bound, join_by_hash, number
+from signaldb_store.engines.sql import Member, among, bound, number
 from signaldb_store.read.older_spans import with_token_details
 from signaldb_store.read.production import counted
 from signaldb_store.read.runs import StoredRun, of_run
@@ -80,14 +80,6 @@ class Records:
         query = sa.select(*(found.c[name] for name in _RESULT_NAMES), runs.c.run_id)
         query = query.outerjoin_from(found, runs, _same_dataset(runs, found) & (runs.c.run == found.c.run))
         return self._fetch(query.order_by(*(found.c[each.name] for each in _IN_ORDER)).limit(limit))
-
-    def everything(self, run: StoredRun) -> Iterator[pa.Table]:
-        """All that is stored of a run's results, with resource and scope, earliest first, in parts."""
-        query = _results([*_RESULT_NAMES, "arrived_ns", "batch", "position"]).add_columns(*_ORIGIN)
-        query = query.outerjoin_from(results, origins, _its_origin(results)).where(of_run(run))
-        with self._database.read() as connection:
-            join_by_hash(connection)
-            yield from self._database.stream(connection, query.order_by(*_IN_ORDER))
 
     def cases_with_text(self, run: StoredRun, text: str) -> set[str]:
         """The cases whose explanation, input or output contains the text, in the case given or lower."""

@@ -1,5 +1,6 @@
 """What spans say of a run's trials, laid into its export so that the file stands alone."""
 
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import numpy as np
@@ -13,6 +14,7 @@ from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.span_tree import SpanTree
 from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, texts_of_trials
 from signaldb_query.operations.context import Context, Permission
+from signaldb_store.read import exported
 from signaldb_store.read.runs import StoredRun
 
 _USAGE = ("latency_ms", "tokens_in", "tokens_out", "cost_usd")
@@ -55,11 +57,24 @@ class FromSpans:
                 for trial, words in part.items():
                     places[trial] = spool.tell(), spool.write(words.encode())
 
+    def in_parts(self, parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Cut the parts of `exported.everything` further, so that the texts that `fill` adds fit one too."""
+        for results in parts:
+            added = np.zeros(results.num_rows, np.int64)
+            for places in self._texts.values():
+                added += [places.get(each, (0, 0))[1] for each in self._trials(results).tolist()]
+            for start, end in exported.cuts(added, exported.PART_BYTES, exported.PART_ROWS):
+                yield results.slice(start, end - start)
+
+    def _trials(self, results: pa.Table) -> Ints:
+        """The trial of which each result is the first, or -1."""
+        trial: Ints = pc.index_in(_keys(results), self._first_keys).fill_null(-1).to_numpy()
+        return trial
+
     def fill(self, results: pa.Table) -> pa.Table:
-        """`results` are a part of `Records.everything`."""
         if not self._usage:
             return results
-        trial: Ints = pc.index_in(_keys(results), self._first_keys).fill_null(-1).to_numpy()
+        trial = self._trials(results)
         added = {
             column: pa.array(np.append(values, np.nan)[trial], from_pandas=True).cast(
                 RESULTS.field(column).type, safe=False

@@ -21,6 +21,7 @@ from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.runs.exported_trials import FromSpans
 from signaldb_query.operations.runs.references import Lookup, find
+from signaldb_store.read.exported import everything
 from signaldb_store.read.runs import StoredRun
 
 ExportFormat = Literal["jsonl", "csv", "parquet"]
@@ -37,7 +38,7 @@ def export_run(
     agent: str | None = None,
     set: str | None = None,
 ) -> tuple[str, Generator[bytes, None, None]]:
-    """The run's id, and the file in pieces. Close the pieces if you stop early: they hold a connection."""
+    """The run's id, and the file in pieces. Close the pieces if you stop early."""
     context.require(Permission.READ_RESULTS)
     if not context.catch_up(DECISION_WAIT_SECONDS):
         raise Unavailable("acknowledged results are still being stored, so the export could lack some")
@@ -76,7 +77,7 @@ def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.
     from_spans = FromSpans(context, run, spool)
     state.inputs_withheld = from_spans.inputs_withheld
     unsaid: str | None = state.model_dump_json(exclude_defaults=True)
-    for stored in context.store.records.everything(run):
+    for stored in from_spans.in_parts(everything(context.store.database, run)):
         table = labels.applied_to(from_spans.fill(stored)).drop_columns(["batch", "position"])
         if table.num_rows:
             first, unsaid = [unsaid, *[None] * (table.num_rows - 1)], None
