@@ -8,6 +8,8 @@ _SHARED = ("libs/signaldb_client", "libs/signaldb_core", "libs/signaldb_harness"
 
 
 class SharedSources(BuildHookInterface):
+    """The build hook that brings in the packages which both distributions share."""
+
     def initialize(self, version: str, build_data: dict[str, dict[str, str]]) -> None:
         root = Path(self.root)
         sources = root if (root / "PKG-INFO").exists() else root.parent

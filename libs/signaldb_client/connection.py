@@ -54,6 +54,8 @@ class Body:
 
 
 class Connection:
+    """A server's URL and a key. It sends requests, retries them, and raises what the server refuses."""
+
     _root = _API  # What every path is under.
 
     def __init__(

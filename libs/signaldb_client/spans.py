@@ -19,6 +19,8 @@ def usual_otlp_url(api_url: str) -> str:
 
 
 class SpanSender:
+    """Sends spans to `otlp_url`, by default the usual one beside the client's server."""
+
     def __init__(self, client: Connection, otlp_url: str | None = None) -> None:
         self._connection = copy.copy(client)
         url = _checked_url(otlp_url or usual_otlp_url(client.url), client._key).removesuffix(_PATH)

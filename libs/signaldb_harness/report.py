@@ -10,7 +10,7 @@ import orjson
 
 from signaldb_core.errors import BadData
 from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION
-from signaldb_harness.evaluators.base import Evaluator
+from signaldb_harness.evaluators.base import BaseEvaluator
 from signaldb_harness.values import Score
 
 if TYPE_CHECKING:
@@ -56,7 +56,9 @@ class Lines:
     def __init__(self, identity: RunIdentity) -> None:
         self._ending = b"," + orjson.dumps({**asdict(identity), EXPORT_MARK: EXPORT_VERSION})[1:] + b"\n"
 
-    def of(self, trial: Trial, evaluators: Sequence[Evaluator], labels: dict[str, str], given: str) -> bytes:
+    def of(
+        self, trial: Trial, evaluators: Sequence[BaseEvaluator], labels: dict[str, str], given: str
+    ) -> bytes:
         """Only a trial's first row describes it. Each has `labels`: the case's category and tags."""
         rows = [_row(trial, each) for each in evaluators if each.name in trial.scores]
         rows = rows or [{"case_id": trial.case_id, "trial": trial.trial}]
@@ -76,7 +78,7 @@ class Lines:
         return b"".join(lines)
 
 
-def _row(trial: Trial, evaluator: Evaluator) -> dict[str, Any]:
+def _row(trial: Trial, evaluator: BaseEvaluator) -> dict[str, Any]:
     score = trial.scores[evaluator.name]
     row: dict[str, Any] = {"case_id": trial.case_id, "trial": trial.trial, "name": evaluator.name}
     for name, value in (

@@ -82,6 +82,8 @@ class Score:
 
 
 class Skip(enum.Enum):
+    """The type of `SKIP`."""
+
     SKIP = "skip"
 
 

@@ -10,6 +10,8 @@ from signaldb_store.tables import place_values, within
 
 
 class Evaluators:
+    """Reads and replaces evaluators' settings, by the evaluator's name."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

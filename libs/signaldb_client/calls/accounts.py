@@ -8,12 +8,16 @@ from signaldb_core.models.accounts import ApiKey, ApiKeyList, Dataset, DatasetLi
 
 
 class TenantChanges(TypedDict, total=False):
+    """The keywords of `change_tenant`."""
+
     name: str
     retention_days: int | None
     records_per_second: int | None
 
 
 class ApiKeyChanges(TypedDict, total=False):
+    """The keywords of `change_api_key`."""
+
     name: str
     scopes: Sequence[str]
     dataset_ids: Sequence[str] | None
@@ -24,6 +28,8 @@ def _under(tenant: str, *rest: str) -> str:
 
 
 class AccountCalls(Connection):
+    """The methods of `Client` for tenants, datasets, keys and backups."""
+
     def whoami(self) -> WhoAmI:
         return self._call(WhoAmI, "GET", "/whoami")
 

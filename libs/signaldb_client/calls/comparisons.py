@@ -7,6 +7,8 @@ from signaldb_core.models.gate import Gate, Policy
 
 
 class ComparisonCalls(Connection):
+    """The methods of `Client` that compare and gate runs, and look into their cases."""
+
     def compare(
         self,
         baseline: str,

@@ -26,6 +26,8 @@ def _path(name: str, below: str = "") -> str:
 
 
 class EvalSetCalls(Connection):
+    """The methods of `Client` that read and change eval sets."""
+
     def eval_sets(self) -> EvalSetList:
         return self._call(EvalSetList, "GET", "/eval-sets")
 

@@ -20,6 +20,8 @@ class _Reply(Answer):
 
 
 class McpCalls(Connection):
+    """The method of `Client` that passes on an MCP request."""
+
     def mcp_request(
         self, method: str, params: Mapping[str, object] | None = None, *, repeatable: bool = False
     ) -> dict[str, Any]:

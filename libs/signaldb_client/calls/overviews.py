@@ -6,6 +6,8 @@ from signaldb_core.models.overviews import AgentList, EvaluatorList
 
 
 class OverviewCalls(Connection):
+    """The methods of `Client` for agents and evaluators."""
+
     def agents(
         self,
         *,

@@ -15,6 +15,8 @@ from signaldb_core.models.processors import (
 
 
 class ProcessorCalls(Connection):
+    """The methods of `Client` that change and try out processors."""
+
     def processors(self) -> ProcessorList:
         """In the order in which they run."""
         return self._call(ProcessorList, "GET", "/processors")

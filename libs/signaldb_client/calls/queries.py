@@ -9,6 +9,8 @@ from signaldb_core.models.query_answers import QueryAnswer
 
 
 class QueryCalls(Connection):
+    """The method of `Client` that runs a Query IR document."""
+
     def query(self, document: Query | Mapping[str, object]) -> QueryAnswer:
         """Run a Query IR document. The server checks it, so it may use what only a newer server knows."""
         body = document.model_dump(exclude_none=True) if isinstance(document, Query) else dict(document)

@@ -13,6 +13,8 @@ def by_id(run_id: str) -> str:
 
 
 class RunCalls(Connection):
+    """The methods of `Client` that find, change and export runs."""
+
     def runs(
         self,
         *,

@@ -44,6 +44,8 @@ class Reading(TypedDict, total=False):
 
 
 class UploadCalls(Connection):
+    """The methods of `Client` that upload files and follow ingests."""
+
     def upload(
         self,
         content: bytes,

@@ -14,6 +14,8 @@ _MAX_DEPTH = 200
 
 
 class BadJson(Exception):
+    """Text that cannot be parsed as JSON, and the line of the fault if that is known."""
+
     def __init__(self, reason: str, line: int | None = None) -> None:
         super().__init__(reason)
         self.line = line

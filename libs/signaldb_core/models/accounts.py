@@ -23,6 +23,8 @@ DatasetIds = Annotated[list[Id], Field(min_length=1, max_length=1000)]
 
 
 class NewTenant(Request):
+    """A tenant to create, with its first dataset."""
+
     id: Id
     name: Name
     default_dataset: Id = "default"
@@ -48,10 +50,14 @@ class Tenant(Answer):
 
 
 class TenantList(Answer):
+    """Every tenant on the server."""
+
     tenants: list[Tenant]
 
 
 class NewDataset(Request):
+    """A dataset to create."""
+
     name: Id
 
 
@@ -64,10 +70,14 @@ class Dataset(Answer):
 
 
 class DatasetList(Answer):
+    """A tenant's datasets."""
+
     datasets: list[Dataset]
 
 
 class NewApiKey(Request):
+    """A key to create. Without `dataset_ids` it may use every dataset."""
+
     name: Name | None = None
     scopes: Scopes
     dataset_ids: DatasetIds | None = None
@@ -93,6 +103,8 @@ class ApiKey(Answer):
 
 
 class ApiKeyList(Answer):
+    """A tenant's keys, without their secrets."""
+
     api_keys: list[ApiKey]
 
 

@@ -61,6 +61,8 @@ class Result(Answer):
 
 
 class SpanEvent(Answer):
+    """Something that happened during a span, such as an exception."""
+
     name: str
     time_ns: int
     attributes: dict[str, JsonValue] = {}

@@ -28,6 +28,8 @@ class Cell(Answer):
 
 
 class Delta(Answer):
+    """Candidate minus baseline."""
+
     d: float
     unit: Literal["score", "pass_rate"]
 
@@ -70,6 +72,8 @@ class EvaluatorComparison(Answer):
 
 
 class SliceEvaluator(Answer):
+    """One evaluator's change within a slice."""
+
     name: str
     stats: Stats
 

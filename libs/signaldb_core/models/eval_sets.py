@@ -67,6 +67,8 @@ _Long = Annotated[str, _text(MAX_VALUE_BYTES, blank=True)]
 
 
 class CaseSource(Request):
+    """Where a case came from."""
+
     kind: SourceKind = "hand_written"
     trace_id: Omittable[Annotated[str, AfterValidator(_trace_id)] | None] = None
 
@@ -78,6 +80,8 @@ class CaseSource(Request):
 
 
 class EvalCase(Request):
+    """One test input, and what is expected for it."""
+
     id: Annotated[str, _text(MAX_CASE_ID_BYTES)]
     input: _Long
     expected_tools: Annotated[list[Name], Field(max_length=MAX_TOOLS)] = []
@@ -91,10 +95,14 @@ Cases = Annotated[list[EvalCase], BeforeValidator(_few_enough), AfterValidator(_
 
 
 class NewCases(Request):
+    """Cases to add to a set."""
+
     cases: Cases
 
 
 class EvalSetSpec(Request):
+    """A whole set, to create or to replace."""
+
     name: SetName
     agent: Name
     description: Omittable[Description | None] = None
@@ -111,11 +119,15 @@ class EvalSetSpec(Request):
 
 
 class TimeRange(Request):
+    """RFC 3339, epoch nanoseconds, or like `now-7d`."""
+
     start: Name = Field(alias="from")
     end: Name = Field(alias="to")
 
 
 class FromTraces(Request):
+    """Which traces to make cases of, and what to copy from them."""
+
     range: TimeRange
     agent: Name | None = Field(default=None, description="By default the set's.")
     operation: Name = "invoke_agent"
@@ -128,6 +140,8 @@ class FromTraces(Request):
 
 
 class FromRegressions(Request):
+    """Two runs whose regressed cases are to become a set."""
+
     baseline: Annotated[str, _text(2 * MAX_IDENTITY_BYTES)]
     candidate: Annotated[str, _text(2 * MAX_IDENTITY_BYTES)]
     agent: Name | None = Field(default=None, description="Narrows `latest:` and `@pinned`, as `set` does.")
@@ -139,6 +153,8 @@ class FromRegressions(Request):
 
 
 class Sources(Answer):
+    """How many of a set's cases came from each source."""
+
     trace: int
     upload: int
     hand_written: int
@@ -159,6 +175,8 @@ class EvalSetSummary(Answer):
 
 
 class EvalSet(EvalSetSummary):
+    """One version of a set, with its cases."""
+
     tenant_id: str
     dataset: str
     cases: list[EvalCase]
@@ -180,6 +198,8 @@ class SavedRegressions(EvalSet):
 
 
 class EvalSetList(Answer):
+    """A dataset's sets, by name."""
+
     items: list[EvalSetSummary]
     links: dict[str, Link] = Field(alias="_links")
 
@@ -195,6 +215,8 @@ class Appended(Answer):
 
 
 class AddedFromTraces(Answer):
+    """How many traces matched, and which became cases."""
+
     matches: int
     already_present: int
     added: int
@@ -215,6 +237,8 @@ class SetVersion(Answer):
 
 
 class SetVersionList(Answer):
+    """A page of a set's versions."""
+
     name: str
     total_versions: int
     offset: int
@@ -233,6 +257,8 @@ class CaseOutcome(Answer):
 
 
 class HistoryRun(Answer):
+    """One run that replayed the set."""
+
     run_id: str
     agent: str | None
     version: str | None

@@ -111,6 +111,8 @@ class Reason(Answer):
 
 
 class Gate(Answer):
+    """Whether the candidate may be released, and why not."""
+
     model_config = ConfigDict(
         json_schema_extra={
             "oneOf": [

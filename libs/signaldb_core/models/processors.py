@@ -29,6 +29,8 @@ FieldName = Annotated[str, Field(max_length=128), AfterValidator(_checked_field)
 
 
 class Redact(Request):
+    """What the ready-made processor is to remove."""
+
     kinds: list[Kind] = Field(default=list(KINDS), max_length=20, description="What to find by its look.")
     fields: list[FieldName] = Field(
         default=[], max_length=MAX_FIELDS, description="Keys whose whole value goes, at any depth."
@@ -72,6 +74,8 @@ class ProcessorSpec(Request):
 
 
 class Redacted(Answer):
+    """What a stored ready-made processor removes."""
+
     kinds: list[str]
     fields: list[str]
 
@@ -97,19 +101,27 @@ class Processor(Answer):
 
 
 class ProcessorList(Answer):
+    """A tenant's processors, in the order in which they run."""
+
     processors: list[Processor]
 
 
 class StatementsToValidate(Request):
+    """OTTL statements to check without storing them."""
+
     signal: Signal
     statements: Statements
 
 
 class Validation(Answer):
+    """The statements are valid if there are no `errors`."""
+
     errors: Omittable[list[StatementError]] = []
 
 
 class ProcessorTest(Request):
+    """An export to run processors on, without storing it."""
+
     signal: Signal
     payload: dict[str, Any] = Field(description="An OTLP/JSON export, up to 1 MiB.")
     dataset: Omittable[str | None] = Field(default=None, pattern=ID_PATTERN)

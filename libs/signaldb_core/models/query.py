@@ -129,6 +129,8 @@ def check_size(predicates: Iterable[Predicate], position: str) -> None:
 
 
 class Aggregation(_Part):
+    """One figure to work out for each group."""
+
     fn: Function
     name: Name = Field(alias="as")
     of: Name | None = None
@@ -146,6 +148,8 @@ class Aggregation(_Part):
 
 
 class Aggregate(_Part):
+    """Groups records by fields, and with `step` by time too."""
+
     by: list[Name] = Field([], max_length=MAX_FIELDS)
     aggs: list[Aggregation] = Field(max_length=MAX_FIELDS)
     step: Text | None = Field(None, description="The width of a series' buckets, such as `1h`.")
@@ -163,11 +167,15 @@ class Aggregate(_Part):
 
 
 class OrderKey(_Part):
+    """A field to sort by."""
+
     of: Name
     dir: Literal["asc", "desc"] = "asc"
 
 
 class Rank(_Part):
+    """The `n` rows with the highest or lowest value of a field."""
+
     n: Count
     of: Name
 
@@ -197,6 +205,8 @@ class Range(_Part):
 
 
 class Query(_Part):
+    """A Query IR document: a source, a time range, and the stages to apply in turn."""
+
     ir_version: Annotated[StrictInt, Field(ge=1, le=16)] = Field(alias="irVersion")
     source: Literal["logs", "traces"] = Field(alias="from")
     range: Range

@@ -6,11 +6,15 @@ from signaldb_core.models.base import Answer, Omittable
 
 
 class QueryWindow(Answer):
+    """The time range that was searched, in epoch nanoseconds."""
+
     start_ns: int
     end_ns: int
 
 
 class QueryColumn(Answer):
+    """One column of the answer's rows."""
+
     name: str
     # string, int64, float64, bool, timestamp_ns, map<string,string> or mixed.
     type: str
@@ -24,6 +28,8 @@ class Series(Answer):
 
 
 class QueryWarning(Answer):
+    """A likely mistake in a document that ran all the same."""
+
     code: str
     message: str
     field: Omittable[str | None] = None

@@ -41,10 +41,14 @@ class Figures(Answer):
 
 
 class EvaluatorFigures(Figures):
+    """One evaluator's figures, with its name."""
+
     name: str
 
 
 class Latency(Answer):
+    """The median and the 95th percentile, in milliseconds."""
+
     p50: float
     p95: float
 

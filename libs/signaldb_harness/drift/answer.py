@@ -13,6 +13,8 @@ EXIT_CODES: dict[Status, int] = {"stable": 0, "drift": 1, "inconclusive": 3}
 
 
 class DriftedCase(Answer):
+    """A case whose production answers are no longer like the golden ones."""
+
     case_id: str
     similarity: float
 

@@ -15,8 +15,8 @@ from signaldb_harness.values import Output
 _DETAILS = ("tool_calls", "workspace")
 
 
-class Evaluator:
-    """Judges one answer to one case."""
+class BaseEvaluator:
+    """Judges one answer to one case. The built-in checks extend it, and `Function` wraps a user's own."""
 
     name = ""
     version: str | None = None
@@ -43,7 +43,7 @@ class Evaluator:
         return self.evaluate(case, output if isinstance(output, Output) else Output(output))
 
 
-class Function(Evaluator):
+class Function(BaseEvaluator):
     """Any callable of case and output. It may have the attributes name, version, direction and scale."""
 
     def __init__(self, function: Callable[..., object]) -> None:
@@ -79,14 +79,14 @@ class Function(Evaluator):
         return self._function(case, output.value, **{name: getattr(output, name) for name in self._details})
 
 
-def as_evaluators(given: Any) -> tuple[Evaluator, ...]:
-    found: dict[str, Evaluator] = {}
+def as_evaluators(given: Any) -> tuple[BaseEvaluator, ...]:
+    found: dict[str, BaseEvaluator] = {}
     listed: Iterable[Any] = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for each in listed:
         if isinstance(each, type):
             raise BadData(f"the evaluator {each.__name__} is a class: write {each.__name__}(...)")
         method = getattr(each, "evaluate", None)
-        evaluator = each if isinstance(each, Evaluator) else Function(_Method(each) if method else each)
+        evaluator = each if isinstance(each, BaseEvaluator) else Function(_Method(each) if method else each)
         if evaluator.name in found:
             raise BadData(f"two evaluators are named {quoted(evaluator.name)}: give one another `name`")
         found[evaluator.name] = evaluator

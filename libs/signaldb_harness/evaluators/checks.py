@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from signaldb_core.errors import BadData
 from signaldb_harness.cases import Case
-from signaldb_harness.evaluators.base import Evaluator, text, texts
+from signaldb_harness.evaluators.base import BaseEvaluator, text, texts
 from signaldb_harness.values import PASSED, SKIP, Output, Score, as_text, failed, plain
 
 
@@ -43,7 +43,7 @@ def _data(value: Any) -> Any:
         return value
 
 
-class TextCheck(Evaluator):
+class TextCheck(BaseEvaluator):
     """Fails any other output: as text, the number 4200 would contain "42"."""
 
     def evaluate(self, case: Case, output: Output) -> object:
@@ -55,7 +55,7 @@ class TextCheck(Evaluator):
         raise NotImplementedError
 
 
-class Exact(Evaluator):
+class Exact(BaseEvaluator):
     """The output equals `value`, by default the case's reference. Text is trimmed first."""
 
     name = "exact"
@@ -130,7 +130,7 @@ class Regex(TextCheck):
         return PASSED if self._pattern.search(answer) else failed(f"No match for {self._pattern.pattern}")
 
 
-class JsonFields(Evaluator):
+class JsonFields(BaseEvaluator):
     """The output is a JSON object with these fields, or with these values. `a.b` is a field within `a`."""
 
     name = "json_fields"
@@ -163,7 +163,7 @@ def _member(document: Any, field: str) -> object:
     return document
 
 
-class ToolsCalled(Evaluator):
+class ToolsCalled(BaseEvaluator):
     """The task called these tools, by default the case's `expected_tools`.
 
     With `match="in_order"` other calls may come between, and with `"any_order"` the order is free too.
@@ -202,7 +202,7 @@ class ToolsCalled(Evaluator):
         return failed(f"Expected {', '.join(wanted) or 'no call'}; called {', '.join(called) or 'none'}")
 
 
-class ExpectedError(Evaluator):
+class ExpectedError(BaseEvaluator):
     """The task raises an error whose type or message holds the text. Any other error is a task error."""
 
     name = "error_contains"

@@ -9,7 +9,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.text import clean
 from signaldb_harness.cases import Case
-from signaldb_harness.evaluators.base import Evaluator, is_number, text
+from signaldb_harness.evaluators.base import BaseEvaluator, is_number, text
 from signaldb_harness.execution.event_loop import settled
 from signaldb_harness.models.base import CutShort, Model, abnormal_end, priced
 from signaldb_harness.models.pacing import pacer_for
@@ -50,7 +50,7 @@ class Level:
 _YES_OR_NO = (Level("no", 0.0, "It does not hold."), Level("yes", 1.0, "It holds."))
 
 
-class Judge(Evaluator):
+class Judge(BaseEvaluator):
     """Passes from the score `pass_at`, by default the highest. Its result stands beside the other
     evaluators', so it cannot rescue a case that one of them fails.
 

@@ -6,7 +6,7 @@ from typing import Any
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_harness.cases import CHECKS, Case, Cases, declares_checks, repeated_ids
-from signaldb_harness.evaluators.base import Evaluator
+from signaldb_harness.evaluators.base import BaseEvaluator
 from signaldb_harness.evaluators.checks import (
     Contains,
     Exact,
@@ -21,7 +21,7 @@ from signaldb_harness.evaluators.similarity import Embedder, Similar
 from signaldb_harness.evaluators.workspace import CommandSucceeds, FileContains, FileExists
 from signaldb_harness.models.base import Model
 
-Plan = tuple[Evaluator, ...]
+Plan = tuple[BaseEvaluator, ...]
 
 _ONE_TO_FIVE = (
     Level("very poor", 1, "It misses the rubric altogether."),
@@ -74,7 +74,7 @@ def _plan_of(case: Case, shared: Plan, judge_model: Model | None, embedder: Embe
     return found
 
 
-def _declared(key: object, value: Any, judge_model: Model | None, embedder: Embedder | None) -> Evaluator:
+def _declared(key: object, value: Any, judge_model: Model | None, embedder: Embedder | None) -> BaseEvaluator:
     match key:
         case "exact":
             return Exact(value)

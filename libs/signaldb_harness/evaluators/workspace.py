@@ -14,7 +14,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.redaction.environment import OUR_KEYS
 from signaldb_harness.cases import Case
-from signaldb_harness.evaluators.base import Evaluator, is_number, text, texts
+from signaldb_harness.evaluators.base import BaseEvaluator, is_number, text, texts
 from signaldb_harness.execution.steps import on_cancel
 from signaldb_harness.values import PASSED, Described, Output, Score, failed
 
@@ -44,7 +44,9 @@ def _found(output: Output, path: str) -> Path:
     return found
 
 
-class FileExists(Evaluator):
+class FileExists(BaseEvaluator):
+    """Every path exists in the task's workspace."""
+
     name = "file_exists"
 
     def __init__(self, paths: str | Sequence[str], *, name: str | None = None) -> None:
@@ -56,7 +58,7 @@ class FileExists(Evaluator):
         return failed(f"The workspace lacks {', '.join(missing)}") if missing else PASSED
 
 
-class FileContains(Evaluator):
+class FileContains(BaseEvaluator):
     """The file holds every term, as UTF-8 and in the same case."""
 
     name = "file_contains"
@@ -75,7 +77,7 @@ class FileContains(Evaluator):
         return failed(f"{self._path} lacks {', '.join(missing)}") if missing else PASSED
 
 
-class CommandSucceeds(Evaluator):
+class CommandSucceeds(BaseEvaluator):
     """The command exits 0 in the workspace. It has your privileges: this is no sandbox."""
 
     name = "command"

@@ -41,6 +41,8 @@ class Waits:
 
 
 class Step:
+    """Work that is timed against `limit`, in seconds, and that another thread can cancel."""
+
     __slots__ = ("cancelled", "fault", "limit", "recording", "seconds", "stop", "tool_calls", "waits", "work")
 
     def __init__(

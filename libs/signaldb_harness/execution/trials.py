@@ -10,7 +10,7 @@ from typing import Any
 from signaldb_core import semconv
 from signaldb_core.records.tags import tags_text
 from signaldb_harness.cases import Case
-from signaldb_harness.evaluators.base import Evaluator
+from signaldb_harness.evaluators.base import BaseEvaluator
 from signaldb_harness.evaluators.checks import ExpectedError
 from signaldb_harness.evaluators.judge import Judge
 from signaldb_harness.evaluators.plans import Plan
@@ -35,6 +35,8 @@ _NONE_APPLIES = Score(error="every evaluator skipped this case")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trials:
+    """What a run's trials share. `job` gives the steps of one of them, for `Workers` to run."""
+
     task: Callable[[Case], Any]
     timeout: float | None
     retries: int
@@ -138,7 +140,7 @@ class Trials:
                 )
         return scores or {plan[0].name: _NONE_APPLIES}
 
-    def _evaluate(self, evaluator: Evaluator, case: Case, output: Output) -> Score | None:
+    def _evaluate(self, evaluator: BaseEvaluator, case: Case, output: Output) -> Score | None:
         OF_THE_RUN.set(self.privacy)
         given = settled(evaluator.evaluate(case, output))
         return None if given is SKIP else as_score(given)
@@ -150,7 +152,7 @@ class Trials:
         return replace(score, label=label, explanation=explanation, error=error)
 
 
-def _is_expected(evaluator: Evaluator, error: BaseException) -> bool:
+def _is_expected(evaluator: BaseEvaluator, error: BaseException) -> bool:
     """Only what the task itself raised: never a timeout, a dead process or a fault of a replay."""
     by_the_task = isinstance(error, Raised | CutShort) or not isinstance(error, Described)
     return by_the_task and isinstance(evaluator, ExpectedError) and evaluator.matches(describe(error))

@@ -22,11 +22,15 @@ Job = Generator[Step, Outcome, _T]
 
 
 class Overrun(Described):
+    """A step took longer than its limit."""
+
     def __init__(self, limit: float | None) -> None:
         super().__init__(f"timed out after {limit:g} s")
 
 
 class Workers(Generic[_T]):
+    """Runs `count` jobs at a time, and gathers what they return."""
+
     def __init__(self, jobs: Iterator[Job[_T]], count: int) -> None:
         self._jobs, self._lock = jobs, threading.Lock()
         self._context = contextvars.copy_context()

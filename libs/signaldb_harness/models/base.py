@@ -54,6 +54,8 @@ def is_empty(value: object) -> bool:
 
 
 class Model(Protocol):
+    """Any language model that a `Judge` can ask."""
+
     def complete(self, prompt: str, *, system: str | None = None) -> object:
         """Return the reply: text, or an `Output` that also has the usage. It may be a coroutine."""
 

@@ -29,6 +29,8 @@ def _set_usage_apart(attributes: Iterable[KeyValue]) -> None:
 
 
 class SpanEncoder:
+    """Encodes one run's spans, and counts those that it had to leave out."""
+
     def __init__(self, agent: str, privacy: Privacy) -> None:
         self._agent, self._privacy = agent, privacy
         self._is_secret = lru_cache(4096)(privacy.redactor.names)

@@ -17,6 +17,8 @@ def spans_beside(results: Path) -> Path:
 
 
 class SpanFile:
+    """Appends export requests to a new file. Safe to share between threads."""
+
     def __init__(self, path: Path) -> None:
         self._file, self._lock = path.open("wb"), threading.Lock()
         self._file.write(_FIRST_LINE)

@@ -72,6 +72,8 @@ class SpanLink:
 
 @dataclass(slots=True, kw_only=True)
 class SpanRecord:
+    """A span, with its events and links."""
+
     trace_id: str | None
     span_id: str | None
     parent_span_id: str | None

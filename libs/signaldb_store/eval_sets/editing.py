@@ -50,6 +50,8 @@ class _NewCase:
 
 
 class EvalSetEdits:
+    """Creates, changes and deletes sets. Each change of the cases adds a revision."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

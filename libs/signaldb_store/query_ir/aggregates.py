@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from signaldb_core.models.query import Aggregation, fault
 from signaldb_store.engines.sql import Sql, number
-from signaldb_store.query_ir.values import INTEGERS, UNTYPED, Lanes, Value, typed
+from signaldb_store.query_ir.values import INTEGERS, UNTYPED, Value, ValueLanes, typed
 
 _SPREADS = {"stddev": "stddev_pop", "stdvar": "var_pop"}
 
@@ -80,12 +80,12 @@ def _count_distinct(value: Value) -> Sql:
     return sum(others, first)
 
 
-def _extreme(lanes: Lanes, extreme: Callable[[Sql], Sql]) -> Value:
+def _extreme(lanes: ValueLanes, extreme: Callable[[Sql], Sql]) -> Value:
     """Of a group's numbers if it has any, else of its text, else of its booleans."""
     text, amount, exact, flag = map(extreme, lanes)
     return Value(
         "mixed",
-        Lanes(
+        ValueLanes(
             text=sa.case((amount.is_(None), text)),
             number=amount,
             exact=sa.case((sa.cast(exact, sa.Double) == amount, exact)),

@@ -31,6 +31,8 @@ class QueryLimits:
 
 
 class Queries:
+    """Compiles a document, runs it on one dataset, and shapes the answer."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.limits = QueryLimits()

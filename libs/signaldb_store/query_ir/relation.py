@@ -13,6 +13,8 @@ Select = sa.Select[*tuple[Any, ...]]
 
 
 class SortKey(NamedTuple):
+    """One value to sort rows by."""
+
     value: Value
     descending: bool = False
     nulls_first: bool = True
@@ -46,6 +48,8 @@ def moved(values: Iterable[Value], columns: Iterable[Sql]) -> list[Value]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Relation:
+    """The rows so far. Each stage makes a new one, and `select` gives its SQL."""
+
     rows: Select  # It has no columns yet.
     values: dict[str, Value]
     # Sets every row apart, and decides where `order` does not: record time and arrival, or the group.

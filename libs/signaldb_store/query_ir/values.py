@@ -10,7 +10,7 @@ from sqlalchemy.types import TypeEngine
 from signaldb_store.engines.sql import Sql, Unquoted, number
 
 # Of one type: the first six, with a bool held as 0 or 1. `json` is an attribute's JSON text, and `mixed`
-# the same split into `Lanes`. `map` is a level's attributes and `events` a span's, which can only be shown.
+# the same split into lanes. `map` is a level's attributes and `events` a span's, which can only be shown.
 Kind = Literal[
     "string", "int64", "float64", "bool", "timestamp_ns", "duration", "json", "mixed", "map", "events"
 ]
@@ -21,7 +21,7 @@ UNTYPED = ("json", "mixed")
 EXACT_FROM = 2**53
 
 
-class Lanes(NamedTuple):
+class ValueLanes(NamedTuple):
     """A value is in the lane of its type, and the others are null. A huge integer is also in `exact`."""
 
     text: Sql
@@ -32,6 +32,8 @@ class Lanes(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Value:
+    """The SQL for one field. Most kinds take one expression, and some take several parts."""
+
     kind: Kind
     parts: tuple[Sql, ...]
     # For a string that stands for an OTLP code: the names, by code.
@@ -41,8 +43,8 @@ class Value:
     def sql(self) -> Sql:
         return self.parts[0]
 
-    def lanes(self) -> Lanes:
-        return split(self.sql) if self.kind == "json" else Lanes(*self.parts)
+    def lanes(self) -> ValueLanes:
+        return split(self.sql) if self.kind == "json" else ValueLanes(*self.parts)
 
     def comparable(self) -> "Value":
         """The form to group and sort by: by its parts in turn, booleans come before numbers, then text."""
@@ -73,7 +75,7 @@ def typed(kind: Kind, sql: Sql) -> Value:
     return Value(kind, (sql,))
 
 
-def split(json: Sql) -> Lanes:
+def split(json: Sql) -> ValueLanes:
     """A JSON value's first character tells its type. Arrays and objects count as their text."""
 
     def starts(characters: str) -> Sql:
@@ -83,7 +85,7 @@ def split(json: Sql) -> Lanes:
     numeric = starts("-0123456789")
     digits_only = sa.func.ltrim(json, sa.literal_column("'-0123456789'")) == sa.literal_column("''")
     huge = sa.case((sa.func.abs(as_float) >= number(EXACT_FROM), sa.cast(json, sa.BigInteger)))
-    return Lanes(
+    return ValueLanes(
         text=sa.case((starts('"[{'), Unquoted(json))),
         number=sa.case((numeric, as_float)),
         exact=sa.case((digits_only, huge)),

@@ -15,6 +15,8 @@ _MAX_LISTED = 200
 
 
 class Ingests:
+    """Reads a batch's status, and a dataset's recent rejections and set-aside batches."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

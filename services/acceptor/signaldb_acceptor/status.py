@@ -11,6 +11,8 @@ from signaldb_core.errors import BadData, SignalDBError
 
 
 class UnsupportedType(BadData):
+    """The export's content type or encoding is not one that we read."""
+
     status, error_type = 415, "unsupported_type"
 
 

@@ -66,6 +66,8 @@ def _reachable_at(bound: socket.socket) -> str:
 
 
 class HttpListener:
+    """Serves an HTTP app on a bound socket, from a thread of its own. It is ready once made."""
+
     def __init__(self, app: ASGIApp, bound: socket.socket, settings: Settings, listener: Listener) -> None:
         secure = settings.tls.covers(listener)
         self.address = f"{'https' if secure else 'http'}://{_reachable_at(bound)}"
@@ -103,6 +105,8 @@ class HttpListener:
 
 
 class GrpcListener:
+    """Starts a gRPC server on the port that a socket has been holding."""
+
     def __init__(
         self, server: grpc.Server, bound: socket.socket, settings: Settings, listener: Listener
     ) -> None:

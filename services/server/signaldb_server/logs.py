@@ -33,6 +33,8 @@ def configure_logs(settings: Settings) -> None:
 
 
 class LogFormatter(logging.Formatter):
+    """Writes a record as one line of JSON or text, without the secrets in it."""
+
     def __init__(self, settings: Settings, *, as_text: bool) -> None:
         super().__init__()
         self._as_text = as_text

@@ -68,12 +68,16 @@ _Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 class AcceptorSettings(BaseModel):
+    """The `[acceptor]` section of the configuration."""
+
     model_config = _STRICT
 
     max_request_body_bytes: ByteSize = Field(default=ByteSize(64 << 20), gt=0, le=1 << 30)
 
 
 class TlsSettings(BaseModel):
+    """The `[tls]` section: our certificate, the listeners that use it, and whom to trust."""
+
     model_config = _STRICT
 
     cert_file: FilePath | None = None

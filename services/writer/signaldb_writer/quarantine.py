@@ -14,6 +14,8 @@ _FRAMING = WalIdentity(UUID(int=0), UUID(int=0))
 
 
 class Quarantine:
+    """The folder of a writer's set-aside batches."""
+
     def __init__(self, data_dir: Path) -> None:
         # Inside the log's folder, because a batch's ids mean something only to the log's store.
         self._folder = data_dir / "wal" / "set-aside"

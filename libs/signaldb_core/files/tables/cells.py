@@ -73,6 +73,8 @@ def _none_are(mask: pa.Array) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """A cell of free text, of at most `limit` bytes."""
+
     limit: int | None = None  # Without one, a long value is cut later on.
     structured: bool = False  # Arrays and objects are kept, as JSON.
     trim: bool = True
@@ -118,6 +120,8 @@ class Failure(Text):
 
 @dataclass(frozen=True, slots=True)
 class Choice:
+    """A cell that holds one of a few words, in any case."""
+
     words: tuple[str, ...]
 
     def one(self, value: object) -> str | None:
@@ -142,6 +146,8 @@ class Verdict(Choice):
 
 @dataclass(frozen=True, slots=True)
 class HexId:
+    """A cell that holds a trace or span id."""
+
     digits: int
 
     def one(self, value: object) -> str | None:
@@ -166,6 +172,8 @@ class HexId:
 
 @dataclass(frozen=True, slots=True)
 class Number:
+    """A cell that holds a finite number."""
+
     signed: bool = True
 
     def one(self, value: object) -> float | None:

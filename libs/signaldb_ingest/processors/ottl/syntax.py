@@ -47,6 +47,8 @@ _ESCAPES = {"\\": "\\", '"': '"', "n": "\n", "r": "\r", "t": "\t"}
 
 
 class BadStatement(Exception):
+    """A statement that cannot be compiled, and the column of its fault."""
+
     def __init__(self, message: str, at: Node | int) -> None:
         super().__init__(clean(message))
         # Counted from 1, in characters from the statement's start.

@@ -21,6 +21,8 @@ _LISTS = ("regressions", "unjudged", "baseline_only")
 
 
 class RunLookup(Arguments):
+    """The arguments that say where `latest:` and `@pinned` are looked for."""
+
     agent: Text | None = Field(None, description="With `set`, narrows `latest:` and `@pinned`.")
     set: Text | None = None
     start: Start = DEFAULT_START
@@ -31,7 +33,7 @@ class RunLookup(Arguments):
         return Lookup(agent=self.agent, set=self.set, start=self.start, end=self.end)
 
 
-class CompareRuns(RunLookup):
+class _CompareRuns(RunLookup):
     baseline: Reference
     candidate: Reference
     include_tools: IncludeTools = False
@@ -40,7 +42,7 @@ class CompareRuns(RunLookup):
 
 
 @tool("Compare two eval runs", Comparison, Permission.READ_RESULTS)
-def compare_eval_runs(context: Context, given: CompareRuns) -> Page:
+def compare_eval_runs(context: Context, given: _CompareRuns) -> Page:
     """Say whether the candidate (new) run got worse than the baseline (old), where, and why.
 
     For "did version B get worse than A?", pass baseline `latest:A`, candidate `latest:B` and `include_tools`.
@@ -69,7 +71,7 @@ def compare_eval_runs(context: Context, given: CompareRuns) -> Page:
     return _page(found, given.offset, given.max_bytes)
 
 
-class GateEvalRun(RunLookup):
+class _GateEvalRun(RunLookup):
     baseline: Reference
     candidate: Reference
     policy: Policy | None = Field(None, description="Leave it out unless the user gave one.")
@@ -78,7 +80,7 @@ class GateEvalRun(RunLookup):
 
 
 @tool("Gate a release", Gate, Permission.READ_RESULTS)
-def gate_eval_run(context: Context, given: GateEvalRun) -> Page:
+def gate_eval_run(context: Context, given: _GateEvalRun) -> Page:
     """Decide whether the candidate run may be released, as `signaldb-cli evals gate` does in CI.
 
     Only the `decision` `pass` allows a release. `fail`: it is worse by more than noise, or broke a limit of

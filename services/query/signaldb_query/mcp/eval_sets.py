@@ -12,30 +12,30 @@ from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.eval_sets import from_traces, sets
 
 
-class ListSets(Arguments):
+class _ListSets(Arguments):
     offset: Offset = 0
 
 
 @tool("List eval sets", models.EvalSetList, Permission.READ_SETS)
-def list_eval_sets(context: Context, given: ListSets) -> Page:
+def list_eval_sets(context: Context, given: _ListSets) -> Page:
     """List the stored eval sets, by name. A set holds the test cases that runs replay, not their scores."""
     found = sets.list_sets(context)
     del found.items[: given.offset]
     return Page.of(found, "items", offset=given.offset)
 
 
-class OfSet(Arguments):
+class _OfSet(Arguments):
     name: Text = Field(description="The eval set's name.")
 
 
-class GetSet(OfSet):
+class _GetSet(_OfSet):
     version: Text | None = Field(None, description="A run's `set_version`. By default the current one.")
     limit: int = Field(200, ge=0, le=1000)
     offset: Offset = 0
 
 
 @tool("Get an eval set", models.EvalSetPage, Permission.READ_SETS)
-def get_eval_set(context: Context, given: GetSet) -> Page:
+def get_eval_set(context: Context, given: _GetSet) -> Page:
     """Read a page of an eval set's cases: each one's input, expected tools, reference answer and tags."""
     found = sets.get_set_page(
         context, given.name, version=given.version, limit=given.limit, offset=given.offset
@@ -43,7 +43,7 @@ def get_eval_set(context: Context, given: GetSet) -> Page:
     return Page.of(found, "cases", offset=given.offset, more=found.has_more)
 
 
-class NewSet(Arguments):
+class _NewSet(Arguments):
     name: models.SetName = Field(description="In lower case, of a-z, 0-9, `.`, `_` and `-`.")
     agent: models.Name = Field(description="The agent that the cases test.")
     description: models.Description | None = None
@@ -56,7 +56,7 @@ class NewSet(Arguments):
         )
 
 
-class WholeSet(NewSet):
+class _WholeSet(_NewSet):
     # Required, so that changing a description cannot empty the set.
     cases: models.Cases = Field()
 
@@ -66,13 +66,13 @@ def _without_cases(stored: models.EvalSet) -> Page:
 
 
 @tool("Create an eval set", models.EvalSetSummary, Permission.WRITE_EVALS, effect="adds")
-def create_eval_set(context: Context, given: NewSet) -> Page:
+def create_eval_set(context: Context, given: _NewSet) -> Page:
     """Store a new eval set of up to 10,000 cases, or an empty one to append to. A taken name is refused."""
     return _without_cases(sets.create_set(context, given.spec))
 
 
 @tool("Replace an eval set", models.EvalSetSummary, Permission.WRITE_EVALS, effect="destroys")
-def replace_eval_set(context: Context, given: WholeSet) -> Page:
+def replace_eval_set(context: Context, given: _WholeSet) -> Page:
     """Replace a stored eval set whole: a case that `cases` leaves out is removed. Old versions stay readable.
 
     To add cases, use append_eval_cases. To edit some, first read every page with get_eval_set, and raise
@@ -82,27 +82,29 @@ def replace_eval_set(context: Context, given: WholeSet) -> Page:
 
 
 class Deleted(Answer):
+    """The name of what was deleted."""
+
     deleted: str
 
 
 @tool("Delete an eval set", Deleted, Permission.WRITE_EVALS, effect="destroys")
-def delete_eval_set(context: Context, given: OfSet) -> Page:
+def delete_eval_set(context: Context, given: _OfSet) -> Page:
     """Delete an eval set and all its versions. This cannot be undone. The runs that replayed it stay."""
     sets.delete_set(context, given.name)
     return Page.of(Deleted(deleted=given.name))
 
 
-class AppendCases(OfSet):
+class _AppendCases(_OfSet):
     cases: models.Cases
 
 
 @tool("Append cases to an eval set", models.Appended, Permission.WRITE_EVALS, effect="adds")
-def append_eval_cases(context: Context, given: AppendCases) -> Page:
+def append_eval_cases(context: Context, given: _AppendCases) -> Page:
     """Add cases to the end of an eval set. A case whose id the set already has is left as it is."""
     return Page.of(sets.append_cases(context, given.name, models.NewCases(cases=given.cases)))
 
 
-class AppendFromTraces(OfSet):
+class _AppendFromTraces(_OfSet):
     start: Annotated[models.Name, Field(alias="from", description="RFC 3339, or like `now-7d`.")] = "now-7d"
     end: Annotated[models.Name, Field(alias="to")] = "now"
     agent: models.Name | None = Field(None, description="By default the set's.")
@@ -124,7 +126,7 @@ class AppendFromTraces(OfSet):
     effect="adds",
     repeatable=False,
 )
-def append_eval_cases_from_traces(context: Context, given: AppendFromTraces) -> Page:
+def append_eval_cases_from_traces(context: Context, given: _AppendFromTraces) -> Page:
     """Turn an agent's newest traces into cases of an eval set, for example those that failed in production.
 
     A case's input is the trace's last user message. Traces that the set has cases from are skipped, so a

@@ -10,12 +10,12 @@ from signaldb_query.operations import processors
 from signaldb_query.operations.context import Context, Permission
 
 
-class ListProcessors(Arguments):
+class _ListProcessors(Arguments):
     offset: Offset = 0
 
 
 @tool("List processors", models.ProcessorList, Permission.READ_PROCESSORS)
-def list_processors(context: Context, given: ListProcessors) -> Page:
+def list_processors(context: Context, given: _ListProcessors) -> Page:
     """List the processors that rewrite records before they are stored, in the order in which they run.
 
     They explain a value that is missing, changed or marked [REDACTED].
@@ -25,12 +25,12 @@ def list_processors(context: Context, given: ListProcessors) -> Page:
     return Page.of(found, "processors", offset=given.offset)
 
 
-class TryProcessors(models.ProcessorTest, Arguments):
+class _TryProcessors(models.ProcessorTest, Arguments):
     pass
 
 
 @tool("Try processors on a payload", models.ProcessorTestResult, Permission.READ_PROCESSORS)
-def test_processor(context: Context, given: TryProcessors) -> Page:
+def test_processor(context: Context, given: _TryProcessors) -> Page:
     """Show what the stored processors, or drafts given in `processors`, would make of an OTLP/JSON export.
 
     Nothing is stored. A draft has `redact`, or a `signal` and OTTL `statements` such as

@@ -13,7 +13,7 @@ from signaldb_query.operations import queries
 from signaldb_query.operations.context import Context, Permission
 
 
-class RunQuery(Arguments):
+class _RunQuery(Arguments):
     # Checked by `run_query`, whose refusals give positions.
     query: Annotated[Query, SkipValidation]
     limit: int = Field(500, ge=0, le=10_000, description="The most rows, or points of series, in this page.")
@@ -21,7 +21,7 @@ class RunQuery(Arguments):
 
 
 @tool("Run a Query IR document", QueryAnswer, Permission.QUERY)
-def query_ir(context: Context, given: RunQuery) -> Page:
+def query_ir(context: Context, given: _RunQuery) -> Page:
     """Filter and aggregate raw logs or spans, for what the other tools do not answer, such as trends.
 
     Eval results are `logs` with the `event_name` `gen_ai.evaluation.result`. Their fields are

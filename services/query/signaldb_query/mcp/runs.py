@@ -22,7 +22,7 @@ from signaldb_query.operations.runs import catalog, uploads
 _STARTS_AS_JSONL = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
 
 
-class ListRuns(Arguments):
+class _ListRuns(Arguments):
     agent: Text | None = None
     version: Text | None = Field(None, description="The agent's version, exactly.")
     set: Text | None = Field(None, description="The eval set that was replayed.")
@@ -33,7 +33,7 @@ class ListRuns(Arguments):
 
 
 @tool("List eval runs", RunList, Permission.READ_RESULTS)
-def list_eval_runs(context: Context, given: ListRuns) -> Page:
+def list_eval_runs(context: Context, given: _ListRuns) -> Page:
     """List eval runs, newest first. A run is one version of an agent replayed on one eval set.
 
     Start here to learn the run ids, versions, agents and sets. Only the last 7 days are listed unless you
@@ -48,14 +48,14 @@ def list_eval_runs(context: Context, given: ListRuns) -> Page:
     return Page.of(found, "runs", offset=given.offset, more=found.truncated)
 
 
-class ListEvaluators(Arguments):
+class _ListEvaluators(Arguments):
     start: Start = "now-30d"
     end: End = "now"
     offset: Offset = 0
 
 
 @tool("List evaluators", EvaluatorList, Permission.READ_RESULTS)
-def list_evaluators(context: Context, given: ListEvaluators) -> Page:
+def list_evaluators(context: Context, given: _ListEvaluators) -> Page:
     """List the evaluators (judges and checks) that sent results, and how their scores are read.
 
     Use it to learn whether a higher or a lower score is better (`direction`), and an evaluator's pass
@@ -68,7 +68,7 @@ def list_evaluators(context: Context, given: ListEvaluators) -> Page:
     return Page.of(found, "evaluators", offset=given.offset)
 
 
-class UploadResults(Arguments):
+class _UploadResults(Arguments):
     # Text becomes UTF-8. A large file comes as that already.
     content: Annotated[bytes, WithJsonSchema({"type": "string"})] = Field(
         description="The whole file, up to 32 MiB."
@@ -92,7 +92,7 @@ class UploadResults(Arguments):
 
 
 @tool("Upload eval results", Upload | UploadPreview, Permission.WRITE_EVALS, effect="adds", repeatable=False)
-def upload_eval_results(context: Context, given: UploadResults) -> Page:
+def upload_eval_results(context: Context, given: _UploadResults) -> Page:
     """Store a results file as a run, and return its id and figures.
 
     The file is CSV, JSONL or .xlsx with a row for each case and evaluator, or the output of a harness that
@@ -129,7 +129,7 @@ def upload_eval_results(context: Context, given: UploadResults) -> Page:
         raise type(error)(advice, retry_after=error.retry_after) from error
 
 
-def _bytes_of(given: UploadResults) -> bytes:
+def _bytes_of(given: _UploadResults) -> bytes:
     if given.content_encoding == "text":
         if given.encoding:
             raise BadData("`content` is text already: `encoding` only goes with the content_encoding base64")

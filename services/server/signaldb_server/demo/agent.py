@@ -70,12 +70,16 @@ class SupportAgent:
 
 
 class WiderRouting(SupportAgent):
+    """Understands more ways of asking for a refund or a parcel."""
+
     version = "v1.7.0"
     sign_off = " Thank you very much for your patience."
     intents = (*SupportAgent.intents, ("refund", "return|money back"), ("tracking", "arrived"))
 
 
 class SaferAnswers(WiderRouting):
+    """Hides card numbers, takes order ids in lower case, and passes complaints to a person."""
+
     version = "v1.8.0"
     sign_off = " Thank you."
     intents = (("other", "complain"), *WiderRouting.intents, ("tracking", "waiting"))
@@ -88,6 +92,8 @@ class SaferAnswers(WiderRouting):
 
 
 class FasterRefunds(SaferAnswers):
+    """The candidate, which the gate should stop."""
+
     version = "v1.9.0"
     intents = (*SaferAnswers.intents, ("billing", r"\bpay\b"))
 

@@ -9,6 +9,8 @@ from signaldb_server.demo.shop import ORDERS, RETURN_DAYS, Order
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DemoCase:
+    """One customer's message, and how to tell whether the agent dealt with it well."""
+
     id: str
     category: str
     message: str

@@ -21,6 +21,8 @@ _CARD_NUMBER = re.compile(r"[0-9]{4}( ?[0-9]{4}){3}")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Judgement:
+    """One evaluator's result, and the span that it is about."""
+
     name: str
     implementation: str
     span: Span

@@ -19,6 +19,8 @@ class ToolError(Exception):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Order:
+    """One purchase, made up from its number so that every demo has the same ones."""
+
     id: str
     item: str
     price: int

@@ -25,6 +25,8 @@ _TOOL_MS = {"check_refund_policy": 900, "issue_refund": 320, "track_parcel": 240
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """One call of a tool, and why the tool refused it if it did."""
+
     tool: str
     span: Span
     error: str | None = None

@@ -64,6 +64,8 @@ class Peer:
 
 
 class Peers:
+    """The writers that this process knows of, which get its batches in turn."""
+
     def __init__(self, urls: Sequence[str], trusted: bytes | None) -> None:
         self._trusted = trusted
         self._by_url: dict[str, dict[str, Peer]] = {url: {} for url in urls}

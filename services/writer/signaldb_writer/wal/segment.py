@@ -69,6 +69,8 @@ class WalIdentity:
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """One checked entry of a segment, and the offset at which it ends."""
+
     sequence: int
     payload: bytes | memoryview | None  # None in a mark.
     end: int
