@@ -30,8 +30,8 @@ from signaldb_store.write import backfill
 BACKUP_FORMAT = 1
 _MANIFEST = "manifest.json"
 _PART_BYTES = 16 << 20
-# A restored store is a new one, with logs, a cache and sign-ins of its own.
-_LEFT_OUT = (tables.store_info, tables.wal_positions, tables.rollups, tables.sign_ins)
+# A restored store is a new one, with logs, derived data and sign-ins of its own.
+_LEFT_OUT = (tables.store_info, tables.wal_positions, tables.sign_ins, *tables.DERIVED)
 
 
 class Manifest(BaseModel):

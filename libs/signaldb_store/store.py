@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from signaldb_store import tables
 from signaldb_store.accounts.sign_ins import SignIns
 from signaldb_store.accounts.tenants import Accounts
-from signaldb_store.derived.rollups import Rollups
+from signaldb_store.derived.read_model import ReadModel
 from signaldb_store.engines.database import Database
 from signaldb_store.eval_sets.editing import EvalSetEdits
 from signaldb_store.eval_sets.reading import EvalSets
@@ -38,9 +38,9 @@ class Store:
         self.processors = Processors(database, self.accounts.processors_changed)
         self.queries = Queries(database)
         self.records = Records(database)
-        self.rollups = Rollups(database)
         self.runs = Runs(database)
         self.waiting = Waiting(database)
+        self.read_model = ReadModel(database, self.waiting)
         self.sign_ins = SignIns(database)
         self.trace_search = TraceSearch(database)
         with database.read() as connection:

@@ -12,6 +12,7 @@ from sqlalchemy.types import TypeEngine
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
+from signaldb_core.scoring.tallies import TALLIES
 
 metadata = MetaData()
 
@@ -184,7 +185,7 @@ runs = Table(
     _required("last_arrival_ns"),
     _required("first_batch"),
     _required("last_batch"),
-    _required("results"),  # Only grows, so it also tells whether a rollup is stale.
+    _required("results"),  # Also tells whether what is derived from the run is behind.
     Column("closed_ns", BigInteger),
     Column("pinned_ns", BigInteger),
 )
@@ -193,7 +194,7 @@ deleted_runs = Table(
     "deleted_runs", metadata, _key("tenant"), _key("dataset"), _key("run_id", TEXT), _required("deleted_ns")
 )
 
-# Counts changes to each hour's production results and spans, which tells whether a rollup is stale.
+# Counts changes to each hour's production results and spans, which tells whether its tallies are behind.
 hours = Table(
     "hours",
     metadata,
@@ -283,16 +284,41 @@ eval_cases = Table(
     _required("body", TEXT),  # The whole case, as JSON.
 )
 
-# A disposable cache: outside backups and the compatibility promise.
+# The rest are derived from the records: outside backups and the compatibility promise. A `subject` is a
+# run's internal id or, where `kind` says so, an hour. `signaldb_store.derived` says what each holds.
+
+
+def _derived(name: str, *own: Column[Any]) -> Table:
+    return Table(name, metadata, _required("tenant"), _required("dataset"), *own)
+
+
 rollups = Table(
     "rollups",
     metadata,
     _key("tenant"),
     _key("dataset"),
     _key("kind", TEXT),
-    _key("subject"),  # A run's internal id, or an hour.
+    _key("subject"),
     _required("body", TEXT),
 )
+tallies = _derived(
+    "tallies",
+    _required("kind", TEXT),
+    _required("subject"),
+    *_columns(TALLIES, without=("subject",)),
+    *(Column(name, BigInteger) for name in ("changes", "spans", "program")),
+    Column("settings", TEXT),
+)
+trial_usage = _derived(
+    "trial_usage",
+    *map(_required, ("subject", "version", "trial")),
+    *(Column(name, Double) for name in ("latency_ms", "tokens_in", "tokens_out", "cost_usd")),
+    Column("priced", Boolean),
+)
+case_inputs = _derived("case_inputs", *map(_required, ("subject", "version", "case_hash", "input_hash")))
+span_marks = _derived("span_marks", *map(_required, ("subject", "mark")))
+trace_arrivals = _derived("trace_arrivals", *map(_required, ("token", "size")), _required("traces", TEXT))
+DERIVED = (rollups, tallies, trial_usage, case_inputs, span_marks, trace_arrivals)
 
 
 def data_tables() -> list[Table]:

@@ -21,7 +21,7 @@ def everything_of(tenant):
     kept = [
         table
         for table in tables.metadata.sorted_tables
-        if "tenant" in table.c and table is not tables.rollups
+        if "tenant" in table.c and table not in tables.DERIVED
     ]
     with tenant.server.store.database.read() as connection:
         return {

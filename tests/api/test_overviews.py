@@ -1,10 +1,8 @@
-import json
 import time
 
 import pytest
 
 from signaldb_core.times import DAY, HOUR
-from signaldb_store.read.runs import RunFilter
 from support.moved_runs import crash, crashing, crashing_trials, put_pair, result
 from support.scenario import agent_spans, put_both, span_id
 
@@ -112,24 +110,6 @@ def test_in_production_a_trace_is_a_trial(tenant):
     [found] = agent["evaluators"]
     assert (agent["task_errors"], agent["pass_rate"]) == (2, 3 / 8)
     assert (found["task_errors"], found["pass_rate"], found["trial_pass_rate"]) == (2, 5 / 6, 1 / 4)
-
-
-def test_a_summary_that_does_not_count_crashes_is_made_anew(tenant):
-    put_pair(tenant, crashing())
-    expected, store = tenant.get("/evals/agents"), tenant.server.store
-    runs = [run.run for run in store.runs.matching(tenant.dataset_key, RunFilter(), 2)]
-    older = {}
-    for run, body in store.rollups.load(tenant.dataset_key, "run", runs).items():
-        summary = json.loads(body)
-        summary["tallies"] = summary.pop("agents")[0]["evaluators"]
-        summary["figures"]["pass_rate"] = 1.0
-        older[run] = json.dumps(summary)
-    store.rollups.save(tenant.dataset_key, "run", older)
-    assert [run["pass_rate"] for run in tenant.get("/evals/runs", **{"from": "now-30d"})["runs"]] == [
-        0.3,
-        0.8,
-    ]
-    assert len(older) == 2 and tenant.get("/evals/agents") == expected
 
 
 def test_production_results_are_counted_apart_and_follow_late_arrivals(tenant):

@@ -37,7 +37,7 @@ def filled(tenant):
 
 def everything_of(tenant):
     kept = [
-        each for each in tables.metadata.sorted_tables if "dataset" in each.c and each is not tables.rollups
+        each for each in tables.metadata.sorted_tables if "dataset" in each.c and each not in tables.DERIVED
     ]
     with tenant.server.store.database.read() as connection:
         return [

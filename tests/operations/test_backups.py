@@ -88,7 +88,7 @@ def test_a_backup_under_load_on_duckdb_gives_the_same_answers_on_postgres(tmp_pa
 
 
 def every_row(store):
-    left_out = (tables.store_info, tables.wal_positions, tables.rollups, tables.sign_ins)
+    left_out = (tables.store_info, tables.wal_positions, tables.sign_ins, *tables.DERIVED)
     with store.database.read() as connection:
         return {
             table.name: sorted(map(repr, connection.execute(sa.select(table))))

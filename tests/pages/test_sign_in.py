@@ -42,7 +42,7 @@ def stored(tenant):
                 connection.execute(sa.select(table).where(table.c.tenant == tenant.dataset_key.tenant))
             )
             for table in tables.data_tables()
-            if table is not tables.rollups
+            if table not in tables.DERIVED
         }
 
 

@@ -52,7 +52,7 @@ def test_tenants_with_the_same_ids_stay_apart(store, dataset_key):
     assert store.records.of_trace(other, TRACE, 100).num_rows == 5
     assert store.records.spans(dataset_key, TRACE)["name"].to_pylist() == ["ours"]
     assert store.records.spans(other, TRACE).num_rows == 0
-    assert store.records.run_outlines(store.runs.get(other, "r")).num_rows == 0
+    assert store.records.traces_of(store.runs.get(other, "r")).outlines().num_rows == 0
 
 
 def test_writers_that_race_store_each_batch_once(store, dataset_key):
@@ -66,7 +66,7 @@ def test_writers_that_race_store_each_batch_once(store, dataset_key):
         assert sum(pool.map(commit_all, orders)) == 48
     for run in store.runs.matching(dataset_key, RunFilter(), 10):
         assert run.results == store.records.scoring(run).num_rows == 18
-    assert sum(hour.results for hour in store.rollups.hours(dataset_key, 0, time.time_ns() // HOUR)) == 24
+    assert sum(hour.results for hour in store.read_model.hours(dataset_key, 0, time.time_ns() // HOUR)) == 24
 
 
 def test_the_earliest_result_with_a_value_names_the_run_in_any_order(store, dataset_key):
@@ -131,7 +131,9 @@ def test_a_span_sent_in_two_exports_is_read_once(store, dataset_key):
     )
     store.commits.commit([make_batch(dataset_key, spans=[span | {"name": "second"}])], None)
     assert store.records.spans(dataset_key, TRACE)["name"].to_pylist() == ["first"]
-    assert store.records.run_outlines(store.runs.get(dataset_key, "r"))["name"].to_pylist() == ["first"]
+    assert store.records.traces_of(store.runs.get(dataset_key, "r")).outlines()["name"].to_pylist() == [
+        "first"
+    ]
 
 
 def test_a_refused_batch_stores_nothing_and_is_visible_until_replayed(store, dataset_key):

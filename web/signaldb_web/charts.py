@@ -119,7 +119,7 @@ def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> Sc
         lines={source: [dot(point) for point in points] for source, points in sources.items() if points},
         low=heights.low,
         high=heights.high,
-        is_cut=len(values) < len(known),
+        is_cut=len(values) < len(known) or len(evaluator.points) < evaluator.total_points,
     )
 
 

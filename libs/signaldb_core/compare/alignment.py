@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 
 from signaldb_core.compare.pairing import BY_ID, Pairing
 from signaldb_core.lazy import lazy
-from signaldb_core.models.comparison import Cell
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.records.names import composed, folded
 from signaldb_core.records.tags import tags_in
 from signaldb_core.scoring.cells import (
-    as_cells,
+    cell_fields,
     crashes_by_evaluator,
     pass_rates,
     pooled_verdicts,
     spelt_once,
 )
+from signaldb_core.scoring.facts import Doubts
 from signaldb_core.scoring.pass_rule import Rule
 from signaldb_core.scoring.scored_run import ScoredRun, direction_in_doubt
 
@@ -95,10 +95,10 @@ class Side:
     def trials_with(self, rows: Flags) -> Ints:
         return self.by_cell(self.run.cells.trials_with(rows), 0)
 
-    def cells(self, wanted: Ints) -> list[Cell | None]:
-        """None for those of the pair's cells for which this run has neither a result nor a crash."""
+    def cells(self, wanted: Ints) -> list[dict[str, object] | None]:
+        """As `cell_fields`. None for a cell for which this run has neither a result nor a crash."""
         errors = self.by_cell(self.run.cells.errors, 0)
-        found = as_cells(self.mean, self.pass_rate, errors, self.cell_crashes, wanted)
+        found = cell_fields(self.mean, self.pass_rate, errors, self.cell_crashes, wanted)
         known = (self.cell[wanted] >= 0) | (self.cell_crashes[wanted] > 0)
         return [cell if is_known else None for cell, is_known in zip(found, known.tolist(), strict=True)]
 
@@ -110,7 +110,8 @@ class Alignment:
     """Cases and evaluators are those of either run; cells are by evaluator and then by case.
 
     Score both runs under the same rules, and the baseline with `pairing` applied to its results. `aliases`
-    gives, by folded name, what stands in for a tag or category that the reader may not see.
+    gives, by folded name, what stands in for a tag or category that the reader may not see. Parts of runs
+    need the `doubts` of the whole ones.
     """
 
     def __init__(
@@ -119,9 +120,10 @@ class Alignment:
         candidate: ScoredRun,
         pairing: Pairing = BY_ID,
         aliases: Mapping[str, str] | None = None,
+        doubts: Doubts | None = None,
     ) -> None:
         self.baseline, self.candidate, self.pairing = baseline, candidate, pairing
-        self._aliases = aliases or {}
+        self._aliases, self._doubts = aliases or {}, doubts
         self.cases, *cases = arrays.merge(baseline.rows.cases, candidate.rows.cases)
         self.names, *names = arrays.merge(baseline.rows.names, candidate.rows.names)
         size = len(self.cases)
@@ -151,9 +153,13 @@ class Alignment:
 
     @lazy
     def directions_in_doubt(self) -> list[str]:
+        if self._doubts is not None:
+            return [name for name in self.names if name in self._doubts]
         return [name for name in self.names if direction_in_doubt(name, self.baseline, self.candidate)]
 
     def is_decided_by_score(self, name: str) -> bool:
+        if self._doubts and name in self._doubts:
+            return self._doubts[name]
         return name in self.baseline.decided_by_score or name in self.candidate.decided_by_score
 
     @lazy

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.models.comparison import CaseChange
+from signaldb_core.records import arrays
 from signaldb_core.records.columns import RESULTS, complete
 from signaldb_core.records.names import with_composed_ids
 from signaldb_core.scoring.pass_rule import DEFAULT_RULE, FAIL, PASS, Rule, verdicts
@@ -23,23 +25,36 @@ def explain(changes: Iterable[CaseChange], results: pa.Table, rules: Mapping[str
 
     Of several trials, it is the worst one's; the best one's for a gain; and the error for a lost judgement.
     """
-    wanted = {(case.case_id, each.name): each for case in changes for each in case.evaluators}
+    wanted = {f"{case.case_id}\0{each.name}": each for case in changes for each in case.evaluators}
+    if not wanted:
+        return
     results = with_composed_ids(complete(results, _READ))
-    listed = pa.array(sorted({case_id for case_id, _ in wanted}), pa.string())
-    results = results.filter(pc.is_in(results["case_id"], value_set=listed))
-    best: dict[tuple[str, str], tuple[bool, float, str]] = {}
-    read = (results[column].to_pylist() for column in ("case_id", "name", "score", "error", "explanation"))
-    for case_id, name, score, error, said, verdict in zip(
-        *read, verdicts(results, rules).tolist(), strict=True
-    ):
-        key, text = (case_id, name), f"{error}: {said}" if error and said else error or said
-        if key not in wanted or not text or (error and wanted[key].change != "unjudged"):
-            continue
-        quality = rules.get(name, DEFAULT_RULE).sign * (score or 0.0)
-        if wanted[key].change == "better":
-            rank = verdict != PASS, -quality, text
-        else:
-            rank = verdict != FAIL, quality, text
-        best[key] = min(rank, best.get(key, rank))
-    for key, (_, _, text) in best.items():
-        wanted[key].explanation = excerpt(text, MAX_EXPLANATION)
+    if results["explanation"].null_count == results["error"].null_count == results.num_rows:
+        return
+    cells = pc.binary_join_element_wise(results["case_id"], results["name"], "\0")
+    found = pc.index_in(cells, pa.array(wanted, pa.string()))
+    results, cell = results.filter(found.is_valid()), found.drop_null().to_numpy().astype(np.int64)
+    moved = list(wanted.values())
+    gained, unjudged = (
+        np.array([each.change == kind for each in moved])[cell] for kind in ("better", "unjudged")
+    )
+
+    errored, explained = (arrays.present(results, column) for column in ("error", "explanation"))
+    error, said = results["error"], results["explanation"]
+    texts = pc.if_else(
+        errored, pc.if_else(explained, pc.binary_join_element_wise(error, said, ": "), error), said
+    )
+    names, name = arrays.encode(results, "name")
+    sign = np.array([rules.get(each, DEFAULT_RULE).sign for each in names])[name]
+    quality = sign * np.nan_to_num(arrays.floats(results, "score"))
+    chosen = arrays.firsts(
+        cell,
+        len(moved),
+        np.where(errored, unjudged, explained),
+        (verdicts(results, rules) != np.where(gained, PASS, FAIL)).astype(np.int64),
+        np.where(gained, -quality, quality),
+        pc.rank(texts).to_numpy(),
+    )
+    has_one = np.flatnonzero(chosen >= 0)
+    for at, text in zip(has_one.tolist(), texts.take(chosen[has_one]).to_pylist(), strict=True):
+        moved[at].explanation = excerpt(text, MAX_EXPLANATION)

@@ -18,7 +18,8 @@ from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run
 from signaldb_core.records import arrays
-from signaldb_core.scoring.pass_rule import rules_for
+from signaldb_core.scoring.facts import Doubts
+from signaldb_core.scoring.pass_rule import Rule, rules_for
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.scoring.set_labels import SetLabels
@@ -66,13 +67,14 @@ class Lineup:
     caught_up: bool = True  # False if writers may hold acknowledged results that the store lacks.
     # By folded name, what stands in for a tag or category that the reader may not see.
     aliases: Mapping[str, str] = field(default_factory=dict)
+    directions: Doubts | None = None  # Where the runs are only parts, which cannot show these.
 
     @lazy
     def pair(self) -> RunPair:
         if len(self.runs) < 2:
             raise BadData("this needs a baseline to compare with")
         baseline, candidate = self.runs[-2:]
-        return RunPair(baseline.scored, candidate.scored, baseline.pairing, self.aliases)
+        return RunPair(baseline.scored, candidate.scored, baseline.pairing, self.aliases, self.directions)
 
     @property
     def doubts(self) -> list[str]:
@@ -100,10 +102,14 @@ def line_up(
     runs: Sequence[RunData],
     settings: Mapping[str, EvaluatorSettings] | None = None,
     pairings: Sequence[Pairing] | None = None,
+    rules: Mapping[str, Rule] | None = None,
 ) -> list[LinedUpRun]:
-    """`pairings` lead from each earlier run to the last. By default the results' own inputs give them."""
+    """`pairings` lead from each earlier run to the last. By default the results' own inputs give them.
+
+    Parts of runs need the `rules` of the whole ones, which then stand in for the settings.
+    """
     tables = [with_trial_verdicts_applied(run.results.combine_chunks()) for run in runs]
-    rules = rules_for(tables, settings or {})
+    shared = rules_for(tables, settings or {}) if rules is None else rules
     if pairings is None:
         last = inputs_of(tables[-1:]) if len(runs) > 1 else {}
         pairings = [pair_cases(inputs_of([table]), last, table, tables[-1]) for table in tables[:-1]]
@@ -111,8 +117,10 @@ def line_up(
     def score(at: int) -> LinedUpRun:
         data, results, pairing = runs[at], tables[at], [*pairings, BY_ID][at]
         labelled = SetLabels(data.set_labels, results).applied_to(results)
-        scored = ScoredRun(pairing.applied_to(labelled), rules, data.spans)
-        if data.spans.num_rows:
+        scored = ScoredRun(pairing.applied_to(labelled), shared, data.spans)
+        if data.usage is not None:
+            scored.take_usage(data.usage, results)
+        elif data.spans.num_rows:
             _ = scored.usage  # While this run has a thread of its own.
         return LinedUpRun(data=data, as_sent=results, pairing=pairing, scored=scored)
 

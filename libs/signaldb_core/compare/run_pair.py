@@ -1,5 +1,6 @@
 """Two runs, case by case."""
 
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 import numpy as np
@@ -14,7 +15,6 @@ from signaldb_core.models.comparison import (
     Comparison,
     Counts,
     Delta,
-    EvaluatorChange,
     EvaluatorComparison,
     Outcome,
     Slice,
@@ -161,11 +161,17 @@ class RunPair(Alignment):
         case = arrays.position(self.cases, composed(case_id))
         return None if case is None else self._changes(np.array([case]))[0]
 
+    def changes(self, case_ids: Sequence[str]) -> list[CaseChange]:
+        """Of some of `cases`."""
+        return self._changes(np.array([arrays.position(self.cases, each) for each in case_ids], np.int64))
+
     def _changes(self, cases: Ints) -> list[CaseChange]:
+        if not len(cases):
+            return []
         before, after = self.before, self.after
         moved = np.flatnonzero(self.among(cases)[self.case] & (self.moves != UNMOVED))
         moved = moved[np.argsort(self.moves[moved], kind="stable")]
-        evaluators: dict[int, list[EvaluatorChange]] = {case: [] for case in cases.tolist()}
+        evaluators: dict[int, list[object]] = {case: [] for case in cases.tolist()}
         for case, name, move, in_doubt, old, new in zip(
             *(column[moved].tolist() for column in (self.case, self.name, self.moves, self._moves_in_doubt)),
             before.cells(moved),
@@ -173,21 +179,21 @@ class RunPair(Alignment):
             strict=True,
         ):
             evaluators[case].append(
-                EvaluatorChange(
-                    name=self.names[name],
-                    change=_CHANGES[move],
-                    direction_in_doubt=in_doubt,
-                    baseline=old,
-                    candidate=new,
-                )
+                {
+                    "name": self.names[name],
+                    "change": _CHANGES[move],
+                    "direction_in_doubt": in_doubt,
+                    "baseline": old,
+                    "candidate": new,
+                }
             )
         earlier_ids = {now: then for then, now in self.pairing.renamed.items()}
         return [
             CaseChange(
                 case_id=self.cases[case],
-                outcome=_OUTCOMES[self.outcomes[case]],
-                no_baseline=not before.ran[case],
-                delta=float(self.deltas[case]),
+                outcome=_OUTCOMES[outcome],
+                no_baseline=not has_baseline,
+                delta=delta,
                 category=self.category(case),
                 evaluators=evaluators[case],
                 task_error=task_error,
@@ -195,8 +201,9 @@ class RunPair(Alignment):
                 baseline_trace_id=old_trace,
                 candidate_trace_id=new_trace,
             )
-            for case, task_error, old_trace, new_trace in zip(
+            for case, outcome, has_baseline, delta, task_error, old_trace, new_trace in zip(
                 cases.tolist(),
+                *(column[cases].tolist() for column in (self.outcomes, before.ran, self.deltas)),
                 after.texts("task_error", cases),
                 before.texts("trace_id", cases),
                 after.texts("trace_id", cases),

@@ -9,6 +9,9 @@ from signaldb_core.models.evaluators import EvaluatorSettings
 
 Source = Literal["offline", "production", "both"]
 
+# The newest runs on each evaluator's line.
+DEFAULT_POINTS = 100
+
 OwnPassRate = Annotated[
     float | None, Field(description="Of its verdicts. Read it together with `task_errors`.")
 ]
@@ -61,6 +64,7 @@ class AgentEvaluator(Answer):
         default=None, description="Whether `drop` is of `mean` or of `trial_pass_rate`."
     )
     top_label: Omittable[TopLabel | None] = None
+    total_points: int = Field(default=0, description="Those of older runs that `points` leaves out included.")
     points: list[ScorePoint]
 
 

@@ -4,6 +4,7 @@ import math
 import sys
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,12 @@ def present(table: pa.Table, column: str) -> Flags:
     if not _has_values(table, column):
         return np.zeros(table.num_rows, dtype=np.bool_)
     return np.asarray(pc.not_equal(table[column], "").fill_null(False).to_numpy())
+
+
+def equal_to(table: pa.Table, column: str, text: str) -> Flags:
+    if not _has_values(table, column):
+        return np.zeros(table.num_rows, dtype=np.bool_)
+    return np.asarray(pc.equal(table[column], text).fill_null(False).to_numpy())
 
 
 def encode(table: pa.Table, column: str) -> tuple[list[str], Ints]:
@@ -78,6 +85,14 @@ def members(groups: Ints, size: int) -> list[Ints]:
     """Each group's rows."""
     ends = np.cumsum(np.bincount(groups, minlength=size))
     return np.split(np.argsort(groups.astype(np.min_scalar_type(size)), kind="stable"), ends)[:size]
+
+
+def matches(keys: Ints, ordered: Ints) -> tuple[Ints, Ints]:
+    """The positions of every pair of equal values, in `keys` and in `ordered`, which is sorted."""
+    starts = np.searchsorted(ordered, keys)
+    counts = np.searchsorted(ordered, keys, side="right") - starts
+    left = np.repeat(np.arange(len(keys)), counts)
+    return left, np.arange(len(left)) + (starts - np.cumsum(counts) + counts)[left]
 
 
 def tally(groups: Ints, size: int, where: Flags) -> Ints:
@@ -137,15 +152,37 @@ def mean(values: Floats) -> float | None:
     return min(max(math.fsum((values * shrink).tolist()) / len(values) / shrink, low), high) + 0.0
 
 
+def exact_means(groups: Ints, size: int, values: Floats) -> Floats:
+    """As `mean` of each group."""
+    known = ~np.isnan(values)
+    groups, values = groups[known], values[known]
+    low, high = bounds(groups, size, values)
+    shrink = np.where(np.maximum(-low, high) > LARGEST * _SHRINK, _SHRINK, 1.0)
+    counts = np.bincount(groups, minlength=size)
+    ordered = (values * shrink[groups])[np.argsort(groups, kind="stable")].tolist()
+    sums = np.array(
+        [math.fsum(ordered[start:end]) for start, end in pairwise([0, *np.cumsum(counts).tolist()])]
+    )
+    with np.errstate(invalid="ignore", over="ignore"):
+        means: Floats = sums / counts / shrink
+    return np.minimum(np.maximum(means, low), high) + 0.0
+
+
 def ranges(groups: Ints, size: int, values: Floats) -> dict[int, tuple[float, float]]:
     """The lowest and highest known value of each group that has one."""
-    known = ~np.isnan(values) & (groups >= 0)
-    low, high = _bounds(groups[known], size, values[known] + 0.0)
+    low, high = bounds(groups, size, values)
     return {
         at: ends
         for at, ends in enumerate(zip(low.tolist(), high.tolist(), strict=True))
         if ends[0] <= ends[1]
     }
+
+
+def bounds(groups: Ints, size: int, values: Floats) -> tuple[Floats, Floats]:
+    """Each group's lowest and highest known value."""
+    known = ~np.isnan(values) & (groups >= 0)
+    low, high = _bounds(groups[known], size, values[known] + 0.0)
+    return np.where(low <= high, low, np.nan), np.where(low <= high, high, np.nan)
 
 
 def _bounds(groups: Ints, size: int, values: Floats) -> tuple[Floats, Floats]:
@@ -170,6 +207,11 @@ def finite(value: float) -> float:
 
 def known(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
+
+
+def all_known(values: Floats) -> list[float | None]:
+    found: list[float | None] = pa.array(values, from_pandas=True).to_pylist()
+    return found
 
 
 def share(part: float, whole: float) -> float | None:

@@ -10,8 +10,9 @@ from signaldb_core.models.comparison import Cell
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats, Ints
 from signaldb_core.records.columns import NO_SCORE, TASK_ERROR
-from signaldb_core.records.names import folded, with_composed_ids
+from signaldb_core.records.names import bare_label, folded, with_composed_ids
 from signaldb_core.scoring import trials
+from signaldb_core.scoring.doubts import YES_OR_NO
 from signaldb_core.scoring.pass_rule import (
     FAIL,
     NO_VERDICT,
@@ -71,6 +72,13 @@ class Rows:
         errors, error = arrays.encode(self.table, "error")
         empty: Flags = self.errored & (error == arrays.position(errors, NO_SCORE))
         return empty
+
+    @lazy
+    def yes_or_no(self) -> Flags:
+        """The results whose verdict comes from a label such as `yes`."""
+        labels, label = arrays.encode(self.table, "label")
+        answers: Flags = np.array([*(bare_label(each) in YES_OR_NO for each in labels), False])[label]
+        return answers & self.stated & ~arrays.present(self.table, "verdict")
 
     @lazy
     def time_ns(self) -> Ints:
@@ -167,7 +175,12 @@ class Cells:
         return arrays.tally(self._trial_cell, len(self.name), has_one)
 
     def cells(self, indexes: Ints) -> list[Cell]:
-        return as_cells(self.mean, self.pass_rate, self.errors, self.crashes, indexes)
+        return list(
+            map(
+                Cell.model_validate,
+                cell_fields(self.mean, self.pass_rate, self.errors, self.crashes, indexes),
+            )
+        )
 
 
 def pass_rates(passes: Ints, fails: Ints, crashes: Ints) -> Floats:
@@ -181,17 +194,26 @@ def pooled_verdicts(rates: Floats) -> Ints:
     return np.where(np.isnan(rates), NO_VERDICT, np.where(rates >= 0.5, PASS, FAIL))
 
 
-def as_cells(means: Floats, rates: Floats, errors: Ints, crashes: Ints, wanted: Ints) -> list[Cell]:
-    columns = (means[wanted], rates[wanted], pooled_verdicts(rates[wanted]), errors[wanted], crashes[wanted])
+def cell_fields(
+    means: Floats, rates: Floats, errors: Ints, crashes: Ints, wanted: Ints
+) -> list[dict[str, object]]:
+    """Each is a `Cell` as a dict, since pydantic makes thousands of those faster than of calls."""
     return [
-        Cell(
-            mean=arrays.known(mean),
-            pass_rate=arrays.known(rate),
-            verdict=VERDICT_NAMES[verdict],
-            errors=errored,
-            task_errors=crashed,
+        {
+            "mean": mean,
+            "pass_rate": rate,
+            "verdict": VERDICT_NAMES[verdict],
+            "errors": errored,
+            "task_errors": crashed,
+        }
+        for mean, rate, verdict, errored, crashed in zip(
+            arrays.all_known(means[wanted]),
+            arrays.all_known(rates[wanted]),
+            pooled_verdicts(rates[wanted]).tolist(),
+            errors[wanted].tolist(),
+            crashes[wanted].tolist(),
+            strict=True,
         )
-        for mean, rate, verdict, errored, crashed in zip(*(each.tolist() for each in columns), strict=True)
     ]
 
 
@@ -202,6 +224,10 @@ def crashes_by_evaluator(name: Ints, case: Ints, crashes: Ints, evaluators: int)
     apply to them, so they go to the evaluators that judge most cases.
     """
     has_cell = np.bincount(case, minlength=len(crashes)) > 0
-    judges_most = 2 * np.bincount(name, minlength=evaluators) > has_cell.sum()
+    usual = judges_most(np.bincount(name, minlength=evaluators), int(has_cell.sum()))
     own = np.bincount(name, crashes[case], evaluators).astype(np.int64)
-    return own, judges_most * int(crashes[~has_cell].sum())
+    return own, usual * int(crashes[~has_cell].sum())
+
+
+def judges_most(judged: Ints, cases: Ints | int) -> Flags:
+    return 2 * judged > cases

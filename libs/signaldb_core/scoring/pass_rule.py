@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ VERDICT_NAMES: Mapping[int, Verdict | None] = {PASS: "pass", FAIL: "fail", NO_VE
 PASS_LABELS = frozenset({"pass", "passed", "true", "yes", "correct", "safe"})
 FAIL_LABELS = frozenset({"fail", "failed", "false", "no", "incorrect", "unsafe"})
 
-_DIRECTIONS: Mapping[str, Direction] = {"higher": "higher", "lower": "lower", "neutral": "neutral"}
+DIRECTIONS: tuple[Direction, ...] = ("higher", "lower", "neutral")
 _SIGNS = {"higher": 1, "lower": -1, "neutral": 0}
 
 
@@ -86,45 +87,67 @@ def rule_for(
     )
 
 
-def rules_for(tables: Sequence[pa.Table], settings: Mapping[str, EvaluatorSettings]) -> dict[str, Rule]:
-    """A rule for each evaluator in the tables or the settings.
+class Observed(NamedTuple):
+    """What one run's results say of an evaluator: the newest direction and scale, and the scores' range."""
 
-    Of what the harness sent, a later table wins, and within a table the newest result.
-    """
-    directions: dict[str, Direction] = {}
-    scales: dict[str, Scale] = {}
-    ranges: dict[str, Scale] = {}
-    found = set(settings)
-    for table in tables:
-        names, name = arrays.encode(table, "name")
-        found.update(names)
-        newest_first = ~arrays.ints(table, "time_ns", 0)
-        directions |= _sent_directions(table, names, name, newest_first)
-        scales |= _sent_scales(table, names, name, newest_first)
-        for index, (low, high) in arrays.ranges(name, len(names), usable_scores(table)).items():
-            before = ranges.get(names[index], (low, high))
-            ranges[names[index]] = min(low, before[0]), max(high, before[1])
+    direction: Direction | None = None
+    scale: Scale | None = None
+    seen: Scale | None = None
+
+
+def observe(results: pa.Table) -> dict[str, Observed]:
+    names, name = arrays.encode(results, "name")
+    directions = sent_directions(results, name, len(names)).tolist()
+    low, high = (each.tolist() for each in sent_scales(results, name, len(names)))
+    seen = arrays.ranges(name, len(names), usable_scores(results))
     return {
-        each: rule_for(
-            settings.get(each), direction=directions.get(each), scale=scales.get(each), seen=ranges.get(each)
+        each: Observed(
+            (*DIRECTIONS, None)[directions[at]],
+            (low[at], high[at]) if low[at] < high[at] else None,
+            seen.get(at),
         )
-        for each in sorted(found)
+        for at, each in enumerate(names)
     }
 
 
-def _sent_directions(table: pa.Table, names: list[str], name: Ints, order: Ints) -> dict[str, Direction]:
-    texts, sent = arrays.encode(table, "direction")
-    valid = np.array([*(text in _DIRECTIONS for text in texts), False])[sent]
-    rows = arrays.firsts(name, len(names), valid & (name >= 0), order, sent)
-    return {each: _DIRECTIONS[texts[sent[row]]] for each, row in zip(names, rows, strict=True) if row >= 0}
+def rules_for(tables: Sequence[pa.Table], settings: Mapping[str, EvaluatorSettings]) -> dict[str, Rule]:
+    """A rule for each evaluator in the tables or the settings."""
+    return rules_from([observe(table) for table in tables], settings)
 
 
-def _sent_scales(table: pa.Table, names: list[str], name: Ints, order: Ints) -> dict[str, Scale]:
-    low, high = arrays.floats(table, "scale_min"), arrays.floats(table, "scale_max")
-    rows = arrays.firsts(name, len(names), (low < high) & (name >= 0), order, low, high)
-    return {
-        each: (float(low[row]), float(high[row])) for each, row in zip(names, rows, strict=True) if row >= 0
-    }
+def rules_from(
+    runs: Sequence[Mapping[str, Observed]], settings: Mapping[str, EvaluatorSettings]
+) -> dict[str, Rule]:
+    """Of what the harness sent, a later run wins."""
+    rules = {}
+    for name in sorted(set(settings).union(*runs)):
+        found = [run[name] for run in reversed(runs) if name in run]
+        ends = [end for each in found for end in each.seen or ()]
+        rules[name] = rule_for(
+            settings.get(name),
+            direction=next((each.direction for each in found if each.direction), None),
+            scale=next((each.scale for each in found if each.scale), None),
+            seen=(min(ends), max(ends)) if ends else None,
+        )
+    return rules
+
+
+def sent_directions(results: pa.Table, groups: Ints, size: int) -> Ints:
+    """The place in `DIRECTIONS` of each group's newest direction."""
+    texts, text = arrays.encode(results, "direction")
+    if not texts:
+        return np.full(size, -1)
+    sent = np.array([*(DIRECTIONS.index(each) if each in DIRECTIONS else -1 for each in texts), -1])[text]
+    newest_first = ~arrays.ints(results, "time_ns", 0)
+    return arrays.pick(sent, arrays.firsts(groups, size, (sent >= 0) & (groups >= 0), newest_first, sent))
+
+
+def sent_scales(results: pa.Table, groups: Ints, size: int) -> tuple[Floats, Floats]:
+    """The ends of each group's newest scale."""
+    low, high = arrays.floats(results, "scale_min"), arrays.floats(results, "scale_max")
+    newest_first = ~arrays.ints(results, "time_ns", 0)
+    rows = arrays.firsts(groups, size, (low < high) & (groups >= 0), newest_first, low, high)
+    return np.append(low, np.nan)[rows], np.append(high, np.nan)[rows]
 
 
 def _is_silent(results: pa.Table) -> Flags:

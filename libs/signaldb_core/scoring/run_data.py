@@ -11,6 +11,7 @@ from signaldb_core.models.runs import Run, RunFigures
 from signaldb_core.records import arrays
 from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.scoring.set_labels import Labels
+from signaldb_core.scoring.usage import Usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class RunData:
     results: pa.Table
     describe: Callable[[RunFigures], Run]  # The figures depend on the rules, and so on the other runs.
     spans: pa.Table = field(default_factory=lambda: NO_ROWS)  # Their outlines, if they were read.
+    usage: Usage | None = None  # In their place: what they gave each trial when the run was scored alone.
     set_labels: Labels = field(default_factory=dict)  # From the stored eval set that it replayed.
     set_aside: bool = False  # The store could not take one of its batches.
     waiting: int = 0  # Results that name the run, and still await a span.

@@ -1,6 +1,7 @@
 """One run's figures and cases."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from signaldb_core.models.runs import EvaluatorFigures, Figures, Interval, Laten
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats, Ints
 from signaldb_core.records.columns import NO_ROWS
-from signaldb_core.records.names import bare_label, composed, folded
+from signaldb_core.records.names import composed, folded
 from signaldb_core.scoring import doubts
 from signaldb_core.scoring.cells import Cells, Rows, crashes_by_evaluator
 from signaldb_core.scoring.pass_rule import (
@@ -66,6 +67,14 @@ class ScoredRun:
         """Under the rules that its own results give. Runs that are compared share theirs: see `line_up`."""
         return cls(results, rules_for([results], settings or {}), spans)
 
+    def take_usage(self, usage: Usage, as_sent: pa.Table) -> None:
+        """In place of its spans: the usage that they gave these results, under the case ids as sent."""
+        if not as_sent["case_id"].equals(self.rows.table["case_id"]):
+            order = np.zeros(self.rows.trials, dtype=np.int64)
+            order[self.rows.trial] = Rows(as_sent, self.rules).trial
+            usage = Usage(**{each.name: getattr(usage, each.name)[order] for each in fields(usage)})
+        self.usage = usage
+
     def rule(self, name: str) -> Rule:
         return self.rules.get(name, DEFAULT_RULE)
 
@@ -95,9 +104,7 @@ class ScoredRun:
         rows = self.rows
         if not (unsure := {name for name in rows.names if doubts.answers_in_doubt(name, self.rule(name))}):
             return unsure
-        labels, label = arrays.encode(rows.table, "label")
-        answers = np.array([*(bare_label(each) in doubts.YES_OR_NO for each in labels), False])[label]
-        answers &= rows.stated & ~arrays.present(rows.table, "verdict") & (rows.name >= 0)
+        answers = rows.yes_or_no & (rows.name >= 0)
         return unsure & {rows.names[index] for index in np.unique(rows.name[answers]).tolist()}
 
     @lazy
@@ -107,6 +114,11 @@ class ScoredRun:
         scored = np.flatnonzero(~np.isnan(rows.score) & (rows.name >= 0))
         members = arrays.members(rows.name[scored], len(rows.names))
         return {name: scored[own] for name, own in zip(rows.names, members, strict=True)}
+
+    def scores_and_verdicts(self, name: str) -> tuple[Floats, Ints]:
+        """An evaluator's scores, and the verdict that a harness or label stated with each."""
+        rows, own = self.rows, self.scored_rows[name]
+        return rows.score[own], np.where(rows.stated[own], rows.verdict[own], NO_VERDICT)
 
     @lazy
     def verdict_counts(self) -> VerdictCounts:
@@ -154,6 +166,15 @@ class ScoredRun:
     @lazy
     def _figures(self) -> dict[str, Figures]:
         return self._figures_of(np.ones(len(self.cells.name), dtype=np.bool_))
+
+    def figures_of(self, name: str, crashes: int) -> EvaluatorFigures | None:
+        """Where the results are only part of a run, which has given this evaluator so many crashes."""
+        cells = self.cells
+        own = cells.name == arrays.position(self.rows.names, name)
+        if not own.any():
+            return None
+        figures = self._evaluator_figures(name, np.flatnonzero(own), cells.row[own[cells.of_row]], crashes)
+        return EvaluatorFigures(name=name, **dict(figures))
 
     def _figures_of(self, counted: Flags) -> dict[str, Figures]:
         cells, names = self.cells, self.rows.names
@@ -296,11 +317,8 @@ def direction_in_doubt(name: str, *runs: ScoredRun) -> bool:
     """By the evaluator's results in all of these runs, which were scored under the same rules."""
     if any(name in run.answered_yes_or_no for run in runs):
         return True
-    parts = [(run.rows, run.scored_rows[name]) for run in runs if name in run.scored_rows]
+    parts = [run.scores_and_verdicts(name) for run in runs if name in run.scored_rows]
     if not parts or not runs[-1].rule(name).direction_assumed:
         return False
-    scores = np.concatenate([rows.score[own] for rows, own in parts])
-    stated = np.concatenate(
-        [np.where(rows.stated[own], rows.verdict[own], NO_VERDICT) for rows, own in parts]
-    )
-    return doubts.direction_in_doubt(name, scores, stated == PASS, stated == FAIL)
+    scores, stated = map(np.concatenate, zip(*parts, strict=True))
+    return bool(doubts.direction_in_doubt(name, [doubts.signs_of(name, scores, stated)]))

@@ -17,10 +17,8 @@ WHOLE_TRIAL = "whole-trial"
 
 def with_trial_verdicts_applied(results: pa.Table) -> pa.Table:
     """Each such verdict overrules the results that contradict it, and then goes. Without any, it stays."""
-    evaluators, evaluator = arrays.encode(results, "evaluator")
-    if WHOLE_TRIAL not in evaluators:
+    if not (is_whole := arrays.equal_to(results, "evaluator", WHOLE_TRIAL)).any():
         return results
-    is_whole = evaluator == evaluators.index(WHOLE_TRIAL)
     (_, trace), (spans, span) = arrays.encode(results, "trace_id"), arrays.encode(results, "span_id")
     keys, trial = arrays.group((trace + 1) * (len(spans) + 1) + span + 1)
     is_check = ~is_whole & (span >= 0) & (arrays.ints(results, "kind", 0) != TASK_ERROR)

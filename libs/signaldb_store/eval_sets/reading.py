@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,8 +13,7 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.errors import NotFound
 from signaldb_core.models.eval_sets import EvalCase, SourceKind
 from signaldb_store.engines.database import Database
-from signaldb_store.read.runs import StoredRun, of_run
-from signaldb_store.tables import eval_cases, eval_sets, results, within
+from signaldb_store.tables import eval_cases, eval_sets, within
 from signaldb_store.tables import eval_set_revisions as revisions
 
 
@@ -102,6 +101,15 @@ class EvalSets:
         with self._database.read() as connection:
             return read_outlines(self._database, connection, revision)
 
+    def outlines_of(self, revision: Revision, case_ids: Collection[str]) -> list[CaseOutline]:
+        """Those of a few cases that the revision holds."""
+        query = sa.select(*(eval_cases.c[name] for name in CaseOutline._fields))
+        query = query.where(of_set(eval_cases, revision), eval_cases.c.case_id.in_(case_ids))
+        with self._database.read() as connection:
+            found = [CaseOutline(*row) for row in connection.execute(query)]
+            held = _ranges(connection, revision) if found else []
+        return [each for each in found if any(each.number in numbers for numbers in held)]
+
     def cases(self, revision: Revision, outlines: Sequence[CaseOutline]) -> list[EvalCase]:
         numbers = [outline.number for outline in outlines]
         with self._database.read() as connection:
@@ -113,12 +121,6 @@ class EvalSets:
         query = sa.select(eval_cases.c.case_id).where(
             of_set(eval_cases, revision), eval_cases.c.number < revision.next_number
         )
-        return self._distinct(query)
-
-    def ids_in_run(self, run: StoredRun) -> set[str]:
-        return self._distinct(sa.select(results.c.case_id).where(of_run(run), results.c.case_id.is_not(None)))
-
-    def _distinct(self, query: sa.Select[*tuple[Any, ...]]) -> set[str]:
         with self._database.read() as connection:
             return set(self._database.fetch(connection, query.distinct())["case_id"].to_pylist())
 
@@ -147,14 +149,18 @@ def read_sets(
     ]
 
 
-def read_outlines(database: Database, connection: sa.Connection, revision: Revision) -> list[CaseOutline]:
+def _ranges(connection: sa.Connection, revision: Revision) -> list[range]:
     listing = sa.select(revisions.c.numbers).where(
         of_set(revisions, revision), revisions.c.revision == revision.revision
     )
     # Not `scalar`, which leaves a result unfinished: DuckDB would refuse the Arrow read that follows.
     if (ranges := connection.scalars(listing).one_or_none()) is None:
         raise _deleted()
-    numbers = [number for each in ranges.split() for number in range(*map(int, each.split(":")))]
+    return [range(*map(int, each.split(":"))) for each in ranges.split()]
+
+
+def read_outlines(database: Database, connection: sa.Connection, revision: Revision) -> list[CaseOutline]:
+    numbers = [number for numbers in _ranges(connection, revision) for number in numbers]
     found = _numbered(database, connection, revision, numbers, CaseOutline._fields)
     return list(map(CaseOutline, *(column.to_pylist() for column in found.columns)))
 

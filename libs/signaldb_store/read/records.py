@@ -1,6 +1,6 @@
 """Reads results and spans as Arrow columns."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,11 +11,12 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
 from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import Member, among, bound, number
+from signaldb_store.engines.sql import among, number
 from signaldb_store.read.older_spans import with_token_details
 from signaldb_store.read.production import counted
 from signaldb_store.read.runs import StoredRun, of_run
-from signaldb_store.tables import origins, results, runs, spans, within
+from signaldb_store.read.trace_spans import TraceSpans, once_each
+from signaldb_store.tables import origins, results, runs
 from signaldb_store.write.rows import hashes_of
 
 _IN_ORDER = (results.c.time_ns, results.c.batch, results.c.position)
@@ -44,19 +45,9 @@ class Records:
             _results([*columns.SCORING.names, "position"]).add_columns(*texts).where(of_run(run))
         )
 
-    def inputs(self, run: StoredRun) -> Iterator[pa.Table]:
-        """The `case_id` and `input` of each case whose results give one, in parts."""
-        query = sa.select(results.c.case_id, sa.func.min(results.c.input).label("input"))
-        query = query.where(of_run(run), results.c.input.is_not(None)).group_by(results.c.case_id)
-        with self._database.read() as connection:
-            yield from self._database.stream(connection, query)
-
     def production(self, dataset_key: DatasetKey, first_hour: int, last_hour: int) -> pa.Table:
         """These hours' production results, as `columns.SCORING` with `agent` and `version`."""
-        window = first_hour * HOUR, min((last_hour + 1) * HOUR - 1, MAX_NS)
-        names = [*columns.SCORING.names, "agent", "version"]
-        found = counted(dataset_key, names, lambda table: table.c.time_ns.between(*window))
-        return self._fetch(sa.select(*(found.c[name] for name in names)).where(found.c.run.is_(None)))
+        return self._fetch(production_in(dataset_key, first_hour, last_hour))
 
     def of_cases(
         self,
@@ -90,38 +81,21 @@ class Records:
         query = sa.select(results.c.case_id).where(of_run(run), results.c.case_id.is_not(None), matches)
         return set(self._fetch(query.distinct())["case_id"].to_pylist())
 
-    def run_outlines(self, run: StoredRun) -> pa.Table:
-        """The spans of every trace that the run's results refer to, as `columns.SPAN_OUTLINES`."""
-        names = columns.SPAN_OUTLINES.names
-        query = sa.select(*(spans.c[name] for name in names))
-        condition = _in_traces_of(run)
-        found = self._fetch(query.where(condition))
-        # Numbering the copies doubles the query's time, and there are seldom any.
-        if len(found["span_id"].unique()) < found.num_rows:
-            found = self._fetch(_once_each(spans.select().where(condition).subquery(), names))
-        return with_token_details(self._database, run.dataset_key, found)
+    def on_traces(self, run: StoredRun, trace_ids: Collection[str]) -> pa.Table:
+        """A run's results that refer to these traces, as `columns.SCORING`."""
+        query = _results(columns.SCORING.names).where(
+            of_run(run), among(results.c.trace_hash, hashes_of(trace_ids))
+        )
+        return self._fetch(query)
 
-    def span_count(self, run: StoredRun) -> int:
-        with self._database.read() as connection:
-            return connection.scalar(sa.select(sa.func.count()).where(_in_traces_of(run))) or 0
-
-    def spans_holding(self, run: StoredRun, keys: Sequence[str]) -> pa.Table:
-        """The ids of the run's spans that have any of these attributes, and for each key a column above 0."""
-        places = [sa.func.strpos(spans.c.attributes, f'"{key}":', type_=sa.BigInteger) for key in keys]
-        query = sa.select(spans.c.trace_id, spans.c.span_id, *map(sa.label, keys, places))
-        return self._fetch(query.where(_in_traces_of(run), sa.or_(*(at > 0 for at in places))))
-
-    def attribute_of(self, run: StoredRun, span_ids: Sequence[str], key: str) -> Iterator[pa.Table]:
-        """One attribute of some of the run's spans, as JSON in `value` beside their ids, in parts."""
-        value = Member(spans.c.attributes, bound(key))
-        query = sa.select(spans.c.trace_id, spans.c.span_id, value.label("value"))
-        query = query.where(_in_traces_of(run), among(spans.c.span_id, span_ids))
-        with self._database.read() as connection:
-            yield from (part.drop_null() for part in self._database.stream(connection, query))
+    def traces_of(self, run: StoredRun) -> TraceSpans:
+        """The spans of every trace that the run's results refer to."""
+        hashes = self._fetch(sa.select(results.c.trace_hash).where(of_run(run)).distinct()).drop_null()
+        return TraceSpans(self._database, run.dataset_key, sorted(hashes[0].to_pylist()))
 
     def outlines(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> pa.Table:
         """The spans of a few traces, as `columns.SPAN_OUTLINES`."""
-        found = self._fetch(_once_each(self._of_traces(dataset_key, trace_ids), columns.SPAN_OUTLINES.names))
+        found = self._fetch(once_each(self._of_traces(dataset_key, trace_ids), columns.SPAN_OUTLINES.names))
         return with_token_details(self._database, dataset_key, found)
 
     def spans(
@@ -131,7 +105,7 @@ class Records:
         found = self._of_traces(dataset_key, [trace_id])
         if span_ids is not None:
             found = found.select().where(found.c.span_id.in_(span_ids)).subquery()
-        once = _once_each(found, [*_SPAN_NAMES, "tenant", "dataset", "origin"]).subquery()
+        once = once_each(found, [*_SPAN_NAMES, "tenant", "dataset", "origin"]).subquery()
         query = sa.select(*(once.c[name] for name in _SPAN_NAMES), *_ORIGIN)
         return self._fetch(query.outerjoin_from(once, origins, _its_origin(once)))
 
@@ -144,13 +118,15 @@ class Records:
             return self._database.fetch(connection, query)
 
 
+def production_in(dataset_key: DatasetKey, first_hour: int, last_hour: int) -> sa.Select[*tuple[Any, ...]]:
+    window = first_hour * HOUR, min((last_hour + 1) * HOUR - 1, MAX_NS)
+    names = [*columns.SCORING.names, "agent", "version"]
+    found = counted(dataset_key, names, lambda table: table.c.time_ns.between(*window))
+    return sa.select(*(found.c[name] for name in names)).where(found.c.run.is_(None))
+
+
 def _results(names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*(results.c[name] for name in names))
-
-
-def _in_traces_of(run: StoredRun) -> ColumnElement[bool]:
-    judged = sa.select(results.c.trace_hash).where(of_run(run))
-    return within(spans, run.dataset_key) & spans.c.trace_hash.in_(judged)
 
 
 def _same_dataset(left: FromClause, right: FromClause) -> ColumnElement[bool]:
@@ -159,12 +135,3 @@ def _same_dataset(left: FromClause, right: FromClause) -> ColumnElement[bool]:
 
 def _its_origin(records: FromClause) -> ColumnElement[bool]:
     return _same_dataset(origins, records) & (origins.c.origin == records.c.origin)
-
-
-def _once_each(found: FromClause, names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
-    """A span that was sent in two different exports is stored twice; the first copy counts."""
-    copy = sa.func.row_number().over(
-        partition_by=(found.c.trace_id, found.c.span_id), order_by=(found.c.batch, found.c.position)
-    )
-    numbered = sa.select(*(found.c[name] for name in names), copy.label("copy")).subquery()
-    return sa.select(*(numbered.c[name] for name in names)).where(numbered.c["copy"] == 1)

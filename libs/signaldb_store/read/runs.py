@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.sql import ColumnElement, FromClause
 
 from signaldb_core.access import DatasetKey
 from signaldb_store import tables
+from signaldb_store.derived.saving import forget_runs
+from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
 from signaldb_store.tables import results, runs, spans, within
@@ -35,6 +38,10 @@ class StoredRun:
     results: int
     closed_ns: int | None
     pinned_ns: int | None
+
+    @property
+    def stamp(self) -> RunStamp:
+        return RunStamp(self.run, self.results, self.first_batch, self.last_batch)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,6 +83,28 @@ class Runs:
         )
         return self._read(dataset_key, query)
 
+    def listing(self, dataset_key: DatasetKey, wanted: RunFilter, limit: int) -> pa.Table:
+        """As `matching`, but as columns, and by id. Past the limit, any may be left out."""
+        with self._database.read() as connection:
+            found = self._database.fetch(connection, _select(dataset_key, *_conditions(wanted)).limit(limit))
+        return found.sort_by("run_id")
+
+    def with_waiting(self, dataset_key: DatasetKey, wanted: Sequence[StoredRun]) -> dict[StoredRun, int]:
+        """The runs as they are now, each with how many results that name it await a span at that moment."""
+        waiting, run_ids = tables.waiting_results, [run.run_id for run in wanted]
+        counts = (
+            sa.select(waiting.c.run_id, sa.func.count().label("waiting"))
+            .where(within(waiting, dataset_key), among(waiting.c.run_id, run_ids))
+            .group_by(waiting.c.run_id)
+            .subquery()
+        )
+        query = _select(dataset_key, among(runs.c.run_id, run_ids)).add_columns(counts.c.waiting)
+        with self._database.read() as connection:
+            rows = connection.execute(query.outerjoin_from(runs, counts, counts.c.run_id == runs.c.run_id))
+            found = {row.run: row for row in rows}
+        in_order = (found[run.run] for run in wanted if run.run in found)
+        return {_stored(dataset_key, row[:-1]): row.waiting or 0 for row in in_order}
+
     def count(self, dataset_key: DatasetKey, wanted: RunFilter) -> int:
         query = sa.select(sa.func.count()).where(within(runs, dataset_key), *_conditions(wanted))
         with self._database.read() as connection:
@@ -101,19 +130,34 @@ class Runs:
 
     def previous_ids(self, dataset_key: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
         """For each run that has one, the newest that started before it with the same agent and set."""
-        earlier = runs.alias("earlier")
-        previous = (
-            sa.select(earlier.c.run_id)
-            .where(within(earlier, dataset_key), earlier.c.started_ns < runs.c.started_ns)
-            .where(*(earlier.c[name].is_not_distinct_from(runs.c[name]) for name in ("agent", "set")))
-            .order_by(earlier.c.started_ns.desc(), earlier.c.run_id)
-            .limit(1)
+        if not later:
+            return {}
+        # Their agents and sets, as far as they agree: one run then needs only the first row of an index.
+        alike = [
+            runs.c[name] == getattr(later[0], name)
+            for name in ("agent", "set")
+            if all(getattr(run, name) == getattr(later[0], name) for run in later)
+        ]
+        if len(later) == 1:
+            earlier = _select(dataset_key, *alike, runs.c.started_ns < later[0].started_ns)
+            found = self._read(dataset_key, earlier.order_by(*_NEWEST_FIRST).limit(1))
+            return {later[0].run_id: found[0].run_id} if found else {}
+        # One run stands for those that started together, and one pass in order links each to the one before.
+        keys = (runs.c.agent, runs.c.set, runs.c.started_ns)
+        first = sa.func.min(runs.c.run_id)
+        before = sa.func.lag(first).over(partition_by=keys[:2], order_by=runs.c.started_ns)
+        starts = [run.started_ns for run in later]
+        linked = (
+            sa.select(*keys, before.label("before"))
+            .where(within(runs, dataset_key), *alike, runs.c.started_ns <= max(starts))
+            .group_by(*keys)
+            .subquery()
         )
-        query = sa.select(runs.c.run_id, previous.scalar_subquery()).where(
-            within(runs, dataset_key), among(runs.c.run_id, [run.run_id for run in later])
-        )
+        query = linked.select().where(among(linked.c.started_ns, starts), linked.c.before.is_not(None))
         with self._database.read() as connection:
-            return {run_id: before for run_id, before in connection.execute(query) if before is not None}
+            previous = {tuple(row[:3]): row.before for row in connection.execute(query)}
+        keyed = {run.run_id: (run.agent, run.set, run.started_ns) for run in later}
+        return {run_id: previous[key] for run_id, key in keyed.items() if key in previous}
 
     def close(self, run: StoredRun) -> None:
         """End `running` now. A result that arrives later opens the run again."""
@@ -147,7 +191,7 @@ class Runs:
     def _read(self, dataset_key: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
         with self._database.read() as connection:
             found = connection.execute(query).all()
-        return [StoredRun(dataset_key=dataset_key, **dict(zip(_NAMES, row, strict=True))) for row in found]
+        return [_stored(dataset_key, row) for row in found]
 
 
 def remove_runs(connection: sa.Connection, dataset_key: DatasetKey, numbers: Sequence[int]) -> None:
@@ -165,7 +209,7 @@ def remove_runs(connection: sa.Connection, dataset_key: DatasetKey, numbers: Seq
         other.c.run.is_(None) | other.c.run.not_in(numbers),
     )
     traces = sa.select(results.c.trace_hash, results.c.trace_id).where(theirs, ~shared)
-    ingests, held, rollups = tables.ingests, tables.quarantined, tables.rollups
+    ingests, held = tables.ingests, tables.quarantined
     waiting = tables.waiting_results
     # One that names no run yet would lose its ancestors, and end up among the production results.
     orphaned = waiting.c.run_id.is_(None) & sa.tuple_(waiting.c.trace_hash, waiting.c.trace_id).in_(traces)
@@ -176,10 +220,14 @@ def remove_runs(connection: sa.Connection, dataset_key: DatasetKey, numbers: Seq
         (results, theirs),
         (ingests, ingests.c.upload_run_id.in_(run_ids)),
         (held, held.c.run_id.in_(run_ids)),
-        (rollups, (rollups.c.kind != "hour") & rollups.c.subject.in_(numbers)),
         (runs, chosen),
     ):
         connection.execute(table.delete().where(within(table, dataset_key), condition))
+    forget_runs(connection, dataset_key, numbers)
+
+
+def _stored(dataset_key: DatasetKey, row: Sequence[Any]) -> StoredRun:
+    return StoredRun(dataset_key=dataset_key, **dict(zip(_NAMES, row, strict=True)))
 
 
 def _select(dataset_key: DatasetKey, *conditions: ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:

@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns, record_ids
 from signaldb_store import tables
+from signaldb_store.derived.saving import forget_runs
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among, join_by_hash
 from signaldb_store.tables import logs, results, runs, waiting_results, within
@@ -110,6 +111,8 @@ def _identify(database: Database, connection: sa.Connection, step: _Step) -> Non
         connection.execute(table.delete().where(step.chosen))
     if table is logs:
         return
+    if table is results:  # Their times and counts may change, and a writer of format 1 notes no arrivals.
+        forget_runs(connection, step.dataset_key, found["run"].unique().drop_null().to_pylist())
     changed = found.filter(copied | (found["sent_ns"].fill_null(0).to_numpy() != 0))
     if table is results and (numbers := changed["run"].unique().drop_null().to_pylist()):
         _recount(database, connection, step.dataset_key, numbers)

@@ -13,6 +13,7 @@ from sqlalchemy.dialects.postgresql import insert
 from signaldb_core.errors import Unavailable
 from signaldb_core.records.batch import Batch, Rejection
 from signaldb_store import tables
+from signaldb_store.derived.arrivals import note_traces
 from signaldb_store.engines.database import Database, Unstorable, driver_error
 from signaldb_store.engines.sql import among
 from signaldb_store.write import duplicates, notices, rows
@@ -163,6 +164,7 @@ class Commits:
             results, waiting = rows.part_waiting(new(tables.results, laid_out.results, "logs"))
             logs, spans = new(tables.logs, laid_out.logs, "logs"), new(tables.spans, laid_out.spans, "traces")
             add_results(database, connection, results, waiting, spans)
+            note_traces(database, connection, waiting, spans)
             for table, records in (
                 (tables.waiting_results, waiting),
                 (tables.logs, logs),

@@ -57,12 +57,15 @@ class Waiting:
             if "awaited_span_id" in batch.results.column_names:
                 touched.setdefault(batch.dataset_key, []).append(batch.results.select(["trace_id"]))
         for dataset_key, traces in touched.items():
-            if not self._any(dataset_key):
-                continue
-            hashes = rows.trace_hashes(columns.stack(traces)["trace_id"].unique().drop_null()).to_pylist()
-            if len(hashes) > _TRACES_AT_ONCE:  # One scan then costs less than looking each up.
-                hashes = self._due(dataset_key, hashes)
-            self._resolve(dataset_key, hashes)
+            if self.has_any(dataset_key):
+                hashes = rows.trace_hashes(columns.stack(traces)["trace_id"].unique().drop_null())
+                self.resolve_traces(dataset_key, hashes.to_pylist())
+
+    def resolve_traces(self, dataset_key: DatasetKey, hashes: list[int]) -> None:
+        # With many, one scan costs less than looking each up.
+        self._resolve(
+            dataset_key, self._due(dataset_key, hashes) if len(hashes) > _TRACES_AT_ONCE else hashes
+        )
 
     def resolve(self, dataset_key: DatasetKey) -> None:
         """Resolve all that the stored spans allow."""
@@ -106,7 +109,7 @@ class Waiting:
         with self._database.read() as connection:
             return [DatasetKey(*row) for row in connection.execute(query)]
 
-    def _any(self, dataset_key: DatasetKey) -> bool:
+    def has_any(self, dataset_key: DatasetKey) -> bool:
         with self._database.read() as connection:
             return bool(
                 connection.scalar(sa.select(waiting.c.id).where(within(waiting, dataset_key)).limit(1))

@@ -1,5 +1,7 @@
 """Format 2. No record is rewritten here: `signaldb_store.write.backfill` does that afterwards, in steps."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -23,6 +25,7 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("tags", TEXT))
     op.execute("DELETE FROM rollups")  # Their costs price cached tokens in full.
     _add_record_ids()
+    _add_read_model()
 
 
 def _add_record_ids() -> None:
@@ -39,3 +42,49 @@ def _add_record_ids() -> None:
         ):
             op.create_index(name, table, ["tenant", "dataset", last], postgresql_where=sa.text(condition))
     op.execute("UPDATE store_info SET oldest_format = 2")
+
+
+def _add_read_model() -> None:
+    def columns(kind: Any, names: str, *, nullable: bool = True) -> list[sa.Column[Any]]:
+        return [sa.Column(name, kind, nullable=nullable, quote=True) for name in names.split()]
+
+    def required(names: str) -> list[sa.Column[Any]]:
+        return columns(sa.BigInteger, names, nullable=False)
+
+    op.create_table(
+        "tallies",
+        *required("tenant dataset"),
+        *columns(TEXT, "kind", nullable=False),
+        *required("subject"),
+        *columns(sa.BigInteger, "part"),
+        *columns(TEXT, "agent version name"),
+        *columns(sa.BigInteger, "first_ns last_ns results errors scored labelled task_errors live_trials"),
+        *columns(sa.Double, "mean"),
+        *columns(TEXT, "labels implementations span_types direction"),
+        *columns(sa.Double, "scale_min scale_max lowest highest"),
+        *columns(sa.Boolean, "separable"),
+        *columns(sa.BigInteger, "passes fails live_passes live_verdicts judged_trials passed_trials trials"),
+        *columns(sa.Boolean, "direction_in_doubt pass_rate_in_doubt"),
+        *columns(sa.BigInteger, "changes spans program"),
+        *columns(TEXT, "settings"),
+    )
+    op.create_table(
+        "trial_usage",
+        *required("tenant dataset subject version trial"),
+        *columns(sa.Double, "latency_ms tokens_in tokens_out cost_usd"),
+        *columns(sa.Boolean, "priced"),
+    )
+    op.create_table("case_inputs", *required("tenant dataset subject version case_hash input_hash"))
+    op.create_table("span_marks", *required("tenant dataset subject mark"))
+    op.create_table(
+        "trace_arrivals", *required("tenant dataset token size"), *columns(TEXT, "traces", nullable=False)
+    )
+    if op.get_bind().dialect.name == "postgresql":
+        op.create_index("tallies_by_subject", "tallies", ["tenant", "dataset", "kind", "subject"])
+        for table in ("trial_usage", "case_inputs", "span_marks"):
+            op.create_index(f"{table}_by_subject", table, ["tenant", "dataset", "subject"])
+        op.create_index("trace_arrivals_by_token", "trace_arrivals", ["tenant", "dataset", "token"])
+        op.create_index("eval_cases_by_id", "eval_cases", ["eval_set", "case_id"])
+        op.drop_index("results_by_run")
+        in_a_run = sa.text("run IS NOT NULL")
+        op.create_index("results_by_case", "results", ["tenant", "run", "case_id"], postgresql_where=in_a_run)

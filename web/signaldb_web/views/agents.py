@@ -32,7 +32,7 @@ def show(page: PageRequest) -> Response:
     context, offset = page.context, page.number("offset")
     source, figure = page.choice("source", get_args(Source)), page.choice("figure", _FIGURES)
     start, end = page.window("now-7d")
-    found = agents.list_agents(context, source=source, start=start, end=end).agents
+    found = agents.list_agents(context, source=source, start=start, end=end, points=charts.MAX_POINTS).agents
     chosen = [agent for agent in found if page.text("agent") in (None, agent.name)]
     first, last = map(to_datetime, parse_window(start, end, time.time_ns()))
     panels = [

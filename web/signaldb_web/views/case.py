@@ -8,7 +8,7 @@ from signaldb_core.models.cases import Case, CaseInRun, Result
 from signaldb_core.models.comparison import Cell
 from signaldb_core.present.moves import scores_moved
 from signaldb_query.operations.comparisons import cases, comparisons, traces
-from signaldb_query.operations.comparisons.comparisons import StoredLineup
+from signaldb_query.operations.comparisons.comparisons import FoundRuns
 from signaldb_web import timeline
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
 from signaldb_web.views import case_lists
@@ -31,13 +31,11 @@ class _Card:
 
 def in_comparison(page: PageRequest) -> Response:
     baseline, candidate = page.text("baseline") or "@previous", page.required("candidate")
-    return _show(page, comparisons.load(page.context, baseline, candidate, lookup_of(page), with_spans=False))
+    return _show(page, comparisons.find_runs(page.context, baseline, candidate, lookup_of(page)))
 
 
 def in_run(page: PageRequest) -> Response:
-    return _show(
-        page, comparisons.load(page.context, None, page.required("id"), lookup_of(page), with_spans=False)
-    )
+    return _show(page, comparisons.find_runs(page.context, None, page.required("id"), lookup_of(page)))
 
 
 def show_trace(page: PageRequest) -> Response:
@@ -47,8 +45,8 @@ def show_trace(page: PageRequest) -> Response:
     return page.render("trace.html", trace=trace, rows=rows, total_ms=total_ms, step=traces.DEFAULT_SPANS)
 
 
-def _show(page: PageRequest, sides: StoredLineup) -> Response:
-    case = cases.get_case(page.context, sides, page.required("case"))
+def _show(page: PageRequest, found: FoundRuns) -> Response:
+    case = cases.get_case(page.context, found, page.required("case"))
     ran = {name: side for name, side in (("baseline", case.baseline), ("candidate", case.candidate)) if side}
     view = page.choice("view", list(_VIEWS))
     shown = {name: side for name, side in ran.items() if view in (name, "both")} or ran
@@ -59,16 +57,13 @@ def _show(page: PageRequest, sides: StoredLineup) -> Response:
         marks["candidate"] = case.tools
     before, after = (side.output if side else None for side in (case.baseline, case.candidate))
 
-    wanted = case_lists.search_of(page, sides)
-    if case.case_id not in (listed := cases.find_cases(page.context, sides, wanted)):
-        wanted = cases.CaseSearch()
-        listed = cases.find_cases(page.context, sides, wanted)
+    wanted, listed = cases.list_holding(page.context, found, case_lists.search_of(page, found), case.case_id)
     at = listed.index(case.case_id)
     return page.render(
         "case.html",
         case=case,
-        compared=sides.baseline is not None,
-        run=sides.candidate.stored,
+        compared=found.baseline is not None,
+        run=found.candidate,
         ran=ran,
         shown=shown,
         view=view if view in shown or len(shown) > 1 else next(iter(shown)),
@@ -83,7 +78,7 @@ def _show(page: PageRequest, sides: StoredLineup) -> Response:
         diff=word_diff(before, after) if before and after and before != after else None,
         cards=_cards(case, ran),
         wanted=wanted,
-        tab=case_lists.tabs_of(sides)[wanted.only],
+        tab=case_lists.tabs_of(found)[wanted.only],
         position=at + 1,
         total=len(listed),
         list_offset=at - at % PAGE_SIZE,

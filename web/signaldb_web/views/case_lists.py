@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from signaldb_core.models.cases import CaseFilter
 from signaldb_query.operations.comparisons.cases import CaseSearch, find_cases
-from signaldb_query.operations.comparisons.comparisons import StoredLineup
+from signaldb_query.operations.comparisons.comparisons import FoundRuns, StoredLineup
 from signaldb_web.page_request import PageRequest
 
 # The first of each is the default.
@@ -20,11 +20,11 @@ RUN_TABS: dict[CaseFilter, str] = {"all": "All", "failing": "Failing", "errors":
 MAX_SLICE_CHOICES = 200
 
 
-def tabs_of(sides: StoredLineup) -> dict[CaseFilter, str]:
+def tabs_of(sides: StoredLineup | FoundRuns) -> dict[CaseFilter, str]:
     return COMPARE_TABS if sides.baseline else RUN_TABS
 
 
-def search_of(page: PageRequest, sides: StoredLineup) -> CaseSearch:
+def search_of(page: PageRequest, sides: StoredLineup | FoundRuns) -> CaseSearch:
     return CaseSearch(
         only=page.choice("only", list(tabs_of(sides))),
         evaluator=page.text("evaluator"),

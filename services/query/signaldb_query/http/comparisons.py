@@ -68,7 +68,7 @@ def list_cases(
 @router.get("/evals/case")
 def get_case(context: Reader, run: Reference, case: str, lookup: Where, baseline: str | None = None) -> Case:
     """One case in full. Its trace is included if the key has `traces:read`."""
-    return cases.get_case(context, comparisons.load(context, baseline, run, lookup, with_spans=False), case)
+    return cases.get_case(context, comparisons.find_runs(context, baseline, run, lookup), case)
 
 
 @router.get("/traces/{trace_id}")

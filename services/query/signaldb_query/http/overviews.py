@@ -1,9 +1,14 @@
 """Agents, evaluators and their settings."""
 
+from typing import Annotated
+
+from fastapi import Query
+
 from signaldb_core.models.evaluators import EvaluatorSettings
-from signaldb_core.models.overviews import AgentList, EvaluatorList, Source
+from signaldb_core.models.overviews import DEFAULT_POINTS, AgentList, EvaluatorList, Source
 from signaldb_query.http.guard import Editor, End, Reader, Start, api_router
 from signaldb_query.operations.overviews import agents, evaluators
+from signaldb_query.operations.overviews.history import MAX_RUNS
 
 router = api_router("overviews")
 
@@ -15,9 +20,10 @@ def list_agents(
     agent: str | None = None,
     start: Start = "now-7d",
     end: End = "now",
+    points: Annotated[int, Query(ge=0, le=MAX_RUNS)] = DEFAULT_POINTS,
 ) -> AgentList:
-    """Each agent's scores, against the window of the same length before."""
-    return agents.list_agents(context, source=source, agent=agent, start=start, end=end)
+    """Each agent's scores, against the window of the same length before. A line has `points` runs at most."""
+    return agents.list_agents(context, source=source, agent=agent, start=start, end=end, points=points)
 
 
 @router.get("/evals/evaluators")

@@ -15,8 +15,8 @@ class OfRun(RunLookup):
     run: Reference
     baseline: Text | None = Field(None, description="A run to set beside it, named as `run` is.")
 
-    def load(self, context: Context) -> comparisons.StoredLineup:
-        return comparisons.load(context, self.baseline, self.run, self.lookup, with_spans=False)
+    def find(self, context: Context) -> comparisons.FoundRuns:
+        return comparisons.find_runs(context, self.baseline, self.run, self.lookup)
 
 
 class ListCases(OfRun):
@@ -43,7 +43,7 @@ def list_eval_cases(context: Context, given: ListCases) -> Page:
     )
     found = cases.list_cases(
         context,
-        given.load(context),
+        comparisons.load_found(context, given.find(context), with_spans=False),
         wanted,
         tools=given.include_tools,
         limit=given.limit,
@@ -65,7 +65,7 @@ def get_eval_case(context: Context, given: GetCase) -> Page:
     calls against the baseline's, and `expected_tools` against those that the stored case expects;
     `stored_case` has its reference answer. For the steps in between, pass a side's `trace_id` to get_trace.
     """
-    case = cases.get_case(context, given.load(context), given.case_id)
+    case = cases.get_case(context, given.find(context), given.case_id)
     sides = {name: side for name in ("candidate", "baseline") if (side := getattr(case, name))}
     count = max(len(side.results[given.offset :]) for side in sides.values())
 

@@ -3,13 +3,22 @@
 import time
 
 from signaldb_store import Store
+from signaldb_store.derived.backlog import Backlog
 from signaldb_store.write import backfill, retention
 from signaldb_writer.jobs.job import Job, LocalJob
 
 
 def shared_jobs(store: Store) -> list[Job | LocalJob]:
     database = store.database
+    backlog = Backlog(database, store.read_model)
     return [
+        Job(
+            name="read_model",
+            datasets=backlog.datasets,
+            every_seconds=0.5,
+            steps=backlog.steps,
+            seconds_after_commit=0.5,
+        ),
         Job(
             name="retention",
             datasets=lambda: retention.limited_datasets(database),

@@ -15,9 +15,17 @@ from signaldb_core.records.names import composed, folded
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.trajectory import agent_spans, diff_tools, message_text, tool_calls
 from signaldb_query.operations.comparisons import traces
-from signaldb_query.operations.comparisons.comparisons import StoredLineup, StoredSide, explain, mark_tools
-from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, TrialText
+from signaldb_query.operations.comparisons.comparisons import (
+    FoundRuns,
+    StoredLineup,
+    StoredSide,
+    explain,
+    load_found,
+    mark_tools,
+)
+from signaldb_query.operations.comparisons.one_case import load_case
 from signaldb_query.operations.context import Context, Permission
+from signaldb_store.derived.trial_texts import INPUT, OUTPUT, TrialText
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,8 +72,14 @@ def list_cases(
     offset: int = 0,
 ) -> CaseList:
     case_ids = find_cases(context, sides, wanted)
-    rows = [_row(sides, case_id) for case_id in case_ids[offset : offset + limit]]
-    changes = [row.change for row in rows if row.change]
+    context.store.read_model.lists.put((sides.version, wanted), case_ids)
+    page = case_ids[offset : offset + limit]
+    rows, changes = (
+        [_row(sides, case_id) for case_id in page],
+        sides.pair.changes(page) if sides.baseline else [],
+    )
+    for row, change in zip(rows, changes, strict=False):
+        row.change = change
     explain(context, sides, changes)
     if tools:
         mark_tools(context, sides, changes)
@@ -88,12 +102,30 @@ def _row(sides: StoredLineup, case_id: str) -> CaseRow:
     if sides.baseline is not None:
         before = sides.baseline.scored.case_row(case_id)
         row.baseline_cells = before.cells if before else None
-        row.change = sides.pair.change(case_id)
     return row
 
 
-def get_case(context: Context, sides: StoredLineup, case_id: str) -> Case:
+def list_holding(
+    context: Context, found: FoundRuns, wanted: CaseSearch, case_id: str
+) -> tuple[CaseSearch, list[str]]:
+    """The wanted list if it holds the case, else that of all. One that was just shown is still known."""
+    model, dataset_key = context.store.read_model, context.dataset_key
+    stamps = [run.stamp for run in found.runs]
+    stamps = model.with_spans(dataset_key, stamps) if found.baseline else stamps
+    version, sides = found.version(context, stamps, model.settings(dataset_key).parsed), None
+    for search in (wanted, CaseSearch()):
+        if (case_ids := model.lists.get((version, search))) is None:
+            sides = sides or load_found(context, found, with_spans=False)
+            case_ids = find_cases(context, sides, search)
+            model.lists.put((sides.version, search), case_ids)
+        if case_id in case_ids:
+            return search, case_ids
+    return CaseSearch(), [case_id]  # The runs have changed during this request.
+
+
+def get_case(context: Context, found: FoundRuns, case_id: str) -> Case:
     case_id = composed(case_id)
+    sides = load_case(context, found, case_id)
     now, then = (
         side.replayed.stored_case(min(side.stored_ids([case_id]), default=case_id))
         if side and side.replayed
@@ -143,7 +175,7 @@ def _case_in_run(
             shown = [span for span in trace.spans if span.span_id in by_agent]
         if trace and expected and expected.expected_tools:
             marked = diff_tools(expected.expected_tools, tool_calls(own))
-    # The whole run's results say which spans of a shared trace are this case's.
+    # Other cases' results say which spans of a shared trace are this case's.
     latency_ms, tokens = ScoredRun(_on_traces(side.results, case_id, trace_ids), rules, spans).case_usage(
         case_id
     )

@@ -1,7 +1,7 @@
 """Loads a run, or two, from the store, and compares them."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -9,21 +9,20 @@ import pyarrow.compute as pc
 
 from signaldb_core.compare import explanations
 from signaldb_core.compare.alignment import tags_by_case
-from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up, side_by_side
+from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up
+from signaldb_core.errors import NotFound
 from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run, RunFigures
 from signaldb_core.records import arrays
-from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.traces import trajectory
-from signaldb_query.operations.comparisons.trial_texts import pairing_of
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.eval_sets.replays import Replayed, aliases_for, find_replayed
-from signaldb_query.operations.overviews.summaries import judged_spans
 from signaldb_query.operations.runs.catalog import describe
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup, find, find_pair
+from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.read.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
@@ -60,6 +59,7 @@ class StoredLineup(Lineup):
 
     baseline: StoredSide | None
     candidate: StoredSide
+    version: Hashable = None  # `FoundRuns.version`, if the runs are whole.
 
     @lazy
     def tags(self) -> dict[str, list[str]]:
@@ -75,6 +75,77 @@ class StoredLineup(Lineup):
         return self.candidate.replayed.removed if same_set and self.candidate.replayed else ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class FoundRuns:
+    """One stored run, or a baseline and a candidate, before any of their results are read."""
+
+    runs: Sequence[StoredRun]
+    replays: Sequence[Replayed | None]
+    caught_up: bool
+    waiting: Mapping[StoredRun, int]
+    set_aside: Collection[str]
+
+    @property
+    def baseline(self) -> StoredRun | None:
+        return self.runs[0] if self.runs[1:] else None
+
+    @property
+    def candidate(self) -> StoredRun:
+        return self.runs[-1]
+
+    def data(self, run: StoredRun, replayed: Replayed | None, results: pa.Table) -> RunData:
+        set_aside = run.run_id in self.set_aside
+        return RunData(
+            results=results,
+            describe=partial(_describe, run, replayed, results, set_aside),
+            set_aside=set_aside,
+            waiting=self.waiting[run],
+        )
+
+    def lineup(self, lined_up: Sequence[LinedUpRun]) -> StoredLineup:
+        sides = [
+            StoredSide(**vars(each), stored=run, replayed=replayed)
+            for each, run, replayed in zip(lined_up, self.runs, self.replays, strict=True)
+        ]
+        baseline = sides[0] if self.baseline else None
+        return StoredLineup(runs=sides, baseline=baseline, candidate=sides[-1], caught_up=self.caught_up)
+
+    def version(
+        self, context: Context, stamps: Sequence[RunStamp], settings: Mapping[str, EvaluatorSettings]
+    ) -> Hashable:
+        """All that their lists of cases depend on. Spans can change how two runs' cases are paired."""
+        return (
+            tuple(stamps if self.baseline else (each._replace(spans=None) for each in stamps)),
+            tuple(each and each.revision for each in self.replays),
+            tuple(sorted((name, each.model_dump_json()) for name, each in settings.items())),
+            context.dataset_key,
+            context.can(Permission.READ_SETS),
+        )
+
+
+def find_runs(context: Context, baseline: str | None, candidate: str, lookup: Lookup = ANYWHERE) -> FoundRuns:
+    context.require(Permission.READ_RESULTS)
+    store, dataset_key = context.store, context.dataset_key
+    caught_up = context.catch_up(DECISION_WAIT_SECONDS)
+    store.read_model.resolve_waiting(dataset_key)
+    named = (
+        [find(context, candidate, lookup)]
+        if baseline is None
+        else find_pair(context, baseline, candidate, lookup)
+    )
+    # Read anew with their waiting results, or one on its way would be in neither.
+    waiting = store.runs.with_waiting(dataset_key, named)
+    if len(runs := list(waiting)) < len(named):
+        raise NotFound("the run was deleted while it was being read")
+    return FoundRuns(
+        runs=runs,
+        replays=find_replayed(context, runs),
+        caught_up=caught_up,
+        waiting=waiting,
+        set_aside=store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs]),
+    )
+
+
 def load(
     context: Context,
     baseline: str | None,
@@ -85,45 +156,34 @@ def load(
     settings: Mapping[str, EvaluatorSettings] | None = None,
 ) -> StoredLineup:
     """Both sides are read under the same rules. Latency, tokens and cost need `with_spans`."""
-    context.require(Permission.READ_RESULTS)
-    store, dataset_key = context.store, context.dataset_key
-    caught_up = context.catch_up(DECISION_WAIT_SECONDS)
-    store.waiting.resolve(dataset_key)
-    # Before the runs are read, or a result on its way would be in neither.
-    waiting = store.waiting.by_run(dataset_key)
-    runs: Sequence[StoredRun] = (
-        [find(context, candidate, lookup)]
-        if baseline is None
-        else find_pair(context, baseline, candidate, lookup)
-    )
-    replays = find_replayed(context, runs)
+    found = find_runs(context, baseline, candidate, lookup)
+    return load_found(context, found, with_spans=with_spans, settings=settings)
 
-    def read(at: int) -> tuple[pa.Table, pa.Table]:
-        results = store.records.scoring(runs[at]).combine_chunks()
-        return results, judged_spans(context, runs[at], results) if with_spans else NO_ROWS
 
-    tables, spans = zip(*side_by_side(read, [run.results for run in runs]), strict=True)
-    set_aside = store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs])
-    aliases = aliases_for(context, replays, tables)
+def load_found(
+    context: Context,
+    found: FoundRuns,
+    *,
+    with_spans: bool,
+    settings: Mapping[str, EvaluatorSettings] | None = None,
+) -> StoredLineup:
+    model, dataset_key = context.store.read_model, context.dataset_key
+    stored, stamps = model.settings(dataset_key), [run.stamp for run in found.runs]
+    settings = stored.parsed if settings is None else settings
+    if with_spans or found.baseline:
+        stamps = model.with_spans(dataset_key, stamps)
+    records = model.records(dataset_key)
+    tables = records.results(stamps)
+    aliases = aliases_for(context, found.replays, tables)
     loaded = [
-        RunData(
-            results=results,
-            describe=partial(_describe, run, replayed, results, run.run_id in set_aside),
-            spans=outlines,
-            set_labels=replayed.labels(aliases) if replayed else {},
-            set_aside=run.run_id in set_aside,
-            waiting=waiting.get(run.run_id, 0),
-        )
-        for run, replayed, results, outlines in zip(runs, replays, tables, spans, strict=True)
+        replace(found.data(run, replayed, results), set_labels=replayed.labels(aliases) if replayed else {})
+        for run, replayed, results in zip(found.runs, found.replays, tables, strict=True)
     ]
-    settings = store.evaluators.settings(dataset_key) if settings is None else settings
-    lined_up = line_up(loaded, settings, [pairing_of(context, runs, tables)] if runs[1:] else [])
-    sides = [
-        StoredSide(**vars(each), stored=run, replayed=replayed)
-        for each, run, replayed in zip(lined_up, runs, replays, strict=True)
-    ]
-    first = None if baseline is None else sides[0]
-    return StoredLineup(runs=sides, baseline=first, candidate=sides[-1], caught_up=caught_up, aliases=aliases)
+    if with_spans:
+        usages = model.summaries.usage(records, stamps, stored)
+        loaded = [replace(data, usage=usage) for data, usage in zip(loaded, usages, strict=True)]
+    lined_up = line_up(loaded, settings, [model.inputs.pairing(records, *stamps)] if found.baseline else [])
+    return replace(found.lineup(lined_up), aliases=aliases, version=found.version(context, stamps, settings))
 
 
 def _describe(
@@ -185,9 +245,6 @@ def _tool_calls(
     linked = {case_id: trace_id for case_id, trace_id in traces.items() if trace_id}
     if side is None or not linked:
         return {}
-    if side.data.spans is NO_ROWS:
-        spans = context.store.records.outlines(context.dataset_key, set(linked.values()))
-    else:
-        spans = side.data.spans.filter(pc.field("trace_id").isin(pa.array(linked.values())))
+    spans = context.store.records.outlines(context.dataset_key, set(linked.values()))
     links = side.results.select(["case_id", "trace_id", "span_id"])
     return trajectory.tool_calls_of_cases(spans, links, linked)

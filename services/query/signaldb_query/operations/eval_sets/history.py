@@ -5,8 +5,7 @@ from functools import cached_property
 from hashlib import sha256
 
 import numpy as np
-import orjson
-from pydantic import BaseModel
+import pyarrow as pa
 
 from signaldb_core.models.eval_sets import CaseHistory, CaseOutcome, HistoryFilter, HistoryRun, SetHistory
 from signaldb_core.records import arrays
@@ -15,16 +14,16 @@ from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAME
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context
-from signaldb_query.operations.eval_sets.per_run import cached_per_run
 from signaldb_query.operations.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.operations.eval_sets.sets import find_version
 from signaldb_query.operations.runs.catalog import is_running
+from signaldb_store.derived.rollups import Rollup
 from signaldb_store.read.runs import RunFilter, StoredRun
 
 DEFAULT_RUNS, MAX_RUNS = 20, 100
 
 
-class _Outcomes(BaseModel):
+class _Outcomes(Rollup):
     """One run's cases, as columns."""
 
     case_ids: list[str]
@@ -119,11 +118,11 @@ def set_history(
 
 
 def _outcomes(context: Context, runs: Sequence[StoredRun]) -> list[_Outcomes]:
-    settings = context.store.evaluators.settings(context.dataset_key)
+    model, dataset_key = context.store.read_model, context.dataset_key
+    settings, stamps = model.settings(dataset_key), [run.stamp for run in runs]
 
-    def compute(run: StoredRun) -> _Outcomes:
-        results = context.store.records.scoring(run)
-        scored = ScoredRun.alone(results, settings)
+    def outcomes(results: pa.Table) -> _Outcomes:
+        scored = ScoredRun.alone(results, settings.parsed)
         cells, size = scored.cells, len(scored.rows.cases)
 
         def per_case(which: Flags) -> list[int]:
@@ -138,9 +137,18 @@ def _outcomes(context: Context, runs: Sequence[StoredRun]) -> list[_Outcomes]:
             crashed=(scored.rows.crashes[:size] > 0).tolist(),
         )
 
-    rules = orjson.dumps({name: each.model_dump(mode="json") for name, each in sorted(settings.items())})
-    stamps = dict.fromkeys(runs, sha256(rules).hexdigest())
-    return list(cached_per_run(context, "outcomes", _Outcomes, stamps, compute).values())
+    # Only the settings of a run's own evaluators bear on it.
+    depends_on = {
+        stamp: sha256(repr(sorted(summary.settings.items())).encode()).hexdigest()
+        for stamp, summary in zip(stamps, model.summaries.of(dataset_key, stamps, settings), strict=True)
+    }
+    return model.rollups.cached(
+        dataset_key,
+        "outcomes",
+        _Outcomes,
+        depends_on,
+        lambda own: list(map(outcomes, model.records(dataset_key).results(own))),
+    )
 
 
 def _matching(only: HistoryFilter, verdicts: Ints, ran: Flags) -> Flags:

@@ -18,7 +18,8 @@ from signaldb_core.records.names import folded
 from signaldb_core.records.tags import tags_in
 from signaldb_core.scoring.set_labels import Labels
 from signaldb_query.operations.context import Context, Permission
-from signaldb_query.operations.eval_sets.per_run import cached_per_run
+from signaldb_store.derived.rollups import Rollup
+from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.eval_sets.reading import CaseOutline, Revision
 from signaldb_store.read.runs import StoredRun
 
@@ -44,9 +45,16 @@ class Replayed:
         return self._context.store.eval_sets.ids_ever_held(self.revision) - self.outlines.keys()
 
     def stored_case(self, case_id: str) -> EvalCase | None:
-        if case_id not in self.outlines or not self._context.can(Permission.READ_SETS):
+        if not self._context.can(Permission.READ_SETS):
             return None
-        return self._context.store.eval_sets.cases(self.revision, [self.outlines[case_id]])[0]
+        sets = self._context.store.eval_sets
+        found = sets.outlines_of(self.revision, [case_id])
+        return sets.cases(self.revision, found)[0] if found else None
+
+    def labels_of(self, case_ids: Collection[str]) -> Labels:
+        """As `labels` without aliases, for a few cases."""
+        found = self._context.store.eval_sets.outlines_of(self.revision, case_ids)
+        return {each.case_id: (each.category, orjson.loads(each.tags or "[]")) for each in found}
 
     def coverage(self, run: StoredRun, case_ids: Collection[str]) -> SetCoverage:
         covered = len(self.outlines.keys() & case_ids)
@@ -104,13 +112,24 @@ def _revision(run: StoredRun, history: Sequence[Revision]) -> Revision:
     return choices[max(bisect_right(choices, run.started_ns, key=lambda each: each.created_ns) - 1, 0)]
 
 
+class _SavedCoverage(Rollup):
+    coverage: SetCoverage
+
+
 def coverages(context: Context, runs: Sequence[StoredRun]) -> dict[str, SetCoverage]:
     """By run id, for the runs of stored sets."""
     replays = {run: each for run, each in zip(runs, find_replayed(context, runs), strict=True) if each}
-    return cached_per_run(
-        context,
-        "coverage",
-        SetCoverage,
-        {run: each.revision.version for run, each in replays.items()},
-        lambda run: replays[run].coverage(run, context.store.eval_sets.ids_in_run(run)),
-    )
+    by_stamp = {run.stamp: run for run in replays}
+
+    def compute(stamps: list[RunStamp]) -> list[_SavedCoverage]:
+        held = model.records(context.dataset_key).case_ids(stamps)
+        own = (by_stamp[stamp] for stamp in stamps)
+        return [
+            _SavedCoverage(coverage=replays[run].coverage(run, ids))
+            for run, ids in zip(own, held, strict=True)
+        ]
+
+    model = context.store.read_model
+    depends_on = {run.stamp: f"{each.revision.version} {run.set_version}" for run, each in replays.items()}
+    saved = model.rollups.cached(context.dataset_key, "coverage", _SavedCoverage, depends_on, compute)
+    return {run.run_id: each.coverage for run, each in zip(replays, saved, strict=True)}

@@ -1,8 +1,6 @@
 """The evaluators that have sent results, and their settings."""
 
 import time
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import Literal
 
 from signaldb_core.errors import BadData
@@ -10,12 +8,14 @@ from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.models.base import Window
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.overviews import Evaluator, EvaluatorList, Source
+from signaldb_core.records import arrays
+from signaldb_core.records.arrays import Ints
 from signaldb_core.scoring.pass_rule import rule_for
 from signaldb_core.text import fits
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query.operations.context import Context, Permission
-from signaldb_query.operations.overviews.history import Entry, read_history
-from signaldb_query.operations.overviews.tallies import EvaluatorTally, Total
+from signaldb_query.operations.overviews.history import History, read_history
+from signaldb_query.operations.overviews.totals import Total, newest_of, rule_of, texts_in, totals
 
 # By whether there are scores and labels, and offline and production results.
 _OUTPUTS: dict[tuple[bool, bool], Literal["score", "label", "score and label", "none"]] = {
@@ -34,25 +34,22 @@ _SOURCES: dict[tuple[bool, bool], Source] = {
 def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now") -> EvaluatorList:
     context.require(Permission.READ_RESULTS)
     context.catch_up()
-    by_name = defaultdict(list)
-    for entry in read_history(context, "both", parse_window(start, end, time.time_ns())):
-        for tally in entry.tally.evaluators:
-            by_name[tally.name].append((entry, tally))
-    settings = context.store.evaluators.settings(context.dataset_key)
+    window = parse_window(start, end, time.time_ns())
+    history = read_history(context, "both", window, ("implementations", "span_types"))
+    sent, name = arrays.encode(history.tallies, "name")
+    names, places, _ = arrays.merge(sent, sorted(history.settings.parsed))
+    rows, sums = arrays.members(places[name], len(names)), totals(history.tallies, places[name], len(names))
     return EvaluatorList(
         window=Window(start=start, end=end),
-        evaluators=[
-            _evaluator(name, by_name[name], settings.get(name, EvaluatorSettings()))
-            for name in sorted(by_name.keys() | settings.keys())
-        ],
+        evaluators=[_evaluator(history, *each) for each in zip(names, rows, sums, strict=True)],
     )
 
 
-def _evaluator(
-    name: str, entries: Sequence[tuple[Entry, EvaluatorTally]], settings: EvaluatorSettings
-) -> Evaluator:
-    total = Total(tally for _, tally in entries)
-    offline = [entry.run_id is not None for entry, _ in entries]
+def _evaluator(history: History, name: str, rows: Ints, total: Total) -> Evaluator:
+    tallies, settings = history.tallies, history.settings.parsed.get(name, EvaluatorSettings())
+    newest = newest_of(tallies, rows) if len(rows) else None
+    rule = rule_for(settings) if newest is None else rule_of(tallies, newest, history.settings)
+    in_production = tallies["run_id"].take(rows).null_count
     return Evaluator(
         name=name,
         results=total.results,
@@ -61,14 +58,14 @@ def _evaluator(
         pass_rate=total.pass_rate,
         task_errors=total.task_errors,
         trial_pass_rate=total.trial_pass_rate,
-        versions=sorted({each for tally in total.tallies for each in tally.implementations}),
-        agents=sorted({entry.tally.agent for entry, _ in entries if entry.tally.agent}),
-        span_types=sorted({each for tally in total.tallies for each in tally.span_types}),
+        versions=texts_in(tallies, "implementations", rows),
+        agents=sorted(filter(None, tallies["agent"].take(rows).unique().to_pylist())),
+        span_types=texts_in(tallies, "span_types", rows),
         output=_OUTPUTS[total.scored > 0, total.labelled > 0],
-        source=_SOURCES.get((any(offline), not all(offline))),
-        last_result_at=to_datetime(total.newest.last_ns) if entries else None,
-        direction=total.newest.direction if entries else rule_for(settings).direction,
-        direction_in_doubt=total.direction_in_doubt,
+        source=_SOURCES.get((in_production < len(rows), in_production > 0)),
+        last_result_at=None if newest is None else to_datetime(tallies["last_ns"][newest].as_py()),
+        direction=rule.direction,
+        direction_in_doubt=total.direction_in_doubt and rule.direction_assumed,
         settings=settings,
     )
 

@@ -1,83 +1,128 @@
 """The tallies of every run and production hour in a time range."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from signaldb_core.errors import ResourceLimit
 from signaldb_core.models.overviews import Source
+from signaldb_core.records import arrays, columns
 from signaldb_core.scoring.cells import crashes_by_evaluator
 from signaldb_core.times import HOUR
 from signaldb_query.operations.context import Context
-from signaldb_query.operations.overviews.summaries import summarize_hours, summarize_runs
-from signaldb_query.operations.overviews.tallies import AgentTally
+from signaldb_query.operations.overviews.totals import COUNTS, DOUBTS, RULE
+from signaldb_store.derived.stamps import RunStamp, Settings
 from signaldb_store.read.runs import RunFilter
 
 MAX_RUNS = 20_000
 
+_READ = ("part", "agent", "version", "first_ns", "last_ns", "mean", *COUNTS, *DOUBTS, *RULE)
+_OF_RUN = {"time_ns": "started_ns", "end_ns": "last_result_ns"} | {
+    name: name for name in ("run_id", "set", "agent", "version")
+}
 
-class Entry(NamedTuple):
-    """One agent in one run or, without `run_id`, in one hour of production."""
 
-    time_ns: int
-    # A run or an hour is never cut: it counts in the window that holds its end.
-    end_ns: int
-    run_id: str | None
-    set: str | None
-    tally: AgentTally
+@dataclass(frozen=True, slots=True)
+class History:
+    """Rows of `scoring.tallies`, oldest first, with the `time_ns`, `end_ns`, `run_id` and `set` of each.
+
+    A run or an hour is never cut: it counts in the window that holds its end. An hour has no `run_id`.
+    """
+
+    parts: pa.Table
+    tallies: pa.Table
+    settings: Settings
 
 
 def read_history(
-    context: Context, source: Source, window: tuple[int, int], agent: str | None = None
-) -> list[Entry]:
-    """Oldest first."""
-    store, dataset_key = context.store, context.dataset_key
-    entries = []
+    context: Context, source: Source, window: tuple[int, int], more: tuple[str, ...], agent: str | None = None
+) -> History:
+    """`more` names the columns that are wanted beside those of `Totals`."""
+    model, dataset_key, names = context.store.read_model, context.dataset_key, (*_READ, *more)
+    settings, found, with_spans = model.settings(dataset_key), [], "span_types" in more
     if source != "production":
-        runs = store.runs.matching(dataset_key, RunFilter(agent=agent, window=window), MAX_RUNS + 1)
-        if len(runs) > MAX_RUNS:
+        runs = context.store.runs.listing(dataset_key, RunFilter(agent=agent, window=window), MAX_RUNS + 1)
+        if runs.num_rows > MAX_RUNS:
             raise ResourceLimit(f"an overview covers at most {MAX_RUNS:,} runs: choose a shorter time range")
-        entries += [
-            Entry(run.started_ns, run.last_result_ns, run_id=run.run_id, set=run.set, tally=tally)
-            for run, summary in zip(runs, summarize_runs(context, runs), strict=True)
-            for tally in summary.agents
-        ]
+        stamps = list(map(RunStamp, *(runs[name].to_pylist() for name in RunStamp._fields[:4])))
+        rows = model.tallies.of_runs(
+            dataset_key, model.with_spans(dataset_key, stamps) if with_spans else stamps, settings, names
+        )
+        at = pc.index_in(rows["subject"], runs["run"].combine_chunks())
+        found.append(_with(rows, {name: runs[column].take(at) for name, column in _OF_RUN.items()}, at))
     if source != "offline":
-        hours = [
-            hour
-            for hour in store.rollups.hours(dataset_key, window[0] // HOUR, window[1] // HOUR)
-            if hour.results
-        ]
-        entries += [
-            Entry(hour.hour * HOUR, (hour.hour + 1) * HOUR - 1, run_id=None, set=None, tally=tally)
-            for hour, summary in zip(hours, summarize_hours(context, hours), strict=True)
-            for tally in summary.agents
-            if agent in (None, tally.agent)
-        ]
-    entries.sort(key=lambda entry: (entry.time_ns, entry.run_id or ""))
-    alike = defaultdict(list)
-    for entry in entries:
-        alike[entry.tally.agent, entry.set, entry.run_id is None].append(entry.tally)
-    for tallies in alike.values():
-        _share_out_crashes(tallies)
-    return entries
+        hours = model.hours(dataset_key, window[0] // HOUR, window[1] // HOUR)
+        hours = hours if with_spans else [each._replace(spans=None) for each in hours]
+        rows = model.tallies.of_hours(dataset_key, hours, settings, names)
+        rows = rows if agent is None else rows.filter(pc.field("agent") == agent)
+        start, none = arrays.ints(rows, "subject", 0) * HOUR, pa.nulls(rows.num_rows, pa.string())
+        added = {"time_ns": start, "end_ns": start + (HOUR - 1), "run_id": none, "set": none}
+        found.append(_with(rows, added, np.full(rows.num_rows, -1)))
+    rows = pa.concat_tables(found).filter(pc.field("part").is_valid())
+    parts = _in_order(rows.filter(pc.field("name").is_null()))
+    tallies = rows.filter(pc.field("name").is_valid())
+    if shared := _shared_crashes(parts, tallies):
+        tallies = pa.concat_tables([tallies, *shared])
+    return History(parts, _in_order(tallies), settings)
 
 
-def _share_out_crashes(tallies: Sequence[AgentTally]) -> None:
+def _with(rows: pa.Table, values: dict[str, object], place: object) -> pa.Table:
+    """`place` is that of each row's run among the runs, which are by id. It is -1 for an hour."""
+    own = {name: rows[name] for name in rows.column_names if name not in values}
+    table = pa.table(own | values | {"place": pa.array(place).cast(pa.int64())})
+    return table.select(sorted(table.column_names))
+
+
+def _in_order(rows: pa.Table) -> pa.Table:
+    return rows.take(np.lexsort([arrays.ints(rows, name, 0) for name in ("part", "place", "time_ns")]))
+
+
+def _shared_crashes(parts: pa.Table, tallies: pa.Table) -> list[pa.Table]:
     """A run or hour with nothing but crashes names no evaluator, so the others show whose crashes they are.
 
-    `tallies` are one agent's, on one eval set or in production. Each stands as a case does within a run.
+    Those are one agent's, on one eval set or in production. Each stands as a case does within a run.
     """
-    if all(each.evaluators for each in tallies):
-        return
-    newest = {tally.name: tally for each in tallies for tally in each.evaluators}
-    numbers = {name: at for at, name in enumerate(newest)}
-    cells = [(numbers[tally.name], at) for at, each in enumerate(tallies) for tally in each.evaluators]
-    name, case = np.array(cells, dtype=np.int64).reshape(-1, 2).T
-    crashes = np.array([each.counts.crashes for each in tallies])
-    _, shared = crashes_by_evaluator(name, case, crashes, len(newest))
-    usual = [tally for tally, has_some in zip(newest.values(), shared, strict=True) if has_some]
-    for each in tallies:
-        each.evaluators = each.evaluators or [tally.of_crashes(each.counts.crashes) for tally in usual]
+    key = ["subject", "place", "agent"]
+    distinct = (rows.group_by(key, use_threads=False).aggregate([]).num_rows for rows in (parts, tallies))
+    if next(distinct) == next(distinct):
+        return []
+    tallies, names = _in_order(tallies), [*key, "set", "name"]
+    judged: defaultdict[object, dict[object, dict[str, int]]] = defaultdict(dict)
+    for at, (subject, place, agent, eval_set, name) in enumerate(
+        zip(*tallies.select(names).to_pydict().values(), strict=True)
+    ):
+        judged[agent, eval_set, place < 0].setdefault(subject, {})[name] = at
+    lacking = defaultdict(list)
+    for at, (subject, place, agent, eval_set, _) in enumerate(
+        zip(*parts.select(names).to_pydict().values(), strict=True)
+    ):
+        if subject not in judged[agent, eval_set, place < 0]:
+            lacking[agent, eval_set, place < 0].append(at)
+    found = []
+    for alike, own in lacking.items():
+        newest = {name: at for each in judged[alike].values() for name, at in each.items()}
+        numbers = {name: number for number, name in enumerate(newest)}
+        cells = [(numbers[name], case) for case, each in enumerate(judged[alike].values()) for name in each]
+        crashed = parts.take(own)
+        crashes = np.append(np.zeros(len(judged[alike]), np.int64), arrays.ints(crashed, "task_errors", 0))
+        name, case = np.array(cells, dtype=np.int64).reshape(-1, 2).T
+        shared = crashes_by_evaluator(name, case, crashes, len(newest))[1]
+        found += [
+            _of_crashes(crashed, tallies.slice(at, 1))
+            for at, some in zip(newest.values(), shared, strict=True)
+            if some
+        ]
+    return found
+
+
+def _of_crashes(parts: pa.Table, newest: pa.Table) -> pa.Table:
+    """One evaluator's tallies for parts in which crashes left it nothing to judge."""
+    kept = ("subject", "place", "part", "task_errors", *_OF_RUN)
+    values = {name: parts[name] for name in kept}
+    values |= {name: pa.repeat(newest[name][0], parts.num_rows) for name in ("name", "last_ns", *RULE)}
+    if newest["trials"][0].as_py():
+        values["trials"] = parts["task_errors"]
+    return columns.complete(pa.table(values), newest.schema)

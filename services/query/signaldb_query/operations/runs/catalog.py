@@ -10,7 +10,6 @@ from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCo
 from signaldb_core.times import MINUTE, parse_window, to_datetime
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.eval_sets.replays import coverages
-from signaldb_query.operations.overviews.summaries import summarize_runs
 from signaldb_query.operations.runs.references import Lookup, find, find_by_id
 from signaldb_store.read.runs import RunFilter, StoredRun
 
@@ -57,8 +56,15 @@ def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
     store, dataset_key = context.store, context.dataset_key
     previous = store.runs.previous_ids(dataset_key, runs)
     set_aside = store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs])
-    described, covered, waiting = [], coverages(context, runs), store.waiting.by_run(dataset_key)
-    for run, summary in zip(runs, summarize_runs(context, runs), strict=True):
+    described, covered = [], coverages(context, runs)
+    waiting = {
+        run.run_id: count for run, count in store.runs.with_waiting(dataset_key, runs).items() if count
+    }
+    model = store.read_model
+    stamps = model.with_spans(dataset_key, [run.stamp for run in runs])
+    for run, summary in zip(
+        runs, model.summaries.of(dataset_key, stamps, model.settings(dataset_key)), strict=True
+    ):
         described.append(
             describe(
                 run, summary.figures, set_aside=run.run_id in set_aside, coverage=covered.get(run.run_id)

@@ -12,8 +12,8 @@ from signaldb_core.records.arrays import Ints
 from signaldb_core.records.columns import RESULTS
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.span_tree import SpanTree
-from signaldb_query.operations.comparisons.trial_texts import INPUT, OUTPUT, texts_of_trials
 from signaldb_query.operations.context import Context, Permission
+from signaldb_store.derived.trial_texts import INPUT, OUTPUT, spans_with_text, texts_of
 from signaldb_store.read import exported
 from signaldb_store.read.runs import StoredRun
 
@@ -31,7 +31,8 @@ class FromSpans:
         self._usage: dict[str, arrays.Floats] = {}
         self._texts: dict[str, dict[int, tuple[int, int]]] = {}
         self.inputs_withheld = False
-        if not (spans := records.run_outlines(run)).num_rows:
+        traces = records.traces_of(run)
+        if not (spans := traces.outlines()).num_rows:
             return
         scored = ScoredRun(records.scoring_for_export(run), {}, spans)
         rows, results = scored.rows, scored.rows.table
@@ -48,13 +49,15 @@ class FromSpans:
             stated = is_stated(f"has_{text.column}")
             if text is INPUT:  # As in a comparison, where an input belongs to the case.
                 stated = (arrays.tally(rows.trial_case, rows.units, stated) > 0)[rows.trial_case]
-            holders = records.spans_holding(run, (text.stated, text.messages))
+            holders = traces.holding(text.keys)
             if not context.can(Permission.READ_TRACES):
                 self.inputs_withheld = bool(holders.num_rows) and not stated.all()
                 return
             places = self._texts[text.column] = {}
-            for part in texts_of_trials(context, run, rows, tree, holders, text, ~stated):
-                for trial, words in part.items():
+            for part in texts_of(traces, spans_with_text(rows, tree, holders, text, ~stated), text):
+                for trial, words in zip(
+                    part["trial"].to_pylist(), part[text.column].to_pylist(), strict=True
+                ):
                     places[trial] = spool.tell(), spool.write(words.encode())
 
     def in_parts(self, parts: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,0 +1,116 @@
+"""The records of many runs, read many to a statement."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.sql import FromClause
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.compare.lineup import side_by_side
+from signaldb_core.records import arrays, columns
+from signaldb_core.records.arrays import Ints
+from signaldb_store.derived.saving import listed
+from signaldb_store.derived.stamps import RunStamp
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import Sql, among
+from signaldb_store.read.trace_spans import TraceSpans
+from signaldb_store.tables import results, within
+from signaldb_store.write.rows import trace_hashes
+
+# From this many results, a statement of its own costs less than parting a run's rows from the others'.
+_LARGE = 5000
+
+
+def of_runs(dataset_key: DatasetKey, runs: Sequence[RunStamp]) -> Sql:
+    first, last = min(each.first_batch for each in runs), max(each.last_batch for each in runs)
+    own = listed(results.c.run, [each.run for each in runs])
+    return within(results, dataset_key) & own & results.c.batch.between(first, last)
+
+
+def of_evaluators(table: FromClause, names: Collection[str]) -> Sql:
+    """Their results, and whatever reports a crash."""
+    crashed = (table.c.kind == columns.TASK_ERROR) | table.c.task_error.is_not(None)
+    return among(table.c.name, sorted(names)) | crashed
+
+
+def by_run(stacked: pa.Table, runs: Sequence[RunStamp]) -> list[pa.Table]:
+    """Each run's rows of a table with a `subject`."""
+    if len(runs) == 1:
+        return [stacked.drop_columns("subject").combine_chunks()]
+    stacked = stacked.sort_by("subject").combine_chunks()
+    subject, numbers = arrays.ints(stacked, "subject", 0), [each.run for each in runs]
+    ends = (np.searchsorted(subject, numbers, side=side).tolist() for side in ("left", "right"))
+    stacked = stacked.drop_columns("subject")
+    return [stacked.slice(start, end - start) for start, end in zip(*ends, strict=True)]
+
+
+class RunRecords:
+    """Keeps what it has read, so that all that is made of some runs in one step reads them once."""
+
+    def __init__(self, database: Database, dataset_key: DatasetKey) -> None:
+        self._database, self.dataset_key = database, dataset_key
+        self._results: dict[int, pa.Table] = {}
+        self._spans: dict[int, pa.Table] = {}
+
+    def stacked(self, runs: Sequence[RunStamp], evaluators: Collection[str] | None = None) -> pa.Table:
+        """Their results as `columns.SCORING`, with the run in `subject`."""
+        if evaluators is None and all(each.run in self._results for each in runs):
+            own = [self._results[each.run] for each in runs]
+            subject = np.repeat([each.run for each in runs], [table.num_rows for table in own])
+            return pa.concat_tables(own).append_column("subject", [subject])
+        query = sa.select(
+            *(results.c[name] for name in columns.SCORING.names), results.c.run.label("subject")
+        )
+        query = query.where(of_runs(self.dataset_key, runs))
+        if evaluators is not None:
+            query = query.where(of_evaluators(results, evaluators))
+        with self._database.read() as connection:
+            return self._database.fetch(connection, query)
+
+    def results(self, runs: Sequence[RunStamp]) -> list[pa.Table]:
+        """Each one's, as `columns.SCORING`, in no order."""
+        unread = [each for each in runs if each.run not in self._results]
+        small = [each for each in unread if each.results < _LARGE]
+        if groups := [[each] for each in unread if each.results >= _LARGE] + [small] * bool(small):
+            found = side_by_side(
+                lambda at: by_run(self.stacked(groups[at]), groups[at]), [each[0].results for each in groups]
+            )
+            for group, tables in zip(groups, found, strict=True):
+                self._results |= {each.run: table for each, table in zip(group, tables, strict=True)}
+        return [self._results[each.run] for each in runs]
+
+    def spans(self, runs: Sequence[RunStamp]) -> list[pa.Table]:
+        """For each, the spans of every trace that its results refer to, as `columns.SPAN_OUTLINES`."""
+        if unread := [each for each in runs if each.run not in self._spans]:
+            found = self.traces(unread).outlines()
+            hashes = np.asarray(trace_hashes(found["trace_id"]))
+            order = np.argsort(hashes, kind="stable")
+            ordered = hashes[order]
+            for each, own in zip(unread, self._hashes(unread), strict=True):
+                rows = order[arrays.matches(own, ordered)[1]]
+                self._spans[each.run] = found.take(rows) if len(rows) else columns.NO_ROWS
+        return [self._spans[each.run] for each in runs]
+
+    def traces(self, runs: Sequence[RunStamp]) -> TraceSpans:
+        hashes = np.unique(np.concatenate(self._hashes(runs)))
+        return TraceSpans(self._database, self.dataset_key, hashes.tolist())
+
+    def inputs(self, runs: Sequence[RunStamp]) -> Iterator[pa.Table]:
+        """The `subject`, `case_id` and `input` of each case whose results give one, in parts."""
+        keys = (results.c.run.label("subject"), results.c.case_id)
+        query = sa.select(*keys, sa.func.min(results.c.input).label("input"))
+        query = query.where(of_runs(self.dataset_key, runs), results.c.input.is_not(None))
+        with self._database.read() as connection:
+            yield from self._database.stream(connection, query.group_by(results.c.run, results.c.case_id))
+
+    def case_ids(self, runs: Sequence[RunStamp]) -> list[list[str]]:
+        query = sa.select(results.c.run.label("subject"), results.c.case_id).distinct()
+        with self._database.read() as connection:
+            found = self._database.fetch(connection, query.where(of_runs(self.dataset_key, runs)))
+        return [own["case_id"].drop_null().to_pylist() for own in by_run(found, runs)]
+
+    def _hashes(self, runs: Sequence[RunStamp]) -> list[Ints]:
+        traces = (table["trace_id"].unique().drop_null() for table in self.results(runs))
+        return [np.unique(np.asarray(trace_hashes(own))) for own in traces]

@@ -1,0 +1,57 @@
+"""What derived data is made from. Each piece keeps its stamp, and is behind once that differs.
+
+A stamp is read before the records, so a commit in between leaves the piece behind, never wrong.
+"""
+
+import zlib
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from typing import NamedTuple, Self
+
+import sqlalchemy as sa
+
+from signaldb_core import __version__
+from signaldb_core.access import DatasetKey
+from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_store.engines.database import Database
+from signaldb_store.tables import evaluator_settings, within
+
+
+@cache
+def program() -> int:
+    """Another release may count otherwise, and another price table gives other costs."""
+    return zlib.crc32(f"{__version__} {version('genai-prices')}".encode())
+
+
+class RunStamp(NamedTuple):
+    """How far one run has come, and where its results are."""
+
+    run: int
+    results: int
+    first_batch: int
+    last_batch: int
+    spans: int | None = None  # Changes when its traces gain a span. None for a reader that does not care.
+
+
+class HourStamp(NamedTuple):
+    """The change counters of one hour of production."""
+
+    hour: int
+    results: int
+    spans: int | None = None
+
+
+class Settings(NamedTuple):
+    """A dataset's evaluator settings, by name. Their stored text is their stamp."""
+
+    texts: Mapping[str, str]
+    parsed: Mapping[str, EvaluatorSettings]
+
+    @classmethod
+    def read(cls, database: Database, dataset_key: DatasetKey) -> Self:
+        table = evaluator_settings
+        with database.read() as connection:
+            query = sa.select(table.c.name, table.c.settings).where(within(table, dataset_key))
+            texts = dict(connection.execute(query).all())
+        return cls(texts, {name: EvaluatorSettings.model_validate_json(text) for name, text in texts.items()})

@@ -1,0 +1,75 @@
+"""Reads the spans of many traces."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.sql import FromClause
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.records import columns
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import Member, among, bound
+from signaldb_store.read.older_spans import with_token_details
+from signaldb_store.write.rows import hashes_of
+
+_TRACES_AT_ONCE = 50_000
+
+
+class TraceSpans:
+    """A dataset's spans with these trace hashes."""
+
+    def __init__(self, database: Database, dataset_key: DatasetKey, hashes: Sequence[int]) -> None:
+        self._database, self._dataset_key, self._hashes = database, dataset_key, hashes
+
+    def outlines(self) -> pa.Table:
+        """As `columns.SPAN_OUTLINES`."""
+        names, parts = columns.SPAN_OUTLINES.names, [columns.SPAN_OUTLINES.empty_table()]
+        for spans in self._sources(self._hashes):
+            found = self._fetch(sa.select(*(spans.c[name] for name in names)))
+            # Numbering the copies doubles the query's time, and there are seldom any.
+            if len(found["span_id"].unique()) < found.num_rows:
+                found = self._fetch(once_each(spans, names))
+            parts.append(with_token_details(self._database, self._dataset_key, found))
+        return pa.concat_tables(parts)
+
+    def holding(self, keys: Sequence[str]) -> pa.Table:
+        """The ids of those that have any of these attributes, and for each key a column above 0."""
+        schema = pa.schema(
+            [("trace_id", pa.string()), ("span_id", pa.string()), *((key, pa.int64()) for key in keys)]
+        )
+        parts = [schema.empty_table()]
+        for spans in self._sources(self._hashes):
+            places = [sa.func.strpos(spans.c.attributes, f'"{key}":', type_=sa.BigInteger) for key in keys]
+            query = sa.select(spans.c.trace_id, spans.c.span_id, *map(sa.label, keys, places))
+            parts.append(self._fetch(query.where(sa.or_(*(at > 0 for at in places)))))
+        return pa.concat_tables(parts)
+
+    def attribute(self, wanted: pa.Table, key: str) -> Iterator[pa.Table]:
+        """One attribute, as JSON in `value`, of at least the spans with the wanted ids, in parts."""
+        span_ids = wanted["span_id"].unique().to_pylist()
+        for spans in self._sources(hashes_of(wanted["trace_id"].unique().to_pylist())):
+            value = Member(spans.c.attributes, bound(key)).label("value")
+            query = sa.select(spans.c.trace_id, spans.c.span_id, value).where(
+                among(spans.c.span_id, span_ids)
+            )
+            with self._database.read() as connection:
+                yield from (part.drop_null() for part in self._database.stream(connection, query))
+
+    def _sources(self, hashes: Sequence[int]) -> Iterator[FromClause]:
+        for start in range(0, len(hashes), _TRACES_AT_ONCE):
+            yield self._database.spans_by_hash(self._dataset_key, hashes[start : start + _TRACES_AT_ONCE])
+
+    def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
+        with self._database.read() as connection:
+            return self._database.fetch(connection, query)
+
+
+def once_each(found: FromClause, names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
+    """Of a span that is stored twice, the first copy counts."""
+    copy = sa.func.row_number().over(
+        partition_by=(found.c.trace_id, found.c.span_id), order_by=(found.c.batch, found.c.position)
+    )
+    numbered = sa.select(*(found.c[name] for name in names), copy.label("copy")).subquery()
+    return sa.select(*(numbered.c[name] for name in names)).where(numbered.c["copy"] == 1)
