@@ -18,6 +18,8 @@ ON_BOTH_ENGINES = (
     "neighbours",
     "upload",
     "query_ir",
+    "many_runs",
+    "small_reads",
     "scale",
 )
 ON_THEIR_OWN = (
@@ -25,6 +27,7 @@ ON_THEIR_OWN = (
     "many_spans",
     "start",
     "compare_page",
+    "scale --copy-to 100",
     "gate_files",
     "gate_power",
     "harness",

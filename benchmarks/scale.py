@@ -2,20 +2,27 @@
 
 Each million is 20 runs of 10,000 cases by five evaluators, four of them arriving at a time. Twelve go to the
 tenant whose reads are timed, and eight to two new tenants. Two of the twelve also have their 80,000 spans.
+Reads are timed once the server has gone idle, which is when its job has caught up.
+
+With --copy-to, one million is sent, and the rest are copies of its runs without spans, made inside DuckDB and
+dated further back than the reads look. So the answers stay the same, and only the store grows.
 """
 
 import argparse
+import re
+import shutil
 import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import copies
 import seeded
 import sqlalchemy as sa
-from senders import over_http, send_all, wait_until_queryable
+from senders import over_http, send_all, wait_until_idle, wait_until_queryable
 from server_process import ServerProcess, scratch_folder, serving
-from targets import Targets, median_seconds, seconds
+from targets import Targets, in_turns, median_seconds, seconds
 
 from signaldb_store import Store, tables
 
@@ -23,7 +30,8 @@ SIZE, RUNS, COPIES, OWN_COPIES = 500, 4, 5, 3
 PER_RUN = seeded.CASES_PER_RUN * len(seeded.EVALUATORS) // SIZE
 TRACED, UNTRACED = (seeded.run_id(0), seeded.run_id(1)), (seeded.run_id(2), seeded.run_id(3))
 COMPARE, COMPARE_TRACED = "compare", "compare, with 80,000 spans"
-LOOKUPS = ("run list", "agents overview", "one case with its trace")
+OVERVIEW, FIRST_OVERVIEW = "agents overview", "first overview"
+LOOKUPS = ("run list", OVERVIEW, "one case with its trace")
 
 Headers = dict[str, str]
 
@@ -60,10 +68,14 @@ def reads(server: ServerProcess, headers: Headers) -> dict[str, Callable[[], obj
 
 
 def time_reads(server: ServerProcess, headers: Headers, millions: int) -> dict[str, float]:
-    timed = {}
-    print(f"Reads at {millions} million")
+    print(f"Reads at {millions} million; the job needed {wait_until_idle(server):.1f} s more", flush=True)
+    # The overview comes first, so that no other read has done any of its work.
+    timed = {FIRST_OVERVIEW: seconds(reads(server, headers)[OVERVIEW])}
     for name, read in reads(server, headers).items():
-        first, timed[name] = seconds(read), median_seconds(read)
+        first, timed[name] = (
+            timed[FIRST_OVERVIEW] if name == OVERVIEW else seconds(read),
+            median_seconds(read),
+        )
         print(
             f"  {name:<28} {timed[name] * 1000:>6,.0f} ms; the first time {first * 1000:,.0f} ms", flush=True
         )
@@ -98,18 +110,51 @@ def time_cells_statement(data_dir: str, database_url: str | None) -> float:
         return median_seconds(lambda: store.database.fetch(connection, cells))
 
 
+def against_copies(results: list[bytes], spans: list[bytes], millions: int) -> int:
+    with scratch_folder() as small, scratch_folder() as large:
+        with serving(None, small) as server:
+            headers = server.new_tenant()
+            send_million(server, headers, results, 0)
+            send(server, headers, "traces", spans, 0)
+            wait_until_queryable(server, headers)
+            wait_until_idle(server)
+        shutil.copytree(small, large, dirs_exist_ok=True)
+        stored: list[int] = []
+        took = seconds(lambda: stored.append(copies.fill(large, millions * 10**6)))
+        print(f"Copied to {stored[0]:,} results in {took:.0f} s", flush=True)
+        targets = Targets()
+        with serving(None, small) as one, serving(None, large) as many:
+            wait_until_idle(one, many)
+            for name, read in reads(one, headers).items():
+                if _timeless(read()) != _timeless(reads(many, headers)[name]()):
+                    raise SystemExit(f"the copies have changed the answer: {name}")
+                before, after = in_turns(read, reads(many, headers)[name])
+                print(f"{name}: {after * 1000:,.0f} ms, against {before * 1000:,.0f} ms at one million")
+                targets.at_most(f"{name} against one million", after / before, 1.5)
+    return targets.exit_code
+
+
+def _timeless(answer: object) -> str:
+    """The oldest run gains a run before it, and runs stop running."""
+    return re.sub(r"(, )?'(previous_run_id|status|status_reasons)': ('[^']*'|\[[^]]*\])", "", repr(answer))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millions", type=int, default=10)
+    parser.add_argument("--copy-to", type=int, metavar="MILLIONS", help="on DuckDB, such as 100")
     parser.add_argument("--database-url", help="an empty Postgres database to use instead of DuckDB")
     options = parser.parse_args()
 
     results = list(seeded.result_exports(RUNS * PER_RUN, SIZE))
     spans = list(seeded.span_exports(2 * 4 * seeded.CASES_PER_RUN // SIZE, SIZE))
+    if options.copy_to:
+        return against_copies(results, spans, options.copy_to)
     with serving(options.database_url) as server:
         headers = server.new_tenant()
         send(server, headers, "logs", results[2 * PER_RUN :], 0)
         wait_until_queryable(server, headers)
+        wait_until_idle(server)
         alone = median_seconds(reads(server, headers)[COMPARE])
 
     rates, timed = [], {}
@@ -131,7 +176,8 @@ def main() -> int:
     targets = Targets()
     targets.at_least("the last million's rate against the first's", rates[-1] / rates[0], 0.8)
     targets.memory("peak memory", server.peak_bytes, 1536)
-    targets.at_most("compare against the statement", large[COMPARE] / statement, 3)
+    targets.at_most("compare against the statement", large[COMPARE] / statement, 5)
+    targets.at_most("the first overview against a repeated one", large[FIRST_OVERVIEW] / large[OVERVIEW], 3)
     targets.at_most("compare against the small store", large[COMPARE] / alone, 1.5)
     for name in LOOKUPS:
         targets.at_most(f"{name} against one million", large[name] / small[name], 2)

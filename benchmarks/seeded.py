@@ -98,7 +98,9 @@ def result_exports(
         yield export.SerializeToString()
 
 
-def span_exports(requests: int, size: int = 512, seed: int = 0) -> Iterator[bytes]:
+def span_exports(
+    requests: int, size: int = 512, seed: int = 0, cases: int = CASES_PER_RUN
+) -> Iterator[bytes]:
     """Traces of four spans: an agent and a chat span with 2 KB of messages each, and two tool calls."""
     rng, now = random.Random(seed), time.time_ns()
     for request in range(requests):
@@ -124,7 +126,7 @@ def span_exports(requests: int, size: int = 512, seed: int = 0) -> Iterator[byte
                     "gen_ai.response.finish_reasons": ["stop"],
                     "gen_ai.usage.input_tokens": rng.randint(100, 2000),
                     "gen_ai.usage.output_tokens": rng.randint(20, 400),
-                    "gen_ai.input.messages": _messages(random.Random(number // 4 % CASES_PER_RUN), "user"),
+                    "gen_ai.input.messages": _messages(random.Random(number // 4 % cases), "user"),
                     "gen_ai.output.messages": _messages(rng, "assistant"),
                 }
             span = scope.spans.add(

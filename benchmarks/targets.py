@@ -36,3 +36,11 @@ def seconds(work: Callable[[], object]) -> float:
 
 def median_seconds(work: Callable[[], object], rounds: int = 15) -> float:
     return statistics.median(seconds(work) for _ in range(rounds))
+
+
+def in_turns(*works: Callable[[], object], rounds: int = 31) -> list[float]:
+    """Each one's median seconds. They take turns, so that a busy spell slows all alike."""
+    return [
+        statistics.median(own)
+        for own in zip(*(list(map(seconds, works)) for _ in range(rounds)), strict=True)
+    ]
