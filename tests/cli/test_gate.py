@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from signaldb_cli.checks import sides
-from signaldb_cli.checks.after_run import Checks
+from signaldb_cli.checks.after_run import CheckFlags, Checks
+from signaldb_cli.reports import Reports
 from support import dialects, otlp
 from support.mock_server import MockServer, Reply
 from support.scored import case, scores
@@ -251,7 +252,9 @@ def test_an_upload_is_gated_in_one_step(upload, tenant):
     ],
 )
 def test_results_that_were_only_saved_are_checked_with_no_server(bare_cli, flags, code):
-    assert Checks.parse(**flags).run_on_file(Path("bad.jsonl"), lambda: pytest.fail("it connected")) == code
+    given = CheckFlags(**{"compare_to": None, "conditions": None, "gate": False} | flags)
+    checks = Checks.parse(given, Reports(markdown=None, junit=None, json_report=None), [])
+    assert checks.run_on_file(Path("bad.jsonl"), lambda: pytest.fail("it connected")) == code
 
 
 def test_an_upload_that_cannot_be_gated_never_passes(upload, tenant):

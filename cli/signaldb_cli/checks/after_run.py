@@ -3,62 +3,41 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Self
 
-import typer
-
-from signaldb_cli import exits
+from signaldb_cli import exits, output, views
 from signaldb_cli.checks import fail_if, gating
-from signaldb_cli.checks.gating import PolicyFile, Strict
 from signaldb_cli.checks.publishing import published
 from signaldb_cli.checks.sides import Sides, as_side
 from signaldb_cli.flags import options, results_files
-from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
+from signaldb_cli.flags.options import flag, switch
+from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData, Forbidden, NotFound, SignalDBError
 from signaldb_core.files import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_client import Client
-    from signaldb_core.models.gate import Gate as Answer
-    from signaldb_core.models.gate import Policy, Reason
+    from signaldb_core.models.gate import Gate, Policy, Reason
     from signaldb_core.models.ingests import Upload
     from signaldb_core.models.runs import Run
 
-__all__ = [
-    "Checks",
-    "CompareTo",
-    "ExpectCases",
-    "FailIf",
-    "Gate",
-    "JUnit",
-    "JsonReport",
-    "Markdown",
-    "PolicyFile",
-    "Strict",
-]
-
-CompareTo = Annotated[
-    str | None,
-    typer.Option("--compare-to", metavar="RUN", help=f"Compare with this baseline. {options.SIDES}"),
-]
-FailIf = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--fail-if",
-        metavar="CONDITION",
-        help='Exit 1 if it holds: "Correctness.pass_rate < 0.9". Also .mean, .error_rate and .results. '
-        "Exit 3 if errors leave that open. Repeatable.",
-    ),
-]
-Gate = Annotated[
-    bool, typer.Option("--gate", help="Gate against --compare-to: exit 1 on fail, 3 on inconclusive.")
-]
-
-ExpectCases = Annotated[
-    int | None, typer.Option("--expect-cases", min=1, metavar="N", help="With --gate: fewer is an error.")
-]
-
 _LISTED_REGRESSIONS = 10
+
+
+@dataclass(frozen=True)
+class CheckFlags:
+    """The flags of `Checks`, as they were given."""
+
+    compare_to: str | None = flag("RUN", f"Compare with this baseline. {options.SIDES}")
+    conditions: list[str] | None = flag(
+        "CONDITION",
+        'Exit 1 if it holds: "Correctness.pass_rate < 0.9". Also .mean, .error_rate and .results. '
+        "Exit 3 if errors leave that open. Repeatable.",
+        "--fail-if",
+    )
+    gate: bool = switch("--gate", "Gate against --compare-to: exit 1 on fail, 3 on inconclusive.")
+    policy: gating.PolicyFile = None
+    strict: gating.Strict = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,31 +50,19 @@ class Checks:
     reports: Reports
 
     @classmethod
-    def parse(
-        cls,
-        *,
-        compare_to: str | None = None,
-        conditions: Sequence[str] | None = None,
-        gate: bool = False,
-        policy: Path | None = None,
-        strict: bool = False,
-        markdown: Path | None = None,
-        junit: Path | None = None,
-        json_report: Path | None = None,
-        inputs: Sequence[Path] = (),
-    ) -> Self:
+    def parse(cls, given: CheckFlags, reports: Reports, inputs: Sequence[Path]) -> Self:
         """Call it before any work, so that a mistake costs nothing. No report may overwrite `inputs`."""
-        reports, rules = Reports(markdown=markdown, junit=junit, json=json_report), None
-        if gate:
-            side = as_side(compare_to or "")
+        rules = None
+        if given.gate:
+            side = as_side(given.compare_to or "")
             files = [*inputs, side] if isinstance(side, Path) else inputs
-            rules = gating.begin(reports, policy, strict=strict, inputs=files)
-            if compare_to is None:
+            rules = gating.begin(reports, given.policy, strict=given.strict, inputs=files)
+            if given.compare_to is None:
                 raise BadData("--gate needs a baseline: add --compare-to, such as --compare-to @pinned")
-        elif policy or strict or reports.files:
+        elif given.policy or given.strict or reports.files:
             raise BadData("--policy, --strict, --markdown, --junit and --json-report need --gate")
-        parsed = [fail_if.parse(condition) for condition in conditions or ()]
-        return cls(baseline=compare_to, conditions=parsed, policy=rules, reports=reports)
+        parsed = [fail_if.parse(condition) for condition in given.conditions or ()]
+        return cls(baseline=given.compare_to, conditions=parsed, policy=rules, reports=reports)
 
     def run(
         self,
@@ -114,26 +81,17 @@ class Checks:
         sides = Sides(baseline, candidate, connect=lambda: client, reading=reading or ReadOptions())
         return self._check(sides, stored, as_json, expect_cases)
 
-    def run_on_file(
-        self,
-        file: Path,
-        connect: Callable[[], "Client"],
-        *,
-        as_json: bool = False,
-        expect_cases: int | None = None,
-    ) -> int:
+    def run_on_file(self, file: Path, connect: Callable[[], "Client"], *, as_json: bool = False) -> int:
         """Likewise for results that were only saved. It connects only if the baseline is a stored run."""
         from signaldb_core.scoring.scored_run import ScoredRun
 
         sides = Sides(as_side(self.baseline or ""), file, connect=connect)
         figures = ScoredRun.alone(results_files.read_file(file, sides.reading).results).figures()
-        return self._check(sides, figures, as_json, expect_cases)
+        return self._check(sides, figures, as_json, None)
 
     def _check(
         self, sides: Sides, figures: "fail_if.Checked", as_json: bool, expect_cases: int | None
     ) -> int:
-        from signaldb_cli import output
-
         code, answer = exits.OK, None
         try:
             if self.policy is None:
@@ -160,10 +118,7 @@ class Checks:
         if (self.baseline or "").strip() in ("", "latest:"):
             raise NotFound(f"--compare-to {self.baseline!r} names no run")
 
-    def _conclude(self, answer: "Answer", held: list["Reason"], as_json: bool) -> int:
-        from signaldb_cli import output
-        from signaldb_cli.views.gate import note_decision, show_gate
-
+    def _conclude(self, answer: "Gate", held: list["Reason"], as_json: bool) -> int:
         # As reasons, so that no report says `pass` beside another exit code than 0.
         verbs = {"fail": "held", "inconclusive": "may hold"}
         more = [
@@ -174,15 +129,13 @@ class Checks:
         whole.link = answer.link
         self.reports.finish(whole)
         if as_json:
-            note_decision(whole)
+            views.gate.note_decision(whole)
         else:
             output.line()
-            show_gate(whole)
+            views.gate.show_gate(whole)
         return whole.exit_code
 
     def _compare(self, sides: Sides, as_json: bool) -> None:
-        from signaldb_cli import output
-        from signaldb_cli.views.comparison import show_comparison
         from signaldb_core.models.comparison import page_path
 
         baseline_id = None
@@ -193,7 +146,7 @@ class Checks:
                 baseline_id = None if sides.files else comparison.baseline.run_id
                 if not as_json:
                     output.line()
-                    show_comparison(comparison)
+                    views.comparison.show_comparison(comparison)
         except NotFound as error:
             # The first run of a new agent has no baseline, and that must not block it.
             output.warn(f"nothing to compare with: {error}")

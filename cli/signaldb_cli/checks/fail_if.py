@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from signaldb_cli import exits
+from signaldb_cli import exits, output
 from signaldb_core.errors import BadData
 from signaldb_core.present.formatting import count
 
@@ -121,8 +121,6 @@ def _mixed(value: float, weight: int, other: float, other_weight: int) -> float:
 
 def check(conditions: list[Condition], stored: "Checked") -> list["Reason"]:
     """Print the conditions that held or may have, and return them."""
-    from signaldb_cli import output
-
     reasons = [reason for each in conditions if (reason := each.reason(stored))]
     for each in conditions:
         if each.metric.endswith("_rate") and not 0 <= each.limit <= 1:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from signaldb_cli import exits
+from signaldb_cli import exits, output
 from signaldb_cli.checks.publishing import redacted
 from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData, SignalDBError
@@ -53,7 +53,6 @@ def refusals(reports: Reports, gate: str | None = None, *, as_json: bool = False
     try:
         yield
     except Exception as error:
-        from signaldb_cli import output
         from signaldb_core.models.gate import Gate
 
         kind = error.error_type if isinstance(error, SignalDBError) else "file"

@@ -6,14 +6,21 @@ import io
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
+import typer
+
+from signaldb_cli import output
 from signaldb_cli.checks.publishing import published
 from signaldb_cli.flags import results_files
+from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import Lookup
+from signaldb_cli.flags.results_files import ReadingFlags
 from signaldb_core.errors import BadData, NotFound, Unauthorized
-from signaldb_core.files import ReadOptions
+from signaldb_core.files.options import EXPORT_MARK, ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_cli.checks.local_side import LocalSide
@@ -52,10 +59,14 @@ class Sides:
     connect: Callable[[], "Client"]
     reading: ReadOptions = field(default_factory=ReadOptions)
     baseline_system: str | None = None  # By default that of `reading`.
-    agent: str | None = None
-    set: str | None = None
-    start: str | None = None
-    end: str | None = None
+    lookup: Lookup = Lookup()
+
+    @classmethod
+    def named(
+        cls, ctx: typer.Context, baseline: str, candidate: str, lookup: Lookup, reading: ReadingFlags
+    ) -> Self:
+        sides, connection = (as_side(baseline), as_side(candidate)), cache(lambda: connect(ctx))
+        return cls(*sides, connection, reading.options(), reading.baseline_system, lookup)
 
     def __post_init__(self) -> None:
         if self._has_two_systems and len(self.files) < 2:
@@ -77,7 +88,7 @@ class Sides:
                 raise BadData("--policy applies to files; for stored runs, use `evals evaluators set`")
             baseline, candidate = str(self.baseline), str(self.candidate)
             found = self._client().compare(
-                baseline, candidate, **self._lookup, limit=limit, offset=offset, tools=tools
+                baseline, candidate, **asdict(self.lookup), limit=limit, offset=offset, tools=tools
             )
         else:
             from signaldb_core.models.gate import Policy
@@ -95,7 +106,7 @@ class Sides:
                 baseline,
                 candidate,
                 policy,
-                **self._lookup,
+                **asdict(self.lookup),
                 expect_cases=expect_cases,
                 limit=limit,
                 tools=tools,
@@ -122,7 +133,7 @@ class Sides:
         results, since, grew = None, 0.0, False
         while True:
             try:
-                run = client.run(self.candidate, agent=self.agent, set=self.set)
+                run = client.run(self.candidate, agent=self.lookup.agent, set=self.lookup.set)
             except NotFound:
                 run = None  # Its first result may still be on its way.
             now = time.monotonic()
@@ -134,10 +145,6 @@ class Sides:
             if now >= deadline:
                 return not (full and grew)
             time.sleep(min(POLL_SECONDS, deadline - now))
-
-    @property
-    def _lookup(self) -> dict[str, str | None]:
-        return {"agent": self.agent, "set": self.set, "start": self.start, "end": self.end}
 
     def _client(self) -> "Client":
         try:
@@ -170,7 +177,7 @@ class Sides:
 
         (file, read), client = self._read(self.files[0], self.reading), self._client()
         reference = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
-        run = client.run(reference, agent=self.agent or file.agent, set=self.set or file.set)
+        run = client.run(reference, agent=self.lookup.agent or file.agent, set=self.lookup.set or file.set)
         stored = LocalSide.download(client, run)
         if file.set in (None, run.set):
             read = read.replaying(client, run)
@@ -198,9 +205,7 @@ class Sides:
     def _read(
         self, file: Path, options: ReadOptions, data: bytes | None = None
     ) -> tuple["ResultsFile", "LocalSide"]:
-        from signaldb_cli import output
         from signaldb_cli.checks.local_side import LocalSide
-        from signaldb_core.files.options import EXPORT_MARK
 
         data = results_files.read_bytes(file) if data is None else data
         if EXPORT_MARK.encode() in io.BytesIO(data).readline():

@@ -1,6 +1,5 @@
 """`evals gate`."""
 
-from functools import cache
 from typing import Annotated
 
 import typer
@@ -9,9 +8,9 @@ from signaldb_cli import output, views
 from signaldb_cli.checks import gating
 from signaldb_cli.checks.sides import Sides, as_side
 from signaldb_cli.flags import options, results_files
-from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.groups import with_flag_groups
 from signaldb_cli.flags.options import flag
-from signaldb_cli.reports import JsonReport, JUnit, Markdown, Reports
+from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData
 
 commands = typer.Typer()
@@ -20,54 +19,33 @@ _WAIT_SECONDS = 60
 
 
 @commands.command()
+@with_flag_groups
 def gate(
     ctx: typer.Context,
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=options.SIDES)],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Likewise.")],
+    *,
     policy_file: gating.PolicyFile = None,
     strict: gating.Strict = False,
     expect_cases: int | None = flag("N", "Wait for this many cases; fewer is an error.", min=1),
     wait: int | None = flag("SECONDS", f"How long; by default {_WAIT_SECONDS}.", min=0, max=86_400),
     as_json: options.Json = False,
-    markdown: Markdown = None,
-    junit: JUnit = None,
-    json_report: JsonReport = None,
+    reports: Reports,
     limit: int = flag("N", "Details of at most this many cases.", default=50, min=0, max=10_000),
     tools: options.Tools = False,
-    agent: options.Agent = None,
-    set: options.Set = None,
-    start: options.Start = "now-30d",
-    end: options.End = "now",
-    format: results_files.Format = None,
-    encoding: results_files.Encoding = None,
-    case_column: results_files.CaseColumn = None,
-    score_columns: results_files.ScoreColumns = None,
-    systems: results_files.Systems = None,
-    instance_ids: results_files.InstanceIds = None,
+    lookup: options.Lookup,
+    reading: results_files.ReadingFlags,
 ) -> None:
     """Decide whether the candidate may be released.
 
     It exits 0 on pass, 1 on fail, 2 on error and 3 on inconclusive. Two files need no server.
     """
-    reports, pair = Reports(markdown=markdown, junit=junit, json=json_report), (baseline, candidate)
-    files = [side for side in map(as_side, pair) if not isinstance(side, str)]
+    files = [side for side in map(as_side, (baseline, candidate)) if not isinstance(side, str)]
     policy = gating.begin(reports, policy_file, strict=strict, inputs=files, as_json=as_json)
     with gating.refusals(reports, as_json=as_json):
         if wait is not None and expect_cases is None:
             raise BadData("--wait needs --expect-cases, which says what to wait for")
-        sides = Sides(
-            as_side(baseline),
-            as_side(candidate),
-            connect=cache(lambda: connect(ctx)),
-            reading=results_files.read_options(
-                format, encoding, case_column, score_columns, systems, instance_ids
-            ),
-            baseline_system=systems[0] if systems else None,
-            agent=agent,
-            set=set,
-            start=start,
-            end=end,
-        )
+        sides = Sides.named(ctx, baseline, candidate, lookup, reading)
         seconds = _WAIT_SECONDS if wait is None else wait
         if expect_cases and not sides.wait_for(expect_cases, seconds):
             raise BadData(

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext, redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,9 @@ from signaldb_cli.checks.sides import as_side
 from signaldb_cli.flags import harness_options as flags
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect, is_configured
-from signaldb_cli.flags.options import switch
+from signaldb_cli.flags.groups import with_flag_groups
+from signaldb_cli.flags.options import flag, switch
+from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.files import ReadOptions
 
@@ -27,48 +30,29 @@ _STORED = "set:"
 
 
 @commands.command()
+@with_flag_groups
 def run(
     ctx: typer.Context,
     source: Annotated[
         str, typer.Argument(metavar="CASES", help="A JSONL or JSON file, or set:NAME for a stored eval set.")
     ],
-    task: flags.Task = None,
-    evaluators: flags.Evaluators = None,
-    agent: flags.Agent = None,
-    version: flags.Version = "dev",
-    set: flags.Set = None,
-    run_id: flags.RunId = None,
-    repeat: flags.Repeat = 1,
-    concurrency: flags.Concurrency = 1,
-    timeout: flags.Timeout = None,
-    retries: flags.Retries = 0,
-    isolation: flags.Isolation = "thread",
-    out: flags.Out = None,
-    only_unresolved: flags.OnlyUnresolved = None,
+    *,
+    task: str | None = flag(flags.CODE, "A function of a case. MODULE may be a .py file."),
+    evaluators: str | None = flag(flags.CODE, "An evaluator, a list of them, or a function that makes them."),
+    how: flags.RunFlags,
+    only_unresolved: Path | None = flag("FILE", "Leave out the cases that passed in these results."),
     encoding: results_files.Encoding = None,
-    model: flags.Model = None,
-    provider: flags.Provider = None,
-    base_url: flags.BaseUrl = None,
-    system_prompt: flags.SystemPrompt = None,
-    judge_model: flags.JudgeModel = None,
-    judge_provider: flags.JudgeProvider = None,
-    judge_base_url: flags.JudgeBaseUrl = None,
+    models: flags.ModelFlags,
     embedder: flags.Embedder = None,
-    record: flags.Record = None,
-    replay: flags.Replay = None,
-    redact_fields: flags.RedactFields = None,
-    no_redact: flags.NoRedact = False,
-    no_upload: flags.NoUpload = False,
-    trace: flags.Trace = None,
+    record: Path | None = flag("FILE", "Record the agent's tool calls."),
+    replay: Path | None = flag("FILE", "Answer its tool calls from a recording."),
+    redact_field: list[str] | None = flag("NAME", "Also redact this field's values. Repeatable."),
+    no_redact: bool = switch("--no-redact", "Keep secrets and personal data in the results."),
+    no_upload: bool = switch("--no-upload", "Only save the results, even with a server."),
+    trace: bool | None = flag(None, "Keep spans for a server. By default when uploading."),
     otlp_url: flags.OtlpUrl = None,
-    compare_to: after_run.CompareTo = None,
-    conditions: after_run.FailIf = None,
-    gate: after_run.Gate = False,
-    policy: after_run.PolicyFile = None,
-    strict: after_run.Strict = False,
-    markdown: after_run.Markdown = None,
-    junit: after_run.JUnit = None,
-    json_report: after_run.JsonReport = None,
+    checks: after_run.CheckFlags,
+    reports: Reports,
     as_json: bool = switch("--json", "Print the run's figures as JSON."),
 ) -> None:
     """Run an agent on test cases, judge its answers, and save or store the results."""
@@ -76,53 +60,34 @@ def run(
     from signaldb_harness.execution import targets
     from signaldb_harness.sending import command_to_send, span_sender
 
-    read = [Path(source), only_unresolved, system_prompt, record, replay]
-    after = after_run.Checks.parse(
-        compare_to=compare_to,
-        conditions=conditions,
-        gate=gate,
-        policy=policy,
-        strict=strict,
-        markdown=markdown,
-        junit=junit,
-        json_report=json_report,
-        inputs=list(filter(None, (*read, out))),
-    )
-    _check_baseline(ctx, after, out, [*read, policy])
+    read = [Path(source), only_unresolved, models.system_prompt, record, replay]
+    after = after_run.Checks.parse(checks, reports, list(filter(None, (*read, how.out))))
+    _check_baseline(ctx, after, how.out, [*read, checks.policy])
     client = connect(ctx) if is_configured(ctx) and not no_upload else None
     if client:
         span_sender(client, otlp_url)  # Refuses a bad URL before the run.
     cases = _cases(ctx, source, encoding, only_unresolved)
     if not len(cases):
         output.note(f"Every case passed in {only_unresolved}: there is nothing to run.")
-        raise typer.Exit(exits.TROUBLE if gate or conditions else exits.OK)
-    if client and run_id and not only_unresolved:
-        _check_run_id(client, run_id, cases)
+        raise typer.Exit(exits.TROUBLE if checks.gate or checks.conditions else exits.OK)
+    if client and how.run_id and not only_unresolved:
+        _check_run_id(client, how.run_id, cases)
 
     try:
         # What the agent prints must not end up in the JSON.
         with (
             redirect_stdout(sys.stderr) if as_json else nullcontext(),
-            views.harness.trial_bar(len(cases) * repeat) as advance,
+            views.harness.trial_bar(len(cases) * how.repeat) as advance,
         ):
             report = harness.run(
                 cases,
-                flags.task_of(task, model, provider, base_url, system_prompt, timeout),
+                models.task(task, how.timeout),
                 targets.load_evaluators(evaluators) if evaluators else (),
-                repeat=repeat,
-                concurrency=concurrency,
-                timeout=timeout,
-                retries=retries,
-                isolation=isolation,
-                out=out,
-                agent=agent,
-                version=version,
-                set=set,
-                run_id=run_id,
+                **asdict(how),
                 trace=client is not None if trace is None else trace,
                 redact=not no_redact,
-                redact_fields=redact_fields or (),
-                judge_model=flags.model_of("judge-", judge_model, judge_provider, judge_base_url),
+                redact_fields=redact_field or (),
+                judge_model=models.judge(),
                 embedder=flags.embedder_of(embedder),
                 record=record,
                 replay=replay,
@@ -131,7 +96,7 @@ def run(
     except harness.Interrupted as stopped:
         done, file = len(stopped.report.trials), stopped.report.file
         kept = f"are in {file}" if done else "had finished"
-        output.complain(f"{done:,} of {len(cases) * repeat:,} trials {kept}", label="interrupted")
+        output.complain(f"{done:,} of {len(cases) * how.repeat:,} trials {kept}", label="interrupted")
         if done:
             output.note(f"To store them as they are: {command_to_send(file)}")
         raise typer.Exit(exits.INTERRUPTED) from None

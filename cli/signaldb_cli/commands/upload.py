@@ -12,7 +12,9 @@ from signaldb_cli.checks import after_run, fail_if
 from signaldb_cli.checks.sides import as_side
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.groups import with_flag_groups
 from signaldb_cli.flags.options import flag, switch
+from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData
 
 commands = typer.Typer()
@@ -21,51 +23,32 @@ _OR_FILE = "By default as the file says."
 
 
 @commands.command()
+@with_flag_groups
 def upload(
     ctx: typer.Context,
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A table or a harness's own file; - for standard input.")
     ],
+    *,
     agent: str | None = flag("NAME", f"The agent tested. {_OR_FILE}"),
     version: str | None = flag("TEXT", f"Such as a commit. {_OR_FILE}"),
     set: str | None = flag("NAME", f"The eval set. {_OR_FILE}"),
     run_id: str = flag("ID", "Makes a rerun safe. By default a new UUID.", default="", show_default=False),
-    format: results_files.Format = None,
-    encoding: results_files.Encoding = None,
-    case_column: results_files.CaseColumn = None,
-    score_columns: results_files.ScoreColumns = None,
-    systems: results_files.Systems = None,
-    instance_ids: results_files.InstanceIds = None,
+    reading: results_files.ReadingFlags,
     dry_run: bool = switch("--dry-run", "Only show what would be stored."),
-    compare_to: after_run.CompareTo = None,
-    conditions: after_run.FailIf = None,
-    gate: after_run.Gate = False,
-    policy: after_run.PolicyFile = None,
-    strict: after_run.Strict = False,
-    expect_cases: after_run.ExpectCases = None,
-    markdown: after_run.Markdown = None,
-    junit: after_run.JUnit = None,
-    json_report: after_run.JsonReport = None,
+    checks: after_run.CheckFlags,
+    expect_cases: int | None = flag("N", "With --gate: fewer is an error.", min=1),
+    reports: Reports,
     as_json: options.Json = False,
 ) -> None:
     """Store a results file as a run, and check its figures."""
-    after = after_run.Checks.parse(
-        compare_to=compare_to,
-        conditions=conditions,
-        gate=gate,
-        policy=policy,
-        strict=strict,
-        markdown=markdown,
-        junit=junit,
-        json_report=json_report,
-        inputs=[file],
-    )
-    if expect_cases and not gate:
+    after = after_run.Checks.parse(checks, reports, [file])
+    if expect_cases and not checks.gate:
         raise BadData("--expect-cases needs --gate")
-    if dry_run and compare_to is not None:
+    if dry_run and checks.compare_to is not None:
         raise BadData("a dry run stores nothing to compare: leave out --compare-to, or use `evals compare`")
-    how = results_files.read_options(format, encoding, case_column, score_columns, systems, instance_ids)
-    if systems and systems[0] != how.system and not isinstance(as_side(compare_to or ""), Path):
+    how = reading.options()
+    if reading.baseline_system != how.system and not isinstance(as_side(checks.compare_to or ""), Path):
         raise BadData("an upload is one system's results: a second --system needs --compare-to with a file")
     about: dict[str, Any] = {"agent": agent, "version": version, "set": set, "file_name": file.name}
     client = connect(ctx)
@@ -83,6 +66,6 @@ def upload(
     output.show(stored, views.runs.show_upload, as_json)
     if not stored.queryable:
         output.warn("the results are safe, but the server is behind: they may take a while to show")
-    of_baseline = replace(how, system=systems[0] if systems else None)
+    of_baseline = replace(how, system=reading.baseline_system)
     code = after.run(client, stored, as_json=as_json, expect_cases=expect_cases, reading=of_baseline)
     raise typer.Exit(code)

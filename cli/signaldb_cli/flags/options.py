@@ -1,6 +1,7 @@
 """Flags and arguments that several commands share."""
 
 import sys
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
@@ -25,6 +26,16 @@ Baseline = Annotated[
     str | None, typer.Option("--baseline", metavar="RUN", help=f"The run to compare with. {REFERENCES}")
 ]
 RunReference = Annotated[str, typer.Argument(metavar="RUN", help="A run id, latest:VERSION or @pinned.")]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Where a run that is named by `latest:` or `@pinned` is looked for."""
+
+    agent: Agent = None
+    set: Set = None
+    start: Start = "now-30d"
+    end: End = "now"
 
 
 def flag(metavar: str | None, text: str, *names: str, default: object = None, **settings: Any) -> Any:

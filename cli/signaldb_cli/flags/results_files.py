@@ -1,11 +1,13 @@
 """The flags that say how to read a results file, for every command that takes one."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from signaldb_cli.flags.options import flag
 from signaldb_core.errors import BadData, TooLarge
 from signaldb_core.files import FORMATS, ReadOptions, format_of_name
 
@@ -15,56 +17,47 @@ if TYPE_CHECKING:
 _STDIN = Path("-")
 _MAX_BYTES = 4 << 30
 
-Format = Annotated[
-    str | None,
-    typer.Option("--format", metavar="NAME", help=f"By default from the file itself. {', '.join(FORMATS)}."),
-]
 Encoding = Annotated[
     str | None, typer.Option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. By default UTF-8.")
 ]
-CaseColumn = Annotated[
-    str | None, typer.Option("--case-column", metavar="NAME", help="The column of case ids, if not case_id.")
-]
-ScoreColumns = Annotated[
-    list[str] | None,
-    typer.Option("--score-column", metavar="NAME", help="A column of one evaluator's scores. Repeatable."),
-]
-Systems = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--system",
-        metavar="NAME",
-        help="By name or number, if a file holds several systems or sheets."
-        " Given twice: the baseline's, then the candidate's.",
-    ),
-]
-InstanceIds = Annotated[
-    Path | None,
-    typer.Option(
-        "--instance-ids", metavar="FILE", help="For SWE-bench: all the run's ids, one on each line."
-    ),
-]
 
 
-def read_options(
-    format: str | None,
-    encoding: str | None,
-    case_column: str | None,
-    score_columns: list[str] | None,
-    systems: list[str] | None,
-    instance_ids: Path | None,
-) -> ReadOptions:
-    """How the candidate is read. The baseline differs only in its system, which is the first."""
-    if systems and len(systems) > 2:
-        raise BadData("--system is given once for both sides, or twice: for the baseline, then the candidate")
-    return ReadOptions(
-        format=format,
-        encoding=encoding,
-        case_column=case_column,
-        score_columns=tuple(score_columns or ()),
-        system=systems[-1] if systems else None,
-        instance_ids=_ids_in(instance_ids) if instance_ids else (),
+@dataclass(frozen=True)
+class ReadingFlags:
+    """How the files that a command is given are to be read."""
+
+    format: str | None = flag("NAME", f"By default from the file itself. {', '.join(FORMATS)}.")
+    encoding: Encoding = None
+    case_column: str | None = flag("NAME", "The column of case ids, if not case_id.")
+    score_columns: list[str] | None = flag(
+        "NAME", "A column of one evaluator's scores. Repeatable.", "--score-column"
     )
+    systems: list[str] | None = flag(
+        "NAME",
+        "By name or number, if a file holds several systems or sheets."
+        " Given twice: the baseline's, then the candidate's.",
+        "--system",
+    )
+    instance_ids: Path | None = flag("FILE", "For SWE-bench: all the run's ids, one on each line.")
+
+    @property
+    def baseline_system(self) -> str | None:
+        return self.systems[0] if self.systems else None
+
+    def options(self) -> ReadOptions:
+        """How the candidate is read. The baseline differs only in its system."""
+        if self.systems and len(self.systems) > 2:
+            raise BadData(
+                "--system is given once for both sides, or twice: for the baseline, then the candidate"
+            )
+        return ReadOptions(
+            format=self.format,
+            encoding=self.encoding,
+            case_column=self.case_column,
+            score_columns=tuple(self.score_columns or ()),
+            system=self.systems[-1] if self.systems else None,
+            instance_ids=_ids_in(self.instance_ids) if self.instance_ids else (),
+        )
 
 
 def _ids_in(file: Path) -> tuple[str, ...]:

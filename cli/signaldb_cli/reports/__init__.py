@@ -4,22 +4,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from signaldb_cli import output
+from signaldb_cli.flags.options import flag
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
     from signaldb_core.models.gate import Gate
-
-Markdown = Annotated[
-    Path | None,
-    typer.Option("--markdown", metavar="FILE", help="Save the gate's report for a pull request comment."),
-]
-JUnit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Save it as JUnit XML.")]
-JsonReport = Annotated[Path | None, typer.Option("--json-report", metavar="FILE", help="Save it as JSON.")]
 
 _UNFINISHED = "The command ended before the gate could decide. Its log says why."
 
@@ -28,13 +20,13 @@ _UNFINISHED = "The command ended before the gate could decide. Its log says why.
 class Reports:
     """The files that a gate was asked to write."""
 
-    markdown: Path | None = None
-    junit: Path | None = None
-    json: Path | None = None
+    markdown: Path | None = flag("FILE", "Save the gate's report for a pull request comment.")
+    junit: Path | None = flag("FILE", "Save it as JUnit XML.")
+    json_report: Path | None = flag("FILE", "Save it as JSON.")
 
     @property
     def files(self) -> list[Path]:
-        return [file for file in (self.markdown, self.junit, self.json) if file]
+        return [file for file in (self.markdown, self.junit, self.json_report) if file]
 
     def begin(self, inputs: Sequence[Path | None]) -> None:
         """Save an `error` first, so that a job that dies never leaves an earlier pass behind."""
@@ -66,7 +58,8 @@ class Reports:
         from signaldb_cli.reports.junit import as_junit
         from signaldb_cli.reports.markdown import as_markdown
 
-        for file, written in ((self.json, _as_json), (self.junit, as_junit), (self.markdown, as_markdown)):
+        writers = ((self.json_report, _as_json), (self.junit, as_junit), (self.markdown, as_markdown))
+        for file, written in writers:
             if file:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(written(answer), encoding="utf-8", errors="replace")
