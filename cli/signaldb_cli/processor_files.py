@@ -4,12 +4,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from signaldb_core.errors import BadData
 from signaldb_core.files import json_text
 from signaldb_core.files.content import Content
-from signaldb_core.files.eval_sets import TextLoader, checked
+from signaldb_core.files.eval_sets import checked, parse_document
 from signaldb_core.files.options import LOCAL_LIMITS, ReadOptions
 from signaldb_core.models.processors import ProcessorSpec
 
@@ -33,14 +31,9 @@ def read_object(file: Path, *, is_json: bool, encoding: str | None = None) -> di
         raise BadData(f"{file} is over the limit of {_MAX_BYTES >> 20} MiB")
     text = Content(data, ReadOptions(encoding=encoding), LOCAL_LIMITS).text
     try:
-        document = json_text.parse(text) if is_json else yaml.load(text, TextLoader)
+        document = parse_document(text, is_json=is_json)
     except json_text.BadJson as error:
         raise BadData(f"{file}{f', line {error.line}' if error.line else ''}: {error}") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadData(f"{file}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise BadData(f"{file}: not valid YAML: {str(error).splitlines()[0]}") from None
     if not isinstance(document, dict):
         raise BadData(
             f"{file} must hold {'a JSON object' if is_json else 'one processor, as `field: value`'}"

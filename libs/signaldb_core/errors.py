@@ -20,6 +20,9 @@ class SignalDBError(Exception):
     status: ClassVar[int] = 500
     error_type: ClassVar[str] = "internal"
 
+    def __init_subclass__(cls, status: int | None = None, error_type: str | None = None) -> None:
+        cls.status, cls.error_type = status or cls.status, error_type or cls.error_type
+
     def __init__(
         self, message: str, *, details: Sequence[Problem] = (), retry_after: float | None = None
     ) -> None:
@@ -29,64 +32,44 @@ class SignalDBError(Exception):
         self.retry_after = retry_after
 
 
-class BadData(SignalDBError):
+class BadData(SignalDBError, status=400, error_type="bad_data"):
     """The request or file cannot be read."""
 
-    status, error_type = 400, "bad_data"
 
-
-class Unauthorized(SignalDBError):
+class Unauthorized(SignalDBError, status=401, error_type="unauthorized"):
     """The key is missing or unknown."""
 
-    status, error_type = 401, "unauthorized"
 
-
-class Forbidden(SignalDBError):
+class Forbidden(SignalDBError, status=403, error_type="forbidden"):
     """The key is known, but may not do this."""
 
-    status, error_type = 403, "forbidden"
 
-
-class NotFound(SignalDBError):
+class NotFound(SignalDBError, status=404, error_type="not_found"):
     """There is no such thing in the caller's dataset."""
 
-    status, error_type = 404, "not_found"
 
-
-class Conflict(SignalDBError):
+class Conflict(SignalDBError, status=409, error_type="conflict"):
     """The request clashes with what is already stored."""
 
-    status, error_type = 409, "conflict"
 
-
-class TooLarge(SignalDBError):
+class TooLarge(SignalDBError, status=413, error_type="payload_too_large"):
     """The body or file is over a size limit."""
 
-    status, error_type = 413, "payload_too_large"
 
-
-class Invalid(SignalDBError):
+class Invalid(SignalDBError, status=422, error_type="invalid"):
     """The request can be read, but a value in it is not allowed."""
 
-    status, error_type = 422, "invalid"
 
-
-class ResourceLimit(SignalDBError):
+class ResourceLimit(SignalDBError, status=422, error_type="resource_limit"):
     """Answering would take more than one request may use."""
 
-    status, error_type = 422, "resource_limit"
 
-
-class RateLimited(SignalDBError):
+class RateLimited(SignalDBError, status=429, error_type="rate_limited"):
     """The tenant is over its rate, and may try again later."""
 
-    status, error_type = 429, "rate_limited"
 
-
-class Unavailable(SignalDBError):
+class Unavailable(SignalDBError, status=503, error_type="unavailable"):
     """Nothing is wrong with the request: send it again."""
-
-    status, error_type = 503, "unavailable"
 
     def __init__(
         self, message: str, *, details: Sequence[Problem] = (), retry_after: float | None = 2
@@ -94,10 +77,8 @@ class Unavailable(SignalDBError):
         super().__init__(message, details=details, retry_after=retry_after)
 
 
-class TimedOut(SignalDBError):
+class TimedOut(SignalDBError, status=504, error_type="timeout"):
     """The work did not end within its time limit."""
-
-    status, error_type = 504, "timeout"
 
 
 class CannotStart(SignalDBError):

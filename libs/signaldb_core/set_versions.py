@@ -25,7 +25,3 @@ def digest_of_fields(fields: Mapping[str, object]) -> str:
 
 def version_of_digests(digests: Iterable[str]) -> str:
     return sha256("".join(digests).encode()).hexdigest()[:_VERSION_DIGITS]
-
-
-def version_of(cases: Iterable[EvalCase]) -> str:
-    return version_of_digests(map(case_digest, cases))

@@ -6,10 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import orjson
+import pyarrow as pa
 
 from signaldb_core.errors import BadData
-from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION
+from signaldb_core.files.content import Content
+from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, LOCAL_LIMITS, ReadOptions
 from signaldb_harness.evaluators.base import BaseEvaluator
 from signaldb_harness.values import Score
 
@@ -139,8 +142,6 @@ class Report:
 
     @cached_property
     def _judging(self) -> tuple[int | None, float | None]:
-        import pyarrow as pa
-
         from signaldb_core.scoring.usage import judging_of
 
         rows = [
@@ -179,16 +180,11 @@ def _scored(file: Path, run_id: str | None = None) -> "ScoredRun":
 
 
 def run_id_in(content: bytes) -> str | None:
-    from signaldb_core.files.content import Content
-    from signaldb_core.files.options import LOCAL_LIMITS, ReadOptions
-
     found = Content(content, ReadOptions(), LOCAL_LIMITS).first_object.get("run_id")
     return found if isinstance(found, str) else None
 
 
 def _resolved(run: "ScoredRun") -> dict[str, bool]:
-    import numpy as np
-
     from signaldb_core.scoring.pass_rule import FAIL
 
     rows = run.rows

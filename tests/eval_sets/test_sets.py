@@ -5,10 +5,9 @@ import pytest
 import sqlalchemy as sa
 
 from signaldb_core.models.eval_sets import EvalCase
-from signaldb_core.set_versions import version_of
 from signaldb_store import tables
 from signaldb_store.eval_sets import editing
-from support.eval_sets import as_key, case, create, ids, replace
+from support.eval_sets import as_key, case, create, ids, replace, version_of
 from support.tenant import Tenant
 
 TRACE = "AB" * 16

@@ -5,8 +5,8 @@ import pytest
 
 from signaldb_core.errors import BadData
 from signaldb_core.files.eval_sets import read_cases, write_cases
-from signaldb_core.set_versions import version_of
 from signaldb_harness import Case, Cases, load_cases, run
+from support.eval_sets import version_of
 from support.harness import echo, write
 
 ROWS = [

@@ -1,5 +1,7 @@
 """Stored sets for tests."""
 
+from signaldb_core.set_versions import case_digest, version_of_digests
+
 
 def case(case_id, **fields):
     return {"id": case_id, "input": f"about {case_id}", **fields}
@@ -24,3 +26,7 @@ def ids(found):
 
 def as_key(key):
     return {"Authorization": f"Bearer {key}"}
+
+
+def version_of(cases):
+    return version_of_digests(map(case_digest, cases))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
+from inspect import getmembers, isfunction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +74,7 @@ def _ago(time: datetime) -> str:
 
 
 def _clipped(text: str, limit: int) -> str:
-    """Unlike `figures.shortened`, keeps the line breaks."""
+    """Unlike `formatting.shortened`, keeps the line breaks."""
     return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"
 
 
@@ -91,25 +92,10 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    written = (
-        "percent",
-        "score",
-        "score_change",
-        "points",
-        "p_value",
-        "duration",
-        "whole",
-        "dollars",
-        "moment",
-    )
-    templates.filters |= {name: getattr(formatting, name) for name in (*written, "shortened")}
-    templates.filters |= {
-        "counted": formatting.count,
-        "crashes": formatting.crashes,
-        "ago": _ago,
-        "clipped": _clipped,
-        "reference": as_reference,
-    }
+    # Every number format is a filter, but Jinja has a `count` of its own.
+    formats = dict(getmembers(formatting, isfunction))
+    formats["counted"] = formats.pop("count")
+    templates.filters |= formats | {"ago": _ago, "clipped": _clipped, "reference": as_reference}
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
     templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves, "Permission": Permission}
     templates.globals["static"] = lambda name: f"/static/{_static_version()}/{name}"

@@ -5,16 +5,7 @@ from collections.abc import Sequence
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Field, facts, number, table
-from signaldb_core.models.eval_sets import (
-    AddedFromTraces,
-    Appended,
-    CaseOutcome,
-    EvalSet,
-    EvalSetList,
-    EvalSetSummary,
-    SetHistory,
-    SetVersionList,
-)
+from signaldb_core.models import eval_sets as models
 from signaldb_core.present.formatting import UNKNOWN, count, moment, shortened
 
 _MARKS: dict[str | None, Part] = {"pass": ("✓", GOOD), "fail": ("✗", BAD), None: ("?", CAUTION)}
@@ -22,7 +13,7 @@ _LISTED_IDS = 10
 _QUOTED = 60
 
 
-def show_sets(found: EvalSetList) -> None:
+def show_sets(found: models.EvalSetList) -> None:
     if not found.items:
         output.line("No eval sets in this dataset.")
         output.suggest("To store one", "admin", "eval-sets", "create", "--file", "set.yaml")
@@ -40,13 +31,13 @@ def show_sets(found: EvalSetList) -> None:
     )
 
 
-def _sources(found: EvalSetSummary) -> str:
+def _sources(found: models.EvalSetSummary) -> str:
     counts = found.sources
     kinds = {"from traces": counts.trace, "uploaded": counts.upload, "hand-written": counts.hand_written}
     return ", ".join(f"{cases:,} {kind}" for kind, cases in kinds.items() if cases)
 
 
-def show_set(found: EvalSet) -> None:
+def show_set(found: models.EvalSet) -> None:
     facts(
         [
             ("Set", (found.name, STRONG)),
@@ -72,16 +63,16 @@ def show_set(found: EvalSet) -> None:
     )
 
 
-def show_saved(saved: EvalSet) -> None:
+def show_saved(saved: models.EvalSet) -> None:
     output.line(
         "Saved ", (saved.name, STRONG), f": {count(saved.case_count, 'case')}, version {saved.version}"
     )
 
 
-def show_added(added: Appended | AddedFromTraces) -> None:
+def show_added(added: models.Appended | models.AddedFromTraces) -> None:
     facts(
         [
-            ("Matching traces", f"{added.matches:,}" if isinstance(added, AddedFromTraces) else None),
+            ("Matching traces", f"{added.matches:,}" if isinstance(added, models.AddedFromTraces) else None),
             ("Already in the set", f"{added.already_present:,}"),
             ("Added", f"{added.added:,}" + (f": {some_ids(added.added_ids)}" if added.added else "")),
             ("Version", added.version),
@@ -94,7 +85,7 @@ def some_ids(ids: Sequence[str]) -> str:
     return ", ".join(ids[:_LISTED_IDS]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def show_versions(found: SetVersionList) -> None:
+def show_versions(found: models.SetVersionList) -> None:
     table(
         [
             Field("Version", each.version),
@@ -109,7 +100,7 @@ def show_versions(found: SetVersionList) -> None:
     _show_page("Versions", found.offset, len(found.versions), found.total_versions)
 
 
-def show_history(found: SetHistory) -> None:
+def show_history(found: models.SetHistory) -> None:
     if not found.runs:
         output.line(f"No run has replayed {found.name} yet.")
         return
@@ -144,7 +135,7 @@ def show_history(found: SetHistory) -> None:
     _show_page("Cases", found.offset, found.returned, found.total_cases)
 
 
-def _outcome(outcome: CaseOutcome | None) -> Part:
+def _outcome(outcome: models.CaseOutcome | None) -> Part:
     if outcome is None:
         return "not run", FAINT
     if outcome.verdict == "fail":

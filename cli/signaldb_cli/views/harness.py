@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import facts
@@ -99,9 +102,6 @@ def _cause(trial: Trial) -> Part | None:
 @contextmanager
 def trial_bar(total: int) -> Iterator[Callable[[Trial], None]]:
     """A bar on a terminal. A log gets a line now and then, so that CI sees signs of life."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
     columns = (
         "Trials",
         BarColumn(),

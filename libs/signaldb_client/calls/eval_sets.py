@@ -3,22 +3,7 @@
 from collections.abc import Sequence
 
 from signaldb_client.connection import Connection, Params, segment
-from signaldb_core.models.eval_sets import (
-    AddedFromTraces,
-    Appended,
-    EvalCase,
-    EvalSet,
-    EvalSetList,
-    EvalSetPage,
-    EvalSetSpec,
-    FromRegressions,
-    FromTraces,
-    HistoryFilter,
-    NewCases,
-    SavedRegressions,
-    SetHistory,
-    SetVersionList,
-)
+from signaldb_core.models import eval_sets as models
 
 
 def _path(name: str, below: str = "") -> str:
@@ -28,23 +13,25 @@ def _path(name: str, below: str = "") -> str:
 class EvalSetCalls(Connection):
     """The methods of `Client` that read and change eval sets."""
 
-    def eval_sets(self) -> EvalSetList:
-        return self._call(EvalSetList, "GET", "/eval-sets")
+    def eval_sets(self) -> models.EvalSetList:
+        return self._call(models.EvalSetList, "GET", "/eval-sets")
 
-    def eval_set(self, name: str, *, version: str | None = None) -> EvalSet:
+    def eval_set(self, name: str, *, version: str | None = None) -> models.EvalSet:
         """The set with all its cases, in order. A run that replays them should record its `version`."""
-        return self._call(EvalSet, "GET", _path(name), {"version": version})
+        return self._call(models.EvalSet, "GET", _path(name), {"version": version})
 
     def eval_cases(
         self, name: str, *, version: str | None = None, limit: int | None = None, offset: int | None = None
-    ) -> EvalSetPage:
+    ) -> models.EvalSetPage:
         params = {"version": version, "limit": limit, "offset": offset}
-        return self._call(EvalSetPage, "GET", _path(name, "/cases"), params)
+        return self._call(models.EvalSetPage, "GET", _path(name, "/cases"), params)
 
     def eval_set_versions(
         self, name: str, *, limit: int | None = None, offset: int | None = None
-    ) -> SetVersionList:
-        return self._call(SetVersionList, "GET", _path(name, "/versions"), {"limit": limit, "offset": offset})
+    ) -> models.SetVersionList:
+        return self._call(
+            models.SetVersionList, "GET", _path(name, "/versions"), {"limit": limit, "offset": offset}
+        )
 
     def eval_set_history(
         self,
@@ -53,38 +40,40 @@ class EvalSetCalls(Connection):
         version: str | None = None,
         agent: str | None = None,
         runs: int | None = None,
-        only: HistoryFilter | None = None,
+        only: models.HistoryFilter | None = None,
         category: str | None = None,
         search: str | None = None,
         limit: int | None = None,
         offset: int | None = None,
-    ) -> SetHistory:
+    ) -> models.SetHistory:
         """Each case's verdict in each of the set's last runs."""
         columns: Params = {"version": version, "agent": agent, "runs": runs}
         rows = {"only": only, "category": category, "search": search, "limit": limit, "offset": offset}
-        return self._call(SetHistory, "GET", _path(name, "/history"), {**columns, **rows})
+        return self._call(models.SetHistory, "GET", _path(name, "/history"), {**columns, **rows})
 
-    def create_eval_set(self, spec: EvalSetSpec) -> EvalSet:
-        return self._call(EvalSet, "POST", "/eval-sets", body=spec)
+    def create_eval_set(self, spec: models.EvalSetSpec) -> models.EvalSet:
+        return self._call(models.EvalSet, "POST", "/eval-sets", body=spec)
 
-    def replace_eval_set(self, spec: EvalSetSpec) -> EvalSet:
+    def replace_eval_set(self, spec: models.EvalSetSpec) -> models.EvalSet:
         """Never creates a set. Earlier versions stay readable."""
-        return self._call(EvalSet, "PUT", _path(spec.name), body=spec)
+        return self._call(models.EvalSet, "PUT", _path(spec.name), body=spec)
 
     def delete_eval_set(self, name: str) -> None:
         """Removes every version. The set's runs stay."""
         self._delete(_path(name))
 
-    def append_eval_cases(self, name: str, cases: Sequence[EvalCase]) -> Appended:
+    def append_eval_cases(self, name: str, cases: Sequence[models.EvalCase]) -> models.Appended:
         """A case whose id the set already has is left as it is."""
-        return self._call(Appended, "POST", _path(name, "/cases"), body=NewCases(cases=list(cases)))
+        return self._call(
+            models.Appended, "POST", _path(name, "/cases"), body=models.NewCases(cases=list(cases))
+        )
 
-    def append_eval_cases_from_traces(self, name: str, wanted: FromTraces) -> AddedFromTraces:
-        return self._call(AddedFromTraces, "POST", _path(name, "/cases/from-traces"), body=wanted)
+    def append_eval_cases_from_traces(self, name: str, wanted: models.FromTraces) -> models.AddedFromTraces:
+        return self._call(models.AddedFromTraces, "POST", _path(name, "/cases/from-traces"), body=wanted)
 
     def remove_eval_cases(self, name: str, case_ids: Sequence[str]) -> None:
         self._delete(_path(name, "/cases"), {"id": list(case_ids)})
 
-    def save_regressions(self, wanted: FromRegressions) -> SavedRegressions:
+    def save_regressions(self, wanted: models.FromRegressions) -> models.SavedRegressions:
         """Copy a comparison's regressed cases into a new set."""
-        return self._call(SavedRegressions, "POST", "/eval-sets/from-regressions", body=wanted)
+        return self._call(models.SavedRegressions, "POST", "/eval-sets/from-regressions", body=wanted)

@@ -80,16 +80,10 @@ def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -
 
 def read_document(data: bytes, *, is_json: bool, encoding: str | None = None) -> dict[str, Any]:
     """The fields of a JSON or YAML file. A bare list is taken for `cases`."""
-    text = _content(data, encoding).text
     try:
-        document = json_text.parse(text) if is_json else yaml.load(text, TextLoader)
+        document = parse_document(_content(data, encoding).text, is_json=is_json)
     except json_text.BadJson as error:
         raise _refusal(BadData, [Problem(row=error.line, reason=str(error))]) from None
-    except yaml.MarkedYAMLError as error:
-        row = error.problem_mark.line + 1 if error.problem_mark else None
-        raise _refusal(BadData, [Problem(row=row, reason=f"not valid YAML: {error.problem}")]) from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise _refusal(BadData, [Problem(reason=f"not valid YAML: {str(error).splitlines()[0]}")]) from None
     if isinstance(document, list):
         document = {"cases": document}
     if not isinstance(document, dict):
@@ -97,6 +91,17 @@ def read_document(data: bytes, *, is_json: bool, encoding: str | None = None) ->
     if isinstance(cases := document.get("cases"), list):
         document["cases"] = [_as_typed(case) if isinstance(case, dict) else case for case in cases]
     return {name: value for name, value in document.items() if value is not None}
+
+
+def parse_document(text: bytes, *, is_json: bool) -> object:
+    """Raises `BadJson` for faulty YAML too."""
+    try:
+        return json_text.parse(text) if is_json else yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise json_text.BadJson(f"not valid YAML: {error.problem}", line) from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise json_text.BadJson(f"not valid YAML: {str(error).splitlines()[0]}") from None
 
 
 def checked(model: type[_Model], fields: object) -> _Model:
@@ -107,7 +112,7 @@ def checked(model: type[_Model], fields: object) -> _Model:
         raise _refusal(Invalid, list(_problems(error, None, "there is no such field")), "") from None
 
 
-class TextLoader(yaml.SafeLoader):
+class _TextLoader(yaml.SafeLoader):
     """Every value of a set is text, so `no`, `007` and `1.10` stay as they were written."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012

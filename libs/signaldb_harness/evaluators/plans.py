@@ -1,21 +1,13 @@
 """Which evaluators judge each case: the run's, and those that its `expected` declares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_harness.cases import CHECKS, Case, Cases, declares_checks, repeated_ids
+from signaldb_harness.evaluators import checks
 from signaldb_harness.evaluators.base import BaseEvaluator
-from signaldb_harness.evaluators.checks import (
-    Contains,
-    Exact,
-    ExpectedError,
-    JsonFields,
-    NotContains,
-    Regex,
-    ToolsCalled,
-)
 from signaldb_harness.evaluators.judge import Judge, Level
 from signaldb_harness.evaluators.similarity import Embedder, Similar
 from signaldb_harness.evaluators.workspace import CommandSucceeds, FileContains, FileExists
@@ -31,14 +23,22 @@ _ONE_TO_FIVE = (
     Level("excellent", 5, "It meets the rubric in full."),
 )
 _DEFAULT_MIN_SCORE = 4
-_EXACT, _TOOLS = Exact(), ToolsCalled()
+# The checks that are declared by their name and one value, such as {"regex": "^ok"}.
+_OF_ONE_VALUE: dict[object, Callable[[Any], BaseEvaluator]] = {
+    check.name: check
+    for check in (
+        *(checks.Exact, checks.Contains, checks.NotContains, checks.Regex, checks.JsonFields),
+        *(checks.ExpectedError, FileExists),
+    )
+}
+_EXACT, _TOOLS = checks.Exact(), checks.ToolsCalled()
 
 
 def plan(cases: Cases, shared: Plan, judge_model: Model | None, embedder: Embedder | None) -> list[Plan]:
     """One plan for each case. Raises `BadData` with every fault, before any money is spent."""
     if not len(cases):
         raise BadData("there is no case to run")
-    if len(shared) > 1 and any(isinstance(each, ExpectedError) for each in shared):
+    if len(shared) > 1 and any(isinstance(each, checks.ExpectedError) for each in shared):
         raise BadData("ExpectedError leaves no output for other evaluators: declare it in its cases instead")
     plans, problems = [], list(repeated_ids(cases))
     for index, case in enumerate(cases):
@@ -61,7 +61,7 @@ def _plan_of(case: Case, shared: Plan, judge_model: Model | None, embedder: Embe
         )
         if twice := {each.name for each in own} & {each.name for each in shared}:
             raise BadData(f"two evaluators are named {quoted(min(twice))}: give the run's one another `name`")
-        expects_error = any(isinstance(each, ExpectedError) for each in own)
+        expects_error = any(isinstance(each, checks.ExpectedError) for each in own)
         if expects_error and len(own) > 1:
             raise BadData("error_contains leaves no output for the case's other checks")
         found = own if expects_error else (*own, *shared)
@@ -75,25 +75,13 @@ def _plan_of(case: Case, shared: Plan, judge_model: Model | None, embedder: Embe
 
 
 def _declared(key: object, value: Any, judge_model: Model | None, embedder: Embedder | None) -> BaseEvaluator:
+    if key in _OF_ONE_VALUE:
+        return _OF_ONE_VALUE[key](value)
     match key:
-        case "exact":
-            return Exact(value)
-        case "must_contain":
-            return Contains(value)
-        case "must_not_contain":
-            return NotContains(value)
-        case "regex":
-            return Regex(value)
-        case "json_fields":
-            return JsonFields(value)
         case "tool_calls":
-            return ToolsCalled(**_settings(key, value, ["tools"], ["match"]))
-        case "error_contains":
-            return ExpectedError(value)
+            return checks.ToolsCalled(**_settings(key, value, ["tools"], ["match"]))
         case "similar_to":
             return Similar(**_settings(key, value, ["text"], ["min"]), embedder=embedder)
-        case "file_exists":
-            return FileExists(value)
         case "file_contains":
             given = _settings(key, value, ["path", "text"], [])
             return FileContains(given["path"], given["text"])

@@ -6,8 +6,13 @@ import time
 from dataclasses import replace
 from typing import Protocol
 
+import pyarrow as pa
+
 from signaldb_core import semconv
 from signaldb_core.errors import BadData
+from signaldb_core.records import arrays
+from signaldb_core.text import clean
+from signaldb_core.traces import prices
 from signaldb_harness.values import Described, Output
 
 # The counts of an `Output`, and the attribute that each has on a span.
@@ -84,12 +89,6 @@ def priced(output: Output) -> Output:
     """Fill in the cost, as a server would for a span. Half of the usage gives no cost, not a low one."""
     if output.cost_usd is not None or not output.model or None in (output.tokens_in, output.tokens_out):
         return output
-    import pyarrow as pa
-
-    from signaldb_core.records import arrays
-    from signaldb_core.text import clean
-    from signaldb_core.traces import prices
-
     call = {name: int(getattr(output, name) or 0) for name in TOKEN_ATTRIBUTES}
     about = {"model": clean(str(output.model)), "start_ns": time.time_ns()}
     cost = prices.estimate(pa.Table.from_pylist([call | about]))[0]

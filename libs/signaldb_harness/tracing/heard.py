@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+from opentelemetry.sdk.trace import ReadableSpan
+
 from signaldb_core import semconv
 from signaldb_core.records.attributes import span_columns
 from signaldb_core.records.columns import JUDGE, SPAN_OUTLINES
@@ -14,8 +17,6 @@ from signaldb_core.traces.tokens import COUNTS
 from signaldb_harness.values import ToolCall, as_text
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import ReadableSpan
-
     from signaldb_core.scoring.usage import Usage
 
 USAGE_COLUMNS = frozenset({*COUNTS, "cost_usd"})
@@ -38,7 +39,7 @@ class HeardSpan:
     abandoned: bool  # It was made by an attempt that had already timed out.
 
     @classmethod
-    def of(cls, span: "ReadableSpan", *, abandoned: bool) -> "HeardSpan":
+    def of(cls, span: ReadableSpan, *, abandoned: bool) -> "HeardSpan":
         attributes = span.attributes or {}
         scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
         judges = any(scope.startswith(name) and key in attributes for name, key in _EVALUATORS.items())
@@ -89,8 +90,6 @@ def usage_in(spans: Sequence[HeardSpan]) -> "Usage | None":
     """By the rules that a server applies to the same spans."""
     if not any(span.has_usage for span in spans):
         return None
-    import pyarrow as pa
-
     from signaldb_core.scoring.usage import usage_of_trace
 
     return usage_of_trace(pa.Table.from_pylist([span.columns for span in spans], SPAN_OUTLINES))

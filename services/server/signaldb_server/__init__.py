@@ -1,3 +1,1 @@
 """The `signaldb` command."""
-
-__all__: list[str] = []

@@ -85,7 +85,7 @@ def create(page: PageRequest) -> Response:
 
 
 def create_from_file(page: PageRequest) -> Response:
-    return page.go(f"/evals/sets/{_create(page, _cases(page))}", done="created")
+    return page.go(f"/evals/sets/{_create(page, read_cases(page.file))}", done="created")
 
 
 def add_traces(page: PageRequest) -> Response:
@@ -93,7 +93,7 @@ def add_traces(page: PageRequest) -> Response:
 
 
 def add_file(page: PageRequest) -> Response:
-    done = sets.append_cases(page.context, _name(page), NewCases(cases=_cases(page)))
+    done = sets.append_cases(page.context, _name(page), NewCases(cases=read_cases(page.file)))
     return page.go(f"/evals/sets/{_name(page)}", done="added", added=done.added, skipped=done.already_present)
 
 
@@ -104,10 +104,6 @@ def delete(page: PageRequest) -> Response:
 
 def _name(page: PageRequest) -> str:
     return str(page.request.path_params["name"])
-
-
-def _cases(page: PageRequest) -> list[EvalCase]:
-    return read_cases(page.file)
 
 
 def _create(page: PageRequest, cases: list[EvalCase]) -> str:

@@ -4,23 +4,11 @@ from starlette.responses import Response
 
 from signaldb_core.files import ReadOptions
 from signaldb_core.files.options import format_of_name
+from signaldb_core.files.tables.cells import STRICT
 from signaldb_query.operations.context import Permission
 from signaldb_query.operations.eval_sets import sets
 from signaldb_query.operations.runs import catalog, uploads
 from signaldb_web.page_request import PageRequest
-
-_COLUMNS = (
-    "case_id",
-    "name",
-    "score",
-    "label",
-    "error",
-    "explanation",
-    "trace_id",
-    "span_id",
-    "evaluator",
-    "trial",
-)
 
 
 def stored_sets(page: PageRequest) -> list[str]:
@@ -31,9 +19,7 @@ def stored_sets(page: PageRequest) -> list[str]:
 
 def preview(page: PageRequest) -> Response:
     found = uploads.preview_upload(page.context, _request(page))
-    return page.render(
-        "parts/preview.html", preview=found, columns=dict.fromkeys([*_COLUMNS, *found.columns])
-    )
+    return page.render("parts/preview.html", preview=found, columns=dict.fromkeys([*STRICT, *found.columns]))
 
 
 def upload(page: PageRequest) -> Response:

@@ -134,6 +134,3 @@ def _page(found: Comparison, offset: int, max_bytes: int) -> Page:
 
 def _moved(stats: Stats) -> bool:
     return any(each and each.significant for each in (stats.pass_rate, stats.mean))
-
-
-TOOLS = (compare_eval_runs, gate_eval_run)

@@ -135,14 +135,3 @@ def append_eval_cases_from_traces(context: Context, given: _AppendFromTraces) ->
     asked = {name: value for name, value in given if name in models.FromTraces.model_fields}
     wanted = models.FromTraces(range=models.TimeRange(start=given.start, end=given.end), **asked)
     return Page.of(from_traces.append_from_traces(context, given.name, wanted))
-
-
-TOOLS = (
-    list_eval_sets,
-    get_eval_set,
-    create_eval_set,
-    replace_eval_set,
-    delete_eval_set,
-    append_eval_cases,
-    append_eval_cases_from_traces,
-)

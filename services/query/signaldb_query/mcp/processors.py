@@ -38,6 +38,3 @@ def test_processor(context: Context, given: _TryProcessors) -> Page:
     draft with `signaldb-cli admin processors create`.
     """
     return Page.of(processors.try_processors(context, given))
-
-
-TOOLS = (list_processors, test_processor)

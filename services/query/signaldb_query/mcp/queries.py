@@ -59,6 +59,3 @@ def query_ir(context: Context, given: _RunQuery) -> Page:
         offset=start,
         has_more=lambda shown: shown < len(points),
     )
-
-
-TOOLS = (query_ir,)

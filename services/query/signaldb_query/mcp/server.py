@@ -26,7 +26,8 @@ from signaldb_query.operations.context import Context
 TOOLS = {
     tool.name: tool
     for module in (runs, comparisons, cases, eval_sets, queries, processors)
-    for tool in module.TOOLS
+    for tool in vars(module).values()
+    if isinstance(tool, Tool)
 }
 
 INSTRUCTIONS = """\

@@ -4,14 +4,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from signaldb_core.errors import SignalDBError
-
-if TYPE_CHECKING:
-    from signaldb_server.process import Server
 
 
 def demo(
@@ -54,11 +51,7 @@ def demo(
             tour.show_verdict(server.api_url, key, stored, serving=keep_serving)
             if keep_serving:
                 tour.show_pages(server.api_url + sign_in_link(server.store, key, "/evals/compare"))
-                _wait(server, signals)
-
-
-def _wait(server: "Server", signals: list[int]) -> None:
-    while not signals:
-        if server.failure:
-            raise SignalDBError(server.failure)
-        time.sleep(0.1)
+                while not signals:
+                    if server.failure:
+                        raise SignalDBError(server.failure)
+                    time.sleep(0.1)

@@ -11,14 +11,7 @@ from pydantic import ValidationError
 
 from signaldb_core import semconv
 from signaldb_core.errors import BadData, Invalid, Problem
-from signaldb_core.models.eval_sets import (
-    MAX_SET_BYTES,
-    MAX_TOOLS,
-    AddedFromTraces,
-    CaseSource,
-    EvalCase,
-    FromTraces,
-)
+from signaldb_core.models import eval_sets as models
 from signaldb_core.models.query import Predicate
 from signaldb_core.scoring.pass_rule import FAIL, rules_for, verdicts
 from signaldb_core.text import clean, cut, fits
@@ -44,7 +37,7 @@ class _Request:
     tools: list[str]
 
 
-def append_from_traces(context: Context, name: str, wanted: FromTraces) -> AddedFromTraces:
+def append_from_traces(context: Context, name: str, wanted: models.FromTraces) -> models.AddedFromTraces:
     """One case for each of the newest matching traces that the set has no case of yet."""
     context.require(Permission.WRITE_EVALS)
     context.require(Permission.READ_TRACES)
@@ -63,7 +56,9 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
     cases, size = [], 0
     for requests in _requests(context, spans, sample, warnings):
         cases += (made := _cases(context, wanted, requests, fresh))
-        if (size := size + sum(len(case.input) + len(case.reference or "") for case in made)) > MAX_SET_BYTES:
+        if (
+            size := size + sum(len(case.input) + len(case.reference or "") for case in made)
+        ) > models.MAX_SET_BYTES:
             break  # The store refuses these already, and says why.
     stored, added = store.eval_set_edits.append(context.dataset_key, name, cases)
     if not matches:
@@ -82,7 +77,7 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
             f"{empty:,} of the new cases have no input, as their spans have no gen_ai.input.messages:"
             " turn on content capture in the agent's instrumentation"
         )
-    return AddedFromTraces(
+    return models.AddedFromTraces(
         matches=len(matches),
         already_present=len(matches) - len(fresh) + len(cases) - len(added),
         added=len(added),
@@ -92,7 +87,7 @@ def append_from_traces(context: Context, name: str, wanted: FromTraces) -> Added
     )
 
 
-def _wanted_spans(context: Context, wanted: FromTraces, agent_of_set: str) -> WantedSpans:
+def _wanted_spans(context: Context, wanted: models.FromTraces, agent_of_set: str) -> WantedSpans:
     now_ns, filters = time.time_ns(), []
     for at, each in enumerate(wanted.filters):
         try:
@@ -185,8 +180,8 @@ def _requests_in(
 
 
 def _cases(
-    context: Context, wanted: FromTraces, requests: Sequence[_Request], case_ids: Mapping[str, str]
-) -> list[EvalCase]:
+    context: Context, wanted: models.FromTraces, requests: Sequence[_Request], case_ids: Mapping[str, str]
+) -> list[models.EvalCase]:
     needed = {(each.trace_id, span) for each in requests for span in (*each.input_spans, *each.output_spans)}
     stored = context.store.trace_search.attributes(context.dataset_key, needed)
 
@@ -195,17 +190,17 @@ def _cases(
         return next((cut(clean(said)) for value in values if (said := message_text(value, role))), None)
 
     return [
-        EvalCase(
+        models.EvalCase(
             id=case_ids[each.trace_id],
             input=text(each, each.input_spans, semconv.INPUT_MESSAGES, "user") or "",
-            expected_tools=[tool for tool in each.tools if tool.strip() and fits(tool)][:MAX_TOOLS]
+            expected_tools=[tool for tool in each.tools if tool.strip() and fits(tool)][: models.MAX_TOOLS]
             if wanted.expected_tools
             else [],
             reference=text(each, each.output_spans, semconv.OUTPUT_MESSAGES, None)
             if wanted.reference_from_answer
             else None,
             tags=wanted.tags,
-            source=CaseSource(kind="trace", trace_id=each.trace_id),
+            source=models.CaseSource(kind="trace", trace_id=each.trace_id),
         )
         for each in requests
     ]

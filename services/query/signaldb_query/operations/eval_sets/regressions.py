@@ -1,13 +1,7 @@
 """Saves a comparison's regressions as a new set."""
 
 from signaldb_core.errors import Invalid, Unavailable
-from signaldb_core.models.eval_sets import (
-    MAX_TAGS,
-    CaseSource,
-    EvalSetSpec,
-    FromRegressions,
-    SavedRegressions,
-)
+from signaldb_core.models import eval_sets as models
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.cases import CaseSearch, find_cases
@@ -23,7 +17,7 @@ def proposed_name(candidate: StoredRun) -> str:
     return f"regressions-{to_datetime(candidate.started_ns):%m%d}"
 
 
-def save_regressions(context: Context, wanted: FromRegressions) -> SavedRegressions:
+def save_regressions(context: Context, wanted: models.FromRegressions) -> models.SavedRegressions:
     """The cases are copied from the version that the candidate replayed, largest drop first."""
     context.require(Permission.WRITE_EVALS)
     context.require(Permission.READ_SETS)
@@ -49,11 +43,11 @@ def save_regressions(context: Context, wanted: FromRegressions) -> SavedRegressi
         )
     cases, traces = context.store.eval_sets.cases(replayed.revision, held), sides.candidate.case_traces()
     for case in cases:
-        if TAG not in case.tags and len(case.tags) < MAX_TAGS:
+        if TAG not in case.tags and len(case.tags) < models.MAX_TAGS:
             case.tags.append(TAG)
         if case.id in traces:
-            case.source = CaseSource(kind="trace", trace_id=traces[case.id])
-    spec = EvalSetSpec(
+            case.source = models.CaseSource(kind="trace", trace_id=traces[case.id])
+    spec = models.EvalSetSpec(
         name=wanted.name or proposed_name(after),
         agent=after.agent or context.store.eval_sets.get(context.dataset_key, after.set).agent,
         description=wanted.description
@@ -61,4 +55,4 @@ def save_regressions(context: Context, wanted: FromRegressions) -> SavedRegressi
         cases=cases,
     )
     skipped = [case_id for case_id in regressed if case_id not in replayed.outlines]
-    return SavedRegressions(**dict(sets.create_set(context, spec)), skipped_ids=skipped)
+    return models.SavedRegressions(**dict(sets.create_set(context, spec)), skipped_ids=skipped)

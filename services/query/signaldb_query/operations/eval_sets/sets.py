@@ -3,20 +3,8 @@
 from collections.abc import Sequence
 
 from signaldb_core.errors import Invalid, NotFound
+from signaldb_core.models import eval_sets as models
 from signaldb_core.models.base import Link
-from signaldb_core.models.eval_sets import (
-    Appended,
-    EvalCase,
-    EvalSet,
-    EvalSetList,
-    EvalSetPage,
-    EvalSetSpec,
-    EvalSetSummary,
-    NewCases,
-    SetVersion,
-    SetVersionList,
-    Sources,
-)
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context, Permission
 from signaldb_store.eval_sets.reading import Revision, StoredSet
@@ -24,13 +12,13 @@ from signaldb_store.eval_sets.reading import Revision, StoredSet
 _PATH = "/api/v1/eval-sets"
 
 
-def list_sets(context: Context) -> EvalSetList:
+def list_sets(context: Context) -> models.EvalSetList:
     context.require(Permission.READ_SETS)
     links = {"self": Link(href=_PATH)}
     if context.can(Permission.WRITE_EVALS):
         links["create"] = Link(href=_PATH, method="POST")
     stored = context.store.eval_sets.all(context.dataset_key)
-    return EvalSetList(items=[_summary(context, each, each.current) for each in stored], links=links)
+    return models.EvalSetList(items=[_summary(context, each, each.current) for each in stored], links=links)
 
 
 def find_version(context: Context, name: str, version: str | None) -> tuple[StoredSet, Revision]:
@@ -45,17 +33,17 @@ def find_version(context: Context, name: str, version: str | None) -> tuple[Stor
     raise NotFound(f"the eval set {name!r} has no version {str(version)[:64]!r}")
 
 
-def get_set(context: Context, name: str, *, version: str | None = None) -> EvalSet:
+def get_set(context: Context, name: str, *, version: str | None = None) -> models.EvalSet:
     sets, (stored, revision) = context.store.eval_sets, find_version(context, name, version)
     return _whole(context, stored, revision, sets.cases(revision, sets.outlines(revision)))
 
 
 def get_set_page(
     context: Context, name: str, *, version: str | None = None, limit: int = 200, offset: int = 0
-) -> EvalSetPage:
+) -> models.EvalSetPage:
     sets, (stored, revision) = context.store.eval_sets, find_version(context, name, version)
     cases = sets.cases(revision, sets.outlines(revision)[offset : offset + limit])
-    return EvalSetPage(
+    return models.EvalSetPage(
         **dict(_whole(context, stored, revision, cases)),
         total_cases=revision.case_count,
         offset=offset,
@@ -64,16 +52,16 @@ def get_set_page(
     )
 
 
-def list_versions(context: Context, name: str, *, limit: int = 50, offset: int = 0) -> SetVersionList:
+def list_versions(context: Context, name: str, *, limit: int = 50, offset: int = 0) -> models.SetVersionList:
     stored, _ = find_version(context, name, None)
     revisions = context.store.eval_sets.revisions(stored)[::-1]
-    return SetVersionList(
+    return models.SetVersionList(
         name=name,
         total_versions=len(revisions),
         offset=offset,
         has_more=offset + limit < len(revisions),
         versions=[
-            SetVersion(
+            models.SetVersion(
                 version=revision.version,
                 created_at=to_datetime(revision.created_ns),
                 case_count=revision.case_count,
@@ -86,13 +74,13 @@ def list_versions(context: Context, name: str, *, limit: int = 50, offset: int =
     )
 
 
-def create_set(context: Context, spec: EvalSetSpec) -> EvalSet:
+def create_set(context: Context, spec: models.EvalSetSpec) -> models.EvalSet:
     context.require(Permission.WRITE_EVALS)
     stored = context.store.eval_set_edits.create(context.dataset_key, spec)
     return _whole(context, stored, stored.current, spec.cases)
 
 
-def replace_set(context: Context, name: str, spec: EvalSetSpec) -> EvalSet:
+def replace_set(context: Context, name: str, spec: models.EvalSetSpec) -> models.EvalSet:
     context.require(Permission.WRITE_EVALS)
     if spec.name != name:
         raise Invalid(f"`name` is {spec.name!r}, but the set to replace is {name[:128]!r}")
@@ -106,13 +94,13 @@ def delete_set(context: Context, name: str) -> None:
     context.store.eval_set_edits.delete(context.dataset_key, name)
 
 
-def append_cases(context: Context, name: str, new: NewCases) -> Appended:
+def append_cases(context: Context, name: str, new: models.NewCases) -> models.Appended:
     """A case whose id the set already has is left as it is."""
     context.require(Permission.WRITE_EVALS)
     stored, added = context.store.eval_set_edits.append(context.dataset_key, name, new.cases)
     fresh = set(added)
     present = [case.id for case in new.cases if case.id not in fresh]
-    return Appended(
+    return models.Appended(
         added=len(added),
         already_present=len(present),
         added_ids=added,
@@ -126,7 +114,7 @@ def remove_cases(context: Context, name: str, case_ids: Sequence[str]) -> None:
     context.store.eval_set_edits.remove(context.dataset_key, name, case_ids)
 
 
-def _summary(context: Context, stored: StoredSet, revision: Revision) -> EvalSetSummary:
+def _summary(context: Context, stored: StoredSet, revision: Revision) -> models.EvalSetSummary:
     href, is_current = f"{_PATH}/{stored.name}", revision == stored.current
     links = {"self": Link(href=href if is_current else f"{href}?version={revision.version}")}
     if context.can(Permission.WRITE_EVALS):
@@ -136,13 +124,13 @@ def _summary(context: Context, stored: StoredSet, revision: Revision) -> EvalSet
             "append_cases": Link(href=f"{href}/cases", method="POST"),
             "append_cases_from_traces": Link(href=f"{href}/cases/from-traces", method="POST"),
         }
-    return EvalSetSummary(
+    return models.EvalSetSummary(
         name=stored.name,
         agent=stored.agent,
         description=stored.description,
         version=revision.version,
         case_count=revision.case_count,
-        sources=Sources(
+        sources=models.Sources(
             trace=revision.from_trace, upload=revision.from_upload, hand_written=revision.hand_written
         ),
         created_at=to_datetime(stored.created_ns),
@@ -151,8 +139,10 @@ def _summary(context: Context, stored: StoredSet, revision: Revision) -> EvalSet
     )
 
 
-def _whole(context: Context, stored: StoredSet, revision: Revision, cases: list[EvalCase]) -> EvalSet:
-    return EvalSet(
+def _whole(
+    context: Context, stored: StoredSet, revision: Revision, cases: list[models.EvalCase]
+) -> models.EvalSet:
+    return models.EvalSet(
         **dict(_summary(context, stored, revision)),
         tenant_id=context.principal.tenant_id,
         dataset=context.principal.dataset_id,
