@@ -112,6 +112,22 @@ def test_in_production_a_trace_is_a_trial(tenant):
     assert (found["task_errors"], found["pass_rate"], found["trial_pass_rate"]) == (2, 5 / 6, 1 / 4)
 
 
+def test_a_line_has_its_newest_runs_and_the_figures_are_of_all(tenant):
+    for hours in range(1, 5):
+        put_scores(
+            tenant,
+            f"run-{hours}",
+            hours * HOUR,
+            Correct=[float(hours < 4)],
+            **{"Old": [1.0]} if hours > 3 else {},
+        )
+    put_scores(tenant, None, 9 * HOUR, Correct=[1.0])
+    [agent] = tenant.get("/evals/agents", source="both", points=2)["agents"]
+    correct, old = agent["evaluators"]
+    assert [point.get("run_id") for point in correct["points"]] == [None, "run-2", "run-1"]
+    assert (agent["runs"], correct["total_points"], correct["mean"], len(old["points"])) == (4, 5, 0.8, 1)
+
+
 def test_production_results_are_counted_apart_and_follow_late_arrivals(tenant):
     def results(source):
         return [

@@ -31,7 +31,7 @@ def test_every_acknowledged_result_is_there_exactly_once(tmp_path, database_url,
                 ]
             await_progress(senders[-3:])
             time.sleep(chance.uniform(0, 0.5))
-            # Listing fills the rollups, which the next commits must then make stale.
+            # Listing fills the read model, which the next commits must then make stale.
             listed(server)
             time.sleep(chance.uniform(0, 0.2))
             server.kill()

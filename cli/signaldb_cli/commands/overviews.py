@@ -22,10 +22,11 @@ def agents(
     agent: options.Agent = None,
     start: options.Start = "now-7d",
     end: options.End = "now",
+    points: int | None = flag("N", "With --json, the newest runs on each line; 100 by default."),
     as_json: options.Json = False,
 ) -> None:
     """Show each agent's scores against the period before."""
-    found = connect(ctx).agents(source=source, agent=agent, start=start, end=end)
+    found = connect(ctx).agents(source=source, agent=agent, start=start, end=end, points=points)
     output.show(found, views.overviews.show_agents, as_json)
 
 

@@ -15,9 +15,10 @@ class OverviewCalls(Connection):
         agent: str | None = None,
         start: str | None = None,
         end: str | None = None,
+        points: int | None = None,
     ) -> AgentList:
-        """`source` is `offline` (the default), `production` or `both`."""
-        params = {"source": source, "agent": agent, "from": start, "to": end}
+        """`source` is `offline` (the default), `production` or `both`. A line has the last `points` runs."""
+        params = {"source": source, "agent": agent, "from": start, "to": end, "points": points}
         return self._call(AgentList, "GET", "/evals/agents", params)
 
     def evaluators(self, *, start: str | None = None, end: str | None = None) -> EvaluatorList:
