@@ -193,6 +193,8 @@ def test_a_long_table_may_end_in_totals_too():
 def test_an_evaluator_typed_another_way_is_the_same_unless_a_case_has_both(typed):
     assert {row["name"] for row in rows(CLEAN + f"c,{typed},0,\n")} == {"Tone"}
     assert {row["name"] for row in rows(CLEAN + f"007,{typed},0,\n")} == {"Tone", typed}
+    results = [{"case_id": n, "name": name, "score": 1} for n, name in enumerate(["Tone", "Tone", typed, 7])]
+    assert [row["name"] for row in rows(jsonl(*results))] == ["Tone", "Tone", "Tone", "7"]
 
 
 def test_a_column_is_found_however_its_accents_are_encoded():

@@ -114,7 +114,8 @@ def _read_table(format: str, content: Content) -> ResultsFile:
     else:
         if options.case_column and "case_id" in cells.columns:
             cells.columns["case_id"] = wide.fitted_case_ids(listed(cells.columns["case_id"]))
-        if format != "jsonl" and EXPORT_MARK not in cells.columns:
+        if EXPORT_MARK not in cells.columns:
             spreadsheet.respell_names(cells)
-            totals.leave_out_of_long(cells)
+            if format != "jsonl":
+                totals.leave_out_of_long(cells)
     return check(cells, format, limits)

@@ -65,26 +65,32 @@ def respell_numbers(cells: ParsedTable) -> None:
 
 def respell_names(cells: ParsedTable) -> None:
     """`TONE` or `Tone.` among rows of `Tone` is the same evaluator, unless some case has both."""
-    names = cells.columns["name"]
+    names = cells.columns.get("name", [])
     spellings: dict[str, set[str]] = {}
-    for name in set(names) if isinstance(names, list) else names.unique().to_pylist():
+    # In JSON, a cell may hold any value.
+    for name in {
+        n for n in (names if isinstance(names, list) else listed(names.unique())) if isinstance(n, str)
+    }:
         key = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
         spellings.setdefault(key, set()).add(name.strip())
     key_of = {name: key for key, found in spellings.items() if key and len(found) > 1 for name in found}
-    if not key_of:
+    if not key_of or "case_id" not in cells.columns:
         return
-    names = [name.strip() for name in listed(names)]
+    sent = listed(names)
+    names = [name.strip() if isinstance(name, str) else "" for name in sent]
     on_case: dict[tuple[str, str], str] = {}
     distinct = {
         key_of[name]
         for case, name in zip(listed(cells.columns["case_id"]), names, strict=True)
-        if name in key_of and on_case.setdefault((case.strip(), key_of[name]), name) != name
+        if name in key_of and on_case.setdefault((str(case).strip(), key_of[name]), name) != name
     }
     usual: dict[str, str] = {}
     for name, _ in Counter(names).most_common():
         if name in key_of and key_of[name] not in distinct:
             usual.setdefault(key_of[name], name)
-    cells.columns["name"] = [usual.get(key_of.get(name, ""), name) for name in names]
+    cells.columns["name"] = [
+        usual.get(key_of.get(name, ""), own) for name, own in zip(names, sent, strict=True)
+    ]
 
 
 def _is_plain(name: str, column: Any) -> bool:
