@@ -88,7 +88,8 @@ def test_an_invalid_record_is_refused_alone_and_noted(tenant):
     assert counted() == before + 1
     answer = post(tenant.server, as_json(traces(span(span_id=b""))), JSON | tenant.headers, "traces")
     assert (answer.status_code, answer.json()["partialSuccess"]["rejectedSpans"]) == (200, "1")
-    assert (stored(tenant), noted(tenant)) == (1, {"identity_too_long": 1, "invalid_span_id": 1})
+    assert (stored(tenant), noted(tenant)) == (2, {"identity_too_long": 1, "invalid_span_id": 1})
+    assert tenant.get("/evals/run", id="r")["errors"] == 1  # What stands in for the refused result.
 
 
 def test_metrics_are_rejected_by_partial_success(tenant):

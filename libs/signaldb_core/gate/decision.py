@@ -13,6 +13,7 @@ from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
 from signaldb_core.records import arrays
+from signaldb_core.records.columns import REJECTED
 
 
 def gate(
@@ -86,6 +87,7 @@ def gate(
             for role, side in sides.items()
             if side.still_open and expect_cases is None
         ),
+        *_rejections(sides),
         *_changed_suite(pair, policy, pair.ids(pair.order(removed))),
         *(warning for warning in comparison.warnings if warning not in (*differences, *lineup.doubts)),
         *usage_notes,
@@ -128,6 +130,14 @@ def _withheld(sides: Mapping[str, LinedUpRun], *states: RunState) -> Iterator[Re
                     f"The {role} was exported without {what}. Use a key with {scope}, or two stored runs."
                 )
                 yield Reason(gate="withheld", decision="inconclusive", detail=detail)
+
+
+def _rejections(sides: Mapping[str, LinedUpRun]) -> Iterator[str]:
+    for role, side in sides.items():
+        errors = (arrays.encode(side.results, column) for column in ("error", "task_error"))
+        if count := sum(int((at == arrays.position(texts, REJECTED)).sum()) for texts, at in errors):
+            lost = counted(count, "result")
+            yield f"Rejected at ingest, and counted as lost: {lost} of the {role}. Ingest health says why."
 
 
 def _what_a_pass_leaves_open(pair: RunPair, comparison: Comparison) -> Iterator[str]:

@@ -16,6 +16,8 @@ SCORE, TASK_ERROR = 0, 1
 
 # The `error` of a result that a file left empty or NaN. If both runs have it, nothing was lost.
 NO_SCORE = "no_score"
+# The error, or task error, that stands in for a result which was rejected on its way in.
+REJECTED = "rejected_at_ingest"
 
 # The resource and scope that records came from. Records name theirs by `origin`, unique in the batch.
 ORIGINS = pa.schema(

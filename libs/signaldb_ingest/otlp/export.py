@@ -1,6 +1,7 @@
 """One OTLP export becomes one batch."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -107,7 +108,7 @@ class _Builder:
         self._signal, self._arrived_ns, self._tally, self._budget = signal, arrived_ns, tally, budget
         self._origins: list[Row] = []
         self._sources: list[Source] = []
-        self._drawn_from: set[tuple[str, str]] = set()
+        self._drawn_from: set[tuple[str | None, str | None]] = set()
         self._rewrite = (
             Rewriter(processing, self._add_origin) if processing and processing.rewrites() else None
         )
@@ -177,11 +178,17 @@ class _Builder:
             drawn_from=self._drawn_from,
         )
         for position in positions:
+            raw, source, record = piece.records[position], self._sources[piece.origins[position]], None
             try:
-                record = decode(piece.records[position])
-                rows.add(record, self._sources[piece.origins[position]], position)
+                record = decode(raw)
+                rows.add(record, source, position)
             except Refused as refusal:
                 self._tally.reject(refusal)
+                if record is None:
+                    # A reader of its own, so that nothing is counted or noted twice.
+                    reader = (ProtobufReader if isinstance(raw, bytes) else JsonReader)(Tally())
+                    with suppress(Refused):
+                        rows.add(reader.outline(raw, self._signal), source, position, refused=True)
         return rows
 
     def _keep(self, rows: RowBuilder, decoded: columnar.Decoded | None = None) -> None:

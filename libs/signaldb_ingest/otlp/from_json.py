@@ -28,6 +28,7 @@ from signaldb_ingest.otlp.records import (
     SpanLink,
     SpanRecord,
 )
+from signaldb_ingest.otlp.stand_ins import PLACING
 
 Object = dict[str, Any]
 _T = TypeVar("_T")
@@ -197,6 +198,19 @@ class JsonReader(Reader):
             events=[self._event(_checked(event, "an event", dict)) for event in events],
             links=[self._link(_checked(link, "a link", dict)) for link in links],
         )
+
+    def outline(self, raw: Any, signal: str) -> Log | SpanRecord:
+        """Only what says whose results a record holds, for one that cannot be read whole."""
+
+        def kept(holder: Any, *keys: str) -> Object:
+            pairs = (pair for pair in get(holder, "attributes", list) if isinstance(pair, dict))
+            placing = [pair for pair in pairs if str(pair.get("key")) in PLACING]
+            return {key: _field(holder, key) for key in keys} | {"attributes": placing}
+
+        record = kept(raw, "traceId", "spanId", "parentSpanId", "eventName")
+        if signal == "logs":
+            return self.log(record)
+        return self.span(record | {"events": [kept(event, "name") for event in get(raw, "events", list)]})
 
     def _event(self, event: Object) -> Event:
         return Event(

@@ -24,6 +24,7 @@ from signaldb_ingest.otlp.records import (
     SpanLink,
     SpanRecord,
 )
+from signaldb_ingest.otlp.stand_ins import PLACING
 
 # Whatever it holds, a record up to this size is within every limit on a record's size.
 SMALL_RECORD_BYTES = 128 << 10
@@ -151,6 +152,16 @@ class ProtobufReader(Reader):
                 for link in span.links
             ],
         )
+
+    def outline(self, data: bytes, signal: str) -> Log | SpanRecord:
+        """Only what says whose results a record holds, for one that cannot be read whole."""
+        record = self._parse("LogRecord" if signal == "logs" else "Span", data)
+        record.ClearField("body" if signal == "logs" else "links")
+        for holder in (record, *(() if signal == "logs" else record.events)):
+            placing = [pair for pair in holder.attributes if pair.key.decode(errors="replace") in PLACING]
+            holder.ClearField("attributes")
+            holder.attributes.extend(placing)
+        return (self.log if signal == "logs" else self.span)(record.SerializeToString())
 
     def array(self, data: bytes) -> list[Any]:
         return self._array(self._parse("ArrayValue", data).values, 1)

@@ -1,6 +1,7 @@
 """The row path: records become rows one at a time. It defines what the columnar path must also give."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from signaldb_ingest.limits import Refused, Tally, quoted
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import REMOTE_PARENT, Attributes, Log, Origin, SpanRecord
 from signaldb_ingest.otlp.result_columns import read_columns
+from signaldb_ingest.otlp.stand_ins import mended, stand_ins
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +70,24 @@ class RowBuilder:
     # Gives a span as it will be stored, if the dataset redacts.
     redact: Callable[[SpanRecord], SpanRecord] | None = None
     # The export's spans that gave results. A span may hold equal results, so only here does a copy show.
-    drawn_from: set[tuple[str, str]] = field(default_factory=set)
+    drawn_from: set[tuple[str | None, str | None]] = field(default_factory=set)
 
-    def add(self, record: Log | SpanRecord, source: Source, position: int) -> None:
-        """Raises `Refused`, having added nothing."""
+    def add(self, record: Log | SpanRecord, source: Source, position: int, *, refused: bool = False) -> None:
+        """Raises `Refused`. Of such a record, or one that is already `refused`, it adds only stand-ins."""
         if self.rewrite:
             source = self.rewrite(record, source)
+        refusal = None if refused else _fault(record)
+        if not (refused or refusal):
+            self._add(record, source, position)
+            return
+        apart = RowBuilder(self.arrived_ns, Tally(), rewrite=self.rewrite, redact=self.redact)
+        with suppress(Refused):
+            apart._add(mended(record), source, position)
+        self.results += [row for result in apart.results for row in stand_ins(result)]
+        if refusal:
+            raise refusal
+
+    def _add(self, record: Log | SpanRecord, source: Source, position: int) -> None:
         if isinstance(record, SpanRecord):
             self._add_span(record, source, position)
             return
@@ -90,7 +104,6 @@ class RowBuilder:
             self.logs.append(row)
 
     def _log_row(self, log: Log, source: Source, position: int) -> Row:
-        _check_times(log.time_ns, log.observed_ns)
         time_ns = log.time_ns or log.observed_ns or self.arrived_ns
         return {
             "position": position,
@@ -116,30 +129,24 @@ class RowBuilder:
 
     def _add_result(self, result: Row, search: Search, kind: str) -> None:
         result |= search.values
+        result["source"] = kind
+        if search.awaited:
+            result |= {"awaited_span_id": search.awaited, "ranks": search.ranks, "climbed": search.climbed}
         if name := too_long(result):
+            self.results += stand_ins(result)
             raise Refused(
                 "identity_too_long",
                 f"a result was refused: its {name} {quoted(result[name])}… is over "
                 f"{MAX_IDENTITY_BYTES} bytes",
             )
-        result["source"] = kind
-        if search.awaited:
-            result |= {"awaited_span_id": search.awaited, "ranks": search.ranks, "climbed": search.climbed}
         self.results.append(result)
 
     def _add_span(self, span: SpanRecord, source: Source, position: int) -> None:
-        if span.trace_id is None or span.span_id is None:
-            kind, digits = ("trace", 32) if span.trace_id is None else ("span", 16)
-            raise Refused(
-                f"invalid_{kind}_id",
-                f"the span {quoted(span.name)} was refused: it needs a {kind} id of {digits} hex digits",
-            )
         if (span.trace_id, span.span_id) in self.drawn_from:
             self.tally.note(
                 DUPLICATE, f"the span {quoted(span.name)} is in the request twice, and counts once"
             )
             return
-        _check_times(span.start_ns, span.end_ns, *(event.time_ns for event in span.events))
         start_ns = span.start_ns or span.end_ns or self.arrived_ns
         end_ns = span.end_ns or start_ns
         reading = dialects.read_span(span, source.origin)
@@ -230,11 +237,20 @@ class RowBuilder:
             self._add_result(self._log_row(log, source, position) | result, search, kind)
 
 
-def _check_times(*times_ns: int) -> None:
-    if max(times_ns) > MAX_NS:
-        raise Refused(
-            "invalid_time", f"a record was refused: its time {max(times_ns)} is after the year 2262"
+def _fault(record: Log | SpanRecord) -> Refused | None:
+    if isinstance(record, Log):
+        latest = max(record.time_ns, record.observed_ns)
+    elif record.trace_id is None or record.span_id is None:
+        kind, digits = ("trace", 32) if record.trace_id is None else ("span", 16)
+        return Refused(
+            f"invalid_{kind}_id",
+            f"the span {quoted(record.name)} was refused: it needs a {kind} id of {digits} hex digits",
         )
+    else:
+        latest = max(record.start_ns, record.end_ns, *(event.time_ns for event in record.events))
+    if latest > MAX_NS:
+        return Refused("invalid_time", f"a record was refused: its time {latest} is after the year 2262")
+    return None
 
 
 def _json(value: Attributes | list[Any]) -> str | None:
