@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from xxhash import xxh3_64_hexdigest
+
 from signaldb_core import semconv
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.models.ingests import DUPLICATE
@@ -142,14 +144,15 @@ class RowBuilder:
         self.results.append(result)
 
     def _add_span(self, span: SpanRecord, source: Source, position: int) -> None:
-        if (span.trace_id, span.span_id) in self.drawn_from:
-            self.tally.note(
-                DUPLICATE, f"the span {quoted(span.name)} is in the request twice, and counts once"
-            )
-            return
         start_ns = span.start_ns or span.end_ns or self.arrived_ns
         end_ns = span.end_ns or start_ns
         reading = dialects.read_span(span, source.origin)
+        if reading.results or any(event.name == semconv.EVALUATION_RESULT for event in span.events):
+            content = to_json([span.trace_id, start_ns, end_ns, span.attributes, span.events])
+            if (known_by := (span.span_id, xxh3_64_hexdigest(content.encode()))) in self.drawn_from:
+                self.tally.note(DUPLICATE, f"the span {quoted(span.name)} came twice, and counts once")
+                return
+            self.drawn_from.add(known_by)
         remote = bool(span.flags & REMOTE_PARENT)
         claims = Claims(pick(span.attributes, known.INHERITED), reading.identity, remote)
         self.spans.append(
@@ -188,8 +191,6 @@ class RowBuilder:
             if event.name == semconv.EVALUATION_RESULT
         ]
         drawn += [(0, given(attributes), "span", reading) for attributes in reading.results]
-        if drawn:
-            self.drawn_from.add((span.trace_id, span.span_id))
         for time_ns, attributes, kind, how in drawn:
             log = Log(
                 time_ns=time_ns or end_ns,
