@@ -44,7 +44,8 @@ class MemoryBudget:
 
         def hold(size: int, wait: float) -> None:
             nonlocal held
-            more = size - held
+            if not (more := size - held):
+                return
             with self._changed:
                 if more > 0 and not self._changed.wait_for(lambda: self._fits(tenant, more), wait):
                     raise self._refusal(self._by_tenant[tenant] + more > self._unit)

@@ -18,6 +18,7 @@ VERSION = 2
 
 PlainRows = dict[str, list[Row]]  # By table. The commit loop makes the tables of many batches at once.
 
+_MAX_SHARED_ORIGINS = 64
 _PREFIX = struct.Struct("<HI")  # Version, and the length of the description.
 
 
@@ -77,6 +78,14 @@ def decode(data: bytes | memoryview) -> Batch:
 def decode_all(payloads: Sequence[bytes | memoryview]) -> list[Batch]:
     """Small batches get slices of tables that are set up once for all of them."""
     read = [_read(data) for data in payloads]
+    # A sender repeats its origins, so batches can share one table of them.
+    origins: dict[bytes, pa.Table] = {}
+    for description, tables in read:
+        if rows := description["rows"].get("origins"):
+            if (key := orjson.dumps(rows)) not in origins and len(origins) < _MAX_SHARED_ORIGINS:
+                origins[key] = LAYOUTS["origins"].table(rows)
+            if key in origins:
+                tables["origins"], description["rows"]["origins"] = origins[key], None
     for name, layout in LAYOUTS.items():
         small = [(rows, tables) for description, tables in read if (rows := description["rows"].get(name))]
         shared, start = layout.table([row for rows, _ in small for row in rows]), 0

@@ -1,6 +1,5 @@
 """The limits that keep one OTLP export's time and memory bounded, and its tally against them."""
 
-from collections import Counter
 from contextvars import ContextVar
 
 from signaldb_core.errors import TooLarge
@@ -53,7 +52,7 @@ class Tally:
     def __init__(self) -> None:
         self.rejected = 0
         self._records = self._origins = self._values = 0
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
         self._first_details: dict[str, str] = {}
 
     def add_records(self, count: int) -> None:
@@ -73,7 +72,7 @@ class Tally:
 
     def note(self, reason: str, detail: str, count: int = 1) -> None:
         """Report something about records that are stored all the same."""
-        self._counts[reason] += count
+        self._counts[reason] = self._counts.get(reason, 0) + count
         self._first_details.setdefault(reason, detail)
 
     def reject(self, refusal: Refused, count: int = 1) -> None:
@@ -81,6 +80,8 @@ class Tally:
         self.note(refusal.reason, str(refusal), count)
 
     def rejections(self) -> tuple[Rejection, ...]:
+        if not self._counts:
+            return ()
         return tuple(
             Rejection(reason=reason, detail=self._first_details[reason], count=count)
             for reason, count in sorted(self._counts.items())

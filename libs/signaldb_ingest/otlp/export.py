@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +18,7 @@ from signaldb_ingest.layouts import LAYOUTS, Row, TableLayout, text_size
 from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp.fast import columnar
 from signaldb_ingest.otlp.from_json import JsonReader
-from signaldb_ingest.otlp.from_protobuf import SMALL_RECORD_BYTES, ProtobufReader
+from signaldb_ingest.otlp.from_protobuf import SMALL_RECORD_BYTES, Envelope, ProtobufReader
 from signaldb_ingest.otlp.metrics import count_data_points
 from signaldb_ingest.otlp.records import Log, Origin, Scope, SpanRecord
 from signaldb_ingest.otlp.rows import RowBuilder, Source, origin_row, source_of
@@ -80,7 +80,7 @@ def read_export(
         signal=signal,
         arrived_ns=arrived_ns,
         rejections=tally.rejections(),
-        **builder.tables(),
+        **builder.tables() if plain_rows is None else {},
     )
     return DecodedExport(finished(batch, processing) if processing else batch, tally.rejected, plain_rows)
 
@@ -124,14 +124,15 @@ class _Builder:
         for piece in _cut(self._gather(reader.scopes(body, self._signal)), lambda _: 0):
             self._keep(self._rows(piece, range(len(piece.records)), lambda raw: reader.read(decode, raw)))
 
-    def _split(self, body: bytes) -> tuple[ProtobufReader, _Piece, _Decode]:
-        """A protobuf export's reader, its records, and what reads one of them."""
+    def _reader(self) -> tuple[ProtobufReader, _Decode]:
+        """A protobuf export's reader, and what reads one of its records."""
         reader = ProtobufReader(self._tally)
         decode: _Decode = reader.log if self._signal == "logs" else reader.span
-        return reader, self._gather(reader.scopes(body)), lambda raw: reader.read(decode, raw)
+        return reader, partial(reader.read, decode)
 
     def add_protobuf(self, body: bytes) -> None:
-        reader, whole, read = self._split(body)
+        reader, read = self._reader()
+        whole = self._gather(reader.scopes(body))
         is_one_piece = len(body) <= _PIECE_BYTES and len(whole.records) <= _PIECE_RECORDS
         for piece in [whole] if is_one_piece else _cut(whole, len):
             records, decoded = piece.records, None
@@ -147,11 +148,17 @@ class _Builder:
             self._keep(self._rows(piece, positions, read), decoded)
 
     def plain_rows(self, body: bytes) -> PlainRows:
-        _, whole, read = self._split(body)
+        reader, read = self._reader()
+        if (only := reader.only_scope(body)) and (known := _lone_origin(only[0])):
+            self._sources, origins = [known[0]], known[1]
+            whole = _Piece(only[1], [0] * len(only[1]))
+            self._tally.add_records(len(whole.records))
+        else:
+            whole = self._gather(reader.scopes(body))
+            origins = LAYOUTS["origins"].plain(self._origins)
         rows = self._rows(whole, range(len(whole.records)), read)
-        found = {name: getattr(rows, name) for name in RECORDS if getattr(rows, name)}
-        found |= {"origins": self._origins} if found else {}
-        return {name: LAYOUTS[name].plain(each) for name, each in found.items()}
+        found = {name: LAYOUTS[name].plain(each) for name in RECORDS if (each := getattr(rows, name))}
+        return found | {"origins": origins} if found else {}
 
     def _gather(self, scopes: Iterable[Scope[Any]]) -> _Piece:
         whole = _Piece()
@@ -217,6 +224,21 @@ class _Builder:
             if parts
         }
         return tables | {"origins": LAYOUTS["origins"].table(self._origins)} if tables else {}
+
+
+@lru_cache(maxsize=256)
+def _lone_origin(envelope: Envelope) -> tuple[Source, list[Row]] | None:
+    """A sender repeats its origin in each small export. None if there is something to report about it."""
+    tally = Tally()
+    try:
+        origin = ProtobufReader(tally).origin(envelope)
+    except Refused:
+        return None
+    return (
+        None
+        if tally.rejections()
+        else (source_of(0, origin), LAYOUTS["origins"].plain([origin_row(0, origin)]))
+    )
 
 
 def _tidied(table: pa.Table, name: str) -> pa.Table:

@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 from signaldb_core.errors import BadData
 from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_ingest import limits
-from signaldb_ingest.limits import Refused
+from signaldb_ingest.limits import Refused, Tally
 from signaldb_ingest.otlp import wire
+from signaldb_ingest.otlp.attributes import RESULT_COLUMNS
 from signaldb_ingest.otlp.messages import MESSAGES
 from signaldb_ingest.otlp.records import (
     SPAN_ID_BYTES,
@@ -33,9 +34,31 @@ SMALL_LEVEL_BYTES = 1 << 20
 
 _HEADER, _ITEM, _SCHEMA_URL = 1, 2, 3
 _STRING, _ARRAY, _MAP, _BYTES = 1, 5, 6, 7
+_KEYS = {key.encode(): key for key in RESULT_COLUMNS}
+
+
+# A resource and a scope, each as its message and its schema URL.
+Envelope = tuple[bytes, bytes, bytes, bytes]
 
 
 class ProtobufReader(Reader):
+    _is_small = False  # The message that is being read.
+
+    def only_scope(self, body: bytes) -> tuple[Envelope, list[bytes]] | None:
+        """The parts of a small export that has one resource with one scope. None for any other."""
+        try:
+            [(number, start, end)] = wire.fields(body, 0, len(body), Tally())
+            resource = MESSAGES["Level"].FromString(body[start:end])
+            [scope] = map(MESSAGES["Level"].FromString, resource.items)
+        except (DecodeError, ValueError):
+            return None
+        envelope = resource.header, resource.schema_url, scope.header, scope.schema_url
+        return (envelope, list(scope.items)) if number == 1 else None
+
+    def origin(self, envelope: Envelope) -> Origin:
+        """Raises `Refused`."""
+        return self.read(self._origin, (self.read(self._resource, envelope[0]), *envelope[1:]))
+
     def scopes(self, body: bytes) -> Iterator[Scope[bytes]]:
         try:
             for number, start, end in wire.fields(body, 0, len(body), self.tally):
@@ -171,22 +194,28 @@ class ProtobufReader(Reader):
 
     def _parse(self, name: str, data: bytes) -> Any:
         message = MESSAGES[name]
+        self._is_small = len(data) <= SMALL_RECORD_BYTES
         try:
-            if len(data) > SMALL_RECORD_BYTES:
+            if not self._is_small:
                 wire.check_size(data, message.DESCRIPTOR, self.tally)
             return message.FromString(data)
         except DecodeError:
             raise Refused("undecodable", f"a {name} is damaged, or its values are nested too deep") from None
 
     def _text(self, data: bytes) -> str:
-        if len(data) < 32 and data.isascii() and 0 not in data:  # Most keys and values.
-            return data.decode()
+        if len(data) < 32 or (self._is_small and len(data) <= SMALL_RECORD_BYTES):
+            return data.decode(errors="replace").replace("\0", "\ufffd")
         # Four bytes past the limit hold a whole character past it, so the text is still cut and marked.
         return self.mend(data[: MAX_VALUE_BYTES + 4].decode(errors="replace"))
 
     def _attributes(self, pairs: Sequence[Any], depth: int = 0) -> Attributes:
         self.count(len(pairs), depth)
-        return {self._text(pair.key): self._value(pair.value, depth) for pair in pairs}
+        found = {}
+        for pair in pairs:
+            value = pair.value
+            key, text = _KEYS.get(pair.key) or self._text(pair.key), value.string_value
+            found[key] = self._text(text) if text else self._value(value, depth)
+        return found
 
     def _array(self, items: Sequence[Any], depth: int) -> list[Any]:
         self.count(len(items), depth)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 from google.protobuf.message import Message
@@ -36,6 +37,9 @@ _RESPONSES: dict[str, tuple[Callable[..., Message], str]] = {
     "metrics": (ExportMetricsServiceResponse, "rejected_data_points"),
 }
 SIGNALS = tuple(_RESPONSES)
+
+# Finding a series takes longer than counting in it.
+_accepted, _request_seconds = cache(metrics.ACCEPTED.labels), cache(metrics.REQUEST_SECONDS.labels)
 
 _log = logging.getLogger("signaldb.acceptor")
 
@@ -76,7 +80,7 @@ class Submitted:
         """Count the export, which is now durable, and return its answer."""
         for table, count in self.counts.items():
             if count:
-                metrics.ACCEPTED.labels(table.removesuffix("s")).inc(count)
+                _accepted(table.removesuffix("s")).inc(count)
         for rejection in self.rejections:
             metrics.REJECTED.labels(self.signal, rejection.reason).inc(rejection.count)
         response, rejected_field = _RESPONSES[self.signal]
@@ -102,17 +106,19 @@ class Receiver:
     @contextmanager
     def serving(self, signal: str, transport: str) -> Iterator[None]:
         """Time and count one request. Only a `SignalDBError` comes out."""
-        with metrics.REQUEST_SECONDS.labels(signal, transport).time():
-            try:
-                yield
-            except SignalDBError as error:
-                metrics.REFUSED.labels(signal, error.error_type).inc()
-                raise
-            except Exception as error:
-                _log.exception("an OTLP %s export failed", signal)
-                metrics.REFUSED.labels(signal, "internal").inc()
-                # Exporters drop a batch on 500, and keep it on 503.
-                raise Unavailable("the server failed on this export; its log says why") from error
+        started = time.perf_counter()
+        try:
+            yield
+        except SignalDBError as error:
+            metrics.REFUSED.labels(signal, error.error_type).inc()
+            raise
+        except Exception as error:
+            _log.exception("an OTLP %s export failed", signal)
+            metrics.REFUSED.labels(signal, "internal").inc()
+            # Exporters drop a batch on 500, and keep it on 503.
+            raise Unavailable("the server failed on this export; its log says why") from error
+        finally:
+            _request_seconds(signal, transport).observe(time.perf_counter() - started)
 
     @contextmanager
     def admitting(self, principal: Principal, signal: str) -> Iterator[None]:
