@@ -13,8 +13,8 @@ from signaldb_ingest.pipeline import Export
 
 # A smaller export costs more to pass over than to decode.
 MIN_BYTES = 32 << 10
-# A server that only ever sees a few exports should not pay for more processes.
-START_AFTER_EXPORTS = 16
+# A worker takes as long to start as a hundred exports take to decode, so a short burst only loses by it.
+START_AFTER_EXPORTS = 32
 # With several, a worker's next export is there when it has done one.
 EXPORTS_PER_WORKER = 4
 IDLE_SECONDS = 60

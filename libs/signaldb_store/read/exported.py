@@ -17,7 +17,7 @@ from signaldb_store.engines.sql import ByteLength, among, number
 from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.tables import origins, results, within
 
-PART_BYTES, PART_ROWS = 16 << 20, 16_384
+PART_BYTES, PART_ROWS = 8 << 20, 16_384
 
 _ORDER = ("time_ns", "batch", "position")
 _IN_ORDER = [(name, "ascending") for name in _ORDER]
