@@ -84,12 +84,12 @@ def test_other_failures_and_all_with_retries_off_are_final(status, retry):
     assert len(server.seen) == 1
 
 
-def test_an_upload_is_resent_whole_under_one_run_id_that_the_error_names():
+def test_an_upload_is_resent_whole_and_unchanged_and_the_error_says_that_is_safe():
     with MockServer(HANG_UP, Reply(504), Reply(503)) as server, pytest.raises(Unavailable) as caught:
         upload(Client(server.url, KEY))
     assert len(server.seen) == 4
     assert {(seen.path, seen.body) for seen in server.seen} == {(server.seen[0].path, TABLE)}
-    assert f"run_id={str(caught.value).split()[-1]}&" in server.seen[0].path
+    assert str(caught.value).endswith("safe to send the same file again")
 
 
 @pytest.mark.parametrize(

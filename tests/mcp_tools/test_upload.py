@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -81,14 +80,14 @@ def test_a_bad_upload_names_its_cause_and_stores_nothing(tenant, agent):
     assert tenant.get("/evals/runs")["total_runs"] == 0
 
 
-def test_a_failure_names_the_run_id_to_retry_with(tenant, agent, monkeypatch):
+def test_a_failure_says_that_a_retry_is_safe(tenant, agent, monkeypatch):
     def refuse(batch):
         raise Unavailable("no writer")
 
     with monkeypatch.context() as patched:
         patched.setattr(tenant.server.writer, "submit", refuse)
         refusal = agent.refusal("upload_eval_results", **RUN, content=CSV)
-    assert refusal["errorType"] == "unavailable" and re.search("run_id '[0-9a-f-]{36}'", refusal["error"])
+    assert refusal["errorType"] == "unavailable" and "safe to send the same" in refusal["error"]
 
 
 def test_a_crash_tells_the_caller_nothing_of_its_cause(tenant, agent, monkeypatch, caplog):

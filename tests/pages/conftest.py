@@ -15,6 +15,17 @@ def visitor(tenant):
     made.http.close()
 
 
+@pytest.fixture
+def browser(chromium, tenant):
+    """Signed in, and on Runs."""
+    from support.browser import Browser
+
+    made = Browser(chromium, tenant.server.api_url)
+    made.sign_in(tenant.key, "/evals/runs")
+    yield made
+    made.context.close()
+
+
 @pytest.fixture(scope="module")
 def chromium():
     """Not for the whole session, as Playwright's event loop would clash with other tests' own."""

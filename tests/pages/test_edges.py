@@ -22,7 +22,7 @@ def filled(tenant):
 
 def test_a_redirect_escapes_what_a_header_cannot_hold(visitor):
     for path in ("/evals/%E2%98%83", "/evals/a%01b", "/evals/a%20b"):
-        assert visitor.get(f"{path}/?q=%26", 303).headers["location"] == f"{path}?q=%26"
+        assert visitor.get(f"{path}/?q=%26", 303).headers["location"].startswith(f"{path}?q=%26&tenant=")
 
 
 def test_no_cache_may_keep_an_export(filled, visitor):

@@ -15,7 +15,7 @@ from signaldb_core.times import HOUR
 from support import eval_sets
 from support.odd_runs import ODD, put_odd_runs
 from support.scenario import agent_spans, put_both
-from support.visitor import links, listed_cases, words
+from support.visitor import links, listed_cases, without_tenant, words
 
 PAIR = {"baseline": "old", "candidate": "new"}
 RUN = {"agent": "triage", "version": "3", "set": "golden", "run_id": "sent", "file": "results.csv"}
@@ -48,7 +48,7 @@ def test_compare_opens_on_the_newest_run_with_the_gates_verdict(tenant, visitor)
     assert "A comparison needs two runs" in words(visitor.get("/evals/compare"))
     put_both(tenant)
     gate = tenant.http.post("/evals/gate", json=PAIR).json()
-    assert visitor.get("/evals/compare", 303).headers["location"] == gate["link"]
+    assert without_tenant(visitor.get("/evals/compare", 303).headers["location"]) == gate["link"]
     shown = words(visitor.get(gate["link"]))
     assert gate["reasons"] and all(reason["detail"] in shown for reason in gate["reasons"])
     assert "lookup skipped policy refund repeated refund" in shown

@@ -1,5 +1,6 @@
 """Debian's Chromium, driven by Playwright, with nothing to reach but the test's own server."""
 
+import pytest
 from axe_playwright_python.sync_playwright import Axe
 
 from support.programs import program
@@ -11,6 +12,22 @@ FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+
+def in_a_browser(test):
+    """Marks a test as slow, and runs it on both engines."""
+    return pytest.mark.slow(pytest.mark.parametrize("engine", ["duckdb", "postgres"])(test))
+
+
+def choose_file(page, text, name="results.csv", **fields):
+    """Open the upload dialog on Runs, and fill it in. Gives the dialog."""
+    dialog = page.get_by_role("dialog")
+    page.get_by_role("button", name="Upload results…").first.click()
+    content = text if isinstance(text, bytes) else text.encode()
+    dialog.locator("[type=file]").set_input_files({"name": name, "mimeType": "text/plain", "buffer": content})
+    for field, value in ({"agent": "triage", "version": "1", "set": "golden"} | fields).items():
+        dialog.locator(f"[name={field}]").fill(value)
+    return dialog
 
 
 def launch(playwright):

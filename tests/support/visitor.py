@@ -12,8 +12,16 @@ def words(answer):
 
 
 def links(answer):
-    """Where its links lead, within the pages."""
+    """Where its links lead, within the pages, without the tenant that each names."""
+    return [without_tenant(link) for link in whole_links(answer)]
+
+
+def whole_links(answer):
     return [html.unescape(href) for href in re.findall(r'<a [^>]*href="(/evals[^"#]*)', answer.text)]
+
+
+def without_tenant(link):
+    return re.sub(r"(?<=[?&])tenant=\w+(&|$)", "", link).rstrip("?&")
 
 
 def listed_cases(answer):

@@ -91,10 +91,10 @@ class PageRequest:
 
     @property
     def place(self) -> dict[str, Value]:
-        """Tenant and dataset travel in the URL, unless they go without saying, so tabs cannot mix them up."""
+        """The tenant travels in every link, so that a sign-in in another tab cannot change this one's."""
         principal = self.context.principal
         return {
-            "tenant": principal.tenant_id if self.sign_ins[1:] else None,
+            "tenant": principal.tenant_id,
             "dataset": None if principal.dataset_id == self.sign_in.datasets[0] else principal.dataset_id,
         }
 

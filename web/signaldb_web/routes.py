@@ -51,6 +51,7 @@ _POST = {
     "/evals/run/delete": as_form(runs.delete),
     "/evals/upload": as_file(upload.upload),
     "/evals/upload/preview": as_file(upload.preview),
+    "/evals/upload/undo": as_form(upload.undo),
     "/evals/compare/save": as_form(compare.save_regressions),
     "/evals/new-set": as_form(eval_sets.create),
     "/evals/new-set/file": as_file(eval_sets.create_from_file),

@@ -1,6 +1,5 @@
 """`evals upload`: store a results file, and gate on its figures."""
 
-import uuid
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -33,7 +32,7 @@ def upload(
     agent: str | None = flag("NAME", f"The agent tested. {_OR_FILE}"),
     version: str | None = flag("TEXT", f"Such as a commit. {_OR_FILE}"),
     set: str | None = flag("NAME", f"The eval set. {_OR_FILE}"),
-    run_id: str = flag("ID", "Makes a rerun safe. By default a new UUID.", default="", show_default=False),
+    run_id: str = flag("ID", "By default, one file has one run.", default="", show_default=False),
     reading: results_files.ReadingFlags,
     dry_run: bool = switch("--dry-run", "Only show what would be stored."),
     checks: after_run.CheckFlags,
@@ -58,11 +57,10 @@ def upload(
             preview = client.preview_upload(content, progress=progress, **about, **asdict(how))
         output.show(preview, views.runs.show_preview, as_json)
         raise typer.Exit(fail_if.exit_code(fail_if.check(after.conditions, preview)))
-    if not run_id.strip():
-        run_id = str(uuid.uuid4())
-        output.note(f"run id: {run_id}", (" (to retry, pass it as --run-id)", output.FAINT))
     with output.transfer_bar("Uploading") as progress:
         stored = client.upload(content, run_id=run_id, progress=progress, **about, **asdict(how))
+    if not run_id.strip():
+        output.note(f"run id: {stored.run_id}")
     output.show(stored, views.runs.show_upload, as_json)
     if not stored.queryable:
         output.warn("the results are safe, but the server is behind: they may take a while to show")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -13,7 +12,13 @@ from signaldb_core.errors import BadData, SignalDBError, TooLarge
 from signaldb_core.files import MAX_FILE_BYTES, ReadOptions, format_of_name, json_text
 from signaldb_core.files.content import Content
 from signaldb_core.files.options import LOCAL_LIMITS, MEDIA_TYPES, UPLOAD_LIMITS
-from signaldb_core.files.run_values import Values, check_run_values, require_run_values, run_values
+from signaldb_core.files.run_values import (
+    Values,
+    check_run_values,
+    require_run_values,
+    run_id_of_file,
+    run_values,
+)
 from signaldb_core.models.ingests import (
     Ingest,
     IngestHealth,
@@ -60,10 +65,9 @@ class UploadCalls(Connection):
     ) -> Upload:
         """Send a results file for the server to read. One that is too large for that goes in parts.
 
-        The same bytes under the same run id are stored once, so the id is chosen here if none is given,
-        and named by any error after which some of the results may be stored.
+        The same bytes for the same agent, version and set are stored once, unless `run_id` differs.
         """
-        run_id = (run_id or "").strip() or str(uuid.uuid4())
+        run_id = (run_id or "").strip() or None
         given = {"agent": agent, "version": version, "set": set}
         parts: list[Upload] = []
         try:
@@ -74,7 +78,9 @@ class UploadCalls(Connection):
             if error.status < 500 and not parts:
                 raise
             error.fault += f"; {sum(part.rows for part in parts):,} rows are stored so far" if parts else ""
-            remedy = f"; it is safe to send the same file again with the run id {run_id}"
+            remedy = "; it is safe to send the same file again" + (
+                f" with the run id {run_id}" if run_id else ""
+            )
             raise with_remedy(error, remedy) from None
         whole = _whole(parts, file) if file else parts[0]
         # The first that is not queryable yet is the one worth polling.
@@ -149,7 +155,9 @@ class UploadCalls(Connection):
             raise refusal from None
         file = read_results(data, content.options, hint=format_of_name(file_name))
         values: Values = run_values(given, file)
-        values = require_run_values(values) if model is Upload else values
+        if model is Upload:
+            values = require_run_values(values)
+            params = {"run_id": params["run_id"] or run_id_of_file(data, content.options, values)}
         sent_bytes = sent_rows = 0
         for part, rows in upload_parts(file.results):
             sent_rows += rows

@@ -1,10 +1,14 @@
 """The agent, version and set of an upload: as the user gives them, else as the file says."""
 
+import hashlib
+import json
 import re
+import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from signaldb_core.errors import BadData
+from signaldb_core.files.options import ReadOptions
 from signaldb_core.files.problems import quoted
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.text import clean, fits
@@ -39,6 +43,14 @@ def require_run_values(values: Values) -> dict[str, str]:
             f"the file does not name its {' or '.join(missing)}: give {flags} (over HTTP, in the query)"
         )
     return {name: value for name, value in values.items() if value is not None}
+
+
+def run_id_of_file(data: bytes, options: ReadOptions, values: Values) -> str:
+    """For an upload that names no run: a UUID that the same file, agent, version and set always get."""
+    chosen = [options.case_column, options.score_columns, options.system, options.instance_ids]
+    digest = hashlib.sha256(json.dumps([values["agent"], values["version"], values["set"], *chosen]).encode())
+    digest.update(data)
+    return str(uuid.UUID(bytes=digest.digest()[:16], version=4))
 
 
 def _checked(name: str, value: str) -> str:

@@ -22,6 +22,11 @@ def new_token() -> str:
     return secrets.token_urlsafe(32)
 
 
+def session_of(token: str) -> str:
+    """The part of a token that stays the same while tenants are added. It signs nobody in."""
+    return token.partition("~")[0]
+
+
 class SignIns:
     """A token stands for at most one API key of each tenant. Only its hash is stored."""
 
@@ -59,11 +64,12 @@ class SignIns:
             connection.execute(sign_ins.delete().where(sign_ins.c.token_hash == hash_key(token)))
 
     def _add(self, key_hash: str, earlier_token: str, *, is_link: bool) -> str:
-        token, now_ns = new_token(), self._clock()
+        now_ns = self._clock()
         with self._database.write() as connection:
             connection.execute(sign_ins.delete().where(self._expired()))
             ended = sign_ins.delete().where(self._live(earlier_token, is_link=False)).returning(sign_ins)
             rows = {row.tenant: dict(row._mapping) for row in connection.execute(ended).all()}
+            token = f"{session_of(earlier_token) if rows else new_token()}~{new_token()}"
             if tenant := connection.scalar(
                 sa.select(api_keys.c.tenant).where(api_keys.c.key_hash == key_hash)
             ):

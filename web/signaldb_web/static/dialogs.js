@@ -14,7 +14,11 @@ document.addEventListener("shown", openAsked);
 openAsked();
 
 on("click", "[data-open]", (button) => document.getElementById(button.dataset.open).showModal());
-on("click", "[data-close]", (button) => button.closest("dialog").close());
+// As Esc does, so that a dialog has one way to put off its closing.
+on("click", "[data-close]", (button) => {
+  const dialog = button.closest("dialog");
+  if (dialog.dispatchEvent(new Event("cancel", { cancelable: true }))) dialog.close();
+});
 
 function select(tab) {
   for (const each of tab.parentElement.children) {
@@ -44,7 +48,7 @@ on("click", ".drop input", (input) => {
   input.dispatchEvent(new Event("change", { bubbles: true }));
 });
 
-function refusal(words) {
+export function refusal(words) {
   const notice = Object.assign(document.createElement("p"), { className: "notice bad", role: "alert" });
   notice.textContent = words;
   notice.dataset.refused = "";
@@ -91,7 +95,18 @@ export async function once(form, work) {
 
 on("submit", "form[data-send]", (form, event) => {
   event.preventDefault();
-  once(form, () => send(form, form.getAttribute("action")));
+  once(form, async () => {
+    // What is sent cannot be called back, so nothing offers to.
+    const dialog = form.closest("dialog");
+    const closers = [...dialog.querySelectorAll("[data-close]")];
+    const stay = (event) => event.preventDefault();
+    dialog.addEventListener("cancel", stay);
+    for (const closer of closers) closer.disabled = true;
+    const part = await send(form, form.getAttribute("action"));
+    dialog.removeEventListener("cancel", stay);
+    for (const closer of closers) closer.disabled = false;
+    return part;
+  });
 });
 
 // A page that the browser kept for its Back button would come back with its dialog still waiting.

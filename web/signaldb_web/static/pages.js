@@ -9,6 +9,14 @@ export function on(type, selector, handle) {
   });
 }
 
+// An address without a tenant stands for the newest sign-in, which another tab can change before a reload.
+const opened = new URL(location);
+const { tenant } = document.querySelector("main").dataset;
+if (tenant && opened.pathname.startsWith("/evals") && !opened.searchParams.has("tenant")) {
+  opened.searchParams.set("tenant", tenant);
+  history.replaceState(null, "", opened);
+}
+
 // The server renders every state, so showing another is a matter of swapping `main` for that URL's.
 let loading;
 let shownUrl = location.pathname + location.search;
@@ -22,12 +30,6 @@ async function show(url) {
     if (!answer.ok || answer.redirected) throw new Error("not a page to swap in");
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     const [main, next] = [document, page].map((each) => each.querySelector("main"));
-    if (next.dataset.tenant !== main.dataset.tenant) {
-      // Another tab has signed in to another tenant, which a URL that names none now stands for.
-      const own = new URL(url, location);
-      own.searchParams.set("tenant", main.dataset.tenant);
-      return location.assign(own);
-    }
     const focused = document.activeElement;
     main.replaceWith(next);
     history.pushState(null, "", url);

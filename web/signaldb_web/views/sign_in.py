@@ -49,7 +49,9 @@ async def follow_link(request: Request) -> Response:
 
 
 async def sign_out(request: Request) -> Response:
-    await read_form(request)
+    # A tab from an earlier sign-in has a form token that is out of date, and must still be able to sign out.
+    if not sessions.is_from_own_page(request):
+        await read_form(request)
     await run_in_threadpool(sign_ins.sign_out, service_of(request), sessions.token_of(request))
     response = redirect(request, "/sign-in?why=out")
     response.delete_cookie(sessions.COOKIE)

@@ -1,7 +1,10 @@
-"""The upload dialog's two steps. Both use the API's own reader."""
+"""The upload dialog's steps. The preview and the upload use the API's own reader."""
+
+from contextlib import suppress
 
 from starlette.responses import Response
 
+from signaldb_core.errors import NotFound
 from signaldb_core.files import ReadOptions
 from signaldb_core.files.options import format_of_name
 from signaldb_core.files.tables.cells import STRICT
@@ -26,7 +29,16 @@ def upload(page: PageRequest) -> Response:
     stored = uploads.upload_results(page.context, _request(page))
     readable = stored.queryable and page.can(Permission.READ_RESULTS)
     previous_id = catalog.baseline_ids(page.context, stored.run_id)[0] if readable else None
-    return page.render("parts/uploaded.html", upload=stored, previous_id=previous_id)
+    is_new = page.text("run_id") in (None, stored.run_id)
+    return page.render("parts/uploaded.html", upload=stored, previous_id=previous_id, is_new=is_new)
+
+
+def undo(page: PageRequest) -> Response:
+    """Removes the run of an attempt that was cancelled or corrected, if that got as far as making one."""
+    page.context.require(Permission.WRITE_EVALS)
+    with suppress(NotFound):
+        catalog.delete_run(page.context, f"id:{page.required('run_id')}")
+    return Response(status_code=204)
 
 
 def _request(page: PageRequest) -> uploads.UploadRequest:
@@ -39,7 +51,7 @@ def _request(page: PageRequest) -> uploads.UploadRequest:
         agent=agent,
         version=version,
         set=eval_set,
-        run_id=page.text("run_id"),
+        new_run_id=page.text("run_id"),
         options=ReadOptions(
             encoding=encoding,
             case_column=case_column,

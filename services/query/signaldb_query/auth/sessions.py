@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from signaldb_core.errors import Forbidden
 from signaldb_core.times import SECOND
-from signaldb_store.accounts.sign_ins import LONGEST_NS, new_token
+from signaldb_store.accounts.sign_ins import LONGEST_NS, new_token, session_of
 
 COOKIE = "signaldb_session"
 _GUEST = "guest."
@@ -40,7 +40,15 @@ def set_token(request: Request, response: Response, token: str) -> None:
 
 
 def form_token(token: str) -> str:
-    return hmac.new(token.encode(), b"signaldb form", "sha256").hexdigest()
+    """Adding a tenant leaves it as it is, so the forms in other tabs keep working."""
+    return hmac.new(session_of(token).encode(), b"signaldb form", "sha256").hexdigest()
+
+
+def is_from_own_page(request: Request) -> bool:
+    """By the browser's word. Over plain HTTP it sends only `Origin`."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    return request.headers.get("origin", "").partition("://")[2] == request.headers.get("host")
 
 
 def check_form(request: Request, sent: str) -> None:

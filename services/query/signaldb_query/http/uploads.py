@@ -50,7 +50,7 @@ async def upload_results(
     agent: FromFile = None,
     version: FromFile = None,
     set: FromFile = None,
-    run_id: Annotated[str | None, Query(description="Makes a retry safe. By default a new UUID.")] = None,
+    run_id: Annotated[str | None, Query(description="By default, one file has one run.")] = None,
     format: Annotated[str | None, Query(description=f"One of {', '.join(FORMATS)}.")] = None,
     encoding: Annotated[str | None, Query(description="Else the content type's charset, else UTF-8.")] = None,
     case_column: str | None = None,

@@ -2,7 +2,6 @@
 
 import base64
 import re
-import uuid
 from typing import Annotated, Literal
 
 from pydantic import Field, WithJsonSchema
@@ -80,7 +79,9 @@ class _UploadResults(Arguments):
     agent: Text | None = Field(None, description="Required unless the file says it, as version and set are.")
     version: Text | None = Field(None, description="The agent's version.")
     set: Text | None = Field(None, description="The eval set's name, in lower case.")
-    run_id: Text | None = Field(None, description="By default a new UUID. A run that exists is added to.")
+    run_id: Text | None = Field(
+        None, description="By default one file has one run. A run that exists is added to."
+    )
     case_column: Text | None = Field(None, description="A table's column of case ids, if not `case_id`.")
     score_columns: list[Text] = Field([], description="For a table with one column for each evaluator.")
     system: Text | None = Field(
@@ -99,17 +100,17 @@ def upload_eval_results(context: Context, given: _UploadResults) -> Page:
     `format` lists. A row has `case_id`, `name` (the evaluator), and one of `score`, `label` and `error`;
     it may add `explanation`, `trace_id`, `span_id`, `trial`, `category`, `input` and `output`. For example:
     {"case_id": "refund-1", "name": "Correctness", "score": 0.9}
-    One bad row refuses the whole file, and the error lists the rows. Sending the same content again with
-    the same `run_id` stores nothing twice. If you have a shell, `signaldb-cli evals upload FILE` saves
+    One bad row refuses the whole file, and the error lists the rows. Sending the same again
+    stores nothing twice. If you have a shell, `signaldb-cli evals upload FILE` saves
     copying the file.
     """
-    data, run_id = _bytes_of(given), (given.run_id or "").strip() or str(uuid.uuid4())
+    data = _bytes_of(given)
     request = uploads.UploadRequest(
         data=data,
         agent=given.agent,
         version=given.version,
         set=given.set,
-        run_id=run_id,
+        run_id=given.run_id,
         options=ReadOptions(
             format=given.format,
             encoding=given.encoding,
@@ -125,7 +126,8 @@ def upload_eval_results(context: Context, given: _UploadResults) -> Page:
             (uploads.preview_upload if given.dry_run else uploads.upload_results)(context, request)
         )
     except (Unavailable, TimedOut) as error:
-        advice = f"{error}; it is safe to send the same content again with the run_id {run_id!r}"
+        named = f" with the run_id {given.run_id!r}" if given.run_id else ""
+        advice = f"{error}; it is safe to send the same content again{named}"
         raise type(error)(advice, retry_after=error.retry_after) from error
 
 

@@ -1,18 +1,53 @@
-"""Warnings for an upload under a run id that was in use, as when a CI job is run again."""
+"""Uploads of a file that is stored already, or under a run id that is in use, as when a CI job is rerun."""
 
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from signaldb_core.errors import Conflict
 from signaldb_core.records import columns
 from signaldb_ingest.upload import UploadedRun
 from signaldb_query.operations.context import Context
-from signaldb_store.read.runs import StoredRun
+from signaldb_store.read.runs import RunFilter, StoredRun
 
 _TRIAL = ["case_id", "name", "trial"]
 # A file in parts asks once for each, so only some cases are looked at, and only while that is quick.
 _CASES_CHECKED, _LARGEST_RUN_CHECKED = 200, 500_000
+# The file is hashed once for each run that may hold it.
+_RUNS_LISTED, _RUNS_TRIED = 1000, 8
+
+# The ingest id that the file has, or would have, in a run.
+IngestIdIn = Callable[[UploadedRun], str]
+
+
+def run_holding(context: Context, run: UploadedRun, rows: int, ingest_id_in: IngestIdIn) -> str | None:
+    """The id of a run of this agent, version and set into which the file was uploaded before."""
+    alike = RunFilter(agent=run.agent, version=run.version, set=run.set)
+    listed = context.store.runs.matching(context.dataset_key, alike, _RUNS_LISTED)
+    likely = sorted((each for each in listed if each.results >= rows), key=lambda each: each.results)
+    for run_id in dict.fromkeys([run.run_id, *(each.run_id for each in likely[:_RUNS_TRIED])]):
+        if _is_stored(context, ingest_id_in(replace(run, run_id=run_id))):
+            return run_id
+    return None
+
+
+def refuse_relabelled(context: Context, run: UploadedRun, ingest_id_in: IngestIdIn) -> None:
+    """A retry with a corrected agent, version or set would count the file twice, under the old ones."""
+    if (stored := context.store.runs.get(context.dataset_key, run.run_id)) is None:
+        return
+    first = replace(run, agent=stored.agent or "", version=stored.version or "", set=stored.set or "")
+    if first != run and _is_stored(context, ingest_id_in(first)):
+        raise Conflict(
+            f"the run {run.run_id!r} already holds this file, under another agent, version or set:"
+            " to correct those, delete the run and upload the file again"
+        )
+
+
+def _is_stored(context: Context, ingest_id: str) -> bool:
+    return context.store.ingests.status(context.dataset_key, ingest_id).status == "stored"
 
 
 def added_to_run(

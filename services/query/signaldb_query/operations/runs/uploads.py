@@ -1,6 +1,5 @@
 """Storing a results file as a run, or showing what that would store."""
 
-import uuid
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -19,6 +18,7 @@ from signaldb_core.files.run_values import (
     check_run_values,
     missing_run_values,
     require_run_values,
+    run_id_of_file,
     run_values,
 )
 from signaldb_core.models.base import Link
@@ -33,7 +33,7 @@ from signaldb_ingest.upload import UploadedRun, ingest_id_of
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.lanes import moved_to, standing_aside
 from signaldb_query.operations.processors import chain_of
-from signaldb_query.operations.runs.reused_runs import added_to_run
+from signaldb_query.operations.runs.reused_runs import added_to_run, refuse_relabelled, run_holding
 
 DURABLE_WITHIN_SECONDS = 30.0
 QUERYABLE_WITHIN_SECONDS = 10.0
@@ -49,6 +49,7 @@ class UploadRequest:
     version: str | None = None
     set: str | None = None
     run_id: str | None = None
+    new_run_id: str | None = None  # Without `run_id`: the run to make, unless one holds this file already.
     options: ReadOptions = field(default_factory=ReadOptions)
     hint: str | None = None  # The table format that the content type or the file's name suggests.
 
@@ -60,8 +61,8 @@ class UploadRequest:
 def upload_results(context: Context, request: UploadRequest) -> Upload:
     """Returns once the results are durable. After `Unavailable` or `TimedOut`, a retry is safe."""
     with moved_to(context.service.lanes.files, context.principal):
-        file, run_id = _read(context, request, complete=True)
-        run = UploadedRun(run_id=run_id, **require_run_values(run_values(request.given, file)))
+        file = _read(context, request, complete=True)
+        run, notes = _run_for(context, request, file, require_run_values(run_values(request.given, file)))
         # Before the batch is sent, so that a store that is away leaves nothing half done.
         settings = context.store.evaluators.settings(context.dataset_key)
         context.service.limiter.admit(context.principal, file.results.num_rows)
@@ -75,11 +76,11 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
             durable.result(DURABLE_WITHIN_SECONDS)
     except TimeoutError:
         raise TimedOut(
-            f"no writer answered within {DURABLE_WITHIN_SECONDS:g} seconds, so the run {run_id!r}"
+            f"no writer answered within {DURABLE_WITHIN_SECONDS:g} seconds, so the run {run.run_id!r}"
             " may or may not hold these results"
         ) from None
     queryable, warnings = _await_stored(context, batch, run)
-    summary.warnings += warnings
+    summary.warnings += notes + warnings
     return Upload(
         **dict(summary),
         run_id=run.run_id,
@@ -98,17 +99,18 @@ def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
 
 
 def _preview(context: Context, request: UploadRequest) -> UploadPreview:
-    file, run_id = _read(context, request, complete=False)
+    file = _read(context, request, complete=False)
     values = run_values(request.given, file)
     missing = missing_run_values(values)
     if {"agent", "version"} & set(missing):
         values |= {
             name: value for name, value in _traced_agent(context, file.results).items() if name in missing
         }
-    run = UploadedRun(run_id=run_id, **{name: value or "" for name, value in values.items()})
+    run, notes = _run_for(context, request, file, {name: value or "" for name, value in values.items()})
     batch, run, file = _batch_of(context, file, run, ingest_id="")
     values = {name: value and getattr(run, name) for name, value in values.items()}
     summary = _summarize(batch.results, context.store.evaluators.settings(context.dataset_key), file)
+    summary.warnings += notes
     return UploadPreview(
         **dict(summary),
         **values,
@@ -119,6 +121,29 @@ def _preview(context: Context, request: UploadRequest) -> UploadPreview:
     )
 
 
+def _run_for(
+    context: Context, request: UploadRequest, file: ResultsFile, values: Mapping[str, str]
+) -> tuple[UploadedRun, list[str]]:
+    """The run that the file goes into, and a warning if it is there already."""
+
+    def ingest_id_in(run: UploadedRun) -> str:
+        return ingest_id_of(context.dataset_key, run, file.format, request.options, request.data)
+
+    if run_id := _checked_id(request.run_id):
+        refuse_relabelled(context, run := UploadedRun(run_id=run_id, **values), ingest_id_in)
+        return run, []
+    run_id = _checked_id(request.new_run_id) or run_id_of_file(request.data, request.options, values)
+    run = UploadedRun(run_id=run_id, **values)
+    if holder := run_holding(context, run, file.results.num_rows, ingest_id_in):
+        note = "this file is stored already for this agent, version and set, and counts once"
+        return replace(run, run_id=holder), [note]
+    return run, []
+
+
+def _checked_id(run_id: str | None) -> str | None:
+    return check_run_values({"run_id": (run_id or "").strip() or None})["run_id"]
+
+
 def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
     sets = context.store.eval_sets
     for stored in sets.all(context.dataset_key, [name]) if context.can(Permission.READ_SETS) else ():
@@ -127,8 +152,8 @@ def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
     return None
 
 
-def _read(context: Context, request: UploadRequest, *, complete: bool) -> tuple[ResultsFile, str]:
-    """Check scope, size, format, run values, encoding and rows, in that order. Also gives the run id."""
+def _read(context: Context, request: UploadRequest, *, complete: bool) -> ResultsFile:
+    """Check scope, size, format, run values, encoding and rows, in that order."""
     context.require(Permission.WRITE_EVALS)
     if len(request.data) > MAX_FILE_BYTES:
         raise TooLarge(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
@@ -138,10 +163,9 @@ def _read(context: Context, request: UploadRequest, *, complete: bool) -> tuple[
             "cannot tell the file's format: send it as text/csv or application/x-ndjson, or give `format`"
             f" ({', '.join(FORMATS)})"
         )
-    run_id = (request.run_id or "").strip() or str(uuid.uuid4())
-    run_id = check_run_values({**request.given, "run_id": run_id})["run_id"] or run_id
+    check_run_values({**request.given, "run_id": _checked_id(request.run_id)})
     try:
-        return read_as(format, content), run_id
+        return read_as(format, content)
     except BadData:
         # Only reading tells an export, which names its own run, from any other table.
         if complete and format in TABLE_FORMATS and not content.may_be_export:
