@@ -54,6 +54,28 @@ groups:
           summary: "{{ $labels.instance }} cannot commit to the store"
           action: Bring the database back. Senders get 503 after an hour, or once the backlog is full.
 
+      - alert: SignalDBCommitsFailing
+        expr: signaldb_commit_failing_seconds > 60
+        labels: {severity: critical}
+        annotations:
+          summary: "Commits on {{ $labels.instance }} fail: {{ $labels.cause }}"
+          action: Its /readyz and its log say why and what to do. See docs/recovery.md.
+
+      - alert: SignalDBStoreWentBack
+        expr: increase(signaldb_store_went_back_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The database lost commits, which {{ $labels.instance }} replayed"
+          action: Results are back. Repeat the last changes to keys, tenants, settings and eval sets.
+
+      - alert: SignalDBLogKeptShort
+        expr: increase(signaldb_wal_early_trims_total[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps less log than writer.keep_stored_log for a failover"
+          action: Raise writer.max_stored_log_bytes and give it the disk for that, or add writers.
+
       - alert: SignalDBBacklogHigh
         expr: signaldb_wal_backlog_bytes > signaldb_wal_backlog_limit_bytes / 2
         for: 5m
@@ -113,8 +135,9 @@ groups:
           action: Every acknowledgement waits for one. Give the writer a faster volume.
 
       - alert: SignalDBChoreFailing
-        expr: increase(signaldb_chore_failures_total[2h]) > 1
+        expr: increase(signaldb_chore_failures_total[7m]) > 0
+        for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The periodic job {{ $labels.chore }} keeps failing on {{ $labels.instance }}"
+          summary: "The job {{ $labels.chore }} keeps failing on {{ $labels.instance }}"
           action: The writer's log says why.

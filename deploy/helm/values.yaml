@@ -90,7 +90,8 @@ acceptor:
 writer:
   replicas: 2
   disruptionBudget: {enabled: true, maxUnavailable: 1}
-  # Kubernetes does not let an upgrade change these. The backlog takes up to 1 GiB by default.
+  # Kubernetes does not let an upgrade change these. By default the log takes up to 3 GiB:
+  # writer.max_backlog_bytes that await the database, and writer.max_stored_log_bytes kept for a failover.
   volume: {size: 5Gi, storageClassName: ""}
   resources:
     requests: {cpu: 500m, memory: 512Mi}

@@ -65,6 +65,7 @@ def encode(batch: Batch | EncodedBatch, plain_rows: PlainRows | None = None) -> 
             "tables": sizes,
             "rows": plain_rows or {},
         }
+        | ({} if batch.deleted_run_id is None else {"deleted_run_id": batch.deleted_run_id})
     )
     # Arrow reads its buffers in place, and wants them on 8-byte boundaries.
     description += b" " * (-(_PREFIX.size + len(description)) % 8)
@@ -99,6 +100,7 @@ def decode_all(payloads: Sequence[bytes | memoryview]) -> list[Batch]:
             signal=description["signal"],
             arrived_ns=description["arrived_ns"],
             upload_run_id=description["upload_run_id"],
+            deleted_run_id=description.get("deleted_run_id"),
             rejections=tuple(Rejection(**fields) for fields in description["rejections"]),
             **tables,
         )
@@ -106,12 +108,22 @@ def decode_all(payloads: Sequence[bytes | memoryview]) -> list[Batch]:
     ]
 
 
-def _read(data: bytes | memoryview) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+def owner_and_arrival(data: bytes | memoryview) -> tuple[DatasetKey, int]:
+    """Whose a batch is and when it arrived, without reading its tables."""
+    description, _ = _describe(data)
+    return DatasetKey(description["tenant"], description["dataset"]), description["arrived_ns"]
+
+
+def _describe(data: bytes | memoryview) -> tuple[dict[str, Any], int]:
     version, length = _PREFIX.unpack_from(data)
     if version > VERSION:
         raise NewerBatch(version)
     offset = _PREFIX.size + length
-    description = orjson.loads(data[_PREFIX.size : offset])
+    return orjson.loads(data[_PREFIX.size : offset]), offset
+
+
+def _read(data: bytes | memoryview) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+    description, offset = _describe(data)
     tables = {}
     for name, (schema_size, *chunk_sizes) in description["tables"].items():
         schema = _schema(bytes(data[offset : offset + schema_size]))

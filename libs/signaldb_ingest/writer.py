@@ -18,6 +18,12 @@ class Writer(Protocol):
         backlog is full or no writer answers; the batch may then still be stored. It cannot be cancelled.
         """
 
+    def submit_to_all(self, batch: Batch) -> None:
+        """Have every writer that answers within a few seconds log the batch, ahead of any later ones."""
+
+    def trouble(self, dataset_key: DatasetKey | None = None) -> str | None:
+        """Why the store is not taking this dataset's batches, or anyone's. Fit for a tenant to read."""
+
     def wait_until_stored(self, timeout: float, dataset_key: DatasetKey | None = None) -> bool:
         """Wait until all that any writer has acknowledged so far is queryable, or was set aside.
 

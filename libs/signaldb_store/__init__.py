@@ -2,7 +2,16 @@
 
 from signaldb_store.accounts.authenticator import Authenticator
 from signaldb_store.engines.database import Unstorable
+from signaldb_store.engines.tenant_locks import TenantsBusy, without_waiting
 from signaldb_store.store import Store
-from signaldb_store.write.commits import WalPosition
+from signaldb_store.write.positions import PositionMoved, WalPosition
 
-__all__ = ["Authenticator", "Store", "Unstorable", "WalPosition"]
+__all__ = [
+    "Authenticator",
+    "PositionMoved",
+    "Store",
+    "TenantsBusy",
+    "Unstorable",
+    "WalPosition",
+    "without_waiting",
+]

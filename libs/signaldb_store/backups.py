@@ -31,7 +31,15 @@ BACKUP_FORMAT = 1
 _MANIFEST = "manifest.json"
 _PART_BYTES = 16 << 20
 # A restored store is a new one, with logs, derived data and sign-ins of its own.
-_LEFT_OUT = (tables.store_info, tables.wal_positions, tables.sign_ins, *tables.DERIVED)
+_LEFT_OUT = (
+    tables.store_info,
+    tables.wal_positions,
+    tables.server_starts,
+    tables.deleted_datasets,
+    tables.unused_origins,
+    tables.sign_ins,
+    *tables.DERIVED,
+)
 
 
 class Manifest(BaseModel):
@@ -78,8 +86,10 @@ def write_backup(database: Database) -> Generator[bytes, None, None]:
     with zipfile.ZipFile(outbox, "w") as archive, database.snapshot() as connection:
         # A Citus worker's snapshot starts when it is first asked, so ask them all now.
         connection.execute(sa.select(sa.func.count()).select_from(tables.evaluator_settings)).all()
+        deleted = connection.scalars(sa.select(tables.deleted_datasets.c.dataset)).all()
         for name, table in _backed_up().items():
-            for number, part in enumerate(database.stream(connection, table.select())):
+            alive = [table.c.dataset.not_in(deleted)] if deleted and "dataset" in table.c else []
+            for number, part in enumerate(database.stream(connection, table.select().where(*alive))):
                 parquet = pa.BufferOutputStream()
                 pq.write_table(part, parquet, compression="zstd")
                 archive.writestr(f"{name}/{number:06}.parquet", memoryview(parquet.getvalue()))

@@ -1,5 +1,7 @@
 """One handle on everything that is stored."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +23,7 @@ from signaldb_store.read.runs import Runs
 from signaldb_store.read.trace_search import TraceSearch
 from signaldb_store.write import backfill
 from signaldb_store.write.commits import Commits
+from signaldb_store.write.deletions import Deletions
 from signaldb_store.write.waiting import Waiting
 
 
@@ -31,6 +34,7 @@ class Store:
         self.database = database
         self.accounts = Accounts(database)
         self.commits = Commits(database)
+        self.deletions = Deletions(database)
         self.eval_set_edits = EvalSetEdits(database)
         self.eval_sets = EvalSets(database)
         self.evaluators = Evaluators(database)
@@ -71,6 +75,12 @@ class Store:
             database = DuckDatabase(data_dir, duckdb_memory_limit)
         backfill.run(database)
         return cls(database)
+
+    @contextmanager
+    def with_own_connections(self) -> Iterator["Store"]:
+        """The same store, for work that must go on when this one's connections are all in use."""
+        with self.database.with_own_connections() as database:
+            yield self if database is self.database else Store(database)
 
     def ping(self) -> None:
         with self.database.read() as connection:

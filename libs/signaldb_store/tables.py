@@ -73,6 +73,9 @@ store_info = Table(
     _required("first_key_issued", Boolean),
 )
 
+# The Postgres servers that have given out ids, by when they started, in microseconds.
+server_starts = Table("server_starts", metadata, _key("started"))
+
 wal_positions = Table(
     "wal_positions",
     metadata,
@@ -82,6 +85,8 @@ wal_positions = Table(
     Column("is_open", Boolean),
     # The batches that it may hold arrived after this time.
     Column("stored_until_ns", BigInteger),
+    # The tenants whose batches are stored beyond `sequence`, as JSON pairs of tenant and sequence.
+    Column("ahead", TEXT),
 )
 
 tenants = Table(
@@ -96,6 +101,9 @@ tenants = Table(
 )
 
 datasets = Table("datasets", metadata, _key("tenant"), _key("id", TEXT), _required("dataset"))
+
+# Datasets whose rows a job has yet to remove. No name leads to them.
+deleted_datasets = Table("deleted_datasets", metadata, _key("tenant"), _key("dataset"))
 
 api_keys = Table(
     "api_keys",
@@ -215,6 +223,11 @@ origins = Table(
     *_columns(columns.ORIGINS, without=("origin",)),
 )
 
+# Origins that a pass of retention found unused. A commit that uses one takes it off.
+unused_origins = Table(
+    "unused_origins", metadata, _key("tenant"), _key("dataset"), _key("origin"), _required("mark")
+)
+
 results = _records("results", columns.RESULTS, Column("run", BigInteger), *_identity())
 # Results that await a span. Each moves to `results` once its identity is settled.
 waiting_results = _records(
@@ -323,7 +336,11 @@ DERIVED = (rollups, tallies, trial_usage, case_inputs, span_marks, trace_arrival
 
 def data_tables() -> list[Table]:
     """The tables whose rows belong to one dataset."""
-    return [table for table in metadata.sorted_tables if "dataset" in table.c and table is not datasets]
+    return [
+        table
+        for table in metadata.sorted_tables
+        if "dataset" in table.c and table not in (datasets, deleted_datasets)
+    ]
 
 
 def within(table: FromClause, dataset_key: DatasetKey) -> ColumnElement[bool]:

@@ -53,8 +53,12 @@ def test_the_rules_use_only_metrics_that_a_server_has(duckdb_service):
         ({'signaldb_wal_refused_batches_total{reason="full"}': "_x5 1+1x15"}, ["WriterRefusing"]),
         ({'signaldb_wal_refused_batches_total{reason="stopping"}': "_x5 1+1x15"}, []),
         ({'signaldb_otlp_refused_requests_total{reason="unavailable"}': "_x5 1+1x15"}, ["ExportsFailing"]),
-        ({'signaldb_chore_failures_total{chore="retention"}': "_x3 1+0x5 2+0x10"}, ["ChoreFailing"]),
-        ({'signaldb_chore_failures_total{chore="retention"}': "_x3 1+0x15"}, []),
+        ({'signaldb_chore_failures_total{chore="retention"}': "_x3 1+6x15"}, ["ChoreFailing"]),
+        ({'signaldb_chore_failures_total{chore="retention"}': "0 0 0 9+0x17"}, []),
+        ({'signaldb_commit_failing_seconds{cause="out_of_memory"}': "0+0x15 30+60x5"}, ["CommitsFailing"]),
+        ({'signaldb_commit_failing_seconds{cause="unreachable"}': "0+0x16 20+0x4"}, []),
+        ({"signaldb_store_went_back_total": "0+0x5 1+0x15"}, ["StoreWentBack"]),
+        ({"signaldb_wal_early_trims_total": "0+3x20"}, ["LogKeptShort"]),
         ({"signaldb_writer_call_failures_total": "0+1x20"}, ["WriterUnreachable"]),
         (
             {

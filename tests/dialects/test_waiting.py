@@ -10,7 +10,6 @@ import pytest
 from signaldb_core.times import DAY, MINUTE
 from signaldb_store import Store, backups
 from signaldb_store.read.exported import everything
-from signaldb_store.write.retention import apply_retention
 from signaldb_writer.jobs import resolver
 from support import otlp
 from support.batches import new_caller
@@ -18,7 +17,7 @@ from support.dialects import ALL_TIME, production, result, results, runs, send, 
 from support.otlp import CASE, RUN, logs, traces
 from support.servers import eventually, stored_cases
 from support.tenant import Tenant
-from support.writers import writing
+from support.writers import apply_retention, writing
 
 SET = "signaldb.eval.set"
 

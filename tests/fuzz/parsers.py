@@ -184,8 +184,11 @@ def wal_segment(data):
             return
         try:
             kept = wal.last_sequence
-            read = wal.read(wal.append([b"next"]), 1 << 20, 100)
-            assert [record.payload for record in read] == [*PAYLOADS[:kept], b"next"]
+            wal.append([b"next"])
+            assert [payload for _, payload in wal.records(0, wal.last_sequence)] == [
+                *PAYLOADS[:kept],
+                b"next",
+            ]
         finally:
             wal.close()
 

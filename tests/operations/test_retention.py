@@ -7,10 +7,10 @@ from signaldb_core.times import DAY, HOUR
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import tables
-from signaldb_store.write.retention import apply_retention
 from support.batches import make_batch, new_caller
 from support.scenario import put_run, span_id, trace_id
 from support.tenant import Tenant
+from support.writers import apply_retention
 
 PASSING = {"c": ({"score": 1.0}, [])}
 

@@ -84,7 +84,7 @@ def urls_of(writers):
 
 
 def positions(store):
-    return sorted(map(store.commits.position, store.commits.open_wals()))
+    return sorted(store.commits.position(wal_id).sequence for wal_id in store.commits.open_wals())
 
 
 def test_one_name_spreads_batches_over_writers_that_come_and_go(start, connect, dns, store, dataset_key):

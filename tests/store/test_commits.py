@@ -39,7 +39,7 @@ def test_a_batch_is_stored_once_however_often_it_is_committed(store, dataset_key
     assert store.commits.commit([batch, batch], WalPosition("w", 2)) == 1
     assert store.commits.commit([batch], WalPosition("w", 1)) == 1
     assert stored(store, dataset_key, "r") == store.runs.get(dataset_key, "r").results == 3
-    assert (store.commits.position("w"), store.commits.position("other")) == (2, 0)
+    assert (store.commits.position("w").sequence, store.commits.position("other").sequence) == (2, 0)
 
 
 def test_tenants_with_the_same_ids_stay_apart(store, dataset_key):
@@ -141,7 +141,7 @@ def test_a_refused_batch_stores_nothing_and_is_visible_until_replayed(store, dat
     bad = make_batch(dataset_key, scores("bad", trace_id="not hex"))
     with pytest.raises(Unstorable):
         store.commits.commit([good, bad], WalPosition("w", 2))
-    assert (stored(store, dataset_key, "good"), store.commits.position("w")) == (0, 0)
+    assert (stored(store, dataset_key, "good"), store.commits.position("w").sequence) == (0, 0)
 
     store.commits.set_aside(bad, "refused", WalPosition("w", 2))
     assert store.ingests.status(dataset_key, bad.ingest_id).status == "quarantined"
@@ -157,7 +157,7 @@ def test_a_deleted_run_stays_deleted_but_can_be_sent_anew(store, dataset_key):
     upload = make_batch(dataset_key, scores("r"), upload_run_id="r")
     late = make_batch(dataset_key, scores("r") + scores("kept") + scores(None, 2))
     store.commits.commit([upload], None)
-    store.runs.delete(store.runs.get(dataset_key, "r"))
+    store.deletions.delete_run(store.runs.get(dataset_key, "r"))
 
     store.commits.commit([upload, late], None)
     assert (store.runs.get(dataset_key, "r"), stored(store, dataset_key, "kept")) == (None, 3)
@@ -172,7 +172,7 @@ def test_deleting_a_run_removes_only_the_traces_that_nothing_else_refers_to(stor
     spans = [{"trace_id": trace, "span_id": "1" * 16} for trace in (TRACE, OTHER_TRACE)]
     rows = scores("r", trace_id=TRACE) + scores("r", trace_id=OTHER_TRACE) + scores("kept", trace_id=TRACE)
     store.commits.commit([make_batch(dataset_key, rows, spans=spans)], None)
-    store.runs.delete(store.runs.get(dataset_key, "r"))
+    store.deletions.delete_run(store.runs.get(dataset_key, "r"))
     assert store.records.outlines(dataset_key, [TRACE, OTHER_TRACE])["trace_id"].to_pylist() == [TRACE]
 
 

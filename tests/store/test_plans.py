@@ -14,10 +14,10 @@ from signaldb_core.models.accounts import TenantChange
 from signaldb_core.times import DAY
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
-from signaldb_store.write.retention import apply_retention
 from support import postgres, queries
 from support.scenario import span_id, trace_id
 from support.tenant import Tenant
+from support.writers import apply_retention
 
 RUNS, CASES, SPANS_IN_TRACE = 60, 20, 2
 TRACES = RUNS * CASES + 1000

@@ -14,6 +14,7 @@ import pytest
 from sqlalchemy import make_url
 
 from support.programs import program
+from support.servers import eventually
 
 # Postgres refuses to run as root. With `user=`, subprocess would fork, which can crash in gRPC's handlers.
 UNPRIVILEGED = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] if os.geteuid() == 0 else []
@@ -40,7 +41,8 @@ def free_port():
 class Cluster:
     """Started on entry and removed on exit. Without `durable` it skips fsync, to keep tests quick."""
 
-    def __init__(self, *, durable=False):
+    def __init__(self, *, durable=False, replica_of=None):
+        self._primary = replica_of
         self.binaries = find_binaries()
         self.durable = durable
         self.port = free_port()
@@ -52,7 +54,17 @@ class Cluster:
             shutil.chown(self.folder, "nobody")
         # A language's collation is the usual default, and the one under which ordering mistakes show.
         locale = ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en"]
-        self._run("initdb", "--username=postgres", "--auth=trust", "--no-sync", *locale)
+        if self._primary:
+            self._run(
+                "pg_basebackup",
+                "-d",
+                self._primary.url,
+                "--write-recovery-conf",
+                "--checkpoint=fast",
+                "--no-sync",
+            )
+        else:
+            self._run("initdb", "--username=postgres", "--auth=trust", "--no-sync", *locale)
         self.start()
         return self
 
@@ -81,10 +93,50 @@ class Cluster:
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", "--wait", "-m", mode)
 
+    def fall_behind(self):
+        """Have this replica take all that its primary has now, and nothing after that."""
+        [(written,)] = self._primary.sql("SELECT pg_current_wal_lsn()")
+        eventually(lambda: self.sql(f"SELECT pg_last_wal_replay_lsn() >= '{written}'") == [(True,)])
+        self.sql("ALTER SYSTEM SET primary_conninfo = ''")
+        self.sql("SELECT pg_reload_conf()")
+        eventually(lambda: not self.sql("SELECT pid FROM pg_stat_wal_receiver"))
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
+
+    def sql(self, statement):
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
     def _run(self, program, *arguments):
         command = [*UNPRIVILEGED, self.binaries / program, "-D", self.folder / "data", *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+
+
+@contextmanager
+def pgbouncer(cluster, pool_size=20):
+    """The URL of a pooler in transaction mode, which also wipes each session between its transactions."""
+    port, settings = free_port(), cluster.folder / "pgbouncer.ini"
+    settings.write_text(
+        f"[databases]\npostgres = host=127.0.0.1 port={cluster.port} user=postgres\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        f"pool_mode = transaction\ndefault_pool_size = {pool_size}\nserver_reset_query_always = 1\n"
+    )
+    # A copy, as the unprivileged user may not reach where it is installed.
+    binary = shutil.copy(program("pgbouncer"), cluster.folder)
+    with subprocess.Popen([*UNPRIVILEGED, binary, "--quiet", settings], cwd=cluster.folder) as process:
+        try:
+            eventually(lambda: _listens(port))
+            yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
+        finally:
+            process.terminate()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def make_authority(folder):

@@ -7,6 +7,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from signaldb_core.errors import Unavailable
+from signaldb_store.write import retention
 from signaldb_writer import LocalWriter, WriterSettings
 from support.batches import make_batch
 
@@ -47,6 +48,11 @@ def leave_in_log(store, data_dir, batches):
         for batch in batches:
             writer.submit(batch).result()
     return writer.wal_id
+
+
+def apply_retention(database, now_ns):
+    for dataset_key in retention.limited_datasets(database):
+        list(retention.expire(database, dataset_key, now_ns))
 
 
 def metric(name, **labels):

@@ -30,13 +30,13 @@ def write(folder, *groups):
     return segment_paths(folder)[-1]
 
 
-def unread(wal):
-    return [record.payload for record in wal.read(wal.last_sequence, 1 << 30, 1 << 30)]
+def unread(wal, stored=0):
+    return [payload for _, payload in wal.records(stored, wal.last_sequence)]
 
 
 def replay(folder, stored=0):
     with opened(folder, stored) as wal:
-        return unread(wal)
+        return unread(wal, stored)
 
 
 @pytest.fixture
@@ -72,16 +72,18 @@ def test_replay_starts_after_the_stored_position(tmp_path, small_files, no_sync)
     assert len(segment_paths(tmp_path)) > 3
     for stored in range(13):
         with opened(tmp_path, stored) as wal:
-            assert wal.unread_bytes() == 50 * (12 - stored)
-            assert unread(wal) == payloads[stored:]
+            assert unread(wal, stored) == payloads[stored:]
 
 
-def test_a_read_stops_at_each_limit_and_the_next_goes_on(tmp_path, small_files):
+def test_any_choice_of_records_is_read_back_across_files(tmp_path, small_files, no_sync):
+    chance = random.Random(1)
+    payloads = [chance.randbytes(chance.randint(0, 90)) for _ in range(30)]
     with opened(tmp_path) as wal:
-        for _ in range(10):
-            wal.append([b"x" * 50])
-        reads = [wal.read(10, 120, 99), wal.read(10, 999, 2), wal.read(7, 999, 99), wal.read(10, 1, 99)]
-    assert [[r.sequence for r in read] for read in reads] == [[1, 2, 3], [4, 5], [6, 7], [8]]
+        locations = [at for start in range(0, 30, 3) for at in wal.append(payloads[start : start + 3])]
+        assert locations == [at for at, _ in wal.records(0, 30)]
+        for count in (1, 10, 20, 30):
+            chosen = sorted(chance.sample(range(30), count))
+            assert wal.read([locations[n] for n in chosen]) == [payloads[n] for n in chosen]
 
 
 def test_trimming_keeps_all_that_is_not_stored(tmp_path, small_files, no_sync):
@@ -89,11 +91,12 @@ def test_trimming_keeps_all_that_is_not_stored(tmp_path, small_files, no_sync):
     write(tmp_path, *([payload] for payload in payloads))
     for stored in range(13):
         with opened(tmp_path, stored) as wal:
-            wal.trim(stored, current_too=True)
+            wal.close_segment()
+            wal.trim(stored)
         assert replay(tmp_path, stored) == payloads[stored:]
     assert [path.stat().st_size for path in tmp_path.iterdir()] == [HEADER_SIZE]
     with opened(tmp_path, 12) as wal:
-        assert wal.append([b"next"]) == 13
+        assert wal.append([b"next"])[0].sequence == 13
 
 
 def test_a_log_torn_at_any_byte_of_its_last_record_keeps_the_rest_and_goes_on(tmp_path, no_sync):
@@ -192,10 +195,12 @@ def test_harm_to_an_older_file_stops_the_start(tmp_path, small_files, harm, mess
 
 def test_damage_that_appears_while_running_is_not_skipped(tmp_path):
     with opened(tmp_path) as wal:
-        wal.append([b"one", b"two"])
+        locations = wal.append([b"one", b"two"])
         flip_bit(segment_paths(tmp_path)[0], HEADER_SIZE + FRAME_SIZE)
         with pytest.raises(DamagedLog, match=f"byte {HEADER_SIZE}"):
             unread(wal)
+        with pytest.raises(DamagedLog, match=f"byte {HEADER_SIZE}"):
+            wal.read(locations)
 
 
 def test_the_log_of_another_store_is_refused(tmp_path):
@@ -217,7 +222,7 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_an_old_copy_of_the_log_never_reuses_a_stored_number(tmp_path):
     write(tmp_path, [b"one"])
     with opened(tmp_path, stored=5) as wal:
-        assert wal.append([b"new"]) == 6
+        assert wal.append([b"new"])[0].sequence == 6
     assert replay(tmp_path, stored=5) == [b"new"]
 
 
@@ -240,7 +245,8 @@ def test_a_power_cut_at_any_sync_loses_nothing_acknowledged(tmp_path, monkeypatc
             cut()
             if chance.random() < 0.3:
                 stored = chance.choice([len(acknowledged), chance.randint(stored, len(acknowledged))])
-                wal.trim(stored, current_too=True)
+                wal.close_segment()
+                wal.trim(stored)
     monkeypatch.setattr(disk, "sync", lambda fd: None)
     for folder, position, owed in cuts:
         assert replay(folder / "data" / "wal", position)[: len(owed) - position] == owed[position:]

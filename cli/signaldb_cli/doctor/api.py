@@ -75,6 +75,11 @@ def _describe(health: IngestHealth) -> Iterator[Finding]:
     if health.waiting_results:
         waiting = f"results that join a run only once their spans arrive: {health.waiting_results:,}"
         yield Finding(check="waiting", status="warning", message=f"{waiting}; are traces sent here too?")
+    if health.store_trouble:
+        waiting = (
+            f"acknowledged results wait in the log, as {health.store_trouble}: tell the server's operator"
+        )
+        yield Finding(check="store", status="problem", message=waiting)
     for batch in health.quarantined:
         runs = f" of {', '.join(batch.run_ids)}" if batch.run_ids else ""
         held = f"a batch{runs} from {moment(batch.time)} UTC could not be stored: {batch.reason}"

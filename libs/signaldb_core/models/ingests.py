@@ -88,5 +88,8 @@ class IngestHealth(Answer):
     last_received_at: Moment | None
     rejections: list[RecentRejection] = Field(description="Newest first.")
     quarantined: list[QuarantinedBatch]
+    store_trouble: Omittable[str | None] = Field(
+        default=None, description="Why acknowledged batches cannot be stored now. They wait in the log."
+    )
     waiting_results: int = Field(default=0, description="Stored, and in no run until their spans arrive.")
     duplicates: int = Field(default=0, description="Records that were sent again lately, and count once.")

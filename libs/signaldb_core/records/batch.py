@@ -33,6 +33,8 @@ class Batch:
     arrived_ns: int
     # Set on an upload, whose ingest id lasts as long as this run.
     upload_run_id: str | None = None
+    # Set on a batch without records, which notes in the log that this run was deleted at `arrived_ns`.
+    deleted_run_id: str | None = None
     rejections: tuple[Rejection, ...] = ()
     origins: pa.Table = field(default_factory=_no_rows)
     results: pa.Table = field(default_factory=_no_rows)

@@ -83,16 +83,10 @@ class Accounts:
             return _tenant(_find_tenant(connection, tenant_id))
 
     def delete_tenant(self, tenant_id: str) -> None:
-        """Remove the tenant with all its data. Batches still on their way are dropped."""
+        """Its keys and datasets go at once, and a job removes their rows. Batches on the way are dropped."""
         with self._changing(tenant_id) as (connection, tenant):
-            for table in (
-                *tables.data_tables(),
-                tables.sign_ins,
-                tables.processors,
-                api_keys,
-                datasets,
-                tenants,
-            ):
+            _delete_datasets(connection, datasets.c.tenant == tenant.tenant)
+            for table in (tables.sign_ins, tables.processors, api_keys, tenants):
                 connection.execute(table.delete().where(table.c.tenant == tenant.tenant))
 
     def create_dataset(self, tenant_id: str, name: str) -> models.Dataset:
@@ -117,8 +111,7 @@ class Accounts:
                 raise NotFound(f"tenant {tenant_id} has no dataset {name}")
             if name == tenant.default_dataset:
                 raise Conflict(f"{name} is the tenant's default dataset, which cannot be deleted")
-            for table in (*tables.data_tables(), datasets):
-                connection.execute(table.delete().where(tables.within(table, dataset_key)))
+            _delete_datasets(connection, tables.within(datasets, dataset_key))
 
     def create_key(self, tenant_id: str, new: models.NewApiKey) -> models.ApiKey:
         with self._changing(tenant_id) as (connection, tenant):
@@ -191,6 +184,12 @@ class Accounts:
             raise Conflict(f"the tenant {new.id} already exists")
         connection.execute(datasets.insert().values(tenant=tenant, id=new.default_dataset, dataset=dataset))
         return row
+
+
+def _delete_datasets(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> None:
+    keys = sa.select(datasets.c.tenant, datasets.c.dataset).where(chosen)
+    connection.execute(tables.deleted_datasets.insert().from_select(["tenant", "dataset"], keys))
+    connection.execute(datasets.delete().where(chosen))
 
 
 def _find_tenant(connection: sa.Connection, tenant_id: str) -> Any:

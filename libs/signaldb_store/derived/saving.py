@@ -40,10 +40,8 @@ def save(database: Database, dataset_key: DatasetKey, subjects: Mapping[int, int
 @contextmanager
 def writing(database: Database, dataset_key: DatasetKey) -> Iterator[sa.Connection]:
     """A transaction that takes turns with the dataset's other savers, and with deletions."""
-    with database.write_cache() as connection:
+    with database.write_cache([dataset_key.tenant]) as connection:
         if connection.dialect.name == "postgresql":
-            tenant = sa.func.pg_advisory_xact_lock_shared(sa.literal(dataset_key.tenant, sa.BigInteger))
-            connection.execute(sa.select(tenant))
             key = (sa.literal(each, sa.Integer) for each in (_LOCK_CLASS, dataset_key.dataset % 2**31))
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(*key)))
         yield connection

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +24,7 @@ class Database(ABC):
     """One engine, with its transactions and its bulk reads and writes."""
 
     engine: Engine
+    is_server = False  # Other processes use it too, and it may fail over to a replica.
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -44,10 +45,20 @@ class Database(ABC):
             yield connection
 
     @contextmanager
-    def write_cache(self) -> Iterator[Connection]:
-        """A transaction on the rollups, which does not queue behind ingest."""
-        with self._outages_as_unavailable(), self._write_cache() as connection:
+    def removing(self, tenant: int) -> Iterator[Connection]:
+        """A durable transaction that has one tenant's data to itself and, however long, holds up no other."""
+        with self._outages_as_unavailable(), self._removing(tenant) as connection:
             yield connection
+
+    @contextmanager
+    def write_cache(self, tenants: Collection[int] = ()) -> Iterator[Connection]:
+        """A transaction on derived data. It never queues behind ingest, nor for long behind `removing`."""
+        with self._outages_as_unavailable(), self._write_cache(sorted(tenants)) as connection:
+            yield connection
+
+    def with_own_connections(self) -> "AbstractContextManager[Database]":
+        """The same database, through connections that this one's users cannot use up."""
+        return nullcontext(self)
 
     @contextmanager
     def lease(self, name: str) -> Iterator[bool]:
@@ -73,6 +84,9 @@ class Database(ABC):
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def _removing(self, tenant: int) -> AbstractContextManager[Connection]:
+        return self._write([tenant], True)
 
     @contextmanager
     def _outages_as_unavailable(self) -> Iterator[None]:
@@ -115,7 +129,7 @@ class Database(ABC):
     def _write(self, tenants: list[int], alone: bool) -> AbstractContextManager[Connection]: ...
 
     @abstractmethod
-    def _write_cache(self) -> AbstractContextManager[Connection]: ...
+    def _write_cache(self, tenants: list[int]) -> AbstractContextManager[Connection]: ...
 
 
 def driver_error(error: BaseException) -> BaseException:

@@ -23,6 +23,7 @@ from signaldb_store import tables, versions
 from signaldb_store.engines.database import Database, arrow_schema, driver_error
 from signaldb_store.engines.duckdb_texts import SAFE_SETTINGS, LongTexts
 from signaldb_store.engines.span_locator import SpanLocator
+from signaldb_store.engines.tenant_locks import TenantLocks
 
 FILE_NAME = "store.duckdb"
 _STREAM_BYTES = 8 << 20
@@ -138,6 +139,7 @@ class DuckDatabase(Database):
         # DuckDB aborts one of two transactions that touch a row; taking turns avoids that.
         self._writing = threading.Lock()
         self._caching = threading.Lock()
+        self._tenants = TenantLocks()
         self._views = count()
         self._locator = SpanLocator(self)
 
@@ -200,7 +202,7 @@ class DuckDatabase(Database):
 
     @contextmanager
     def _write(self, tenants: list[int], alone: bool) -> Iterator[sa.Connection]:
-        with self._writing, self._caching if alone else nullcontext():
+        with self._tenants.shared(tenants), self._writing, self._caching if alone else nullcontext():
             with self.engine.begin() as connection:
                 yield connection
             if self._texts.fill_a_group:
@@ -208,8 +210,13 @@ class DuckDatabase(Database):
                     self._texts.end_groups(connection)
 
     @contextmanager
-    def _write_cache(self) -> Iterator[sa.Connection]:
-        with self._caching, self.engine.begin() as connection:
+    def _removing(self, tenant: int) -> Iterator[sa.Connection]:
+        with self._tenants.alone(tenant), self.engine.begin() as connection:
+            yield connection
+
+    @contextmanager
+    def _write_cache(self, tenants: list[int]) -> Iterator[sa.Connection]:
+        with self._tenants.shared(tenants, timeout=1), self._caching, self.engine.begin() as connection:
             yield connection
 
 

@@ -1,7 +1,9 @@
 """The shared engine: any number of processes."""
 
+import copy
+import secrets
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from hashlib import blake2b
 from typing import Any
 
@@ -10,6 +12,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 from psycopg import sql
 from pyarrow import csv
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.sql import FromClause
 
 import signaldb_migrations
@@ -18,6 +21,7 @@ from signaldb_core.errors import CannotStart
 from signaldb_store import tables, versions
 from signaldb_store.engines import postgres_tls
 from signaldb_store.engines.database import Database, arrow_schema, driver_error
+from signaldb_store.engines.tenant_locks import TenantsBusy, may_wait
 
 _STREAM_BYTES = 8 << 20
 _COPY_ROWS = 8192
@@ -31,6 +35,18 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": "30000",
     "application_name": "signaldb",
 }
+# Compiling costs these short queries more than it saves, and floats must read back exactly.
+_SETTINGS = "SET LOCAL jit = off; SET LOCAL extra_float_digits = 3"
+# Each statement must see what other writers have committed, whatever the server's default.
+_WRITING = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_SETTINGS}"
+# Senders and writers take a commit's word, so it has to be on disk by then. Stricter levels stay.
+_DURABLE = (
+    f"{_WRITING}; SELECT set_config('synchronous_commit', 'on', true)"
+    " WHERE current_setting('synchronous_commit') = 'off'"
+)
+_CACHING = f"{_WRITING}; SET LOCAL synchronous_commit = off; SET LOCAL lock_timeout = '1s'"
+# More ids than a replica can be behind by.
+_ID_GAP = 1 << 24
 _URL_FORM = "postgresql://USER:PASSWORD@HOST:5432/DATABASE"
 
 
@@ -47,31 +63,27 @@ def _parse_url(text: str) -> sa.URL:
     return url.set(drivername="postgresql+psycopg", query=options)
 
 
-def _prepare_session(connection: psycopg.Connection[Any], _record: object) -> None:
-    # Compiling costs these short queries more than it saves, and floats must read back exactly.
-    connection.execute("SET jit = off; SET extra_float_digits = 3")
-    # The WAL is trimmed once a commit returns, so a commit has to be on disk by then.
-    connection.execute(
-        "SELECT set_config('synchronous_commit', 'on', false)"
-        " WHERE current_setting('synchronous_commit') = 'off'"
+def _engine(url: sa.URL) -> sa.Engine:
+    return sa.create_engine(
+        url,
+        # Tenants differ too much in size for one prepared plan to suit them all.
+        connect_args={"prepare_threshold": None, "client_encoding": "utf8"},
+        pool_size=5,
+        max_overflow=15,
+        pool_timeout=10,
+        pool_pre_ping=True,
+        hide_parameters=True,
     )
-    connection.commit()
 
 
 class PostgresDatabase(Database):
+    """It keeps nothing in a session, so a pooler may give each transaction another."""
+
+    is_server = True
+
     def __init__(self, database_url: str, *, migrate: bool) -> None:
         url = _parse_url(database_url)
-        self.engine = sa.create_engine(
-            url,
-            # Tenants differ too much in size for one prepared plan to suit them all.
-            connect_args={"prepare_threshold": None, "client_encoding": "utf8"},
-            pool_size=5,
-            max_overflow=15,
-            pool_timeout=10,
-            pool_pre_ping=True,
-            hide_parameters=True,
-        )
-        sa.event.listen(self.engine, "connect", _prepare_session)
+        self.engine = _engine(url)
         try:
             self._open(migrate)
         except sa.exc.DBAPIError as error:
@@ -85,7 +97,7 @@ class PostgresDatabase(Database):
             raise
 
     def _open(self, migrate: bool) -> None:
-        with self.engine.begin() as connection:
+        with self._transaction(_DURABLE) as connection:
             if (encoding := connection.scalar(sa.text("SHOW server_encoding"))) != "UTF8":
                 raise CannotStart(f"the database's encoding is {encoding}: create it with ENCODING 'UTF8'")
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
@@ -94,6 +106,34 @@ class PostgresDatabase(Database):
                 raise CannotStart("the database is from an older release: run `signaldb migrate` first")
             if state != "current":
                 signaldb_migrations.upgrade(connection)
+
+    @contextmanager
+    def with_own_connections(self) -> Iterator[Database]:
+        other = copy.copy(self)
+        other.engine = _engine(self.engine.url)
+        with closing(other):
+            yield other
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        with super().read() as connection:
+            connection.exec_driver_sql(_SETTINGS)
+            yield connection
+
+    def new_ids(self, connection: sa.Connection, count: int) -> list[int]:
+        # A replica would give out again the ids of the commits that it lacks, and one tenant's batches could
+        # reach another. So the first draw on each newly started server skips ahead.
+        starts = tables.server_starts
+        started = sa.cast(sa.extract("epoch", sa.func.pg_postmaster_start_time()) * 1_000_000, sa.BigInteger)
+        if not connection.execute(starts.select().where(starts.c.started == started)).all():
+            # Apart from the caller's transaction, whose locks another caller may be waiting for.
+            with self._transaction(_DURABLE) as own:
+                if own.execute(
+                    insert(starts).values(started=started).on_conflict_do_nothing().returning(starts)
+                ).all():
+                    gap = _ID_GAP * (1 + secrets.randbelow(8))  # Two replicas may start from the same id.
+                    own.execute(sa.select(sa.func.setval(tables.ids.name, tables.ids.next_value() + gap)))
+        return super().new_ids(connection, count)
 
     @contextmanager
     def lease(self, name: str) -> Iterator[bool]:
@@ -107,9 +147,9 @@ class PostgresDatabase(Database):
         compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
         schema = arrow_schema(query)
         statement = f"COPY ({compiled.string}) TO STDOUT (FORMAT csv)".encode()
-        with _driver(connection).cursor() as cursor, cursor.copy(statement, compiled.params) as copy:
+        with _driver(connection).cursor() as cursor, cursor.copy(statement, compiled.params) as rows:
             lines = bytearray()
-            for line in copy:
+            for line in rows:
                 lines += line
                 if len(lines) >= _STREAM_BYTES:
                     yield _parse_csv(lines, schema)
@@ -121,12 +161,12 @@ class PostgresDatabase(Database):
         statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(
             sql.Identifier(table.name), sql.SQL(", ").join(map(sql.Identifier, rows.column_names))
         )
-        with _driver(connection).cursor() as cursor, cursor.copy(statement) as copy:
+        with _driver(connection).cursor() as cursor, cursor.copy(statement) as sink:
             for part in rows.to_batches(_COPY_ROWS):
                 # Arrow quotes all text and leaves nulls bare, which is how COPY tells them apart.
                 lines = pa.BufferOutputStream()
                 csv.write_csv(part, lines, csv.WriteOptions(include_header=False))
-                copy.write(memoryview(lines.getvalue()))
+                sink.write(memoryview(lines.getvalue()))
 
     @contextmanager
     def staged(self, connection: sa.Connection, rows: pa.Table) -> Iterator[FromClause]:
@@ -152,23 +192,41 @@ class PostgresDatabase(Database):
         connection.exec_driver_sql("SET LOCAL citus.max_adaptive_executor_pool_size = 1")
 
     def _is_outage(self, error: BaseException) -> bool:
+        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+            self.engine.dispose()  # After a switchover, only a new connection reaches the new primary.
         passing = psycopg.OperationalError | psycopg.InterfaceError | psycopg.errors.ReadOnlySqlTransaction
         return isinstance(error, passing) and not self.refuses_data(error)
 
     @contextmanager
     def _write(self, tenants: list[int], alone: bool) -> Iterator[sa.Connection]:
-        lock = sa.func.pg_advisory_xact_lock if alone else sa.func.pg_advisory_xact_lock_shared
-        with self.engine.begin() as connection:
-            if tenants:
-                tenant = sa.func.unnest(sa.literal(tenants, sa.ARRAY(sa.BigInteger))).column_valued()
-                connection.execute(sa.select(lock(tenant)))
+        with self._transaction(_DURABLE) as connection:
+            _lock(connection, tenants, alone)
             yield connection
 
     @contextmanager
-    def _write_cache(self) -> Iterator[sa.Connection]:
-        with self.engine.begin() as connection:
-            connection.exec_driver_sql("SET LOCAL synchronous_commit = off; SET LOCAL lock_timeout = '1s'")
+    def _write_cache(self, tenants: list[int]) -> Iterator[sa.Connection]:
+        with self._transaction(_CACHING) as connection:
+            _lock(connection, tenants, alone=False)
             yield connection
+
+    @contextmanager
+    def _transaction(self, settings: str) -> Iterator[sa.Connection]:
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql(settings)
+            yield connection
+
+
+def _lock(connection: sa.Connection, tenants: list[int], alone: bool) -> None:
+    if not tenants:
+        return
+    tenant = sa.func.unnest(sa.literal(tenants, sa.ARRAY(sa.BigInteger))).column_valued()
+    if alone or may_wait.get():
+        lock = sa.func.pg_advisory_xact_lock if alone else sa.func.pg_advisory_xact_lock_shared
+        connection.execute(sa.select(lock(tenant)))
+    elif busy := connection.scalars(
+        sa.select(tenant).where(~sa.func.pg_try_advisory_xact_lock_shared(tenant))
+    ).all():
+        raise TenantsBusy(busy)
 
 
 def _driver(connection: sa.Connection) -> psycopg.Connection[Any]:

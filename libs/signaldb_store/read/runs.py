@@ -7,16 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.sql import ColumnElement, FromClause
 
 from signaldb_core.access import DatasetKey
 from signaldb_store import tables
-from signaldb_store.derived.saving import forget_runs
 from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
-from signaldb_store.tables import results, runs, spans, within
+from signaldb_store.tables import results, runs, within
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -176,54 +174,10 @@ class Runs:
         with self._database.write([run.dataset_key.tenant]) as connection:
             connection.execute(runs.update().where(_is(run)).values(pinned_ns=None))
 
-    def delete(self, run: StoredRun) -> None:
-        """Its tombstone drops the batches that arrived before now and are not stored yet."""
-        with self._database.write([run.dataset_key.tenant], alone=True) as connection:
-            remove_runs(connection, run.dataset_key, [run.run])
-            now = {"deleted_ns": time.time_ns()}
-            grave = insert(tables.deleted_runs).values(
-                run_id=run.run_id, **tables.place_values(run.dataset_key), **now
-            )
-            connection.execute(
-                grave.on_conflict_do_update(index_elements=tables.deleted_runs.primary_key, set_=now)
-            )
-
     def _read(self, dataset_key: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
         with self._database.read() as connection:
             found = connection.execute(query).all()
         return [_stored(dataset_key, row) for row in found]
-
-
-def remove_runs(connection: sa.Connection, dataset_key: DatasetKey, numbers: Sequence[int]) -> None:
-    """Remove runs with their results, and the traces that no other result refers to.
-
-    The transaction must have the tenant to itself.
-    """
-    chosen = within(runs, dataset_key) & runs.c.run.in_(numbers)
-    run_ids = sa.select(runs.c.run_id).where(chosen)
-    theirs = within(results, dataset_key) & results.c.run.in_(numbers)
-    other = results.alias("other")
-    shared = sa.exists().where(
-        within(other, dataset_key),
-        other.c.trace_hash == results.c.trace_hash,
-        other.c.run.is_(None) | other.c.run.not_in(numbers),
-    )
-    traces = sa.select(results.c.trace_hash, results.c.trace_id).where(theirs, ~shared)
-    ingests, held = tables.ingests, tables.quarantined
-    waiting = tables.waiting_results
-    # One that names no run yet would lose its ancestors, and end up among the production results.
-    orphaned = waiting.c.run_id.is_(None) & sa.tuple_(waiting.c.trace_hash, waiting.c.trace_id).in_(traces)
-    for table, condition in (
-        (waiting, waiting.c.run_id.in_(run_ids)),
-        (waiting, orphaned),
-        (spans, sa.tuple_(spans.c.trace_hash, spans.c.trace_id).in_(traces)),
-        (results, theirs),
-        (ingests, ingests.c.upload_run_id.in_(run_ids)),
-        (held, held.c.run_id.in_(run_ids)),
-        (runs, chosen),
-    ):
-        connection.execute(table.delete().where(within(table, dataset_key), condition))
-    forget_runs(connection, dataset_key, numbers)
 
 
 def _stored(dataset_key: DatasetKey, row: Sequence[Any]) -> StoredRun:

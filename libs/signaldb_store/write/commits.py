@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +18,8 @@ from signaldb_store.engines.database import Database, Unstorable, driver_error
 from signaldb_store.engines.sql import among
 from signaldb_store.write import duplicates, notices, rows
 from signaldb_store.write.counting import add_results, merge
+from signaldb_store.write.positions import WalPosition, advance, read_position
+from signaldb_store.write.retention import keep_origins
 
 # DuckDB holds their ids in memory.
 MAX_EXPORTS_KNOWN = 250_000
@@ -31,14 +33,6 @@ _INGESTS = pa.schema(
         ("upload_run_id", pa.string()),
     ]
 )
-
-
-@dataclass(frozen=True, slots=True)
-class WalPosition:
-    """How far one writer's log has been stored."""
-
-    wal_id: str
-    sequence: int
 
 
 class Commits:
@@ -60,7 +54,7 @@ class Commits:
                 wanted = _without_deleted(connection, batches) if batches else []
                 fresh, resent = self._claim(connection, wanted) if wanted else ([], [])
                 self._insert(connection, fresh, resent)
-                _advance(connection, position)
+                advance(connection, position)
         except Unavailable:
             raise
         except Exception as error:
@@ -82,13 +76,12 @@ class Commits:
                     for run_id in sorted(_run_ids(batch)) or [""]
                 ],
             )
-            _advance(connection, position)
+            advance(connection, position)
 
-    def position(self, wal_id: str) -> int:
-        """The last sequence number of this WAL that is stored, or 0."""
-        positions = tables.wal_positions
+    def position(self, wal_id: str) -> WalPosition:
+        """How far this log is stored."""
         with self._database.read() as connection:
-            return connection.scalar(sa.select(positions.c.sequence).where(positions.c.wal_id == wal_id)) or 0
+            return read_position(connection, wal_id)
 
     def open_wal(self, wal_id: str) -> None:
         """Note that this log may hold acknowledged batches from now on."""
@@ -152,6 +145,7 @@ class Commits:
         if batches := fresh + again:
             laid_out = rows.BatchRows(batches, database.new_ids(connection, len(batches)))
             merge(database, connection, tables.origins, laid_out.origins)
+            keep_origins(connection, laid_out.origins)
             duplicates.take_turns(connection, laid_out.results, laid_out.logs)
 
             def new(table: sa.Table, records: pa.Table, signal: str) -> pa.Table:
@@ -194,15 +188,6 @@ def _part_by_deletions(connection: sa.Connection, resent: list[Batch]) -> tuple[
             doubted |= {(key, ingest_id) for ingest_id in connection.scalars(older)}
     again = [batch for batch in resent if (batch.dataset_key, batch.ingest_id) in doubted]
     return again, [batch for batch in resent if (batch.dataset_key, batch.ingest_id) not in doubted]
-
-
-def _advance(connection: sa.Connection, position: WalPosition | None) -> None:
-    if position is not None:
-        statement = insert(tables.wal_positions).values(wal_id=position.wal_id, sequence=position.sequence)
-        furthest = sa.func.greatest(tables.wal_positions.c.sequence, statement.excluded.sequence)
-        connection.execute(
-            statement.on_conflict_do_update(index_elements=["wal_id"], set_={"sequence": furthest})
-        )
 
 
 def _clear_quarantine(connection: sa.Connection, stored: dict[tuple[Any, ...], Batch]) -> None:

@@ -1,88 +1,144 @@
-"""Removes what is older than its tenant's `retention_days`. Age counts from arrival."""
+"""Removes what is older than its tenant's `retention_days`, in steps. Age counts from arrival."""
 
+import secrets
 from collections.abc import Iterator
 
+import pyarrow as pa
 import sqlalchemy as sa
-from sqlalchemy.sql import ColumnElement
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.times import DAY, HOUR
+from signaldb_core.times import DAY
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import join_by_hash
-from signaldb_store.read.runs import remove_runs
+from signaldb_store.engines.sql import Sql, among, join_by_hash
 from signaldb_store.tables import (
     datasets,
-    hours,
     logs,
     origins,
     results,
     runs,
     spans,
     tenants,
+    unused_origins,
     waiting_results,
     within,
 )
+from signaldb_store.write.deletions import remove_production, remove_runs
+from signaldb_store.write.stretches import everything, rows_a_step, stretches
 
-# A transaction holds up its tenant's ingest, so each stays short.
 _RUNS_AT_ONCE = 200
 
 
-def limited_datasets(database: Database) -> dict[DatasetKey, int]:
+def limited_datasets(database: Database, *conditions: Sql) -> dict[DatasetKey, int]:
     """The datasets whose records expire, and after how many days."""
     limited = sa.select(datasets.c.tenant, datasets.c.dataset, tenants.c.retention_days).where(
-        datasets.c.tenant == tenants.c.tenant, tenants.c.retention_days.is_not(None)
+        datasets.c.tenant == tenants.c.tenant, tenants.c.retention_days.is_not(None), *conditions
     )
     with database.read() as connection:
         return {DatasetKey(tenant, dataset): days for tenant, dataset, days in connection.execute(limited)}
 
 
-def apply_retention(database: Database, now_ns: int) -> None:
-    for dataset_key in limited_datasets(database):
-        for _ in expire(database, dataset_key, now_ns):
-            pass
-
-
 def expire(database: Database, dataset_key: DatasetKey, now_ns: int) -> Iterator[None]:
-    if (days := limited_datasets(database).get(dataset_key)) is None:
-        return
-    before_ns = now_ns - days * DAY
-    while _expire_runs(database, dataset_key, before_ns):
-        yield
-    with database.write([dataset_key.tenant], alone=True) as connection:
-        _expire_records(connection, dataset_key, before_ns)
+    """Yields after each step. It stops once the tenant's limit is changed."""
+
+    def limit() -> int | None:
+        return limited_datasets(database, within(datasets, dataset_key)).get(dataset_key)
+
+    if (days := limit()) is not None:
+        for part in (_expire_runs, _expire_records, _expire_origins):
+            for _ in part(database, dataset_key, now_ns - days * DAY):
+                yield
+                if limit() != days:
+                    return
 
 
-def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) -> bool:
+def keep_origins(connection: sa.Connection, used: pa.Table) -> None:
+    """Each commit calls this with its origins, which retention may be about to remove."""
+    if used.num_rows:
+        listed = (
+            among(unused_origins.c[name], used[name].unique().to_pylist()) for name in ("tenant", "origin")
+        )
+        connection.execute(unused_origins.delete().where(*listed))
+
+
+def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) -> Iterator[None]:
     """A run goes whole, once its last result is old enough."""
-    old = sa.select(runs.c.run).where(
-        within(runs, dataset_key), runs.c.last_arrival_ns < before_ns, runs.c.pinned_ns.is_(None)
+    old = within(runs, dataset_key) & (runs.c.last_arrival_ns < before_ns) & runs.c.pinned_ns.is_(None)
+    with database.read() as connection:
+        found = connection.execute(
+            sa.select(runs.c.run_id, runs.c.results).where(old).order_by(runs.c.run.desc())
+        ).all()
+    left = list(found)
+    while left:
+        group = [left.pop()]
+        room = rows_a_step(database) - group[0].results
+        while left and len(group) < _RUNS_AT_ONCE and (room := room - left[-1].results) >= 0:
+            group.append(left.pop())
+        with database.removing(dataset_key.tenant) as connection:
+            still = sa.select(runs.c.run).where(old, among(runs.c.run_id, [run.run_id for run in group]))
+            remove_runs(database, connection, dataset_key, connection.scalars(still).all())
+        yield
+
+
+def _expire_records(database: Database, dataset_key: DatasetKey, before_ns: int) -> Iterator[None]:
+    for table, conditions in ((results, [results.c.run.is_(None)]), (logs, []), (spans, [])):
+        for stretch in stretches(database, table, dataset_key, table.c.arrived_ns < before_ns, *conditions):
+            with database.removing(dataset_key.tenant) as connection:
+                if table is results:
+                    remove_production(connection, dataset_key, results, stretch)
+                elif table is spans:
+                    _remove_unjudged(database, connection, dataset_key, stretch)
+                else:
+                    connection.execute(table.delete().where(stretch))
+            yield
+
+
+def _remove_unjudged(
+    database: Database, connection: sa.Connection, dataset_key: DatasetKey, old: Sql
+) -> None:
+    """A trace stays for as long as a result refers to it."""
+    hashes = set(
+        database.fetch(connection, sa.select(spans.c.trace_hash).where(old).distinct())[0].to_pylist()
     )
-    with database.write([dataset_key.tenant], alone=True) as connection:
-        if numbers := connection.scalars(old.limit(_RUNS_AT_ONCE)).all():
-            remove_runs(connection, dataset_key, numbers)
-    return bool(numbers)
+    for table in (results, waiting_results):
+        if hashes:
+            judged = sa.select(table.c.trace_hash).where(
+                within(table, dataset_key), among(table.c.trace_hash, list(hashes))
+            )
+            hashes -= set(database.fetch(connection, judged.distinct())[0].to_pylist())
+    if hashes:
+        connection.execute(spans.delete().where(old, among(spans.c.trace_hash, list(hashes))))
 
 
-def _expire_records(connection: sa.Connection, dataset_key: DatasetKey, before_ns: int) -> None:
-    def own(table: sa.Table) -> ColumnElement[bool]:
-        # Every record has a time. Saying so lets Postgres use that index, and pass over other tenants.
-        return within(table, dataset_key) & table.c["start_ns" if table is spans else "time_ns"].is_not(None)
+def _expire_origins(database: Database, dataset_key: DatasetKey, _before_ns: int) -> Iterator[None]:
+    """Finding the unused ones reads every record. Commits go on meanwhile, and unmark those they use."""
+    own, marked = within(origins, dataset_key), within(unused_origins, dataset_key)
+    if not (suspects := _unused(database, dataset_key)):
+        return
+    yield
+    # A mark of this pass's own, as another writer's pass may mark an origin that was used in between.
+    mark = secrets.randbits(62)
+    with database.removing(dataset_key.tenant) as connection:
+        connection.execute(unused_origins.delete().where(marked))
+        rows = {"tenant": dataset_key.tenant, "dataset": dataset_key.dataset, "mark": mark}
+        marks = {name: [value] * len(suspects) for name, value in rows.items()} | {"origin": suspects}
+        database.append(connection, unused_origins, pa.table(marks))
+    yield
+    unused = set(_unused(database, dataset_key))
+    yield
+    with database.removing(dataset_key.tenant) as connection:
+        mine = marked & (unused_origins.c.mark == mark)
+        if unused := unused & set(connection.scalars(sa.select(unused_origins.c.origin).where(mine))):
+            connection.execute(origins.delete().where(own, among(origins.c.origin, list(unused))))
+        connection.execute(unused_origins.delete().where(mine))
 
-    def old(table: sa.Table) -> ColumnElement[bool]:
-        return own(table) & (table.c.arrived_ns < before_ns)
 
-    production = old(results) & results.c.run.is_(None)
-    touched = sa.select(results.c.time_ns // HOUR).where(production)
-    stale = hours.update().where(within(hours, dataset_key), hours.c.hour.in_(touched))
-    connection.execute(stale.values(result_changes=hours.c.result_changes + 1))
-    connection.execute(results.delete().where(production))
-    connection.execute(logs.delete().where(old(logs)))
-    # A trace stays for as long as a result refers to it.
-    judged = sa.exists().where(within(results, dataset_key), results.c.trace_hash == spans.c.trace_hash)
-    connection.execute(spans.delete().where(old(spans), ~judged))
+def _unused(database: Database, dataset_key: DatasetKey) -> list[int]:
     unused = (
-        ~sa.exists().where(own(table), table.c.origin == origins.c.origin)
+        ~sa.exists().where(everything(database, table, dataset_key), table.c.origin == origins.c.origin)
         for table in (results, waiting_results, logs, spans)
     )
-    join_by_hash(connection)
-    connection.execute(origins.delete().where(within(origins, dataset_key), *unused))
+    with database.read() as connection:
+        join_by_hash(connection)
+        return list(
+            connection.scalars(sa.select(origins.c.origin).where(within(origins, dataset_key), *unused))
+        )

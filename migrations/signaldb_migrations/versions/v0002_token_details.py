@@ -25,6 +25,7 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("tags", TEXT))
     op.execute("DELETE FROM rollups")  # Their costs price cached tokens in full.
     _add_record_ids()
+    _add_writers_state()
     _add_read_model()
 
 
@@ -88,3 +89,14 @@ def _add_read_model() -> None:
         op.drop_index("results_by_run")
         in_a_run = sa.text("run IS NOT NULL")
         op.create_index("results_by_case", "results", ["tenant", "run", "case_id"], postgresql_where=in_a_run)
+
+
+def _add_writers_state() -> None:
+    def keys(*names: str) -> list[sa.Column[int]]:
+        return [sa.Column(name, sa.BigInteger, primary_key=True, autoincrement=False) for name in names]
+
+    op.create_table("server_starts", *keys("started"))
+    op.add_column("wal_positions", sa.Column("ahead", TEXT))
+    op.create_table("deleted_datasets", *keys("tenant", "dataset"))
+    mark = sa.Column("mark", sa.BigInteger, nullable=False)
+    op.create_table("unused_origins", *keys("tenant", "dataset", "origin"), mark)

@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from http import HTTPMethod
 
+import anyio
+from anyio import to_thread
 from prometheus_client import CONTENT_TYPE_LATEST, Histogram, generate_latest
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -11,8 +14,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-# Says what is wrong, or None.
-Check = Callable[[], str | None]
+Check = Callable[[], "Fault | None"]
+
+_THREADS = 4
+_READY_SECONDS = 3
 
 _REQUEST_SECONDS = Histogram(
     "signaldb_api_request_seconds",
@@ -23,13 +28,33 @@ _REQUEST_SECONDS = Histogram(
 _METHODS = frozenset(HTTPMethod)
 
 
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """What is wrong with a process. One that `is_usable` all the same is to be sent requests still."""
+
+    text: str
+    is_usable: bool = False
+
+
 class Monitored:
+    """Probes never queue: `health` must not block, and the other two have threads of their own."""
+
     def __init__(self, app: ASGIApp | None, *, health: Check, readiness: Check) -> None:
-        routes = [
-            Route("/healthz", lambda _: _verdict(health())),
-            Route("/readyz", lambda _: _verdict(readiness())),
-            Route("/metrics", _metrics),
-        ]
+        checking, scraping = anyio.CapacityLimiter(_THREADS), anyio.CapacityLimiter(_THREADS)
+
+        async def healthz(_: Request) -> Response:
+            return _verdict(health())
+
+        async def readyz(_: Request) -> Response:
+            with anyio.move_on_after(_READY_SECONDS):
+                return _verdict(await to_thread.run_sync(readiness, abandon_on_cancel=True, limiter=checking))
+            return _verdict(Fault("the store is not answering"))
+
+        async def metrics(_: Request) -> Response:
+            text = await to_thread.run_sync(generate_latest, limiter=scraping)
+            return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+        routes = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]
         self._paths = {route.path for route in routes}
         self._own = Starlette(routes=routes)
         self._own.router.redirect_slashes = False
@@ -61,11 +86,9 @@ def timed(app: ASGIApp) -> ASGIApp:
     return timed_app
 
 
-def _verdict(trouble: str | None) -> Response:
-    if trouble:
-        return JSONResponse({"status": "error", "errorType": "unavailable", "error": trouble}, 503)
-    return JSONResponse({"status": "ok"})
-
-
-def _metrics(_: Request) -> Response:
-    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+def _verdict(fault: Fault | None) -> Response:
+    if fault is None:
+        return JSONResponse({"status": "ok"})
+    if fault.is_usable:
+        return JSONResponse({"status": "degraded", "error": fault.text})
+    return JSONResponse({"status": "error", "errorType": "unavailable", "error": fault.text}, 503)

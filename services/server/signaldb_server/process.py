@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from signaldb_core.errors import Unavailable
 from signaldb_ingest import RateLimiter, Writer
 from signaldb_server.listeners import GrpcListener, HttpListener, check_certificates, take_port
-from signaldb_server.monitoring import Monitored, timed
+from signaldb_server.monitoring import Fault, Monitored, timed
 from signaldb_server.settings import Listener, Settings
 from signaldb_store import Authenticator, Store
 from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, shared_jobs, writer_service
@@ -102,6 +102,8 @@ class Server:
             check_certificates(settings.tls)
             sockets = {name: stack.enter_context(take_port(settings, name)) for name in settings.ports}
             self.store = open_store(settings, stack, own_folder="writer" in settings.roles)
+            # For the writer, or else for probes, so that readers cannot use up their connections.
+            self._own_store = stack.enter_context(self.store.with_own_connections())
             membership = Membership(cluster_key=settings.cluster_key or "", store_id=self.store.uuid)
             self._start_writer(stack, membership)
             stack.enter_context(self._after_listeners)
@@ -126,8 +128,10 @@ class Server:
     def _start_writer(self, stack: ExitStack, membership: Membership) -> None:
         settings = self.settings
         if "writer" in settings.roles:
-            jobs = shared_jobs(self.store)
-            self.writer = self._local = LocalWriter(self.store, settings.data_dir, settings.writer, jobs)
+            store = self._own_store
+            self.writer = self._local = LocalWriter(
+                store, settings.data_dir, settings.writer, shared_jobs(store)
+            )
             stack.callback(self._local.close, settings.drain_timeout.total_seconds())
         if settings.database_url:  # Other processes may write to it too.
             self.writer = cluster = Cluster(
@@ -176,17 +180,24 @@ class Server:
     def _monitored(self, app: ASGIApp | None) -> Monitored:
         return Monitored(app, health=self._unhealthy, readiness=self._unready)
 
-    def _unhealthy(self) -> str | None:
-        return "the writer has failed: see the log, and restart" if self.failure else None
+    def _unhealthy(self) -> Fault | None:
+        return Fault("the writer has failed: see the log, and restart") if self.failure else None
 
-    def _unready(self) -> str | None:
-        # A process that takes batches stays ready without the store, or its senders would be cut off.
+    def _unready(self) -> Fault | None:
         if set(self.settings.roles) == {"query"}:
             try:
-                self.store.ping()
+                self._own_store.ping()
             except Unavailable:
-                return "the store is not answering"
-        return self._unhealthy()
+                return Fault("the store is not answering")
+        if self.failure or not self._local:
+            return self._unhealthy()
+        trouble, refusal = self._local.trouble(), self._local.refusal
+        if not (trouble or refusal):
+            return None
+        # Only a process that refuses its senders, and whose peers may not, is to leave its load balancer.
+        # Acceptors pass over a full writer by themselves, and readers must still reach it.
+        is_usable = not (refusal and self.settings.database_url and "acceptor" in self.settings.roles)
+        return Fault(", and ".join(filter(None, (trouble, refusal))), is_usable)
 
     def _stop_listeners(self) -> None:
         for listener in self._listeners:

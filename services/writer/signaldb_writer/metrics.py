@@ -11,6 +11,11 @@ BACKLOG_LIMIT = Gauge("signaldb_wal_backlog_limit_bytes", "Backlog at which the 
 REFUSED = Counter("signaldb_wal_refused_batches", "Batches that senders must send again.", ["reason"])
 COMMIT_SECONDS = Histogram("signaldb_commit_seconds", "Time of one store transaction.", buckets=_SECONDS)
 COMMIT_FAILURES = Counter("signaldb_commit_failures", "Store transactions that had to be tried again.")
+FAILING_SECONDS = Gauge("signaldb_commit_failing_seconds", "How long commits have been failing.", ["cause"])
+STORE_WENT_BACK = Counter(
+    "signaldb_store_went_back", "Times that the store lost commits, which were replayed."
+)
+EARLY_TRIMS = Counter("signaldb_wal_early_trims", "Times that stored batches left the log early, for room.")
 STORED = Counter("signaldb_stored_batches", "Batches that were stored.")
 DUPLICATES = Counter("signaldb_duplicate_batches", "Resent batches that were dropped.")
 QUARANTINED = Gauge("signaldb_quarantined_batches", "Batches that this writer has set aside.")

@@ -29,4 +29,6 @@ class WriterSettings(BaseModel):
     ingest_dedup_window: Duration = Field(default=timedelta(hours=24), ge=timedelta(seconds=1))
     commit_interval: Duration = timedelta(seconds=2)
     max_backlog_bytes: ByteSize = Field(default=ByteSize(1 << 30), gt=0)
+    keep_stored_log: Duration = timedelta(minutes=10)
+    max_stored_log_bytes: ByteSize = ByteSize(2 << 30)
     min_free_disk_bytes: ByteSize = ByteSize(128 << 20)

@@ -67,3 +67,8 @@ class Context:
         """Wait for the dataset's acknowledged batches. False if some may still be missing."""
         with standing_aside():
             return self.service.writer.wait_until_stored(seconds, self.dataset_key)
+
+    def store_trouble(self) -> str | None:
+        """Why the dataset's acknowledged batches cannot be stored, if they cannot."""
+        with standing_aside():
+            return self.service.writer.trouble(self.dataset_key)

@@ -22,6 +22,7 @@ def get_health(context: Context) -> IngestHealth:
     context.require(Permission.FOLLOW_INGESTS)
     principal = context.principal
     health = context.store.ingests.health(context.dataset_key)
+    health.store_trouble = context.store_trouble()
     for rejection in health.rejections:
         if (scopes := _readers_of(rejection)) and not principal.can(*scopes):
             rejection.detail = _withheld(f"the scope {' or '.join(scopes)}")

@@ -7,6 +7,8 @@ from signaldb_store.derived.backlog import Backlog
 from signaldb_store.write import backfill, retention
 from signaldb_writer.jobs.job import Job, LocalJob
 
+_ROOM_FOR_COMMITS = 0.05
+
 
 def shared_jobs(store: Store) -> list[Job | LocalJob]:
     database = store.database
@@ -24,6 +26,14 @@ def shared_jobs(store: Store) -> list[Job | LocalJob]:
             datasets=lambda: retention.limited_datasets(database),
             every_seconds=3600,
             steps=lambda dataset_key: retention.expire(database, dataset_key, time.time_ns()),
+            pause_seconds=_ROOM_FOR_COMMITS,
+        ),
+        Job(
+            name="empty_datasets",
+            datasets=store.deletions.deleted_datasets,
+            every_seconds=2,
+            steps=store.deletions.empty_dataset,
+            pause_seconds=_ROOM_FOR_COMMITS,
         ),
         LocalJob("index_spans", 1, database.index_spans),
         # A writer of format 1 may go on storing records for a while after the migration.

@@ -23,6 +23,8 @@ class Job:
     steps: Callable[[DatasetKey], Iterable[object]]
     # If set, a dataset's work also starts this long after a commit to it. Commits meanwhile share the run.
     seconds_after_commit: float | None = None
+    # The pause before each step. A job that takes a tenant's lock alone must leave time for its commits.
+    pause_seconds: float = 0.002
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,13 +2,14 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from signaldb_core.records.batch import Batch
-from signaldb_store import Store
+from signaldb_store import Store, TenantsBusy
 from signaldb_writer import metrics
+from signaldb_writer.jobs.job import LocalJob
 
-EVERY_SECONDS = 5.0
+_EVERY_SECONDS = 5.0
 # One turn must not hold up a stop for long.
 _TURN_SECONDS = 2.0
 # After a start or an outage, the awaited spans may still be in another writer's log.
@@ -29,12 +30,17 @@ class Resolver:
         """Never raises: the batches are stored, and the timer makes up for a failure here."""
         try:
             self._waiting.resolve_after(batches)
+        except TenantsBusy:
+            self._behind = True
         except Exception as error:
             metrics.JOB_FAILURES.labels("resolve_waiting").inc()
             _log.warning("cannot resolve waiting results; they stay stored", exc_info=error)
             self._behind = True
 
-    def on_timer(self, stored_until_ns: int) -> None:
+    def job(self, stored_until_ns: Callable[[], int]) -> LocalJob:
+        return LocalJob("resolve_waiting", _EVERY_SECONDS, lambda: self._on_timer(stored_until_ns()))
+
+    def _on_timer(self, stored_until_ns: int) -> None:
         """Quiet is measured up to `stored_until_ns`, as later arrivals are not in the store yet."""
         if self._behind:
             self._behind = False  # First, as the commit loop may set it again meanwhile.

@@ -13,8 +13,6 @@ from signaldb_writer.jobs.job import Job, LocalJob
 
 _RETRY_SECONDS = 10.0
 _LEASE_RETRY_SECONDS = 0.5
-# DuckDB's one write lock is not fair: without a pause, a job could take it again ahead of a waiting commit.
-_PAUSE_SECONDS = 0.002
 _STOP_SECONDS = 10.0
 _FINISHED = object()
 
@@ -129,7 +127,7 @@ class _SharedWorker(_Worker):
             firsts.setdefault(dataset_key.tenant, dataset_key)
         taken = False
         for dataset_key in firsts.values():
-            if self.stopping.wait(_PAUSE_SECONDS):
+            if self.stopping.wait(self._job.pause_seconds):
                 break
             taken |= self._take_step(dataset_key)
         return taken

@@ -4,7 +4,7 @@ import logging
 import queue
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -17,16 +17,15 @@ from signaldb_core.records.batch import Batch
 from signaldb_ingest.codec import EncodedBatch, encode
 from signaldb_store import Store
 from signaldb_writer import metrics
-from signaldb_writer.local import LocalWriter
+from signaldb_writer.local import SUBMIT_SECONDS, LocalWriter
 from signaldb_writer.remote.peers import Peer, Peers
-from signaldb_writer.remote.protocol import MAX_BATCH_BYTES, Membership, WaitAnswer, WaitRequest
+from signaldb_writer.remote.protocol import MAX_BATCH_BYTES, OVER_SHARE, Membership, WaitAnswer, WaitRequest
 
-# An OpenTelemetry exporter gives up after 10 seconds, so a second writer must get its turn well before.
-_SUBMIT_SECONDS = 4
 _SLOWEST_BYTES_PER_SECOND = 10 << 20
 _WAIT_ROUND_SECONDS = 2
 _WAIT_PAUSE_SECONDS = 0.2
 _NETWORK_SECONDS = 1
+_NO_WRITER = "no writer can take the request now: send it again"
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +58,13 @@ class Cluster:
             self._offer(payload, iter(self._peers.in_turn()), durable)
         return durable
 
+    def submit_to_all(self, batch: Batch) -> None:
+        logged = [self._local.submit(batch)] if self._local else []
+        for peer in self._peers.all():
+            logged.append(Future())
+            self._offer(encode(batch), iter([peer]), logged[-1])
+        wait(logged, SUBMIT_SECONDS)
+
     def wait_until_stored(self, timeout: float, dataset_key: DatasetKey | None = None) -> bool:
         # The store says which logs may hold batches. DNS cannot: a dead writer drops out of it.
         deadline = time.monotonic() + timeout
@@ -82,18 +88,25 @@ class Cluster:
             return False
         return True
 
+    def trouble(self, dataset_key: DatasetKey | None = None) -> str | None:
+        if self._local and (own := self._local.trouble(dataset_key)):
+            return own
+        return next((answer.trouble for answer in self._answers(0, dataset_key) if answer.trouble), None)
+
     def close(self) -> None:
         self._peers.close()
 
-    def _offer(self, payload: bytes, peers: Iterator[Peer], durable: Future[None]) -> None:
+    def _offer(
+        self, payload: bytes, peers: Iterator[Peer], durable: Future[None], refusal: str = _NO_WRITER
+    ) -> None:
         """A writer that failed may have logged the batch all the same; its ingest id makes that safe."""
-        timeout = _SUBMIT_SECONDS + len(payload) / _SLOWEST_BYTES_PER_SECOND
+        timeout = SUBMIT_SECONDS + len(payload) / _SLOWEST_BYTES_PER_SECOND
         for peer in peers:
             with suppress(ValueError):  # Its address has just left DNS, and its channel was closed.
                 call = peer.submit.future(payload, timeout=timeout, metadata=self._headers)
                 call.add_done_callback(partial(self._answered, payload, peer, peers, durable))
                 return
-        durable.set_exception(Unavailable("no writer can take the request now: send it again"))
+        durable.set_exception(Unavailable(refusal))
 
     def _answered(
         self, payload: bytes, peer: Peer, others: Iterator[Peer], durable: Future[None], call: Any
@@ -101,6 +114,8 @@ class Cluster:
         if call.code() == grpc.StatusCode.OK:
             peer.note_success()
             durable.set_result(None)
+        elif call.code() == OVER_SHARE:  # Other tenants go on using it.
+            self._offer(payload, others, durable, call.details())
         else:
             metrics.WRITER_FAILURES.inc()
             peer.note_failure(call.code(), call.details())
@@ -108,8 +123,14 @@ class Cluster:
 
     def _ask_all(self, awaited: set[str], timeout: float, dataset_key: DatasetKey | None) -> set[str]:
         """Return the logs that are still awaited."""
-        if not awaited:
-            return awaited
+        answers = self._answers(timeout, dataset_key)
+        while awaited and (answer := next(answers, None)):
+            if answer.stored:
+                awaited = awaited - {answer.wal_id}
+        return awaited
+
+    def _answers(self, timeout: float, dataset_key: DatasetKey | None) -> Iterator[WaitAnswer]:
+        """Asks every writer at once, and gives their answers as they come."""
         request = WaitRequest(timeout=timeout, dataset_key=dataset_key).model_dump_json().encode()
         answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         calls = {}
@@ -118,14 +139,13 @@ class Cluster:
                 call = peer.wait.future(request, timeout=timeout + _NETWORK_SECONDS, metadata=self._headers)
                 calls[call] = peer
                 call.add_done_callback(answers.put)
-        while calls and awaited:
+        while calls:
             call = answers.get()
             peer = calls.pop(call)
-            if call.code() != grpc.StatusCode.OK:
+            if call.code() == grpc.StatusCode.OK:
+                yield WaitAnswer.model_validate_json(call.result())
+            else:
                 peer.note_failure(call.code(), call.details())
-            elif (answer := WaitAnswer.model_validate_json(call.result())).stored:
-                awaited = awaited - {answer.wal_id}
-        return awaited
 
 
 def _until(deadline: float) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import grpc
 from pydantic import BaseModel
 
 from signaldb_core.access import DatasetKey
@@ -10,6 +11,8 @@ SUBMIT = "/signaldb.writer.v1.Writer/Submit"  # An encoded batch in, nothing out
 WAIT = "/signaldb.writer.v1.Writer/WaitUntilStored"
 
 MAX_BATCH_BYTES = 1 << 30
+# The writer is well, but has enough of this tenant. gRPC itself uses RESOURCE_EXHAUSTED for a busy server.
+OVER_SHARE = grpc.StatusCode.ABORTED
 KEY_HEADER, STORE_HEADER = "authorization", "signaldb-store"
 
 
@@ -33,3 +36,4 @@ class WaitRequest(BaseModel):
 class WaitAnswer(BaseModel):
     wal_id: str
     stored: bool
+    trouble: str | None = None  # Why the batches cannot be stored.

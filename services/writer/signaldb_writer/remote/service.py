@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from signaldb_core.errors import Unavailable
 from signaldb_ingest.codec import NewerBatch, decode
+from signaldb_writer.backlog import OverShare
 from signaldb_writer.local import LocalWriter
 from signaldb_writer.remote import protocol
 from signaldb_writer.remote.protocol import Membership, WaitAnswer, WaitRequest
@@ -60,6 +61,8 @@ class _Service(grpc.GenericRpcHandler):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the message is not a batch")
         try:
             self._writer.submit_encoded(dataset_key, payload).result()
+        except OverShare as error:
+            context.abort(protocol.OVER_SHARE, str(error))
         except Unavailable as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         return b""
@@ -74,7 +77,10 @@ class _Service(grpc.GenericRpcHandler):
         finally:
             if has_room:
                 self._waiting.release()
-        return WaitAnswer(wal_id=self._writer.wal_id, stored=stored).model_dump_json().encode()
+        trouble = self._writer.trouble(request.dataset_key)
+        return (
+            WaitAnswer(wal_id=self._writer.wal_id, stored=stored, trouble=trouble).model_dump_json().encode()
+        )
 
 
 def _refusal(code: grpc.StatusCode, advice: str) -> "grpc.RpcMethodHandler[Any, Any]":

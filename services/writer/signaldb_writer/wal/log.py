@@ -4,9 +4,11 @@ import logging
 import os
 import threading
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
 from uuid import UUID, uuid4
@@ -14,17 +16,18 @@ from uuid import UUID, uuid4
 from signaldb_core.errors import CannotStart
 from signaldb_writer import disk, metrics
 from signaldb_writer.wal.segment import (
+    FRAME_SIZE,
     HEADER_SIZE,
     DamagedLog,
-    Frame,
     WalIdentity,
     first_sequence,
-    scan,
     segment_path,
 )
 from signaldb_writer.wal.survey import Survey, survey
 
 SEGMENT_BYTES = 32 << 20
+
+Payload = bytes | memoryview
 
 _log = logging.getLogger(__name__)
 
@@ -33,30 +36,30 @@ class WalFailed(Exception):
     """What is on the disk is no longer known. Only a restart, which reads it again, may append."""
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
-    """One batch in the log, under its sequence number."""
+class Location(NamedTuple):
+    """Where one record is: its frame starts at `offset` in the file that holds its sequence number."""
 
     sequence: int
-    payload: bytes | memoryview
+    offset: int
+    size: int  # Of its payload.
+
+    @property
+    def end(self) -> int:
+        return self.offset + FRAME_SIZE + self.size
 
 
 @dataclass(slots=True)
 class _File:
     path: Path
     size: int  # Readers stop here: what lies beyond is not durable yet.
+    first: int = field(init=False)
 
-
-class _Cursor(NamedTuple):
-    """The last record that was read, and where it ends."""
-
-    sequence: int
-    path: Path | None = None
-    offset: int = 0
+    def __post_init__(self) -> None:
+        self.first = first_sequence(self.path)
 
 
 class Wal:
-    """Records are numbered from 1 without gaps. One thread appends, and one reads and trims."""
+    """Records are numbered from 1 without gaps. One thread appends, while others read and trim."""
 
     def __init__(self, folder: Path, identity: WalIdentity, found: Survey, stored: int) -> None:
         self._folder, self._identity = folder, identity
@@ -65,7 +68,6 @@ class Wal:
         self._failure: WalFailed | None = None
         self._fd = -1
         self._files = [_File(s.path, s.torn_at or s.size) for s in found.segments]
-        self._cursor = _Cursor(stored)
         self.last_sequence = found.segments[-1].last_sequence if found.segments else 0
         if found.segments:
             self._resume(torn=found.segments[-1].torn_at is not None)
@@ -92,10 +94,7 @@ class Wal:
             )
         stored = position(str(identity.wal_id))
         if found.segments and (first := first_sequence(found.segments[0].path)) > stored + 1:
-            raise CannotStart(
-                f"the store lacks batches {stored + 1} to {first - 1}, which the log in {folder} no longer "
-                "holds: restore a newer store, or accept the loss with `signaldb wal salvage`"
-            )
+            raise _lacking(folder, stored, first)
         disk.make_folder(folder)
         return cls(folder, identity, found, stored)
 
@@ -103,17 +102,8 @@ class Wal:
     def id(self) -> str:
         return str(self._identity.wal_id)
 
-    def unread_bytes(self) -> int:
-        """The payloads that `read` has yet to return. It goes through the whole log."""
-        return sum(
-            len(item.payload)
-            for file in self._files
-            for item in scan(file.path, self._identity)
-            if isinstance(item, Frame) and item.payload is not None and item.sequence > self._cursor.sequence
-        )
-
-    def append(self, payloads: Sequence[bytes]) -> int:
-        """Make the payloads durable with one fsync, and return the last one's sequence.
+    def append(self, payloads: Sequence[bytes]) -> list[Location]:
+        """Make the payloads durable with one fsync, and say where they are.
 
         Raises:
             OSError: None was added, and the log can be used again (the disk is full, say).
@@ -124,59 +114,88 @@ class Wal:
                 raise self._failure
             if self._files[-1].size >= SEGMENT_BYTES:
                 self._start_file()
-            file, parts = self._files[-1], []
+            file, parts, locations = self._files[-1], [], list[Location]()
             for sequence, payload in enumerate(payloads, self.last_sequence + 1):
                 parts += [self._identity.frame(sequence, payload), payload]
+                locations.append(
+                    Location(sequence, locations[-1].end if locations else file.size, len(payload))
+                )
             data = b"".join(parts)
             self._write(data)
             self._sync()
             file.size += len(data)
             self.last_sequence += len(payloads)
             self._mark()
-            return self.last_sequence
+            return locations
 
-    def read(self, through: int, max_bytes: int, max_records: int) -> list[Record]:
-        """The next records up to sequence `through`, stopping once either limit is reached."""
-        records: list[Record] = []
-        through = min(through, self._cursor.sequence + max_records)
-        cursor, frames = self._cursor, self._frames_after(self._cursor)
-        while cursor.sequence < through and max_bytes > 0:
-            cursor, payload = next(frames)
-            records.append(Record(cursor.sequence, payload))
-            max_bytes -= len(payload)
-        self._cursor = cursor  # Only now, so that a read that fails skips nothing.
-        return records
+    def records(self, after: int, through: int) -> Iterator[tuple[Location, Payload]]:
+        """The records in this range of sequences, in order, with one file in memory at a time."""
+        if after + 1 < (first := self._files[0].first):
+            raise _lacking(self._folder, after, first)
+        while after < through:
+            file, before = self._file_of(after + 1), after
+            data, offset = _read(file.path, 0, file.size), HEADER_SIZE
+            while after < through and (frame := self._identity.read(data, offset)):
+                if frame.payload is not None and frame.sequence == after + 1:
+                    after += 1
+                    yield Location(after, offset, len(frame.payload)), frame.payload
+                offset = frame.end
+            if after == before:
+                raise DamagedLog(file.path, f"bad checksum at byte {offset}, after batch {after}")
 
-    def trim(self, stored: int, *, current_too: bool = False) -> None:
-        """Delete the files whose records are all stored."""
+    def read(self, locations: Sequence[Location]) -> list[Payload]:
+        """The payloads at these locations, which are in order. Neighbours share a read."""
+        stretches: list[list[Location]] = []
+        for location in locations:
+            # A file's first record lies at a lower offset than the end of the record before it.
+            last = stretches[-1][-1] if stretches else None
+            if last and location.sequence == last.sequence + 1 and location.offset >= last.end:
+                stretches[-1].append(location)
+            else:
+                stretches.append([location])
+        payloads = []
+        for stretch in stretches:
+            path, start = self._file_of(stretch[0].sequence).path, stretch[0].offset
+            data = _read(path, start, stretch[-1].end)
+            for sequence, offset, _ in stretch:
+                frame = self._identity.read(data, offset - start)
+                if frame is None or frame.payload is None or frame.sequence != sequence:
+                    raise DamagedLog(path, f"bad checksum at byte {offset}, after batch {sequence - 1}")
+                payloads.append(frame.payload)
+        return payloads
+
+    def close_segment(self) -> None:
+        """Append to a new file from here on, so that the records so far can be trimmed."""
+        with self._lock:
+            if not self._failure:
+                self._start_file()
+
+    def bytes_through(self, stored: int) -> int:
+        """The size of the files that `trim` could delete."""
+        return sum(file.size for file in self._files_through(stored))
+
+    def trim(self, stored: int, *, keep_bytes: int = 0) -> int:
+        """Delete files whose records are all stored, oldest first, down to `keep_bytes`. Says how many."""
         with self._trimming:
             with self._lock:
-                if current_too and stored == self.last_sequence and not self._failure:
-                    self._start_file()
-                done = sum(first_sequence(file.path) <= stored + 1 for file in self._files[1:])
-                old, self._files = self._files[:done], self._files[done:]
+                old = self._files_through(stored)
+                while old and (keep_bytes := keep_bytes - old[-1].size) >= 0:
+                    old.pop()
+                self._files = self._files[len(old) :]
             self._delete(old)
+        return len(old)
 
     def close(self) -> None:
         with self._lock:
             self._failure = WalFailed("the log is closed")
             os.close(self._fd)
 
-    def _frames_after(self, cursor: _Cursor) -> Iterator[tuple[_Cursor, bytes | memoryview]]:
-        while True:
-            last = cursor.sequence
-            file = next(f for f in reversed(self._files) if first_sequence(f.path) <= last + 1)
-            start = cursor.offset if file.path == cursor.path else HEADER_SIZE
-            with file.path.open("rb") as raw:
-                raw.seek(start)
-                data, offset = memoryview(raw.read(file.size - start)), 0
-            while frame := self._identity.read(data, offset):
-                offset = frame.end
-                if frame.payload is not None and frame.sequence == cursor.sequence + 1:
-                    cursor = _Cursor(frame.sequence, file.path, start + offset)
-                    yield cursor, frame.payload
-            if cursor.sequence == last:
-                raise DamagedLog(file.path, f"bad checksum at byte {start + offset}, after batch {last}")
+    def _files_through(self, stored: int) -> list[_File]:
+        return [file for file, after in pairwise(self._files) if after.first <= stored + 1]
+
+    def _file_of(self, sequence: int) -> _File:
+        files = self._files
+        return files[bisect_right(files, sequence, key=lambda file: file.first) - 1]
 
     def _delete(self, files: list[_File]) -> None:
         for file in files:
@@ -249,3 +268,16 @@ class Wal:
             "check the disk, then start again"
         )
         return self._failure
+
+
+def _read(path: Path, start: int, end: int) -> memoryview:
+    with path.open("rb") as file:
+        file.seek(start)
+        return memoryview(file.read(end - start))
+
+
+def _lacking(folder: Path, stored: int, first: int) -> CannotStart:
+    return CannotStart(
+        f"the store lacks batches {stored + 1} to {first - 1}, which the log in {folder} no longer "
+        "holds: restore a newer store, or accept the loss with `signaldb wal salvage`"
+    )

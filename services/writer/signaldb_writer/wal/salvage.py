@@ -25,7 +25,7 @@ def salvage(folder: Path, store: Store) -> Salvage:
     """Each file is replaced in one step and numbering is kept, so running it again after a crash is safe."""
     identity, outcome = _identify(folder, store), Salvage()
     segments = survey(folder, identity).segments
-    stored = store.commits.position(str(identity.wal_id))
+    stored = store.commits.position(str(identity.wal_id)).sequence
     firsts = [first_sequence(segment.path) for segment in segments]
     if firsts[0] > stored + 1:
         outcome.lost.append(range(stored + 1, firsts[0]))

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Sequence
+from uuid import uuid4
 
 from signaldb_core.compare.warnings import still_waiting
 from signaldb_core.models.base import Window
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
+from signaldb_core.records.batch import Batch
 from signaldb_core.times import MINUTE, parse_window, to_datetime
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.eval_sets.replays import coverages
+from signaldb_query.operations.lanes import standing_aside
 from signaldb_query.operations.runs.references import Lookup, find, find_by_id
 from signaldb_store.read.runs import RunFilter, StoredRun
 
@@ -161,7 +164,18 @@ def pin_run(context: Context, run_id: str, *, pinned: bool = True) -> ChangedRun
 
 
 def delete_run(context: Context, run_id: str) -> None:
-    context.store.runs.delete(_to_change(context, run_id, ending=True))
+    run = _to_change(context, run_id, ending=True)
+    deleted_ns = context.store.deletions.delete_run(run)
+    # Or a failover could undo the deletion, and the run would mix with one that is sent under its id.
+    note = Batch(
+        dataset_key=run.dataset_key,
+        ingest_id=uuid4().hex,
+        signal="deletion",
+        arrived_ns=deleted_ns,
+        deleted_run_id=run.run_id,
+    )
+    with standing_aside():
+        context.service.writer.submit_to_all(note)
 
 
 def _to_change(context: Context, run_id: str, *, ending: bool = False) -> StoredRun:
