@@ -1,6 +1,7 @@
 """Time the Compare page against the API's comparison, for two runs of 10,000 cases by five evaluators.
 
 The page does more: it also runs the gate, counts each tab and, where there are spans, marks tool calls.
+Each read is a first one, of runs that the server does not remember.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import sys
 
 import httpx
 import seeded
-from senders import over_http, send_all, wait_until_queryable
+from senders import over_http, send_all, wait_until_idle, wait_until_queryable
 from server_process import ServerProcess, serving
 from targets import Targets, seconds
 
@@ -29,6 +30,7 @@ def fill(server: ServerProcess, headers: dict[str, str]) -> None:
     ):
         send_all(over_http(server.otlp_http_url, signal, headers), list(bodies))
     wait_until_queryable(server, headers)
+    wait_until_idle(server)
 
 
 def sign_in(browser: httpx.Client, key: str) -> None:
@@ -56,6 +58,7 @@ def measure(
         raise SystemExit("the page does not show the API's regressions")
 
     def timed(client: httpx.Client) -> tuple[float, float]:
+        server.forget_lineups(headers)
         started = server.cpu_seconds()
         took = seconds(lambda: client.get("/evals/compare", params=pair, headers=headers).raise_for_status())
         return took, server.cpu_seconds() - started

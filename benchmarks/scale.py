@@ -11,6 +11,7 @@ dated further back than the reads look. So the answers stay the same, and only t
 import argparse
 import re
 import shutil
+import statistics
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -30,6 +31,7 @@ SIZE, RUNS, COPIES, OWN_COPIES = 500, 4, 5, 3
 PER_RUN = seeded.CASES_PER_RUN * len(seeded.EVALUATORS) // SIZE
 TRACED, UNTRACED = (seeded.run_id(0), seeded.run_id(1)), (seeded.run_id(2), seeded.run_id(3))
 COMPARE, COMPARE_TRACED = "compare", "compare, with 80,000 spans"
+FIRST_COMPARE = "compare, not remembered"
 OVERVIEW, FIRST_OVERVIEW = "agents overview", "first overview"
 LOOKUPS = ("run list", OVERVIEW, "one case with its trace")
 
@@ -67,6 +69,12 @@ def reads(server: ServerProcess, headers: Headers) -> dict[str, Callable[[], obj
     }
 
 
+def first_compare(server: ServerProcess, headers: Headers) -> Callable[[], object]:
+    """One comparison that has to read and score both runs."""
+    server.forget_lineups(headers)
+    return reads(server, headers)[COMPARE]
+
+
 def time_reads(server: ServerProcess, headers: Headers, millions: int) -> dict[str, float]:
     print(f"Reads at {millions} million; the job needed {wait_until_idle(server):.1f} s more", flush=True)
     # The overview comes first, so that no other read has done any of its work.
@@ -79,6 +87,8 @@ def time_reads(server: ServerProcess, headers: Headers, millions: int) -> dict[s
         print(
             f"  {name:<28} {timed[name] * 1000:>6,.0f} ms; the first time {first * 1000:,.0f} ms", flush=True
         )
+    timed[FIRST_COMPARE] = statistics.median(seconds(first_compare(server, headers)) for _ in range(15))
+    print(f"  {FIRST_COMPARE:<28} {timed[FIRST_COMPARE] * 1000:>6,.0f} ms", flush=True)
     listed = server.get("/evals/runs", headers, agent="support-triage", limit=500)["runs"]
     if (stored := sum(run["results"] for run in listed)) != millions * OWN_COPIES * RUNS * PER_RUN * SIZE:
         raise SystemExit(f"the tenant has {stored:,} results, which is not what was sent")
@@ -131,6 +141,10 @@ def against_copies(results: list[bytes], spans: list[bytes], millions: int) -> i
                 before, after = in_turns(read, reads(many, headers)[name])
                 print(f"{name}: {after * 1000:,.0f} ms, against {before * 1000:,.0f} ms at one million")
                 targets.at_most(f"{name} against one million", after / before, 1.5)
+            rounds = [[seconds(first_compare(server, headers)) for server in (one, many)] for _ in range(15)]
+            before, after = map(statistics.median, zip(*rounds, strict=True))
+            print(f"{FIRST_COMPARE}: {after * 1000:,.0f} ms, against {before * 1000:,.0f} ms at one million")
+            targets.at_most(f"{FIRST_COMPARE} against one million", after / before, 1.5)
     return targets.exit_code
 
 
@@ -176,7 +190,8 @@ def main() -> int:
     targets = Targets()
     targets.at_least("the last million's rate against the first's", rates[-1] / rates[0], 0.8)
     targets.memory("peak memory", server.peak_bytes, 1536)
-    targets.at_most("compare against the statement", large[COMPARE] / statement, 5)
+    for name in (COMPARE, FIRST_COMPARE):
+        targets.at_most(f"{name}, against the statement", large[name] / statement, 5)
     targets.at_most("the first overview against a repeated one", large[FIRST_OVERVIEW] / large[OVERVIEW], 3)
     targets.at_most("compare against the small store", large[COMPARE] / alone, 1.5)
     for name in LOOKUPS:

@@ -46,6 +46,13 @@ class ServerProcess:
     def get(self, path: str, headers: dict[str, str], **params: Any) -> Any:
         return self.api.get(path, headers=headers, params=params).raise_for_status().json()
 
+    def forget_lineups(self, headers: dict[str, str]) -> None:
+        """Make the next comparison a first one: what the server remembers is under the tenant's settings."""
+        body = {"pass_threshold": secrets.randbelow(10**9)}
+        self.api.put(
+            "/evals/evaluator", params={"name": "unused"}, json=body, headers=headers
+        ).raise_for_status()
+
     def cpu_seconds(self) -> float:
         return float(sum(sum(each.cpu_times()[:4]) for each in self._processes()))
 

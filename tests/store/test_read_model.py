@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
@@ -17,7 +18,7 @@ from signaldb_core.compare.lineup import Lineup, line_up
 from signaldb_core.compare.pairing import inputs_of, pair_cases
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import RunFigures
-from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.records.columns import NO_ROWS, SENT_RESULTS
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.scoring.tallies import TALLIES, as_production, tally
@@ -31,6 +32,7 @@ from signaldb_query.operations.runs import catalog
 from signaldb_store import tables
 from signaldb_store.derived import backlog, inputs, rollups
 from signaldb_store.derived.backlog import Backlog
+from signaldb_store.derived.recent import Recent
 from signaldb_store.engines.database import Database
 from signaldb_store.read.runs import RunFilter
 from support import random_runs
@@ -381,6 +383,46 @@ def test_a_list_that_was_shown_gives_a_cases_neighbours_until_it_changes(dataset
     for name in random_runs.NAMES:
         dataset.set(name, direction="lower")
     assert neighbours()[0].only == "all"
+
+
+def test_a_comparison_is_remembered_but_not_what_can_change_without_its_results(dataset):
+    dataset.put(tidy_runs(2, 3))
+    first = comparisons.compare(dataset.context, "run-0", "run-1", limit=0)
+    catalog.pin_run(dataset.context, "run-0")
+    catalog.close_run(dataset.context, "run-1")
+    with counting(dataset.store.database) as cost:
+        again = comparisons.compare(dataset.context, "run-0", "run-1", limit=0)
+    assert (cost.results, again.evaluators) == (0, first.evaluators)
+    assert (again.baseline.pinned, again.candidate.status, again.p95_latency_ms) == (True, "complete", None)
+    dataset.put(spans=spans_of(2, 3))
+    assert comparisons.compare(dataset.context, "run-0", "run-1").p95_latency_ms.cases == 3
+
+
+def test_what_is_remembered_is_bounded():
+    recent, made = Recent(most_bytes=10, most_entries=2), []
+    for key, size in ("a1", "b1", "a1", "c1", "b1", "d9", "e2", "d9", ("f", 11), ("f", 11), "d9"):
+        recent.get(key, partial(made.append, key), lambda _, size=size: int(size))
+    assert "".join(made) == "abcbdedff"
+
+
+def test_other_waiting_results_cost_a_comparison_nothing(dataset):
+    def waiting(trace):
+        search = {"awaited_span_id": f"{1:016x}", "ranks": 0, "climbed": 0}
+        return {
+            "time_ns": time.time_ns(),
+            "kind": 0,
+            "name": "E",
+            "trace_id": random_runs.trace_id(trace),
+        } | search
+
+    dataset.put(tidy_runs(2, 2))
+    sent = pa.Table.from_pylist([waiting(9000 + n) for n in range(50)], SENT_RESULTS)
+    dataset.store.commits.commit([replace(make_batch(dataset.key), results=sent)], None)
+    dataset.run_job()
+    assert dataset.store.waiting.has_any(dataset.key)
+    with counting(dataset.store.database) as cost:
+        comparisons.compare(dataset.context, "run-0", "run-1", limit=0)
+    assert cost.results == 12  # It counts waiting ones too.
 
 
 def test_nothing_is_kept_of_a_run_that_is_deleted_while_it_is_being_built(dataset):

@@ -87,7 +87,7 @@ class Agent(Answer):
     previous_task_errors: int = 0
     previous_pass_rate: float | None
     biggest_drop: str | None = Field(description="The evaluator that dropped most.")
-    versions: list[VersionMarker]
+    versions: list[VersionMarker] = Field(description="The newest 100, or as many as `points` asks for.")
     evaluators: list[AgentEvaluator] = Field(description="Biggest drop first.")
 
 

@@ -15,12 +15,14 @@ Floats = NDArray[np.float64]  # NaN stands for unknown.
 Ints = NDArray[np.int64]  # As codes or positions, -1 stands for none.
 Flags = NDArray[np.bool_]
 
+_EMPTY = pa.scalar("")
 LARGEST = sys.float_info.max
 _SHRINK = 2.0**-64  # A power of two, so shrinking a huge number loses no digit.
 
 
 def _has_values(table: pa.Table, column: str) -> bool:
-    return column in table.column_names and table[column].null_count < table.num_rows
+    at = table.schema.get_field_index(column)
+    return at >= 0 and bool(table.column(at).null_count < table.num_rows)
 
 
 def floats(table: pa.Table, column: str) -> Floats:
@@ -32,20 +34,27 @@ def floats(table: pa.Table, column: str) -> Floats:
 def ints(table: pa.Table, column: str, missing: int) -> Ints:
     if not _has_values(table, column):
         return np.full(table.num_rows, missing, dtype=np.int64)
-    return np.asarray(table[column].cast(pa.int64()).fill_null(missing).to_numpy())
+    values = table[column]
+    if values.null_count:
+        values = values.cast(pa.int64()).fill_null(missing)
+    return np.asarray(values.to_numpy(), dtype=np.int64)
 
 
 def present(table: pa.Table, column: str) -> Flags:
     """Which rows hold text in the column."""
     if not _has_values(table, column):
         return np.zeros(table.num_rows, dtype=np.bool_)
-    return np.asarray(pc.not_equal(table[column], "").fill_null(False).to_numpy())
+    return _flags(pc.not_equal(table[column], _EMPTY))
+
+
+def _flags(values: pa.ChunkedArray) -> Flags:
+    return np.asarray((values.fill_null(False) if values.null_count else values).to_numpy())
 
 
 def equal_to(table: pa.Table, column: str, text: str) -> Flags:
     if not _has_values(table, column):
         return np.zeros(table.num_rows, dtype=np.bool_)
-    return np.asarray(pc.equal(table[column], text).fill_null(False).to_numpy())
+    return _flags(pc.equal(table[column], text))
 
 
 def encode(table: pa.Table, column: str) -> tuple[list[str], Ints]:
@@ -56,7 +65,8 @@ def encode(table: pa.Table, column: str) -> tuple[list[str], Ints]:
     order = pc.sort_indices(encoded.dictionary)  # UTF-8 bytes sort as their code points do.
     ranks = np.full(len(order) + 1, -1, dtype=np.int64)
     ranks[order.to_numpy()] = np.arange(len(order))
-    return encoded.dictionary.take(order).to_pylist(), ranks[encoded.indices.fill_null(-1).to_numpy()]
+    indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+    return encoded.dictionary.take(order).to_pylist(), ranks[indices.to_numpy()]
 
 
 def position(texts: Sequence[str], text: str) -> int | None:

@@ -22,18 +22,19 @@ class EvaluatorFacts(NamedTuple):
     has_bare_scores: bool  # Some verdicts were read off scores.
 
 
-def facts_of(run: ScoredRun) -> dict[str, EvaluatorFacts]:
+def facts_of(run: ScoredRun, observed: Mapping[str, Observed] | None = None) -> dict[str, EvaluatorFacts]:
+    """`observed` saves looking again, where the run's rules came from it."""
     rows, found = run.rows, {}
     bare = (rows.verdict != NO_VERDICT) & ~rows.stated
     says, has_bare = (
         (arrays.tally(rows.name, len(rows.names), where & (rows.name >= 0)) > 0).tolist()
         for where in (rows.yes_or_no, bare)
     )
-    for at, (name, observed) in enumerate(observe(rows.table).items()):
+    for at, (name, own) in enumerate((observed or observe(rows.table)).items()):
         rule = run.rule(name)
-        unsigned = rule.direction_assumed and observed.seen is not None
+        unsigned = rule.direction_assumed and own.seen is not None
         signs = doubts.signs_of(name, *run.scores_and_verdicts(name)) if unsigned else None
-        found[name] = EvaluatorFacts(observed, signs, not rule.sign, says[at], has_bare[at])
+        found[name] = EvaluatorFacts(own, signs, not rule.sign, says[at], has_bare[at])
     return found
 
 

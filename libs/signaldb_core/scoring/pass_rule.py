@@ -145,6 +145,8 @@ def sent_directions(results: pa.Table, groups: Ints, size: int) -> Ints:
 def sent_scales(results: pa.Table, groups: Ints, size: int) -> tuple[Floats, Floats]:
     """The ends of each group's newest scale."""
     low, high = arrays.floats(results, "scale_min"), arrays.floats(results, "scale_max")
+    if not (low < high).any():
+        return np.full(size, np.nan), np.full(size, np.nan)
     newest_first = ~arrays.ints(results, "time_ns", 0)
     rows = arrays.firsts(groups, size, (low < high) & (groups >= 0), newest_first, low, high)
     return np.append(low, np.nan)[rows], np.append(high, np.nan)[rows]

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from signaldb_core.access import DatasetKey
 from signaldb_store.derived import arrivals
 from signaldb_store.derived.inputs import Inputs
-from signaldb_store.derived.recent import RecentLists
+from signaldb_store.derived.recent import Recent
 from signaldb_store.derived.rollups import Rollups
 from signaldb_store.derived.run_records import RunRecords
 from signaldb_store.derived.sharing import Claims
@@ -28,7 +28,8 @@ class ReadModel:
         self.tallies = Tallies(database, claims)
         self.summaries = Summaries(database, self.rollups, self.tallies)
         self.inputs = Inputs(database, self.rollups)
-        self.lists = RecentLists()
+        self.lineups = Recent(most_bytes=96 << 20, most_entries=64)
+        self.lists = Recent(most_bytes=16 << 20, most_entries=256)
 
     def settings(self, dataset_key: DatasetKey) -> Settings:
         return Settings.read(self._database, dataset_key)

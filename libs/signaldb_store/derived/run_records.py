@@ -53,6 +53,7 @@ class RunRecords:
         self._database, self.dataset_key = database, dataset_key
         self._results: dict[int, pa.Table] = {}
         self._spans: dict[int, pa.Table] = {}
+        self._traces: dict[int, Ints] = {}
 
     def stacked(self, runs: Sequence[RunStamp], evaluators: Collection[str] | None = None) -> pa.Table:
         """Their results as `columns.SCORING`, with the run in `subject`."""
@@ -112,5 +113,9 @@ class RunRecords:
         return [own["case_id"].drop_null().to_pylist() for own in by_run(found, runs)]
 
     def _hashes(self, runs: Sequence[RunStamp]) -> list[Ints]:
-        traces = (table["trace_id"].unique().drop_null() for table in self.results(runs))
-        return [np.unique(np.asarray(trace_hashes(own))) for own in traces]
+        for each, table in zip(runs, self.results(runs), strict=True):
+            if each.run not in self._traces:
+                self._traces[each.run] = np.unique(
+                    np.asarray(trace_hashes(table["trace_id"].unique().drop_null()))
+                )
+        return [self._traces[each.run] for each in runs]

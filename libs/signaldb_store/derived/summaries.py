@@ -15,6 +15,7 @@ from signaldb_core.models.runs import RunFigures
 from signaldb_core.records import arrays, columns
 from signaldb_core.records.names import composed
 from signaldb_core.scoring.facts import EvaluatorFacts, facts_of
+from signaldb_core.scoring.pass_rule import observe, rules_from
 from signaldb_core.scoring.scored_run import ScoredRun, VerdictCounts
 from signaldb_core.scoring.tallies import VERDICT_COUNTS
 from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
@@ -173,8 +174,14 @@ def _summarize(
     run: RunStamp, results: pa.Table, spans: pa.Table, settings: Settings
 ) -> tuple[RunSummary, pa.Table]:
     """Also gives its rows of `trial_usage`."""
-    scored = ScoredRun.alone(with_trial_verdicts_applied(results), settings.parsed, spans)
-    rows, facts = scored.rows, facts_of(scored)
+    applied = with_trial_verdicts_applied(results)
+    observed = observe(applied)
+    scored = ScoredRun(
+        applied,
+        rules_from([observed], {name: settings.parsed[name] for name in observed.keys() & settings.parsed}),
+        spans,
+    )
+    rows, facts = scored.rows, facts_of(scored, observed)
     summary = RunSummary(
         figures=scored.figures(),
         facts=facts,
@@ -201,9 +208,11 @@ def _texts(facts: Mapping[str, EvaluatorFacts], settings: Settings) -> dict[str,
 
 
 def _shares_traces(results: pa.Table) -> bool:
-    links = results.select(["trace_id", "case_id"]).filter(pc.field("trace_id").is_valid())
-    pairs = links.group_by(links.column_names, use_threads=False).aggregate([])
-    return len(pairs["trace_id"].unique()) < len(pairs)
+    trace, case = (
+        pc.dictionary_encode(results[name].combine_chunks()).indices for name in ("trace_id", "case_id")
+    )
+    trace, case = (np.asarray(codes.fill_null(-1), np.int64) for codes in (trace, case))
+    return bool((arrays.sole(trace[trace >= 0], case[trace >= 0] + 1, trace.max(initial=-1) + 1) < 0).any())
 
 
 def _odd_ids(results: pa.Table) -> list[str]:

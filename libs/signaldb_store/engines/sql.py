@@ -87,6 +87,14 @@ class _InArray(_Spelt):
     postgresql = "(({0}) = ANY({1}))"
 
 
+class _InNumbers(_Spelt):
+    """Takes them as one text, which DuckDB reads many times faster than a list, and then as the list."""
+
+    inherit_cache, type = True, sa.Boolean()
+    duckdb = "(({0}) IN (SELECT CAST(unnest(string_split({1}, ',')) AS BIGINT)))"
+    postgresql = "(({0}) = ANY({2}))"
+
+
 def bound(literal: Scalar) -> Sql:
     return sa.literal(literal, _BOUND_AS[type(literal)])
 
@@ -95,7 +103,10 @@ def among(sql: Sql, literals: Sequence[Scalar]) -> Sql:
     """A long list is bound as one value, or DuckDB would plan for minutes and heed no interrupt."""
     if len(literals) <= _SHORT_LIST:
         return sql.in_(list(map(bound, literals)))
-    return _InArray(sql, sa.literal(list(literals), sa.ARRAY(_BOUND_AS[type(literals[0])])))
+    array = sa.literal(list(literals), sa.ARRAY(_BOUND_AS[type(literals[0])]))
+    if set(map(type, literals)) == {int}:
+        return _InNumbers(sql, bound(",".join(map(str, literals))), array)
+    return _InArray(sql, array)
 
 
 def number(constant: int) -> Sql:

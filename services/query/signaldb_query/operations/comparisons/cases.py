@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +27,8 @@ from signaldb_query.operations.comparisons.comparisons import (
 from signaldb_query.operations.comparisons.one_case import load_case
 from signaldb_query.operations.context import Context, Permission
 from signaldb_store.derived.trial_texts import INPUT, OUTPUT, TrialText
+
+_BYTES_PER_ID = 64  # What a string in a list takes beside its characters.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,7 +75,7 @@ def list_cases(
     offset: int = 0,
 ) -> CaseList:
     case_ids = find_cases(context, sides, wanted)
-    context.store.read_model.lists.put((sides.version, wanted), case_ids)
+    context.store.read_model.lists.put((sides.version, wanted), case_ids, _size(case_ids))
     page = case_ids[offset : offset + limit]
     rows, changes = (
         [_row(sides, case_id) for case_id in page],
@@ -94,6 +97,10 @@ def list_cases(
     )
 
 
+def _size(case_ids: list[str]) -> int:
+    return sum(map(len, case_ids)) + _BYTES_PER_ID * len(case_ids)
+
+
 def _row(sides: StoredLineup, case_id: str) -> CaseRow:
     row = sides.candidate.scored.case_row(case_id) or CaseRow(
         case_id=case_id, verdict=None, cells={}, trace_id=None
@@ -112,12 +119,13 @@ def list_holding(
     model, dataset_key = context.store.read_model, context.dataset_key
     stamps = [run.stamp for run in found.runs]
     stamps = model.with_spans(dataset_key, stamps) if found.baseline else stamps
-    version, sides = found.version(context, stamps, model.settings(dataset_key).parsed), None
+    version = found.version(context, stamps, model.settings(dataset_key).parsed)
+
+    def make(search: CaseSearch) -> list[str]:
+        return find_cases(context, load_found(context, found, with_spans=False), search)
+
     for search in (wanted, CaseSearch()):
-        if (case_ids := model.lists.get((version, search))) is None:
-            sides = sides or load_found(context, found, with_spans=False)
-            case_ids = find_cases(context, sides, search)
-            model.lists.put((sides.version, search), case_ids)
+        case_ids = model.lists.get((version, search), partial(make, search), _size)
         if case_id in case_ids:
             return search, case_ids
     return CaseSearch(), [case_id]  # The runs have changed during this request.

@@ -26,6 +26,7 @@ from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.read.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
+_BYTES_PER_ROW = 200  # What scoring adds to a result's columns.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,18 +173,42 @@ def load_found(
     settings = stored.parsed if settings is None else settings
     if with_spans or found.baseline:
         stamps = model.with_spans(dataset_key, stamps)
-    records = model.records(dataset_key)
-    tables = records.results(stamps)
-    aliases = aliases_for(context, found.replays, tables)
-    loaded = [
-        replace(found.data(run, replayed, results), set_labels=replayed.labels(aliases) if replayed else {})
-        for run, replayed, results in zip(found.runs, found.replays, tables, strict=True)
+
+    def score() -> tuple[list[LinedUpRun], dict[str, str]]:
+        records = model.records(dataset_key)
+        tables = records.results(stamps)
+        aliases = aliases_for(context, found.replays, tables)
+        usages = model.summaries.usage(records, stamps, stored) if with_spans else [None] * len(stamps)
+        loaded = [
+            replace(
+                found.data(run, None, results),
+                set_labels=replayed.labels(aliases) if replayed else {},
+                usage=usage,
+            )
+            for run, replayed, results, usage in zip(found.runs, found.replays, tables, usages, strict=True)
+        ]
+        pairings = [model.inputs.pairing(records, *stamps)] if found.baseline else []
+        return line_up(loaded, settings, pairings), aliases
+
+    version = found.version(context, stamps, settings)
+    scored, aliases = model.lineups.get(
+        (version, with_spans and tuple(stamps)), score, lambda made: _size(made[0])
+    )
+    # Whether a run is pinned, open or waiting can change while its results do not.
+    lined_up = [
+        replace(
+            each, data=replace(found.data(run, replayed, each.data.results), set_labels=each.data.set_labels)
+        )
+        for each, run, replayed in zip(scored, found.runs, found.replays, strict=True)
     ]
-    if with_spans:
-        usages = model.summaries.usage(records, stamps, stored)
-        loaded = [replace(data, usage=usage) for data, usage in zip(loaded, usages, strict=True)]
-    lined_up = line_up(loaded, settings, [model.inputs.pairing(records, *stamps)] if found.baseline else [])
-    return replace(found.lineup(lined_up), aliases=aliases, version=found.version(context, stamps, settings))
+    return replace(found.lineup(lined_up), aliases=aliases, version=version)
+
+
+def _size(runs: Sequence[LinedUpRun]) -> int:
+    return sum(
+        each.results.nbytes + _BYTES_PER_ROW * (each.results.num_rows + len(each.data.set_labels))
+        for each in runs
+    )
 
 
 def _describe(

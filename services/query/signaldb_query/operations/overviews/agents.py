@@ -61,7 +61,9 @@ def list_agents(
         if len(current):
             now, then = (VerdictCounts(*counts[:, own].sum(axis=1).tolist()) for own in (current, earlier))
             parts = history.parts.select(["run_id", "version", "first_ns"]).take(current)
-            agents.append(_agent(name, parts, now, then, evaluators.get(name, [])))
+            agents.append(
+                _agent(name, parts, now, then, evaluators.get(name, []), max(points, DEFAULT_POINTS))
+            )
     return AgentList(window=Window(start=start, end=end), source=source, agents=agents)
 
 
@@ -71,10 +73,12 @@ def _agent(
     now: VerdictCounts,
     then: VerdictCounts,
     evaluators: list[AgentEvaluator],
+    most_versions: int,
 ) -> Agent:
     evaluators.sort(key=lambda each: (each.drop is None, -(each.drop or 0), each.name))
     firsts = parts.group_by("version", use_threads=False).aggregate([("first_ns", "min")]).drop_null()
-    first_seen = sorted(zip(firsts["first_ns_min"].to_pylist(), firsts["version"].to_pylist(), strict=True))
+    firsts = firsts.sort_by([("first_ns_min", "ascending"), ("version", "ascending")])[-most_versions:]
+    first_seen = zip(firsts["first_ns_min"].to_pylist(), firsts["version"].to_pylist(), strict=True)
     return Agent(
         name=name,
         runs=parts.num_rows - parts["run_id"].null_count,

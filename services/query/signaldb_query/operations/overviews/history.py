@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from signaldb_core.errors import ResourceLimit
 from signaldb_core.models.overviews import Source
 from signaldb_core.records import arrays, columns
+from signaldb_core.records.arrays import Ints
 from signaldb_core.scoring.cells import crashes_by_evaluator
 from signaldb_core.times import HOUR
 from signaldb_query.operations.context import Context
@@ -51,7 +52,7 @@ def read_history(
         rows = model.tallies.of_runs(
             dataset_key, model.with_spans(dataset_key, stamps) if with_spans else stamps, settings, names
         )
-        at = pc.index_in(rows["subject"], runs["run"].combine_chunks())
+        at = np.asarray(pc.index_in(rows["subject"], runs["run"].combine_chunks()).to_numpy(), np.int64)
         found.append(_with(rows, {name: runs[column].take(at) for name, column in _OF_RUN.items()}, at))
     if source != "offline":
         hours = model.hours(dataset_key, window[0] // HOUR, window[1] // HOUR)
@@ -69,10 +70,10 @@ def read_history(
     return History(parts, _in_order(tallies), settings)
 
 
-def _with(rows: pa.Table, values: dict[str, object], place: object) -> pa.Table:
+def _with(rows: pa.Table, values: dict[str, object], place: Ints) -> pa.Table:
     """`place` is that of each row's run among the runs, which are by id. It is -1 for an hour."""
     own = {name: rows[name] for name in rows.column_names if name not in values}
-    table = pa.table(own | values | {"place": pa.array(place).cast(pa.int64())})
+    table = pa.table(own | values | {"place": place})
     return table.select(sorted(table.column_names))
 
 
