@@ -38,11 +38,15 @@ class ScorePoint(Answer):
 
 
 class TopLabel(Answer):
+    """An evaluator's most common label."""
+
     label: str
     share: float
 
 
 class AgentEvaluator(Answer):
+    """One evaluator's figures for one agent, beside those of the period before."""
+
     name: str
     direction: Direction
     results: int
@@ -92,6 +96,8 @@ class Agent(Answer):
 
 
 class AgentList(Answer):
+    """The agents that have results in the time range."""
+
     window: Window
     source: Source
     agents: list[Agent]
@@ -119,5 +125,7 @@ class Evaluator(Answer):
 
 
 class EvaluatorList(Answer):
+    """The evaluators, with their figures over the time range."""
+
     window: Window
     evaluators: list[Evaluator]

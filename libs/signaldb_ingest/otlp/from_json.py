@@ -121,6 +121,8 @@ def _integer(parent: Object, key: str, valid: range, names: Mapping[str, int] = 
 
 
 class JsonReader(Reader):
+    """Decodes the records of one OTLP/JSON request."""
+
     def scopes(self, body: bytes, signal: str) -> Iterator[Scope[Any]]:
         document = parse(body)
         for other, (key, _, _) in ENVELOPES.items():

@@ -73,6 +73,8 @@ def no_such_set(name: str) -> NotFound:
 
 
 class EvalSets:
+    """Finds a dataset's sets, and reads their revisions and cases."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -28,6 +28,8 @@ _SPAN_NAMES = [name for name in columns.SPANS.names if name != "origin"]
 
 
 class Records:
+    """Reads the stored records themselves: those of a run, of a time range or of some traces."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

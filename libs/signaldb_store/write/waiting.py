@@ -36,6 +36,8 @@ _BOOKKEEPING = ["id", "size", *columns.SEARCH.names]
 
 
 class Waiting:
+    """Counts the results that await a span, and resolves those whose span has come."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
