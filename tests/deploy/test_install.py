@@ -5,9 +5,11 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from support.files import SAMPLES, jsonl
 from support.github import GitHub, Job
@@ -18,6 +20,7 @@ from support.servers import environment
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+WHOLE = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 LIGHT = tomllib.loads((ROOT / "cli/pyproject.toml").read_text())["project"]
 RUN = ("--agent", "triage", "--set", "golden", "--version", "1")
 EXTRA = "install signaldb-evals-cli[local]"
@@ -36,10 +39,13 @@ def run(*command, cwd):
 
 
 def install_and_run_the_demo(requirement, folder):
-    programs = folder / "venv" / "bin"
     run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    run(programs / "pip", "install", "--quiet", "--no-compile", requirement, cwd=folder)
+    run(folder / "venv/bin/pip", "install", "--quiet", "--no-compile", requirement, cwd=folder)
+    run_the_demo(folder)
 
+
+def run_the_demo(folder):
+    programs = folder / "venv" / "bin"
     where = run(programs / "python", "-c", "import signaldb_server as s; print(s.__file__)", cwd=folder)
     assert Path(where.strip()).is_relative_to(folder)
     assert "check_refund_policy" in run(programs / "signaldb", "demo", cwd=folder)
@@ -77,6 +83,19 @@ def install(folder, *requirements):
     run(sys.executable, "-m", "pip", "--python", "venv", "install", "--quiet", *requirements, cwd=folder)
     (packages,) = folder.glob("venv/lib/*/site-packages")
     return packages
+
+
+def test_the_wheel_runs_the_demo_at_its_lower_bounds(wheel, tmp_path):
+    packages = install(tmp_path, "uv")
+    # Only what uv is asked for is direct, and a wheel's own dependencies are not.
+    lowest = ("--resolution", "lowest-direct", "--requirements", ROOT / "pyproject.toml")
+    run(tmp_path / "venv/bin/uv", "pip", "install", "--python", "venv", *lowest, wheel, cwd=tmp_path)
+
+    for requirement in map(Requirement, WHOLE["dependencies"]):
+        (bound,) = requirement.specifier
+        (installed,) = distributions(name=requirement.name, path=[str(packages)])
+        assert f"{installed.version}.".startswith(f"{bound.version}."), requirement
+    run_the_demo(tmp_path)
 
 
 def cli_in(folder, tenant):
