@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from signaldb_core import semconv
+from signaldb_core.files.tables.cells import is_blank
 from signaldb_core.records.tags import tags_text
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import BaseEvaluator
@@ -20,7 +21,7 @@ from signaldb_harness.execution.processes import START_SECONDS, Children, Raised
 from signaldb_harness.execution.saving import Finished
 from signaldb_harness.execution.steps import Step
 from signaldb_harness.execution.workers import Job, Overrun
-from signaldb_harness.models.base import CutShort, is_empty, no_answer, priced
+from signaldb_harness.models.base import CutShort, no_answer, priced
 from signaldb_harness.models.pacing import Pacer
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.report import Lines, Trial
@@ -175,7 +176,7 @@ def _as_output(value: Any, step: Step, heard: list[HeardSpan]) -> Output:
 def _no_answer(output: Output, heard: list[HeardSpan]) -> CutShort | None:
     """An agent may recover from a reply that was cut, so its spans count only if it gave nothing."""
     if output.finish_reason is None:
-        if not heard or not is_empty(output.value):
+        if not heard or not is_blank(output.value):
             return None
         output = replace(output, finish_reason=finish_reason_in(heard))
     return no_answer(output)

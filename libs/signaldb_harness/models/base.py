@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from signaldb_core import semconv
 from signaldb_core.errors import BadData
+from signaldb_core.files.tables.cells import is_blank
 from signaldb_core.records import arrays
 from signaldb_core.text import clean
 from signaldb_core.traces import prices
@@ -49,13 +50,9 @@ def abnormal_end(finish_reason: object) -> str | None:
 def no_answer(output: Output) -> CutShort | None:
     """Text that ran into a limit on its length is still an answer: that limit is the agent's own choice."""
     reason = abnormal_end(output.finish_reason)
-    if reason is None or (reason in _LENGTH_LIMITS and not is_empty(output.value)):
+    if reason is None or (reason in _LENGTH_LIMITS and not is_blank(output.value)):
         return None
     return CutShort(reason, output)
-
-
-def is_empty(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
 
 
 class Model(Protocol):

@@ -23,18 +23,7 @@ from signaldb_query.http import (
 from signaldb_query.operations.context import Service
 from signaldb_store import Authenticator, Store
 
-_ROUTERS = (
-    uploads.router,
-    runs.router,
-    comparisons.router,
-    eval_sets.router,
-    overviews.router,
-    queries.router,
-    processors.router,
-    ingests.router,
-    accounts.router,
-    backups.router,
-)
+_API = (uploads, runs, comparisons, eval_sets, overviews, queries, processors, ingests, accounts, backups)
 
 
 def create_app(
@@ -70,7 +59,7 @@ def create_app(
     )
     app.add_middleware(bodies.BodyBudget)
     refusals.install(app)
-    for router in _ROUTERS:
-        app.include_router(router, prefix="/api/v1")
+    for module in _API:
+        app.include_router(module.router, prefix="/api/v1")
     app.router.routes += mcp.routes
     return app

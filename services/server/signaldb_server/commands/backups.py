@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from signaldb_core.errors import BadData
+from signaldb_core.present.formatting import count
 from signaldb_server.commands.options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
@@ -66,5 +67,4 @@ def restore(
 
 
 def _contents(manifest: "Manifest") -> str:
-    counts = {noun: manifest.rows[f"{noun}s"] for noun in ("tenant", "run", "result", "span")}
-    return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    return ", ".join(count(manifest.rows[f"{noun}s"], noun) for noun in ("tenant", "run", "result", "span"))
