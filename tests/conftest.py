@@ -5,7 +5,7 @@ import inspect
 import os
 import shutil
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 
 import pytest
@@ -119,21 +119,24 @@ def store(request, tmp_path, database_url):
 
 
 @contextmanager
-def _serving(data_dir, database_url):
-    from signaldb_server.process import Server
+def _serving(request, data_dir, database_url):
+    from signaldb_server import process
     from signaldb_server.settings import Settings
     from support.tenant import ADMIN_KEY
 
     ports = {"port": 0, "otlp_http_port": 0, "otlp_grpc_port": 0}
-    with Server(
-        Settings(data_dir=data_dir, database_url=database_url, admin_key=ADMIN_KEY, **ports)
-    ) as server:
+    settings = Settings(data_dir=data_dir, database_url=database_url, admin_key=ADMIN_KEY, **ports)
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            if not request.config.getoption("full"):
+                patch.setattr(process, "shared_jobs", quick_forms.shared_jobs)
+            server = stack.enter_context(process.Server(settings))
         yield server
 
 
 @pytest.fixture(scope="session")
-def duckdb_service(tmp_path_factory):
-    with _serving(tmp_path_factory.mktemp("duckdb"), None) as server:
+def duckdb_service(request, tmp_path_factory):
+    with _serving(request, tmp_path_factory.mktemp("duckdb"), None) as server:
         # On a few rows more threads only cost. The `store` fixture and other servers keep theirs.
         with server.store.database.write() as connection:
             connection.exec_driver_sql("SET threads = 1")
@@ -141,8 +144,11 @@ def duckdb_service(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def postgres_service(tmp_path_factory, postgres_url):
-    with postgres.database(postgres_url) as url, _serving(tmp_path_factory.mktemp("postgres"), url) as server:
+def postgres_service(request, tmp_path_factory, postgres_url):
+    with (
+        postgres.database(postgres_url) as url,
+        _serving(request, tmp_path_factory.mktemp("postgres"), url) as server,
+    ):
         yield server
 
 

@@ -8,12 +8,22 @@ from hypothesis import settings
 
 ENGINES = ("duckdb", "postgres")
 # These test what is built on the API. Its SQL is tested on both engines elsewhere.
-ABOVE_THE_API = {"cli", "client", "decisions", "harness", "mcp_tools", "pages"}
+ABOVE_THE_API = {"cli", "client", "decisions", "harness", "mcp_tools", "pages", "test_captures.py"}
 
 
 def examples(count):
     """For a property test's `max_examples`. The quick form takes a quarter."""
     return count if settings.get_current_profile_name() == "full" else -(-count // 4)
+
+
+def shared_jobs(store):
+    """For the servers that tests share. Most of what the read model's job builds, no test would read.
+
+    A read builds what it lacks, and the servers that tests start for themselves keep the job.
+    """
+    from signaldb_writer.jobs import catalog
+
+    return [job for job in catalog.shared_jobs(store) if job.name != "read_model"]
 
 
 def left_out(items):
@@ -31,7 +41,7 @@ def left_out(items):
             kept = [scenarios[round(n * (len(scenarios) - 1) / (count - 1))] for n in range(count)]
             yield from (item for scenario in scenarios if scenario not in kept for item in scenario)
             scenarios = kept
-        if len(scenarios) > 1 or first.path.parent.name in ABOVE_THE_API:
+        if len(scenarios) > 1 or ABOVE_THE_API & {first.path.parent.name, first.path.name}:
             # The scenarios take the engines in turn.
             for turn, twins in enumerate(scenarios, crc32(name.encode())):
                 yield from (item for item in twins if item is not twins[turn % len(twins)])
