@@ -42,6 +42,8 @@ Envelope = tuple[bytes, bytes, bytes, bytes]
 
 
 class ProtobufReader(Reader):
+    """Decodes the records of one OTLP/protobuf request."""
+
     _is_small = False  # The message that is being read.
 
     def only_scope(self, body: bytes) -> tuple[Envelope, list[bytes]] | None:
