@@ -15,7 +15,7 @@ from signaldb_core.records.batch import RECORDS, Batch
 from signaldb_ingest.codec import EncodedBatch, PlainRows, encode
 from signaldb_ingest.otlp.compression import inflate
 from signaldb_ingest.otlp.export import read_export
-from signaldb_ingest.processors import Chain, Processing, load
+from signaldb_ingest.processors.chain import Chain, Processing, load
 from signaldb_ingest.processors.upload import process_upload
 from signaldb_ingest.upload import UploadedRun, upload_batch
 

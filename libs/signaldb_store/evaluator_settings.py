@@ -16,9 +16,8 @@ class Evaluators:
         self._database = database
 
     def settings(self, dataset_key: DatasetKey) -> dict[str, EvaluatorSettings]:
-        with self._database.read() as connection:
-            found = connection.execute(table.select().where(within(table, dataset_key)))
-            return {row.name: EvaluatorSettings.model_validate_json(row.settings) for row in found}
+        found = self._database.rows(table.select().where(within(table, dataset_key)))
+        return {row.name: EvaluatorSettings.model_validate_json(row.settings) for row in found}
 
     def replace_settings(self, dataset_key: DatasetKey, name: str, settings: EvaluatorSettings) -> None:
         with self._database.write([dataset_key.tenant]) as connection:

@@ -16,7 +16,7 @@ from signaldb_store.eval_sets.editing import EvalSetEdits
 from signaldb_store.eval_sets.reading import EvalSets
 from signaldb_store.evaluator_settings import Evaluators
 from signaldb_store.processors import Processors
-from signaldb_store.query_ir import Queries
+from signaldb_store.query_ir.queries import Queries
 from signaldb_store.read.ingests import Ingests
 from signaldb_store.read.records import Records
 from signaldb_store.read.runs import Runs
@@ -83,8 +83,7 @@ class Store:
             yield self if database is self.database else Store(database)
 
     def ping(self) -> None:
-        with self.database.read() as connection:
-            connection.execute(sa.select(tables.store_info.c.uuid))
+        self.database.rows(sa.select(tables.store_info.c.uuid))
 
     def close(self) -> None:
         self.database.close()

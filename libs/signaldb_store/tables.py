@@ -343,6 +343,10 @@ def data_tables() -> list[Table]:
     ]
 
 
+def same_dataset(left: FromClause, right: FromClause) -> ColumnElement[bool]:
+    return (left.c.tenant == right.c.tenant) & (left.c.dataset == right.c.dataset)
+
+
 def within(table: FromClause, dataset_key: DatasetKey) -> ColumnElement[bool]:
     return (table.c.tenant == dataset_key.tenant) & (table.c.dataset == dataset_key.dataset)
 

@@ -25,8 +25,9 @@ from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_ingest import codec, read_export
 from signaldb_ingest.otlp.export import MIN_COLUMNAR_RECORDS
-from signaldb_ingest.processors import Chain, Processing
-from signaldb_ingest.processors.ottl import BadStatement, refuse_differences
+from signaldb_ingest.processors.chain import Chain, Processing
+from signaldb_ingest.processors.ottl.differences import refuse_differences
+from signaldb_ingest.processors.ottl.syntax import BadStatement
 from signaldb_query.operations.queries import _LAYOUT
 from signaldb_store import Store
 from signaldb_writer.wal.log import Wal

@@ -9,16 +9,12 @@ from hypothesis import strategies as st
 from signaldb_core.errors import TooLarge
 from signaldb_core.text import CUT_MARK
 from signaldb_ingest.otlp.records import Log, Origin
-from signaldb_ingest.processors.ottl import (
-    BadStatement,
-    Budget,
-    StatementFailure,
-    Subject,
-    compile_statement,
-    refuse_differences,
-    runtime,
-)
+from signaldb_ingest.processors.ottl import runtime
+from signaldb_ingest.processors.ottl.compiler import compile_statement
+from signaldb_ingest.processors.ottl.differences import refuse_differences
 from signaldb_ingest.processors.ottl.functions import CONVERTERS, EDITORS
+from signaldb_ingest.processors.ottl.runtime import Budget, StatementFailure, Subject
+from signaldb_ingest.processors.ottl.syntax import BadStatement
 from support.quick_forms import examples
 
 SENT = {"user": "Ana Größe", "n": 7, "on": True, "tags": ["a", 1]}

@@ -14,10 +14,11 @@ from signaldb_core.errors import Unavailable
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_ingest import read_export
 from signaldb_ingest.codec import encode
-from signaldb_ingest.processors import Chain, Processing
+from signaldb_ingest.processors.chain import Chain, Processing
 from signaldb_ingest.processors.trial import try_out
 from signaldb_query import create_app
 from signaldb_query.operations import processors as operations
+from signaldb_query.operations.context import Service
 from signaldb_store import Authenticator, tables
 from signaldb_store.accounts.authenticator import FRESH_SECONDS
 from support import otlp
@@ -288,8 +289,10 @@ def test_a_change_that_an_outage_may_have_kept_from_acceptors_is_not_called_done
         monkeypatch.setattr(tenant.server.store.processors, "of", down)
 
     server = tenant.server
-    parts = {"store": server.store, "writer": server.writer, "limiter": None}
-    app = create_app(**parts, authenticator=Authenticator(server.store.accounts), is_one_of_many=True)
+    parts = {"store": server.store, "writer": server.writer, "limiter": None, "admin_key": None}
+    app = create_app(
+        Service(**parts, authenticator=Authenticator(server.store.accounts), is_one_of_many=True)
+    )
     monkeypatch.setattr(operations, "anyio", SimpleNamespace(sleep=outage_begins))
 
     async def change():

@@ -5,7 +5,8 @@ import pytest
 from signaldb_core.errors import BadData
 from signaldb_core.models.query import Predicate
 from signaldb_core.times import MAX_NS
-from signaldb_store.query_ir import bounded, matching_spans
+from signaldb_store.engines.sql import bounded
+from signaldb_store.query_ir.spans import matching_spans
 
 
 def test_spans_are_filtered_at_every_level_and_come_once(tenant):

@@ -115,7 +115,7 @@ def _settings(model, prefix):
 def _routes():
     from signaldb_query import create_app
 
-    document = create_app(store=None, writer=None, authenticator=None, limiter=None).openapi()
+    document = create_app(None).openapi()
     for path, methods in document["paths"].items():
         for method, route in methods.items():
             name = line("route", method.upper(), path)

@@ -22,7 +22,8 @@ from signaldb_ingest.otlp.from_protobuf import SMALL_RECORD_BYTES, Envelope, Pro
 from signaldb_ingest.otlp.metrics import count_data_points
 from signaldb_ingest.otlp.records import Log, Origin, Scope, SpanRecord
 from signaldb_ingest.otlp.rows import RowBuilder, Source, origin_row, source_of
-from signaldb_ingest.processors import Processing, Rewriter, finished
+from signaldb_ingest.processors.batches import Rewriter, finished
+from signaldb_ingest.processors.chain import Processing
 from signaldb_ingest.processors.redact import redact_record
 
 # Below this many records, setting up the columns costs more than it saves.

@@ -17,14 +17,9 @@ from signaldb_core.records.batch import Rejection
 from signaldb_core.redaction.redactor import Redactor
 from signaldb_ingest.limits import values_hidden
 from signaldb_ingest.otlp.records import Log, Origin, SpanRecord
-from signaldb_ingest.processors.ottl import (
-    BadStatement,
-    Budget,
-    Statement,
-    StatementFailure,
-    Subject,
-    compile_statement,
-)
+from signaldb_ingest.processors.ottl.compiler import Statement, compile_statement
+from signaldb_ingest.processors.ottl.runtime import Budget, StatementFailure, Subject
+from signaldb_ingest.processors.ottl.syntax import BadStatement
 
 # A statement's failures are logged at most this often.
 _LOG_SECONDS = 10.0

@@ -19,7 +19,7 @@ from signaldb_core.redaction.redactor import FIELD_MARK, Redactor
 from signaldb_core.text import cut
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes, Log, Origin, SpanRecord
-from signaldb_ingest.processors.ottl import Budget
+from signaldb_ingest.processors.ottl.runtime import Budget
 
 _Record = TypeVar("_Record", bound=Log | SpanRecord | Origin)
 

@@ -51,9 +51,7 @@ class SignIns:
     def key_hashes(self, token: str) -> list[str]:
         """The newest sign-in first. Asking counts as a visit."""
         now_ns, live = self._clock(), self._live(token, is_link=False)
-        with self._database.read() as connection:
-            found = connection.execute(sign_ins.select().where(live).order_by(sign_ins.c.created_ns.desc()))
-            rows = found.all()
+        rows = self._database.rows(sign_ins.select().where(live).order_by(sign_ins.c.created_ns.desc()))
         if any(now_ns - row.seen_ns > _NOTE_AFTER_NS for row in rows):
             with self._database.write() as connection:
                 connection.execute(sign_ins.update().where(live).values(seen_ns=now_ns))

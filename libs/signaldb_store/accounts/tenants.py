@@ -68,8 +68,7 @@ class Accounts:
             return _tenant(self._insert_tenant(connection, new))
 
     def tenants(self) -> list[models.Tenant]:
-        with self._database.read() as connection:
-            return [_tenant(row) for row in connection.execute(tenants.select().order_by(tenants.c.id))]
+        return [_tenant(row) for row in self._database.rows(tenants.select().order_by(tenants.c.id))]
 
     def tenant(self, tenant_id: str) -> models.Tenant:
         with self._database.read() as connection:

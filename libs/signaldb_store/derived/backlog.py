@@ -16,7 +16,7 @@ from signaldb_store.derived.sharing import steps
 from signaldb_store.derived.stamps import HourStamp, RunStamp, program
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, join_by_hash, number
-from signaldb_store.tables import evaluator_settings, hours, runs, span_marks, within
+from signaldb_store.tables import evaluator_settings, hours, runs, same_dataset, span_marks, within
 from signaldb_store.tables import tallies as stored
 from signaldb_store.tables import trace_arrivals as arrivals
 
@@ -153,9 +153,7 @@ def _steps(due: Sequence[_Behind]) -> Iterator[list[_Behind]]:
 def _all_behind(connection: sa.Connection, dataset_key: DatasetKey | None) -> list[_Behind]:
     """Without a dataset, only the first of each."""
     join_by_hash(connection)
-    marked = runs.outerjoin(
-        span_marks, _same_dataset(span_marks, runs) & (span_marks.c.subject == runs.c.run)
-    )
+    marked = runs.outerjoin(span_marks, same_dataset(span_marks, runs) & (span_marks.c.subject == runs.c.run))
     mark = sa.func.coalesce(span_marks.c.mark, number(0))
     of_runs = (runs.c.run, runs.c.results, runs.c.first_batch, runs.c.last_batch, mark)
     of_hours = (hours.c.hour, hours.c.result_changes, hours.c.span_changes)
@@ -178,7 +176,7 @@ def _behind(
         return within(table, dataset_key) if dataset_key else sa.true()
 
     subject, results, spans = stamp[0], stamp[1], stamp[-1]
-    its_settings = _same_dataset(evaluator_settings, stored) & (evaluator_settings.c.name == stored.c.name)
+    its_settings = same_dataset(evaluator_settings, stored) & (evaluator_settings.c.name == stored.c.name)
     changed = sa.case(
         (stored.c.settings.is_distinct_from(evaluator_settings.c.settings), number(1)), else_=number(0)
     )
@@ -201,13 +199,9 @@ def _behind(
     found = (
         sa.select(place.label("place"), table.c.tenant, table.c.dataset, current.label("only_settings"))
         .add_columns(*(each.label(f"stamp_{at}") for at, each in enumerate(stamp)))
-        .select_from(source.outerjoin(made, _same_dataset(made, table) & (made.c.subject == subject)))
+        .select_from(source.outerjoin(made, same_dataset(made, table) & (made.c.subject == subject)))
         .where(own(table), results > number(0), ~current | (made.c.changed > number(0)))
         .subquery()
     )
     most = number(_MOST_SUBJECTS if dataset_key else 1)
     return sa.select(*list(found.c)[1:]).where(found.c.place <= most).order_by(found.c.place)
-
-
-def _same_dataset(left: sa.FromClause, right: sa.FromClause) -> Sql:
-    return (left.c.tenant == right.c.tenant) & (left.c.dataset == right.c.dataset)

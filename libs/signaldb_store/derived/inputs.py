@@ -81,8 +81,7 @@ class Inputs:
             saving.of_subjects(case_inputs, dataset_key, list(runs)),
             case_inputs.c.version.in_([each.digest for each in runs.values()]),
         )
-        with self._database.read() as connection:
-            found = self._database.fetch(connection, query)
+        found = self._database.table(query)
         if found.num_rows != sum(each.cases for each in runs.values()):
             return False
         return bool(found.group_by(found.column_names).aggregate([]).num_rows == len(found[0].unique()))

@@ -67,8 +67,7 @@ class RunRecords:
         query = query.where(of_runs(self.dataset_key, runs))
         if evaluators is not None:
             query = query.where(of_evaluators(results, evaluators))
-        with self._database.read() as connection:
-            return self._database.fetch(connection, query)
+        return self._database.table(query)
 
     def results(self, runs: Sequence[RunStamp]) -> list[pa.Table]:
         """Each one's, as `columns.SCORING`, in no order."""
@@ -108,8 +107,7 @@ class RunRecords:
 
     def case_ids(self, runs: Sequence[RunStamp]) -> list[list[str]]:
         query = sa.select(results.c.run.label("subject"), results.c.case_id).distinct()
-        with self._database.read() as connection:
-            found = self._database.fetch(connection, query.where(of_runs(self.dataset_key, runs)))
+        found = self._database.table(query.where(of_runs(self.dataset_key, runs)))
         return [own["case_id"].drop_null().to_pylist() for own in by_run(found, runs)]
 
     def _hashes(self, runs: Sequence[RunStamp]) -> list[Ints]:

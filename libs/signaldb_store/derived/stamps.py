@@ -51,7 +51,6 @@ class Settings(NamedTuple):
     @classmethod
     def read(cls, database: Database, dataset_key: DatasetKey) -> Self:
         table = evaluator_settings
-        with database.read() as connection:
-            query = sa.select(table.c.name, table.c.settings).where(within(table, dataset_key))
-            texts = dict(connection.execute(query).all())
+        query = sa.select(table.c.name, table.c.settings).where(within(table, dataset_key))
+        texts = dict(database.rows(query))
         return cls(texts, {name: EvaluatorSettings.model_validate_json(text) for name, text in texts.items()})

@@ -114,8 +114,7 @@ class Summaries:
         query = sa.select(*(trial_usage.c[name] for name in ("trial", *_USAGE))).where(
             saving.of_subjects(trial_usage, dataset_key, [run.run]), trial_usage.c.version == summary.usage
         )
-        with self._database.read() as connection:
-            found = self._database.fetch(connection, query).sort_by("trial")
+        found = self._database.table(query).sort_by("trial")
         if found.num_rows != summary.trials:
             return None
         amounts = {name: arrays.floats(found, name) for name in _USAGE if name != "priced"}

@@ -136,8 +136,7 @@ class Tallies:
         table = tables.tallies
         query = sa.select(*(table.c[name] for name in dict.fromkeys((*names, *_STAMP))))
         query = query.where(saving.of_subjects(table, dataset_key, [each[0] for each in stamps], kind))
-        with self._database.read() as connection:
-            return self._database.fetch(connection, query)
+        return self._database.table(query)
 
     def _production(
         self, dataset_key: DatasetKey, hours: list[int], evaluators: Collection[str] | None
@@ -149,8 +148,7 @@ class Tallies:
             query = sa.select(source, hour.label("subject")).where(saving.listed(hour, stretch))
             if evaluators is not None:
                 query = query.where(of_evaluators(source, evaluators))
-            with self._database.read() as connection:
-                parts.append(self._database.fetch(connection, query))
+            parts.append(self._database.table(query))
         return as_production(pa.concat_tables(parts))
 
     def _sampled_spans(self, dataset_key: DatasetKey, results: pa.Table) -> pa.Table:

@@ -1,12 +1,12 @@
 """What the store needs from an engine beyond portable SQL."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import pyarrow as pa
-from sqlalchemy import BigInteger, Boolean, Connection, Engine, Float, Integer, Select, Table, func, select
+import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.sql import FromClause
@@ -23,35 +23,35 @@ class Unstorable(Exception):
 class Database(ABC):
     """One engine, with its transactions and its bulk reads and writes."""
 
-    engine: Engine
+    engine: sa.Engine
     is_server = False  # Other processes use it too, and it may fail over to a replica.
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self) -> Iterator[sa.Connection]:
         with self._outages_as_unavailable(), self.engine.connect() as connection:
             yield connection
 
     @contextmanager
-    def snapshot(self) -> Iterator[Connection]:
+    def snapshot(self) -> Iterator[sa.Connection]:
         """As `read`, with every statement seeing the same moment."""
         with self.read() as connection:
             self._begin_snapshot(connection)
             yield connection
 
     @contextmanager
-    def write(self, tenants: Collection[int] = (), *, alone: bool = False) -> Iterator[Connection]:
+    def write(self, tenants: Collection[int] = (), *, alone: bool = False) -> Iterator[sa.Connection]:
         """One durable transaction. With `alone`, no other writes to those tenants run meanwhile."""
         with self._outages_as_unavailable(), self._write(sorted(tenants), alone) as connection:
             yield connection
 
     @contextmanager
-    def removing(self, tenant: int) -> Iterator[Connection]:
+    def removing(self, tenant: int) -> Iterator[sa.Connection]:
         """A durable transaction that has one tenant's data to itself and, however long, holds up no other."""
         with self._outages_as_unavailable(), self._removing(tenant) as connection:
             yield connection
 
     @contextmanager
-    def write_cache(self, tenants: Collection[int] = ()) -> Iterator[Connection]:
+    def write_cache(self, tenants: Collection[int] = ()) -> Iterator[sa.Connection]:
         """A transaction on derived data. It never queues behind ingest, nor for long behind `removing`."""
         with self._outages_as_unavailable(), self._write_cache(sorted(tenants)) as connection:
             yield connection
@@ -65,16 +65,26 @@ class Database(ABC):
         """Whether this process has the name to itself until the block ends. It never waits."""
         yield True  # An embedded store has only one process.
 
-    def new_ids(self, connection: Connection, count: int) -> list[int]:
-        numbers = func.generate_series(1, count).table_valued("n")
-        return sorted(connection.scalars(select(tables.ids.next_value()).select_from(numbers)))
+    def new_ids(self, connection: sa.Connection, count: int) -> list[int]:
+        numbers = sa.func.generate_series(1, count).table_valued("n")
+        return sorted(connection.scalars(sa.select(tables.ids.next_value()).select_from(numbers)))
 
-    def fetch(self, connection: Connection, query: Select[*tuple[Any, ...]]) -> pa.Table:
+    def fetch(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
         """Run a query into Arrow columns, of the same types on every engine."""
         parts = list(self.stream(connection, query))
         return pa.concat_tables(parts) if parts else arrow_schema(query).empty_table()
 
-    def commit_early(self, connection: Connection) -> None:
+    def table(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
+        """As `fetch`, on a connection of its own."""
+        with self.read() as connection:
+            return self.fetch(connection, query)
+
+    def rows(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+        """Run a query on a connection of its own."""
+        with self.read() as connection:
+            return connection.execute(query).all()
+
+    def commit_early(self, connection: sa.Connection) -> None:
         """Within a long `write`: commit what it has added so far, if the engine cannot hold more."""
         return
 
@@ -85,7 +95,7 @@ class Database(ABC):
     def close(self) -> None:
         self.engine.dispose()
 
-    def _removing(self, tenant: int) -> AbstractContextManager[Connection]:
+    def _removing(self, tenant: int) -> AbstractContextManager[sa.Connection]:
         return self._write([tenant], True)
 
     @contextmanager
@@ -100,15 +110,15 @@ class Database(ABC):
             raise
 
     @abstractmethod
-    def stream(self, connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
+    def stream(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
         """As `fetch`, in parts of about 8 MiB. Do not order by, or sort, long texts: that takes them all."""
 
     @abstractmethod
-    def append(self, connection: Connection, table: Table, rows: pa.Table) -> None:
+    def append(self, connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
         """Insert in bulk. Columns that `rows` leaves out are null."""
 
     @abstractmethod
-    def staged(self, connection: Connection, rows: pa.Table) -> AbstractContextManager[FromClause]:
+    def staged(self, connection: sa.Connection, rows: pa.Table) -> AbstractContextManager[FromClause]:
         """Offer `rows` to SQL as a table."""
 
     @abstractmethod
@@ -120,24 +130,29 @@ class Database(ABC):
         """Whether a driver's error is about the rows, rather than the database's state."""
 
     @abstractmethod
-    def _begin_snapshot(self, connection: Connection) -> None: ...
+    def _begin_snapshot(self, connection: sa.Connection) -> None: ...
 
     @abstractmethod
     def _is_outage(self, error: BaseException) -> bool: ...
 
     @abstractmethod
-    def _write(self, tenants: list[int], alone: bool) -> AbstractContextManager[Connection]: ...
+    def _write(self, tenants: list[int], alone: bool) -> AbstractContextManager[sa.Connection]: ...
 
     @abstractmethod
-    def _write_cache(self, tenants: list[int]) -> AbstractContextManager[Connection]: ...
+    def _write_cache(self, tenants: list[int]) -> AbstractContextManager[sa.Connection]: ...
 
 
 def driver_error(error: BaseException) -> BaseException:
     return error.orig if isinstance(error, DBAPIError) and error.orig else error
 
 
-def arrow_schema(query: Select[*tuple[Any, ...]]) -> pa.Schema:
-    kinds = ((BigInteger, pa.int64()), (Integer, pa.int32()), (Float, pa.float64()), (Boolean, pa.bool_()))
+def arrow_schema(query: sa.Select[*tuple[Any, ...]]) -> pa.Schema:
+    kinds = (
+        (sa.BigInteger, pa.int64()),
+        (sa.Integer, pa.int32()),
+        (sa.Float, pa.float64()),
+        (sa.Boolean, pa.bool_()),
+    )
     return pa.schema(
         (name, next((arrow for sql, arrow in kinds if isinstance(column.type, sql)), pa.string()))
         for name, column in query.selected_columns.items()

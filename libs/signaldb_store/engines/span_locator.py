@@ -35,8 +35,7 @@ class SpanLocator:
         if not covered:
             return wanted
         query = sa.select(_hints.c.batch).where(among(_hints.c.trace_hash, list(hashes))).distinct()
-        with self._database.read() as connection:
-            batches = np.sort(self._database.fetch(connection, query)["batch"].to_numpy())
+        batches = np.sort(self._database.table(query)["batch"].to_numpy())
         widest_gaps = np.sort(np.argsort(-np.diff(batches))[: _MAX_RANGES - 1]) + 1
         ranges = (
             spans.c.batch.between(number(part[0]), number(part[-1]))

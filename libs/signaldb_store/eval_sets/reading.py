@@ -94,9 +94,8 @@ class EvalSets:
         earlier = sa.select(*_REVISION).where(
             of_set(revisions, current), revisions.c.revision < current.revision
         )
-        with self._database.read() as connection:
-            found = connection.execute(earlier.order_by(revisions.c.revision))
-            return [*(Revision(dataset_key=current.dataset_key, **row._mapping) for row in found), current]
+        found = self._database.rows(earlier.order_by(revisions.c.revision))
+        return [*(Revision(dataset_key=current.dataset_key, **row._mapping) for row in found), current]
 
     def outlines(self, revision: Revision) -> list[CaseOutline]:
         """In the set's order."""
@@ -123,8 +122,7 @@ class EvalSets:
         query = sa.select(eval_cases.c.case_id).where(
             of_set(eval_cases, revision), eval_cases.c.number < revision.next_number
         )
-        with self._database.read() as connection:
-            return set(self._database.fetch(connection, query.distinct())["case_id"].to_pylist())
+        return set(self._database.table(query.distinct())["case_id"].to_pylist())
 
 
 def of_set(table: sa.Table, revision: Revision) -> ColumnElement[bool]:

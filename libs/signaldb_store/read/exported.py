@@ -34,11 +34,10 @@ def everything(database: Database, run: StoredRun) -> Iterator[pa.Table]:
     Raises:
         Conflict: Some results were deleted meanwhile.
     """
-    keys = _fetch(
-        database,
+    keys = database.table(
         sa.select(*(results.c[name] for name in (*_ORDER, "origin")), _size(results)).where(of_run(run)),
     ).sort_by(_IN_ORDER)
-    sizes = _fetch(database, sa.select(origins.c.origin, _size(origins)).where(_origins_of(run, keys)))
+    sizes = database.table(sa.select(origins.c.origin, _size(origins)).where(_origins_of(run, keys)))
     origin_bytes = _beside(keys, sizes)["size"].fill_null(0).to_numpy()
     for start, end in cuts(keys["size"].to_numpy() + origin_bytes, PART_BYTES, PART_ROWS):
         yield _part(database, run, keys.slice(start, end - start))
@@ -66,8 +65,8 @@ def _part(database: Database, run: StoredRun, keys: pa.Table) -> pa.Table:
         key <= sa.tuple_(*map(number, last)),
     )
     # Before the results: an origin goes only after the last result that has it.
-    known = _fetch(database, sa.select(origins.c.origin, *_ORIGIN).where(_origins_of(run, keys)))
-    found = _fetch(database, query).sort_by(_IN_ORDER)
+    known = database.table(sa.select(origins.c.origin, *_ORIGIN).where(_origins_of(run, keys)))
+    found = database.table(query).sort_by(_IN_ORDER)
     if found.num_rows < keys.num_rows:
         raise Conflict(f"results of the run {run.run_id!r} were deleted while it was being exported")
     own, theirs = found.drop_columns("origin"), _beside(found, known)
@@ -89,8 +88,3 @@ def _beside(rows: pa.Table, by_origin: pa.Table) -> pa.Table:
 def _size(table: FromClause) -> ColumnElement[Any]:
     texts = (column for column in table.c if isinstance(column.type, sa.Text))
     return reduce(add, map(ByteLength, texts)).label("size")
-
-
-def _fetch(database: Database, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
-    with database.read() as connection:
-        return database.fetch(connection, query)

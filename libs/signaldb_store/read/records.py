@@ -16,7 +16,7 @@ from signaldb_store.read.older_spans import with_token_details
 from signaldb_store.read.production import counted
 from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.read.trace_spans import TraceSpans, once_each
-from signaldb_store.tables import origins, results, runs
+from signaldb_store.tables import origins, results, runs, same_dataset
 from signaldb_store.write.rows import hashes_of
 
 _IN_ORDER = (results.c.time_ns, results.c.batch, results.c.position)
@@ -35,7 +35,7 @@ class Records:
 
     def scoring(self, run: StoredRun) -> pa.Table:
         """A run's results as `columns.SCORING`, in no order."""
-        return self._fetch(_results(columns.SCORING.names).where(of_run(run)))
+        return self._database.table(_results(columns.SCORING.names).where(of_run(run)))
 
     def scoring_for_export(self, run: StoredRun) -> pa.Table:
         """As `scoring`, with each result's `position`, and a 1 or null for `has_input` and `has_output`."""
@@ -43,13 +43,13 @@ class Records:
             sa.case((results.c[name].is_not(None), number(1))).label(f"has_{name}")
             for name in ("input", "output")
         )
-        return self._fetch(
+        return self._database.table(
             _results([*columns.SCORING.names, "position"]).add_columns(*texts).where(of_run(run))
         )
 
     def production(self, dataset_key: DatasetKey, first_hour: int, last_hour: int) -> pa.Table:
         """These hours' production results, as `columns.SCORING` with `agent` and `version`."""
-        return self._fetch(production_in(dataset_key, first_hour, last_hour))
+        return self._database.table(production_in(dataset_key, first_hour, last_hour))
 
     def of_cases(
         self,
@@ -60,7 +60,7 @@ class Records:
     ) -> pa.Table:
         """Some cases' results, earliest first."""
         query = _results(names).where(of_run(run), among(results.c.case_id, list(case_ids)))
-        return self._fetch(query.order_by(*_IN_ORDER).limit(limit))
+        return self._database.table(query.order_by(*_IN_ORDER).limit(limit))
 
     def of_trace(self, dataset_key: DatasetKey, trace_id: str, limit: int) -> pa.Table:
         """The results that refer to a trace, earliest first, with their `run_id`."""
@@ -71,8 +71,8 @@ class Records:
             lambda table: (table.c.trace_hash == trace_hash) & (table.c.trace_id == trace_id),
         )
         query = sa.select(*(found.c[name] for name in _RESULT_NAMES), runs.c.run_id)
-        query = query.outerjoin_from(found, runs, _same_dataset(runs, found) & (runs.c.run == found.c.run))
-        return self._fetch(query.order_by(*(found.c[each.name] for each in _IN_ORDER)).limit(limit))
+        query = query.outerjoin_from(found, runs, same_dataset(runs, found) & (runs.c.run == found.c.run))
+        return self._database.table(query.order_by(*(found.c[each.name] for each in _IN_ORDER)).limit(limit))
 
     def cases_with_text(self, run: StoredRun, text: str) -> set[str]:
         """The cases whose explanation, input or output contains the text, in the case given or lower."""
@@ -81,24 +81,25 @@ class Records:
         forms = {text, text.lower(), text.capitalize()}
         matches = sa.or_(*(sa.func.strpos(column, form) > 0 for column in searched for form in forms))
         query = sa.select(results.c.case_id).where(of_run(run), results.c.case_id.is_not(None), matches)
-        return set(self._fetch(query.distinct())["case_id"].to_pylist())
+        return set(self._database.table(query.distinct())["case_id"].to_pylist())
 
     def on_traces(self, run: StoredRun, trace_ids: Collection[str]) -> pa.Table:
         """A run's results that refer to these traces, as `columns.SCORING`."""
         query = _results(columns.SCORING.names).where(
             of_run(run), among(results.c.trace_hash, hashes_of(trace_ids))
         )
-        return self._fetch(query)
+        return self._database.table(query)
 
     def traces_of(self, run: StoredRun) -> TraceSpans:
         """The spans of every trace that the run's results refer to."""
-        hashes = self._fetch(sa.select(results.c.trace_hash).where(of_run(run)).distinct()).drop_null()
-        return TraceSpans(self._database, run.dataset_key, sorted(hashes[0].to_pylist()))
+        query = sa.select(results.c.trace_hash).where(of_run(run)).distinct()
+        hashes = self._database.table(query).drop_null()[0].to_pylist()
+        return TraceSpans(self._database, run.dataset_key, sorted(hashes))
 
     def outlines(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> pa.Table:
         """The spans of a few traces, as `columns.SPAN_OUTLINES`."""
-        found = self._fetch(once_each(self._of_traces(dataset_key, trace_ids), columns.SPAN_OUTLINES.names))
-        return with_token_details(self._database, dataset_key, found)
+        query = once_each(self._of_traces(dataset_key, trace_ids), columns.SPAN_OUTLINES.names)
+        return with_token_details(self._database, dataset_key, self._database.table(query))
 
     def spans(
         self, dataset_key: DatasetKey, trace_id: str, span_ids: Collection[str] | None = None
@@ -109,15 +110,11 @@ class Records:
             found = found.select().where(found.c.span_id.in_(span_ids)).subquery()
         once = once_each(found, [*_SPAN_NAMES, "tenant", "dataset", "origin"]).subquery()
         query = sa.select(*(once.c[name] for name in _SPAN_NAMES), *_ORIGIN)
-        return self._fetch(query.outerjoin_from(once, origins, _its_origin(once)))
+        return self._database.table(query.outerjoin_from(once, origins, _its_origin(once)))
 
     def _of_traces(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> FromClause:
         found = self._database.spans_by_hash(dataset_key, hashes_of(trace_ids))
         return found.select().where(found.c.trace_id.in_(trace_ids)).subquery()
-
-    def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
-        with self._database.read() as connection:
-            return self._database.fetch(connection, query)
 
 
 def production_in(dataset_key: DatasetKey, first_hour: int, last_hour: int) -> sa.Select[*tuple[Any, ...]]:
@@ -131,9 +128,5 @@ def _results(names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*(results.c[name] for name in names))
 
 
-def _same_dataset(left: FromClause, right: FromClause) -> ColumnElement[bool]:
-    return (left.c.tenant == right.c.tenant) & (left.c.dataset == right.c.dataset)
-
-
 def _its_origin(records: FromClause) -> ColumnElement[bool]:
-    return _same_dataset(origins, records) & (origins.c.origin == records.c.origin)
+    return same_dataset(origins, records) & (origins.c.origin == records.c.origin)

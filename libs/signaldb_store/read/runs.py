@@ -83,8 +83,7 @@ class Runs:
 
     def listing(self, dataset_key: DatasetKey, wanted: RunFilter, limit: int) -> pa.Table:
         """As `matching`, but as columns, and by id. Past the limit, any may be left out."""
-        with self._database.read() as connection:
-            found = self._database.fetch(connection, _select(dataset_key, *_conditions(wanted)).limit(limit))
+        found = self._database.table(_select(dataset_key, *_conditions(wanted)).limit(limit))
         return found.sort_by("run_id")
 
     def with_waiting(self, dataset_key: DatasetKey, wanted: Sequence[StoredRun]) -> dict[StoredRun, int]:
@@ -97,9 +96,8 @@ class Runs:
             .subquery()
         )
         query = _select(dataset_key, among(runs.c.run_id, run_ids)).add_columns(counts.c.waiting)
-        with self._database.read() as connection:
-            rows = connection.execute(query.outerjoin_from(runs, counts, counts.c.run_id == runs.c.run_id))
-            found = {row.run: row for row in rows}
+        rows = self._database.rows(query.outerjoin_from(runs, counts, counts.c.run_id == runs.c.run_id))
+        found = {row.run: row for row in rows}
         in_order = (found[run.run] for run in wanted if run.run in found)
         return {_stored(dataset_key, row[:-1]): row.waiting or 0 for row in in_order}
 
@@ -152,8 +150,7 @@ class Runs:
             .subquery()
         )
         query = linked.select().where(among(linked.c.started_ns, starts), linked.c.before.is_not(None))
-        with self._database.read() as connection:
-            previous = {tuple(row[:3]): row.before for row in connection.execute(query)}
+        previous = {tuple(row[:3]): row.before for row in self._database.rows(query)}
         keyed = {run.run_id: (run.agent, run.set, run.started_ns) for run in later}
         return {run_id: previous[key] for run_id, key in keyed.items() if key in previous}
 
@@ -175,9 +172,7 @@ class Runs:
             connection.execute(runs.update().where(_is(run)).values(pinned_ns=None))
 
     def _read(self, dataset_key: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
-        with self._database.read() as connection:
-            found = connection.execute(query).all()
-        return [_stored(dataset_key, row) for row in found]
+        return [_stored(dataset_key, row) for row in self._database.rows(query)]
 
 
 def _stored(dataset_key: DatasetKey, row: Sequence[Any]) -> StoredRun:

@@ -13,8 +13,8 @@ from signaldb_core.models.query import Predicate
 from signaldb_core.records import columns
 from signaldb_core.times import HOUR
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import join_by_hash
-from signaldb_store.query_ir import bounded, matching_spans
+from signaldb_store.engines.sql import bounded, join_by_hash
+from signaldb_store.query_ir.spans import matching_spans
 from signaldb_store.read.production import counted
 from signaldb_store.tables import spans
 from signaldb_store.write.rows import hashes_of

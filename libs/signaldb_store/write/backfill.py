@@ -71,10 +71,7 @@ def _plan(database: Database, table: sa.Table) -> Iterator[_Step]:
         column.batch // sa.literal_column(str(_BATCHES_TOGETHER), sa.Integer),
     )
     query = sa.select(*place[:2], sa.func.min(column.batch), sa.func.max(column.batch), sa.func.count())
-    with database.read() as connection:
-        found = connection.execute(
-            query.where(column.record_id.is_(None)).group_by(*place).order_by(*place)
-        ).all()
+    found = database.rows(query.where(column.record_id.is_(None)).group_by(*place).order_by(*place))
     for key, own in groupby(found, lambda row: DatasetKey(row[0], row[1])):
         first, last, size = np.array([row[2:] for row in own], np.int64).T
         steps = (np.cumsum(size) - size) // ROWS_AT_ONCE

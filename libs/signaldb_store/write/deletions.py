@@ -56,8 +56,7 @@ class Deletions:
 
     def deleted_datasets(self) -> list[DatasetKey]:
         """Those whose rows are not all gone yet."""
-        with self._database.read() as connection:
-            return [DatasetKey(*row) for row in connection.execute(deleted_datasets.select())]
+        return [DatasetKey(*row) for row in self._database.rows(deleted_datasets.select())]
 
     def empty_dataset(self, dataset_key: DatasetKey) -> Iterator[None]:
         """Remove a deleted dataset's rows, yielding after each step."""

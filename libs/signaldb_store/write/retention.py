@@ -33,8 +33,7 @@ def limited_datasets(database: Database, *conditions: Sql) -> dict[DatasetKey, i
     limited = sa.select(datasets.c.tenant, datasets.c.dataset, tenants.c.retention_days).where(
         datasets.c.tenant == tenants.c.tenant, tenants.c.retention_days.is_not(None), *conditions
     )
-    with database.read() as connection:
-        return {DatasetKey(tenant, dataset): days for tenant, dataset, days in connection.execute(limited)}
+    return {DatasetKey(tenant, dataset): days for tenant, dataset, days in database.rows(limited)}
 
 
 def expire(database: Database, dataset_key: DatasetKey, now_ns: int) -> Iterator[None]:
@@ -63,10 +62,7 @@ def keep_origins(connection: sa.Connection, used: pa.Table) -> None:
 def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) -> Iterator[None]:
     """A run goes whole, once its last result is old enough."""
     old = within(runs, dataset_key) & (runs.c.last_arrival_ns < before_ns) & runs.c.pinned_ns.is_(None)
-    with database.read() as connection:
-        found = connection.execute(
-            sa.select(runs.c.run_id, runs.c.results).where(old).order_by(runs.c.run.desc())
-        ).all()
+    found = database.rows(sa.select(runs.c.run_id, runs.c.results).where(old).order_by(runs.c.run.desc()))
     left = list(found)
     while left:
         group = [left.pop()]

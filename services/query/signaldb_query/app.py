@@ -4,7 +4,6 @@ from fastapi import FastAPI
 
 from signaldb_core import __version__
 from signaldb_core.models.base import ErrorBody
-from signaldb_ingest import RateLimiter, Writer
 from signaldb_query.http import (
     accounts,
     backups,
@@ -21,21 +20,11 @@ from signaldb_query.http import (
     uploads,
 )
 from signaldb_query.operations.context import Service
-from signaldb_store import Authenticator, Store
 
 _API = (uploads, runs, comparisons, eval_sets, overviews, queries, processors, ingests, accounts, backups)
 
 
-def create_app(
-    *,
-    store: Store,
-    writer: Writer,
-    authenticator: Authenticator,
-    limiter: RateLimiter,
-    admin_key: str | None = None,
-    mcp_allowed_origins: tuple[str, ...] = (),
-    is_one_of_many: bool = False,
-) -> FastAPI:
+def create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="signaldb-evals",
         version=__version__,
@@ -48,15 +37,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
         responses={status: {"model": ErrorBody} for status in ("4XX", "5XX")},
     )
-    app.state.service = Service(
-        store=store,
-        writer=writer,
-        authenticator=authenticator,
-        limiter=limiter,
-        admin_key=admin_key,
-        mcp_allowed_origins=mcp_allowed_origins,
-        is_one_of_many=is_one_of_many,
-    )
+    app.state.service = service
     app.add_middleware(bodies.BodyBudget)
     refusals.install(app)
     for module in _API:

@@ -153,9 +153,10 @@ class Server:
             services["writer"] = writer_service(self._local, membership)
         if "query" in settings.roles:
             from signaldb_query import create_app
+            from signaldb_query.operations.context import Service
             from signaldb_web import add_pages
 
-            app = create_app(
+            service = Service(
                 store=self.store,
                 writer=self.writer,
                 authenticator=authenticator,
@@ -164,6 +165,7 @@ class Server:
                 mcp_allowed_origins=settings.mcp_allowed_origins,
                 is_one_of_many=bool(settings.writer_urls) or "acceptor" not in settings.roles,
             )
+            app = create_app(service)
             add_pages(app)
             services["api"] = self._monitored(timed(app))
         elif "api" in settings.ports:

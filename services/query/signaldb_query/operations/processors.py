@@ -13,8 +13,10 @@ from signaldb_core.models import processors as models
 from signaldb_core.models.base import StatementError
 from signaldb_core.text import clean
 from signaldb_core.times import to_datetime
-from signaldb_ingest.processors import Chain, load
-from signaldb_ingest.processors.ottl import BadStatement, compile_statement, refuse_differences
+from signaldb_ingest.processors.chain import Chain, load
+from signaldb_ingest.processors.ottl.compiler import compile_statement
+from signaldb_ingest.processors.ottl.differences import refuse_differences
+from signaldb_ingest.processors.ottl.syntax import BadStatement
 from signaldb_ingest.processors.trial import try_out
 from signaldb_query.operations.context import Context, Permission
 from signaldb_store.accounts.authenticator import FRESH_SECONDS

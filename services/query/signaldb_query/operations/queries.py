@@ -8,7 +8,7 @@ from signaldb_core.models.query_answers import QueryAnswer
 from signaldb_ingest.otlp.attributes import RESULT_COLUMNS
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.lanes import moved_to
-from signaldb_store.query_ir import ResultLayout
+from signaldb_store.query_ir.sources import ResultLayout
 
 _LAYOUT = ResultLayout(
     semconv.EVALUATION_RESULT, {key: column.name for key, column in RESULT_COLUMNS.items()}
