@@ -120,6 +120,8 @@ def _is_current(path: Path) -> bool:
 
 
 class DuckDatabase(Database):
+    """A DuckDB file in the data folder. Opening it creates or migrates its tables."""
+
     def __init__(self, data_dir: Path, memory_limit: str) -> None:
         path = data_dir.resolve() / FILE_NAME
         if "?" in str(path):  # It takes the rest for a URL's query, and looks for its log elsewhere.

@@ -66,6 +66,8 @@ def of_run(run: StoredRun, table: FromClause = results) -> ColumnElement[bool]:
 
 
 class Runs:
+    """Reads and changes the rows that describe a dataset's runs."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -36,6 +36,8 @@ _INGESTS = pa.schema(
 
 
 class Commits:
+    """Writes batches to the store, and keeps track of how far each writer's log is stored."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

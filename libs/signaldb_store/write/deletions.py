@@ -25,6 +25,8 @@ from signaldb_store.write.stretches import everything, rows_a_step, stretches
 
 
 class Deletions:
+    """Deletes runs, and empties the datasets that were deleted."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

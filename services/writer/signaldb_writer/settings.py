@@ -24,6 +24,8 @@ Duration = Annotated[timedelta, BeforeValidator(_duration), Field(le=timedelta(d
 
 
 class WriterSettings(BaseModel):
+    """How often a writer commits, how long it remembers batches, and how much disk it may use."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     ingest_dedup_window: Duration = Field(default=timedelta(hours=24), ge=timedelta(seconds=1))

@@ -19,6 +19,8 @@ _log = logging.getLogger(__name__)
 
 
 class Resolver:
+    """The job that gives waiting results the identity that their spans have brought."""
+
     def __init__(self, store: Store) -> None:
         self._waiting = store.waiting
         self.note_trouble()  # A crash may have come between a commit and its resolving.

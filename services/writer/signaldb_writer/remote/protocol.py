@@ -29,11 +29,15 @@ class Membership:
 
 
 class WaitRequest(BaseModel):
+    """Asks a writer to answer once it has stored what it has acknowledged, or after `timeout` seconds."""
+
     timeout: float
     dataset_key: DatasetKey | None = None
 
 
 class WaitAnswer(BaseModel):
+    """Which log the writer keeps, and whether it caught up in time."""
+
     wal_id: str
     stored: bool
     trouble: str | None = None  # Why the batches cannot be stored.
