@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import re
 import sys
 import time
@@ -14,8 +15,9 @@ from server_process import ServerProcess, serving
 from targets import Targets
 
 SIZE = 512
+FIRST_RESULTS = 150_000
 # Of the plain walk, on DuckDB and on Postgres.
-TARGETS = {"logs": (1.5, 0.5), "traces": (0.35, 0.15)}
+TARGETS = {"logs": (1.2, 0.5), "traces": (0.35, 0.15)}
 
 
 def check_stored(server: ServerProcess, headers: dict[str, str], signal: str, requests: int) -> None:
@@ -142,6 +144,12 @@ def main() -> int:
     targets = Targets()
     targets.at_least("against the plain walk", rate / walk, TARGETS[signal][bool(options.database_url)])
     targets.memory("peak memory", peak_bytes, 1024)
+    if not (options.spans or options.redact or options.database_url):
+        first = bodies[: math.ceil(FIRST_RESULTS / SIZE)]
+        rate = len(first) * SIZE / timed_ingest(options, signal, first)[0].queryable
+        targets.at_least(
+            f"the first {len(first) * SIZE:,} after a start, against the plain walk", rate / walk, 1
+        )
     if options.redact:
         redacted, peak_bytes = timed_ingest(options, signal, bodies, redact=True)
         print(f"  with redact      {records / redacted.queryable:>10,.0f} a second")

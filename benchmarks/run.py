@@ -21,6 +21,7 @@ ON_BOTH_ENGINES = (
     "many_runs",
     "small_reads",
     "scale",
+    "long_texts",
 )
 ON_THEIR_OWN = (
     "ingest --redact",

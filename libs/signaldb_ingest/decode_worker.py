@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 from signaldb_core.errors import SignalDBError
 from signaldb_ingest.codec import EncodedBatch
 from signaldb_ingest.pipeline import Export, prepare_export
+from signaldb_ingest.preload import preload
 
 _PIPE_BYTES = 1 << 20
 
@@ -99,6 +100,7 @@ class DecodeWorker:
 def _work(requests: Connection, answers: Connection, max_bytes: int) -> None:
     """Ends when the server does, even by a kill, as its pipes then close."""
     os.setsid()  # Keeps Ctrl-C away.
+    preload()
     with suppress(EOFError, OSError):
         answers.send_bytes(b"")
         while True:

@@ -85,10 +85,7 @@ class _App:
         receiver, principal = self._receiver, None
         try:
             with receiver.serving(signal, "http"):
-                credentials = shared.credentials(headers)
-                principal = receiver.authenticator.remembered(*credentials) or await asyncio.wrap_future(
-                    self._threads.submit(receiver.authenticator.authenticate, *credentials)
-                )
+                principal = await self._authenticate(headers)
                 with receiver.admitting(principal, signal):
                     submitted = await self._submit(principal, signal, headers, media_type, receive)
                     await self._waiters.until_durable(submitted.durable)
@@ -100,6 +97,12 @@ class _App:
                     ("x-ratelimit-limit", "x-ratelimit-burst"), str(principal.records_per_second)
                 )
             return error.status, status_of(error), more
+
+    async def _authenticate(self, headers: _Headers) -> Principal:
+        authenticator, credentials = self._receiver.authenticator, shared.credentials(headers)
+        if principal := authenticator.remembered(*credentials):
+            return principal
+        return await asyncio.wrap_future(self._threads.submit(authenticator.authenticate, *credentials))
 
     async def _submit(
         self, principal: Principal, signal: str, headers: _Headers, media_type: str, receive: Receive

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _LABELS = {"api": "API", "otlp_http": "OTLP/HTTP", "otlp_grpc": "OTLP/gRPC", "writer": "Writer"}
+# The first commit, and the summaries that follow it, would import these while senders wait.
+_FOR_COMMITS = ("pyarrow.acero", "scipy.special")
 
 
 def _port(purpose: str, default: int) -> Any:
@@ -63,6 +65,7 @@ def serve(
     }
     with ExitStack() as stack:
         with _kept_from_collection():
+            from signaldb_ingest.preload import preload
             from signaldb_server.configuration import load_settings
             from signaldb_server.logs import configure_logs
             from signaldb_server.process import Server
@@ -70,6 +73,7 @@ def serve(
             settings = load_settings(config, flags)
             configure_logs(settings)
             signals = catch_signals()
+            preload(*_FOR_COMMITS if "writer" in settings.roles else ())
             server = stack.enter_context(Server(settings))
         _announce(server)
         while not signals and not server.failure:

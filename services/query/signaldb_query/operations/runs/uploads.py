@@ -60,6 +60,7 @@ class UploadRequest:
 
 def upload_results(context: Context, request: UploadRequest) -> Upload:
     """Returns once the results are durable. After `Unavailable` or `TimedOut`, a retry is safe."""
+    context.require(Permission.WRITE_EVALS)
     with moved_to(context.service.lanes.files, context.principal):
         file = _read(context, request, complete=True)
         run, notes = _run_for(context, request, file, require_run_values(run_values(request.given, file)))
@@ -94,6 +95,7 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
 
 
 def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
+    context.require(Permission.WRITE_EVALS)
     with moved_to(context.service.lanes.files, context.principal):
         return _preview(context, request)
 
@@ -153,8 +155,7 @@ def _cases_in_set(context: Context, name: str, results: pa.Table) -> int | None:
 
 
 def _read(context: Context, request: UploadRequest, *, complete: bool) -> ResultsFile:
-    """Check scope, size, format, run values, encoding and rows, in that order."""
-    context.require(Permission.WRITE_EVALS)
+    """Check size, format, run values, encoding and rows, in that order."""
     if len(request.data) > MAX_FILE_BYTES:
         raise TooLarge(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     content = Content(request.data, request.options, UPLOAD_LIMITS)
