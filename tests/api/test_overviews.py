@@ -3,8 +3,10 @@ import time
 import pytest
 
 from signaldb_core.times import DAY, HOUR
+from signaldb_store import tables
 from support.moved_runs import crash, crashing, crashing_trials, put_pair, result
 from support.scenario import agent_spans, put_both, span_id
+from support.servers import eventually
 
 WEEK = {"from": "now-7d"}
 
@@ -110,6 +112,20 @@ def test_in_production_a_trace_is_a_trial(tenant):
     [found] = agent["evaluators"]
     assert (agent["task_errors"], agent["pass_rate"]) == (2, 3 / 8)
     assert (found["task_errors"], found["pass_rate"], found["trial_pass_rate"]) == (2, 5 / 6, 1 / 4)
+
+
+@pytest.mark.slow
+def test_the_writers_job_builds_the_read_model_unasked(tenant):
+    tenant.upload("r", [{"case_id": "a", "name": "Correct", "score": 1}])
+    tallies = tables.tallies
+
+    def built():
+        with tenant.server.store.database.read() as connection:
+            return connection.execute(
+                tallies.select().where(tables.within(tallies, tenant.dataset_key))
+            ).all()
+
+    assert {row.name for row in eventually(built)} == {None, "Correct"}
 
 
 def test_a_line_has_its_newest_runs_and_the_figures_are_of_all(tenant):

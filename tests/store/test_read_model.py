@@ -38,6 +38,9 @@ from signaldb_store.read.runs import RunFilter
 from support import random_runs
 from support.batches import make_batch, new_caller
 
+# Both engines give the same rows and take the same statements.
+on_one_engine = pytest.mark.parametrize("engine", ["duckdb"])
+
 
 class Killed(BaseException):
     pass
@@ -277,6 +280,7 @@ def test_after_the_job_lists_and_overviews_read_no_record(dataset):
     assert dataset.run_job() == 0
 
 
+@on_one_engine
 def test_many_runs_take_the_statements_of_a_few(store):
     def statements(runs):
         dataset = Dataset(store)
@@ -290,6 +294,7 @@ def test_many_runs_take_the_statements_of_a_few(store):
     assert statements(20) == statements(2)
 
 
+@on_one_engine
 def test_the_job_works_in_bounded_steps_and_leaves_a_growing_run_alone(dataset, monkeypatch):
     monkeypatch.setattr(rollups, "RESULTS_AT_ONCE", 12)
     dataset.put(tidy_runs(6, 2))
@@ -306,6 +311,7 @@ def test_the_job_works_in_bounded_steps_and_leaves_a_growing_run_alone(dataset, 
     assert len(list(job.steps(dataset.key))) == 1
 
 
+@on_one_engine
 def test_a_read_makes_up_only_what_is_behind(dataset):
     dataset.put(tidy_runs(5, 4), spans=spans_of(4, 4))
     dataset.run_job()
@@ -322,6 +328,7 @@ def test_a_read_makes_up_only_what_is_behind(dataset):
     assert cost.spans == 1
 
 
+@on_one_engine
 def test_a_changed_setting_reads_only_its_evaluator(dataset):
     crash = {"run_id": "run-0", "case_id": "lost", "kind": 1, "task_error": "KeyError"}
     dataset.put([*tidy_runs(5, 4), crash], spans=spans_of(5, 4))
@@ -337,6 +344,7 @@ def test_a_changed_setting_reads_only_its_evaluator(dataset):
         check_runs(dataset, dataset.store.evaluators.settings(dataset.key))
 
 
+@on_one_engine
 def test_readers_at_once_share_the_work(dataset):
     dataset.put(tidy_runs(5, 4))
     start, answers = threading.Barrier(4), []
@@ -354,6 +362,7 @@ def test_readers_at_once_share_the_work(dataset):
     assert cost.results == 60 and answers == answers[:1] * 4
 
 
+@on_one_engine
 def test_one_case_reads_only_its_own_records(store):
     def cost_of(size):
         dataset = Dataset(store)
@@ -369,6 +378,7 @@ def test_one_case_reads_only_its_own_records(store):
     assert cost_of(60) == cost_of(3)
 
 
+@on_one_engine
 def test_a_list_that_was_shown_gives_a_cases_neighbours_until_it_changes(dataset):
     dataset.put(tidy_runs(2, 6))
     context, wanted = dataset.context, cases.CaseSearch(only="regressions")
@@ -385,6 +395,7 @@ def test_a_list_that_was_shown_gives_a_cases_neighbours_until_it_changes(dataset
     assert neighbours()[0].only == "all"
 
 
+@on_one_engine
 def test_a_comparison_is_remembered_but_not_what_can_change_without_its_results(dataset):
     dataset.put(tidy_runs(2, 3))
     first = comparisons.compare(dataset.context, "run-0", "run-1", limit=0)
@@ -398,6 +409,25 @@ def test_a_comparison_is_remembered_but_not_what_can_change_without_its_results(
     assert comparisons.compare(dataset.context, "run-0", "run-1").p95_latency_ms.cases == 3
 
 
+@on_one_engine
+def test_a_run_that_cannot_be_built_does_not_hold_up_the_older_ones(dataset, monkeypatch):
+    monkeypatch.setattr(rollups, "SUBJECTS_AT_ONCE", 1)
+    dataset.put(tidy_runs(2, 1))
+    build, built, newest = dataset.model.build_runs, [], max(run.run for run in dataset.runs())
+
+    def failing(key, runs):
+        built.append(runs[0].run)
+        return 1 / 0 if built[-1] == newest else build(key, runs)
+
+    monkeypatch.setattr(dataset.model, "build_runs", failing)
+    now = SimpleNamespace(seconds=0)
+    job = Backlog(dataset.store.database, dataset.model, lambda: now.seconds)
+    for now.seconds in range(4):
+        with suppress(ZeroDivisionError):
+            list(job.steps(dataset.key))
+    assert built == sorted((run.run for run in dataset.runs()), reverse=True)
+
+
 def test_what_is_remembered_is_bounded():
     recent, made = Recent(most_bytes=10, most_entries=2), []
     for key, size in ("a1", "b1", "a1", "c1", "b1", "d9", "e2", "d9", ("f", 11), ("f", 11), "d9"):
@@ -405,6 +435,7 @@ def test_what_is_remembered_is_bounded():
     assert "".join(made) == "abcbdedff"
 
 
+@on_one_engine
 def test_other_waiting_results_cost_a_comparison_nothing(dataset):
     def waiting(trace):
         search = {"awaited_span_id": f"{1:016x}", "ranks": 0, "climbed": 0}

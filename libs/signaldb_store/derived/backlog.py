@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from signaldb_core.access import DatasetKey
+from signaldb_core.errors import Unavailable
 from signaldb_store.derived import rollups, tallies
 from signaldb_store.derived.read_model import ReadModel
 from signaldb_store.derived.saving import HOURLY
@@ -120,6 +121,8 @@ class Backlog:
                 model.tallies.of_runs(dataset_key, stamps, model.settings(dataset_key), ())
             else:
                 model.build_runs(dataset_key, stamps)
+        except Unavailable:
+            raise
         except Exception:
             # Or one run that cannot be built would keep the older ones waiting for good.
             self._resting |= {(dataset_key, _key(stamp)): self._clock() + _RETRY_SECONDS for stamp in stamps}

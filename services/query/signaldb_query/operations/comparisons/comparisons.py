@@ -119,6 +119,7 @@ class FoundRuns:
             tuple(stamps if self.baseline else (each._replace(spans=None) for each in stamps)),
             tuple(each and each.revision for each in self.replays),
             tuple(sorted((name, each.model_dump_json()) for name, each in settings.items())),
+            tuple(run.run_id for run in self.runs),  # After a failover, internal ids may be given out again.
             context.dataset_key,
             context.can(Permission.READ_SETS),
         )
