@@ -212,7 +212,7 @@ def play(dataset, seed, turns):
 
     def delete_run():
         for run in dataset.runs()[-1:]:
-            catalog.delete_run(dataset.context, run.run_id)
+            dataset.store.deletions.delete_run(run)
 
     def kill_job():
         statements, fatal = count(), chance.randrange(40)
@@ -465,7 +465,7 @@ def test_nothing_is_kept_of_a_run_that_is_deleted_while_it_is_being_built(datase
     records, settings = dataset.model.records(dataset.key), dataset.model.settings(dataset.key)
     records.spans(stamps)
     for run in dataset.runs():
-        catalog.delete_run(dataset.context, run.run_id)
+        dataset.store.deletions.delete_run(run)
     dataset.model.summaries.of(dataset.key, stamps, settings, records)
     dataset.model.tallies.of_runs(dataset.key, stamps, settings, (), records)
     assert not any(dataset.derived_rows().values())
