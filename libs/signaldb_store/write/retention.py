@@ -56,7 +56,10 @@ def keep_origins(connection: sa.Connection, used: pa.Table) -> None:
         listed = (
             among(unused_origins.c[name], used[name].unique().to_pylist()) for name in ("tenant", "origin")
         )
-        connection.execute(unused_origins.delete().where(*listed))
+        marked = sa.and_(*listed)
+        # Asked first, as on Citus a delete for several tenants would make the writers take turns.
+        for tenant in connection.scalars(sa.select(unused_origins.c.tenant).where(marked).distinct()).all():
+            connection.execute(unused_origins.delete().where(marked, unused_origins.c.tenant == tenant))
 
 
 def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) -> Iterator[None]:

@@ -41,7 +41,7 @@ class Committer:
         on_commit: Callable[[Collection[DatasetKey]], None],
         on_failure: Callable[[str], None],
     ) -> None:
-        self._commits, self._deletions, self._ingests = store.commits, store.deletions, store.ingests
+        self._commits, self._deletions = store.commits, store.deletions
         self._wal, self._backlog, self._quarantine, self._resolver = wal, backlog, quarantine, resolver
         self._linger, self._on_commit, self._on_failure = linger, on_commit, on_failure
         self.troubles = Troubles()
@@ -63,23 +63,6 @@ class Committer:
     @property
     def running(self) -> bool:
         return self._thread.is_alive()
-
-    def replay_set_aside(self) -> None:
-        """A job: it runs beside the loop."""
-        for path in self._quarantine.to_replay():
-            batch = self._quarantine.read(path)
-            if batch is None:
-                _log.error("a set-aside batch is damaged", extra={"file": str(path)})
-                self._quarantine.put_back(path)
-                continue
-            try:
-                # If a resend got through since, its ingest id may be forgotten by now.
-                if self._ingests.status(batch.dataset_key, batch.ingest_id).status == "quarantined":
-                    self._commit([batch], None)
-                _log.info("replayed a set-aside batch", extra={"ingest_id": batch.ingest_id})
-            except (Unstorable, Unavailable) as refusal:
-                self._set_aside(batch, str(refusal), None)  # In an outage this raises, and the request stays.
-            path.unlink()
 
     def _run(self) -> None:
         delay = 0.0
@@ -204,7 +187,7 @@ class Committer:
             return str(error)
         return f"the store kept failing on this batch: {self.troubles.text(*turn.by_tenant)}"
 
-    def _commit(self, batches: list[Batch], position: WalPosition | None) -> None:
+    def _commit(self, batches: list[Batch], position: WalPosition) -> None:
         started = time.perf_counter()
         duplicates = self._commits.commit(batches, position)
         metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
@@ -213,7 +196,7 @@ class Committer:
         self._resolver.after_commit(batches)  # Before readers are told that the batches are stored.
         self._on_commit({batch.dataset_key for batch in batches})
 
-    def _set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
+    def _set_aside(self, batch: Batch, reason: str, position: WalPosition) -> None:
         self._quarantine.keep(batch)  # First, because once the position moves the log may be trimmed.
         self._commits.set_aside(batch, reason, position)
         # The reason may quote a value, so it goes to the tenant and not to the operator's log.

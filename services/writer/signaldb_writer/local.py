@@ -92,11 +92,11 @@ class LocalWriter:
         own_jobs = [
             *self._upkeep.jobs(),
             resolver.job(self._backlog.stored_until_ns),
-            LocalJob("replay_set_aside", 1, self._committer.replay_set_aside),
+            LocalJob("replay_set_aside", 1, lambda: self._replay_set_aside(quarantine)),
         ]
-        self._jobs: JobRunner = JobRunner(store.database, [*own_jobs, *jobs])
         self._flusher = threading.Thread(target=self._flush, name="signaldb-wal", daemon=True)
         self._flusher.start()
+        self._jobs: JobRunner = JobRunner(store.database, [*own_jobs, *jobs])
         self._committer.start()
 
     @property
@@ -177,6 +177,20 @@ class LocalWriter:
                 _log.warning("all is stored, but the log could not be closed", exc_info=error)
         self._wal.close()
         return drained
+
+    def _replay_set_aside(self, quarantine: Quarantine) -> None:
+        """They go through the log again, which keeps them for a failover like any other batch."""
+        for path in quarantine.to_replay():
+            batch = quarantine.read(path)
+            if batch is None:
+                _log.error("a set-aside batch is damaged", extra={"file": str(path)})
+                quarantine.put_back(path)
+                continue
+            # If a resend got through since, its ingest id may be forgotten by now.
+            if self._store.ingests.status(batch.dataset_key, batch.ingest_id).status == "quarantined":
+                self.submit(batch).result()
+            path.unlink()
+            _log.info("trying a set-aside batch again", extra={"ingest_id": batch.ingest_id})
 
     def _flush(self) -> None:
         """Group commit: all that arrives during one fsync shares the next."""
