@@ -41,7 +41,7 @@ def test_the_cause_reaches_probes_metrics_the_log_and_the_tenant(tmp_path, monke
             server.writer.wait_until_stored(0)
             eventually(server.writer.trouble)
             gate = tenant.http.post("/evals/gate", json={"baseline": "old", "candidate": "new"}).json()
-            assert gate["decision"] == "error"
+            assert gate["decision"] == "error" and why in gate["reasons"][0]["detail"]
             assert tenant.get("/ingest-health")["store_trouble"] == why
             assert "store_trouble" not in neighbour.get("/ingest-health")
             assert probe(server) == (200, "degraded", why)

@@ -88,7 +88,13 @@ def test_a_backup_under_load_on_duckdb_gives_the_same_answers_on_postgres(tmp_pa
 
 
 def every_row(store):
-    left_out = (tables.store_info, tables.wal_positions, tables.sign_ins, *tables.DERIVED)
+    left_out = (
+        tables.store_info,
+        tables.server_starts,
+        tables.wal_positions,
+        tables.sign_ins,
+        *tables.DERIVED,
+    )
     with store.database.read() as connection:
         return {
             table.name: sorted(map(repr, connection.execute(sa.select(table))))

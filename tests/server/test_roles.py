@@ -106,7 +106,7 @@ def test_one_name_spreads_batches_over_writers_that_come_and_go(start, connect, 
 
 
 def test_a_writer_that_hangs_or_is_full_is_passed_over(start, connect, store, dataset_key, monkeypatch):
-    monkeypatch.setattr(cluster, "_SUBMIT_SECONDS", 0.5)
+    monkeypatch.setattr(cluster, "SUBMIT_SECONDS", 0.5)
     full, well = start("full", writer={"min_free_disk_bytes": "1EB"}), start("well")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         client = connect([f"grpc://127.0.0.1:{silent.getsockname()[1]}", *urls_of([full, well])])

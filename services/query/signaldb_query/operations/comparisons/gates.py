@@ -50,6 +50,9 @@ def decide(
         limit=limit,
         offset=offset,
     )
+    for reason in answer.reasons:
+        if reason.gate == "not_caught_up" and (trouble := context.store_trouble()):
+            reason.detail = f"Acknowledged results wait in the log, as {trouble}. Tell the server's operator."
     if answer.comparison:
         comparisons.complete(context, sides, answer.comparison, tools=tools, explained=explained)
         answer.link = page_path(answer.comparison.baseline.run_id, answer.comparison.candidate.run_id)
