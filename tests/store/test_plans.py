@@ -14,6 +14,7 @@ from signaldb_core.models.accounts import TenantChange
 from signaldb_core.times import DAY
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
+from signaldb_store.derived import backlog
 from support import postgres, queries
 from support.scenario import span_id, trace_id
 from support.tenant import Tenant
@@ -56,6 +57,14 @@ def use(tenant):
     store, count = tenant.server.store, queries.table
     assert tenant.get("/evals/run", id="large")["results"] == 1000
     tenant.get("/evals/compare", baseline="run-0", candidate="large")
+    tenant.get("/evals/case", baseline="run-0", run="large", case="case-0")
+    now = 0
+    job = backlog.Backlog(store.database, store.read_model, lambda: now)
+    assert tenant.dataset_key in job.datasets()
+    list(job.steps(tenant.dataset_key))
+    now = 10
+    assert list(job.steps(tenant.dataset_key))
+    assert len(tenant.get("/evals/runs")["runs"]) == 50
     tenant.get(f"/traces/{trace_id('run-0', 'case-0')}")
     assert len(tenant.http.get("/evals/run/export", params={"id": "large"}).text.splitlines()) == 1000
     assert queries.rows(tenant, count(source="traces")) == [[TRACES * SPANS_IN_TRACE]]
@@ -71,8 +80,9 @@ def use(tenant):
 
 
 @pytest.fixture(params=["nothing", "empty tables", "another tenant"])
-def new_tenant(postgres_url, tmp_path, request):
+def new_tenant(postgres_url, tmp_path, request, monkeypatch):
     """A filled tenant, and the plans of its statements so far. The parameter is what the statistics know."""
+    monkeypatch.setattr(backlog, "_SEARCH_SECONDS", 3600)  # Or the server's own job could add its plans.
     with postgres.database(postgres_url) as url, psycopg.connect(url, autocommit=True) as admin:
         for name, value in REPORT_PLANS.items():
             admin.execute(f"ALTER DATABASE {admin.info.dbname} SET {name} = '{value}'")

@@ -21,6 +21,7 @@ from signaldb_core.errors import CannotStart
 from signaldb_store import tables, versions
 from signaldb_store.engines import postgres_tls
 from signaldb_store.engines.database import Database, arrow_schema, driver_error
+from signaldb_store.engines.sql import among
 from signaldb_store.engines.tenant_locks import TenantsBusy, may_wait
 
 _STREAM_BYTES = 8 << 20
@@ -178,7 +179,9 @@ class PostgresDatabase(Database):
     def spans_by_hash(self, dataset_key: DatasetKey, hashes: Collection[int]) -> FromClause:
         spans = tables.spans
         return (
-            spans.select().where(tables.within(spans, dataset_key), spans.c.trace_hash.in_(hashes)).subquery()
+            spans.select()
+            .where(tables.within(spans, dataset_key), among(spans.c.trace_hash, list(hashes)))
+            .subquery()
         )
 
     def refuses_data(self, error: BaseException) -> bool:

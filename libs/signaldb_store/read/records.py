@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.sql import ColumnElement, FromClause
 
@@ -12,7 +13,6 @@ from signaldb_core.records import columns
 from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among, number
-from signaldb_store.read.older_spans import with_token_details
 from signaldb_store.read.production import counted
 from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.read.trace_spans import TraceSpans, once_each
@@ -97,24 +97,21 @@ class Records:
         return TraceSpans(self._database, run.dataset_key, sorted(hashes))
 
     def outlines(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> pa.Table:
-        """The spans of a few traces, as `columns.SPAN_OUTLINES`."""
-        query = once_each(self._of_traces(dataset_key, trace_ids), columns.SPAN_OUTLINES.names)
-        return with_token_details(self._database, dataset_key, self._database.table(query))
+        """The spans of these traces, as `columns.SPAN_OUTLINES`."""
+        found = TraceSpans(self._database, dataset_key, hashes_of(trace_ids)).outlines()
+        return found.filter(pc.is_in(found["trace_id"], pa.array(list(trace_ids), pa.string())))
 
     def spans(
         self, dataset_key: DatasetKey, trace_id: str, span_ids: Collection[str] | None = None
     ) -> pa.Table:
         """A trace's spans, or some of them, in full and with their resource and scope."""
-        found = self._of_traces(dataset_key, [trace_id])
+        found = self._database.spans_by_hash(dataset_key, hashes_of([trace_id]))
+        found = found.select().where(found.c.trace_id == trace_id).subquery()
         if span_ids is not None:
             found = found.select().where(found.c.span_id.in_(span_ids)).subquery()
         once = once_each(found, [*_SPAN_NAMES, "tenant", "dataset", "origin"]).subquery()
         query = sa.select(*(once.c[name] for name in _SPAN_NAMES), *_ORIGIN)
         return self._database.table(query.outerjoin_from(once, origins, _its_origin(once)))
-
-    def _of_traces(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> FromClause:
-        found = self._database.spans_by_hash(dataset_key, hashes_of(trace_ids))
-        return found.select().where(found.c.trace_id.in_(trace_ids)).subquery()
 
 
 def production_in(dataset_key: DatasetKey, first_hour: int, last_hour: int) -> sa.Select[*tuple[Any, ...]]:
