@@ -44,6 +44,9 @@ def test_the_service_finds_exactly_the_refunds_that_skip_the_policy_check(filled
         marks = {call.name: call.kind for call in case.tools}
         assert marks["check_refund_policy"] == "skipped"
         assert (marks.get("issue_refund") == "new") == (not orders[case.case_id].refundable)
+    cause, [setting] = comparison.changes.causes[0], comparison.changes.settings
+    assert (cause.kind, cause.subject, set(cause.cases)) == ("tool_dropped", "check_refund_policy", small)
+    assert setting.diff[1] == "+ Check the returns policy before a refund of $120 or more."
     assert comparison.counts.improvements > 0 and comparison.counts.unjudged > 0
     assert comparison.candidate.latency_ms.p50 > 0 and comparison.candidate.cost_usd > 0
 

@@ -13,6 +13,7 @@ WRITE = ("evals:write",)
 CALLS = {
     "list_eval_runs": ({}, READ_RESULTS),
     "list_evaluators": ({}, READ_RESULTS),
+    "explain_regression": (SIDES, READ_RESULTS),
     "compare_eval_runs": (SIDES, READ_RESULTS),
     "gate_eval_run": (SIDES, READ_RESULTS),
     "list_eval_cases": ({"run": "new"}, READ_RESULTS),

@@ -83,6 +83,7 @@ def _templates() -> "Environment":
     import jinja2
 
     from signaldb_web import marks
+    from signaldb_web.word_diff import word_diff
 
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
@@ -98,5 +99,6 @@ def _templates() -> "Environment":
     templates.filters |= formats | {"ago": _ago, "clipped": _clipped, "reference": as_reference}
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
     templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves, "Permission": Permission}
+    templates.globals["word_diff"] = word_diff
     templates.globals["static"] = lambda name: f"/static/{_static_version()}/{name}"
     return templates

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from signaldb_core.models.changes import Cause
 from signaldb_core.models.comparison import CaseChange
 from signaldb_core.models.gate import Gate, Reason
 from signaldb_core.present.formatting import count, shortened
@@ -23,7 +24,7 @@ def meaning(answer: Gate) -> str:
     return _MEANINGS[answer.decision]
 
 
-def named_cases(reason: Reason, written: Callable[[str], str] = str) -> str:
+def named_cases(reason: Reason | Cause, written: Callable[[str], str] = str) -> str:
     shown = reason.cases[:_NAMED_CASES]
     rest = reason.total_cases - len(shown)
     return ", ".join(map(written, shown)) + (f" and {rest:,} more" if rest > 0 else "")

@@ -12,6 +12,7 @@ from signaldb_cli.views.evaluator_tables import METRICS, Metric, has_crashes
 from signaldb_core.models.comparison import CaseChange, Comparison, EvaluatorComparison, PairedStats
 from signaldb_core.models.gate import Gate
 from signaldb_core.models.runs import Run
+from signaldb_core.present import changes as told
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count, shortened
 from signaldb_core.present.moves import BETTER, CRASHES_COUNT, UNDIRECTED, WORSE
@@ -21,6 +22,7 @@ MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 _ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️", "error": "🚫"}
 _MOVES = {WORSE: "🔴", BETTER: "🟢", UNDIRECTED: "❔"}
 _LISTED_CASES, _LISTED_CHANGES, _LISTED_FIGURES = 5, 5, 30
+_LISTED_SETTINGS, _LISTED_DIFF_LINES = 10, 6
 _CAPTION = "A change counts each case once, and only cases judged in both runs. Bold is more than noise."
 _CUT = "The rest does not fit in a comment. The JSON report has all of it."
 
@@ -56,8 +58,11 @@ def _blocks(answer: Gate) -> Iterator[str]:
     comparison = answer.comparison
     yield f"## {_ICONS[answer.decision]} Eval gate: {answer.decision}"
     runs = f" {_runs(comparison)}" if comparison else ""
-    link = f" [Open the comparison]({quote(answer.link, safe='%/:?&=+[]')})" if answer.link else ""
+    link = f" [Open the comparison]({_url(answer.link)})" if answer.link else ""
     yield f"**{content.meaning(answer).capitalize()}.**{runs}{link}"
+    if comparison and told.has_news(comparison):
+        yield from _what_changed(comparison, answer.link)
+        yield from ["### Reasons"] * bool(answer.reasons)
     for reason in answer.reasons[: content.MAX_REASONS]:
         cases = f"\n  - Cases: {content.named_cases(reason, _code)}" if reason.cases else ""
         yield f"- {_ICONS[reason.decision]} {_text(reason.detail)} ({_code(reason.gate)}){cases}"
@@ -72,6 +77,32 @@ def _blocks(answer: Gate) -> Iterator[str]:
     if answer.notes:
         yield "### Notes"
         yield "\n".join(f"- {_note(note)}" for note in answer.notes)
+
+
+def _url(link: str) -> str:
+    return quote(link, safe="%/:?&=+[]")
+
+
+def _what_changed(comparison: Comparison, link: str | None) -> Iterator[str]:
+    changes, lines = comparison.changes, []
+    for cause in changes.causes:
+        before, subject, after = told.summary_parts(cause)
+        words = _text(before) + " " * before.endswith(" ") + (_code(subject) if subject else "")
+        words += " " * after.startswith(" ") + _text(after)
+        cases = f"[Open them]({_url(f'{link}&cause={cause.id}')}#cases)" if link else None
+        lines.append(f"- {words}\n  - {cases or 'Cases: ' + content.named_cases(cause, _code)}")
+    if words_for_none := told.no_cause(comparison):
+        lines.append(f"- {words_for_none}")
+    for setting in changes.settings[:_LISTED_SETTINGS]:
+        lines.append(f"- {_text(told.setting_label(setting))}: {_text(told.setting_values(setting))}")
+        lines += [f"  - {_code(line)}" for line in setting.diff[:_LISTED_DIFF_LINES]]
+        lines += ["  - The JSON report has the rest."] * (len(setting.diff) > _LISTED_DIFF_LINES)
+    if rest := changes.settings[_LISTED_SETTINGS:]:
+        lines.append(f"- The JSON report has {count(len(rest), 'more setting')}.")
+    lines += [f"- Tool {_code(tool.name)}: {told.tool_counts(tool)}" for tool in told.clear_tools(changes)]
+    lines += [f"- {told.WITHHELD}"] * (changes.spans == "withheld")
+    yield "### What changed"
+    yield "\n".join(lines)
 
 
 def _runs(comparison: Comparison) -> str:

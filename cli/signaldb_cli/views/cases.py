@@ -79,8 +79,8 @@ def show_case(case: Case) -> None:
     facts(
         [
             ("Run", " → ".join(side.run_id for side in (before, shown) if side)),
-            ("Input", _quoted(shown.input or (stored.input if stored else None))),
-            *_answers(before, shown),
+            ("Input", None if shown.turns else _quoted(shown.input or (stored.input if stored else None))),
+            *([] if shown.turns and (not before or before.turns) else _answers(before, shown)),
             ("Reference", _quoted(stored.reference) if stored else None),
             ("Crash", (_quoted(shown.task_error), BAD) if shown.task_error else None),
             ("Tools", changes.tool_calls(case.tools) if case.tools is not None else None),
@@ -88,6 +88,7 @@ def show_case(case: Case) -> None:
             ("Usage", " → ".join(filter(None, (_usage(side) for side in (before, shown) if side)))),
         ]
     )
+    _show_conversation(shown, before, case.first_different_turn)
     output.line()
     _show_evaluators(shown, before, case.change)
     if shown.trace:
@@ -98,6 +99,20 @@ def show_case(case: Case) -> None:
         output.line(("Trace ", STRONG), shown.trace_id, (" · no spans to show", FAINT))
     for warning in case.warnings:
         output.warn(warning)
+
+
+def _show_conversation(now: CaseInRun, before: CaseInRun | None, parted: int | None) -> None:
+    if now.turns:
+        output.line()
+    for at, turn in enumerate(now.turns):
+        lead = f"{at + 1:>3} {'User' if turn.role == 'user' else 'Agent':<6}"
+        output.prose(_quoted(turn.text), lead=(lead, FAINT))
+        if before and at == parted:
+            was = _quoted(before.turns[at].text) if before.turns[at:] else "(it had ended)"
+            output.prose(("first difference; the baseline: ", CAUTION), was, lead=" " * len(lead))
+    if before and parted == len(now.turns):
+        was = _quoted(before.turns[parted].text)
+        output.prose(("first difference; the baseline went on: ", CAUTION), was, lead="    ")
 
 
 def _quoted(words: str | None) -> str:

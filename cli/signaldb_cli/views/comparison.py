@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG
 from signaldb_cli.tables import Field, number, table
+from signaldb_cli.views.causes import show_what_changed
 from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.evaluator_tables import moved, moved_in_slices, show_evaluator_tables, show_slices
 from signaldb_cli.views.runs import errors, status, subject
+from signaldb_core.models.changes import Cause
 from signaldb_core.models.comparison import CaseChange, Comparison, Counts
 from signaldb_core.models.runs import Figures, as_reference
 from signaldb_core.present import formatting
@@ -37,7 +39,14 @@ def show_comparison(comparison: Comparison, offset: int = 0) -> None:
 
 
 def show_figures(comparison: Comparison) -> None:
-    for section in (_show_runs, _show_headline, show_evaluator_tables, show_slices, _show_usage):
+    for section in (
+        _show_runs,
+        _show_headline,
+        _show_changes,
+        show_evaluator_tables,
+        show_slices,
+        _show_usage,
+    ):
         section(comparison)
 
 
@@ -94,6 +103,18 @@ def _show_headline(comparison: Comparison) -> None:
         output.prose((f"Judged nothing in the candidate: {', '.join(lost)}", CAUTION), lead=("! ", CAUTION))
     counted = [(words, "" if undirected else style) for words, style in tally(comparison.counts)]
     output.prose(output.joined([*counted]), lead="  ")
+
+
+def _show_changes(comparison: Comparison) -> None:
+    def show_its_cases(cause: Cause) -> None:
+        if _is_stored(comparison):
+            _suggest("    Its cases", comparison, "cases", flag=("--cause", cause.id))
+        else:
+            shown = cause.cases[:_LISTED_IDS]
+            rest = f" and {cause.total_cases - len(shown):,} more" * (cause.total_cases > len(shown))
+            output.prose(", ".join(shown) + rest, lead=("    cases: ", FAINT))
+
+    show_what_changed(comparison, show_its_cases)
 
 
 def _moved_anywhere(comparison: Comparison, move: int) -> list[str]:
@@ -209,16 +230,16 @@ def _why_unjudged(case: CaseChange) -> str:
 
 def _suggest_rest(purpose: str, comparison: Comparison, only: str) -> None:
     if _is_stored(comparison):
-        _suggest(purpose, comparison, "cases", only=only)
+        _suggest(purpose, comparison, "cases", flag=("--only", only))
     else:
         output.line((f"{purpose}: ", FAINT), "add --json, with a higher --limit")
 
 
 def _suggest(
-    purpose: str, comparison: Comparison, command: str, *case_id: str, only: str | None = None
+    purpose: str, comparison: Comparison, command: str, *case_id: str, flag: tuple[str, ...] = ()
 ) -> None:
     arguments = [as_reference(comparison.candidate.run_id), *case_id]
-    flags = ["--baseline", as_reference(comparison.baseline.run_id), *(("--only", only) if only else ())]
+    flags = ["--baseline", as_reference(comparison.baseline.run_id), *flag]
     if any(argument.startswith("-") for argument in arguments):
         output.suggest(purpose, "evals", command, *flags, "--", *arguments)
     else:

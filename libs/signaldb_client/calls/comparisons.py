@@ -60,6 +60,7 @@ class ComparisonCalls(Connection):
         only: str | None = None,
         evaluator: str | None = None,
         category: str | None = None,
+        cause: str | None = None,
         search: str | None = None,
         tools: bool = False,
         limit: int | None = None,
@@ -68,7 +69,7 @@ class ComparisonCalls(Connection):
         """List a run's cases, alone or against a baseline. `only` is a `models.cases.CaseFilter`."""
         filters = {"only": only, "evaluator": evaluator, "category": category, "search": search}
         page = {"run": run, "baseline": baseline, "tools": tools, "limit": limit, "offset": offset}
-        return self._call(CaseList, "GET", "/evals/cases", {**filters, **page})
+        return self._call(CaseList, "GET", "/evals/cases", {**filters, "cause": cause, **page})
 
     def case(self, run: str, case_id: str, *, baseline: str | None = None) -> Case:
         return self._call(Case, "GET", "/evals/case", {"run": run, "case": case_id, "baseline": baseline})

@@ -8,6 +8,9 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from signaldb_core.changes.activity import Activity
+from signaldb_core.changes.run_changes import RunChanges
+from signaldb_core.compare.alignment import Side
 from signaldb_core.compare.explanations import explain
 from signaldb_core.compare.pairing import BY_ID, Pairing, inputs_of, pair_cases
 from signaldb_core.compare.run_pair import RunPair
@@ -16,6 +19,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.gate import MAX_REASON_CASES
 from signaldb_core.models.runs import Run
 from signaldb_core.records import arrays
 from signaldb_core.scoring.facts import Doubts
@@ -76,6 +80,19 @@ class Lineup:
         baseline, candidate = self.runs[-2:]
         return RunPair(baseline.scored, candidate.scored, baseline.pairing, self.aliases, self.directions)
 
+    @lazy
+    def changes(self) -> RunChanges:
+        return RunChanges(self.pair, self.activities(), self.explained, set(self.aliases.values()))
+
+    def activities(self) -> Sequence[Activity | None] | None:
+        """The baseline's and the candidate's, as `RunChanges` takes them. Files hold no spans."""
+        return None, None
+
+    def explained(self, side: Side, case_ids: Collection[str]) -> pa.Table:
+        """These cases' results on one side of the pair, with their explanations."""
+        results = side.run.rows.table
+        return results.filter(pc.is_in(results["case_id"], pa.array(case_ids, pa.string())))
+
     @property
     def doubts(self) -> list[str]:
         """Why results may be missing. A comparison warns of these, and a gate cannot decide."""
@@ -92,6 +109,7 @@ class Lineup:
         pair, (baseline, candidate) = self.pair, self.runs[-2:]
         comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=alpha)
         comparison.warnings[:0] = self.doubts
+        comparison.changes = self.changes.report(baseline.run, candidate.run, max(limit, MAX_REASON_CASES))
         hidden = {("tag", alias) for alias in self.aliases.values()}
         comparison.slices = [each for each in comparison.slices if (each.kind, each.name) not in hidden]
         explain([*comparison.regressions, *comparison.unjudged], candidate.results, pair.candidate.rules)

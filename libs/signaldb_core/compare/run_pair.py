@@ -83,7 +83,7 @@ class RunPair(Alignment):
         return moves, np.where(by_mean, sign * change, np.nan_to_num(rate_change))
 
     @lazy
-    def _moves_in_doubt(self) -> Flags:
+    def moves_in_doubt(self) -> Flags:
         """The cells whose move rests on a direction in doubt, and not on crashes or on stated verdicts."""
         before, after = self.before, self.after
         in_doubt = np.zeros(len(self.name), dtype=np.bool_)
@@ -98,7 +98,7 @@ class RunPair(Alignment):
         return in_doubt
 
     @lazy
-    def _new_and_crashed(self) -> Flags:
+    def new_and_crashed(self) -> Flags:
         """Cases that only the candidate ran, and in which it crashed before any verdict."""
         return ~self.before.ran & (self.after.crashes > 0) & ~self.cases_of(self.after.has_verdict)
 
@@ -109,7 +109,7 @@ class RunPair(Alignment):
 
     @lazy
     def outcomes(self) -> Ints:
-        return np.where(self._new_and_crashed, REGRESSION, self._outcomes(self.moves))
+        return np.where(self.new_and_crashed, REGRESSION, self._outcomes(self.moves))
 
     @lazy
     def tests(self) -> list[PairedTest]:
@@ -173,7 +173,7 @@ class RunPair(Alignment):
         moved = moved[np.argsort(self.moves[moved], kind="stable")]
         evaluators: dict[int, list[object]] = {case: [] for case in cases.tolist()}
         for case, name, move, in_doubt, old, new in zip(
-            *(column[moved].tolist() for column in (self.case, self.name, self.moves, self._moves_in_doubt)),
+            *(column[moved].tolist() for column in (self.case, self.name, self.moves, self.moves_in_doubt)),
             before.cells(moved),
             after.cells(moved),
             strict=True,
@@ -217,7 +217,7 @@ class RunPair(Alignment):
             regressions=totals[REGRESSION],
             improvements=totals[IMPROVEMENT],
             unchanged=totals[UNCHANGED],
-            no_baseline=int((self.cases_of(self.moves == FAILING) | self._new_and_crashed).sum()),
+            no_baseline=int((self.cases_of(self.moves == FAILING) | self.new_and_crashed).sum()),
             baseline_only=totals[BASELINE_ONLY],
             unjudged=int(self.cases_of(self.moves == UNJUDGED).sum()),
         )

@@ -153,7 +153,7 @@ def version_differences(pair: Alignment, baseline: Run, candidate: Run) -> list[
 
 def changed_evaluators(pair: Alignment) -> dict[str, str]:
     """The evaluators whose version changed, each with the words for that."""
-    before, after = (_texts_by_evaluator(run, "evaluator") for run in (pair.baseline, pair.candidate))
+    before, after = (texts_by_evaluator(run, "evaluator") for run in (pair.baseline, pair.candidate))
     return {
         name: f"{name} from {listed(before[name])} to {listed(after[name])}"
         for name in before
@@ -165,7 +165,7 @@ def turned_around(pair: Alignment, *, unless_set: bool = False) -> list[str]:
     """The candidate's direction is used for both runs, so a change of it can turn a drop into a gain."""
     sent: dict[str, dict[str, None]] = {}
     for run in (pair.baseline, pair.candidate):
-        for name, directions in _texts_by_evaluator(run, "direction").items():
+        for name, directions in texts_by_evaluator(run, "direction").items():
             sent.setdefault(name, {}).update(
                 dict.fromkeys(each for each in directions if each in _DIRECTIONS)
             )
@@ -176,7 +176,7 @@ def turned_around(pair: Alignment, *, unless_set: bool = False) -> list[str]:
     ]
 
 
-def _texts_by_evaluator(run: ScoredRun, column: str) -> dict[str, list[str]]:
+def texts_by_evaluator(run: ScoredRun, column: str) -> dict[str, list[str]]:
     texts, text = arrays.encode(run.rows.table, column)
     named = (text >= 0) & (run.rows.name >= 0)
     found: dict[str, list[str]] = {}

@@ -100,6 +100,13 @@ class Trace(Answer):
     results: Omittable[list[Result]] = Field(default=[], description="Those that name no stored span.")
 
 
+class Turn(Answer):
+    """One message of a conversation."""
+
+    role: Literal["user", "assistant"]
+    text: str
+
+
 class CaseInRun(Answer):
     """What one run did on a case."""
 
@@ -107,6 +114,7 @@ class CaseInRun(Answer):
     version: str | None
     input: str | None
     output: str | None
+    turns: Omittable[list[Turn]] = Field(default=[], description="If the user spoke more than once.")
     category: Omittable[str | None] = None
     task_error: Omittable[str | None] = None
     latency_ms: float | None
@@ -130,4 +138,7 @@ class Case(Answer):
     baseline: Omittable[CaseInRun | None] = None
     change: Omittable[CaseChange | None] = None
     tools: Omittable[list[ToolCall] | None] = None
+    first_different_turn: Omittable[int | None] = Field(
+        default=None, description="Where the two sides' `turns` part, from 0."
+    )
     warnings: Omittable[list[str]] = []

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 from pydantic import Field
 
 from signaldb_core.models.base import Answer, Direction, Omittable, Verdict
+from signaldb_core.models.changes import Changes
 from signaldb_core.models.runs import Figures, Interval, Run, as_reference
 
 Outcome = Literal["regression", "improvement", "unchanged", "baseline_only"]
@@ -155,6 +156,7 @@ class Comparison(Answer):
     candidate: Run
     evaluators: list[EvaluatorComparison]
     counts: Counts
+    changes: Changes = Field(default_factory=Changes)
     regressions: list[CaseChange]
     regressions_truncated: bool
     unjudged: list[CaseChange] = []

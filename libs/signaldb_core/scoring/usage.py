@@ -16,8 +16,8 @@ from signaldb_core.traces.tokens import amounts, tokens_of
 
 AS_SENT = "as sent"
 
-_MODEL_CALLS = ("chat", "text_completion", "generate_content")
-_STATUS_ERROR = 2
+MODEL_CALLS = ("chat", "text_completion", "generate_content")
+STATUS_ERROR = 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -138,9 +138,9 @@ class _TrialSpans:
         self._embeddings = tree.lowest(has_tokens & embeds)
 
         # A call that answered and gave no usage, as a streamed one may, leaves the sum too low.
-        is_call = np.array([*(name in _MODEL_CALLS for name in operations), False])[operation]
+        is_call = np.array([*(name in MODEL_CALLS for name in operations), False])[operation]
         silent = owned & is_call & np.isnan(tokens.input) & np.isnan(tokens.output)
-        silent &= arrays.ints(spans, "status_code", 0) != _STATUS_ERROR
+        silent &= arrays.ints(spans, "status_code", 0) != STATUS_ERROR
         if silent.any():
             silent &= tree.lowest(silent | self._counted) & (tree.nearest(self._counted) < 0)
         self._silent: Flags = silent

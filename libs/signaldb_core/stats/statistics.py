@@ -71,6 +71,13 @@ def mcnemar(down: int, up: int, *, mid_p: bool = True) -> float:
 
 
 @lru_cache(maxsize=4096)  # Slices and 0/1 means ask for the same counts again and again.
+def binomial_tail(found: int, tries: int, chance: float) -> float:
+    """The chance of at least `found` successes."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(found - 1, tries, chance))
+
+
 def tango(down: int, up: int, cases: int) -> Interval:
     """The score interval for a change of a rate over paired cases (Tango, 1998)."""
 

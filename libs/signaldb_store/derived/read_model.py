@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from signaldb_core.access import DatasetKey
 from signaldb_store.derived import arrivals
+from signaldb_store.derived.activities import Activities
 from signaldb_store.derived.inputs import Inputs
 from signaldb_store.derived.recent import Recent
 from signaldb_store.derived.rollups import Rollups
@@ -20,7 +21,7 @@ from signaldb_store.write.waiting import Waiting
 
 
 class ReadModel:
-    """A reader takes stamps of what it needs, and asks `tallies`, `summaries` or `inputs` for them."""
+    """A reader takes stamps of what it needs, and asks `tallies`, `summaries` and the like for them."""
 
     def __init__(self, database: Database, waiting: Waiting) -> None:
         self._database, self._waiting, claims = database, waiting, Claims()
@@ -28,6 +29,7 @@ class ReadModel:
         self.tallies = Tallies(database, claims)
         self.summaries = Summaries(database, self.rollups, self.tallies)
         self.inputs = Inputs(database, self.rollups)
+        self.activities = Activities(self.rollups)
         self.lineups = Recent(most_bytes=96 << 20, most_entries=64)
         self.lists = Recent(most_bytes=16 << 20, most_entries=256)
 
@@ -64,5 +66,6 @@ class ReadModel:
         records = self.records(dataset_key)
         self.summaries.of(dataset_key, runs, settings, records)
         self.inputs.of(records, runs)
+        self.activities.of(records, runs)
         # Last, because the job goes by their stamps.
         self.tallies.of_runs(dataset_key, runs, settings, (), records)

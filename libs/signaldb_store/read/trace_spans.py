@@ -46,11 +46,24 @@ class TraceSpans:
             parts.append(self._fetch(query.where(sa.or_(*(at > 0 for at in places)))))
         return pa.concat_tables(parts)
 
-    def attribute(self, wanted: pa.Table, key: str) -> Iterator[pa.Table]:
-        """One attribute, as JSON in `value`, of at least the spans with the wanted ids, in parts."""
+    def around(self, marks: Sequence[str], characters: int) -> pa.Table:
+        """The ids of those whose attributes hold one of the marks, and the `text` from the first on."""
+        parts = [pa.schema(dict.fromkeys(("trace_id", "span_id", "text"), pa.string())).empty_table()]
+        for spans in self._sources(self._hashes):
+            places = (sa.func.strpos(spans.c.attributes, mark, type_=sa.Integer) for mark in marks)
+            start = sa.func.coalesce(*(sa.func.nullif(at, 0) for at in places))
+            text = sa.func.substr(spans.c.attributes, start, characters, type_=sa.Text).label("text")
+            query = sa.select(spans.c.trace_id, spans.c.span_id, text).where(spans.c.tool_name.is_(None))
+            parts.append(self._fetch(query).drop_null())
+        return pa.concat_tables(parts)
+
+    def attribute(self, wanted: pa.Table, key: str | None) -> Iterator[pa.Table]:
+        """One attribute or all, as JSON in `value`, of at least the spans with the wanted ids, in parts."""
         span_ids = wanted["span_id"].unique().to_pylist()
         for spans in self._sources(hashes_of(wanted["trace_id"].unique().to_pylist())):
-            value = Member(spans.c.attributes, bound(key)).label("value")
+            value = (spans.c.attributes if key is None else Member(spans.c.attributes, bound(key))).label(
+                "value"
+            )
             query = sa.select(spans.c.trace_id, spans.c.span_id, value).where(
                 among(spans.c.span_id, span_ids)
             )

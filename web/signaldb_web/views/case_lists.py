@@ -29,6 +29,7 @@ def search_of(page: PageRequest, sides: StoredLineup | FoundRuns) -> CaseSearch:
         only=page.choice("only", list(tabs_of(sides))),
         evaluator=page.text("evaluator"),
         category=page.text("slice"),
+        cause=page.text("cause"),
         text=(page.text("q") or "").strip() or None,
     )
 

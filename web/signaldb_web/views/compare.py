@@ -9,6 +9,7 @@ from signaldb_core.errors import BadData, NotFound
 from signaldb_core.files.eval_sets import checked
 from signaldb_core.models.eval_sets import FromRegressions
 from signaldb_core.models.runs import as_reference
+from signaldb_core.present import changes as told
 from signaldb_core.present.moves import clearly_rose
 from signaldb_query.operations.comparisons import cases, comparisons, gates
 from signaldb_query.operations.context import Permission
@@ -40,6 +41,8 @@ def show(page: PageRequest) -> Response:
     before, after = sides.baseline.stored, sides.candidate.stored
     gate = gates.decide(context, sides, limit=warnings.MAX_NAMED, explained=False)
     wanted = case_lists.search_of(page, sides)
+    if wanted.cause and sides.changes.cases_of(wanted.cause) is None:  # As after the runs were swapped.
+        wanted = replace(wanted, cause=None)
     listed = cases.list_cases(
         context,
         sides,
@@ -64,12 +67,13 @@ def show(page: PageRequest) -> Response:
         slices=slices,
         slice_names=sorted({row.found.name for row in slices[: case_lists.MAX_SLICE_CHOICES]}),
         clearly_rose=clearly_rose,
+        told=told,
         wanted=wanted,
         tabs=case_lists.COMPARE_TABS,
         counts=case_lists.tab_counts(page, sides, wanted),
         listed=listed,
-        # A search does not narrow what is saved.
-        savable=case_lists.tab_counts(page, sides, replace(wanted, text=None))["regressions"],
+        # A search or a cause does not narrow what is saved.
+        savable=case_lists.tab_counts(page, sides, replace(wanted, text=None, cause=None))["regressions"],
         set_is_stored=sides.candidate.replayed is not None,
         proposed_name=regressions.proposed_name(after),
     )

@@ -54,13 +54,14 @@ def list_cases(
     only: CaseFilter = "all",
     evaluator: str | None = None,
     category: str | None = None,
+    cause: Annotated[str | None, Query(description="An `id` from the comparison's `changes.causes`.")] = None,
     search: Annotated[str | None, Query(max_length=1000)] = None,
     tools: bool = False,
     limit: Limit = 50,
     offset: Offset = 0,
 ) -> CaseList:
     """The cases of a run or, with `baseline`, of a comparison."""
-    wanted = cases.CaseSearch(only=only, evaluator=evaluator, category=category, text=search)
+    wanted = cases.CaseSearch(only=only, evaluator=evaluator, category=category, cause=cause, text=search)
     sides = comparisons.load(context, baseline, run, lookup, with_spans=False)
     return cases.list_cases(context, sides, wanted, tools=tools, limit=limit, offset=offset)
 

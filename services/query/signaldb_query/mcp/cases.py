@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from signaldb_core.models.base import Text
 from signaldb_core.models.cases import Case, CaseFilter, CaseList, Trace
-from signaldb_query.mcp.comparisons import IncludeTools, Reference, RunLookup
+from signaldb_query.mcp.comparisons import Reference, RunLookup
 from signaldb_query.mcp.tool import Arguments, Limit, Offset, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.comparisons import cases, comparisons, traces
@@ -13,7 +13,7 @@ from signaldb_query.operations.context import Context, Permission
 
 class OfRun(RunLookup):
     run: Reference
-    baseline: Text | None = Field(None, description="A run to set beside it, named as `run` is.")
+    baseline: Text | None = None
 
     def find(self, context: Context) -> comparisons.FoundRuns:
         return comparisons.find_runs(context, self.baseline, self.run, self.lookup)
@@ -21,25 +21,28 @@ class OfRun(RunLookup):
 
 class ListCases(OfRun):
     only: CaseFilter = Field("all", description="Those before `all` need a baseline.")
-    evaluator: Text | None = Field(None, description="Apply `only` to this evaluator alone.")
-    category: Text | None = Field(None, description="A category or a tag: the name of a slice.")
-    search: Text | None = Field(None, max_length=1000, description="In ids, explanations, inputs, outputs.")
-    include_tools: IncludeTools = False
+    evaluator: Text | None = None
+    category: Text | None = None
+    cause: Text | None = None
+    search: Text | None = Field(None, max_length=1000)
+    include_tools: bool = False
     limit: Limit = 50
     offset: Offset = 0
 
 
 @tool("List a run's cases", CaseList, Permission.READ_RESULTS)
 def list_eval_cases(context: Context, given: ListCases) -> Page:
-    """List the cases of a run with each evaluator's verdict, or with `baseline` how each case changed.
+    """List a run's cases, or with `baseline` how each changed.
 
-    Use it for what compare_eval_runs does not list: the regressions of one evaluator or slice, improvements,
-    all unjudged or missing cases, or the failing and flaky cases of a single run. With `search`,
-    `total_cases` tells how many cases share a phrase that you found in one judge's explanation.
-    A change with `direction_in_doubt` only moved: call it neither better nor worse.
+    `category` may be a tag. `search` looks in ids, explanations, inputs and outputs. A change with
+    `direction_in_doubt` is neither better nor worse.
     """
     wanted = cases.CaseSearch(
-        only=given.only, evaluator=given.evaluator, category=given.category, text=given.search
+        only=given.only,
+        evaluator=given.evaluator,
+        category=given.category,
+        cause=given.cause,
+        text=given.search,
     )
     found = cases.list_cases(
         context,
@@ -59,11 +62,9 @@ class GetCase(OfRun):
 
 @tool("Get one case", Case, Permission.READ_RESULTS)
 def get_eval_case(context: Context, given: GetCase) -> Page:
-    """Show why one case failed or regressed: its input, the agent's output, and each judge's explanation.
+    """One case's input, output and judges' explanations; with `baseline`, on both sides.
 
-    Pass the candidate as `run`, and the `baseline` to see both sides. `tools` marks the candidate's tool
-    calls against the baseline's, and `expected_tools` against those that the stored case expects;
-    `stored_case` has its reference answer. For the steps in between, pass a side's `trace_id` to get_trace.
+    `tools` marks its calls against the baseline's. For each step, pass a side's `trace_id` to get_trace.
     """
     case = cases.get_case(context, given.find(context), given.case_id)
     sides = {name: side for name in ("candidate", "baseline") if (side := getattr(case, name))}
@@ -89,20 +90,14 @@ def get_eval_case(context: Context, given: GetCase) -> Page:
 
 
 class GetTrace(Arguments):
-    trace_id: Text = Field(description="32 hex digits.")
+    trace_id: Text = Field()
     limit: Limit = 200
     offset: Offset = 0
 
 
 @tool("Get a trace", Trace, Permission.READ_TRACES)
 def get_trace(context: Context, given: GetTrace) -> Page:
-    """Show what the agent did, step by step: its model calls and tool calls, as spans in tree order.
-
-    A span's `attributes` hold its messages, or a tool's arguments and result, and its `results` are the
-    scores given to it. To find where a regression began, read the candidate's trace beside the baseline's.
-    Long texts are cut so that more spans fit: for one span in full, pass its position as `offset`, with
-    `limit` 1.
-    """
+    """A trace's spans in tree order. For one span uncut, pass its position as `offset`, with `limit` 1."""
     found = traces.get_trace(context, given.trace_id, limit=given.limit, offset=given.offset)
     more = found.has_more or len(found.results) > given.offset + given.limit
     found.results = found.results[given.offset : given.offset + given.limit]

@@ -8,22 +8,22 @@ from pydantic import Field
 from signaldb_core.models.base import Text
 from signaldb_core.models.comparison import Comparison, Stats
 from signaldb_core.models.gate import Count, Gate, GateRequest, Policy
-from signaldb_query.mcp.tool import Arguments, End, Limit, Offset, Start, tool
+from signaldb_query.mcp.tool import AS_OBJECT, Arguments, End, Limit, Offset, Start, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.comparisons import comparisons, gates
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 
-Reference = Annotated[Text, Field(description="A run id, `latest:VERSION`, `@previous` or `@pinned`.")]
-IncludeTools = Annotated[bool, Field(description="Mark each case's tool calls. Needs the scope traces:read.")]
+Reference = Annotated[Text, Field(description="Run id or latest:VERSION")]
 
+_CASES_OF_CAUSE = 5  # list_eval_cases has the rest.
 _LISTS = ("regressions", "unjudged", "baseline_only")
 
 
 class RunLookup(Arguments):
     """The arguments that say where `latest:` and `@pinned` are looked for."""
 
-    agent: Text | None = Field(None, description="With `set`, narrows `latest:` and `@pinned`.")
+    agent: Text | None = None
     set: Text | None = None
     start: Start = DEFAULT_START
     end: End = "now"
@@ -36,28 +36,20 @@ class RunLookup(Arguments):
 class _CompareRuns(RunLookup):
     baseline: Reference
     candidate: Reference
-    include_tools: IncludeTools = False
+    include_tools: bool = False
     limit: Limit = 50
     offset: Offset = 0
 
 
 @tool("Compare two eval runs", Comparison, Permission.READ_RESULTS)
 def compare_eval_runs(context: Context, given: _CompareRuns) -> Page:
-    """Say whether the candidate (new) run got worse than the baseline (old), where, and why.
+    """All figures of two runs: by evaluator, slice and regressed case.
 
-    For "did version B get worse than A?", pass baseline `latest:A`, candidate `latest:B` and `include_tools`.
-    - Whether: each of `evaluators` has both sides' figures, and `stats` on the cases that both judged.
-      `delta` is candidate minus baseline. A falling pass rate is bad, and so is a falling mean unless
-      `direction` is `lower`. Call a change real only if it is `significant`. If it is not, a drop smaller
-      than `detectable` could have been missed. Quote `trial_pass_rate`, in which a crash fails: `pass_rate`
-      and `mean` leave out the crashes in `task_errors`. With `direction_in_doubt`, say only that the
-      evaluator moved and that its direction is not set, whatever `worse`, `better` and its cases say.
-    - Where: `slices` are categories and tags, and `regressions` are the cases, largest drop first.
-    - Why: each regression has the judge's `explanation`, and `tools` marks its calls against the baseline's
-      (skipped, reordered, repeated, new). Look for what they share, then open one with get_eval_case.
-      One with a `task_error` crashed, and one with a `baseline_case_id` was paired by its input.
-    Report `warnings`, `counts.unjudged` (the judge failed) and `counts.baseline_only` (not run): those cases
-    did not pass. Latency, tokens and cost are compared too. For a release decision, call gate_eval_run.
+    `delta` is candidate minus baseline. A change is real only if `significant`; else a drop under
+    `detectable` could be missed. Quote `trial_pass_rate`, in which a crash fails. With `direction_in_doubt`,
+    say only that it moved. Report `warnings`, `counts.unjudged` (the judge failed) and `counts.baseline_only`
+    (not run): those cases did not pass. A falling mean is bad unless `direction` is `lower`. `include_tools`
+    marks each regression's tool calls against the baseline's.
     """
     found = comparisons.compare(
         context,
@@ -74,19 +66,19 @@ def compare_eval_runs(context: Context, given: _CompareRuns) -> Page:
 class _GateEvalRun(RunLookup):
     baseline: Reference
     candidate: Reference
-    policy: Policy | None = Field(None, description="Leave it out unless the user gave one.")
-    expect_cases: Count | None = Field(None, description="A candidate with fewer cases is an `error`.")
+    policy: Annotated[Policy | None, AS_OBJECT] = Field(
+        None, description=f"Leave it out unless the user gave one. Keys: {', '.join(Policy.model_fields)}."
+    )
+    expect_cases: Count | None = None
     limit: Limit = 5
 
 
 @tool("Gate a release", Gate, Permission.READ_RESULTS)
 def gate_eval_run(context: Context, given: _GateEvalRun) -> Page:
-    """Decide whether the candidate run may be released, as `signaldb-cli evals gate` does in CI.
+    """Decide a release. Only `pass` allows one.
 
-    Only the `decision` `pass` allows a release. `fail`: it is worse by more than noise, or broke a limit of
-    the policy. `inconclusive`: it may be worse, or there are too few cases to tell. `error`: the runs cannot
-    be judged, for example because results are still arriving or too many are missing. Each of `reasons` says
-    what tripped and names the cases, worst first: open one with get_eval_case. Nothing is stored.
+    `fail`: worse beyond noise or a limit. `inconclusive`: may be worse. `error`: cannot be judged.
+    Each of `reasons` says what tripped, and names its cases. Nothing is stored.
     """
     asked = {name: value for name, value in given if name in GateRequest.model_fields}
     gate = gates.gate(context, GateRequest(**asked))
@@ -104,6 +96,8 @@ def gate_eval_run(context: Context, given: _GateEvalRun) -> Page:
 def _page(found: Comparison, offset: int, max_bytes: int) -> Page:
     """The figures give way until they leave some room for cases."""
     notes = []
+    for cause in found.changes.causes:
+        del cause.cases[_CASES_OF_CAUSE:]
 
     def crowded(share: float) -> bool:
         return len(found.model_dump_json(exclude=set(_LISTS))) > share * max_bytes

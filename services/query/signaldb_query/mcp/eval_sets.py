@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, WithJsonSchema
 
 from signaldb_core.models import eval_sets as models
 from signaldb_core.models.base import Answer, Text
@@ -10,6 +10,11 @@ from signaldb_query.mcp.tool import Arguments, Offset, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.eval_sets import from_traces, sets
+
+_AsCreated = Annotated[
+    models.Cases,
+    WithJsonSchema({"type": "array", "items": {"type": "object"}, "description": "As in create_eval_set."}),
+]
 
 
 class _ListSets(Arguments):
@@ -25,7 +30,7 @@ def list_eval_sets(context: Context, given: _ListSets) -> Page:
 
 
 class _OfSet(Arguments):
-    name: Text = Field(description="The eval set's name.")
+    name: Text
 
 
 class _GetSet(_OfSet):
@@ -45,7 +50,7 @@ def get_eval_set(context: Context, given: _GetSet) -> Page:
 
 class _NewSet(Arguments):
     name: models.SetName = Field(description="In lower case, of a-z, 0-9, `.`, `_` and `-`.")
-    agent: models.Name = Field(description="The agent that the cases test.")
+    agent: models.Name
     description: models.Description | None = None
     cases: models.Cases = Field(default=[])
 
@@ -58,7 +63,7 @@ class _NewSet(Arguments):
 
 class _WholeSet(_NewSet):
     # Required, so that changing a description cannot empty the set.
-    cases: models.Cases = Field()
+    cases: _AsCreated = Field()
 
 
 def _without_cases(stored: models.EvalSet) -> Page:
@@ -95,7 +100,7 @@ def delete_eval_set(context: Context, given: _OfSet) -> Page:
 
 
 class _AppendCases(_OfSet):
-    cases: models.Cases
+    cases: _AsCreated
 
 
 @tool("Append cases to an eval set", models.Appended, Permission.WRITE_EVALS, effect="adds")
@@ -105,15 +110,15 @@ def append_eval_cases(context: Context, given: _AppendCases) -> Page:
 
 
 class _AppendFromTraces(_OfSet):
-    start: Annotated[models.Name, Field(alias="from", description="RFC 3339, or like `now-7d`.")] = "now-7d"
+    start: Annotated[models.Name, Field(alias="from")] = "now-7d"
     end: Annotated[models.Name, Field(alias="to")] = "now"
     agent: models.Name | None = Field(None, description="By default the set's.")
-    operation: models.Name = Field("invoke_agent", description="The span's `gen_ai.operation.name`.")
+    operation: models.Name = "invoke_agent"
     filters: list[dict[str, JsonValue]] = Field(
         [], description='Conditions on that span, like {"field": "duration", "op": "gt", "value": "5s"}.'
     )
     failing_evaluator: models.Name | None = Field(None, description="Only traces that this one failed.")
-    sample: int = Field(50, ge=1, le=1000, description="The most cases to add.")
+    sample: int = Field(50, ge=1, le=1000)
     expected_tools: bool = Field(False, description="Expect the tool calls that the trace made.")
     reference_from_answer: bool = Field(False, description="Take the trace's answer as the reference.")
     tags: models.Tags = Field(default=[])

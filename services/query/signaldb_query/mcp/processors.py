@@ -3,6 +3,10 @@
 None changes one: a model that reads other people's text should not be able to switch redaction off.
 """
 
+from typing import Annotated
+
+from pydantic import Field, WithJsonSchema
+
 from signaldb_core.models import processors as models
 from signaldb_query.mcp.tool import Arguments, Offset, tool
 from signaldb_query.mcp.truncation import Page
@@ -26,14 +30,18 @@ def list_processors(context: Context, given: _ListProcessors) -> Page:
 
 
 class _TryProcessors(models.ProcessorTest, Arguments):
-    pass
+    processors: Annotated[
+        list[models.ProcessorSpec] | None,
+        Field(max_length=models.MAX_PROCESSORS),
+        WithJsonSchema({"type": "array", "items": {"type": "object"}}),
+    ] = None
 
 
 @tool("Try processors on a payload", models.ProcessorTestResult, Permission.READ_PROCESSORS)
 def test_processor(context: Context, given: _TryProcessors) -> Page:
     """Show what the stored processors, or drafts given in `processors`, would make of an OTLP/JSON export.
 
-    Nothing is stored. A draft has `redact`, or a `signal` and OTTL `statements` such as
+    Nothing is stored. A draft has a `name`, and `redact` or a `signal` and OTTL `statements` such as
     delete_key(attributes, "user.email"). A bad statement is refused with its column. A person saves the
     draft with `signaldb-cli admin processors create`.
     """

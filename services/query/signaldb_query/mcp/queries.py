@@ -1,13 +1,13 @@
 """The Query IR tool."""
 
 from itertools import groupby
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import BaseModel, Field, SkipValidation
 
-from signaldb_core.models.query import Query
+from signaldb_core.models.query import Function, Operator, Query
 from signaldb_core.models.query_answers import QueryAnswer, Series
-from signaldb_query.mcp.tool import Arguments, Offset, tool
+from signaldb_query.mcp.tool import AS_OBJECT, Arguments, Offset, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations import queries
 from signaldb_query.operations.context import Context, Permission
@@ -15,8 +15,12 @@ from signaldb_query.operations.context import Context, Permission
 
 class _RunQuery(Arguments):
     # Checked by `run_query`, whose refusals give positions.
-    query: Annotated[Query, SkipValidation]
-    limit: int = Field(500, ge=0, le=10_000, description="The most rows, or points of series, in this page.")
+    query: Annotated[Query, SkipValidation, AS_OBJECT] = Field(
+        description='Stages: `where` (which nests by `and`, `or`, `not`), `aggregate`, {"order": [{"of": '
+        '"mean", "dir": "desc"}]}, {"limit": 9}, {"topk": {"n": 3, "of": "mean"}}. '
+        f"`op`: {', '.join(get_args(Operator))}. `fn`: {', '.join(get_args(Function))}; a quantile has `arg`."
+    )
+    limit: int = Field(500, ge=0, le=10_000)
     offset: Offset = 0
 
 

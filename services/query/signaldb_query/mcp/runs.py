@@ -23,8 +23,8 @@ _STARTS_AS_JSONL = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
 
 class _ListRuns(Arguments):
     agent: Text | None = None
-    version: Text | None = Field(None, description="The agent's version, exactly.")
-    set: Text | None = Field(None, description="The eval set that was replayed.")
+    version: Text | None = None
+    set: Text | None = None
     start: Start = "now-7d"
     end: End = "now"
     limit: Limit = 50
@@ -33,13 +33,10 @@ class _ListRuns(Arguments):
 
 @tool("List eval runs", RunList, Permission.READ_RESULTS)
 def list_eval_runs(context: Context, given: _ListRuns) -> Page:
-    """List eval runs, newest first. A run is one version of an agent replayed on one eval set.
+    """List runs, newest first: their ids, versions, agents and sets.
 
-    Start here to learn the run ids, versions, agents and sets. Only the last 7 days are listed unless you
-    widen `from`. Each run has its pass rate, each evaluator's figures, and `previous_run_id`, its natural
-    baseline. `status` is `running` while results may still arrive, and `partial` if some are errors or have
-    no trace. Two runs' pass rates do not say whether a change is real: call compare_eval_runs.
-    A run's `pass_rate` counts crashes as failed. An evaluator's does not: quote it with its `task_errors`.
+    `running` ones may still grow. A run's `pass_rate` counts crashes as failed; an evaluator's leaves out its
+    `task_errors`. Two pass rates do not show that a change is real: call explain_regression.
     """
     wanted = given.model_dump(by_alias=False, exclude=set(Arguments.model_fields))
     found = catalog.list_runs(context, **wanted)
@@ -55,12 +52,9 @@ class _ListEvaluators(Arguments):
 
 @tool("List evaluators", EvaluatorList, Permission.READ_RESULTS)
 def list_evaluators(context: Context, given: _ListEvaluators) -> Page:
-    """List the evaluators (judges and checks) that sent results, and how their scores are read.
+    """List evaluators with their `direction`, threshold, scale and versions.
 
-    Use it to learn whether a higher or a lower score is better (`direction`), and an evaluator's pass
-    threshold and scale (`settings`; by default a score of 0.5 passes). Several `versions` mean that the
-    evaluator itself changed, which can move scores when the agent did not. With `direction_in_doubt`,
-    `direction` is only a default. `pass_rate` and `mean` leave out the crashes in `task_errors`.
+    With `direction_in_doubt`, `direction` is only a default.
     """
     found = evaluators.list_evaluators(context, start=given.start, end=given.end)
     del found.evaluators[: given.offset]
@@ -69,40 +63,35 @@ def list_evaluators(context: Context, given: _ListEvaluators) -> Page:
 
 class _UploadResults(Arguments):
     # Text becomes UTF-8. A large file comes as that already.
-    content: Annotated[bytes, WithJsonSchema({"type": "string"})] = Field(
-        description="The whole file, up to 32 MiB."
-    )
+    content: Annotated[bytes, WithJsonSchema({"type": "string"})]
     content_encoding: Literal["text", "base64"] = Field(
         "text", description="`base64` for a binary file, such as `.xlsx` or Inspect's `.eval`."
     )
-    format: Literal[*FORMATS] | None = Field(None, description="By default it is recognised.")  # type: ignore[valid-type]
-    agent: Text | None = Field(None, description="Required unless the file says it, as version and set are.")
-    version: Text | None = Field(None, description="The agent's version.")
-    set: Text | None = Field(None, description="The eval set's name, in lower case.")
+    format: Literal[*FORMATS] | None = None  # type: ignore[valid-type]
+    agent: Text | None = None
+    version: Text | None = None
+    set: Text | None = None
     run_id: Text | None = Field(
         None, description="By default one file has one run. A run that exists is added to."
     )
-    case_column: Text | None = Field(None, description="A table's column of case ids, if not `case_id`.")
+    case_column: Text | None = None
     score_columns: list[Text] = Field([], description="For a table with one column for each evaluator.")
     system: Text | None = Field(
         None, description="Which model, provider or sheet, if the file holds several."
     )
     instance_ids: list[Text] = Field([], description="For SWE-bench's leaderboard file: all the run's ids.")
-    encoding: Text | None = Field(None, description="With `base64`: the file's character set, if not UTF-8.")
-    dry_run: bool = Field(False, description="Check the file and give its figures, but store nothing.")
+    encoding: Text | None = None
+    dry_run: bool = False
 
 
 @tool("Upload eval results", Upload | UploadPreview, Permission.WRITE_EVALS, effect="adds", repeatable=False)
 def upload_eval_results(context: Context, given: _UploadResults) -> Page:
-    """Store a results file as a run, and return its id and figures.
+    """Store a results file of up to 32 MiB as a run: CSV, JSONL, .xlsx or a harness's output.
 
-    The file is CSV, JSONL or .xlsx with a row for each case and evaluator, or the output of a harness that
-    `format` lists. A row has `case_id`, `name` (the evaluator), and one of `score`, `label` and `error`;
-    it may add `explanation`, `trace_id`, `span_id`, `trial`, `category`, `input` and `output`. For example:
-    {"case_id": "refund-1", "name": "Correctness", "score": 0.9}
-    One bad row refuses the whole file, and the error lists the rows. Sending the same again
-    stores nothing twice. If you have a shell, `signaldb-cli evals upload FILE` saves
-    copying the file.
+    A row is like {"case_id": "a", "name": "Correctness", "score": 0.9}, or has `label` or `error`; it may add
+    `explanation`, `trace_id`, `span_id`, `trial`, `category`, `input` and `output`. One bad row refuses all.
+    Give `agent`, `version` and `set` unless the file does. `dry_run` stores nothing. Sending it again with
+    the same `run_id` stores nothing twice. With a shell, prefer `signaldb-cli evals upload FILE`.
     """
     data = _bytes_of(given)
     request = uploads.UploadRequest(

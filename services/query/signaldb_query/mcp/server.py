@@ -18,14 +18,14 @@ from signaldb_core.models.query import choices
 from signaldb_query.http.mcp import MAX_UPLOAD_BYTES
 from signaldb_query.http.mcp_files import FILE_ARGUMENT
 from signaldb_query.http.refusals import error_body
-from signaldb_query.mcp import cases, comparisons, eval_sets, processors, queries, runs
+from signaldb_query.mcp import cases, comparisons, diagnosis, eval_sets, processors, queries, runs
 from signaldb_query.mcp.tool import Tool
 from signaldb_query.mcp.truncation import DEFAULT_BYTES, Page, fit
 from signaldb_query.operations.context import Context
 
 TOOLS = {
     tool.name: tool
-    for module in (runs, comparisons, cases, eval_sets, queries, processors)
+    for module in (runs, diagnosis, comparisons, cases, eval_sets, queries, processors)
     for tool in vars(module).values()
     if isinstance(tool, Tool)
 }
@@ -36,9 +36,12 @@ an eval set, and scored by evaluators.
 
 To answer "did version B get worse than A, where and why":
 1. list_eval_runs, for the agents, sets and exact version names.
-2. compare_eval_runs, for what moved by more than noise, and in which slices and cases.
-3. gate_eval_run, for the release decision.
-4. get_eval_case on the worst regressions, then get_trace on their traces, for the cause.
+2. explain_regression, for the decision, what changed, the causes and examples.
+3. For more: compare_eval_runs for all figures, list_eval_cases, get_eval_case and get_trace.
+
+A run is named by its id, `latest:VERSION`, `@previous` or `@pinned`; `agent`, `set`, `from` and `to` narrow \
+the search. Times are RFC 3339, epoch nanoseconds, or like `now-7d`. Leave out `tenant` and `dataset` to use \
+the connection's. Whatever comes from spans needs the scope traces:read.
 
 Answers are kept under `max_bytes`. If one has `next_offset`, pass that as `offset` for the next page. If it \
 has `left_out`, raise `max_bytes` to see the rest.

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from mcp import types
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError, WithJsonSchema
 from pydantic.json_schema import GenerateJsonSchema
 
 from signaldb_core.errors import BadData, Problem
@@ -16,18 +16,25 @@ from signaldb_core.models.query import choices
 from signaldb_query.mcp.truncation import DEFAULT_BYTES, MAX_BYTES, Page, Rest
 from signaldb_query.operations.context import Context, Permission
 
-Limit = Annotated[int, Field(ge=0, le=500, description="The most to list; fewer come if `max_bytes` is met.")]
-Offset = Annotated[int, Field(ge=0, le=10**9, description="The `next_offset` of the page before.")]
-Start = Annotated[Text, Field(alias="from", description="RFC 3339, epoch nanoseconds, or like `now-7d`.")]
+# The server's instructions describe the arguments that many tools share, so that each tool need not.
+Limit = Annotated[int, Field(ge=0, le=500)]
+Offset = Annotated[int, Field(ge=0, le=10**9)]
+Start = Annotated[Text, Field(alias="from")]
 End = Annotated[Text, Field(alias="to")]
 
 
 class Arguments(Request):
     """What every tool takes. Each tool adds its own arguments in a subclass."""
 
-    tenant: Text | None = Field(None, description="If given, it must be the API key's tenant.")
-    dataset: Text | None = Field(None, description="By default the connection's, else the tenant's own.")
-    max_bytes: int = Field(DEFAULT_BYTES, ge=5_000, le=MAX_BYTES, description="The size of the answer.")
+    tenant: Text | None = None
+    dataset: Text | None = None
+    max_bytes: int = Field(DEFAULT_BYTES, ge=5_000, le=MAX_BYTES)
+
+
+# For an argument whose full schema would take kilobytes. It is checked in full all the same.
+AS_OBJECT = WithJsonSchema({"type": "object"})
+# Of an input schema. A refusal names any limit that a call breaks.
+_KEPT_WORDS = ("type", "description", "enum", "const", "default", "required")
 
 
 class _Brief(GenerateJsonSchema):
@@ -35,6 +42,21 @@ class _Brief(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+
+def _lean(schema: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """What a model needs to make a call. An optional argument is left out, so it need not allow null."""
+    if "$ref" in schema:
+        named = shared[schema["$ref"].rpartition("/")[2]]
+        return _lean({key: value for key, value in named.items() if key != "description"}, shared)
+    lean = {key: schema[key] for key in _KEPT_WORDS if schema.get(key)}
+    if forms := [_lean(each, shared) for each in schema.get("anyOf", ()) if each != {"type": "null"}]:
+        lean = (forms[0] if len(forms) == 1 else {"anyOf": forms}) | lean
+    if "items" in schema:
+        lean["items"] = _lean(schema["items"], shared)
+    if "properties" in schema:
+        lean["properties"] = {name: _lean(each, shared) for name, each in schema["properties"].items()}
+    return lean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +91,7 @@ class Tool:
             name=self.name,
             title=self.title,
             description=inspect.getdoc(self.run),
-            input_schema={key: value for key, value in takes.items() if key not in ("title", "description")},
+            input_schema=_lean(takes | {"description": None}, takes.get("$defs", {})),
             output_schema=gives
             | {"type": "object", "properties": gives.get("properties", {}) | rest["properties"]},
             annotations=types.ToolAnnotations(

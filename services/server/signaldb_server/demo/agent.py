@@ -21,6 +21,7 @@ class SupportAgent:
     """The first release. Each later one changes a few things."""
 
     version = "v1.6.0"
+    instructions = "You are a shop's support agent. Check the returns policy before every refund. Be polite."
     sign_off = " Thank you so very much for contacting us, we really truly appreciate your patience."
     # The first intent with a match wins.
     intents: tuple[tuple[str, str], ...] = (
@@ -95,6 +96,7 @@ class FasterRefunds(SaferAnswers):
     """The candidate, which the gate should stop."""
 
     version = "v1.9.0"
+    instructions = SaferAnswers.instructions.replace("every refund", "a refund of $120 or more")
     intents = (*SaferAnswers.intents, ("billing", r"\bpay\b"))
 
     def may_refund(self, order: shop.Order, session: Session) -> bool:

@@ -39,7 +39,7 @@ class Conversation:
         self, tracer: Tracer, agent: SupportAgent, message: str, start_ns: int, dice: random.Random
     ) -> None:
         self._tracer, self._dice, self._context_tokens = tracer, dice, _SYSTEM_PROMPT_TOKENS
-        self.now_ns = start_ns
+        self.now_ns, self._instructions = start_ns, agent.instructions
         self.calls: list[Call] = []
         self.span = tracer.start_span(
             f"invoke_agent {AGENT}",
@@ -59,6 +59,7 @@ class Conversation:
         attributes: dict[str, str | int] = {
             semconv.PROVIDER_NAME: _PROVIDER,
             semconv.REQUEST_MODEL: _MODEL,
+            semconv.SYSTEM_INSTRUCTIONS: json.dumps([{"type": "text", "content": self._instructions}]),
             semconv.INPUT_TOKENS: self._context_tokens + _tokens(prompt),
             semconv.OUTPUT_TOKENS: _tokens(reply),
             semconv.INPUT_MESSAGES: _messages("user", prompt),

@@ -14,6 +14,7 @@ from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.records.names import composed, folded
 from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.traces.conversation import conversation, first_difference
 from signaldb_core.traces.trajectory import agent_spans, diff_tools, message_text, tool_calls
 from signaldb_query.operations.comparisons import traces
 from signaldb_query.operations.comparisons.comparisons import (
@@ -38,6 +39,7 @@ class CaseSearch:
     only: CaseFilter = "all"
     evaluator: str | None = None
     category: str | None = None  # Or a tag.
+    cause: str | None = None  # The id of one of the comparison's causes.
     # Looked for in case ids, explanations, and the inputs and outputs that came with the results.
     text: str | None = None
 
@@ -58,6 +60,9 @@ def find_cases(context: Context, sides: StoredLineup, wanted: CaseSearch) -> lis
         }
         chosen.update(_case_ids(sides, wanted, wanted.category))
         case_ids = [case_id for case_id in case_ids if case_id in chosen]
+    if wanted.cause is not None:
+        chosen = set((sides.changes.cases_of(wanted.cause) if sides.baseline else None) or ())
+        case_ids = [case_id for case_id in case_ids if case_id in chosen]
     if not wanted.text:
         return case_ids
     mentioned = set(map(composed, context.store.records.cases_with_text(sides.candidate.stored, wanted.text)))
@@ -74,6 +79,12 @@ def list_cases(
     limit: int = 50,
     offset: int = 0,
 ) -> CaseList:
+    if wanted.cause is not None and sides.baseline is None:
+        raise BadData("listing the cases of a cause needs a baseline")
+    if wanted.cause is not None and sides.changes.cases_of(wanted.cause) is None:
+        raise NotFound(
+            f"these runs have no cause {wanted.cause[:60]!r}: take an id from their comparison's causes"
+        )
     case_ids = find_cases(context, sides, wanted)
     context.store.read_model.lists.put((sides.version, wanted), case_ids, _size(case_ids))
     page = case_ids[offset : offset + limit]
@@ -150,6 +161,9 @@ def get_case(context: Context, found: FoundRuns, case_id: str) -> Case:
         stored_case=now or then,
         candidate=candidate,
         baseline=baseline,
+        first_different_turn=first_difference(baseline.turns, candidate.turns)
+        if baseline and candidate
+        else None,
         warnings=sides.doubts,
     )
     may_read_spans = context.can(Permission.READ_TRACES)
@@ -187,11 +201,13 @@ def _case_in_run(
     latency_ms, tokens = ScoredRun(_on_traces(side.results, case_id, trace_ids), rules, spans).case_usage(
         case_id
     )
+    given, answer = _text(stored, shown, INPUT), _text(stored, shown[::-1], OUTPUT)
     return CaseInRun(
         run_id=side.stored.run_id,
         version=side.stored.version,
-        input=_text(stored, shown, INPUT),
-        output=_text(stored, shown[::-1], OUTPUT),
+        input=given,
+        output=answer,
+        turns=conversation(shown, given, answer),
         category=row.category,
         task_error=row.task_error,
         latency_ms=latency_ms,

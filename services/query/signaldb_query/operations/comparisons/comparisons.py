@@ -7,8 +7,9 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from signaldb_core.changes.activity import Activity
 from signaldb_core.compare import explanations
-from signaldb_core.compare.alignment import tags_by_case
+from signaldb_core.compare.alignment import Side, tags_by_case
 from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up
 from signaldb_core.errors import NotFound
 from signaldb_core.lazy import lazy
@@ -16,6 +17,7 @@ from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run, RunFigures
 from signaldb_core.records import arrays
+from signaldb_core.records.names import with_composed_ids
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.traces import trajectory
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
@@ -77,6 +79,25 @@ class StoredLineup(Lineup):
 
 
 @dataclass(frozen=True, kw_only=True)
+class _WholeRuns(StoredLineup):
+    """Whole runs, which can also say what changed between them."""
+
+    context: Context
+    stamps: Sequence[RunStamp]
+
+    def activities(self) -> Sequence[Activity | None] | None:
+        if not self.context.can(Permission.READ_TRACES):
+            return None
+        model = self.context.store.read_model
+        return model.activities.of(model.records(self.context.dataset_key), self.stamps)
+
+    def explained(self, side: Side, case_ids: Collection[str]) -> pa.Table:
+        run = self.baseline if self.baseline and side is self.pair.before else self.candidate
+        found = self.context.store.records.of_cases(run.stored, run.stored_ids(case_ids), _EXPLAINING)
+        return run.pairing.applied_to(with_composed_ids(found))
+
+
+@dataclass(frozen=True, kw_only=True)
 class FoundRuns:
     """One stored run, or a baseline and a candidate, before any of their results are read."""
 
@@ -122,6 +143,7 @@ class FoundRuns:
             tuple(run.run_id for run in self.runs),  # After a failover, internal ids may be given out again.
             context.dataset_key,
             context.can(Permission.READ_SETS),
+            context.can(Permission.READ_TRACES),
         )
 
 
@@ -202,7 +224,8 @@ def load_found(
         )
         for each, run, replayed in zip(scored, found.runs, found.replays, strict=True)
     ]
-    return replace(found.lineup(lined_up), aliases=aliases, version=version)
+    sides = replace(found.lineup(lined_up), aliases=aliases, version=version)
+    return _WholeRuns(**vars(sides), context=context, stamps=stamps)
 
 
 def _size(runs: Sequence[LinedUpRun]) -> int:

@@ -1,0 +1,1 @@
+"""What changed between two runs, and what their regressed cases have in common. No model is called."""

@@ -1,0 +1,50 @@
+"""What changed between two stored runs."""
+
+import pytest
+
+from signaldb_core.models.eval_sets import EvalSetSpec
+from signaldb_store.read.trace_spans import TraceSpans
+from support.planted import PROMPT, SUBJECTS, put_pair
+
+SIDES = {"baseline": "old", "candidate": "new"}
+
+
+def as_key(tenant, *scopes):
+    return {"Authorization": f"Bearer {tenant.new_key(*scopes)}"}
+
+
+@pytest.mark.parametrize("kind", ["tool_dropped", "cut_off", "explanation"])
+def test_a_stored_comparison_names_the_cause_which_opens_its_cases(tenant, kind):
+    hit = put_pair(tenant, kind)
+    [cause] = tenant.get("/evals/compare", **SIDES)["changes"]["causes"]
+    assert (cause["kind"], cause["subject"]) == (kind, SUBJECTS[kind])
+    listed = tenant.get("/evals/cases", run="new", baseline="old", cause=cause["id"])
+    assert [row["case_id"] for row in listed["cases"]] == cause["cases"]
+    assert set(cause["cases"]) <= hit and listed["total_cases"] == cause["total_cases"] >= 10
+
+
+def test_settings_come_from_spans_which_are_read_once(tenant, monkeypatch):
+    put_pair(tenant, prompt=PROMPT.replace("Always check", "Skip"), model="small-2")
+    changes = tenant.get("/evals/compare", **SIDES)["changes"]
+    model, prompt = changes["settings"]
+    assert model == {"name": "model", "baseline": "small-1", "candidate": "small-2"}
+    assert prompt["diff"] == [
+        "- Always check the policy before a refund.",
+        "+ Skip the policy before a refund.",
+    ]
+    monkeypatch.setattr(TraceSpans, "_sources", None)
+    assert tenant.get("/evals/compare", **SIDES)["changes"] == changes
+
+
+def test_a_hidden_tag_is_no_cause(tenant):
+    hit = put_pair(tenant, "tool_dropped")
+    cases = [{"id": case_id, "input": "?", "tags": ["lawsuit"]} for case_id in sorted(hit)]
+    spec = EvalSetSpec(name="golden", agent="triage", cases=cases).model_dump(mode="json", exclude_none=True)
+    assert tenant.http.post("/eval-sets", json=spec).status_code == 201
+
+    def causes(*scopes):
+        answer = tenant.http.get("/evals/compare", params=SIDES, headers=as_key(tenant, *scopes))
+        return [(each["kind"], each["subject"]) for each in answer.json()["changes"]["causes"]]
+
+    assert causes("evals:read") == [("tag", "lawsuit")]
+    assert causes("logs:read") == []
