@@ -20,6 +20,7 @@ ON_BOTH_ENGINES = (
     "query_ir",
     "many_runs",
     "small_reads",
+    "changes",
     "scale",
     "long_texts",
 )
