@@ -24,6 +24,7 @@ CACHE_READ_INPUT_TOKENS = "gen_ai.usage.cache_read.input_tokens"
 CACHE_WRITE_INPUT_TOKENS = "gen_ai.usage.cache_write.input_tokens"
 INPUT_TOKENS = "gen_ai.usage.input_tokens"
 OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
+SAMPLING = {name: f"gen_ai.request.{name}" for name in ("temperature", "top_p", "max_tokens")}
 
 # Ours, for what those conventions lack.
 EVAL_CASE_ID = "signaldb.eval.case_id"

@@ -20,7 +20,6 @@ from signaldb_core.traces.trajectory import align
 MAX_TEXT, MAX_TEXTS = 100_000, 200_000
 MAX_DIFF_LINES = 40
 
-_NUMBERS = {name: f"gen_ai.request.{name}" for name in ("temperature", "top_p", "max_tokens")}
 _PROMPT, _TOOLS = "system_prompt", "tool_definitions"
 _SHOWN, _SHOWN_OF_LINE, _ALIGNED_LINES = 300, 400, 1000
 _LINE_ENDS = re.compile(r"\n|(?<=[.!?])\s+|(?<=。)")
@@ -48,7 +47,7 @@ class AgentSettings(BaseModel):
 
 def values_in(attributes: Mapping[str, Any]) -> dict[str, str]:
     """The settings among the attributes of a model call's or an agent's span."""
-    found = {name: _number(attributes.get(key)) for name, key in _NUMBERS.items()}
+    found = {name: _number(attributes.get(key)) for name, key in semconv.SAMPLING.items()}
     found |= {_PROMPT: _system_prompt(attributes), _TOOLS: _tools(attributes.get(semconv.TOOL_DEFINITIONS))}
     return {name: clean(text) for name, text in found.items() if text}
 
@@ -108,7 +107,7 @@ def differences(before: AgentSettings, after: AgentSettings) -> Iterator[Setting
         if old != new:
             yield of_values(name, old, new)
     shared = [case_id for case_id in after.by_case if case_id in before.by_case]
-    for name in (*_NUMBERS, _PROMPT, _TOOLS) if before.by_case and after.by_case else ():
+    for name in (*semconv.SAMPLING, _PROMPT, _TOOLS) if before.by_case and after.by_case else ():
         samples = [
             [side.by_case[case_id].get(name, []) for case_id in shared or side.by_case]
             for side in (before, after)
@@ -140,7 +139,7 @@ def _difference(
     )
     if not (is_common or (same_cases and gone and came)):
         return None
-    if name in _NUMBERS:
+    if name in semconv.SAMPLING:
         return of_values(name, *(sorted(texts[digest] for digest in side) for side in (old, new)))
     # Ties go by the order of the cases, so a prompt that is filled in is compared within one case.
     then, now = (

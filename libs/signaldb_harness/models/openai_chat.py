@@ -21,7 +21,6 @@ from signaldb_harness.evaluators.base import is_number, text
 from signaldb_harness.models.base import TOKEN_ATTRIBUTES, abnormal_end, no_answer
 from signaldb_harness.models.pacing import DEFAULT_RETRIES, pacer_for
 from signaldb_harness.tracing import TRACER_NAME
-from signaldb_harness.tracing.heard import FINISH_REASONS
 from signaldb_harness.values import Output, ToolCall, as_text
 
 # Each provider's endpoint. Its key is in the variable NAME_API_KEY.
@@ -132,7 +131,13 @@ class OpenAIModel:
     def _chat(self, messages: list[Any], system: str | None) -> Output:
         """The span makes the call count for its trial, also when a task makes several."""
         messages = [{"role": "system", "content": system}, *messages] if system else messages
-        attributes = {semconv.OPERATION_NAME: "chat", semconv.REQUEST_MODEL: self.model}
+        attributes: dict[str, str | float] = {
+            semconv.OPERATION_NAME: "chat",
+            semconv.REQUEST_MODEL: self.model,
+        }
+        for name, key in semconv.SAMPLING.items():
+            if isinstance(value := self._settings.get(name), int | float):
+                attributes[key] = value
         with trace.get_tracer(TRACER_NAME).start_as_current_span(
             f"chat {self.model}", kind=trace.SpanKind.CLIENT, attributes=attributes
         ) as span:
@@ -141,7 +146,7 @@ class OpenAIModel:
                 if (tokens := getattr(output, name)) is not None:
                     span.set_attribute(attribute, tokens)
             if output.finish_reason:
-                span.set_attribute(FINISH_REASONS, [output.finish_reason])
+                span.set_attribute(semconv.FINISH_REASONS, [output.finish_reason])
             if cut := no_answer(output):
                 raise cut
         return output

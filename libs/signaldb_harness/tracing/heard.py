@@ -20,10 +20,9 @@ if TYPE_CHECKING:
     from signaldb_core.scoring.usage import Usage
 
 USAGE_COLUMNS = frozenset({*COUNTS, "cost_usd"})
-FINISH_REASONS = "gen_ai.response.finish_reasons"
 
 _TOOL, _ARGUMENTS = "execute_tool", semconv.TOOL_CALL_ARGUMENTS
-_DETAILS = (_ARGUMENTS, FINISH_REASONS, semconv.INPUT_MESSAGES, semconv.OUTPUT_MESSAGES)
+_DETAILS = (_ARGUMENTS, semconv.FINISH_REASONS, semconv.INPUT_MESSAGES, semconv.OUTPUT_MESSAGES)
 # Other harnesses' evaluators may run inside the agent. Their spans have such a scope and key.
 _EVALUATORS = {"pydantic-evals": "evaluator_name", "strands-evals": semconv.EVALUATION_NAME}
 
@@ -116,7 +115,7 @@ def tool_calls_in(spans: Sequence[HeardSpan], noted: Sequence[ToolCall]) -> list
 def finish_reason_in(spans: Sequence[HeardSpan]) -> str | None:
     """Why the last model call ended."""
     for span, _ in reversed(_by_the_agent(spans)):
-        if reasons := span.details.get(FINISH_REASONS):
+        if reasons := span.details.get(semconv.FINISH_REASONS):
             return str(reasons[0] if isinstance(reasons, list | tuple) else reasons)
     return None
 
