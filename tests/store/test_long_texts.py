@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from contextlib import closing
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -115,3 +116,23 @@ def test_a_stream_keeps_its_order_beside_long_texts(store, run):
             )
         )
     assert pa.concat_tables(parts)["case_id"].to_pylist() == [str(n) for n in range(ROWS - 1, 9, -1)]
+
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+def test_a_commit_of_long_texts_waits_for_a_reader_that_would_keep_its_row_group_open(
+    store, run, monkeypatch
+):
+    results, pauses = [{"run_id": "r", "output": "y" * TEXT}] * (ROWS // 3), []
+    with ExitStack() as reading:
+        reading.enter_context(store.database.snapshot()).execute(tables.runs.select()).all()
+
+        def pause(seconds):
+            pauses.append(seconds)
+            if len(pauses) == 3:
+                reading.close()
+
+        monkeypatch.setattr(duckdb_texts, "time", SimpleNamespace(sleep=pause))
+        store.commits.commit([make_batch(run.dataset_key, results)], None)
+    assert len(pauses) == 3
+    store.commits.commit([make_batch(run.dataset_key, results)], None)
+    assert longest_row_group(store) == ROWS / 3

@@ -5,9 +5,11 @@ So row groups of long texts are kept short: a checkpoint ends each one early, an
 row groups is off while the store holds such texts. A merge that ran out of memory would stop the store.
 """
 
+import time
 from contextlib import suppress
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.sql.util import find_tables
@@ -24,6 +26,7 @@ SAFE_SETTINGS = {"max_vacuum_tasks": 0}
 
 _USUAL_VACUUM_TASKS = 100
 _MIN_ROWS = 8
+_TRIES, _PAUSE_SECONDS = 20, 0.05
 
 
 class LongTexts:
@@ -31,7 +34,7 @@ class LongTexts:
 
     def __init__(self, connection: sa.Connection) -> None:
         self._stored = sum(_long_bytes(connection, table) for table in tables.data_tables())
-        self._in_open_groups = 0
+        self._in_open_groups, self._has_grown = 0, False
         if not self.are_stored:
             connection.exec_driver_sql(f"SET max_vacuum_tasks = {_USUAL_VACUUM_TASKS}")
 
@@ -49,14 +52,24 @@ class LongTexts:
         if rows.get_total_buffer_size() > most and rows.nbytes > most:
             self._stored += rows.nbytes
             self._in_open_groups += rows.nbytes
+            self._has_grown = True
             if self.are_stored:
                 connection.exec_driver_sql("SET max_vacuum_tasks = 0")
 
     def end_groups(self, connection: sa.Connection) -> None:
-        """Between transactions. If DuckDB cannot do it now, it is due again after the next."""
-        with suppress(sa.exc.OperationalError):
-            connection.exec_driver_sql("CHECKPOINT")
-            self._in_open_groups = 0
+        """Between transactions. Any older one that is still open, even a read, stands in DuckDB's way.
+
+        A commit that added long texts waits a moment for those. After that, each later commit tries once.
+        """
+        driver: Any = connection.connection.driver_connection
+        tries, self._has_grown = _TRIES if self._has_grown else 1, False
+        for attempt in range(tries):
+            time.sleep(_PAUSE_SECONDS if attempt else 0)
+            # On the driver, so that no transaction is begun which a refusal would spoil.
+            with suppress(duckdb.TransactionException):
+                driver.execute("CHECKPOINT").fetchall()
+                self._in_open_groups = 0
+                return
 
     def rows_at_once(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> int:
         """How many of a query's rows may be taken from DuckDB before their size is known."""
