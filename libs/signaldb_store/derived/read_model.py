@@ -53,8 +53,7 @@ class ReadModel:
         query = sa.select(hours.c.hour, hours.c.result_changes, hours.c.span_changes).where(
             within(hours, dataset_key), hours.c.hour.between(first, last), hours.c.result_changes > 0
         )
-        with self._database.read() as connection:
-            return [HourStamp(*row) for row in connection.execute(query.order_by(hours.c.hour))]
+        return [HourStamp(*row) for row in self._database.rows(query.order_by(hours.c.hour))]
 
     def records(self, dataset_key: DatasetKey) -> RunRecords:
         """Take the stamps first."""

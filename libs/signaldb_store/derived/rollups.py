@@ -106,10 +106,7 @@ class Rollups:
         self, dataset_key: DatasetKey, kind: Kind, model: type[_R], subjects: Collection[int]
     ) -> dict[int, _R]:
         query = sa.select(rollups.c.subject, rollups.c.body)
-        with self._database.read() as connection:
-            rows = connection.execute(
-                query.where(saving.of_subjects(rollups, dataset_key, subjects, kind))
-            ).all()
+        rows = self._database.rows(query.where(saving.of_subjects(rollups, dataset_key, subjects, kind)))
         found = {}
         for subject, body in rows:
             with suppress(ValidationError):  # Written by another release.

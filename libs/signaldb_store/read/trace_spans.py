@@ -27,10 +27,10 @@ class TraceSpans:
         """As `columns.SPAN_OUTLINES`."""
         names, parts = columns.SPAN_OUTLINES.names, [columns.SPAN_OUTLINES.empty_table()]
         for spans in self._sources(self._hashes):
-            found = self._fetch(sa.select(*(spans.c[name] for name in names)))
+            found = self._database.table(sa.select(*(spans.c[name] for name in names)))
             # Numbering the copies doubles the query's time, and there are seldom any.
             if len(found["span_id"].unique()) < found.num_rows:
-                found = self._fetch(once_each(spans, names))
+                found = self._database.table(once_each(spans, names))
             parts.append(with_token_details(self._database, self._dataset_key, found))
         return pa.concat_tables(parts)
 
@@ -43,7 +43,7 @@ class TraceSpans:
         for spans in self._sources(self._hashes):
             places = [sa.func.strpos(spans.c.attributes, f'"{key}":', type_=sa.BigInteger) for key in keys]
             query = sa.select(spans.c.trace_id, spans.c.span_id, *map(sa.label, keys, places))
-            parts.append(self._fetch(query.where(sa.or_(*(at > 0 for at in places)))))
+            parts.append(self._database.table(query.where(sa.or_(*(at > 0 for at in places)))))
         return pa.concat_tables(parts)
 
     def around(self, marks: Sequence[str], characters: int) -> pa.Table:
@@ -54,7 +54,7 @@ class TraceSpans:
             start = sa.func.coalesce(*(sa.func.nullif(at, 0) for at in places))
             text = sa.func.substr(spans.c.attributes, start, characters, type_=sa.Text).label("text")
             query = sa.select(spans.c.trace_id, spans.c.span_id, text).where(spans.c.tool_name.is_(None))
-            parts.append(self._fetch(query).drop_null())
+            parts.append(self._database.table(query).drop_null())
         return pa.concat_tables(parts)
 
     def attribute(self, wanted: pa.Table, key: str | None) -> Iterator[pa.Table]:
@@ -73,10 +73,6 @@ class TraceSpans:
     def _sources(self, hashes: Sequence[int]) -> Iterator[FromClause]:
         for start in range(0, len(hashes), _TRACES_AT_ONCE):
             yield self._database.spans_by_hash(self._dataset_key, hashes[start : start + _TRACES_AT_ONCE])
-
-    def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
-        with self._database.read() as connection:
-            return self._database.fetch(connection, query)
 
 
 def once_each(found: FromClause, names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:

@@ -11,7 +11,7 @@ from signaldb_query.operations.comparisons import cases, comparisons, traces
 from signaldb_query.operations.context import Context, Permission
 
 
-class OfRun(RunLookup):
+class _OfRun(RunLookup):
     run: Reference
     baseline: Text | None = None
 
@@ -19,7 +19,7 @@ class OfRun(RunLookup):
         return comparisons.find_runs(context, self.baseline, self.run, self.lookup)
 
 
-class ListCases(OfRun):
+class _ListCases(_OfRun):
     only: CaseFilter = Field("all", description="Those before `all` need a baseline.")
     evaluator: Text | None = None
     category: Text | None = None
@@ -31,7 +31,7 @@ class ListCases(OfRun):
 
 
 @tool("List a run's cases", CaseList, Permission.READ_RESULTS)
-def list_eval_cases(context: Context, given: ListCases) -> Page:
+def list_eval_cases(context: Context, given: _ListCases) -> Page:
     """List a run's cases, or with `baseline` how each changed.
 
     `category` may be a tag. `search` looks in ids, explanations, inputs and outputs. A change with
@@ -55,13 +55,13 @@ def list_eval_cases(context: Context, given: ListCases) -> Page:
     return Page.of(found, "cases", offset=given.offset, more=found.has_more)
 
 
-class GetCase(OfRun):
+class _GetCase(_OfRun):
     case_id: Text
     offset: Offset = 0
 
 
 @tool("Get one case", Case, Permission.READ_RESULTS)
-def get_eval_case(context: Context, given: GetCase) -> Page:
+def get_eval_case(context: Context, given: _GetCase) -> Page:
     """One case's input, output and judges' explanations; with `baseline`, on both sides.
 
     `tools` marks its calls against the baseline's. For each step, pass a side's `trace_id` to get_trace.
@@ -89,19 +89,16 @@ def get_eval_case(context: Context, given: GetCase) -> Page:
     )
 
 
-class GetTrace(Arguments):
+class _GetTrace(Arguments):
     trace_id: Text = Field()
     limit: Limit = 200
     offset: Offset = 0
 
 
 @tool("Get a trace", Trace, Permission.READ_TRACES)
-def get_trace(context: Context, given: GetTrace) -> Page:
+def get_trace(context: Context, given: _GetTrace) -> Page:
     """A trace's spans in tree order. For one span uncut, pass its position as `offset`, with `limit` 1."""
     found = traces.get_trace(context, given.trace_id, limit=given.limit, offset=given.offset)
     more = found.has_more or len(found.results) > given.offset + given.limit
     found.results = found.results[given.offset : given.offset + given.limit]
     return Page.of(found, "spans", "results", offset=given.offset, more=more, at_least=12)
-
-
-TOOLS = (list_eval_cases, get_eval_case, get_trace)

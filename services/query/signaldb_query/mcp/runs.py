@@ -129,6 +129,3 @@ def _bytes_of(given: _UploadResults) -> bytes:
         return base64.b64decode(given.content.translate(None, b" \t\r\n\f\v"), validate=True)
     except ValueError as error:
         raise BadData(f"`content` is not base64: {error}") from None
-
-
-TOOLS = (list_eval_runs, list_evaluators, upload_eval_results)
