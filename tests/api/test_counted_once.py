@@ -47,6 +47,7 @@ def health(tenant):
 
 
 def production(tenant):
+    tenant.settle()  # An overview waits only a second for what is not stored yet.
     return sum(agent["results"] for agent in tenant.get("/evals/agents", source="production")["agents"])
 
 

@@ -38,7 +38,8 @@ def test_an_evalbeacon_policy_works_unchanged():
         b' "max_p95_latency_increase_pct": 50, "max_cost_increase_pct": 25}'
     )
     answer = gated(scores([1] * 10), scores([0] + [1] * 9), **policy.model_dump())
-    assert outcome(answer) == ("fail", "max_pass_rate_drop", "max_regressions")
+    # It sets limits on latency and cost, and these runs have neither.
+    assert outcome(answer) == ("fail", "max_pass_rate_drop", "max_regressions", "unknown_usage")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import math
+import re
 
 import pyarrow as pa
 import pytest
@@ -87,7 +88,8 @@ def outcome(cells_of):
             return None
         file = check(cells, "any", UPLOAD_LIMITS)
     except BadData as error:
-        return str(error), error.details
+        # By column, a whole number is read as a float, so a refusal quotes -1 as '-1.0'.
+        return re.sub(r"(?<=\d)\.0'", "'", repr((str(error), error.details)))
     return repr(file.results.to_pylist()), file.results.schema, file.warnings
 
 

@@ -80,8 +80,9 @@ def test_a_key_that_may_not_read_sets_sees_only_the_results_tags_and_gets_no_pas
     with Client(tenant.server.api_url, key) as client:
         exports = list(export(client, "jsonl"))
     assert not any("hush" in Path(name).read_text() for name in exports)
-    stored = gate(cli, "", "old", "new")
-    assert stored[0] == "fail" and gate(cli, "", *exports) == stored
+    stored, (decision, reasons) = gate(cli, "", "old", "new"), gate(cli, "", *exports)
+    assert (decision, [each for each in reasons if each[0] != "withheld"]) == stored
+    assert decision == "fail" and "withheld" in dict(reasons)
     listed = cli("evals", "cases", "new", "--json").json["cases"]
     assert {case["case_id"]: case["tags"] for case in listed if case.get("tags")} == {IDS[0]: ["sent"]}
 

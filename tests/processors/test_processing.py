@@ -220,7 +220,7 @@ def test_error_modes(tenant, caplog, mode, status, logged):
         tenant, of("logs", "set(body, Int(body))", f'set(attributes["{RUN}"], "went-on")', error_mode=mode)
     )
     for body in ("one", "two"):
-        export = otlp.logs(otlp.result(body=body)).SerializeToString()
+        export = otlp.logs(otlp.result({otlp.CASE: body}, body=body)).SerializeToString()
         assert otlp.post(tenant.server, export, tenant.headers).status_code == status
     tenant.settle()
     assert [run["results"] for run in tenant.get("/evals/runs")["runs"]] == [2] * (status == 200)
