@@ -30,7 +30,7 @@ from signaldb_query.operations.overviews.agents import list_agents
 from signaldb_query.operations.overviews.evaluators import list_evaluators
 from signaldb_query.operations.runs import catalog
 from signaldb_store import tables
-from signaldb_store.derived import backlog, inputs, rollups
+from signaldb_store.derived import activities, backlog, inputs, rollups
 from signaldb_store.derived.backlog import Backlog
 from signaldb_store.derived.recent import Recent
 from signaldb_store.engines.database import Database
@@ -174,7 +174,13 @@ def check_pair(dataset, settings, chance):
     for run, own in zip(pair, texts, strict=True):
         sent = dataset.store.records.of_cases(run, random_runs.CASES, ["case_id", "input"])
         assert inputs_of([sent]).items() <= own.items()
-    plain = Lineup(runs=line_up(data, settings, [pair_cases(*texts, *(each.results for each in data))]))
+
+    class Plain(Lineup):
+        def activities(self):
+            records = dataset.model.records(dataset.key)
+            return [activities._read(records, [run.stamp]).get(run.stamp) for run in pair]
+
+    plain = Plain(runs=line_up(data, settings, [pair_cases(*texts, *(each.results for each in data))]))
 
     for case_id in chance.sample(plain.pair.cases, min(2, len(plain.pair.cases))):
         case = cases.get_case(context, comparisons.find_runs(context, *ids), case_id)
