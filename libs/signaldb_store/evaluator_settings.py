@@ -1,8 +1,10 @@
 """Each dataset's settings for its evaluators."""
 
+import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.access import DatasetKey
+from signaldb_core.errors import Conflict
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import evaluator_settings as table
@@ -19,8 +21,20 @@ class Evaluators:
         found = self._database.rows(table.select().where(within(table, dataset_key)))
         return {row.name: EvaluatorSettings.model_validate_json(row.settings) for row in found}
 
-    def replace_settings(self, dataset_key: DatasetKey, name: str, settings: EvaluatorSettings) -> None:
-        with self._database.write([dataset_key.tenant]) as connection:
+    def replace_settings(
+        self, dataset_key: DatasetKey, name: str, settings: EvaluatorSettings, replaces: str | None = None
+    ) -> None:
+        """Raises `Conflict` if `replaces` is given, and is not the revision of the stored settings."""
+        own = within(table, dataset_key) & (table.c.name == name)
+        with self._database.write([dataset_key.tenant], alone=replaces is not None) as connection:
+            stored = connection.scalar(sa.select(table.c.settings).where(own)) or "{}"
+            # Settings that are already as wanted are a retry, not a clash.
+            known = (EvaluatorSettings.model_validate_json(stored).revision, None)
+            if replaces not in known and settings.revision not in known:
+                raise Conflict(
+                    "someone changed this evaluator's settings after you read them, so nothing was saved:"
+                    " load them again, and repeat your change"
+                )
             if settings.model_dump(exclude_none=True):
                 body = {"settings": settings.model_dump_json(exclude_none=True)}
                 statement = insert(table).values(name=name, **place_values(dataset_key), **body)
@@ -28,4 +42,4 @@ class Evaluators:
                     statement.on_conflict_do_update(index_elements=table.primary_key, set_=body)
                 )
             else:
-                connection.execute(table.delete().where(within(table, dataset_key), table.c.name == name))
+                connection.execute(table.delete().where(own))

@@ -14,7 +14,7 @@ from support.tenant import ADMIN_KEY, Tenant
 # A key needs a scope, and no route asks for this one.
 USELESS_SCOPE = "profiles:read"
 # These take a body only because their question does not fit a URL.
-READING_POSTS = re.compile(r"/(query|evals/gate|processors:\w+)$")
+READING_POSTS = re.compile(r"/(query|evals/gate|evals/evaluator/preview|processors:\w+)$")
 
 
 def everything_of(tenant):

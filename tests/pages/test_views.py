@@ -213,11 +213,11 @@ def test_settings_are_saved_as_typed_and_bad_ones_change_nothing(tenant, visitor
         "/evals/evaluators?name=a/b",
         {"direction": "lower", "pass_threshold": "0", "min_change": ""},
     )
-    visitor.submit(path, **typed, scale_low="1", scale_high="5", pass_labels="yes, mostly\r\n good \r\n")
+    visitor.submit(path, **typed, scale_low="0", scale_high="5", pass_labels="yes, mostly\r\n good \r\n")
     expected = {
         "direction": "lower",
         "pass_threshold": 0,
-        "scale": [1, 5],
+        "scale": [0, 5],
         "pass_labels": ["yes, mostly", "good"],
     }
     for bad, cause in (

@@ -59,6 +59,7 @@ _POST = {
     "/evals/sets/{name}/file": as_file(eval_sets.add_file),
     "/evals/sets/{name}/delete": as_form(eval_sets.delete),
     "/evals/evaluators": as_form(evaluators.save),
+    "/evals/evaluators/preview": as_form(evaluators.preview),
 }
 
 

@@ -55,6 +55,7 @@ def set_evaluator(
     pass_labels: list[str] | None = flag("LABEL", "A label that passes. Repeatable.", "--pass-label"),
     fail_labels: list[str] | None = flag("LABEL", "A label that fails. Repeatable.", "--fail-label"),
     reset: bool = switch("--reset", "First forget all its settings."),
+    dry_run: bool = switch("--dry-run", "Only show what would change."),
     as_json: options.Json = False,
 ) -> None:
     """Change how an evaluator's results are read, in stored runs too.
@@ -77,12 +78,16 @@ def set_evaluator(
     if not changes and not reset:
         raise BadData("nothing to change: give a setting such as --direction, or --reset")
     client = connect(ctx)
-    kept = {} if reset else client.evaluator_settings(name).model_dump()
+    saved = None if reset else client.evaluator_settings(name)
+    kept = saved.model_dump() if saved else {}
     try:
         settings = EvaluatorSettings.model_validate(kept | changes)
     except ValidationError as error:
         first = error.errors()[0]
         flag = f"--{str(first['loc'][0]).replace('_', '-').removesuffix('s')}: " if first["loc"] else ""
         raise BadData(flag + first["msg"].removeprefix("Value error, ")) from None
-    stored = client.set_evaluator_settings(name, settings)
+    if dry_run:
+        output.show(client.preview_evaluator_settings(name, settings), views.overviews.show_preview, as_json)
+        return
+    stored = client.set_evaluator_settings(name, settings, replaces=saved)
     output.show(stored, lambda stored: views.overviews.show_settings(name, stored), as_json)

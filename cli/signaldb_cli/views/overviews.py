@@ -4,7 +4,7 @@ from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Field, number, table
 from signaldb_cli.views.runs import counting, crashes, errors
-from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.evaluators import EvaluatorSettings, SettingsPreview
 from signaldb_core.models.overviews import Agent, AgentEvaluator, AgentList, EvaluatorList
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count, percent
@@ -116,6 +116,21 @@ def show_evaluators(found: EvaluatorList) -> None:
 
 def show_settings(name: str, settings: EvaluatorSettings) -> None:
     output.prose((name, STRONG), " is read with ", _described(settings) or "the defaults", ".")
+
+
+def show_preview(preview: SettingsPreview) -> None:
+    output.line(("Dry run: nothing was saved.", STRONG))
+    table(
+        [
+            Field("Run", each.run_id or "production"),
+            number("Results", each.results),
+            number("Verdicts changed", each.changed),
+            number("Pass rate", f"{percent(each.pass_rate)} → {percent(each.new_pass_rate)}"),
+        ]
+        for each in preview.effects
+    )
+    for warning in preview.warnings:
+        output.warn(warning)
 
 
 def _described(settings: EvaluatorSettings) -> str:

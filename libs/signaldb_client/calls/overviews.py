@@ -1,7 +1,7 @@
 """Agents and evaluators over a time range, and how an evaluator's results are read."""
 
 from signaldb_client.connection import Connection
-from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.evaluators import EvaluatorSettings, SettingsPreview
 from signaldb_core.models.overviews import AgentList, EvaluatorList
 
 
@@ -27,6 +27,17 @@ class OverviewCalls(Connection):
     def evaluator_settings(self, name: str) -> EvaluatorSettings:
         return self._call(EvaluatorSettings, "GET", "/evals/evaluator", {"name": name})
 
-    def set_evaluator_settings(self, name: str, settings: EvaluatorSettings) -> EvaluatorSettings:
-        """Replace all of the evaluator's settings. They apply to stored runs too."""
-        return self._call(EvaluatorSettings, "PUT", "/evals/evaluator", {"name": name}, settings)
+    def set_evaluator_settings(
+        self, name: str, settings: EvaluatorSettings, *, replaces: EvaluatorSettings | None = None
+    ) -> EvaluatorSettings:
+        """Replace all of the evaluator's settings. They apply to stored runs too.
+
+        Raises `Conflict` if `replaces` is given, and the saved settings are no longer those.
+        """
+        params = {"name": name, "replaces": replaces.revision if replaces else None}
+        return self._call(EvaluatorSettings, "PUT", "/evals/evaluator", params, settings)
+
+    def preview_evaluator_settings(self, name: str, settings: EvaluatorSettings) -> SettingsPreview:
+        """What saving these settings would change in the evaluator's newest results."""
+        path = "/evals/evaluator/preview"
+        return self._call(SettingsPreview, "POST", path, {"name": name}, settings, repeatable=True)

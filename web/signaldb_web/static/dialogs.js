@@ -93,8 +93,23 @@ export async function once(form, work) {
   part.scrollIntoView({ block: "nearest" });
 }
 
+let pause;
+let edits = 0;
+
+on("input", "form[data-send][data-preview]", (form) => {
+  const mine = ++edits;
+  clearTimeout(pause);
+  pause = setTimeout(async () => {
+    const part = await send(form, form.dataset.preview);
+    if (mine !== edits) return;
+    form.querySelector("[data-answer]").replaceChildren(part);
+    part.scrollIntoView({ block: "nearest" });
+  }, 300);
+});
+
 on("submit", "form[data-send]", (form, event) => {
   event.preventDefault();
+  edits++;
   once(form, async () => {
     // What is sent cannot be called back, so nothing offers to.
     const dialog = form.closest("dialog");

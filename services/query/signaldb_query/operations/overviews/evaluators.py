@@ -1,17 +1,14 @@
-"""The evaluators that have sent results, and their settings."""
+"""The evaluators that have sent results."""
 
 import time
 from typing import Literal
 
-from signaldb_core.errors import BadData
-from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.models.base import Window
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.overviews import Evaluator, EvaluatorList, Source
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Ints
 from signaldb_core.scoring.pass_rule import rule_for
-from signaldb_core.text import fits
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews.history import History, read_history
@@ -68,16 +65,3 @@ def _evaluator(history: History, name: str, rows: Ints, total: Total) -> Evaluat
         direction_in_doubt=total.direction_in_doubt and rule.direction_assumed,
         settings=settings,
     )
-
-
-def get_settings(context: Context, name: str) -> EvaluatorSettings:
-    context.require(Permission.READ_RESULTS)
-    return context.store.evaluators.settings(context.dataset_key).get(name, EvaluatorSettings())
-
-
-def replace_settings(context: Context, name: str, settings: EvaluatorSettings) -> EvaluatorSettings:
-    context.require(Permission.WRITE_EVALS)
-    if not name or not fits(name):
-        raise BadData(f"an evaluator's name is 1 to {MAX_IDENTITY_BYTES} bytes")
-    context.store.evaluators.replace_settings(context.dataset_key, name, settings)
-    return settings
