@@ -1,5 +1,9 @@
 """What an error tells its user to do next."""
 
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
 from signaldb_core.errors import SignalDBError
 
 INSTALL_LOCAL = "install signaldb-evals-cli[local]"
@@ -15,6 +19,17 @@ def with_remedy(error: SignalDBError, remedy: str) -> SignalDBError:
     copy = type(error)(error.fault + remedy, details=error.details, retry_after=error.retry_after)
     copy.fault = error.fault
     return copy
+
+
+def reworded(error: SignalDBError, terms: Mapping[str, str]) -> SignalDBError:
+    """Readers of files advise in the CLI's terms. This puts another surface's own in their place."""
+    pattern = re.compile("|".join(map(re.escape, sorted(terms, key=len, reverse=True))))
+
+    def said(words: str) -> str:
+        return pattern.sub(lambda found: terms[found[0]], words)
+
+    details = [replace(each, reason=said(each.reason)) for each in error.details]
+    return type(error)(said(str(error)), details=details, retry_after=error.retry_after)
 
 
 def not_installed(error: ModuleNotFoundError) -> SignalDBError:

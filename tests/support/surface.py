@@ -149,7 +149,7 @@ def _pages():
 
     from signaldb_web import add_pages
 
-    add_pages(app := Starlette())
+    add_pages(app := Starlette(), otlp_ports=dict)
     return [line("page", route.path) for route in app.routes if "GET" in route.methods]
 
 

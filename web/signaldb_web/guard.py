@@ -1,7 +1,7 @@
 """What every page checks before it runs, and what it shows when something is refused."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
 from signaldb_core.files import MAX_FILE_BYTES
+from signaldb_core.remedies import reworded
 from signaldb_query.auth import sessions
 from signaldb_query.auth.sign_ins import signed_in
 from signaldb_query.http.bodies import read_body
@@ -22,6 +23,8 @@ from signaldb_web.rendering import HEADERS, render
 
 MAX_FORM_BYTES = 1 << 20
 MAX_PARAMETER_CHARACTERS = 1000
+
+_WITHOUT_FIELDS = {", or name its encoding with --encoding or the content type's charset": ""}
 
 View = Callable[[PageRequest], Response]
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -47,15 +50,21 @@ def as_form(view: View) -> Endpoint:
     return answering(handle)
 
 
-def as_file(view: View) -> Endpoint:
-    """A script sends the file as the body, and the form's other fields in the URL."""
+def as_file(view: View, terms: Mapping[str, str] = _WITHOUT_FIELDS) -> Endpoint:
+    """A script sends the file as the body, and the form's other fields in the URL.
+
+    `terms` are the dialog's words for the flags that a refusal may name.
+    """
 
     async def handle(request: Request) -> Response:
         page = await run_in_threadpool(_admit, request)
         sessions.check_form(request, request.headers.get(SCRIPT_HEADER, ""))
         page.context.require(Permission.WRITE_EVALS)
         page = replace(page, file=await read_body(request, MAX_FILE_BYTES, page.context.principal))
-        return await _in_turn(view, page)
+        try:
+            return await _in_turn(view, page)
+        except BadData as error:
+            raise reworded(error, terms) from None
 
     return answering(handle)
 

@@ -90,6 +90,11 @@ class PageRequest:
         return sessions.form_token(sessions.token_of(self.request))
 
     @property
+    def otlp_ports(self) -> Mapping[str, int]:
+        ports: Mapping[str, int] = self.request.app.state.otlp_ports()
+        return ports
+
+    @property
     def place(self) -> dict[str, Value]:
         """The tenant travels in every link, so that a sign-in in another tab cannot change this one's."""
         principal = self.context.principal

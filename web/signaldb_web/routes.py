@@ -1,5 +1,7 @@
 """Which address shows which page."""
 
+from collections.abc import Callable, Mapping
+
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
@@ -49,8 +51,8 @@ _POST = {
     "/evals/run/pin": as_form(runs.pin),
     "/evals/run/close": as_form(runs.close),
     "/evals/run/delete": as_form(runs.delete),
-    "/evals/upload": as_file(upload.upload),
-    "/evals/upload/preview": as_file(upload.preview),
+    "/evals/upload": as_file(upload.upload, upload.FIELDS),
+    "/evals/upload/preview": as_file(upload.preview, upload.FIELDS),
     "/evals/upload/undo": as_form(upload.undo),
     "/evals/compare/save": as_form(compare.save_regressions),
     "/evals/new-set": as_form(eval_sets.create),
@@ -63,7 +65,11 @@ _POST = {
 }
 
 
-def add_pages(app: Starlette) -> None:
-    """Serve the pages from the query service's app. They stay out of its OpenAPI document."""
+def add_pages(app: Starlette, otlp_ports: Callable[[], Mapping[str, int]]) -> None:
+    """Serve the pages from the query service's app. They stay out of its OpenAPI document.
+
+    `otlp_ports` gives those of `otlp_http` and `otlp_grpc`, which may be chosen only as the server starts.
+    """
+    app.state.otlp_ports = otlp_ports
     for method, endpoints in (("GET", _GET), ("POST", _POST)):
         app.router.routes += [Route(path, endpoint, methods=[method]) for path, endpoint in endpoints.items()]

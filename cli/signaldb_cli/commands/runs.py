@@ -120,6 +120,8 @@ def delete(
     client = connect(ctx)
     run_id, results = _find(client, run, agent, set)
     what = f"run {run_id} with its {'results' if results is None else formatting.count(results, 'result')}"
+    if results is not None and client.run(f"id:{run_id}").pinned:
+        output.warn("this is the pinned baseline: a gate against @pinned needs you to pin another run")
     options.confirm(f"delete {what}", yes)
     client.delete_run(run_id)
     output.line(f"Deleted {what}.")

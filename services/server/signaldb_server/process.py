@@ -166,7 +166,7 @@ class Server:
                 is_one_of_many=bool(settings.writer_urls) or "acceptor" not in settings.roles,
             )
             app = create_app(service)
-            add_pages(app)
+            add_pages(app, self._otlp_ports)
             services["api"] = self._monitored(timed(app))
         elif "api" in settings.ports:
             services["api"] = self._monitored(None)
@@ -178,6 +178,13 @@ class Server:
             services["otlp_grpc"] = grpc_server(receiver)
             self._after_listeners.callback(receiver.admission.pool.close)
         return services
+
+    def _otlp_ports(self) -> dict[str, int]:
+        """Those that this process listens on; without an acceptor, those of its settings."""
+        ports = {"otlp_http": self.settings.otlp_http_port, "otlp_grpc": self.settings.otlp_grpc_port}
+        return ports | {
+            name: int(at.rpartition(":")[2]) for name, at in self.addresses.items() if name in ports
+        }
 
     def _monitored(self, app: ASGIApp | None) -> Monitored:
         return Monitored(app, health=self._unhealthy, readiness=self._unready)

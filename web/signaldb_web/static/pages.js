@@ -138,6 +138,7 @@ on("click", "[data-theme-switch]", () => {
 function prepare() {
   // Behind a proxy, only the browser knows the server's address.
   for (const place of document.querySelectorAll("[data-origin]")) place.textContent = location.origin;
+  for (const place of document.querySelectorAll("[data-host]")) place.textContent = location.hostname;
   for (const current of document.querySelectorAll(".top nav > [aria-current]")) {
     current.parentElement.scrollLeft = current.offsetLeft - current.parentElement.offsetLeft - 48;
   }

@@ -39,6 +39,8 @@ async function preview(form) {
   if (mine !== previews) return;
   answer.ariaBusy = false;
   answer.replaceChildren(part);
+  // Advice must not point at a field that is folded away.
+  if (/the fields? [A-Z]/.test(part.textContent)) form.querySelector("details").open = true;
   for (const name of RUN_FIELDS) {
     const field = form.elements[name];
     if (!field.value && field !== document.activeElement && part.dataset[name]) field.value = field.dataset.suggested = part.dataset[name];

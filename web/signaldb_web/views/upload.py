@@ -13,6 +13,16 @@ from signaldb_query.operations.eval_sets import sets
 from signaldb_query.operations.runs import catalog, uploads
 from signaldb_web.page_request import PageRequest
 
+FIELDS = {
+    "--encoding or the content type's charset": "the field `Encoding`, such as cp1252",
+    "--encoding": "the field `Encoding`",
+    "--case-column and --score-column": "the fields `Case column` and `Score columns`",
+    "--case-column": "the field `Case column`",
+    "--score-column": "the field `Score columns`",
+    "--system": "the field `System`",
+    "with --instance-ids FILE, under Instance ids in the upload dialog,": "in the field `Instance ids`,",
+}
+
 
 def stored_sets(page: PageRequest) -> list[str]:
     return (

@@ -12,6 +12,7 @@ from signaldb_core.models.base import Text
 from signaldb_core.models.ingests import Upload, UploadPreview
 from signaldb_core.models.overviews import EvaluatorList
 from signaldb_core.models.runs import RunList
+from signaldb_core.remedies import reworded
 from signaldb_query.mcp.tool import Arguments, End, Limit, Offset, Start, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.context import Context, Permission
@@ -59,6 +60,16 @@ def list_evaluators(context: Context, given: _ListEvaluators) -> Page:
     found = evaluators.list_evaluators(context, start=given.start, end=given.end)
     del found.evaluators[: given.offset]
     return Page.of(found, "evaluators", offset=given.offset)
+
+
+_ARGUMENTS = {
+    **{f"--{name}": f"`{name}`" for name in ("agent", "version", "set", "system", "encoding")},
+    "--case-column": "`case_column`",
+    "--score-column": "`score_columns`",
+    "--instance-ids FILE": "`instance_ids`",
+    " or the content type's charset": "",
+    " (over HTTP, in the query)": "",
+}
 
 
 class _UploadResults(Arguments):
@@ -114,6 +125,8 @@ def upload_eval_results(context: Context, given: _UploadResults) -> Page:
         return Page.of(
             (uploads.preview_upload if given.dry_run else uploads.upload_results)(context, request)
         )
+    except BadData as error:
+        raise reworded(error, _ARGUMENTS) from None
     except (Unavailable, TimedOut) as error:
         named = f" with the run_id {given.run_id!r}" if given.run_id else ""
         advice = f"{error}; it is safe to send the same content again{named}"
