@@ -1,6 +1,6 @@
 """Reads results and spans as Arrow columns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -74,14 +74,12 @@ class Records:
         query = query.outerjoin_from(found, runs, same_dataset(runs, found) & (runs.c.run == found.c.run))
         return self._database.table(query.order_by(*(found.c[each.name] for each in _IN_ORDER)).limit(limit))
 
-    def cases_with_text(self, run: StoredRun, text: str) -> set[str]:
-        """The cases whose explanation, input or output contains the text, in the case given or lower."""
-        searched = (results.c.explanation, results.c.input, results.c.output, results.c.task_error)
-        # The engines fold case differently beyond ASCII, so neither is asked to.
-        forms = {text, text.lower(), text.capitalize()}
-        matches = sa.or_(*(sa.func.strpos(column, form) > 0 for column in searched for form in forms))
-        query = sa.select(results.c.case_id).where(of_run(run), results.c.case_id.is_not(None), matches)
-        return set(self._database.table(query.distinct())["case_id"].to_pylist())
+    def texts(self, run: StoredRun, names: Sequence[str]) -> Iterator[pa.Table]:
+        """These columns and the `case_id` of a run's results that have any of them, in parts."""
+        has_one = sa.or_(*(results.c[name].is_not(None) for name in names))
+        query = _results(["case_id", *names]).where(of_run(run), results.c.case_id.is_not(None), has_one)
+        with self._database.read() as connection:
+            yield from self._database.stream(connection, query)
 
     def on_traces(self, run: StoredRun, trace_ids: Collection[str]) -> pa.Table:
         """A run's results that refer to these traces, as `columns.SCORING`."""

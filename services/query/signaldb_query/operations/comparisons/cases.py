@@ -26,6 +26,7 @@ from signaldb_query.operations.comparisons.comparisons import (
     mark_tools,
 )
 from signaldb_query.operations.comparisons.one_case import load_case
+from signaldb_query.operations.comparisons.search import cases_mentioning
 from signaldb_query.operations.context import Context, Permission
 from signaldb_store.derived.trial_texts import INPUT, OUTPUT, TrialText
 
@@ -40,7 +41,7 @@ class CaseSearch:
     evaluator: str | None = None
     category: str | None = None  # Or a tag.
     cause: str | None = None  # The id of one of the comparison's causes.
-    # Looked for in case ids, explanations, and the inputs and outputs that came with the results.
+    # Looked for in case ids, and in the candidate's explanations, labels, errors, inputs and answers.
     text: str | None = None
 
 
@@ -65,7 +66,9 @@ def find_cases(context: Context, sides: StoredLineup, wanted: CaseSearch) -> lis
         case_ids = [case_id for case_id in case_ids if case_id in chosen]
     if not wanted.text:
         return case_ids
-    mentioned = set(map(composed, context.store.records.cases_with_text(sides.candidate.stored, wanted.text)))
+    if wanted.text not in sides.searched:
+        sides.searched[wanted.text] = cases_mentioning(context, sides.candidate, wanted.text)
+    mentioned = sides.searched[wanted.text]
     text = composed(wanted.text.casefold())
     return [case_id for case_id in case_ids if case_id in mentioned or text in case_id.casefold()]
 

@@ -71,6 +71,11 @@ class StoredLineup(Lineup):
         hidden = set(self.aliases.values())
         return {case_id: [tag for tag in own if tag not in hidden] for case_id, own in found.items()}
 
+    @lazy
+    def searched(self) -> dict[str, set[str]]:
+        """The cases that each search has found, since one page lists them under several tabs."""
+        return {}
+
     @property
     def removed_cases(self) -> Collection[str]:
         """Taken out of the stored set before the candidate replayed it, so a gate does not expect them."""
