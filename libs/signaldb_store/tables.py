@@ -174,6 +174,7 @@ rejections = Table(
     _required("reason", TEXT),
     _required("detail", TEXT),
     _required("count"),
+    Column("run_ids", TEXT),  # JSON.
 )
 
 # For each of these the earliest result with a value wins, so a run also keeps that result's time.

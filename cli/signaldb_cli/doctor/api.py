@@ -58,7 +58,7 @@ def _describe(health: IngestHealth) -> Iterator[Finding]:
     else:
         yield Finding(check="received", status="warning", message="nothing has reached this dataset lately")
     if health.rejections:
-        noted = f"{sum(each.count for each in health.rejections):,} records or requests"
+        noted = f"{health.records_with_problems + health.refused_requests:,} records or requests"
         yield Finding(
             check="rejections", status="warning", message=f"{noted} were lately rejected or changed"
         )
@@ -80,6 +80,10 @@ def _describe(health: IngestHealth) -> Iterator[Finding]:
             f"acknowledged results wait in the log, as {health.store_trouble}: tell the server's operator"
         )
         yield Finding(check="store", status="problem", message=waiting)
+    for each in health.waiting:
+        of_run = f"of the run {each.run_id}" if each.run_id else "without a run"
+        waiting = f"{count(each.results, 'result')} {of_run}, as for the trace {each.trace_id}"
+        yield Finding(check="waiting", status="warning", message=waiting)
     for batch in health.quarantined:
         runs = f" of {', '.join(batch.run_ids)}" if batch.run_ids else ""
         held = f"a batch{runs} from {moment(batch.time)} UTC could not be stored: {batch.reason}"

@@ -30,3 +30,7 @@ def _show_rejections(newest_first: Sequence[RecentRejection]) -> None:
             (reason, STRONG), f" ({total:,})", (f"  {signal}, last at {moment(alike[0].time)} UTC", FAINT)
         )
         output.prose(alike[0].detail, lead="  ")
+        if run_ids := sorted({run_id for each in alike for run_id in each.run_ids}):
+            output.prose(", ".join(run_ids[:5]), lead="  Runs: ")
+        if alike[0].remedy:
+            output.prose(alike[0].remedy, lead="  To mend it: ")

@@ -11,6 +11,8 @@ from signaldb_core.models.runs import EvaluatorFigures
 PROCESSOR_FAILED = "processor_failed"
 # The reason under which the store counts copies that it dropped. They are not listed as rejections.
 DUPLICATE = "duplicate"
+# Starts the detail of a rejection that counts requests, not records.
+REFUSED_REQUEST = "a whole request was refused"
 
 
 class UploadedEvaluator(EvaluatorFigures):
@@ -71,6 +73,17 @@ class RecentRejection(Answer):
     reason: str
     detail: str
     count: int
+    run_ids: Omittable[list[str]] = Field(default=[], description="Up to five runs in the same request.")
+    remedy: Omittable[str | None] = None
+
+
+class WaitingResults(Answer):
+    """The results of one run that await a span."""
+
+    run_id: str | None = Field(description="Null if they name none: those count as production meanwhile.")
+    results: int
+    since: Moment
+    trace_id: str | None = Field(description="One of the traces whose spans are missing.")
 
 
 class QuarantinedBatch(Answer):
@@ -86,10 +99,14 @@ class IngestHealth(Answer):
     """What a dataset was sent that does not count yet, or never will."""
 
     last_received_at: Moment | None
-    rejections: list[RecentRejection] = Field(description="Newest first.")
-    quarantined: list[QuarantinedBatch]
     store_trouble: Omittable[str | None] = Field(
         default=None, description="Why acknowledged batches cannot be stored now. They wait in the log."
     )
+    rejections: list[RecentRejection] = Field(description="The newest 200. Equal ones are added up.")
+    records_with_problems: int = Field(default=0, description="Of all recent rejections, listed or not.")
+    refused_requests: int = 0
+    quarantined: list[QuarantinedBatch] = Field(description="The newest 200.")
+    batches_set_aside: int = 0
+    waiting: Omittable[list[WaitingResults]] = Field(default=[], description="The 20 runs with the most.")
     waiting_results: int = Field(default=0, description="Stored, and in no run until their spans arrive.")
     duplicates: int = Field(default=0, description="Records that were sent again lately, and count once.")

@@ -2,16 +2,26 @@
 
 from collections.abc import Collection
 from itertools import groupby
+from typing import Any
 
+import orjson
 import sqlalchemy as sa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.models.ingests import DUPLICATE, Ingest, IngestHealth, QuarantinedBatch, RecentRejection
+from signaldb_core.models.ingests import (
+    DUPLICATE,
+    REFUSED_REQUEST,
+    Ingest,
+    IngestHealth,
+    QuarantinedBatch,
+    RecentRejection,
+    WaitingResults,
+)
 from signaldb_core.times import to_datetime
 from signaldb_store.engines.database import Database
-from signaldb_store.tables import ingests, quarantined, rejections, waiting_results, within
+from signaldb_store.tables import ingests, quarantined, rejections, runs, waiting_results, within
 
-_MAX_LISTED = 200
+_MAX_LISTED, _MAX_WAITING_RUNS = 200, 20
 
 
 class Ingests:
@@ -42,37 +52,72 @@ class Ingests:
             return set(connection.scalars(query))
 
     def health(self, dataset_key: DatasetKey) -> IngestHealth:
-        newest = sa.select(sa.func.max(ingests.c.arrived_ns)).where(within(ingests, dataset_key))
-        refused = rejections.select().where(within(rejections, dataset_key), rejections.c.reason != DUPLICATE)
-        copies = sa.select(sa.func.sum(rejections.c["count"])).where(
-            within(rejections, dataset_key), rejections.c.reason == DUPLICATE
-        )
-        refused = refused.order_by(rejections.c.arrived_ns.desc(), rejections.c.reason).limit(_MAX_LISTED)
-        held = quarantined.select().where(within(quarantined, dataset_key))
-        held = held.order_by(quarantined.c.arrived_ns.desc(), *quarantined.primary_key).limit(_MAX_LISTED)
+        def total(value: sa.ColumnElement[Any], table: sa.Table, *more: sa.ColumnElement[bool]) -> int:
+            return int(connection.scalar(sa.select(value).where(within(table, dataset_key), *more)) or 0)
+
+        noted, is_copy = sa.func.sum(rejections.c["count"]), rejections.c.reason == DUPLICATE
+        is_request = sa.func.strpos(rejections.c.detail, REFUSED_REQUEST) == 1
         with self._database.read() as connection:
-            last_ns, duplicates = connection.scalar(newest), connection.scalar(copies)
-            waiting = connection.scalar(
-                sa.select(sa.func.count()).where(within(waiting_results, dataset_key))
+            last_ns = max(
+                total(sa.func.max(ingests.c.arrived_ns), ingests),
+                total(sa.func.max(runs.c.last_arrival_ns), runs),
             )
-            refusals, batches = connection.execute(refused).all(), connection.execute(held).all()
-        return IngestHealth(
-            last_received_at=None if last_ns is None else to_datetime(last_ns),
-            waiting_results=waiting or 0,
-            duplicates=duplicates or 0,
-            rejections=[
-                RecentRejection.model_validate({**row._mapping, "time": to_datetime(row.arrived_ns)})
-                for row in refusals
-            ],
-            quarantined=[
-                QuarantinedBatch(
-                    time=to_datetime(arrived_ns),
-                    ingest_id=ingest_id,
-                    reason=reason,
-                    run_ids=[row.run_id for row in runs if row.run_id],
-                )
-                for (arrived_ns, ingest_id, reason), runs in groupby(
-                    batches, lambda row: (row.arrived_ns, row.ingest_id, row.reason)
-                )
-            ],
+            return IngestHealth(
+                last_received_at=to_datetime(last_ns) if last_ns else None,
+                waiting_results=total(sa.func.count(), waiting_results),
+                waiting=_waiting(connection, dataset_key),
+                duplicates=total(noted, rejections, is_copy),
+                records_with_problems=total(noted, rejections, ~is_copy, ~is_request),
+                refused_requests=total(noted, rejections, is_request),
+                rejections=_rejections(connection, dataset_key),
+                batches_set_aside=total(sa.func.count(quarantined.c.ingest_id.distinct()), quarantined),
+                quarantined=_set_aside(connection, dataset_key),
+            )
+
+
+def _rejections(connection: sa.Connection, dataset_key: DatasetKey) -> list[RecentRejection]:
+    alike = [rejections.c[name] for name in ("reason", "signal", "detail", "run_ids")]
+    newest = sa.func.max(rejections.c.arrived_ns)
+    query = sa.select(
+        *alike, newest.label("newest"), sa.func.sum(rejections.c["count"]).label("total")
+    ).group_by(*alike)
+    query = query.where(within(rejections, dataset_key), rejections.c.reason != DUPLICATE)
+    return [
+        RecentRejection(
+            time=to_datetime(row.newest),
+            signal=row.signal,
+            reason=row.reason,
+            detail=row.detail,
+            count=row.total,
+            run_ids=orjson.loads(row.run_ids or "[]"),
         )
+        for row in connection.execute(query.order_by(newest.desc(), *alike).limit(_MAX_LISTED))
+    ]
+
+
+def _waiting(connection: sa.Connection, dataset_key: DatasetKey) -> list[WaitingResults]:
+    own, count = waiting_results.c, sa.func.count()
+    query = sa.select(own.run_id, count, sa.func.min(own.arrived_ns), sa.func.min(own.trace_id))
+    query = query.where(within(waiting_results, dataset_key)).group_by(own.run_id)
+    return [
+        WaitingResults(run_id=run_id, results=results, since=to_datetime(since_ns), trace_id=trace_id)
+        for run_id, results, since_ns, trace_id in connection.execute(
+            query.order_by(count.desc(), own.run_id).limit(_MAX_WAITING_RUNS)
+        )
+    ]
+
+
+def _set_aside(connection: sa.Connection, dataset_key: DatasetKey) -> list[QuarantinedBatch]:
+    query = quarantined.select().where(within(quarantined, dataset_key))
+    query = query.order_by(quarantined.c.arrived_ns.desc(), *quarantined.primary_key).limit(_MAX_LISTED)
+    return [
+        QuarantinedBatch(
+            time=to_datetime(arrived_ns),
+            ingest_id=ingest_id,
+            reason=reason,
+            run_ids=[row.run_id for row in held if row.run_id],
+        )
+        for (arrived_ns, ingest_id, reason), held in groupby(
+            connection.execute(query), lambda row: (row.arrived_ns, row.ingest_id, row.reason)
+        )
+    ]

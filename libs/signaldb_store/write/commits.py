@@ -16,7 +16,7 @@ from signaldb_store import tables
 from signaldb_store.derived.arrivals import note_traces
 from signaldb_store.engines.database import Database, Unstorable, driver_error
 from signaldb_store.engines.sql import among
-from signaldb_store.write import duplicates, notices, rows
+from signaldb_store.write import duplicates, misspellings, notices, rows
 from signaldb_store.write.counting import add_results, merge
 from signaldb_store.write.positions import WalPosition, advance, read_position
 from signaldb_store.write.retention import keep_origins
@@ -121,9 +121,9 @@ class Commits:
         newest = sa.select(ingests.c.arrived_ns).where(is_export).order_by(ingests.c.arrived_ns.desc())
         with self._database.write() as connection:
             last_kept_ns = connection.scalar(newest.offset(MAX_EXPORTS_KNOWN - 1).limit(1)) or 0
-            connection.execute(
-                ingests.delete().where(ingests.c.arrived_ns < max(before_ns, last_kept_ns), is_export)
-            )
+            is_old = ingests.c.arrived_ns < max(before_ns, last_kept_ns)
+            _keep_last_arrivals(connection, is_old & is_export)
+            connection.execute(ingests.delete().where(is_old, is_export))
             connection.execute(rejections.delete().where(rejections.c.arrived_ns < before_ns))
 
     def _claim(self, connection: sa.Connection, batches: Sequence[Batch]) -> tuple[list[Batch], list[Batch]]:
@@ -148,6 +148,8 @@ class Commits:
             laid_out = rows.BatchRows(batches, database.new_ids(connection, len(batches)))
             merge(database, connection, tables.origins, laid_out.origins)
             keep_origins(connection, laid_out.origins)
+            noted.append(misspellings.of_logs(laid_out.logs, laid_out.results))
+            noted.append(misspellings.of_results(laid_out.results, laid_out.origins))
             duplicates.take_turns(connection, laid_out.results, laid_out.logs)
 
             def new(table: sa.Table, records: pa.Table, signal: str) -> pa.Table:
@@ -169,6 +171,18 @@ class Commits:
                 if records.num_rows:
                     database.append(connection, table, records)
         notices.save(database, connection, *noted)
+
+
+def _keep_last_arrivals(connection: sa.Connection, forgotten: sa.ColumnElement[bool]) -> None:
+    """One row of each dataset, with an empty id and run, goes on telling when it last received anything."""
+    ingests, empty = tables.ingests, sa.literal_column("''", sa.Text)
+    place = ingests.c.tenant, ingests.c.dataset
+    last = sa.select(*place, empty.label("id"), sa.func.max(ingests.c.arrived_ns), empty.label("run"))
+    statement = insert(ingests).from_select(
+        _INGESTS.names, last.where(forgotten).group_by(*place).order_by(*place)
+    )
+    later = {"arrived_ns": sa.func.greatest(ingests.c.arrived_ns, statement.excluded.arrived_ns)}
+    connection.execute(statement.on_conflict_do_update(index_elements=ingests.primary_key, set_=later))
 
 
 def _part_by_deletions(connection: sa.Connection, resent: list[Batch]) -> tuple[list[Batch], list[Batch]]:

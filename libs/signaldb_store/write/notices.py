@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
@@ -16,6 +17,8 @@ from signaldb_store import tables
 from signaldb_store.engines.database import Database, arrow_schema
 
 Notice = dict[str, Any]
+
+_RUNS_NAMED = 5
 
 # Each is a reason and its detail.
 DUPLICATE = (DUPLICATE_REASON, "these records were stored already")
@@ -31,7 +34,9 @@ def save(database: Database, connection: sa.Connection, *notices: list[Notice]) 
 def of_batches(batches: Sequence[Batch]) -> list[Notice]:
     """What their senders were told."""
     return [
-        _about(batch) | {"reason": rejection.reason, "detail": rejection.detail, "count": rejection.count}
+        _about(batch)
+        | {"reason": rejection.reason, "detail": rejection.detail, "count": rejection.count}
+        | {"run_ids": runs_among(batch.results)}
         for batch in batches
         for rejection in batch.rejections
     ]
@@ -76,6 +81,14 @@ def of_impossible_times(records: pa.Table) -> list[Notice]:
         )
         found += of_records(own, own["sent_ns"].is_valid(), "logs", "impossible_time", detail)
     return found
+
+
+def runs_among(results: pa.Table) -> str | None:
+    """The value of a notice's `run_ids`."""
+    if "run_id" not in results.column_names:
+        return None
+    run_ids = sorted(results["run_id"].unique().drop_null().to_pylist())
+    return orjson.dumps(run_ids[:_RUNS_NAMED]).decode() if run_ids else None
 
 
 def _about(batch: Batch) -> Notice:

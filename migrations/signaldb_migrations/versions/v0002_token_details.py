@@ -24,6 +24,7 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("judge_cost_usd", sa.Double))
         op.add_column(table, sa.Column("tags", TEXT))
     op.execute("DELETE FROM rollups")  # Their costs price cached tokens in full.
+    op.add_column("rejections", sa.Column("run_ids", TEXT))
     _add_record_ids()
     _add_writers_state()
     _add_read_model()

@@ -60,7 +60,7 @@ def _export(
     try:
         with receiver.serving(signal, "grpc"):
             headers = {key: value for key, value in context.invocation_metadata() if isinstance(value, str)}
-            principal = receiver.authenticator.authenticate(*shared.credentials(headers))
+            principal = receiver.authenticate(headers, signal)
             with receiver.admitting(principal, signal), turns.taken(principal.dataset_key.tenant):
                 submitted = _submit(receiver, principal, signal, messages, context)
                 try:

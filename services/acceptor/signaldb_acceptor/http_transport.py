@@ -68,6 +68,11 @@ class _App:
         else:
             message = status_of(NotFound("this port takes OTLP: POST to /v1/logs or /v1/traces"))
             status, more = (405, {"allow": "POST"}) if signal else (404, {})
+            if scope["method"] == "POST":
+                sent = headers.get("authorization"), scope["path"], "OTLP"
+                await asyncio.wrap_future(
+                    self._threads.submit(self._receiver.refusals.note_wrong_path, *sent)
+                )
         body = (
             MessageToJson(message, indent=None).encode()
             if media_type == _JSON
@@ -85,7 +90,7 @@ class _App:
         receiver, principal = self._receiver, None
         try:
             with receiver.serving(signal, "http"):
-                principal = await self._authenticate(headers)
+                principal = await self._authenticate(headers, signal)
                 with receiver.admitting(principal, signal):
                     submitted = await self._submit(principal, signal, headers, media_type, receive)
                     await self._waiters.until_durable(submitted.durable)
@@ -98,11 +103,10 @@ class _App:
                 )
             return error.status, status_of(error), more
 
-    async def _authenticate(self, headers: _Headers) -> Principal:
-        authenticator, credentials = self._receiver.authenticator, shared.credentials(headers)
-        if principal := authenticator.remembered(*credentials):
+    async def _authenticate(self, headers: _Headers, signal: str) -> Principal:
+        if principal := self._receiver.remembered(headers):
             return principal
-        return await asyncio.wrap_future(self._threads.submit(authenticator.authenticate, *credentials))
+        return await asyncio.wrap_future(self._threads.submit(self._receiver.authenticate, headers, signal))
 
     async def _submit(
         self, principal: Principal, signal: str, headers: _Headers, media_type: str, receive: Receive

@@ -1,9 +1,7 @@
 """The one export path: authorize, run the pipeline, charge the tenant, hand to the writer, answer."""
 
 import logging
-import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -17,19 +15,17 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from signaldb_acceptor import metrics
-from signaldb_core.access import DatasetKey, Principal
-from signaldb_core.errors import SignalDBError, Unavailable
-from signaldb_core.records.batch import Batch, Rejection
-from signaldb_core.text import clean
+from signaldb_core.access import Principal
+from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unavailable
+from signaldb_core.records.batch import Rejection
 from signaldb_ingest import RateLimiter, Writer
 from signaldb_ingest.admission import Admission
-from signaldb_ingest.pipeline import Export, for_writer
+from signaldb_ingest.pipeline import Export
+from signaldb_ingest.refusals import Refusals
 
 # Seconds. Exporters give up after ten by default.
 BODY_TIMEOUT = 30.0
 WRITE_TIMEOUT = 30.0
-# A dataset's refused requests are noted at most this often for each reason.
-NOTE_INTERVAL = 10.0
 
 _RESPONSES: dict[str, tuple[Callable[..., Message], str]] = {
     "logs": (ExportLogsServiceResponse, "rejected_log_records"),
@@ -99,9 +95,23 @@ class Receiver:
         self.authenticator = authenticator
         self.admission = Admission(max_bytes)
         self._writer, self._limiter = writer, limiter
-        self._notes_lock = threading.Lock()
-        # When each kind of refusal was last noted, and how many have gone unnoted since.
-        self._notes: dict[tuple[DatasetKey, str, str], tuple[float, int]] = {}
+        self.refusals = Refusals(writer, authenticator.authenticate)
+
+    def remembered(self, headers: Mapping[str, str]) -> Principal | None:
+        """Never blocks. None means that `authenticate` must decide."""
+        try:
+            return self.authenticator.remembered(*credentials(headers))
+        except BadData:
+            return None
+
+    def authenticate(self, headers: Mapping[str, str], signal: str) -> Principal:
+        """May block on the database. A valid key's wrong dataset or tenant is noted for its owner."""
+        authorization, tenant_id, dataset_id = credentials(headers)
+        try:
+            return self.authenticator.authenticate(authorization, tenant_id, dataset_id)
+        except (BadData, Forbidden) as error:
+            self.refusals.note_misdirected(authorization, signal, error)
+            raise
 
     @contextmanager
     def serving(self, signal: str, transport: str) -> Iterator[None]:
@@ -128,7 +138,7 @@ class Receiver:
             self._limiter.admit(principal, 0)
             yield
         except SignalDBError as error:
-            self._note(principal, signal, error)
+            self.refusals.note(principal, signal, error)
             raise
 
     def submit(self, export: Export) -> Submitted:
@@ -142,21 +152,3 @@ class Receiver:
             durable = Future()
             durable.set_result(None)
         return Submitted(durable, signal, batch.counts, batch.rejected, batch.rejections)
-
-    def _note(self, principal: Principal, signal: str, error: SignalDBError) -> None:
-        """Best effort: nobody waits for the note to be stored."""
-        kind, now = (principal.dataset_key, signal, error.error_type), time.monotonic()
-        with self._notes_lock:
-            last, unnoted = self._notes.get(kind, (now - NOTE_INTERVAL, 0))
-            due = now >= last + NOTE_INTERVAL or kind not in self._notes
-            self._notes[kind] = (now, 0) if due else (last, unnoted + 1)
-        if due:
-            detail = clean(f"a whole request was refused: {error}")
-            note = Batch(
-                dataset_key=principal.dataset_key,
-                ingest_id=uuid.uuid4().hex,
-                signal=signal,
-                arrived_ns=time.time_ns(),
-                rejections=(Rejection(reason=error.error_type, detail=detail, count=unnoted + 1),),
-            )
-            self._writer.submit(for_writer(note))

@@ -3,21 +3,28 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from signaldb_core.errors import BadData, Invalid, Problem, SignalDBError
 from signaldb_core.models.base import ErrorBody, ErrorDetail
 from signaldb_core.text import clean
+from signaldb_ingest.refusals import Refusals
 from signaldb_query.operations.processors import BadStatements
 
 _MAX_DETAILS = 100
 
 
 def install(app: FastAPI) -> None:
+    @cache
+    def exports() -> Refusals:
+        return Refusals(app.state.service.writer, app.state.service.authenticator.authenticate)
+
     @app.exception_handler(SignalDBError)
     async def refused(_: Request, error: SignalDBError) -> Response:
         let_go(error)
@@ -34,6 +41,9 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
+        if request.method == "POST" and request.url.path.rstrip("/").endswith(("/v1/logs", "/v1/traces")):
+            sent = request.headers.get("authorization"), request.url.path, "API"
+            await run_in_threadpool(exports().note_wrong_path, *sent)
         let_go(error)
         body = ErrorBody(
             error_type="not_found" if error.status_code == 404 else "bad_data",

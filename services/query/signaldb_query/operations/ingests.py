@@ -1,5 +1,6 @@
 """What became of the things that were sent. Any sender may ask, but only readers see what was in them."""
 
+from signaldb_core import semconv
 from signaldb_core.access import READ_RESULTS, Principal
 from signaldb_core.models.ingests import PROCESSOR_FAILED, Ingest, IngestHealth, RecentRejection
 from signaldb_query.operations.context import Context, Permission
@@ -8,6 +9,26 @@ from signaldb_query.operations.context import Context, Permission
 _QUOTE_NOTHING = {PROCESSOR_FAILED, "malformed_id", "missing_name", "record_too_large", "too_deep"}
 _QUOTE_NOTHING |= {"forbidden", "impossible_time", "payload_too_large", "rate_limited"}
 _QUOTE_RESULTS = {"identity_too_long", "invalid_attribute", "invalid_score", "run_deleted"}
+_QUOTE_RESULTS |= {"unknown_attribute"}
+
+_SHORTEN = "shorten the value, and send the record again"
+_REMEDIES = {
+    "forbidden": "check the key's scopes, and the headers X-Dataset-ID and X-Tenant-ID",
+    "identity_too_long": _SHORTEN,
+    "invalid_attribute": "correct the attribute's type or range",
+    "invalid_score": "send a finite number, a label, a verdict or `error.type`",
+    "invalid_time": "send nanoseconds since 1970",
+    "malformed_id": "send 16 bytes for a trace id, and 8 for a span id",
+    "missing_name": f"give each result `{semconv.EVALUATION_NAME}`",
+    "not_found": "send to /v1/logs and /v1/traces on the OTLP port, by default 4318",
+    "payload_too_large": "lower the exporter's batch size",
+    "rate_limited": "send more slowly, or raise the tenant's records per second",
+    "record_too_large": _SHORTEN,
+    "too_deep": "send the value as JSON text",
+    "unknown_attribute": "rename the attribute, and send the results again",
+    "unknown_event": f"name the event `{semconv.EVALUATION_RESULT}`, and send the results again",
+    PROCESSOR_FAILED: "try the statement with `signaldb-cli processors test`",
+}
 
 
 def get_ingest(context: Context, ingest_id: str) -> Ingest:
@@ -23,7 +44,11 @@ def get_health(context: Context) -> IngestHealth:
     principal = context.principal
     health = context.store.ingests.health(context.dataset_key)
     health.store_trouble = context.store_trouble()
+    if not principal.can(*READ_RESULTS):
+        health.waiting = []
     for rejection in health.rejections:
+        rejection.remedy = _REMEDIES.get(rejection.reason)
+        rejection.run_ids = rejection.run_ids if principal.can(*READ_RESULTS) else []
         if (scopes := _readers_of(rejection)) and not principal.can(*scopes):
             rejection.detail = _withheld(f"the scope {' or '.join(scopes)}")
     for batch in health.quarantined:
