@@ -1,17 +1,14 @@
 """The word diff, the timeline and the charts."""
 
-from datetime import UTC, datetime, timedelta
-
 import numpy as np
 import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
 from signaldb_core.models.cases import Span, Trace
-from signaldb_core.models.overviews import VersionMarker
 from signaldb_core.records import columns
 from signaldb_core.traces import trajectory
-from signaldb_web.charts import TimeAxis, histogram
+from signaldb_web.charts import histogram
 from signaldb_web.timeline import length_ms, timeline
 from signaldb_web.word_diff import MAX_WORDS, word_diff
 
@@ -106,17 +103,4 @@ def test_a_score_on_an_edge_counts_in_the_upper_bar():
         1,
         0,
         1,
-    ]
-
-
-def test_of_versions_that_crowd_together_the_newest_is_named():
-    start = datetime(2026, 1, 1, tzinfo=UTC)
-    versions = [
-        VersionMarker(version=str(day), first_seen=start + timedelta(day)) for day in (-5, 49, 50, 99, 100)
-    ]
-    markers = TimeAxis(start, start + timedelta(100)).markers(versions)
-    assert [(each.version, each.x) for each in markers if each.labelled] == [
-        ("100", 100),
-        ("50", 50),
-        ("-5", 0),
     ]

@@ -1,23 +1,25 @@
 """Where a chart's marks go, in percent of its width and height, so that the SVG fits any screen."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
-from signaldb_core.models.overviews import Agent, AgentEvaluator, ScorePoint, VersionMarker
+from signaldb_core.models.overviews import Agent, AgentEvaluator, ScorePoint
 from signaldb_core.present.moves import Figure, mean_misleads
 from signaldb_core.records.arrays import Floats
 from signaldb_core.scoring.scales import Scale, WidenedScale
 
 BINS = 10
-# Of offline runs, and again of production's stretches.
-MAX_POINTS = 100
+# Of offline runs, and of all versions' stretches of production.
+MAX_POINTS, _MAX_STRETCHES = 100, 300
+# The versions that were seen last each have a colour, and the rest share grey.
+COLOURS = 6
 # An axis spans at least this share of the scale, so that a wobble does not look like a cliff.
 _LEAST_SPAN = 0.1
-_LABEL_ROOM = 20
+_LEAST_FALL = 15  # Percent of a chart's height.
 _FIELDS = {"mean": "mean", "pass_rate": "trial_pass_rate"}
 
 
@@ -32,12 +34,11 @@ class Dot:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Marker:
-    """Where a version of the agent begins on the time axis."""
+class Series:
+    """One version's production traffic, or the runs on one eval set."""
 
-    x: float
-    version: str
-    labelled: bool  # False where its name would run into the next one's.
+    is_production: bool
+    dots: list[Dot]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,7 +48,8 @@ class ScoreChart:
     evaluator: AgentEvaluator
     figure: Figure
     overall: float | None
-    lines: dict[str, list[Dot]]  # By source.
+    series: list[Series]
+    fall: Dot | None  # The run that fell furthest from the one before it. Its version is written beside it.
     low: float
     high: float
     is_cut: bool
@@ -82,15 +84,6 @@ class TimeAxis:
         length = (self.end - self.start).total_seconds() or 1
         return round(100 * min(max((time - self.start).total_seconds() / length, 0), 1), 2)
 
-    def markers(self, versions: Sequence[VersionMarker]) -> list[Marker]:
-        markers, room = [], float("inf")
-        for each in reversed(versions[-MAX_POINTS:]):
-            x = self.x(each.first_seen)
-            markers.append(Marker(x=x, version=each.version, labelled=x <= room))
-            if x <= room:
-                room = min(x, 100 - _LABEL_ROOM / 2) - _LABEL_ROOM
-        return markers
-
 
 def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> ScoreChart | None:
     """An evaluator is drawn by its other figure where this one is lacking, or would mislead."""
@@ -99,11 +92,9 @@ def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> Sc
         figure = "pass_rate" if figure == "mean" else "mean"
     field = _FIELDS[figure]
     known = [point for point in evaluator.points if getattr(point, field) is not None]
-    sources = {
-        "production": [point for point in known if point.run_id is None][-MAX_POINTS:],
-        "offline": [point for point in known if point.run_id is not None][-MAX_POINTS:],
-    }
-    if not (values := [getattr(point, field) for points in sources.values() for point in points]):
+    production = [point for point in known if point.run_id is None][-_MAX_STRETCHES:]
+    drawn = [*production, *[point for point in known if point.run_id is not None][-MAX_POINTS:]]
+    if not (values := [getattr(point, field) for point in drawn]):
         return None
     heights = WidenedScale(*_axis(min(values), max(values)))
 
@@ -112,11 +103,26 @@ def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> Sc
         share = float(heights.shares(np.array(value)))
         return Dot(x=axis.x(point.time), y=round(100 * (1 - share), 2), value=value, point=point)
 
+    lines: dict[tuple[bool, str | None], list[Dot]] = {}
+    for point in drawn:
+        lines.setdefault((True, point.version) if point.run_id is None else (False, point.set), []).append(
+            dot(point)
+        )
+    series = [Series(is_production=is_production, dots=dots) for (is_production, _), dots in lines.items()]
+    sign = -1 if figure == "mean" and evaluator.direction == "lower" else 1
+    falls = [
+        (sign * (after.y - before.y), after)
+        for each in series
+        if not each.is_production
+        for before, after in pairwise(each.dots)
+    ]
+    depth, fall = max(falls, key=lambda each: each[0], default=(0, None))
     return ScoreChart(
         evaluator=evaluator,
         figure=figure,
         overall=getattr(evaluator, field),
-        lines={source: [dot(point) for point in points] for source, points in sources.items() if points},
+        series=series,
+        fall=fall if depth >= _LEAST_FALL else None,
         low=heights.low,
         high=heights.high,
         is_cut=len(values) < len(known) or len(evaluator.points) < evaluator.total_points,

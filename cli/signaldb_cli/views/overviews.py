@@ -52,6 +52,18 @@ def _show_agent(agent: Agent) -> None:
         ]
         for found in agent.evaluators
     )
+    if agent.by_version[1:]:
+        output.line()
+        table(
+            [
+                Field("Version", each.version),
+                Field("Last seen (UTC)", formatting.moment(each.last_seen), spare=1),
+                number("Results", each.results),
+                number("Crashes", crashes(each.task_errors)),
+                number("Pass rate", percent(each.pass_rate)),
+            ]
+            for each in agent.by_version[:_LISTED_VERSIONS]
+        )
 
 
 def _since(before: float | None, now: float | None) -> str:
@@ -85,7 +97,8 @@ def _trend(found: AgentEvaluator) -> Part:
         return NO_DIRECTION, CAUTION
     if drop is None or abs(drop) < 0.0005:
         return ""
-    return ("worse", BAD) if drop > 0 else ("better", GOOD)
+    where = f" on {found.drop_set}" if found.drop_set else ""
+    return (f"worse{where}", BAD) if drop > 0 else (f"better{where}", GOOD)
 
 
 def show_evaluators(found: EvaluatorList) -> None:

@@ -25,11 +25,12 @@ InDoubt = Annotated[
 
 
 class ScorePoint(Answer):
-    """One offline run, or one stretch of production traffic."""
+    """One offline run, or one version's stretch of production traffic."""
 
     time: Moment
     run_id: Omittable[str | None] = None
     version: Omittable[str | None] = None
+    set: Omittable[str | None] = None
     results: int
     mean: float | None
     pass_rate: OwnPassRate
@@ -67,6 +68,10 @@ class AgentEvaluator(Answer):
     drop_unit: Literal["score", "pass_rate"] | None = Field(
         default=None, description="Whether `drop` is of `mean` or of `trial_pass_rate`."
     )
+    drop_share: float | None = Field(default=None, description="`drop` as a share of its scale.")
+    drop_set: Omittable[str | None] = Field(
+        default=None, description="Where it judged several eval sets: the one with the largest `drop`."
+    )
     top_label: Omittable[TopLabel | None] = None
     total_points: int = Field(default=0, description="Those of older runs that `points` leaves out included.")
     points: list[ScorePoint]
@@ -77,6 +82,24 @@ class VersionMarker(Answer):
 
     version: str
     first_seen: Moment
+
+
+class VersionScores(Answer):
+    """One evaluator's figures on one version of an agent."""
+
+    mean: float | None
+    trial_pass_rate: TrialPassRate
+
+
+class VersionFigures(VersionMarker):
+    """One version of an agent over the time range."""
+
+    last_seen: Moment
+    runs: int
+    results: int
+    task_errors: int
+    pass_rate: float | None
+    evaluators: dict[str, VersionScores]
 
 
 class Agent(Answer):
@@ -90,8 +113,9 @@ class Agent(Answer):
     pass_rate: float | None = Field(description="Of all verdicts. A crash fails those that it prevented.")
     previous_task_errors: int = 0
     previous_pass_rate: float | None
-    biggest_drop: str | None = Field(description="The evaluator that dropped most.")
+    biggest_drop: str | None = Field(description="The evaluator that dropped most, for its scale.")
     versions: list[VersionMarker] = Field(description="The newest 100, or as many as `points` asks for.")
+    by_version: list[VersionFigures] = Field(default=[], description="The 20 last seen, the latest first.")
     evaluators: list[AgentEvaluator] = Field(description="Biggest drop first.")
 
 

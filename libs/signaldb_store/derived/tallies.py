@@ -127,7 +127,8 @@ class Tallies:
         rows = pa.concat_tables(made)
         rows = rows.drop_columns("settings").append_column("settings", _settings_of(rows, settings))
         subjects = {each[0]: each.results for each in _only(stamps, arrays.ints(rows, "subject", 0))}
-        saving.save(self._database, dataset_key, subjects, saving.Rows(tables.tallies, rows, kind))
+        if settings.are_stored:
+            saving.save(self._database, dataset_key, subjects, saving.Rows(tables.tallies, rows, kind))
         return pa.concat_tables([stored.filter(~touched), rows])
 
     def _load(

@@ -12,7 +12,7 @@ from signaldb_core.present.moves import Figure
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query.operations import ingests
 from signaldb_query.operations.overviews import agents
-from signaldb_query.operations.runs import catalog
+from signaldb_query.operations.overviews.newest_runs import newest_pairs
 from signaldb_web import charts
 from signaldb_web.page_request import PageRequest
 
@@ -25,7 +25,8 @@ class _Panel:
     agent: Agent
     axis: charts.TimeAxis
     charts: list[charts.ScoreChart]
-    newest_pair: list[Run]  # The run before the newest, and the newest; or neither.
+    pairs: list[tuple[Run, Run]]
+    colours: dict[str | None, int]
 
 
 def show(page: PageRequest) -> Response:
@@ -49,12 +50,17 @@ def show(page: PageRequest) -> Response:
         source=source,
         figure=figure,
         start=start,
-        max_points=charts.MAX_POINTS,
         has_any=bool(found) or ingests.get_health(context).last_received_at is not None,
     )
 
 
 def _panel(page: PageRequest, agent: Agent, figure: Figure, axis: charts.TimeAxis) -> _Panel:
     drawn = (charts.score_chart(evaluator, figure, axis) for evaluator in agent.evaluators[:_CHARTS_SHOWN])
-    pair = catalog.newest_pair(page.context, agent.name) if agent.runs and agent.name is not None else []
-    return _Panel(agent=agent, charts=list(filter(None, drawn)), axis=axis, newest_pair=pair)
+    has_runs = agent.runs and agent.name is not None
+    return _Panel(
+        agent=agent,
+        charts=list(filter(None, drawn)),
+        axis=axis,
+        pairs=newest_pairs(page.context, agent.name or "", *page.window("now-7d")) if has_runs else [],
+        colours={each.version: at for at, each in enumerate(agent.by_version[: charts.COLOURS])},
+    )

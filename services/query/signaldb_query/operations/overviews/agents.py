@@ -1,10 +1,11 @@
 """Each agent's scores over time."""
 
 import time
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from signaldb_core.models.base import Window
 from signaldb_core.models.overviews import (
@@ -18,14 +19,16 @@ from signaldb_core.models.overviews import (
     VersionMarker,
 )
 from signaldb_core.records import arrays
-from signaldb_core.records.arrays import Ints
+from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.scoring.pass_rule import Rule
+from signaldb_core.scoring.scales import Scale, assumed_scale
 from signaldb_core.scoring.scored_run import VerdictCounts
 from signaldb_core.scoring.tallies import VERDICT_COUNTS
 from signaldb_core.times import HOUR, parse_window, to_datetime
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews.history import History, read_history
 from signaldb_query.operations.overviews.totals import Total, newest_of, rule_of, top_label, totals
+from signaldb_query.operations.overviews.versions import by_version
 
 # Production points are the shortest of these stretches that keeps a line to this many of them.
 _STEP_HOURS = (1, 3, 6, 12, 24, 168)
@@ -55,15 +58,23 @@ def list_agents(
     evaluators = _evaluators(history, start_ns, step, points)
     is_current = arrays.ints(history.parts, "end_ns", 0) >= start_ns
     counts = np.array([arrays.ints(history.parts, name, 0) for name in VERDICT_COUNTS])
-    agents = []
-    for name, rows in zip([None, *names], arrays.members(agent_of + 1, len(names) + 1), strict=True):
+    agents, judged = [], history.tallies.filter(arrays.ints(history.tallies, "end_ns", 0) >= start_ns)
+    judged_rows = arrays.members(
+        pc.index_in(judged["agent"], pa.array(names, pa.string())).fill_null(-1).to_numpy().astype(np.int64)
+        + 1,
+        len(names) + 1,
+    )
+    for name, rows, its_tallies in zip(
+        [None, *names], arrays.members(agent_of + 1, len(names) + 1), judged_rows, strict=True
+    ):
         current, earlier = rows[is_current[rows]], rows[~is_current[rows]]
         if len(current):
             now, then = (VerdictCounts(*counts[:, own].sum(axis=1).tolist()) for own in (current, earlier))
-            parts = history.parts.select(["run_id", "version", "first_ns"]).take(current)
+            parts = history.parts.take(current)
             agents.append(
                 _agent(name, parts, now, then, evaluators.get(name, []), max(points, DEFAULT_POINTS))
             )
+            agents[-1].by_version = by_version(parts, judged.take(its_tallies))
     return AgentList(window=Window(start=start, end=end), source=source, agents=agents)
 
 
@@ -75,7 +86,7 @@ def _agent(
     evaluators: list[AgentEvaluator],
     most_versions: int,
 ) -> Agent:
-    evaluators.sort(key=lambda each: (each.drop is None, -(each.drop or 0), each.name))
+    evaluators.sort(key=lambda each: (each.drop is None, -(each.drop_share or 0), each.name))
     firsts = parts.group_by("version", use_threads=False).aggregate([("first_ns", "min")]).drop_null()
     firsts = firsts.sort_by([("first_ns_min", "ascending"), ("version", "ascending")])[-most_versions:]
     first_seen = zip(firsts["first_ns_min"].to_pylist(), firsts["version"].to_pylist(), strict=True)
@@ -104,6 +115,7 @@ def _evaluators(
     is_current = arrays.ints(tallies, "end_ns", 0) >= start_ns
     sums = totals(tallies, 2 * line + is_current, 2 * len(lines))
     drawn, counts = _points(tallies, np.where(is_current, line, -1), len(lines), step, points)
+    lowest, highest = (arrays.floats(tallies, column) for column in ("lowest", "highest"))
     found: dict[str | None, list[AgentEvaluator]] = {}
     for at, (key, rows) in enumerate(zip(lines.tolist(), arrays.members(line, len(lines)), strict=True)):
         if not len(current := rows[is_current[rows]]):
@@ -115,7 +127,16 @@ def _evaluators(
         in_doubt = (
             before.direction_in_doubt or total.direction_in_doubt
         ) and newest_of_both.direction_assumed
-        drop, unit = _drop(before, total, newest, in_doubt)
+        # An assumed scale is that of all its scores, or one run's narrow range would make any drop large.
+        ends = lowest[rows], highest[rows]
+        scale = newest.scale
+        if newest.scale_assumed and not np.isnan(ends[0]).all():
+            scale = _scale_of(float(np.nanmin(ends[0])), float(np.nanmax(ends[1])))
+        drops = [
+            _Drop(*_drop(then, now, newest, in_doubt), scale, eval_set)
+            for eval_set, then, now in _like_with_like(tallies, rows, is_current) or [(None, before, total)]
+        ]
+        worst = max(drops, key=lambda each: (each.share is not None, each.share or 0))
         top = None
         if total.labelled and not total.scored:
             label, count = top_label(tallies, current)
@@ -137,14 +158,48 @@ def _evaluators(
                 direction_in_doubt=in_doubt,
                 pass_rate_in_doubt=before.pass_rate_in_doubt or total.pass_rate_in_doubt,
                 # Rounding keeps the last digits of equal means from naming a biggest drop.
-                drop=None if drop is None else round(drop, 12) + 0.0,
-                drop_unit=unit,
+                drop=None if worst.size is None else round(worst.size, 12) + 0.0,
+                drop_unit=worst.unit,
+                drop_share=worst.share,
+                drop_set=None if worst.size is None else worst.eval_set,
                 top_label=top,
                 total_points=counts[at],
                 points=drawn[at],
             )
         )
     return found
+
+
+class _Drop(NamedTuple):
+    size: float | None
+    unit: Literal["score", "pass_rate"] | None
+    scale: Scale
+    eval_set: str | None
+
+    @property
+    def share(self) -> float | None:
+        low, high = self.scale if self.unit == "score" else (0, 1)
+        return (
+            None
+            if self.size is None
+            else round(arrays.finite(self.size / arrays.finite(high - low)), 12) + 0.0
+        )
+
+
+def _scale_of(lowest: float, highest: float) -> Scale:
+    """From zero: means of 90 and 89 are close, however narrow the range of their scores."""
+    return assumed_scale((min(lowest, 0), max(highest, 0)))
+
+
+def _like_with_like(
+    tallies: pa.Table, rows: Ints, is_current: Flags
+) -> list[tuple[str | None, Total, Total]]:
+    """Where a line's rows are of several eval sets, each set's totals before and now."""
+    sets, eval_set = arrays.encode(tallies.select(["set"]).take(rows), "set")
+    if len(sets) < 2:
+        return []
+    sums = totals(tallies.take(rows), 2 * (eval_set + 1) + is_current[rows], 2 * len(sets) + 2)
+    return list(zip([None, *sets], sums[::2], sums[1::2], strict=True))
 
 
 def _drop(
@@ -171,11 +226,13 @@ def _points(
     """Each line's points, oldest first, and how many it has with those that were left out."""
     time_ns, place = (arrays.ints(tallies, column, 0) for column in ("time_ns", "place"))
     rows = np.flatnonzero(line >= 0)
-    slots, slot = np.unique(np.where(place < 0, ~(time_ns // step), place)[rows], return_inverse=True)
+    versions, version = arrays.encode(tallies, "version")
+    # Versions that serve side by side, as a canary does, each have points of their own.
+    stretch = ~(time_ns // step * (len(versions) + 1) + version + 1)
+    slots, slot = np.unique(np.where(place < 0, stretch, place)[rows], return_inverse=True)
     keys, point = arrays.group(line[rows] * len(slots) + slot)
-    first, last = np.full(len(keys), len(line)), np.zeros(len(keys), np.int64)
+    first = np.full(len(keys), len(line))
     np.minimum.at(first, point, rows)
-    np.maximum.at(last, point, rows)
     counts = np.bincount(line[first], minlength=lines)
 
     order = np.lexsort((first, line[first]))
@@ -189,18 +246,14 @@ def _points(
     group = np.full(len(line), -1)
     group[rows] = number[point]
 
-    # Of an hour's versions, the one that was first seen last.
-    versions, version = arrays.encode(tallies, "version")
-    in_last = (group >= 0) & (version >= 0) & (time_ns == np.append(time_ns[last[shown]], 0)[group])
-    newest = arrays.firsts(group, len(shown), in_last, ~arrays.ints(tallies, "first_ns", 0), ~version)
-    versions_shown = map([*versions, None].__getitem__, arrays.pick(version, newest).tolist())
     first = first[shown]
     drawn: list[list[ScorePoint]] = [[] for _ in range(lines)]
-    for own, at, run_id, its_version, total in zip(
+    for own, at, run_id, its_version, eval_set, total in zip(
         line[first].tolist(),
         time_ns[first].tolist(),
         tallies["run_id"].take(first).to_pylist(),
-        versions_shown,
+        tallies["version"].take(first).to_pylist(),
+        tallies["set"].take(first).to_pylist(),
         totals(tallies, group, len(shown)),
         strict=True,
     ):
@@ -209,6 +262,7 @@ def _points(
                 time=to_datetime(at),
                 run_id=run_id,
                 version=its_version,
+                set=eval_set,
                 results=total.results,
                 mean=total.mean,
                 pass_rate=total.pass_rate,

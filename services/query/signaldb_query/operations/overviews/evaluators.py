@@ -34,16 +34,19 @@ def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now
     window = parse_window(start, end, time.time_ns())
     history = read_history(context, "both", window, ("implementations", "span_types"))
     sent, name = arrays.encode(history.tallies, "name")
-    names, places, _ = arrays.merge(sent, sorted(history.settings.parsed))
+    saved = context.store.evaluators.settings(context.dataset_key)
+    names, places, _ = arrays.merge(sent, sorted(saved))
     rows, sums = arrays.members(places[name], len(names)), totals(history.tallies, places[name], len(names))
     return EvaluatorList(
         window=Window(start=start, end=end),
-        evaluators=[_evaluator(history, *each) for each in zip(names, rows, sums, strict=True)],
+        evaluators=[_evaluator(history, saved, *each) for each in zip(names, rows, sums, strict=True)],
     )
 
 
-def _evaluator(history: History, name: str, rows: Ints, total: Total) -> Evaluator:
-    tallies, settings = history.tallies, history.settings.parsed.get(name, EvaluatorSettings())
+def _evaluator(
+    history: History, saved: dict[str, EvaluatorSettings], name: str, rows: Ints, total: Total
+) -> Evaluator:
+    tallies, settings = history.tallies, saved.get(name, EvaluatorSettings())
     newest = newest_of(tallies, rows) if len(rows) else None
     rule = rule_for(settings) if newest is None else rule_of(tallies, newest, history.settings)
     in_production = tallies["run_id"].take(rows).null_count

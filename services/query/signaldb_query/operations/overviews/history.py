@@ -35,20 +35,68 @@ class History:
 
     parts: pa.Table
     tallies: pa.Table
-    settings: Settings
+    settings: Settings  # With the newest direction that was sent, for each evaluator whose runs differ in it.
 
 
 def read_history(
     context: Context, source: Source, window: tuple[int, int], more: tuple[str, ...], agent: str | None = None
 ) -> History:
     """`more` names the columns that are wanted beside those of `Totals`."""
+    settings = context.store.read_model.settings(context.dataset_key)
+    rows = _read(context, source, window, more, agent, settings)
+    directions, differing = _newest_directions(rows, settings)
+    if directions:
+        settings = settings.with_directions(directions)
+        again = _read(context, source, window, more, agent, settings, differing)
+        rows = pa.concat_tables([rows.filter(~np.isin(_subjects(rows), differing)), again])
+    parts = _in_order(rows.filter(pc.field("name").is_null()))
+    tallies = rows.filter(pc.field("name").is_valid())
+    if shared := _shared_crashes(parts, tallies):
+        tallies = pa.concat_tables([tallies, *shared])
+    return History(parts, _in_order(tallies), settings)
+
+
+def _subjects(rows: pa.Table) -> Ints:
+    """A run's number, or the complement of an hour's."""
+    subject = arrays.ints(rows, "subject", 0)
+    return np.where(arrays.ints(rows, "place", 0) < 0, ~subject, subject)
+
+
+def _newest_directions(rows: pa.Table, settings: Settings) -> tuple[dict[str, str], list[int]]:
+    """As in a comparison, the newest direction holds for all. Also gives the `_subjects` with another."""
+    (names, name), (directions, direction) = (arrays.encode(rows, each) for each in ("name", "direction"))
+    if not directions:
+        return {}, []
+    newest = arrays.firsts(name, len(names), (name >= 0) & (direction >= 0), ~arrays.ints(rows, "last_ns", 0))
+    wanted = np.append(arrays.pick(direction, newest), -1)
+    for at, each in enumerate(names):
+        if each in settings.parsed and settings.parsed[each].direction:
+            wanted[at] = -1
+    # No direction reads as `higher`, but may leave the verdicts in doubt.
+    assumed = (direction < 0) & (arrays.ints(rows, "direction_in_doubt", 0) == 0)
+    is_default = wanted[name] == (directions.index("higher") if "higher" in directions else -1)
+    differs = (wanted[name] >= 0) & (direction != wanted[name]) & ~(assumed & is_default)
+    found = {names[at]: directions[wanted[at]] for at in np.unique(name[differs]).tolist()}
+    return found, np.unique(_subjects(rows)[differs]).tolist()
+
+
+def _read(
+    context: Context,
+    source: Source,
+    window: tuple[int, int],
+    more: tuple[str, ...],
+    agent: str | None,
+    settings: Settings,
+    subjects: list[int] | None = None,
+) -> pa.Table:
     model, dataset_key, names = context.store.read_model, context.dataset_key, (*_READ, *more)
-    settings, found, with_spans = model.settings(dataset_key), [], "span_types" in more
+    found, with_spans, only = [], "span_types" in more, set(subjects or ())
     if source != "production":
         runs = context.store.runs.listing(dataset_key, RunFilter(agent=agent, window=window), MAX_RUNS + 1)
         if runs.num_rows > MAX_RUNS:
             raise ResourceLimit(f"an overview covers at most {MAX_RUNS:,} runs: choose a shorter time range")
         stamps = list(map(RunStamp, *(runs[name].to_pylist() for name in RunStamp._fields[:4])))
+        stamps = [each for each in stamps if each.run in only] if only else stamps
         rows = model.tallies.of_runs(
             dataset_key, model.with_spans(dataset_key, stamps) if with_spans else stamps, settings, names
         )
@@ -57,17 +105,13 @@ def read_history(
     if source != "offline":
         hours = model.hours(dataset_key, window[0] // HOUR, window[1] // HOUR)
         hours = hours if with_spans else [each._replace(spans=None) for each in hours]
+        hours = [each for each in hours if ~each.hour in only] if only else hours
         rows = model.tallies.of_hours(dataset_key, hours, settings, names)
         rows = rows if agent is None else rows.filter(pc.field("agent") == agent)
         start, none = arrays.ints(rows, "subject", 0) * HOUR, pa.nulls(rows.num_rows, pa.string())
         added = {"time_ns": start, "end_ns": start + (HOUR - 1), "run_id": none, "set": none}
         found.append(_with(rows, added, np.full(rows.num_rows, -1)))
-    rows = pa.concat_tables(found).filter(pc.field("part").is_valid())
-    parts = _in_order(rows.filter(pc.field("name").is_null()))
-    tallies = rows.filter(pc.field("name").is_valid())
-    if shared := _shared_crashes(parts, tallies):
-        tallies = pa.concat_tables([tallies, *shared])
-    return History(parts, _in_order(tallies), settings)
+    return pa.concat_tables(found).filter(pc.field("part").is_valid())
 
 
 def _with(rows: pa.Table, values: dict[str, object], place: Ints) -> pa.Table:
