@@ -395,7 +395,7 @@ def test_cost_is_limited_by_default_and_tokens_on_request():
     runs = using("tokens_in", [100] * 9), using("tokens_in", [300] * 9)
     assert outcome(gated(*runs)) == ("pass",)
     assert outcome(gated(*runs, max_tokens_increase_pct=199)) == ("fail", "max_tokens_increase_pct")
-    assert any(note.endswith("in both runs: p95 latency, cost per case.") for note in gated(*runs).notes)
+    assert any(note.endswith("in both runs: p95 latency, cost per trial.") for note in gated(*runs).notes)
 
 
 def test_hard_limits_make_no_allowance_for_noise():

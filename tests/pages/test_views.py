@@ -39,7 +39,7 @@ def test_each_tab_and_filter_lists_the_cases_that_the_api_does(tenant, visitor):
 
     page = visitor.get("/evals/compare", **PAIR, only="all", slice="money")
     assert listed_cases(page) == ["refund", "invoice"]
-    assert "Regressions 1 Improvements 1 Unchanged 0 Unjudged 0 Missing 0 All 2" in words(page)
+    assert "Regressions 1 Improvements 1 Unchanged 0 Unjudged 0 Errors 0 Missing 0 All 2" in words(page)
     assert listed_cases(visitor.get("/evals/compare", **PAIR, only="all", q="the policy")) == ["refund"]
     assert "No case matches" in words(visitor.get("/evals/compare", **PAIR, evaluator="Other"))
 

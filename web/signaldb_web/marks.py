@@ -34,5 +34,5 @@ def cell(found: Cell | None) -> Markup:
         return Markup('<span class="faint">no result</span>')
     kind = "crashed" if only_crashed(found) else found.verdict or ("error" if found.errors else None)
     shown = Markup('<span class="cell">%s%s</span>') % (mark(kind), cell_score(found) or kind or "no verdict")
-    remark = cell_remark(found)
-    return shown + Markup(' <span class="hint">(%s)</span>') % remark if remark else shown
+    remark, tone = cell_remark(found), "hint warn" if found.errors or found.task_errors else "hint"
+    return shown + Markup(' <span class="%s">(%s)</span>') % (tone, remark) if remark else shown

@@ -7,7 +7,7 @@ from signaldb_cli.views import changes, traces
 from signaldb_core.models.cases import Case, CaseInRun, CaseList, CaseRow, Result
 from signaldb_core.models.comparison import CaseChange
 from signaldb_core.present import formatting
-from signaldb_core.present.moves import outcome_in_doubt
+from signaldb_core.present.moves import only_unjudged, outcome_in_doubt
 
 _OUTCOMES: dict[str, Part] = {
     "regression": ("regression", BAD),
@@ -50,6 +50,8 @@ def show_cases(found: CaseList) -> None:
 
 
 def _outcome(change: CaseChange) -> Part:
+    if only_unjudged(change):
+        return "unjudged", CAUTION
     return ("moved", CAUTION) if outcome_in_doubt(change) else _OUTCOMES[change.outcome]
 
 
@@ -79,6 +81,7 @@ def show_case(case: Case) -> None:
     facts(
         [
             ("Run", " → ".join(side.run_id for side in (before, shown) if side)),
+            ("Trial", " → ".join(_trial(side) for side in (before, shown) if side and side.trials)),
             ("Input", None if shown.turns else _quoted(shown.input or (stored.input if stored else None))),
             *([] if shown.turns and (not before or before.turns) else _answers(before, shown)),
             ("Reference", _quoted(stored.reference) if stored else None),
@@ -113,6 +116,11 @@ def _show_conversation(now: CaseInRun, before: CaseInRun | None, parted: int | N
     if before and parted == len(now.turns):
         was = _quoted(before.turns[parted].text)
         output.prose(("first difference; the baseline went on: ", CAUTION), was, lead="    ")
+
+
+def _trial(side: CaseInRun) -> str:
+    [outcome] = (each.outcome or "no verdict" for each in side.trials if each.trial == side.trial)
+    return f"{side.trial} ({outcome}) of {formatting.count(len(side.trials), 'trial')} in {side.run_id}"
 
 
 def _quoted(words: str | None) -> str:

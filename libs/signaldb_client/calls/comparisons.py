@@ -1,6 +1,6 @@
 """Comparisons, and the cases and traces behind them."""
 
-from signaldb_client.connection import Connection, segment
+from signaldb_client.connection import Connection, Params, segment
 from signaldb_core.models.cases import Case, CaseList, Trace
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy
@@ -71,8 +71,18 @@ class ComparisonCalls(Connection):
         page = {"run": run, "baseline": baseline, "tools": tools, "limit": limit, "offset": offset}
         return self._call(CaseList, "GET", "/evals/cases", {**filters, "cause": cause, **page})
 
-    def case(self, run: str, case_id: str, *, baseline: str | None = None) -> Case:
-        return self._call(Case, "GET", "/evals/case", {"run": run, "case": case_id, "baseline": baseline})
+    def case(
+        self,
+        run: str,
+        case_id: str,
+        *,
+        baseline: str | None = None,
+        trial: int | None = None,
+        baseline_trial: int | None = None,
+    ) -> Case:
+        """By default on its worst trial; beside a regression, with the baseline's best."""
+        runs: Params = {"run": run, "baseline": baseline, "trial": trial, "baseline_trial": baseline_trial}
+        return self._call(Case, "GET", "/evals/case", {**runs, "case": case_id})
 
     def trace(self, trace_id: str, *, limit: int | None = None, offset: int | None = None) -> Trace:
         return self._call(Trace, "GET", f"/traces/{segment(trace_id)}", {"limit": limit, "offset": offset})

@@ -24,8 +24,8 @@ _MAX_DIGITS = 12
 # The policy's key, the figure, its name and format, and the limit that applies when none is set.
 _LIMITS: tuple[tuple[str, UsageMetric, str, str, float | None], ...] = (
     ("max_p95_latency_increase_pct", "latency_ms", "p95 latency", "{} ms", 50),
-    ("max_cost_increase_pct", "cost_usd", "cost per case", "${}", 25),
-    ("max_tokens_increase_pct", "tokens", "tokens per case", "{}", None),
+    ("max_cost_increase_pct", "cost_usd", "cost per trial", "${}", 25),
+    ("max_tokens_increase_pct", "tokens", "tokens per trial", "{}", None),
 )
 
 

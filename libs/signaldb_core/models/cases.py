@@ -107,11 +107,21 @@ class Turn(Answer):
     text: str
 
 
+class TrialOutcome(Answer):
+    """One try at a case."""
+
+    trial: int = Field(description="As sent; where that is lacking, counted from 1 in order of time.")
+    outcome: Literal["crashed", "fail", "error", "pass"] | None
+    trace_id: str | None
+
+
 class CaseInRun(Answer):
-    """What one run did on a case."""
+    """What one run did on a case. `cells` and `results` are of all trials, and the rest is of one."""
 
     run_id: str
     version: str | None
+    trial: Omittable[int | None] = Field(default=None, description="The one shown, if there are several.")
+    trials: Omittable[list[TrialOutcome]] = []
     input: str | None
     output: str | None
     turns: Omittable[list[Turn]] = Field(default=[], description="If the user spoke more than once.")

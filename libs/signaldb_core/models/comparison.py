@@ -163,6 +163,8 @@ class Comparison(Answer):
     baseline_only: list[str] = []
     slices: list[Slice] = []
     p95_latency_ms: UsageChange | None = None
-    tokens: UsageChange | None = Field(default=None, description="Mean per case.")
-    cost_usd: UsageChange | None = Field(default=None, description="Mean per case.")
+    tokens: UsageChange | None = Field(default=None, description="Mean per trial. Each case weighs the same.")
+    cost_usd: UsageChange | None = Field(
+        default=None, description="Mean per trial. Each case weighs the same."
+    )
     warnings: Omittable[list[str]] = []

@@ -94,6 +94,11 @@ def outcome_in_doubt(case: CaseChange) -> bool:
     return {each.direction_in_doubt for each in case.evaluators if each.change in kinds} == {True}
 
 
+def only_unjudged(case: CaseChange) -> bool:
+    """Whether a case counts as unchanged although an evaluator no longer judges it."""
+    return case.outcome == "unchanged" and any(each.change == "unjudged" for each in case.evaluators)
+
+
 def scores_moved(change: EvaluatorChange) -> str:
     """A change whose direction is in doubt, without the verdicts that rest on it."""
     scores = (formatting.score(cell.mean) for cell in (change.baseline, change.candidate) if cell)
@@ -119,4 +124,8 @@ def cell_remark(cell: Cell) -> str:
     remarks = []
     if cell.pass_rate and cell.pass_rate < 1 and not math.isclose(cell.pass_rate, cell.mean or 0):
         remarks.append(f"{formatting.percent(cell.pass_rate)} of trials pass")
-    return ", ".join(remarks + [formatting.crashes(cell.task_errors)] * bool(cell.task_errors))
+    if cell.task_errors:
+        remarks.append(formatting.crashes(cell.task_errors))
+    if cell.errors and (cell.verdict or cell.mean is not None):
+        remarks.append(formatting.count(cell.errors, "error"))
+    return ", ".join(remarks)

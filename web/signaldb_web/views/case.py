@@ -46,7 +46,8 @@ def show_trace(page: PageRequest) -> Response:
 
 
 def _show(page: PageRequest, found: FoundRuns) -> Response:
-    case = cases.get_case(page.context, found, page.required("case"))
+    trials = (page.number(name) if page.text(name) else None for name in ("trial", "baseline_trial"))
+    case = cases.get_case(page.context, found, page.required("case"), *trials)
     ran = {name: side for name, side in (("baseline", case.baseline), ("candidate", case.candidate)) if side}
     view = page.choice("view", list(_VIEWS))
     shown = {name: side for name, side in ran.items() if view in (name, "both")} or ran

@@ -13,6 +13,7 @@ COMPARE_TABS: dict[CaseFilter, str] = {
     "improvements": "Improvements",
     "unchanged": "Unchanged",
     "unjudged": "Unjudged",
+    "errors": "Errors",
     "missing": "Missing",
     "all": "All",
 }
@@ -43,6 +44,7 @@ def tab_counts(page: PageRequest, sides: StoredLineup, wanted: CaseSearch) -> di
             "improvements": counts.improvements,
             "unchanged": counts.unchanged,
             "unjudged": counts.unjudged,
+            "errors": int(sides.candidate.scored.matching("errors", None).sum()),
             "missing": counts.baseline_only,
             "all": len(sides.pair.cases),
         }

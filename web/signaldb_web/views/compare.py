@@ -43,6 +43,8 @@ def show(page: PageRequest) -> Response:
     wanted = case_lists.search_of(page, sides)
     if wanted.cause and sides.changes.cases_of(wanted.cause) is None:  # As after the runs were swapped.
         wanted = replace(wanted, cause=None)
+    reason = next(iter(gate.reasons[page.number("reason") - 1 :]), None) if page.number("reason") else None
+    wanted = replace(wanted, among=frozenset(reason.cases)) if reason else wanted
     listed = cases.list_cases(
         context,
         sides,
@@ -62,6 +64,7 @@ def show(page: PageRequest) -> Response:
         candidate=sides.candidate.run,
         offered=list({run.run_id: run for run in offered}.values()),
         gate=gate,
+        chosen_reason=reason,
         evaluators=rows,
         reach=changes.reach(rows),
         slices=slices,
@@ -73,7 +76,9 @@ def show(page: PageRequest) -> Response:
         counts=case_lists.tab_counts(page, sides, wanted),
         listed=listed,
         # A search or a cause does not narrow what is saved.
-        savable=case_lists.tab_counts(page, sides, replace(wanted, text=None, cause=None))["regressions"],
+        savable=case_lists.tab_counts(page, sides, replace(wanted, text=None, cause=None, among=None))[
+            "regressions"
+        ],
         set_is_stored=sides.candidate.replayed is not None,
         proposed_name=regressions.proposed_name(after),
     )

@@ -67,9 +67,19 @@ def list_cases(
 
 
 @router.get("/evals/case")
-def get_case(context: Reader, run: Reference, case: str, lookup: Where, baseline: str | None = None) -> Case:
-    """One case in full. Its trace is included if the key has `traces:read`."""
-    return cases.get_case(context, comparisons.find_runs(context, baseline, run, lookup), case)
+def get_case(
+    context: Reader,
+    run: Reference,
+    case: str,
+    lookup: Where,
+    baseline: str | None = None,
+    trial: int | None = None,
+    baseline_trial: int | None = None,
+) -> Case:
+    """One case in full, on its worst trial. Its trace is included if the key has `traces:read`."""
+    return cases.get_case(
+        context, comparisons.find_runs(context, baseline, run, lookup), case, trial, baseline_trial
+    )
 
 
 @router.get("/traces/{trace_id}")

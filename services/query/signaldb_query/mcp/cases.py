@@ -57,6 +57,8 @@ def list_eval_cases(context: Context, given: _ListCases) -> Page:
 
 class _GetCase(_OfRun):
     case_id: Text
+    trial: int | None = Field(None, description="By default the worst.")
+    baseline_trial: int | None = None
     offset: Offset = 0
 
 
@@ -66,7 +68,7 @@ def get_eval_case(context: Context, given: _GetCase) -> Page:
 
     `tools` marks its calls against the baseline's. For each step, pass a side's `trace_id` to get_trace.
     """
-    case = cases.get_case(context, given.find(context), given.case_id)
+    case = cases.get_case(context, given.find(context), given.case_id, given.trial, given.baseline_trial)
     sides = {name: side for name in ("candidate", "baseline") if (side := getattr(case, name))}
     count = max(len(side.results[given.offset :]) for side in sides.values())
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,10 +14,9 @@ from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, Ca
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.records.names import composed, folded
-from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.conversation import conversation, first_difference
-from signaldb_core.traces.trajectory import agent_spans, diff_tools, message_text, tool_calls
-from signaldb_query.operations.comparisons import traces
+from signaldb_core.traces.trajectory import agent_spans, case_spans, diff_tools, message_text, tool_calls
+from signaldb_query.operations.comparisons import traces, trials
 from signaldb_query.operations.comparisons.comparisons import (
     FoundRuns,
     StoredLineup,
@@ -41,8 +41,15 @@ class CaseSearch:
     evaluator: str | None = None
     category: str | None = None  # Or a tag.
     cause: str | None = None  # The id of one of the comparison's causes.
+    among: frozenset[str] | None = None
     # Looked for in case ids, and in the candidate's explanations, labels, errors, inputs and answers.
     text: str | None = None
+
+
+class _Wanted(NamedTuple):
+    trial: int | None
+    worse: Sequence[str]  # The evaluators by which the case regressed.
+    best: bool = False
 
 
 def _case_ids(sides: StoredLineup, wanted: CaseSearch, category: str | None) -> list[str]:
@@ -64,6 +71,8 @@ def find_cases(context: Context, sides: StoredLineup, wanted: CaseSearch) -> lis
     if wanted.cause is not None:
         chosen = set((sides.changes.cases_of(wanted.cause) if sides.baseline else None) or ())
         case_ids = [case_id for case_id in case_ids if case_id in chosen]
+    if wanted.among is not None:
+        case_ids = [case_id for case_id in case_ids if case_id in wanted.among]
     if not wanted.text:
         return case_ids
     if wanted.text not in sides.searched:
@@ -145,7 +154,14 @@ def list_holding(
     return CaseSearch(), [case_id]  # The runs have changed during this request.
 
 
-def get_case(context: Context, found: FoundRuns, case_id: str) -> Case:
+def get_case(
+    context: Context,
+    found: FoundRuns,
+    case_id: str,
+    trial: int | None = None,
+    baseline_trial: int | None = None,
+) -> Case:
+    """By default each run's worst trial; but beside a regression, the baseline's best."""
     case_id = composed(case_id)
     sides = load_case(context, found, case_id)
     now, then = (
@@ -154,8 +170,13 @@ def get_case(context: Context, found: FoundRuns, case_id: str) -> Case:
         else None
         for side in (sides.candidate, sides.baseline)
     )
-    candidate = _case_in_run(context, sides.candidate, case_id, now)
-    baseline = _case_in_run(context, sides.baseline, case_id, then) if sides.baseline else None
+    change = sides.pair.change(case_id) if sides.baseline else None
+    worse = [each.name for each in change.evaluators if each.change == "worse"] if change else []
+    candidate, called = _case_in_run(context, sides.candidate, case_id, now, _Wanted(trial, worse))
+    baseline, called_before = None, None
+    if sides.baseline:
+        wanted = _Wanted(baseline_trial, worse, best=bool(worse))
+        baseline, called_before = _case_in_run(context, sides.baseline, case_id, then, wanted)
     if candidate is None and baseline is None:
         runs = " or ".join(repr(side.stored.run_id) for side in (sides.baseline, sides.candidate) if side)
         raise NotFound(f"there is no case {case_id[:256]!r} in the run {runs}")
@@ -172,61 +193,64 @@ def get_case(context: Context, found: FoundRuns, case_id: str) -> Case:
     may_read_spans = context.can(Permission.READ_TRACES)
     if not may_read_spans and any(side and side.trace_id for side in (candidate, baseline)):
         case.warnings.append("the trace is left out, as this API key lacks the scope traces:read")
-    if sides.baseline is not None and (change := sides.pair.change(case_id)):
+    if change:
         explain(context, sides, [change])
-        if may_read_spans:
-            mark_tools(context, sides, [change])
+        change.baseline_trace_id = baseline.trace_id if baseline else None
+        change.candidate_trace_id = candidate.trace_id if candidate else None
+        # A trace that never arrived must not read as one in which every tool was skipped.
+        change.tools = None if called is None else diff_tools(called_before, called)
         case.change, case.tools = change, change.tools
     return case
 
 
 def _case_in_run(
-    context: Context, side: StoredSide, case_id: str, expected: EvalCase | None
-) -> CaseInRun | None:
+    context: Context, side: StoredSide, case_id: str, expected: EvalCase | None, wanted: _Wanted
+) -> tuple[CaseInRun | None, list[str] | None]:
+    """Also gives the tools that the trial called, if its spans can be read."""
     if (row := side.scored.case_row(case_id)) is None:
-        return None
+        return None, None
     records, rules = context.store.records, side.scored.rules
     stored = records.of_cases(side.stored, side.stored_ids([case_id]), limit=traces.MAX_RESULTS)
     results = traces.describe_results(stored, rules)
     trace_ids = {result.trace_id for result in results if result.trace_id}
     spans = records.outlines(context.dataset_key, trace_ids) if trace_ids else NO_ROWS
-    trace, marked, shown = None, None, []
-    if spans.num_rows and row.trace_id and context.can(Permission.READ_TRACES):
-        own = side.case_spans(case_id, row.trace_id, spans)
-        in_trace = [result for result in results if result.trace_id == row.trace_id]
-        trace = traces.build(context, row.trace_id, own, in_trace) if own.num_rows else None
+    tried = trials.trials_of(side, case_id, stored, spans, wanted.worse)
+    trial = trials.choose(tried, wanted.trial, best=wanted.best)
+    trace_id, its_results = trial.told.trace_id, stored.take(trial.rows)
+    trace, marked, shown, called = None, None, [], None
+    if spans.num_rows and trace_id and context.can(Permission.READ_TRACES):
+        in_trace = [results[at] for at in trial.rows if results[at].trace_id == trace_id]
+        judged = [result.span_id for result in in_trace]
+        own = case_spans(spans.filter(pc.field("trace_id") == trace_id), judged, trial.shares_trace)
+        trace = traces.build(context, trace_id, own, in_trace) if own.num_rows else None
         if trace:
+            called = tool_calls(own)
             by_agent = set(agent_spans(own)["span_id"].to_pylist())
             shown = [span for span in trace.spans if span.span_id in by_agent]
         if trace and expected and expected.expected_tools:
             marked = diff_tools(expected.expected_tools, tool_calls(own))
-    # Other cases' results say which spans of a shared trace are this case's.
-    latency_ms, tokens = ScoredRun(_on_traces(side.results, case_id, trace_ids), rules, spans).case_usage(
-        case_id
-    )
-    given, answer = _text(stored, shown, INPUT), _text(stored, shown[::-1], OUTPUT)
-    return CaseInRun(
+    given = _text(its_results, shown, INPUT) or _first(stored, INPUT.column)
+    answer = _text(its_results, shown[::-1], OUTPUT)
+    described = CaseInRun(
         run_id=side.stored.run_id,
         version=side.stored.version,
+        trial=trial.told.trial if tried[1:] else None,
+        trials=[each.told for each in tried] if tried[1:] else [],
         input=given,
         output=answer,
         turns=conversation(shown, given, answer),
         category=row.category,
-        task_error=row.task_error,
-        latency_ms=latency_ms,
-        tokens=tokens,
+        task_error=_first(its_results, "task_error"),
+        latency_ms=trial.latency_ms,
+        tokens=trial.tokens,
         cells=row.cells,
         total_results=side.results.filter(pc.field("case_id") == case_id).num_rows,
         results=results,
-        trace_id=row.trace_id,
+        trace_id=trace_id,
         trace=trace,
         expected_tools=marked,
     )
-
-
-def _on_traces(results: pa.Table, case_id: str, trace_ids: set[str]) -> pa.Table:
-    linked = pc.field("trace_id").isin(pa.array(list(trace_ids), pa.string()))
-    return results.filter((pc.field("case_id") == case_id) | linked)
+    return described, called
 
 
 def _text(results: pa.Table, spans: Sequence[Span], text: TrialText) -> str | None:

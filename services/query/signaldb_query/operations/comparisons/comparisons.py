@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from signaldb_core.changes.activity import Activity
 from signaldb_core.compare import explanations
@@ -44,16 +43,6 @@ class StoredSide(LinedUpRun):
         trace_ids, trace = rows.traces
         earliest = rows.earliest(trace, rows.case, rows.units).tolist()
         return {case_id: trace_ids[at] for case_id, at in zip(rows.cases, earliest, strict=False) if at >= 0}
-
-    def case_spans(self, case_id: str, trace_id: str, spans: pa.Table) -> pa.Table:
-        """Those of `spans` that belong to the case. Some harnesses put a whole run in one trace."""
-        linked = self.results.select(["case_id", "trace_id", "span_id"]).filter(
-            pc.field("trace_id") == trace_id
-        )
-        own = linked.filter(pc.field("case_id") == case_id)
-        shared = own.num_rows < linked.num_rows - linked["case_id"].null_count
-        in_trace = spans.filter(pc.field("trace_id") == trace_id)
-        return trajectory.case_spans(in_trace, own["span_id"].to_pylist(), shared)
 
 
 @dataclass(frozen=True, kw_only=True)
