@@ -260,6 +260,7 @@ eval_sets = Table(
     _required("eval_set"),
     _required("agent", TEXT),
     Column("description", TEXT),
+    Column("saved_from", TEXT),  # JSON, for a set of a comparison's regressions.
     _required("revision"),  # The current one.
     _required("created_ns"),
     _required("updated_ns"),

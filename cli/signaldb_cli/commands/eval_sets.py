@@ -68,6 +68,7 @@ def history(
     ctx: typer.Context,
     name: Name,
     runs: int = flag("N", "How many of the last runs.", default=20, min=1),
+    run_offset: int = flag("N", "How many newer runs to skip.", default=0, min=0),
     only: Literal["all", "failing", "changed", "not_run"] = flag(
         None, "Failing at their last verdict; both passed and failed; not in the last run.", default="all"
     ),
@@ -85,6 +86,7 @@ def history(
         version=version,
         agent=agent,
         runs=runs,
+        run_offset=run_offset,
         only=only,
         category=category,
         search=search,

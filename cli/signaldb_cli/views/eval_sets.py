@@ -105,7 +105,11 @@ def show_history(found: models.SetHistory) -> None:
         output.line(f"No run has replayed {found.name} yet.")
         return
     shown = f"the last {len(found.runs):,} of {count(found.total_runs, 'run')}, oldest first"
+    if found.run_offset:
+        shown += f", without the newest {found.run_offset:,}"
     output.line((found.name, STRONG), f": {shown}")
+    if found.agents[1:]:
+        output.note((f"Runs of {found.agent}. --agent takes {', '.join(found.agents)}.", FAINT))
     table(
         [
             Field("Run", output.text(run.run_id, (" running" if run.running else "", CAUTION))),

@@ -40,6 +40,7 @@ class EvalSetCalls(Connection):
         version: str | None = None,
         agent: str | None = None,
         runs: int | None = None,
+        run_offset: int | None = None,
         only: models.HistoryFilter | None = None,
         category: str | None = None,
         search: str | None = None,
@@ -47,7 +48,7 @@ class EvalSetCalls(Connection):
         offset: int | None = None,
     ) -> models.SetHistory:
         """Each case's verdict in each of the set's last runs."""
-        columns: Params = {"version": version, "agent": agent, "runs": runs}
+        columns: Params = {"version": version, "agent": agent, "runs": runs, "run_offset": run_offset}
         rows = {"only": only, "category": category, "search": search, "limit": limit, "offset": offset}
         return self._call(models.SetHistory, "GET", _path(name, "/history"), {**columns, **rows})
 

@@ -256,6 +256,14 @@ class CaseOutcome(Answer):
     crashed: bool
 
 
+class SavedFrom(Answer):
+    """The comparison whose regressions a set was made of."""
+
+    set: str
+    baseline: str
+    candidate: str
+
+
 class HistoryRun(Answer):
     """One run that replayed the set."""
 
@@ -275,6 +283,8 @@ class CaseHistory(Answer):
     case: EvalCase
     outcomes: list[CaseOutcome | None] = Field(description="One for each run; null if it left the case out.")
     broke_in: str | None = Field(description="If the case is failing: the run that ended its last pass.")
+    broke_in_version: Omittable[str | None] = None
+    last_passed_in: Omittable[str | None] = Field(default=None, description="The baseline for `broke_in`.")
 
 
 class SetHistory(Answer):
@@ -282,7 +292,11 @@ class SetHistory(Answer):
 
     name: str
     version: str
+    agent: str | None = Field(default=None, description="Whose runs these are.")
+    agents: list[str] = Field(default=[], description="All that have any.")
+    saved_from: Omittable[SavedFrom | None] = Field(default=None, description="That set's runs count too.")
     total_runs: int
+    run_offset: int = Field(default=0, description="How many newer runs are left out.")
     runs: list[HistoryRun] = Field(description="The last runs, oldest first.")
     total_cases: int
     offset: int

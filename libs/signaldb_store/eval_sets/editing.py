@@ -13,7 +13,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import Conflict, Invalid, NotFound
-from signaldb_core.models.eval_sets import MAX_CASES, MAX_SET_BYTES, EvalCase, EvalSetSpec
+from signaldb_core.models.eval_sets import MAX_CASES, MAX_SET_BYTES, EvalCase, EvalSetSpec, SavedFrom
 from signaldb_core.set_versions import case_digest, version_of_digests
 from signaldb_store.engines.database import Database, arrow_schema
 from signaldb_store.eval_sets.reading import (
@@ -55,11 +55,14 @@ class EvalSetEdits:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, dataset_key: DatasetKey, spec: EvalSetSpec) -> StoredSet:
+    def create(
+        self, dataset_key: DatasetKey, spec: EvalSetSpec, origin: SavedFrom | None = None
+    ) -> StoredSet:
         cases = [_NewCase(case) for case in spec.cases]
         with self._database.write([dataset_key.tenant]) as connection:
             [eval_set], now_ns = self._database.new_ids(connection, 1), time.time_ns()
             row = {"name": spec.name, "agent": spec.agent, "description": spec.description}
+            row["saved_from"] = origin.model_dump_json() if origin else None
             counters = {"eval_set": eval_set, "revision": 0, "created_ns": now_ns, "updated_ns": now_ns}
             claim = (
                 insert(eval_sets).values(place_values(dataset_key) | row | counters).on_conflict_do_nothing()

@@ -46,6 +46,7 @@ class StoredSet:
     name: str
     agent: str
     description: str | None
+    saved_from: str | None  # A `SavedFrom`, as JSON.
     created_ns: int
     updated_ns: int
     current: Revision

@@ -23,6 +23,7 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("judge_tokens", sa.BigInteger))
         op.add_column(table, sa.Column("judge_cost_usd", sa.Double))
         op.add_column(table, sa.Column("tags", TEXT))
+    op.add_column("eval_sets", sa.Column("saved_from", TEXT))
     op.execute("DELETE FROM rollups")  # Their costs price cached tokens in full.
     op.add_column("rejections", sa.Column("run_ids", TEXT))
     _add_record_ids()

@@ -1,13 +1,21 @@
 """How each case of a set did over the set's last runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from hashlib import sha256
 
 import numpy as np
 import pyarrow as pa
 
-from signaldb_core.models.eval_sets import CaseHistory, CaseOutcome, HistoryFilter, HistoryRun, SetHistory
+from signaldb_core.models.eval_sets import (
+    CaseHistory,
+    CaseOutcome,
+    HistoryFilter,
+    HistoryRun,
+    SavedFrom,
+    SetHistory,
+)
+from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES
@@ -21,6 +29,9 @@ from signaldb_store.derived.rollups import Rollup
 from signaldb_store.read.runs import RunFilter, StoredRun
 
 DEFAULT_RUNS, MAX_RUNS = 20, 100
+MAX_RUN_OFFSET = 10_000
+# A break is looked for in this many runs before those that are shown, so many at a time.
+_RUNS_SEARCHED, _SEARCHED_AT_ONCE = 200, 20
 
 
 class _Outcomes(Rollup):
@@ -69,18 +80,35 @@ def set_history(
     version: str | None = None,
     agent: str | None = None,
     runs: int = DEFAULT_RUNS,
+    run_offset: int = 0,
     only: HistoryFilter = "all",
     category: str | None = None,
     search: str | None = None,
     limit: int = 50,
     offset: int = 0,
 ) -> SetHistory:
-    """Cases keep the set's order. `category` also matches a tag, and `search` looks in case ids."""
-    _, revision = find_version(context, name, version)
+    """Cases keep the set's order. `category` also matches a tag, and `search` looks in case ids.
+
+    The runs are one agent's: by default the set's own, or else that of the newest run.
+    """
+    stored, revision = find_version(context, name, version)
     context.catch_up()
-    store, wanted, shown = context.store, RunFilter(agent=agent, set=name), Replayed(context, revision)
-    last = store.runs.matching(context.dataset_key, wanted, min(runs, MAX_RUNS))[::-1]
-    outcomes, case_ids = _outcomes(context, last), list(shown.outlines)
+    store, key, shown = context.store, context.dataset_key, Replayed(context, revision)
+    origin = SavedFrom.model_validate_json(stored.saved_from) if stored.saved_from else None
+    sets = {name, origin.set} if origin else {name}
+    newest = _newest_first(
+        run for each in sets for run in store.runs.newest_of_each(key, RunFilter(set=each), None)
+    )
+    agents = list(dict.fromkeys(run.agent for run in newest if run.agent))
+    agent = agent or (stored.agent if stored.agent in agents else next(iter(agents), None))
+    wanted, runs = [RunFilter(agent=agent, set=each) for each in sets], min(runs, MAX_RUNS)
+    run_offset = min(run_offset, MAX_RUN_OFFSET)
+    reach = run_offset + runs + _RUNS_SEARCHED
+    listed = _newest_first(run for each in wanted for run in store.runs.matching(key, each, reach))[
+        run_offset:reach
+    ]
+    last, earlier = listed[:runs][::-1], listed[runs:]
+    outcomes, case_ids = _outcomes(context, last, last), list(shown.outlines)
     # A row for each run, and a column for each case.
     positions = np.full((len(last), len(case_ids)), -1)
     verdicts = np.full_like(positions, NO_VERDICT)
@@ -97,10 +125,15 @@ def set_history(
     ]
     page = chosen[offset : offset + limit]
     cases = store.eval_sets.cases(revision, [shown.outlines[case_ids[at]] for at in page])
+    breaks = _breaks(context, last, earlier, [case_ids[at] for at in page], verdicts[:, page])
     return SetHistory(
         name=name,
         version=revision.version,
-        total_runs=store.runs.count(context.dataset_key, wanted),
+        agent=agent,
+        agents=sorted(agents),
+        saved_from=origin,
+        total_runs=sum(store.runs.count(key, each) for each in wanted),
+        run_offset=run_offset,
         runs=list(map(_column, last, find_replayed(context, last), verdicts)),
         total_cases=len(chosen),
         offset=offset,
@@ -110,19 +143,33 @@ def set_history(
             CaseHistory(
                 case=case,
                 outcomes=list(map(_Outcomes.outcome, outcomes, positions[:, at].tolist())),
-                broke_in=_broke_in(last, verdicts[:, at]),
+                broke_in=broke.run_id if broke else None,
+                broke_in_version=broke.version if broke else None,
+                last_passed_in=passed.run_id if passed else None,
             )
-            for at, case in zip(page, cases, strict=True)
+            for at, case, (passed, broke) in zip(page, cases, breaks, strict=True)
         ],
     )
 
 
-def _outcomes(context: Context, runs: Sequence[StoredRun]) -> list[_Outcomes]:
+def _newest_first(runs: Iterable[StoredRun]) -> list[StoredRun]:
+    return sorted(runs, key=lambda run: (-run.started_ns, run.run_id))
+
+
+def _outcomes(context: Context, runs: Sequence[StoredRun], shown: Sequence[StoredRun]) -> list[_Outcomes]:
+    """As in a comparison, all are read by the direction that the newest of the `shown` runs sent."""
     model, dataset_key = context.store.read_model, context.dataset_key
     settings, stamps = model.settings(dataset_key), [run.stamp for run in runs]
+    sent = {
+        name: facts.observed.direction
+        for summary in model.summaries.of(dataset_key, [run.stamp for run in shown], settings)
+        for name, facts in summary.facts.items()
+        if facts.observed.direction and not settings.parsed.get(name, EvaluatorSettings()).direction
+    }
+    common = settings.with_directions(sent)
 
     def outcomes(results: pa.Table) -> _Outcomes:
-        scored = ScoredRun.alone(results, settings.parsed)
+        scored = ScoredRun.alone(results, common.parsed)
         cells, size = scored.cells, len(scored.rows.cases)
 
         def per_case(which: Flags) -> list[int]:
@@ -139,7 +186,9 @@ def _outcomes(context: Context, runs: Sequence[StoredRun]) -> list[_Outcomes]:
 
     # Only the settings of a run's own evaluators bear on it.
     depends_on = {
-        stamp: sha256(repr(sorted(summary.settings.items())).encode()).hexdigest()
+        stamp: sha256(
+            repr([(name, common.texts.get(name)) for name in sorted(summary.facts)]).encode()
+        ).hexdigest()
         for stamp, summary in zip(stamps, model.summaries.of(dataset_key, stamps, settings), strict=True)
     }
     return model.rollups.cached(
@@ -163,10 +212,25 @@ def _matching(only: HistoryFilter, verdicts: Ints, ran: Flags) -> Flags:
     return chosen
 
 
-def _broke_in(runs: Sequence[StoredRun], verdicts: Ints) -> str | None:
-    passes, fails = np.flatnonzero(verdicts == PASS), np.flatnonzero(verdicts == FAIL)
-    since = fails[fails > passes[-1]].tolist() if len(passes) else []
-    return runs[since[0]].run_id if since else None
+def _breaks(
+    context: Context, shown: list[StoredRun], earlier: list[StoredRun], case_ids: list[str], verdicts: Ints
+) -> list[tuple[StoredRun, StoredRun] | tuple[None, None]]:
+    """For each case that is failing: the last run that passed it, and the next that failed it."""
+    runs = shown
+    for start in range(0, len(earlier), _SEARCHED_AT_ONCE):
+        if not ((verdicts == FAIL).any(axis=0) & ~(verdicts == PASS).any(axis=0)).any():
+            break
+        more = earlier[start : start + _SEARCHED_AT_ONCE][::-1]
+        rows = [
+            arrays.pick(each.verdicts, each.positions(case_ids)) for each in _outcomes(context, more, shown)
+        ]
+        runs, verdicts = more + runs, np.vstack([*rows, verdicts])
+    found: list[tuple[StoredRun, StoredRun] | tuple[None, None]] = []
+    for own in verdicts.T:
+        passes, fails = np.flatnonzero(own == PASS), np.flatnonzero(own == FAIL)
+        since = fails[fails > passes[-1]].tolist() if len(passes) else []
+        found.append((runs[passes[-1]], runs[since[0]]) if since else (None, None))
+    return found
 
 
 def _column(run: StoredRun, replayed: Replayed | None, verdicts: Ints) -> HistoryRun:

@@ -54,5 +54,6 @@ def save_regressions(context: Context, wanted: models.FromRegressions) -> models
         or f"The cases of {after.set} that regressed from {before.run_id} to {after.run_id}.",
         cases=cases,
     )
+    origin = models.SavedFrom(set=after.set, baseline=before.run_id, candidate=after.run_id)
     skipped = [case_id for case_id in regressed if case_id not in replayed.outlines]
-    return models.SavedRegressions(**dict(sets.create_set(context, spec)), skipped_ids=skipped)
+    return models.SavedRegressions(**dict(sets.create_set(context, spec, origin)), skipped_ids=skipped)

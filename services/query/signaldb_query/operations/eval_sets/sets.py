@@ -74,9 +74,11 @@ def list_versions(context: Context, name: str, *, limit: int = 50, offset: int =
     )
 
 
-def create_set(context: Context, spec: models.EvalSetSpec) -> models.EvalSet:
+def create_set(
+    context: Context, spec: models.EvalSetSpec, origin: models.SavedFrom | None = None
+) -> models.EvalSet:
     context.require(Permission.WRITE_EVALS)
-    stored = context.store.eval_set_edits.create(context.dataset_key, spec)
+    stored = context.store.eval_set_edits.create(context.dataset_key, spec, origin)
     return _whole(context, stored, stored.current, spec.cases)
 
 
