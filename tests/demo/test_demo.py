@@ -68,6 +68,15 @@ def test_two_weeks_of_runs_and_production_traffic_are_all_stored(filled):
     assert evaluators["Correctness"].errors > 0
 
 
+def test_the_runs_are_as_untidy_as_real_ones(filled):
+    client, stored, _ = filled
+    newest = client.run(stored.candidate)
+    assert newest.task_errors == 2 and newest.errors and any(each.pass_hat_k for each in newest.evaluators)
+    [agent] = client.agents(source="production").agents
+    canary, stable = agent.by_version[:2]
+    assert canary.first_seen < stable.last_seen
+
+
 def test_every_run_replays_the_whole_stored_set(filled):
     client, _, _ = filled
     stored = client.eval_set(SET)

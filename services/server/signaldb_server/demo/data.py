@@ -29,6 +29,10 @@ _HISTORY = (
     (FasterRefunds(), HOUR),
 )
 _CUSTOMERS_PER_DAY = 16
+# A release is a canary at first: the one before it serves beside it for this long.
+_CANARY_NS = 2 * DAY
+# Questions for the help centre are tried several times. Its search times out on the last try of a few.
+_REPEATED, _TRIALS, _CRASHING = "faq", 3, 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,7 +80,8 @@ def fill(
         replaced = [age for _, age in _HISTORY[1:]]
         for (agent, age), until in zip(_HISTORY, [*replaced, None], strict=True):
             if until is not None:
-                live = _serve_customers(agent, now_ns - age + HOUR, now_ns - until)
+                retired_ns = min(now_ns - until + _CANARY_NS, now_ns - HOUR)
+                live = _serve_customers(agent, now_ns - age + HOUR, retired_ns)
                 production += live.send(otlp_http_url, api_key)
             run_id = f"triage-{agent.version}"
             sent = _replay(agent, cases, stored_set.version, run_id, now_ns - age).send(
@@ -104,16 +109,25 @@ def _replay(
     agent: SupportAgent, cases: list[DemoCase], set_version: str, run_id: str, start_ns: int
 ) -> Telemetry:
     telemetry, dice = Telemetry(agent.version, run_id), random.Random(run_id)
-    for case in cases:
-        talk = Conversation(telemetry.tracer, agent, case.message, start_ns, dice)
-        start_ns = talk.now_ns + SECOND
-        identity = {
+    repeated = [case for case in cases if case.category == _REPEATED]
+    tries = [(case, 1) for case in cases] + [
+        (case, trial) for trial in range(2, _TRIALS + 1) for case in repeated
+    ]
+    for case, trial in tries:
+        identity: dict[str, str | int] = {
             semconv.EVAL_RUN_ID: run_id,
             semconv.EVAL_SET: SET,
             semconv.EVAL_SET_VERSION: set_version,
             semconv.EVAL_CASE_ID: case.id,
             "signaldb.eval.category": case.category,
         }
+        if case.category == _REPEATED:
+            identity[semconv.EVAL_TRIAL] = trial
+        if trial == _TRIALS and case in repeated[:_CRASHING]:
+            telemetry.record_crash("TimeoutError: the help centre did not answer in 30 s", start_ns, identity)
+            continue
+        talk = Conversation(telemetry.tracer, agent, case.message, start_ns, dice)
+        start_ns = talk.now_ns + SECOND
         for judgement in (*evaluators.with_reference(case, talk, dice), *evaluators.without_reference(talk)):
             telemetry.record(judgement, start_ns, identity)
     return telemetry

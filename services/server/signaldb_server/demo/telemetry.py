@@ -48,7 +48,7 @@ class Telemetry:
 
     def __init__(self, version: str, seed: str) -> None:
         resource = Resource({"service.name": AGENT, "service.version": version})
-        self._spans = InMemorySpanExporter()
+        self._spans, self._crashes = InMemorySpanExporter(), 0
         self._results = InMemoryLogRecordExporter()
         traces = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=_SeededIds(seed))
         traces.add_span_processor(SimpleSpanProcessor(self._spans))
@@ -56,7 +56,7 @@ class Telemetry:
         logs.add_log_record_processor(SimpleLogRecordProcessor(self._results))
         self.tracer, self._logger = traces.get_tracer(_SCOPE), logs.get_logger(_SCOPE)
 
-    def record(self, judgement: Judgement, time_ns: int, identity: Mapping[str, str]) -> None:
+    def record(self, judgement: Judgement, time_ns: int, identity: Mapping[str, str | int]) -> None:
         attributes = {
             semconv.EVALUATION_NAME: judgement.name,
             semconv.SCORE_VALUE: judgement.score,
@@ -72,6 +72,11 @@ class Telemetry:
             context=set_span_in_context(judgement.span),
             attributes={name: value for name, value in attributes.items() if value is not None},
         )
+
+    def record_crash(self, error: str, time_ns: int, identity: Mapping[str, str | int]) -> None:
+        attributes = {semconv.EVAL_TASK_ERROR: error, **identity}
+        self._logger.emit(event_name=semconv.EVALUATION_RESULT, timestamp=time_ns, attributes=attributes)
+        self._crashes += 1
 
     def send(self, otlp_url: str, api_key: str) -> int:
         """Export all that was gathered, and return the number of results."""
@@ -90,4 +95,4 @@ class Telemetry:
         finally:
             to_traces.shutdown()  # type: ignore[no-untyped-call]
             to_logs.shutdown()
-        return len(results)
+        return len(results) - self._crashes
