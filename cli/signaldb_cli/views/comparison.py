@@ -177,7 +177,7 @@ def _show_usage(comparison: Comparison) -> None:
         output.line()
     table(
         [
-            Field("  Per case", output.text(("▼" if usage.rose else " ", BAD), " ", usage.label)),
+            Field("  Per trial", output.text(("▼" if usage.rose else " ", BAD), " ", usage.label)),
             number("Before → after", f"{usage.before} → {usage.after}"),
             number("Change", (usage.change, BAD if usage.rose else "")),
             Field("Priced by", (usage.source or "", FAINT), spare=1),
