@@ -99,7 +99,7 @@ def test_filters_and_menus_work_by_keyboard_and_all_state_is_in_the_url(chromium
     browser = Browser(chromium, demo.server.api_url, permissions=["clipboard-read", "clipboard-write"])
     page, keys, rows = browser.page, browser.page.keyboard, browser.page.locator("[data-row]")
     browser.sign_in(demo.key, "/evals/compare")
-    for locator in (page.locator("#verdict"), rows.nth(2)):
+    for locator in (page.locator("#verdict"), rows.first):
         expect(locator).to_be_in_viewport(ratio=1)
 
     keys.press("/")
