@@ -71,7 +71,7 @@ class PairedActivity:
         union, place = arrays.group(np.concatenate(keys))
         self.event, self.case = np.divmod(union, size)
         self.before, self.after = (
-            np.bincount(own, share, len(union))
+            np.bincount(own, share, len(union)).astype(np.float64)
             for own, share in zip(np.split(place, [len(keys[0])]), shares, strict=True)
         )
 

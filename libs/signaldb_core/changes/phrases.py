@@ -127,9 +127,8 @@ def _describe(
 ) -> Finding:
     [(example, _)] = Counter(said[case] for case in cases.tolist()).most_common(1)
     others = _said(pair, pair.after, read, {name: unread})[name]
-    longest = max(phrase, key=len)
-    alike = {text for text in set(others.values()) if longest in text.casefold() and phrase in _phrases(text)}
-    more = np.array([case for case, text in others.items() if text in alike], dtype=np.int64)
+    search = re.compile(r"[\W\d]*".join(map(re.escape, phrase))).search
+    more = np.array([case for case, text in others.items() if search(text[:MAX_READ].casefold())], np.int64)
     return Finding(
         subject=name,
         predicate=f"have like explanations from `{name}`, such as “{quoted(example, 200)}”",
