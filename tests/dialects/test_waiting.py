@@ -128,7 +128,9 @@ def test_a_deleted_run_is_not_brought_back_by_results_that_were_waiting(tenant):
 def test_an_ancestors_identity_is_never_cut(tenant):
     spans = span(1, None, {RUN: "r", CASE: "é" * 129}), span(2, None, {RUN: "r", CASE: "é" * 128})
     send(tenant, logs(result(1), result(2)), traces(*spans))
-    assert [each["case_id"] for each in results(tenant, "r")] == ["é" * 128]
+    found = {each.get("error"): (each["case_id"], each.get("score")) for each in results(tenant, "r")}
+    assert found[None] == ("é" * 128, 1.0) and found["rejected_at_ingest"][1] is None
+    assert runs(tenant)["r"]["status_reasons"] == ["1 result rejected at ingest"]
     [note] = tenant.get("/ingest-health")["rejections"]
     assert (note["reason"], note["count"]) == ("identity_too_long", 1)
 

@@ -13,7 +13,6 @@ from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
 from signaldb_core.records import arrays
-from signaldb_core.records.columns import REJECTED
 
 
 def gate(
@@ -134,9 +133,8 @@ def _withheld(sides: Mapping[str, LinedUpRun], *states: RunState) -> Iterator[Re
 
 def _rejections(sides: Mapping[str, LinedUpRun]) -> Iterator[str]:
     for role, side in sides.items():
-        errors = (arrays.encode(side.results, column) for column in ("error", "task_error"))
-        if count := sum(int((at == arrays.position(texts, REJECTED)).sum()) for texts, at in errors):
-            lost = counted(count, "result")
+        if side.run.rejected:
+            lost = counted(side.run.rejected, "result")
             yield f"Rejected at ingest, and counted as lost: {lost} of the {role}. Ingest health says why."
 
 

@@ -60,6 +60,7 @@ class RunFigures(Answer):
     cases: int
     errors: int = Field(description="Results whose evaluator failed.")
     task_errors: int = Field(default=0, description="Trials in which the agent itself crashed.")
+    rejected: int = Field(default=0, description="Of those two, results that ingest refused.")
     unlinked: int = Field(description="Results without a trace id.")
     pass_rate: float | None = Field(description="Of all verdicts. A crash fails those that it prevented.")
     evaluators: list[EvaluatorFigures]

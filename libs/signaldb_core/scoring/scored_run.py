@@ -13,7 +13,7 @@ from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import EvaluatorFigures, Figures, Interval, Latency, RunFigures
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats, Ints
-from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.records.columns import NO_ROWS, REJECTED
 from signaldb_core.records.names import composed, folded
 from signaldb_core.scoring import doubts
 from signaldb_core.scoring.cells import Cells, Rows, crashes_by_evaluator
@@ -145,6 +145,11 @@ class ScoredRun:
             cases=len(rows.cases),
             errors=int(rows.errored.sum()),
             task_errors=int(rows.trial_crashed.sum()),
+            rejected=sum(
+                int((at == arrays.position(texts, REJECTED)).sum())
+                for texts, at in (arrays.encode(rows.table, column) for column in ("error", "task_error"))
+                if REJECTED in texts
+            ),
             unlinked=int((rows.is_result & ~arrays.present(rows.table, "trace_id")).sum()),
             pass_rate=self.verdict_counts.pass_rate,
             evaluators=[EvaluatorFigures(name=name, **dict(each)) for name, each in self._figures.items()],

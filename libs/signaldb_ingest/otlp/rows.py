@@ -12,6 +12,7 @@ from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.models.ingests import DUPLICATE
 from signaldb_core.records.attributes import pick, span_columns, text, to_json
 from signaldb_core.records.identity import OURS_ON_RESOURCE, Claims, Search, too_long
+from signaldb_core.records.stand_ins import stand_ins
 from signaldb_core.times import MAX_NS
 from signaldb_ingest import dialects
 from signaldb_ingest.dialects import conventions, events
@@ -21,7 +22,7 @@ from signaldb_ingest.limits import Refused, Tally, quoted
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import REMOTE_PARENT, Attributes, Log, Origin, SpanRecord
 from signaldb_ingest.otlp.result_columns import read_columns
-from signaldb_ingest.otlp.stand_ins import mended, stand_ins
+from signaldb_ingest.otlp.stand_ins import mended
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records import columns, identity, record_ids
 from signaldb_core.records.arrays import Flags
 from signaldb_core.records.batch import Batch
+from signaldb_core.records.stand_ins import stand_ins
 from signaldb_core.times import MINUTE
 from signaldb_store import tables
 from signaldb_store.engines.database import Database
@@ -215,7 +216,10 @@ class Waiting:
         if (left := moved.filter(~settled)).num_rows:
             database.append(connection, waiting, left)
         done = moved.filter(settled & pc.field("only_in_trial").is_null()).drop_columns(_BOOKKEEPING)
-        done = without(done, _too_long(done), "identity_too_long", _TOO_LONG)
+        if (refused := _too_long(done)).any():
+            left_behind = [row for each in done.filter(refused).to_pylist() for row in stand_ins(each)]
+            done = without(done, refused, "identity_too_long", _TOO_LONG)
+            done = pa.concat_tables([done, pa.Table.from_pylist(left_behind, done.schema)])
         done = without(done, _deleted(connection, dataset_key, done), *notices.RUN_DELETED)
         counting.add_results(database, connection, done, held)
         notices.save(database, connection, noted)

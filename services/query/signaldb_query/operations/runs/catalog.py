@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from uuid import uuid4
 
-from signaldb_core.compare.warnings import still_waiting
+from signaldb_core.compare.warnings import counted, still_waiting
 from signaldb_core.models.base import Window
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
@@ -37,6 +37,8 @@ def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: 
         if count
     ]
     lost = [SET_ASIDE] if set_aside else []
+    if figures.rejected:
+        lost.append(f"{counted(figures.rejected, 'result')} rejected at ingest")
     running = is_running(run)
     return Run(
         **dict(figures),
