@@ -42,9 +42,7 @@ class EncodedBatch:
     rejections: tuple[Rejection, ...]
 
 
-def encode(batch: Batch | EncodedBatch, plain_rows: PlainRows | None = None) -> bytes:
-    if isinstance(batch, EncodedBatch):
-        return batch.payload
+def encode(batch: Batch, plain_rows: PlainRows | None = None) -> bytes:
     messages: list[pa.Buffer] = []
     sizes = {}
     for name in () if plain_rows else LAYOUTS:

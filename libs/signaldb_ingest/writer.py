@@ -4,21 +4,20 @@ from concurrent.futures import Future
 from typing import Protocol
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.records.batch import Batch
 from signaldb_ingest.codec import EncodedBatch
 
 
 class Writer(Protocol):
     """Makes batches durable, and says when they can be read."""
 
-    def submit(self, batch: Batch | EncodedBatch) -> Future[None]:
+    def submit(self, batch: EncodedBatch) -> Future[None]:
         """Start making the batch durable, without blocking. The future completes once it is.
 
         Submitting a batch again stores nothing twice. The future fails with `Unavailable` when the
         backlog is full or no writer answers; the batch may then still be stored. It cannot be cancelled.
         """
 
-    def submit_to_all(self, batch: Batch) -> None:
+    def submit_to_all(self, batch: EncodedBatch) -> None:
         """Have every writer that answers within a few seconds log the batch, ahead of any later ones."""
 
     def trouble(self, dataset_key: DatasetKey | None = None) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from signaldb_core.times import DAY, MINUTE
+from signaldb_ingest.pipeline import for_writer
 from signaldb_store import Store, backups
 from signaldb_store.read.exported import everything
 from signaldb_writer.jobs import resolver
@@ -189,7 +190,7 @@ def test_several_writers_place_each_result_once(store, tmp_path, count):
     def write(number):
         with writing(store, tmp_path / str(number), commit_interval="0ms") as writer:
             for position in order[number::3]:
-                writer.submit(batch(dataset_key, exports[position])).result()
+                writer.submit(for_writer(batch(dataset_key, exports[position]))).result()
                 assert writer.wait_until_stored(30)
 
     with ThreadPoolExecutor(3) as pool:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from signaldb_core.errors import CannotStart
+from signaldb_ingest.pipeline import for_writer
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_writer.jobs import log_upkeep
@@ -92,7 +93,7 @@ def test_a_new_tenant_never_gets_the_batches_of_one_that_the_replica_lacks(pair)
         pair.replica.fall_behind()
         lost = [Tenant(server) for _ in range(25)]  # Postgres notes a sequence 32 ids ahead.
         for tenant in lost:
-            server.writer.submit(batch_of(tenant.dataset_key, "secret")).result()
+            server.writer.submit(for_writer(batch_of(tenant.dataset_key, "secret"))).result()
         lost[0].settle()
     pair.fail_over()
     with pair.server("other") as server:
@@ -120,7 +121,7 @@ def test_deleted_runs_stay_deleted_and_one_that_was_sent_anew_has_only_the_new_r
         send(tenant, "late", "a")
         for run_id in ("early", "late", "replaced"):
             tenant.http.delete("/evals/run", params={"id": run_id}).raise_for_status()
-        first.writer.submit(batch_of(tenant.dataset_key, "new", run_id="replaced")).result()
+        first.writer.submit(for_writer(batch_of(tenant.dataset_key, "new", run_id="replaced"))).result()
         tenant.settle()
         pair.fail_over()
         tenant.settle()

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from signaldb_core.errors import CannotStart, Unavailable
+from signaldb_ingest.pipeline import for_writer
 from signaldb_writer.wal import log
 from signaldb_writer.wal.salvage import salvage
 from signaldb_writer.wal.segment import segment_paths
@@ -25,9 +26,9 @@ def test_what_was_acknowledged_survives_a_power_cut(store, dataset_key, tmp_path
     monkeypatch.setattr(log, "SEGMENT_BYTES", 3000)
     forgetful = ForgetfulDisk(monkeypatch, root)
     with commits_failing(store), writing(store, root, drain=0) as writer:
-        for future in [writer.submit(batch_of(dataset_key, case_id)) for case_id in "abcdef"]:
+        for future in [writer.submit(for_writer(batch_of(dataset_key, case_id))) for case_id in "abcdef"]:
             future.result()
-        writer.submit(batch_of(dataset_key, "g")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "g"))).result()
         after = forgetful.after_power_loss(tmp_path / "after")
     monkeypatch.undo()
     with writing(store, after):
@@ -40,15 +41,15 @@ def test_a_failed_fsync_is_never_acknowledged_and_a_restart_recovers(
 ):
     doubtful = batch_of(dataset_key, "b")
     with writing(store, tmp_path) as writer:
-        writer.submit(batch_of(dataset_key, "a")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "a"))).result()
         fail_next_sync(monkeypatch)
         for _ in range(2):
             with pytest.raises(Unavailable, match="log has failed"):
-                writer.submit(doubtful).result()
+                writer.submit(for_writer(doubtful)).result()
         assert "check the disk" in writer.failure
     assert stored_cases(store, dataset_key, "run") == ["a"]
     with writing(store, tmp_path) as writer:
-        writer.submit(doubtful).result()
+        writer.submit(for_writer(doubtful)).result()
     assert stored_cases(store, dataset_key, "run") == ["a", "b"]
 
 
@@ -56,12 +57,12 @@ def test_a_full_disk_refuses_batches_and_takes_them_once_there_is_room(
     store, dataset_key, tmp_path, monkeypatch
 ):
     with commits_failing(store), writing(store, tmp_path, drain=0) as writer:
-        writer.submit(batch_of(dataset_key, "a")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "a"))).result()
         filling = FillingDisk(monkeypatch, room=100)
         with pytest.raises(Unavailable, match="No space left"):
-            writer.submit(batch_of(dataset_key, "refused")).result()
+            writer.submit(for_writer(batch_of(dataset_key, "refused"))).result()
         filling.room = 1 << 20
-        writer.submit(batch_of(dataset_key, "b")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "b"))).result()
     with writing(store, tmp_path):
         pass
     assert stored_cases(store, dataset_key, "run") == ["a", "b"]
@@ -73,15 +74,15 @@ def test_batches_are_refused_before_the_disk_is_full(store, dataset_key, tmp_pat
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10_000_000))
         for _ in range(2):
             with pytest.raises(Unavailable, match="min_free_disk_bytes"):
-                writer.submit(batch_of(dataset_key, "refused")).result()
+                writer.submit(for_writer(batch_of(dataset_key, "refused"))).result()
         monkeypatch.undo()
-        writer.submit(batch_of(dataset_key, "a")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "a"))).result()
     assert stored_cases(store, dataset_key, "run") == ["a"]
 
 
 def test_damage_under_a_running_writer_stops_it_without_skipping_a_batch(store, dataset_key, tmp_path):
     with writing(store, tmp_path, commit_interval="1h", drain=0) as writer:
-        writer.submit(batch_of(dataset_key, "a")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "a"))).result()
         flip_bit(segment_paths(tmp_path / "wal")[0], 200)
         assert not writer.wait_until_stored(0.05)
         assert "bad checksum at byte 56" in eventually(lambda: writer.failure)
@@ -126,7 +127,7 @@ def test_a_salvage_keeps_every_batch_that_survives(store, dataset_key, tmp_path,
             assert (outcome.copies / path.name).read_bytes() == damaged[path.name]
     assert salvage(tmp_path / "wal", store).copies is None
     with writing(store, tmp_path) as writer:
-        writer.submit(batch_of(dataset_key, "case-7")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "case-7"))).result()
     assert stored_cases(store, dataset_key, "run") == [f"case-{n}" for n in range(1, 8) if n not in lost]
 
 

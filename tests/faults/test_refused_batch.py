@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from signaldb_core.errors import Unavailable
+from signaldb_ingest.pipeline import for_writer
 from signaldb_store import Unstorable
 from signaldb_writer import committer
 from signaldb_writer.quarantine import Quarantine
@@ -16,7 +17,7 @@ def test_a_batch_that_the_store_refuses_is_set_aside_and_blocks_no_other(store, 
     poison = replace(poison, results=poison.results.append_column("trial", [["not a number"]]))
     with writing(store, tmp_path, commit_interval="1h") as writer:
         for batch in [*batches[:2], poison, *batches[2:]]:
-            writer.submit(batch).result()
+            writer.submit(for_writer(batch)).result()
         assert writer.wait_until_stored(30)
         assert metric("quarantined_batches") == 1
     assert stored_cases(store, dataset_key, "run") == list("abcde")
@@ -41,7 +42,7 @@ def test_a_set_aside_batch_is_stored_once_when_the_cause_is_gone(
     batch, quarantine = batch_of(dataset_key, "a"), Quarantine(tmp_path)
     monkeypatch.setattr(store.commits, "commit", refuse)
     with writing(store, tmp_path) as writer:
-        writer.submit(batch).result()
+        writer.submit(for_writer(batch)).result()
     monkeypatch.undo()
     if resent:
         store.commits.commit([batch], None)
@@ -76,7 +77,7 @@ def test_a_batch_too_heavy_for_the_store_is_set_aside_but_never_during_an_outage
                 heavy,
                 *(batch_of(dataset_key, case_id) for case_id in "bcd"),
             ]:
-                writer.submit(batch).result()
+                writer.submit(for_writer(batch)).result()
             assert not writer.wait_until_stored(0)
             eventually(lambda: metric("commit_failures_total") > failures + 20)
         assert writer.wait_until_stored(30)

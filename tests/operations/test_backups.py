@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from signaldb_client import Client
 from signaldb_core.errors import BadData, Conflict, Unavailable
+from signaldb_ingest.pipeline import for_writer
 from signaldb_server.commands.backups import backup
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
@@ -56,7 +57,7 @@ def test_a_backup_under_load_on_duckdb_gives_the_same_answers_on_postgres(tmp_pa
         def load():
             while not done.wait(0.05):
                 batch = make_batch(busy.dataset_key, [{"run_id": "load", "name": "E", "score": 1.0}] * 100)
-                old.writer.submit(batch).result()
+                old.writer.submit(for_writer(batch)).result()
                 acknowledged.append(batch)
 
         loader = threading.Thread(target=load)

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from signaldb_core.models.accounts import TenantChange
 from signaldb_core.times import DAY, HOUR
+from signaldb_ingest.pipeline import for_writer
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import tables
@@ -65,7 +66,9 @@ def test_a_writer_applies_retention_by_itself(tmp_path):
     settings = Settings(data_dir=tmp_path, port=0, otlp_http_port=0, otlp_grpc_port=0)
     with Server(settings) as server:
         caller = new_caller(server.store)[1]
-        server.writer.submit(make_batch(caller.dataset_key, [{"run_id": "old"}], arrived_ns=1)).result()
+        server.writer.submit(
+            for_writer(make_batch(caller.dataset_key, [{"run_id": "old"}], arrived_ns=1))
+        ).result()
         assert server.writer.wait_until_stored(30) and server.store.runs.get(caller.dataset_key, "old")
         server.store.accounts.change_tenant(caller.tenant_id, TenantChange(retention_days=1))
     with Server(settings) as server:

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from signaldb_core.errors import Unavailable
+from signaldb_ingest.pipeline import for_writer
 from signaldb_server import process
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
@@ -90,17 +91,17 @@ def positions(store):
 def test_one_name_spreads_batches_over_writers_that_come_and_go(start, connect, dns, store, dataset_key):
     client = connect(["grpc://writers.test:4319"])
     with pytest.raises(Unavailable, match="no writer"):
-        client.submit(batch_of(dataset_key, "refused")).result()
+        client.submit(for_writer(batch_of(dataset_key, "refused"))).result()
     dns += [start(name, writer={"commit_interval": "1h"}) for name in "ab"]
-    eventually(lambda: not client.submit(batch_of(dataset_key, "0")).exception())
+    eventually(lambda: not client.submit(for_writer(batch_of(dataset_key, "0"))).exception())
     for case_id in "12345":
-        client.submit(batch_of(dataset_key, case_id)).result()
+        client.submit(for_writer(batch_of(dataset_key, case_id))).result()
     assert client.wait_until_stored(30, dataset_key)
     assert positions(store) == [3, 3]
 
     dns[0].__exit__()
     for case_id in "6789":
-        client.submit(batch_of(dataset_key, case_id)).result()
+        client.submit(for_writer(batch_of(dataset_key, case_id))).result()
     assert client.wait_until_stored(30)  # It drained, so it is not waited for.
     assert stored_cases(store, dataset_key, "run") == list("0123456789")
 
@@ -111,7 +112,7 @@ def test_a_writer_that_hangs_or_is_full_is_passed_over(start, connect, store, da
     with socket.create_server(("127.0.0.1", 0)) as silent:
         client = connect([f"grpc://127.0.0.1:{silent.getsockname()[1]}", *urls_of([full, well])])
         for case_id in "abc":
-            client.submit(batch_of(dataset_key, case_id)).result()
+            client.submit(for_writer(batch_of(dataset_key, case_id))).result()
         assert client.wait_until_stored(30)
     assert stored_cases(store, dataset_key, "run") == list("abc")
 
@@ -121,7 +122,9 @@ def test_the_same_batches_sent_to_two_writers_at_once_are_stored_once(start, con
     first, second = (connect([url]) for url in urls_of(writers))
     batches = [batch_of(dataset_key, f"{n:02}") for n in range(40)]
     pairs = zip(batches, reversed(batches), strict=True)
-    for future in [future for a, b in pairs for future in (first.submit(a), second.submit(b))]:
+    for future in [
+        future for a, b in pairs for future in (first.submit(for_writer(a)), second.submit(for_writer(b)))
+    ]:
         future.result()
     assert connect(urls_of(writers)).wait_until_stored(30)
     assert stored_cases(store, dataset_key, "run") == [f"{n:02}" for n in range(40)]
@@ -144,7 +147,7 @@ def test_nothing_counts_as_stored_while_a_writer_cannot_commit(start, connect, d
     writer = start("writer")
     client = connect(urls_of([writer]))
     with commits_failing(writer.store):
-        client.submit(batch_of(dataset_key, "a")).result()
+        client.submit(for_writer(batch_of(dataset_key, "a"))).result()
         assert not client.wait_until_stored(0.1, dataset_key)
     assert client.wait_until_stored(30, dataset_key)
 
@@ -153,7 +156,7 @@ def test_a_writer_logs_only_readable_batches_from_its_own_cluster(start, connect
     writer = start("writer")
     for wrong, advice in [("cluster_key", "same cluster_key"), ("store_id", "same database_url")]:
         client = connect(urls_of([writer]), **{wrong: "something else"})
-        assert isinstance(client.submit(batch_of(dataset_key, "a")).exception(), Unavailable)
+        assert isinstance(client.submit(for_writer(batch_of(dataset_key, "a"))).exception(), Unavailable)
         assert not client.wait_until_stored(0)
         assert any(advice in getattr(record, "reason", "") for record in caplog.records)
     headers = tuple(Membership(cluster_key=CLUSTER_KEY, store_id=store.uuid).headers.items())
@@ -171,7 +174,7 @@ def test_a_writer_logs_only_readable_batches_from_its_own_cluster(start, connect
 
 def test_a_batch_past_the_usual_grpc_limit_gets_through(start, connect, store, dataset_key):
     client = connect(urls_of([start("writer")]))
-    client.submit(batch_of(dataset_key, *"abcdef", output="x" * 1_000_000)).result()
+    client.submit(for_writer(batch_of(dataset_key, *"abcdef", output="x" * 1_000_000))).result()
     assert client.wait_until_stored(30)
     assert stored_cases(store, dataset_key, "run") == list("abcdef")
 
@@ -246,6 +249,8 @@ def test_every_listener_and_the_writer_client_speak_tls(start, connect, dns, sto
         connect(["grpcs://writers.test:4319"]),
         connect([f"grpcs://{dns[0].addresses['writer']}"], trusted=cert.read_bytes()),  # Not its name.
     ):
-        assert isinstance(client.submit(batch_of(caller.dataset_key, "untrusted")).exception(), Unavailable)
+        assert isinstance(
+            client.submit(for_writer(batch_of(caller.dataset_key, "untrusted"))).exception(), Unavailable
+        )
     assert front.writer.wait_until_stored(30)
     assert stored_cases(store, caller.dataset_key, "run") == ["a", "b"]

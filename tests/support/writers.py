@@ -7,6 +7,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from signaldb_core.errors import Unavailable
+from signaldb_ingest.pipeline import for_writer
 from signaldb_store.write import retention
 from signaldb_writer import LocalWriter, WriterSettings
 from support.batches import make_batch
@@ -46,7 +47,7 @@ def leave_in_log(store, data_dir, batches):
     """Have the batches acknowledged by a writer that stops before it can store them."""
     with commits_failing(store), writing(store, data_dir, drain=0) as writer:
         for batch in batches:
-            writer.submit(batch).result()
+            writer.submit(for_writer(batch)).result()
     return writer.wal_id
 
 

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 import pytest
 
 from signaldb_core.access import DatasetKey
+from signaldb_ingest.pipeline import for_writer
 from signaldb_writer import Job, LocalJob
 from signaldb_writer.jobs import runner
 from support.servers import eventually
@@ -48,7 +49,7 @@ def test_a_stuck_job_holds_up_neither_commits_nor_a_job_that_they_wake(store, da
     stuck = job(lambda _: [release.wait(30)], dataset_key, name="stuck")
     follower = job(lambda key: [woken.append(store.runs.get(key, "run").results)], seconds_after_commit=0)
     with writing(store, tmp_path, jobs=[stuck, follower]) as writer:
-        writer.submit(batch_of(dataset_key, "a", "b")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "a", "b"))).result()
         assert writer.wait_until_stored(30)
         assert eventually(lambda: woken) == [2]
         release.set()

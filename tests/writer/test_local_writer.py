@@ -9,6 +9,7 @@ import pytest
 
 from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.times import HOUR
+from signaldb_ingest.pipeline import for_writer
 from signaldb_store import Store
 from signaldb_writer import backlog, disk, local
 from signaldb_writer.wal import log
@@ -43,7 +44,7 @@ def slow_sync(monkeypatch):
 
 def test_a_batch_is_stored_soon_without_anyone_asking(store, dataset_key, tmp_path):
     with writing(store, tmp_path, commit_interval="20ms") as writer:
-        writer.submit(batch_of(dataset_key, "a")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "a"))).result()
         assert eventually(lambda: stored_cases(store, dataset_key, "run")) == ["a"]
 
 
@@ -53,7 +54,7 @@ def test_batches_share_a_transaction_and_a_reader_does_not_wait_out_the_interval
     commits = metric("commit_seconds_count")
     with writing(store, tmp_path, commit_interval="1h") as writer:
         for case_id in "abcdef":
-            writer.submit(batch_of(dataset_key, case_id)).result()
+            writer.submit(for_writer(batch_of(dataset_key, case_id))).result()
         assert metric("wal_backlog_batches") == 6
         assert writer.wait_until_stored(30)
         assert stored_cases(store, dataset_key, "run") == list("abcdef")
@@ -67,9 +68,9 @@ def test_nothing_is_acknowledged_before_its_fsync_and_waiters_share_the_next(
     with writing(store, tmp_path, commit_interval="1h") as writer:
         syncs = metric("wal_fsync_seconds_count")
         slow_sync.hold()
-        waiting = [writer.submit(batch_of(dataset_key, "first"))]
+        waiting = [writer.submit(for_writer(batch_of(dataset_key, "first")))]
         assert slow_sync.entered.wait(30)
-        waiting += [writer.submit(batch_of(dataset_key, str(n))) for n in range(20)]
+        waiting += [writer.submit(for_writer(batch_of(dataset_key, str(n)))) for n in range(20)]
         assert not any(future.done() or future.cancel() for future in waiting)
         slow_sync.release.set()
         assert [future.result() for future in waiting] == [None] * 21
@@ -82,10 +83,10 @@ def test_a_stalled_disk_refuses_batches_rather_than_hoarding_them(
     monkeypatch.setattr(local, "_MAX_QUEUED_BYTES", 1)
     with writing(store, tmp_path) as writer:
         slow_sync.hold()
-        writer.submit(batch_of(dataset_key, "a"))
+        writer.submit(for_writer(batch_of(dataset_key, "a")))
         assert slow_sync.entered.wait(30)
-        writer.submit(batch_of(dataset_key, "b"))
-        refused = writer.submit(batch_of(dataset_key, "c")).exception(0)
+        writer.submit(for_writer(batch_of(dataset_key, "b")))
+        refused = writer.submit(for_writer(batch_of(dataset_key, "c"))).exception(0)
         slow_sync.release.set()
     assert "not keeping up" in str(refused)
     assert stored_cases(store, dataset_key, "run") == ["a", "b"]
@@ -98,7 +99,7 @@ def test_a_resend_is_stored_once_even_across_a_restart(store, dataset_key, tmp_p
     assert stored_cases(store, dataset_key, "run") == []
     for _ in range(2):
         with writing(store, tmp_path) as writer:
-            writer.submit(batch).result()
+            writer.submit(for_writer(batch)).result()
     assert stored_cases(store, dataset_key, "run") == ["a"]
     assert metric("duplicate_batches_total") == duplicates + 3
 
@@ -114,7 +115,7 @@ def test_a_commit_whose_answer_was_lost_is_not_doubled(store, dataset_key, tmp_p
 
     monkeypatch.setattr(store.commits, "commit", commit)
     with writing(store, tmp_path) as writer:
-        writer.submit(batch_of(dataset_key, "a")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "a"))).result()
     assert (stored_cases(store, dataset_key, "run"), losses) == (["a"], [])
 
 
@@ -128,13 +129,15 @@ def test_a_full_backlog_refuses_until_the_store_is_back_and_counts_what_a_restar
     with ExitStack() as running:
         with commits_failing(store):
             writer = running.enter_context(writing(store, tmp_path, max_backlog_bytes=250_000))
-            writer.submit(batch("b")).result()
+            writer.submit(for_writer(batch("b"))).result()
             with pytest.raises(Unavailable, match="backlog is full") as refusal:
-                writer.submit(batch("c")).result()
+                writer.submit(for_writer(batch("c"))).result()
             assert refusal.value.retry_after == 2
             assert not writer.wait_until_stored(0.05)
         assert writer.wait_until_stored(30)
-        writer.submit(batch_of(dataset_key, "d", explanation="larger than the backlog" * 20_000)).result()
+        writer.submit(
+            for_writer(batch_of(dataset_key, "d", explanation="larger than the backlog" * 20_000))
+        ).result()
     assert stored_cases(store, dataset_key, "run") == ["a", "b", "d"]
 
 
@@ -148,7 +151,7 @@ def test_while_the_store_is_down_the_backlog_is_on_disk_and_not_in_memory(
             tracemalloc.start()
             arrow_before = pa.total_allocated_bytes()
             for n in range(40):
-                writer.submit(batch_of(dataset_key, str(n), explanation="x" * 500_000)).result()
+                writer.submit(for_writer(batch_of(dataset_key, str(n), explanation="x" * 500_000))).result()
             assert tried.wait(30)
             held = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - arrow_before
             tracemalloc.stop()
@@ -162,7 +165,7 @@ def test_while_the_store_is_down_the_backlog_is_on_disk_and_not_in_memory(
 def test_a_dataset_does_not_wait_for_the_batches_of_another(store, dataset_key, tmp_path):
     other = new_caller(store)[1].dataset_key
     with writing(store, tmp_path) as writer, commits_failing(store):
-        writer.submit(batch_of(other, "a")).result()
+        writer.submit(for_writer(batch_of(other, "a"))).result()
         assert writer.wait_until_stored(0, dataset_key)
         assert not writer.wait_until_stored(0, other)
 
@@ -178,13 +181,13 @@ def test_a_drained_writer_leaves_an_empty_log_that_nobody_waits_for(store, datas
     wal_id = leave_in_log(store, tmp_path, [batch_of(dataset_key, "a")])
     assert store.commits.open_wals() == {wal_id}
     with writing(store, tmp_path, commit_interval="1h") as writer:
-        writer.submit(batch_of(dataset_key, "b"))
+        writer.submit(for_writer(batch_of(dataset_key, "b")))
     assert stored_cases(store, dataset_key, "run") == ["a", "b"]
     assert store.commits.open_wals() == set()
     sizes = [path.stat().st_size for path in (tmp_path / "wal").iterdir()]
     assert (sizes == [HEADER_SIZE]) != store.database.is_server  # Postgres may yet fail over.
     with pytest.raises(Unavailable, match="stopping"):
-        writer.submit(batch_of(dataset_key, "late")).result()
+        writer.submit(for_writer(batch_of(dataset_key, "late"))).result()
 
 
 def test_an_ingest_id_is_forgotten_after_the_window_but_not_while_its_resend_is_in_the_log(
@@ -193,7 +196,7 @@ def test_an_ingest_id_is_forgotten_after_the_window_but_not_while_its_resend_is_
     batch = replace(batch_of(dataset_key, "a"), arrived_ns=time.time_ns() - 25 * HOUR)
     store.commits.commit([batch], None)
     with commits_failing(store), writing(store, tmp_path, drain=0, ingest_dedup_window="48h") as writer:
-        writer.submit(batch).result()
+        writer.submit(for_writer(batch)).result()
     with writing(store, tmp_path):
         pass
     assert stored_cases(store, dataset_key, "run") == ["a"]
@@ -218,7 +221,7 @@ def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away
 
     with commits_failing(store), after_chores("away", drain=0) as writer:
         batch = batch_of(dataset_key, "a")
-        writer.submit(batch).result()
+        writer.submit(for_writer(batch)).result()
     store.commits.commit([batch], None)  # Its answer was lost, so the acceptor tried the next writer.
     time.sleep(1.1)
     assert not forgets()

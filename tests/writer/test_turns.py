@@ -7,6 +7,7 @@ import pytest
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import Unavailable
+from signaldb_ingest.pipeline import for_writer
 from signaldb_store import WalPosition
 from signaldb_writer.backlog import Backlog, Logged
 from signaldb_writer.jobs import log_upkeep
@@ -66,9 +67,12 @@ def test_the_position_always_tells_exactly_which_batches_are_stored(seed):
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_a_tenant_over_its_share_is_refused_and_its_neighbour_is_not(store, dataset_key, neighbour, tmp_path):
     with writing(store, tmp_path, max_backlog_bytes=1_000_000) as writer, commits_failing(store):
-        flood = [writer.submit(batch_of(dataset_key, str(n), explanation="x" * 100_000)) for n in range(12)]
+        flood = [
+            writer.submit(for_writer(batch_of(dataset_key, str(n), explanation="x" * 100_000)))
+            for n in range(12)
+        ]
         refusals = [future.exception() for future in flood]
-        writer.submit(batch_of(neighbour, "a", explanation="x" * 100_000)).result()
+        writer.submit(for_writer(batch_of(neighbour, "a", explanation="x" * 100_000))).result()
     assert refusals[:8] == [None] * 8
     assert all(
         "its share" in str(each) and (each.status, each.retry_after) == (503, 2) for each in refusals[8:]
@@ -83,7 +87,7 @@ def test_a_deletion_holds_up_only_its_own_tenant_and_a_restart_stores_nothing_tw
     with store.database.removing(dataset_key.tenant), writing(store, tmp_path, drain=0) as writer:
         for case_id in "ab":
             for key in (dataset_key, neighbour):
-                writer.submit(batch_of(key, case_id)).result()
+                writer.submit(for_writer(batch_of(key, case_id))).result()
             assert not writer.wait_until_stored(0, dataset_key)
             assert writer.wait_until_stored(30, neighbour)
         assert writer.trouble() is None
@@ -127,7 +131,7 @@ class TestStoredLog:
     def stored(self, store, dataset_key, folder, **settings):
         with writing(store, folder, **settings) as writer:
             for case_id in "abc":
-                writer.submit(batch_of(dataset_key, case_id)).result()
+                writer.submit(for_writer(batch_of(dataset_key, case_id))).result()
             assert writer.wait_until_stored(30)
             yield writer
 

@@ -14,8 +14,8 @@ from uuid import UUID
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import CannotStart, Unavailable
-from signaldb_core.records.batch import Batch
-from signaldb_ingest.codec import EncodedBatch, encode
+from signaldb_ingest.codec import EncodedBatch
+from signaldb_ingest.pipeline import for_writer
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.backlog import Backlog, Logged, OverShare
@@ -103,10 +103,10 @@ class LocalWriter:
     def wal_id(self) -> str:
         return self._wal.id
 
-    def submit(self, batch: Batch | EncodedBatch) -> Future[None]:
-        return self.submit_encoded(batch.dataset_key, encode(batch))
+    def submit(self, batch: EncodedBatch) -> Future[None]:
+        return self.submit_encoded(batch.dataset_key, batch.payload)
 
-    def submit_to_all(self, batch: Batch) -> None:
+    def submit_to_all(self, batch: EncodedBatch) -> None:
         wait([self.submit(batch)], SUBMIT_SECONDS)
 
     def submit_encoded(self, dataset_key: DatasetKey, payload: bytes) -> Future[None]:
@@ -188,7 +188,7 @@ class LocalWriter:
                 continue
             # If a resend got through since, its ingest id may be forgotten by now.
             if self._store.ingests.status(batch.dataset_key, batch.ingest_id).status == "quarantined":
-                self.submit(batch).result()
+                self.submit(for_writer(batch)).result()
             path.unlink()
             _log.info("trying a set-aside batch again", extra={"ingest_id": batch.ingest_id})
 

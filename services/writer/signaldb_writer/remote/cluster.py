@@ -13,8 +13,7 @@ import grpc
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import TooLarge, Unavailable
-from signaldb_core.records.batch import Batch
-from signaldb_ingest.codec import EncodedBatch, encode
+from signaldb_ingest.codec import EncodedBatch
 from signaldb_store import Store
 from signaldb_writer import metrics
 from signaldb_writer.local import SUBMIT_SECONDS, LocalWriter
@@ -46,23 +45,23 @@ class Cluster:
         self._headers = tuple(membership.headers.items())
         self._peers = Peers(urls, trusted)
 
-    def submit(self, batch: Batch | EncodedBatch) -> Future[None]:
+    def submit(self, batch: EncodedBatch) -> Future[None]:
         if self._local:
             return self._local.submit(batch)
         durable: Future[None] = Future()
         durable.set_running_or_notify_cancel()
-        payload = encode(batch)
+        payload = batch.payload
         if len(payload) > MAX_BATCH_BYTES:
             durable.set_exception(TooLarge("the request's records take over 1 GiB: send fewer at a time"))
         else:
             self._offer(payload, iter(self._peers.in_turn()), durable)
         return durable
 
-    def submit_to_all(self, batch: Batch) -> None:
+    def submit_to_all(self, batch: EncodedBatch) -> None:
         logged = [self._local.submit(batch)] if self._local else []
         for peer in self._peers.all():
             logged.append(Future())
-            self._offer(encode(batch), iter([peer]), logged[-1])
+            self._offer(batch.payload, iter([peer]), logged[-1])
         wait(logged, SUBMIT_SECONDS)
 
     def wait_until_stored(self, timeout: float, dataset_key: DatasetKey | None = None) -> bool:

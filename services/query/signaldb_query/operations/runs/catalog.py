@@ -10,6 +10,7 @@ from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import MINUTE, parse_window, to_datetime
+from signaldb_ingest.pipeline import for_writer
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.eval_sets.replays import coverages
 from signaldb_query.operations.lanes import standing_aside
@@ -177,7 +178,7 @@ def delete_run(context: Context, run_id: str) -> None:
         deleted_run_id=run.run_id,
     )
     with standing_aside():
-        context.service.writer.submit_to_all(note)
+        context.service.writer.submit_to_all(for_writer(note))
 
 
 def _to_change(context: Context, run_id: str, *, ending: bool = False) -> StoredRun:
