@@ -24,7 +24,6 @@ def test_the_dialog_takes_a_workbook_and_a_leaderboard_file_with_its_ids(chromiu
     leaderboard = json.dumps({"resolved": ["a"], "no_generation": [], "no_logs": []})
     dialog.locator("[type=file]").set_input_files(file("results.json", leaderboard.encode()))
     expect(dialog).to_contain_text("Give the full list of ids")
-    dialog.get_by_text("How to read the file").click()
     dialog.get_by_label("Instance ids").fill("a\nb\nc\nd")
     expect(dialog).to_contain_text("Read as swe-bench")
     for label, value in (("Eval set", "verified"), ("Agent", "coder"), ("Version", "2")):

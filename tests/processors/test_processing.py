@@ -226,7 +226,7 @@ def test_error_modes(tenant, caplog, mode, status, logged):
     assert [run["results"] for run in tenant.get("/evals/runs")["runs"]] == [2] * (status == 200)
     assert caplog.text.count("processor p failed on") == logged
     noted = [(each["reason"], each["count"]) for each in tenant.get("/ingest-health")["rejections"]]
-    assert noted == ([("processor_failed", 1)] * 2 if status == 200 else [("bad_data", 1)])
+    assert noted == ([("processor_failed", 2)] if status == 200 else [("bad_data", 1)])
 
 
 @pytest.mark.parametrize(
