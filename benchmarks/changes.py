@@ -63,7 +63,8 @@ def main() -> int:
             if cause and compare(tenant, run_id, with_changes=True)[:1] != [cause]:
                 raise SystemExit(f"the planted cause was not found where {run_id}")
         for run_id, kept in product(CANDIDATES, (0, 1)):
-            server.store.read_model.lineups = Recent(most_bytes=1 << 30, most_entries=kept)
+            model = server.store.read_model
+            model.lineups, model.lists = (Recent(most_bytes=1 << 30, most_entries=kept) for _ in range(2))
             works = (partial(compare, tenant, run_id, with_changes=each) for each in (False, True))
             without, whole = in_turns(*works, rounds=options.rounds)
             title = run_id.capitalize() + ", scored lately" * kept

@@ -1,6 +1,6 @@
 """A comparison's `changes`."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
@@ -17,6 +17,9 @@ from signaldb_core.present.formatting import count
 
 MAX_EVALUATOR_VERSIONS = 50
 
+# Gives the causes that were found before for the same runs, rules and reader, or else calls its argument.
+Remembered = Callable[[Callable[[], list[Found]]], list[Found]]
+
 
 class RunChanges:
     """What changed in a pair of runs.
@@ -30,9 +33,11 @@ class RunChanges:
         pair: RunPair,
         activities: Sequence[Activity | None] | None,
         explanations: phrases.ReadExplanations,
-        hidden: Collection[str] = (),
+        hidden: Collection[str],
+        remembered: Remembered,
     ) -> None:
         self._pair, self._explanations, self._hidden = pair, explanations, hidden
+        self._remembered = remembered
         self.withheld = activities is None
         self.before, self.after = (
             own and SideActivity.of(pair, side, own)
@@ -45,6 +50,9 @@ class RunChanges:
 
     @lazy
     def causes(self) -> list[Found]:
+        return self._remembered(self._find_causes)
+
+    def _find_causes(self) -> list[Found]:
         outcomes = traits.Outcomes(self._pair)
         if outcomes.regressed.sum() < traits.MIN_CASES:
             return []

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.changes.activity import Activity
+from signaldb_core.changes.causes import Found
 from signaldb_core.changes.run_changes import RunChanges
 from signaldb_core.compare.alignment import Side
 from signaldb_core.compare.explanations import explain
@@ -82,7 +83,11 @@ class Lineup:
 
     @lazy
     def changes(self) -> RunChanges:
-        return RunChanges(self.pair, self.activities(), self.explained, set(self.aliases.values()))
+        hidden = set(self.aliases.values())
+        return RunChanges(self.pair, self.activities(), self.explained, hidden, self.remembered)
+
+    def remembered(self, find: Callable[[], list[Found]]) -> list[Found]:
+        return find()
 
     def activities(self) -> Sequence[Activity | None] | None:
         """The baseline's and the candidate's, as `RunChanges` takes them. Files hold no spans."""

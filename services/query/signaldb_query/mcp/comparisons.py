@@ -16,7 +16,7 @@ from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 
 Reference = Annotated[Text, Field(description="Run id or latest:VERSION")]
 
-_CASES_OF_CAUSE = 5  # list_eval_cases has the rest.
+_CASES_OF_CAUSE = 5
 _LISTS = ("regressions", "unjudged", "baseline_only")
 
 
@@ -96,12 +96,14 @@ def gate_eval_run(context: Context, given: _GateEvalRun) -> Page:
 def _page(found: Comparison, offset: int, max_bytes: int) -> Page:
     """The figures give way until they leave some room for cases."""
     notes = []
-    for cause in found.changes.causes:
-        del cause.cases[_CASES_OF_CAUSE:]
 
     def crowded(share: float) -> bool:
         return len(found.model_dump_json(exclude=set(_LISTS))) > share * max_bytes
 
+    if crowded(0.5) and any(cause.cases[_CASES_OF_CAUSE:] for cause in found.changes.causes):
+        for cause in found.changes.causes:
+            del cause.cases[_CASES_OF_CAUSE:]
+        notes.append("`causes` name only their first cases: pass a `cause` to list_eval_cases")
     if crowded(0.5) and found.slices:
         for each in found.slices:
             each.evaluators = [evaluator for evaluator in each.evaluators if _moved(evaluator.stats)]

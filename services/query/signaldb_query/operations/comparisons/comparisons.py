@@ -1,12 +1,13 @@
 """Loads a run, or two, from the store, and compares them."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
 
 from signaldb_core.changes.activity import Activity
+from signaldb_core.changes.causes import Found
 from signaldb_core.compare import explanations
 from signaldb_core.compare.alignment import Side, tags_by_case
 from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up
@@ -78,6 +79,11 @@ class _WholeRuns(StoredLineup):
 
     context: Context
     stamps: Sequence[RunStamp]
+
+    def remembered(self, find: Callable[[], list[Found]]) -> list[Found]:
+        return self.context.store.read_model.lists.get(
+            (self.version, "causes"), find, lambda causes: sum(each.finding.cases.nbytes for each in causes)
+        )
 
     def activities(self) -> Sequence[Activity | None] | None:
         if not self.context.can(Permission.READ_TRACES):
