@@ -4,6 +4,7 @@ import pytest
 
 from signaldb_core.models.eval_sets import EvalSetSpec
 from signaldb_store.read.trace_spans import TraceSpans
+from support import planted
 from support.planted import PROMPT, SUBJECTS, put_pair
 
 SIDES = {"baseline": "old", "candidate": "new"}
@@ -34,6 +35,38 @@ def test_settings_come_from_spans_which_are_read_once(tenant, monkeypatch):
     ]
     monkeypatch.setattr(TraceSpans, "_sources", None)
     assert tenant.get("/evals/compare", **SIDES)["changes"] == changes
+
+
+def test_spans_that_come_late_count(tenant):
+    candidate = planted.run("new", 1, "tool_error", cases=100, flake=0)
+    planted.put(tenant, "old", planted.run("old", 1, cases=100, flake=0))
+    planted.put(tenant, "new", candidate._replace(spans=[]))
+    gate = {**SIDES, "policy": {"must_call": {"refund": ["lookup"]}}}
+
+    def seen():
+        answer = tenant.http.post("/evals/gate", json=gate).json()
+        changes = answer["comparison"]["changes"]
+        reasons = [each["decision"] for each in answer["reasons"] if each["gate"] == "must_call"]
+        return changes["spans"], "tool_error" in [each["kind"] for each in changes["causes"]], reasons
+
+    assert seen() == ("absent", False, ["inconclusive"])
+    planted.put(tenant, "new", candidate._replace(results=[]))
+    assert seen() == ("compared", True, [])
+
+
+def test_what_spans_show_needs_their_scope(tenant):
+    put_pair(tenant, prompt="Secret plans.", model="small-2")
+    [cause] = tenant.get("/evals/compare", **SIDES)["changes"]["causes"]
+    narrow = as_key(tenant, "evals:read")
+    policy = {"must_call": {"refund": ["lookup"]}}
+    answer = tenant.http.post("/evals/gate", json={**SIDES, "policy": policy}, headers=narrow)
+    assert answer.json()["comparison"]["changes"]["spans"] == "withheld"
+    assert not any(word in answer.text for word in ("check_policy", "Secret", "small-"))
+    [reason] = [each for each in answer.json()["reasons"] if each["gate"] == "must_call"]
+    assert reason["decision"] == "inconclusive" and "traces:read" in reason["detail"]
+    wanted = {"run": "new", "baseline": "old", "cause": cause["id"]}
+    assert tenant.http.get("/evals/cases", params=wanted, headers=narrow).status_code == 404
+    assert tenant.http.get("/evals/cases", params={"run": "new", "cause": cause["id"]}).status_code == 400
 
 
 def test_a_hidden_tag_is_no_cause(tenant):

@@ -4,9 +4,11 @@ import random
 
 import pytest
 
+from signaldb_core.gate.decision import gate
+from signaldb_core.models.gate import Policy
 from support import planted
 from support.planted import SUBJECTS, lineup, run
-from support.scored import case, compared, crashes, scores
+from support.scored import case, compared, crashes, gated, outcome, scores
 
 KINDS = list(SUBJECTS)
 
@@ -125,3 +127,41 @@ def test_files_give_their_evaluators_versions():
     assert [each.model_dump() for each in changes.settings] == [
         {"name": "evaluator:Correctness", "baseline": "judge@1", "candidate": "judge@2"}
     ]
+
+
+def must_call(candidate, rule):
+    answer = gate(lineup(run("old", 1, cases=20, flake=0, trials=2), candidate), Policy(must_call=rule))
+    return [(each.decision, each.cases) for each in answer.reasons if each.gate in ("must_call", "policy")]
+
+
+def test_must_call_holds_for_every_trial_and_never_passes_unseen():
+    whole = run("new", 1, cases=20, flake=0, trials=2)
+    trace = next(row["trace_id"] for row in whole.results if (row["case_id"], row["trial"]) == (case(5), 1))
+
+    def without(gone):
+        return whole._replace(spans=[s for s in whole.spans if not (s["trace_id"] == trace and gone(s))])
+
+    rule, skipped = (
+        {"refund": ["check_policy"]},
+        without(lambda span: span.get("tool_name") == "check_policy"),
+    )
+    assert must_call(whole, rule) == []
+    assert (
+        must_call(skipped, rule) == must_call(skipped, {case(5): ["check_policy"]}) == [("fail", [case(5)])]
+    )
+    assert must_call(skipped, {"billing": ["check_policy"], "refund": ["lookup"]}) == []
+    assert must_call(without(lambda span: True), rule) == [("inconclusive", [case(5)])]
+    assert must_call(whole, {"refunds": ["lookup"]}) == [("error", [])]
+    assert must_call(whole, {case(0): ["misspelt"]}) == [("fail", [case(0)])]
+
+
+def test_must_call_never_passes_on_files():
+    rows = scores([1.0] * 20)
+    assert outcome(gated(rows, rows, must_call={case(0): ["lookup"]})) == ("inconclusive", "must_call")
+
+
+def test_must_call_cannot_tell_where_no_tool_is_traced():
+    own = run("old", 1, cases=20, flake=0)
+    own = own._replace(spans=[span for span in own.spans if "tool_name" not in span])
+    answer = gate(lineup(own, own), Policy(must_call={"refund": ["lookup"]}))
+    assert outcome(answer) == ("inconclusive", "must_call")

@@ -9,6 +9,7 @@ from signaldb_core.compare.warnings import counted, listed
 from signaldb_core.gate import assumptions, completeness, limits, usage
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
 from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
+from signaldb_core.gate.must_call import must_call
 from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
@@ -76,6 +77,7 @@ def gate(
         *assumptions.unread_labels(pair, policy),
         *assumptions.unpaired_results(pair, policy),
         *limits.quality_limits(pair, policy, removed),
+        *must_call(lineup, policy, removed),
         *over_budget,
         *(usage.unread_spans(pair) if is_file["baseline"] and not is_file["candidate"] else ()),
     ]

@@ -54,6 +54,9 @@ class Policy(Request):
     must_pass: list[Annotated[Text, BeforeValidator(_as_id)]] = Field(
         default=[], max_length=10_000, description="Case ids, categories or tags."
     )
+    must_call: dict[Text, Annotated[list[Text], Field(min_length=1, max_length=100)]] = Field(
+        default={}, max_length=1_000, description="By case id, category or tag, the tools that it must call."
+    )
     require_same_versions: StrictBool = False
     check_inputs: StrictBool = Field(
         default=True, description="Refuse runs whose inputs show that the same ids are different cases."
