@@ -117,7 +117,7 @@ def test_a_case_shows_both_answers_and_the_judges_reason(cli, two_runs):
 
 
 def test_a_run_is_closed_pinned_and_deleted(cli, two_runs):
-    assert "Status partial" in cli("evals", "close", "after").words
+    assert "Status errors: 1 evaluator error" in cli("evals", "close", "after").words
     assert (
         "before is now @pinned"
         in cli("evals", "pin", "latest:1", "--agent", "triage", "--set", "golden").words

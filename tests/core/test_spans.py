@@ -14,7 +14,7 @@ from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.scoring.usage import usage_of_trace
 from signaldb_core.traces import prices
 from signaldb_core.traces.trajectory import ALIGNED_CALLS, case_spans, diff_tools, message_text, tool_calls
-from support.scored import case, scored, scores, span_table
+from support.scored import scored, scores, span_table
 
 MS = 10**6
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -43,7 +43,7 @@ def test_result_columns_win_over_spans_and_count_once_per_trial():
     rows = [row for name in "abc" for row in scores([1], name, **stated)]
     rows += scores([1], "a", trial=1, latency_ms=300, tokens_in=25, tokens_out=5, cost_usd=1.5)
     run = scored(rows, spans=[span("agent", None, "invoke_agent", took=9000, tokens_in=9000)])
-    assert run.case_usage(case(0)) == (200, 20)
+    assert (run.usage.latency_ms.tolist(), run.usage.tokens.tolist()) == ([100, 300], [10, 30])
     assert (run.figures().cost_usd, run.figures().cost_source) == (1.0, "as sent")
 
 
@@ -65,7 +65,8 @@ def test_cases_that_share_a_trace_each_take_their_own_subtree():
         *scores([1], first=2, trace_id="t", span_id="case2"),
     ]
     run = scored(rows + scores([1], first=3, trace_id="t"), spans=spans)
-    assert [run.case_usage(case(each)) for each in (1, 2, 3)] == [(100, 10), (200, 20), (None, None)]
+    used = map(arrays.all_known, (run.usage.latency_ms, run.usage.tokens))
+    assert list(used) == [[100, 200, None], [10, 20, None]]
     assert tool_calls(case_spans(span_table(spans), ["case2"], shared=True)) == ["tool 2"]
     assert tool_calls(case_spans(span_table(spans), ["case2"], shared=False)) == ["tool 1", "tool 2"]
 

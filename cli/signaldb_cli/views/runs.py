@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from signaldb_cli import output
-from signaldb_cli.output import CAUTION, FAINT, STRONG, Part
+from signaldb_cli.output import BAD, CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import Field, facts, number, table
 from signaldb_core.models.ingests import Upload, UploadPreview, UploadSummary
 from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count, percent
 from signaldb_core.present.moves import NO_DIRECTION
+from signaldb_core.present.run_states import gaps_of, state_of
 
 
 def subject(run: Run | Upload) -> str:
@@ -17,7 +18,8 @@ def subject(run: Run | Upload) -> str:
 
 
 def status(run: Run) -> Part:
-    return run.status if run.status == "complete" else (run.status, CAUTION)
+    state = state_of(run)
+    return state if state == "complete" else (state, BAD if state == "crashes" else CAUTION)
 
 
 def coverage(run: Run) -> Part:
@@ -84,7 +86,7 @@ def spent(tokens: float | None, cost: float | None) -> list[str]:
 
 
 def show_run(run: Run) -> None:
-    reasons = f": {'; '.join(run.status_reasons)}" if run.status_reasons else ""
+    reasons = f": {'; '.join(gaps)}" if (gaps := gaps_of(run)) else ""
     facts(
         [
             ("Run", (run.run_id, STRONG)),

@@ -94,6 +94,9 @@ class Run(RunFigures):
     started_at: Moment | None = Field(description="Null only for a local file.")
     last_result_at: Moment | None
     status: Literal["running", "complete", "partial"]
+    finished: Omittable[bool | None] = Field(
+        default=None, description="Not `running`, or all uploaded: a file arrives whole."
+    )
     status_reasons: Omittable[list[str]] = []
     waiting_results: Omittable[int | None] = Field(
         default=None, description="Uncounted until their spans arrive."

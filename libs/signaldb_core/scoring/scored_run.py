@@ -271,14 +271,6 @@ class ScoredRun:
             task_error=self.rows.case_text("task_error", case),
         )
 
-    def case_usage(self, case_id: str) -> tuple[float | None, float | None]:
-        """Latency in milliseconds and tokens, each the mean over the case's trials."""
-        case = arrays.position(self.rows.cases, composed(case_id))
-        if case is None:
-            return None, None
-        own = self.rows.trial_case == case
-        return arrays.mean(self.usage.latency_ms[own]), arrays.mean(self.usage.tokens[own])
-
     def case_ids(
         self, only: RunFilter = "all", evaluator: str | None = None, category: str | None = None
     ) -> list[str]:

@@ -42,6 +42,7 @@ class RunSummary(Rollup):
     trials: int
     usage: int | None  # The `version` of its rows in `trial_usage`. None if it has no spans.
     shares_traces: bool  # Some trace is not one case's alone.
+    sources: list[str]  # How its results came.
     odd_ids: list[str]  # Case ids in neither of Unicode's usual forms.
 
     def changed(self, settings: Settings) -> set[str]:
@@ -189,6 +190,7 @@ def _summarize(
         trials=rows.trials,
         usage=secrets.randbits(63) if spans.num_rows else None,
         shares_traces=_shares_traces(results),
+        sources=arrays.encode(results, "source")[0],
         odd_ids=_odd_ids(results),
     )
     summary.stamp(run)

@@ -239,7 +239,7 @@ def _describe(
     run: StoredRun, replayed: Replayed | None, results: pa.Table, set_aside: bool, figures: RunFigures
 ) -> Run:
     coverage = replayed.coverage(run, arrays.encode(results, "case_id")[0]) if replayed else None
-    return describe(run, figures, set_aside=set_aside, coverage=coverage)
+    return describe(run, figures, arrays.encode(results, "source")[0], set_aside=set_aside, coverage=coverage)
 
 
 def compare(

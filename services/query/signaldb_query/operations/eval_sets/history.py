@@ -26,6 +26,7 @@ from signaldb_query.operations.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.operations.eval_sets.sets import find_version
 from signaldb_query.operations.runs.catalog import is_running
 from signaldb_store.derived.rollups import Rollup
+from signaldb_store.derived.summaries import RunSummary
 from signaldb_store.read.runs import RunFilter, StoredRun
 
 DEFAULT_RUNS, MAX_RUNS = 20, 100
@@ -126,6 +127,9 @@ def set_history(
     page = chosen[offset : offset + limit]
     cases = store.eval_sets.cases(revision, [shown.outlines[case_ids[at]] for at in page])
     breaks = _breaks(context, last, earlier, [case_ids[at] for at in page], verdicts[:, page])
+    summaries = store.read_model.summaries.of(
+        key, [run.stamp for run in last], store.read_model.settings(key)
+    )
     return SetHistory(
         name=name,
         version=revision.version,
@@ -134,7 +138,7 @@ def set_history(
         saved_from=origin,
         total_runs=sum(store.runs.count(key, each) for each in wanted),
         run_offset=run_offset,
-        runs=list(map(_column, last, find_replayed(context, last), verdicts)),
+        runs=list(map(_column, last, find_replayed(context, last), verdicts, summaries)),
         total_cases=len(chosen),
         offset=offset,
         returned=len(page),
@@ -233,14 +237,14 @@ def _breaks(
     return found
 
 
-def _column(run: StoredRun, replayed: Replayed | None, verdicts: Ints) -> HistoryRun:
+def _column(run: StoredRun, replayed: Replayed | None, verdicts: Ints, summary: RunSummary) -> HistoryRun:
     return HistoryRun(
         run_id=run.run_id,
         agent=run.agent,
         version=run.version,
         set_version=run.set_version or (replayed.revision.version if replayed else None),
         started_at=to_datetime(run.started_ns),
-        running=is_running(run),
+        running=is_running(run) and summary.sources != ["upload"],
         passed=int((verdicts == PASS).sum()),
         failed=int((verdicts == FAIL).sum()),
     )

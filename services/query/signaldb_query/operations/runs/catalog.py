@@ -26,7 +26,9 @@ def is_running(run: StoredRun) -> bool:
     return not closed and time.time_ns() - run.last_arrival_ns < QUIET_NS
 
 
-def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: SetCoverage | None) -> Run:
+def describe(
+    run: StoredRun, figures: RunFigures, sources: list[str], *, set_aside: bool, coverage: SetCoverage | None
+) -> Run:
     gaps = {
         "evaluator error": figures.errors,
         "task error": figures.task_errors,
@@ -52,6 +54,7 @@ def describe(run: StoredRun, figures: RunFigures, *, set_aside: bool, coverage: 
         started_at=to_datetime(run.started_ns),
         last_result_at=to_datetime(run.last_result_ns),
         status="running" if running else "partial" if reasons or lost else "complete",
+        finished=not running or sources == ["upload"],
         status_reasons=lost if running else reasons + lost,
         pinned=run.pinned_ns is not None,
     )
@@ -73,7 +76,11 @@ def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
     ):
         described.append(
             describe(
-                run, summary.figures, set_aside=run.run_id in set_aside, coverage=covered.get(run.run_id)
+                run,
+                summary.figures,
+                summary.sources,
+                set_aside=run.run_id in set_aside,
+                coverage=covered.get(run.run_id),
             )
         )
         described[-1].previous_run_id = previous.get(run.run_id)
@@ -129,14 +136,6 @@ def newest_of_each(context: Context, start: str | None = None) -> list[StoredRun
     context.require(Permission.READ_RESULTS)
     window = parse_window(start, "now", time.time_ns()) if start else None
     return context.store.runs.newest_of_each(context.dataset_key, RunFilter(window=window), None)
-
-
-def newest_pair(context: Context, agent: str) -> list[Run]:
-    """The run before the agent's newest, and the newest; or neither."""
-    newest = newest_runs(context, 1, agent)
-    for previous_id in previous_ids(context, newest).values():
-        return describe_all(context, [find_by_id(context, f"id:{previous_id}"), *newest])
-    return []
 
 
 def previous_ids(context: Context, runs: Sequence[StoredRun]) -> dict[str, str]:
