@@ -246,13 +246,11 @@ def test_the_commands_that_empty_pages_teach_work_as_they_are_copied(tenant, vis
     (tmp_path / "results.jsonl").write_text("\n".join(map(json.dumps, rows)))
     environment = {"PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}", "GIT_SHA": "v2"}
     for page in pages:
-        if "--gate" in page:
-            tenant.upload("released", rows, agent="my-agent")
         script = html.unescape(re.sub("<.*?>", "", re.search("<pre.*?>(.*?)</pre>", page, re.S)[1]))
         script = script.replace("YOUR_KEY", tenant.key).replace(
             "http://localhost:3000", tenant.server.api_url
         )
         ended = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True)
         assert ended.returncode == 0, ended
-    assert [run["version"] for run in tenant.get("/evals/runs")["runs"]] == ["v2", "1", "v1"]
+    assert [run["version"] for run in tenant.get("/evals/runs")["runs"]] == ["v2", "v1"]
     assert tenant.get("/eval-sets/golden")["case_count"] == 1
