@@ -57,8 +57,12 @@ def test_every_operation_refuses_a_principal_without_scopes_before_it_uses_the_s
     service, refused = MagicMock(), set()
     for operation in set(operations_in_use()):
         parameters = inspect.signature(operation).parameters
-        # Anyone may ask who they are, and `sides` come only from an operation that has checked.
-        if "context" not in parameters or "sides" in parameters or operation.__name__ == "whoami":
+        # Anyone may ask who they are, and `sides` and `found` come only from an operation that has checked.
+        if (
+            "context" not in parameters
+            or {"sides", "found"} & parameters.keys()
+            or operation.__name__ == "whoami"
+        ):
             continue
         given = {name: MagicMock() for name in parameters} | {"context": Context(service, nobody)}
         with pytest.raises(Forbidden, match="needs the scope"):

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from signaldb_core.records import columns
+from signaldb_core.records.columns import REJECTED
 from signaldb_core.records.identity import FIELDS
 from signaldb_ingest import dialects as ours
 from signaldb_ingest.otlp import export as ingest
@@ -93,7 +94,9 @@ def test_odd_values_give_storable_results_and_cost_no_span(harness, seed):
     if batch.signal == "traces":
         assert batch.spans.num_rows == len(dialects.records(export))
     else:
-        assert batch.rows + read.rejected == len(dialects.records(export))
+        rows = batch.results.to_pylist()
+        stand_ins = sum(REJECTED in (row.get("error"), row.get("task_error")) for row in rows)
+        assert batch.rows - stand_ins + read.rejected == len(dialects.records(export))
     for row in batch.results.to_pylist():
         assert (row.get("name") is None) == (row["kind"] == columns.TASK_ERROR)
         assert all(math.isfinite(value) for value in row.values() if isinstance(value, float))

@@ -56,8 +56,15 @@ class Planter:
             scope={"name": mail("scope"), "attributes": otlp.pairs({"a": mail("scopeattribute")})},
         )
         yield otlp.traces(
-            *[otlp.span({"gen_ai.input.messages": messages, "gen_ai.tool.name": mail("tool")})] * 40,
+            *[
+                otlp.span(
+                    {"gen_ai.input.messages": messages, "gen_ai.tool.name": mail("tool")},
+                    span_id=f"{way}-1".encode().ljust(8),
+                )
+            ]
+            * 40,
             otlp.span(
+                span_id=f"{way}-2".encode().ljust(8),
                 name=mail("span"),
                 trace_state=f"a={mail('state')}",
                 status={"code": 2, "message": mail("status")},
