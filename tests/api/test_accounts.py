@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from signaldb_store import tables
 from support.batches import make_batch
 from support.scenario import put_both
+from support.servers import eventually
 from support.tenant import ADMIN_KEY
 
 ADMIN = {"Authorization": f"Bearer {ADMIN_KEY}"}
@@ -94,5 +95,5 @@ def test_deleting_a_tenant_leaves_nothing_even_of_batches_on_their_way(tenant):
     assert {"results", "spans", "runs", "rollups"} <= rows_of(tenant)
     assert tenant.http.delete(f"/tenants/{tenant.id}", headers=ADMIN).status_code == 204
     tenant.server.store.commits.commit([late], None)
-    assert rows_of(tenant) == set()
+    eventually(lambda: not rows_of(tenant))
     assert tenant.http.get("/whoami").status_code == 401

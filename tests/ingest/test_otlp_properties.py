@@ -240,7 +240,7 @@ def test_small_exports_come_out_of_the_log_as_any_other_does_whatever_lies_besid
         assert (small.counts, small.rejected) == (batch.counts, whole.rejected)
         assert b'"tables":{}' in small.payload
         wanted.append(batch)
-        payloads.append(encode(rng.choice([small, small, batch])))
+        payloads.append(rng.choice([small.payload, small.payload, encode(batch)]))
 
     def completed(batch):
         tables = {name: columns.complete(getattr(batch, name), each.schema) for name, each in LAYOUTS.items()}

@@ -146,7 +146,7 @@ def test_nothing_counts_as_stored_while_a_writer_with_batches_is_gone_even_from_
 def test_nothing_counts_as_stored_while_a_writer_cannot_commit(start, connect, dataset_key):
     writer = start("writer")
     client = connect(urls_of([writer]))
-    with commits_failing(writer.store):
+    with commits_failing(writer._own_store):
         client.submit(for_writer(batch_of(dataset_key, "a"))).result()
         assert not client.wait_until_stored(0.1, dataset_key)
     assert client.wait_until_stored(30, dataset_key)

@@ -15,6 +15,7 @@ from signaldb_core.errors import BadData, Invalid, Problem, SignalDBError
 from signaldb_core.models.base import ErrorBody, ErrorDetail
 from signaldb_core.text import clean
 from signaldb_ingest.refusals import Refusals
+from signaldb_query.operations import ingests
 from signaldb_query.operations.processors import BadStatements
 
 _MAX_DETAILS = 100
@@ -23,7 +24,7 @@ _MAX_DETAILS = 100
 def install(app: FastAPI) -> None:
     @cache
     def exports() -> Refusals:
-        return Refusals(app.state.service.writer, app.state.service.authenticator.authenticate)
+        return ingests.refusals_of(app.state.service)
 
     @app.exception_handler(SignalDBError)
     async def refused(_: Request, error: SignalDBError) -> Response:

@@ -3,7 +3,8 @@
 from signaldb_core import semconv
 from signaldb_core.access import READ_RESULTS, Principal
 from signaldb_core.models.ingests import PROCESSOR_FAILED, Ingest, IngestHealth, RecentRejection
-from signaldb_query.operations.context import Context, Permission
+from signaldb_ingest.refusals import Refusals
+from signaldb_query.operations.context import Context, Permission, Service
 
 # Reasons by what their details quote. Any other may quote any record of its signal.
 _QUOTE_NOTHING = {PROCESSOR_FAILED, "malformed_id", "missing_name", "record_too_large", "too_deep"}
@@ -29,6 +30,11 @@ _REMEDIES = {
     "unknown_event": f"name the event `{semconv.EVALUATION_RESULT}`, and send the results again",
     PROCESSOR_FAILED: "try the statement with `signaldb-cli processors test`",
 }
+
+
+def refusals_of(service: Service) -> Refusals:
+    """What tells ingest health of exports that came to the wrong port."""
+    return Refusals(service.writer, service.authenticator.authenticate)
 
 
 def get_ingest(context: Context, ingest_id: str) -> Ingest:
