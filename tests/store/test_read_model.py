@@ -131,10 +131,11 @@ def plain_data(dataset, run):
     results = records.scoring(run).combine_chunks()
     traces = results["trace_id"].unique().drop_null().to_pylist()
     spans = records.outlines(dataset.key, traces) if traces else NO_ROWS
+    sources = sorted(results["source"].unique().drop_null().to_pylist())
     return RunData(
         results=results,
         spans=spans,
-        describe=lambda figures: catalog.describe(run, figures, set_aside=False, coverage=None),
+        describe=lambda figures: catalog.describe(run, figures, sources, set_aside=False, coverage=None),
     )
 
 
