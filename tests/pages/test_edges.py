@@ -53,12 +53,12 @@ def test_filters_keep_the_tenant_and_drop_an_old_end_and_a_phone_hides_nothing(c
 
     page.goto("/evals/runs?from=2020-01-01&to=2020-02-01")
     page.get_by_label("Time range").select_option("now-365d")
-    expect(page).to_have_url(f"{browser.url}/evals/runs?from=now-365d")
+    expect(page).to_have_url(f"{browser.url}/evals/runs?tenant={filled.id}&from=now-365d")
 
     browser.page = browser.context.new_page()
     browser.sign_in(Tenant(filled.server).key, "/sign-in?why=add")
     page.get_by_label("Time range").select_option("now-90d")
-    expect(page).to_have_url(f"{browser.url}/evals/runs?from=now-90d&tenant={filled.id}")
+    expect(page).to_have_url(f"{browser.url}/evals/runs?tenant={filled.id}&from=now-90d")
     expect(page.locator("[data-row]")).to_have_count(2)
     assert browser.errors == []
 
