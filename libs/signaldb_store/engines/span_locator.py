@@ -26,6 +26,7 @@ class SpanLocator:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._new_spans = SPANS_IN_A_STRETCH  # An estimate, which spares an idle store the counting.
         with database.read() as connection:
             self._covered: int = connection.scalar(sa.select(sa.func.max(_hints.c.batch))) or 0
 
@@ -46,12 +47,15 @@ class SpanLocator:
 
     def extend(self) -> bool:
         """Write one more stretch, if there are enough new spans. Says whether it did."""
+        if self._new_spans < SPANS_IN_A_STRETCH:
+            return False
         new = (
             sa.select(spans.c.batch).where(spans.c.batch > self._covered).limit(SPANS_IN_A_STRETCH).subquery()
         )
         with self._database.read() as connection:
             count, last = connection.execute(sa.select(sa.func.count(), sa.func.max(new.c.batch))).one()
         if count < SPANS_IN_A_STRETCH:
+            self._new_spans = count
             return False
         stretch = sa.select(spans.c.trace_hash, spans.c.batch).where(
             spans.c.batch.between(self._covered + 1, last)
@@ -65,8 +69,9 @@ class SpanLocator:
         self._covered = last
         return True
 
-    def before_adding(self, connection: sa.Connection, first_batch: int) -> None:
+    def before_adding(self, connection: sa.Connection, first_batch: int, count: int) -> None:
         """A restored backup brings batch numbers of its own, which may be below those that are covered."""
+        self._new_spans += count
         if first_batch <= self._covered:
             connection.execute(_hints.delete())
-            self._covered = 0
+            self._covered, self._new_spans = 0, SPANS_IN_A_STRETCH
