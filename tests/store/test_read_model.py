@@ -187,10 +187,14 @@ def check_pair(dataset, settings, chance):
         case = cases.get_case(context, comparisons.find_runs(context, *ids), case_id)
         for each in case.change.evaluators:
             each.explanation = None
-        assert case.change.model_copy(update={"tools": None}) == plain.pair.change(case_id)
+        of_a_trial = {"tools", "baseline_trace_id", "candidate_trace_id"}  # A case shows its worst.
+        expected = plain.pair.change(case_id).model_dump(exclude=of_a_trial)
+        assert case.change.model_dump(exclude=of_a_trial) == expected
         for side, whole in zip((case.baseline, case.candidate), plain.runs, strict=True):
             row = whole.scored.case_row(case_id)
-            assert (side and (side.cells, side.trace_id)) == (row and (row.cells, row.trace_id))
+            assert (side and side.cells) == (row and row.cells)
+            own = [each for each in whole.results.to_pylist() if each["case_id"] == case_id]
+            assert not side or side.trace_id in {each["trace_id"] for each in own}
             assert not side or side.total_results == whole.results["case_id"].to_pylist().count(case_id)
     found, expected = comparisons.load(context, *ids).compare(), plain.compare()
     assert found == expected
