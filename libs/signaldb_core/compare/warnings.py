@@ -10,6 +10,7 @@ from signaldb_core.compare.alignment import Alignment
 from signaldb_core.compare.pairing import Pairing
 from signaldb_core.models.base import Direction
 from signaldb_core.models.runs import Run
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.records import arrays
 from signaldb_core.scoring.doubts import is_about_unit
 from signaldb_core.scoring.pass_rule import Rule
@@ -24,10 +25,6 @@ def listed(names: Sequence[str], total: int | None = None) -> str:
     shown = names[:MAX_NAMED]
     rest = (total or len(names)) - len(shown)
     return ", ".join(shown) + (f" and {rest:,} more" if rest else "") if shown else f"{rest:,} not listed"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def settings_command(name: str, options: str) -> str:

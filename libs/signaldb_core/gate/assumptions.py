@@ -10,10 +10,11 @@ from signaldb_core.compare import warnings
 from signaldb_core.compare.alignment import Side
 from signaldb_core.compare.paired import PairedTest
 from signaldb_core.compare.run_pair import UNMOVED, RunPair
-from signaldb_core.compare.warnings import counted, listed
+from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.drops import Drop, describe, find_drops
 from signaldb_core.gate.reasons import p_is, reason
 from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats, Ints
 from signaldb_core.records.names import bare_label, folded

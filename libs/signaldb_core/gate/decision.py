@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from signaldb_core.compare import warnings
 from signaldb_core.compare.lineup import LinedUpRun, Lineup
 from signaldb_core.compare.run_pair import RunPair
-from signaldb_core.compare.warnings import counted, listed
+from signaldb_core.compare.warnings import listed
 from signaldb_core.gate import assumptions, completeness, limits, usage
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
 from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
@@ -13,6 +13,7 @@ from signaldb_core.gate.must_call import must_call
 from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.records import arrays
 
 

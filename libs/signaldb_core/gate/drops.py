@@ -8,9 +8,10 @@ import numpy as np
 from signaldb_core.compare.alignment import SliceKey
 from signaldb_core.compare.paired import PairedTest
 from signaldb_core.compare.run_pair import RunPair
-from signaldb_core.compare.warnings import counted, listed
+from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.reasons import REVIEW_OWN_P, p_is, reason
 from signaldb_core.models.gate import Decision, Policy, Reason
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.stats import statistics
 
 REVIEW_P = 0.3

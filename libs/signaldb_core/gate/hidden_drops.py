@@ -10,11 +10,12 @@ from signaldb_core.compare import paired
 from signaldb_core.compare.losses import lost_as_failed
 from signaldb_core.compare.paired import PairedTest
 from signaldb_core.compare.run_pair import RunPair
-from signaldb_core.compare.warnings import counted, listed
+from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.assumptions import mirrored, rests_on_direction
 from signaldb_core.gate.drops import Drop, describe, find_drops
 from signaldb_core.gate.reasons import REVIEW_OWN_P, p_is, reason
 from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.records.arrays import Floats
 from signaldb_core.scoring.scales import WidenedScale
 from signaldb_core.stats import statistics

@@ -11,10 +11,11 @@ from signaldb_core.compare import paired, warnings
 from signaldb_core.compare.losses import lost_as_failed, tally
 from signaldb_core.compare.paired import PairedTest
 from signaldb_core.compare.run_pair import BETTER, FAILING, REGRESSION, UNJUDGED, WORSE, RunPair
-from signaldb_core.compare.warnings import counted, listed
+from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.assumptions import rests_on_direction, set_direction
 from signaldb_core.gate.reasons import reason
 from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.records.arrays import Flags
 from signaldb_core.scoring import doubts
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from signaldb_core.changes.activity import Event
 from signaldb_core.compare.lineup import Lineup
-from signaldb_core.compare.warnings import counted, listed
+from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.reasons import reason
 from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.records.arrays import Flags
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from signaldb_core.compare.alignment import Side
 from signaldb_core.compare.paired import UsageMetric, case_usage
 from signaldb_core.compare.run_pair import RunPair
-from signaldb_core.compare.warnings import counted, listed
+from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.reasons import REVIEW_OWN_P, SURE_P, reason
 from signaldb_core.models.gate import Policy, Reason
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags
 

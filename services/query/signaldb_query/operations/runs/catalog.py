@@ -4,10 +4,11 @@ import time
 from collections.abc import Sequence
 from uuid import uuid4
 
-from signaldb_core.compare.warnings import counted, still_waiting
+from signaldb_core.compare.warnings import still_waiting
 from signaldb_core.models.base import Window
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
+from signaldb_core.present.formatting import count as counted
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import MINUTE, parse_window, to_datetime
 from signaldb_ingest.pipeline import for_writer
