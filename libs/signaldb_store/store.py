@@ -10,11 +10,13 @@ import sqlalchemy as sa
 from signaldb_store import tables
 from signaldb_store.accounts.sign_ins import SignIns
 from signaldb_store.accounts.tenants import Accounts
+from signaldb_store.decisions import Decisions
 from signaldb_store.derived.read_model import ReadModel
 from signaldb_store.engines.database import Database
 from signaldb_store.eval_sets.editing import EvalSetEdits
 from signaldb_store.eval_sets.reading import EvalSets
 from signaldb_store.evaluator_settings import Evaluators
+from signaldb_store.policies import Policies
 from signaldb_store.processors import Processors
 from signaldb_store.query_ir.queries import Queries
 from signaldb_store.read.ingests import Ingests
@@ -34,11 +36,13 @@ class Store:
         self.database = database
         self.accounts = Accounts(database)
         self.commits = Commits(database)
+        self.decisions = Decisions(database)
         self.deletions = Deletions(database)
         self.eval_set_edits = EvalSetEdits(database)
         self.eval_sets = EvalSets(database)
         self.evaluators = Evaluators(database)
         self.ingests = Ingests(database)
+        self.policies = Policies(database)
         self.processors = Processors(database, self.accounts.processors_changed)
         self.queries = Queries(database)
         self.records = Records(database)

@@ -251,6 +251,31 @@ evaluator_settings = Table(
     _required("settings", TEXT),  # JSON.
 )
 
+# Each agent's gate policy.
+policies = Table(
+    "policies",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("agent", TEXT),
+    _required("policy", TEXT),  # JSON.
+    _required("updated_ns"),
+)
+
+# What the gate decided about each candidate `run`. A row outlives its baseline.
+decisions = Table(
+    "decisions",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("run"),
+    _key("digest", TEXT),
+    _required("baseline"),
+    _required("decision", TEXT),
+    _required("decided_ns"),
+    _required("body", TEXT),  # JSON.
+)
+
 eval_sets = Table(
     "eval_sets",
     metadata,

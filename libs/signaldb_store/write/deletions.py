@@ -97,6 +97,7 @@ def remove_runs(
         (waiting, waiting.c.run_id.in_(run_ids)),
         (ingests, ingests.c.upload_run_id.in_(run_ids)),
         (held, held.c.run_id.in_(run_ids)),
+        (tables.decisions, tables.decisions.c.run.in_(numbers)),
         (runs, chosen),
     ):
         connection.execute(table.delete().where(within(table, dataset_key), condition))

@@ -29,6 +29,7 @@ def upgrade() -> None:
     _add_record_ids()
     _add_writers_state()
     _add_read_model()
+    _add_decisions()
 
 
 def _add_record_ids() -> None:
@@ -91,6 +92,26 @@ def _add_read_model() -> None:
         op.drop_index("results_by_run")
         in_a_run = sa.text("run IS NOT NULL")
         op.create_index("results_by_case", "results", ["tenant", "run", "case_id"], postgresql_where=in_a_run)
+
+
+def _add_decisions() -> None:
+    def key(name: str, kind: Any = sa.BigInteger) -> sa.Column[Any]:
+        return sa.Column(name, kind, primary_key=True, autoincrement=False)
+
+    op.create_table(
+        "policies",
+        *(key("tenant"), key("dataset"), key("agent", TEXT)),
+        sa.Column("policy", TEXT, nullable=False),
+        sa.Column("updated_ns", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "decisions",
+        *(key("tenant"), key("dataset"), key("run"), key("digest", TEXT)),
+        sa.Column("baseline", sa.BigInteger, nullable=False),
+        sa.Column("decision", TEXT, nullable=False),
+        sa.Column("decided_ns", sa.BigInteger, nullable=False),
+        sa.Column("body", TEXT, nullable=False),
+    )
 
 
 def _add_writers_state() -> None:

@@ -1,0 +1,62 @@
+"""Each agent's stored gate policy."""
+
+import time
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from signaldb_core.access import DatasetKey
+from signaldb_core.errors import Invalid
+from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import Sql
+from signaldb_store.tables import place_values, policies, within
+
+MAX_POLICIES = 1_000  # For each dataset.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PolicyRow:
+    """One agent's policy, as JSON."""
+
+    agent: str
+    policy: str
+    updated_ns: int
+
+
+class Policies:
+    """Reads, replaces and deletes policies, by the agent's name."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, dataset_key: DatasetKey, agent: str) -> PolicyRow | None:
+        query = sa.select(policies.c.agent, policies.c.policy, policies.c.updated_ns)
+        rows = self._database.rows(query.where(_of(dataset_key, agent)))
+        return PolicyRow(**rows[0]._asdict()) if rows else None
+
+    def agents(self, dataset_key: DatasetKey) -> list[str]:
+        """Those that have a policy."""
+        query = sa.select(policies.c.agent).where(within(policies, dataset_key)).order_by(policies.c.agent)
+        return [row.agent for row in self._database.rows(query)]
+
+    def replace(self, dataset_key: DatasetKey, agent: str, policy: str) -> PolicyRow:
+        row = PolicyRow(agent=agent, policy=policy, updated_ns=time.time_ns())
+        others = sa.select(sa.func.count()).where(within(policies, dataset_key), policies.c.agent != agent)
+        with self._database.write([dataset_key.tenant], alone=True) as connection:
+            if connection.execute(others).scalar_one() >= MAX_POLICIES:
+                raise Invalid(f"a dataset may hold the policies of {MAX_POLICIES:,} agents: delete one first")
+            latest = {"policy": policy, "updated_ns": row.updated_ns}
+            new = insert(policies).values(agent=agent, **place_values(dataset_key), **latest)
+            connection.execute(new.on_conflict_do_update(index_elements=policies.primary_key, set_=latest))
+        return row
+
+    def delete(self, dataset_key: DatasetKey, agent: str) -> bool:
+        """False if there was none."""
+        with self._database.write([dataset_key.tenant]) as connection:
+            deletion = policies.delete().where(_of(dataset_key, agent)).returning(policies.c.agent)
+            return bool(connection.execute(deletion).all())
+
+
+def _of(dataset_key: DatasetKey, agent: str) -> Sql:
+    return within(policies, dataset_key) & (policies.c.agent == agent)
