@@ -28,6 +28,7 @@ SAMPLING = {name: f"gen_ai.request.{name}" for name in ("temperature", "top_p", 
 
 # Ours, for what those conventions lack.
 EVAL_CASE_ID = "signaldb.eval.case_id"
+EVAL_CASE_SUBSET = "signaldb.eval.case_subset"
 EVAL_DIRECTION = "signaldb.eval.direction"
 EVAL_EVALUATOR = "signaldb.eval.evaluator"
 EVAL_RUN_ID = "signaldb.eval.run_id"

@@ -19,6 +19,7 @@ from signaldb_harness.execution.steps import cancelled
 from signaldb_harness.models.base import ScriptedModel
 from signaldb_harness.models.openai_chat import OpenAIModel
 from signaldb_harness.report import Report, Trial
+from signaldb_harness.selection import select
 from signaldb_harness.sending import send
 from signaldb_harness.tools import tool
 from signaldb_harness.values import SKIP, Output, Score, ToolCall
@@ -51,6 +52,7 @@ __all__ = [
     "cancelled",
     "load_cases",
     "run",
+    "select",
     "send",
     "stored_cases",
     "tool",

@@ -94,6 +94,7 @@ class Cases:
         self.name, self.agent = name, agent
         self._version: str | None = None
         self._origin = CaseOrigin()
+        self._whole_size, self._chosen_by = len(self._cases), ""
 
     @property
     def version(self) -> str:
@@ -102,13 +103,21 @@ class Cases:
             self._version = version_of_digests(map(_digest, self._cases))
         return self._version
 
-    def only(self, ids: Collection[str]) -> "Cases":
-        """Some of the cases, under the name and version of the whole set."""
+    @property
+    def case_subset(self) -> str | None:
+        """How these were chosen, if they are only some of their set. It marks a run of them."""
+        if len(self) == self._whole_size:
+            return None
+        return f"{len(self):,} of {self._whole_size:,} cases{': ' * bool(self._chosen_by)}{self._chosen_by}"
+
+    def only(self, ids: Collection[str], how: str = "") -> "Cases":
+        """Some of the cases, under the name and version of the whole set. `how` says what chose them."""
         wanted = frozenset(ids)
         places = [at for at, case in enumerate(self._cases) if case.id in wanted]
         part = Cases((self._cases[at] for at in places), name=self.name, agent=self.agent)
         lines = self._origin.lines
-        part._version = self.version
+        part._version, part._whole_size = self.version, self._whole_size
+        part._chosen_by = f"{self._chosen_by} {how}".strip()
         part._origin = CaseOrigin(self._origin.file, lines and [lines[at] for at in places])
         return part
 

@@ -13,6 +13,8 @@ import pyarrow as pa
 from signaldb_core.errors import BadData
 from signaldb_core.files.content import Content
 from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, LOCAL_LIMITS, ReadOptions
+from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.text import fits
 from signaldb_harness.evaluators.base import BaseEvaluator
 from signaldb_harness.values import Score
 
@@ -81,6 +83,18 @@ class Lines:
         return b"".join(lines)
 
 
+def subset_ending(case_subset: str | None) -> bytes:
+    """What ends each line of a run with this mark."""
+    if case_subset is None:
+        return b"}\n"
+    return b"," + orjson.dumps({"case_subset": case_subset})[1:] + b"\n"
+
+
+def fitted_mark(words: str) -> str:
+    """A server refuses a longer one."""
+    return words if fits(words) else words.encode()[: MAX_IDENTITY_BYTES - 3].decode(errors="ignore") + "…"
+
+
 def _row(trial: Trial, evaluator: BaseEvaluator) -> dict[str, Any]:
     score = trial.scores[evaluator.name]
     row: dict[str, Any] = {"case_id": trial.case_id, "trial": trial.trial, "name": evaluator.name}
@@ -114,6 +128,7 @@ class Report:
     file: Path
     trials: list[Trial]
     warnings: list[str]
+    case_subset: str | None = None  # If the run left some of its set out, words on that.
     upload: "Upload | None" = None
 
     @cached_property

@@ -178,7 +178,7 @@ rejections = Table(
 )
 
 # For each of these the earliest result with a value wins, so a run also keeps that result's time.
-RUN_IDENTITY = ("agent", "version", "set", "set_version")
+RUN_IDENTITY = ("agent", "version", "set", "set_version", "case_subset")
 
 runs = Table(
     "runs",

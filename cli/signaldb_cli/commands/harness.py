@@ -40,7 +40,7 @@ def run(
     task: str | None = flag(flags.CODE, "A function of a case. MODULE may be a .py file."),
     evaluators: str | None = flag(flags.CODE, "An evaluator, a list of them, or a function that makes them."),
     how: flags.RunFlags,
-    only_unresolved: Path | None = flag("FILE", "Leave out the cases that passed in these results."),
+    subset: flags.SubsetFlags,
     encoding: results_files.Encoding = None,
     models: flags.ModelFlags,
     embedder: flags.Embedder = None,
@@ -60,17 +60,17 @@ def run(
     from signaldb_harness.execution import targets
     from signaldb_harness.sending import command_to_send, span_sender
 
-    read = [Path(source), only_unresolved, models.system_prompt, record, replay]
+    read = [Path(source), subset.only_unresolved, models.system_prompt, record, replay]
     after = after_run.Checks.parse(checks, reports, list(filter(None, (*read, how.out))))
     _check_baseline(ctx, after, how.out, [*read, checks.policy])
     client = connect(ctx) if is_configured(ctx) and not no_upload else None
     if client:
         span_sender(client, otlp_url)  # Refuses a bad URL before the run.
-    cases = _cases(ctx, source, encoding, only_unresolved)
+    cases = subset.of(_cases(ctx, source, encoding), source)
     if not len(cases):
-        output.note(f"Every case passed in {only_unresolved}: there is nothing to run.")
+        output.note(f"Every case passed in {subset.only_unresolved}: there is nothing to run.")
         raise typer.Exit(exits.TROUBLE if checks.gate or checks.conditions else exits.OK)
-    if client and how.run_id and not only_unresolved:
+    if client and how.run_id:
         _check_run_id(client, how.run_id, cases)
 
     try:
@@ -128,9 +128,8 @@ def _check_run_id(client: "Client", run_id: str, cases: "Cases") -> None:
         raise BadData(f"the run {run_id!r} already has results for these cases: give another --run-id")
 
 
-def _cases(ctx: typer.Context, source: str, encoding: str | None, earlier: Path | None) -> "Cases":
+def _cases(ctx: typer.Context, source: str, encoding: str | None) -> "Cases":
     from signaldb_harness import load_cases, stored_cases
-    from signaldb_harness.report import outcomes_in
 
     if source.startswith(_STORED):
         name, _, version = source.removeprefix(_STORED).partition("@")
@@ -141,12 +140,7 @@ def _cases(ctx: typer.Context, source: str, encoding: str | None, earlier: Path 
         raise BadData(f"there is no file {source}; for a stored eval set, write {_STORED}{source}")
     else:
         cases = load_cases(source, encoding=encoding)
-    if earlier is None:
-        return cases
-    resolved = outcomes_in(earlier)
-    if not any(case.id in resolved for case in cases):
-        raise BadData(f"{earlier} has no result for any case of {source}")
-    return cases.only([case.id for case in cases if not resolved.get(case.id)])
+    return cases
 
 
 def _conclude(

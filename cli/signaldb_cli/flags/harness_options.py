@@ -10,7 +10,7 @@ from signaldb_cli.flags.options import flag
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
-    from signaldb_harness import OpenAIModel
+    from signaldb_harness import Cases, OpenAIModel
 
 CODE = "MODULE:NAME"
 
@@ -42,6 +42,33 @@ class RunFlags:
         None, "In a process, a task that hangs is really ended.", default="thread"
     )
     out: Path | None = flag("FILE", "The results, as JSONL. By default in eval-results/.")
+
+
+@dataclass(frozen=True)
+class SubsetFlags:
+    """The flags that leave some cases out, and so make a subset run."""
+
+    case: list[str] | None = flag("ID", "Run only this case. Repeatable.")
+    tag: list[str] | None = flag("NAME", "Run only the cases with this tag or category. Repeatable.")
+    sample: int | None = flag("N", "Run only so many cases, drawn at random.", min=1)
+    seed: int | None = flag("N", "Of --sample; by default 0. A seed always draws the same cases.")
+    only_unresolved: Path | None = flag("FILE", "Leave out the cases that passed in these results.")
+
+    def of(self, cases: "Cases", source: str) -> "Cases":
+        from signaldb_harness import select
+        from signaldb_harness.report import outcomes_in
+
+        if self.seed is not None and self.sample is None:
+            raise BadData("--seed needs --sample")
+        if self.case or self.tag or self.sample:
+            ids, tags = self.case or (), self.tag or ()
+            cases = select(cases, ids=ids, tags=tags, sample=self.sample, seed=self.seed or 0)
+        if self.only_unresolved is None:
+            return cases
+        resolved = outcomes_in(self.only_unresolved)
+        if not cases.case_subset and not any(case.id in resolved for case in cases):
+            raise BadData(f"{self.only_unresolved} has no result for any case of {source}")
+        return cases.only([case.id for case in cases if not resolved.get(case.id)], "--only-unresolved")
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Summary(RunFigures):
     version: str
     set: str
     set_version: str
+    case_subset: str | None
     file: str
     stored: bool
     trials: int
@@ -42,7 +43,7 @@ def summary_of(report: Report) -> Summary:
     found = dict(report.figures)
     if report.upload:  # The server's figures follow the evaluators' settings there.
         found["evaluators"] = report.upload.evaluators
-    own = ("run_id", "agent", "version", "set", "set_version", "unresolved")
+    own = ("run_id", "agent", "version", "set", "set_version", "case_subset", "unresolved")
     return Summary(
         **found,
         **{name: getattr(report, name) for name in own},
@@ -62,6 +63,7 @@ def show_report(summary: Summary, report: Report) -> None:
         [
             ("Run", (summary.run_id, STRONG)),
             ("Of", f"{summary.agent} on {summary.set}, version {summary.version}"),
+            ("Subset", (summary.case_subset, CAUTION) if summary.case_subset else ""),
             ("Ran", output.joined(ran, ", ")),
             ("Per trial", ", ".join(used + spent(summary.tokens, summary.cost_usd))),
             ("Judging", ", ".join(spent(summary.judge_tokens, summary.judge_cost_usd))),

@@ -29,6 +29,10 @@ def coverage(run: Run) -> Part:
     return f"{found.covered:,}/{found.cases:,}", CAUTION if found.covered < found.cases else ""
 
 
+def _subset(run: Run) -> Part:
+    return " (subset)" if run.case_subset else "", CAUTION
+
+
 def errors(total: int) -> Part:
     return (f"{total:,}", CAUTION) if total else "0"
 
@@ -56,7 +60,7 @@ def show_runs(found: RunList) -> None:
 def _show_group(runs: list[Run]) -> None:
     table(
         [
-            Field("Run", output.text(run.run_id, (" @pinned" if run.pinned else "", FAINT))),
+            Field("Run", output.text(run.run_id, (" @pinned" if run.pinned else "", FAINT), _subset(run))),
             Field("Version", run.version or UNKNOWN),
             Field("Started (UTC)", formatting.moment(run.started_at)),
             Field("Status", status(run)),
@@ -92,6 +96,7 @@ def show_run(run: Run) -> None:
             ("Run", (run.run_id, STRONG)),
             ("Of", f"{subject(run)}, version {run.version or 'unknown'}"),
             ("Holds", f"{count(run.cases, 'case')}, {count(run.results, 'result')}"),
+            ("Subset", (run.case_subset, CAUTION) if run.case_subset else ""),
             ("Of its set", coverage(run)),
             ("Pass rate", percent(run.pass_rate) + counting(run.task_errors)),
             ("Judging", ", ".join(spent(run.judge_tokens, run.judge_cost_usd))),

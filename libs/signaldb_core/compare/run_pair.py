@@ -247,6 +247,7 @@ class RunPair(Alignment):
 
     def _warnings(self, baseline: Run, candidate: Run) -> list[str]:
         found = [
+            *warnings.subset_warnings(baseline, candidate),
             *warnings.pairing_warnings(self.pairing),
             *warnings.version_differences(self, baseline, candidate),
             *warnings.direction_warnings(self),

@@ -148,6 +148,15 @@ def version_differences(pair: Alignment, baseline: Run, candidate: Run) -> list[
     return found
 
 
+def subset_warnings(baseline: Run, candidate: Run) -> list[str]:
+    return [
+        f"The {role} is a subset run ({run.case_subset}), which cannot speak for the cases that it left out. "
+        "To decide a release, run the whole set."
+        for role, run in (("baseline", baseline), ("candidate", candidate))
+        if run.case_subset
+    ]
+
+
 def changed_evaluators(pair: Alignment) -> dict[str, str]:
     """The evaluators whose version changed, each with the words for that."""
     before, after = (texts_by_evaluator(run, "evaluator") for run in (pair.baseline, pair.candidate))

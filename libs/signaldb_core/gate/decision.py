@@ -48,6 +48,9 @@ def gate(
     if baseline.run.set in (None, candidate.run.set):
         removed_cases = [*removed_cases, *new.removed_cases]
     removed = completeness.removed_from_set(pair, removed_cases)
+    subsets = warnings.subset_warnings(baseline.run, candidate.run)
+    # A subset never passes, so what it left out need not count against it.
+    excused = ~pair.after.ran if candidate.run.case_subset else removed
     over_budget, usage_notes = usage.usage_limits(pair, policy)
     differences = []
     if policy.require_same_versions:
@@ -56,7 +59,7 @@ def gate(
     drops = [drop for drop in found if not assumptions.rests_on_direction(pair, drop.test)]
     unknown = list(assumptions.unknown_directions(pair, policy))
     is_file = {role: side.run.started_at is None for role, side in sides.items()}
-    gaps = [*completeness.coverage(pair, policy, removed), *completeness.lost_trials(pair, policy)]
+    gaps = [*completeness.coverage(pair, policy, excused), *completeness.lost_trials(pair, policy)]
     reasons += [
         *(Reason(gate="require_same_versions", decision="error", detail=each) for each in differences),
         *completeness.repeated_uploads(pair, old.uploaded_twice, new.uploaded_twice),
@@ -66,6 +69,7 @@ def gate(
         *drop_reasons(pair, drops),
         *(() if any(drop.decision == "fail" for drop in drops) else broad_drop(pair, policy)),
         *gaps,
+        *(Reason(gate="case_subset", decision="inconclusive", detail=each) for each in subsets),
         *completeness.not_run(pair),
         *(completeness.unfinished_trials(pair) if candidate.still_open and expect_cases is None else ()),
         *completeness.lost_scores(pair, policy),
@@ -77,8 +81,8 @@ def gate(
         *assumptions.changed_judges(pair, policy),
         *assumptions.unread_labels(pair, policy),
         *assumptions.unpaired_results(pair, policy),
-        *limits.quality_limits(pair, policy, removed),
-        *must_call(lineup, policy, removed),
+        *limits.quality_limits(pair, policy, excused),
+        *must_call(lineup, policy, excused),
         *over_budget,
         *(usage.unread_spans(pair) if is_file["baseline"] and not is_file["candidate"] else ()),
     ]
@@ -91,7 +95,11 @@ def gate(
         ),
         *_rejections(sides),
         *_changed_suite(pair, policy, pair.ids(pair.order(removed))),
-        *(warning for warning in comparison.warnings if warning not in (*differences, *lineup.doubts)),
+        *(
+            warning
+            for warning in comparison.warnings
+            if warning not in (*differences, *subsets, *lineup.doubts)
+        ),
         *usage_notes,
         *warnings.direction_note(pair),
     ]

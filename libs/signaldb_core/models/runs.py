@@ -89,6 +89,9 @@ class Run(RunFigures):
     set: str | None
     set_version: Omittable[str | None] = None
     set_coverage: Omittable[SetCoverage | None] = None
+    case_subset: Omittable[str | None] = Field(
+        default=None, description="If it ran only some of its set's cases, how they were chosen."
+    )
     agent: str | None
     version: str | None
     started_at: Moment | None = Field(description="Null only for a local file.")

@@ -60,6 +60,7 @@ RESULTS = pa.schema(
         ("version", _TEXT),
         ("set", _TEXT),
         ("set_version", _TEXT),
+        ("case_subset", _TEXT),  # How its run's cases were chosen, if the run left some of its set out.
         ("case_id", _TEXT),
         ("trial", _INT),
         ("name", _TEXT),  # The evaluator.
@@ -85,6 +86,9 @@ RESULTS = pa.schema(
         ("input", _TEXT),
         ("output", _TEXT),
         ("task_error", _TEXT),
+        # The hashes under which a harness keeps the whole input and output, in a store of the user's own.
+        ("input_ref", _TEXT),
+        ("output_ref", _TEXT),
     ]
 )
 

@@ -14,7 +14,7 @@ from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.text import fits
 
 # Waiting results are stored with ranks in this order, so it can only grow at its end.
-FIELDS = ("run_id", "case_id", "set", "set_version", "trial", "agent", "version")
+FIELDS = ("run_id", "case_id", "set", "set_version", "trial", "agent", "version", "case_subset")
 MAX_ANCESTORS = 100  # It also ends a cycle of parents.
 
 # How firmly a field is held. A value is replaced only by one of a lower rank, so the nearest span wins.

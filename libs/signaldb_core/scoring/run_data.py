@@ -41,6 +41,7 @@ class RunData:
             results = results.append_column("time_ns", pa.array(np.arange(results.num_rows)))
         about = {"run_id": name, "agent": agent, "version": version, "set": set}
         about |= {
+            "case_subset": next(iter(arrays.encode(results, "case_subset")[0]), None),
             "started_at": None,
             "last_result_at": None,
             "status": "complete" if whole.all() else "partial",

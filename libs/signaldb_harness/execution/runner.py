@@ -118,8 +118,11 @@ def run(
             setup = Setup(task=task, identity=identity, privacy=privacy, recording=recording, traced=traced)
             stack.callback((children := Children(setup)).close)
             _try_out(children)
-        stack.callback((saving := Saving(path, with_spans=traced)).finish)
-        keep, workers = saving.spans.add if saving.spans else None, min(concurrency, len(cases) * repeat)
+        planned, subset = len(cases) * repeat, privacy.maybe(cases.case_subset)
+        stack.callback(
+            (saving := Saving(path, with_spans=traced, planned=planned, case_subset=subset)).finish
+        )
+        keep, workers = saving.spans.add if saving.spans else None, min(concurrency, planned)
         tracing = Tracing(identity, privacy, keep, one_at_a_time=workers == 1)
         stack.callback(lambda: warnings.extend(tracing.close()))
         stack.enter_context(passing_on_context())
@@ -148,7 +151,9 @@ def run(
         warnings.append(f"another run wrote {path} meanwhile, so these results are in {saving.path.name}")
     if path.absolute() != saving.path:  # Or the task has changed the working directory.
         path = saving.path
-    report = Report(**asdict(identity), file=path, trials=saving.trials, warnings=warnings)
+    report = Report(
+        **asdict(identity), file=path, trials=saving.trials, warnings=warnings, case_subset=saving.case_subset
+    )
     if stops:
         raise Interrupted(report)
     if client is not None:

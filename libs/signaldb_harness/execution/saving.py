@@ -8,21 +8,27 @@ from pathlib import Path
 from typing import BinaryIO
 
 from signaldb_core.errors import BadData
-from signaldb_harness.report import Trial
+from signaldb_harness.report import Trial, fitted_mark, subset_ending
 from signaldb_harness.tracing.span_files import SpanFile, spans_beside
 
 # A trial's place in the run, the trial, and its lines.
 Finished = tuple[int, Trial, bytes]
 
+_WHOLE, _UNFINISHED = subset_ending(None), subset_ending("the run did not finish")
+
 
 class Saving:
     """Until `finish`, all goes to `NAME.partial`: a killed run leaves what it had, and the file before it.
 
+    That file is marked as a subset. So are the results, with `case_subset` or fewer trials than `planned`.
     No run takes another's file. If that name is in use it is `NAME.2.partial`, and if another run has
     written `NAME` meanwhile, `path` becomes a name with such a number too.
     """
 
-    def __init__(self, path: Path, *, with_spans: bool) -> None:
+    def __init__(
+        self, path: Path, *, with_spans: bool, planned: int = 0, case_subset: str | None = None
+    ) -> None:
+        self.planned, self.case_subset = planned, case_subset
         self.path, self._path = path.absolute(), path.resolve()
         if self._path.exists() and not self._path.is_file():
             raise BadData(f"the results cannot be written to {path}: it is not a regular file")
@@ -41,26 +47,27 @@ class Saving:
     def add(self, finished: list[Finished]) -> None:
         """Nothing waits for an earlier case: that one may hang until the run is killed."""
         for place, trial, lines in sorted(finished, key=lambda each: each[0]):
-            self._file.write(lines)
+            self._sizes.append(self._file.write(lines.replace(_WHOLE, _UNFINISHED)))
             self.trials.append(trial)
             self._places.append(place)
-            self._sizes.append(len(lines))
         self._file.flush()
 
     def finish(self) -> None:
         """An interrupted run has gaps. One that has nothing leaves the earlier file alone."""
-        with self._file:
-            whole = self._in_order()
+        self._file.close()
         if self.spans:
             self.spans.close()
+        if len(self.trials) < self.planned:
+            stopped = f"stopped after {len(self.trials):,} of {self.planned:,} trials"
+            self.case_subset = "; ".join(filter(None, (stopped, self.case_subset)))
+        self.case_subset = self.case_subset and fitted_mark(self.case_subset)
         if self.trials:
+            whole = self._in_order()
             with _alone_in(self._path.parent):
                 self._publish(whole)
         else:
             spans_beside(self._partial).unlink(missing_ok=True)
-        # Once it has been renamed, its name may be another run's.
-        if not self.trials or whole != self._partial:
-            self._partial.unlink(missing_ok=True)
+        self._partial.unlink(missing_ok=True)
 
     def _publish(self, whole: Path) -> None:
         if _version_of(self._path) not in (self._earlier, None):
@@ -75,16 +82,13 @@ class Saving:
     def _in_order(self) -> Path:
         """Sort the trials, and give a file on disk that has them so."""
         order = sorted(range(len(self._places)), key=self._places.__getitem__)
-        if all(at == wanted for wanted, at in enumerate(order)):
-            _sync(self._file)
-            return self._partial
         self.trials = [self.trials[at] for at in order]
-        starts = [0, *accumulate(self._sizes)]
+        starts, ending = [0, *accumulate(self._sizes)], subset_ending(self.case_subset)
         ordered = self._partial.with_name(self._partial.name + ".sorted")
         with self._partial.open("rb") as source, ordered.open("wb") as target:
             for at in order:
                 source.seek(starts[at])
-                target.write(source.read(self._sizes[at]))
+                target.write(source.read(self._sizes[at]).replace(_UNFINISHED, ending))
             _sync(target)
         return ordered
 

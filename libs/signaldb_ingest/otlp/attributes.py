@@ -34,6 +34,7 @@ INHERITED = {
     semconv.AGENT_VERSION: Column("version", text),
     semconv.EVAL_SET: Column("set", text),
     semconv.EVAL_SET_VERSION: Column("set_version", text),
+    semconv.EVAL_CASE_SUBSET: Column("case_subset", failure),  # `false` is a whole run.
     semconv.EVAL_CASE_ID: Column("case_id", text),
     semconv.EVAL_TRIAL: Column("trial", count),
 }
@@ -65,9 +66,11 @@ RESULT_COLUMNS = {
             "input": text,
             "output": text,
             "task_error": failure,
+            "input_ref": text,
+            "output_ref": text,
         }.items()
     },
 }
 
 # Never cut: a result with one that is too long is refused.
-IDENTITY = ("run_id", "agent", "version", "set", "set_version", "case_id", "name")
+IDENTITY = ("run_id", "agent", "version", "set", "set_version", "case_subset", "case_id", "name")

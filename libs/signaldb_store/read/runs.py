@@ -28,6 +28,7 @@ class StoredRun:
     version: str | None
     set: str | None
     set_version: str | None
+    case_subset: str | None
     started_ns: int
     last_result_ns: int
     last_arrival_ns: int
@@ -51,12 +52,14 @@ class RunFilter:
     set: str | None = None
     window: tuple[int, int] | None = None
     pinned: bool = False
+    subsets: bool = False  # Runs that left cases out must not stand for their set, so ask for them.
     other_than: StoredRun | None = None
 
 
 _NAMES = [field.name for field in fields(StoredRun) if field.name != "dataset_key"]
 _COLUMNS = [runs.c[name] for name in _NAMES]
 _NEWEST_FIRST = (runs.c.started_ns.desc(), runs.c.run_id)
+_WHOLE = runs.c.case_subset.is_(None)
 
 
 def of_run(run: StoredRun, table: FromClause = results) -> ColumnElement[bool]:
@@ -127,19 +130,37 @@ class Runs:
         return self._read(dataset_key, query.order_by(ranked.c.run_id))
 
     def previous_ids(self, dataset_key: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
-        """For each run that has one, the newest that started before it with the same agent and set."""
-        if not later:
-            return {}
-        # Their agents and sets, as far as they agree: one run then needs only the first row of an index.
+        """For each run that has one, the newest whole run that started before it, of its agent and set."""
+        whole = [run for run in later if run.case_subset is None]
+        if len(whole) < 2:
+            return self._previous_one_by_one(dataset_key, later)
+        subsets = [run for run in later if run.case_subset is not None]
+        return self._previous_in_one_pass(dataset_key, whole) | self._previous_one_by_one(
+            dataset_key, subsets
+        )
+
+    def _previous_one_by_one(self, dataset_key: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
+        """A search needs only the first row of an index, and serves every run since the one it finds."""
+        searched: dict[tuple[str | None, str | None], StoredRun | None] = {}
+        previous = {}
+        for run in sorted(later, key=lambda run: -run.started_ns):
+            key = run.agent, run.set
+            found = searched.get(key)
+            if key not in searched or (found and found.started_ns >= run.started_ns):
+                conditions = (*_alike(RunFilter(), run), _WHOLE, runs.c.started_ns < run.started_ns)
+                newest = _select(dataset_key, *conditions).order_by(*_NEWEST_FIRST).limit(1)
+                found = searched[key] = next(iter(self._read(dataset_key, newest)), None)
+            if found:
+                previous[run.run_id] = found.run_id
+        return previous
+
+    def _previous_in_one_pass(self, dataset_key: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
+        # Their agents and sets, as far as they agree.
         alike = [
             runs.c[name] == getattr(later[0], name)
             for name in ("agent", "set")
             if all(getattr(run, name) == getattr(later[0], name) for run in later)
         ]
-        if len(later) == 1:
-            earlier = _select(dataset_key, *alike, runs.c.started_ns < later[0].started_ns)
-            found = self._read(dataset_key, earlier.order_by(*_NEWEST_FIRST).limit(1))
-            return {later[0].run_id: found[0].run_id} if found else {}
         # One run stands for those that started together, and one pass in order links each to the one before.
         keys = (runs.c.agent, runs.c.set, runs.c.started_ns)
         first = sa.func.min(runs.c.run_id)
@@ -147,7 +168,7 @@ class Runs:
         starts = [run.started_ns for run in later]
         linked = (
             sa.select(*keys, before.label("before"))
-            .where(within(runs, dataset_key), *alike, runs.c.started_ns <= max(starts))
+            .where(within(runs, dataset_key), *alike, _WHOLE, runs.c.started_ns <= max(starts))
             .group_by(*keys)
             .subquery()
         )
@@ -196,6 +217,8 @@ def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
         # A sender's clock may be ahead, but no run starts after it has arrived.
         started_ns = sa.func.least(runs.c.started_ns, runs.c.last_arrival_ns)
         conditions += [runs.c.last_result_ns >= wanted.window[0], started_ns <= wanted.window[1]]
+    if not wanted.subsets:
+        conditions.append(_WHOLE)
     if wanted.pinned:
         conditions.append(runs.c.pinned_ns.is_not(None))
     if wanted.other_than:

@@ -94,7 +94,7 @@ def _as_run_ids(sent: object) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _stands_for(key: str, meant: str, even_its_end: bool) -> bool:
-    if key in (*_KEYS.values(), semconv.EVAL_SET_VERSION):
+    if key in (*_KEYS.values(), semconv.EVAL_SET_VERSION, semconv.EVAL_CASE_SUBSET):
         return False
     is_end = even_its_end and len(_letters(key)) > 4 and _letters(meant).endswith(_letters(key))
     return is_end or (

@@ -22,7 +22,10 @@ def upgrade() -> None:
     for table in ("results", "waiting_results"):
         op.add_column(table, sa.Column("judge_tokens", sa.BigInteger))
         op.add_column(table, sa.Column("judge_cost_usd", sa.Double))
-        op.add_column(table, sa.Column("tags", TEXT))
+        for name in ("tags", "case_subset", "input_ref", "output_ref"):
+            op.add_column(table, sa.Column(name, TEXT))
+    op.add_column("runs", sa.Column("case_subset", TEXT))
+    op.add_column("runs", sa.Column("case_subset_ns", sa.BigInteger))
     op.add_column("eval_sets", sa.Column("saved_from", TEXT))
     op.execute("DELETE FROM rollups")  # Their costs price cached tokens in full.
     op.add_column("rejections", sa.Column("run_ids", TEXT))

@@ -36,7 +36,7 @@ def show_list(page: PageRequest) -> Response:
         limit=PAGE_SIZE,
         offset=offset,
     )
-    kinds = catalog.newest_of_each(context)
+    kinds = catalog.newest_of_each(context, subsets=True)
     return page.render(
         "runs.html",
         found=found,

@@ -263,6 +263,9 @@ KINDS: dict[str, Kind] = {
     "judge_tokens": Count(),
     "judge_cost_usd": Number(signed=False),
     "set_version": Text(MAX_IDENTITY_BYTES),
+    "case_subset": Failure(MAX_IDENTITY_BYTES),  # Where `false` or `none` means a whole run.
+    "input_ref": _TEXT,
+    "output_ref": _TEXT,
 }
 # An export also says what these were, which then serve as defaults, and has a `RunState`.
 RUN_STATE = "run_state"

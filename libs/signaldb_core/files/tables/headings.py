@@ -17,7 +17,7 @@ from signaldb_core.text import clean
 PASSED = "passed"
 
 # In a wide table, these apply to the whole row.
-SHARED = ("case_id", "trial", "trace_id", "span_id", "set_version", "error", *OF_THE_TRIAL)
+SHARED = ("case_id", "trial", "trace_id", "span_id", "set_version", "case_subset", "error", *OF_THE_TRIAL)
 # Keeps an evaluator that is called `score` or `input` apart from the column of that name.
 SCORE_PREFIX = "score:"
 # A column of Ragas's table that holds a metric of the user's own, or something else. Its cells will tell.
@@ -53,6 +53,7 @@ _DECIDING = {
     for name in (
         *("score", "label", "error", "trial", "verdict", "direction", "task_error", "category"),
         *("latency_ms", "cost_usd", "tokens_in", "tokens_out", "scale_min", "scale_max"),
+        "case_subset",
     )
 }
 

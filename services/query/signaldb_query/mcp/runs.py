@@ -38,6 +38,7 @@ def list_eval_runs(context: Context, given: _ListRuns) -> Page:
 
     `running` ones may still grow. A run's `pass_rate` counts crashes as failed; an evaluator's leaves out its
     `task_errors`. Two pass rates do not show that a change is real: call explain_regression.
+    One with `case_subset` ran only some cases: never take it for its set.
     """
     wanted = given.model_dump(by_alias=False, exclude=set(Arguments.model_fields))
     found = catalog.list_runs(context, **wanted)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from uuid import uuid4
 
 from signaldb_core.compare.warnings import still_waiting
+from signaldb_core.errors import BadData
 from signaldb_core.models.base import Window
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
@@ -50,6 +51,7 @@ def describe(
         set=run.set,
         set_version=run.set_version or (coverage.version if coverage else None),
         set_coverage=coverage,
+        case_subset=run.case_subset,
         agent=run.agent,
         version=run.version,
         started_at=to_datetime(run.started_ns),
@@ -102,7 +104,8 @@ def list_runs(
 ) -> RunList:
     context.require(Permission.READ_RESULTS)
     context.catch_up()
-    wanted = RunFilter(agent=agent, version=version, set=set, window=parse_window(start, end, time.time_ns()))
+    window = parse_window(start, end, time.time_ns())
+    wanted = RunFilter(agent=agent, version=version, set=set, window=window, subsets=True)
     runs = context.store.runs.matching(context.dataset_key, wanted, limit, offset)
     total = context.store.runs.count(context.dataset_key, wanted)
     more = total - offset - len(runs)
@@ -132,11 +135,13 @@ def newest_runs(
     return context.store.runs.matching(context.dataset_key, RunFilter(agent=agent, set=set), limit)
 
 
-def newest_of_each(context: Context, start: str | None = None) -> list[StoredRun]:
+def newest_of_each(context: Context, start: str | None = None, *, subsets: bool = False) -> list[StoredRun]:
     """One run for each agent and set that has any since `start`."""
     context.require(Permission.READ_RESULTS)
     window = parse_window(start, "now", time.time_ns()) if start else None
-    return context.store.runs.newest_of_each(context.dataset_key, RunFilter(window=window), None)
+    return context.store.runs.newest_of_each(
+        context.dataset_key, RunFilter(window=window, subsets=subsets), None
+    )
 
 
 def previous_ids(context: Context, runs: Sequence[StoredRun]) -> dict[str, str]:
@@ -161,8 +166,11 @@ def close_run(context: Context, run_id: str) -> ChangedRun:
 
 
 def pin_run(context: Context, run_id: str, *, pinned: bool = True) -> ChangedRun:
+    run = _to_change(context, run_id)
+    if pinned and run.case_subset:
+        raise BadData(f"{run.run_id!r} is a subset run, and only a run of the whole set can be pinned")
     change = context.store.runs.pin if pinned else context.store.runs.unpin
-    change(_to_change(context, run_id))
+    change(run)
     return _changed(context, run_id)
 
 

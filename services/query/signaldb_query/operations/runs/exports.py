@@ -82,7 +82,7 @@ def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.
         if table.num_rows:
             first, unsaid = [unsaid, *[None] * (table.num_rows - 1)], None
             table = table.append_column(RUN_STATE, pa.array(first, pa.string()))
-        for name in ("agent", "version", "set", "set_version"):
+        for name in ("agent", "version", "set", "set_version", "case_subset"):
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)
         ids = pa.array(map(record_ids.shown, table["record_id"].to_pylist()), pa.string())

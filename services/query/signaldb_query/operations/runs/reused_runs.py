@@ -25,7 +25,7 @@ IngestIdIn = Callable[[UploadedRun], str]
 
 def run_holding(context: Context, run: UploadedRun, rows: int, ingest_id_in: IngestIdIn) -> str | None:
     """The id of a run of this agent, version and set into which the file was uploaded before."""
-    alike = RunFilter(agent=run.agent, version=run.version, set=run.set)
+    alike = RunFilter(agent=run.agent, version=run.version, set=run.set, subsets=True)
     listed = context.store.runs.matching(context.dataset_key, alike, _RUNS_LISTED)
     likely = sorted((each for each in listed if each.results >= rows), key=lambda each: each.results)
     for run_id in dict.fromkeys([run.run_id, *(each.run_id for each in likely[:_RUNS_TRIED])]):
