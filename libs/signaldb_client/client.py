@@ -2,6 +2,7 @@
 
 from signaldb_client.calls.accounts import AccountCalls
 from signaldb_client.calls.comparisons import ComparisonCalls
+from signaldb_client.calls.decisions import DecisionCalls
 from signaldb_client.calls.eval_sets import EvalSetCalls
 from signaldb_client.calls.mcp import McpCalls
 from signaldb_client.calls.overviews import OverviewCalls
@@ -14,6 +15,7 @@ from signaldb_client.calls.uploads import UploadCalls
 class Client(
     AccountCalls,
     ComparisonCalls,
+    DecisionCalls,
     EvalSetCalls,
     McpCalls,
     OverviewCalls,

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.access import DatasetKey
+from signaldb_core.models.gate import Decision
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among
 from signaldb_store.read.runs import StoredRun
@@ -19,10 +20,9 @@ _NEWEST_FIRST = (decisions.c.decided_ns.desc(), decisions.c.digest)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredDecision:
-    """A decision's row. `baseline` is that run's internal id, and `body` is JSON."""
+    """A decision's row. `body` is JSON."""
 
-    baseline: int
-    decided_ns: int
+    baseline_deleted: bool
     body: str
 
 
@@ -42,7 +42,7 @@ class Decisions:
         self._database = database
 
     def record(
-        self, candidate: StoredRun, baseline: StoredRun, decision: str, *, digest: str, body: str
+        self, candidate: StoredRun, baseline: StoredRun, decision: Decision, *, digest: str, body: str
     ) -> bool:
         """One with a known `digest` replaces its like, so a retry counts once. False if the run is gone.
 
@@ -53,6 +53,10 @@ class Decisions:
         alive = sa.select(runs.c.run).where(
             within(runs, key), runs.c.run_id == candidate.run_id, runs.c.run == candidate.run
         )
+        listed = sa.select(decisions.c.digest, decisions.c.decision).where(own).order_by(*_NEWEST_FIRST)
+        # A write may have to wait for a commit, which a repeated gate is spared.
+        if [row.digest for row in self._database.rows(listed.limit(1))] == [digest]:
+            return True
         with self._database.write([key.tenant]) as connection:
             if not connection.execute(alive).all():
                 return False
@@ -66,7 +70,6 @@ class Decisions:
                 **latest,
             )
             connection.execute(new.on_conflict_do_update(index_elements=decisions.primary_key, set_=latest))
-            listed = sa.select(decisions.c.digest, decisions.c.decision).where(own).order_by(*_NEWEST_FIRST)
             found = connection.execute(listed).all()
             failure = next((row for row in found if row.decision == "fail"), None)
             found = sorted(found, key=lambda row: row is not failure)
@@ -76,13 +79,16 @@ class Decisions:
 
     def of(self, run: StoredRun) -> list[StoredDecision]:
         """Newest first."""
-        query = sa.select(decisions.c.baseline, decisions.c.decided_ns, decisions.c.body).where(
-            within(decisions, run.dataset_key), decisions.c.run == run.run
-        )
-        found = self._database.rows(query)
-        return sorted((StoredDecision(**row._asdict()) for row in found), key=lambda each: -each.decided_ns)
+        own = within(decisions, run.dataset_key) & (decisions.c.run == run.run)
+        found = sorted(self._database.rows(decisions.select().where(own)), key=lambda row: -row.decided_ns)
+        if not found:
+            return []
+        baselines = among(runs.c.run, list({row.baseline for row in found}))
+        left = self._database.rows(sa.select(runs.c.run).where(within(runs, run.dataset_key), baselines))
+        alive = {row.run for row in left}
+        return [StoredDecision(baseline_deleted=row.baseline not in alive, body=row.body) for row in found]
 
-    def newest(self, dataset_key: DatasetKey, numbers: Sequence[int]) -> dict[int, str]:
+    def newest(self, dataset_key: DatasetKey, numbers: Sequence[int]) -> dict[int, Decision]:
         """By internal id, the newest decision of those runs that have any."""
         query = sa.select(decisions.c.run, decisions.c.decision).where(
             within(decisions, dataset_key), among(decisions.c.run, numbers)

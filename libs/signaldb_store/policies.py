@@ -1,5 +1,6 @@
 """Each agent's stored gate policy."""
 
+import hashlib
 import time
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.errors import Invalid
+from signaldb_core.errors import Conflict, Invalid
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql
 from signaldb_store.tables import place_values, policies, within
@@ -22,6 +23,10 @@ class PolicyRow:
     agent: str
     policy: str
     updated_ns: int
+
+    @property
+    def revision(self) -> str:
+        return _revision(self.policy)
 
 
 class Policies:
@@ -40,10 +45,20 @@ class Policies:
         query = sa.select(policies.c.agent).where(within(policies, dataset_key)).order_by(policies.c.agent)
         return [row.agent for row in self._database.rows(query)]
 
-    def replace(self, dataset_key: DatasetKey, agent: str, policy: str) -> PolicyRow:
+    def replace(
+        self, dataset_key: DatasetKey, agent: str, policy: str, replaces: str | None = None
+    ) -> PolicyRow:
+        """Raises `Conflict` if `replaces` is given, and is not the stored revision, or `none` for none."""
         row = PolicyRow(agent=agent, policy=policy, updated_ns=time.time_ns())
         others = sa.select(sa.func.count()).where(within(policies, dataset_key), policies.c.agent != agent)
         with self._database.write([dataset_key.tenant], alone=True) as connection:
+            stored = connection.scalar(sa.select(policies.c.policy).where(_of(dataset_key, agent)))
+            # A policy that is already as wanted is a retry, not a clash.
+            if replaces not in (None, _revision(stored)) and stored != policy:
+                raise Conflict(
+                    "someone changed this agent's policy after you read it, so nothing was saved:"
+                    " load it again, and repeat your change"
+                )
             if connection.execute(others).scalar_one() >= MAX_POLICIES:
                 raise Invalid(f"a dataset may hold the policies of {MAX_POLICIES:,} agents: delete one first")
             latest = {"policy": policy, "updated_ns": row.updated_ns}
@@ -56,6 +71,10 @@ class Policies:
         with self._database.write([dataset_key.tenant]) as connection:
             deletion = policies.delete().where(_of(dataset_key, agent)).returning(policies.c.agent)
             return bool(connection.execute(deletion).all())
+
+
+def _revision(policy: str | None) -> str:
+    return hashlib.sha256(policy.encode()).hexdigest()[:8] if policy else "none"
 
 
 def _of(dataset_key: DatasetKey, agent: str) -> Sql:

@@ -31,6 +31,7 @@ def filled(tenant):
         "cases": [{"id": "a", "input": "b"}],
     }
     tenant.http.post("/eval-sets", json=stored).raise_for_status()
+    tenant.http.put("/evals/policy", params={"agent": "triage"}, json={}).raise_for_status()
     processor = {"name": "planted", "redact": {}, "dataset": "default"}
     tenant.http.post("/processors", json=processor).raise_for_status()
 

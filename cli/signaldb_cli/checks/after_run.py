@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from signaldb_cli import exits, output, views
 from signaldb_cli.checks import fail_if, gating
+from signaldb_cli.checks.merge_base import MergeBase, is_merge_base
 from signaldb_cli.checks.publishing import published
 from signaldb_cli.checks.sides import Sides, as_side
 from signaldb_cli.flags import options, results_files
@@ -17,7 +18,7 @@ from signaldb_core.files import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_client import Client
-    from signaldb_core.models.gate import Gate, Policy, Reason
+    from signaldb_core.models.gate import Gate, OwnReason, Reason
     from signaldb_core.models.ingests import Upload
     from signaldb_core.models.runs import Run
 
@@ -38,6 +39,8 @@ class CheckFlags:
     gate: bool = switch("--gate", "Gate against --compare-to: exit 1 on fail, 3 on inconclusive.")
     policy: gating.PolicyFile = None
     strict: gating.Strict = False
+    no_record: gating.NoRecord = False
+    pin_if_pass: gating.PinIfPass = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,23 +49,33 @@ class Checks:
 
     baseline: str | None
     conditions: list[fail_if.Condition]
-    policy: "Policy | None"  # None without --gate.
+    terms: gating.Terms | None  # None without --gate.
     reports: Reports
 
     @classmethod
     def parse(cls, given: CheckFlags, reports: Reports, inputs: Sequence[Path]) -> Self:
         """Call it before any work, so that a mistake costs nothing. No report may overwrite `inputs`."""
-        rules = None
+        terms = None
         if given.gate:
             side = as_side(given.compare_to or "")
             files = [*inputs, side] if isinstance(side, Path) else inputs
-            rules = gating.begin(reports, given.policy, strict=given.strict, inputs=files)
+            terms = gating.Terms(
+                policy=gating.begin(reports, given.policy, inputs=files),
+                strict=given.strict,
+                record=not given.no_record,
+                pin_if_pass=given.pin_if_pass,
+            )
             if given.compare_to is None:
                 raise BadData("--gate needs a baseline: add --compare-to, such as --compare-to @pinned")
         elif given.policy or given.strict or reports.files:
             raise BadData("--policy, --strict, --markdown, --junit and --json-report need --gate")
+        elif given.no_record or given.pin_if_pass:
+            raise BadData("--no-record and --pin-if-pass need --gate")
+        if is_merge_base(given.compare_to):
+            with gating.refusals(reports):
+                MergeBase.ask_git(given.compare_to or "")
         parsed = [fail_if.parse(condition) for condition in given.conditions or ()]
-        return cls(baseline=given.compare_to, conditions=parsed, policy=rules, reports=reports)
+        return cls(baseline=given.compare_to, conditions=parsed, terms=terms, reports=reports)
 
     def run(
         self,
@@ -93,24 +106,24 @@ class Checks:
         self, sides: Sides, figures: "fail_if.Checked", as_json: bool, expect_cases: int | None
     ) -> int:
         code, answer = exits.OK, None
+        held = fail_if.check(self.conditions, figures) if self.terms else []
         try:
-            if self.policy is None:
+            if self.terms is None:
                 self._compare(sides, as_json)
             else:
                 with gating.refusals(self.reports):
                     self._require_baseline()
-                    answer = sides.gate(self.policy, expect_cases=expect_cases)
+                    answer = sides.gate(self.terms, expect_cases=expect_cases, reasons=_as_reasons(held))
         except BrokenPipeError:
             raise
         except (SignalDBError, OSError) as error:
             kept = "saved" if isinstance(sides.candidate, Path) else "stored"
-            doing = "comparing" if self.policy is None else "gating"
+            doing = "comparing" if self.terms is None else "gating"
             output.complain(f"the run is {kept}, but {doing} it failed: {exits.cause(error)}")
             code = exits.TROUBLE
-        held = fail_if.check(self.conditions, figures)
         if answer is not None:
-            return self._conclude(answer, held, as_json)
-        tripped = exits.OK if self.policy else fail_if.exit_code(held)
+            return self._conclude(answer, as_json)
+        tripped = exits.OK if self.terms else fail_if.exit_code(fail_if.check(self.conditions, figures))
         return tripped if tripped == exits.TRIPPED else code or tripped
 
     def _require_baseline(self) -> None:
@@ -118,22 +131,14 @@ class Checks:
         if (self.baseline or "").strip() in ("", "latest:"):
             raise NotFound(f"--compare-to {self.baseline!r} names no run")
 
-    def _conclude(self, answer: "Gate", held: list["Reason"], as_json: bool) -> int:
-        # As reasons, so that no report says `pass` beside another exit code than 0.
-        verbs = {"fail": "held", "inconclusive": "may hold"}
-        more = [
-            published(each.model_copy(update={"detail": f"--fail-if {verbs[each.decision]}: {each.detail}."}))
-            for each in held
-        ]
-        whole = answer.decide([*answer.reasons, *more], answer.notes, answer.policy, answer.comparison)
-        whole.link = answer.link
-        self.reports.finish(whole)
+    def _conclude(self, answer: "Gate", as_json: bool) -> int:
+        self.reports.finish(answer)
         if as_json:
-            views.gate.note_decision(whole)
+            views.gate.note_decision(answer)
         else:
             output.line()
-            views.gate.show_gate(whole)
-        return whole.exit_code
+            views.gate.show_gate(answer)
+        return answer.exit_code
 
     def _compare(self, sides: Sides, as_json: bool) -> None:
         from signaldb_core.models.comparison import page_path
@@ -163,3 +168,19 @@ class Checks:
         if not as_json:
             output.line()
         (output.note if as_json else output.line)(f"{label}: {sides.connect().page_url(path)}")
+
+
+def _as_reasons(held: Sequence["Reason"]) -> list["OwnReason"]:
+    """The gate takes in what `--fail-if` found, so that its reports, its record and the pin all heed it."""
+    from signaldb_core.models.gate import OwnReason
+
+    verbs = {"fail": "held", "inconclusive": "may hold"}
+    told = (
+        {
+            "gate": each.gate,
+            "decision": each.decision,
+            "detail": f"--fail-if {verbs[each.decision]}: {each.detail}.",
+        }
+        for each in held
+    )
+    return [published(OwnReason.model_validate(each)) for each in told]

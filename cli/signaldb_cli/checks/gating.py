@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,20 +17,33 @@ if TYPE_CHECKING:
     from signaldb_core.models.gate import Policy
 
 PolicyFile = Annotated[
-    Path | None, typer.Option("--policy", metavar="FILE", help="The gate's policy, in TOML or JSON.")
+    Path | None, typer.Option("--policy", metavar="FILE", help="TOML or JSON, in place of the stored policy.")
 ]
 Strict = Annotated[
     bool,
     typer.Option("--strict", help="Let no case regress. For suites that give the same result each time."),
 ]
+NoRecord = Annotated[
+    bool, typer.Option("--no-record", help="Keep no record of the decision, as when trying a policy out.")
+]
+PinIfPass = Annotated[
+    bool, typer.Option("--pin-if-pass", help="On pass, pin the candidate, unless a newer run is pinned.")
+]
 
 
-def read_policy_file(file: Path | None) -> "Policy":
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    """What the flags ask of a gate. Without a `policy`, the agent's stored one decides, or the default."""
+
+    policy: "Policy | None" = None
+    strict: bool = False
+    record: bool = True
+    pin_if_pass: bool = False
+
+
+def read_policy_file(file: Path) -> "Policy":
     from signaldb_core.gate.policy import MAX_POLICY_BYTES, read_policy
-    from signaldb_core.models.gate import Policy
 
-    if file is None:
-        return Policy()
     with file.open("rb") as opened:
         content = opened.read(MAX_POLICY_BYTES + 1)
     try:
@@ -39,12 +53,11 @@ def read_policy_file(file: Path | None) -> "Policy":
 
 
 def begin(
-    reports: Reports, file: Path | None, *, strict: bool, inputs: Sequence[Path], as_json: bool = False
-) -> "Policy":
+    reports: Reports, file: Path | None, *, inputs: Sequence[Path], as_json: bool = False
+) -> "Policy | None":
     reports.begin([file, *inputs])
     with refusals(reports, "policy", as_json=as_json):
-        policy = read_policy_file(file)
-    return policy.strict() if strict else policy
+        return read_policy_file(file) if file else None
 
 
 @contextmanager

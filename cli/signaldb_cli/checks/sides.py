@@ -5,7 +5,8 @@
 import io
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -14,12 +15,14 @@ from typing import TYPE_CHECKING, Self
 import typer
 
 from signaldb_cli import output
+from signaldb_cli.checks.gating import Terms
+from signaldb_cli.checks.merge_base import MergeBase, is_merge_base
 from signaldb_cli.checks.publishing import published
 from signaldb_cli.flags import results_files
 from signaldb_cli.flags.connection import connect
 from signaldb_cli.flags.options import Lookup
 from signaldb_cli.flags.results_files import ReadingFlags
-from signaldb_core.errors import BadData, NotFound, Unauthorized
+from signaldb_core.errors import BadData, Forbidden, NotFound, Unauthorized
 from signaldb_core.files.options import EXPORT_MARK, ReadOptions
 
 if TYPE_CHECKING:
@@ -28,7 +31,8 @@ if TYPE_CHECKING:
     from signaldb_core.compare.lineup import Lineup
     from signaldb_core.files import ResultsFile
     from signaldb_core.models.comparison import Comparison
-    from signaldb_core.models.gate import Gate, Policy
+    from signaldb_core.models.decisions import StoredPolicy
+    from signaldb_core.models.gate import Gate, OwnReason, Policy, PolicySource
 
 POLL_SECONDS = 1.0
 # Longer than the 5 seconds that OpenTelemetry's SDKs hold a batch of spans by default.
@@ -42,7 +46,11 @@ _FILE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xml", ".eval", 
 
 def as_side(argument: str) -> Path | str:
     """A file if there is one of that name, or the name ends like one. `id:` makes anything a run id."""
-    if argument.startswith(("id:", "latest:")) or argument in ("@previous", "@pinned"):
+    if (
+        argument.startswith(("id:", "latest:"))
+        or argument in ("@previous", "@pinned")
+        or is_merge_base(argument)
+    ):
         return argument
     if argument == "-" or argument.lower().endswith(_FILE_ENDINGS):
         return Path(argument)
@@ -86,26 +94,34 @@ class Sides:
         if not self.files:
             if policy:
                 raise BadData("--policy applies to files; for stored runs, use `evals evaluators set`")
-            baseline, candidate = str(self.baseline), str(self.candidate)
             found = self._client().compare(
-                baseline, candidate, **asdict(self.lookup), limit=limit, offset=offset, tools=tools
+                *self._references(), **asdict(self.lookup), limit=limit, offset=offset, tools=tools
             )
         else:
-            from signaldb_core.models.gate import Policy
-
-            policy = policy or Policy()  # Only its `alpha` and its evaluators' settings apply.
-            found = self._line_up(policy, tools)[0].compare(limit, offset, alpha=policy.alpha)
+            # Of the policy, only its `alpha` and its evaluators' settings apply.
+            lineup, _, policy, _ = self._line_up(Terms(policy=policy), tools)
+            found = lineup.compare(limit, offset, alpha=policy.alpha)
         return published(found)
 
     def gate(
-        self, policy: "Policy", *, expect_cases: int | None = None, limit: int = 50, tools: bool = False
+        self,
+        terms: Terms,
+        *,
+        expect_cases: int | None = None,
+        limit: int = 50,
+        tools: bool = False,
+        reasons: Sequence["OwnReason"] = (),
     ) -> "Gate":
+        """Only the server records a decision, so one on a file is not recorded."""
+        if terms.pin_if_pass and isinstance(self.candidate, Path):
+            raise BadData("--pin-if-pass needs a stored run as the candidate, and this is a file")
         if not self.files:
-            baseline, candidate = str(self.baseline), str(self.candidate)
             answer = self._client().gate(
-                baseline,
-                candidate,
-                policy,
+                *self._references(),
+                terms.policy,
+                strict=terms.strict,
+                record=terms.record,
+                reasons=reasons,
                 **asdict(self.lookup),
                 expect_cases=expect_cases,
                 limit=limit,
@@ -114,7 +130,7 @@ class Sides:
         else:
             from signaldb_core.gate.decision import gate
 
-            lineup, (old, new) = self._line_up(policy, tools)
+            lineup, (old, new), policy, source = self._line_up(terms, tools)
             answer = gate(
                 lineup,
                 policy,
@@ -122,8 +138,27 @@ class Sides:
                 exported=(old.state, new.state),
                 expect_cases=expect_cases,
                 limit=limit,
-            )
+            ).with_reasons(reasons)
+            answer.policy_source = source
+        if terms.pin_if_pass and answer.decision == "pass" and answer.comparison:
+            answer.notes.append(self._pin(answer.comparison.candidate.run_id))
         return published(answer)
+
+    def _pin(self, run_id: str) -> str:
+        try:
+            run = self._client().pin_run(run_id, if_newer=True)
+        except Forbidden as error:
+            raise Forbidden(f"the gate passed, but --pin-if-pass was refused: {error}") from None
+        return f"Pinned {run_id}." if run.pinned else f"Did not pin {run_id}, as a newer run is pinned."
+
+    def _references(self) -> tuple[str, str]:
+        """Of two stored runs, in terms that the server knows."""
+        baseline, candidate = str(self.baseline), str(self.candidate)
+        if is_merge_base(baseline):
+            base, client = MergeBase.ask_git(baseline), self._client()
+            run = client.run(candidate, agent=self.lookup.agent, set=self.lookup.set)
+            return f"id:{base.run(client, run.agent, run.set, run.version).run_id}", f"id:{run.run_id}"
+        return baseline, candidate
 
     def wait_for(self, cases: int, seconds: float) -> bool:
         """Wait for the candidate to hold that many cases. False if it has them, but is still growing."""
@@ -154,34 +189,50 @@ class Sides:
             what = "a folder, not a file" if os.path.isdir(stored) else "not a file"
             raise Unauthorized(f"{stored!r} is {what}, and a stored run needs a server ({error})") from None
 
-    def _line_up(self, policy: "Policy", tools: bool) -> tuple["Lineup", "_Both"]:
+    def _line_up(self, terms: Terms, tools: bool) -> tuple["Lineup", "_Both", "Policy", "PolicySource"]:
         from signaldb_core.compare.lineup import Lineup, line_up
-        from signaldb_core.gate.policy import settings_under
+        from signaldb_core.gate.policy import policy_in_force, settings_under
 
         if tools:
             raise BadData("--tools needs two stored runs: a results file holds no spans")
         if len(self.files) == 2:
-            sides = self._read_both(*self.files)
+            sides, stored = self._read_both(*self.files), None
             settings = {
                 name: own for side in sides if side.state for name, own in side.state.settings.items()
             }
         else:
-            sides = self._read_and_download()
+            sides, agents = self._read_and_download()
+            stored = self._stored_policy(agents) if terms.policy is None else None
             settings = {
                 each.name: each.settings for each in self._client().evaluators(start="now-1s").evaluators
             }
-        return Lineup(runs=line_up([side.run for side in sides], settings_under(policy, settings))), sides
+        policy, source = policy_in_force(terms.policy, stored, strict=terms.strict)
+        lineup = Lineup(runs=line_up([side.run for side in sides], settings_under(policy, settings)))
+        return lineup, sides, policy, source
 
-    def _read_and_download(self) -> "_Both":
+    def _stored_policy(self, agents: Sequence[str | None]) -> "StoredPolicy | None":
+        for agent in filter(None, dict.fromkeys(agents)):
+            with suppress(NotFound):
+                return self._client().policy(agent)
+        return None
+
+    def _read_and_download(self) -> tuple["_Both", Sequence[str | None]]:
+        """Also gives the candidate's agent, and then the baseline's."""
         from signaldb_cli.checks.local_side import LocalSide
 
         (file, read), client = self._read(self.files[0], self.reading), self._client()
         reference = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
-        run = client.run(reference, agent=self.lookup.agent or file.agent, set=self.lookup.set or file.set)
+        agent, eval_set = self.lookup.agent or file.agent, self.lookup.set or file.set
+        if is_merge_base(self.baseline):
+            run = MergeBase.ask_git(reference).run(client, agent, eval_set, file.version)
+        else:
+            run = client.run(reference, agent=agent, set=eval_set)
         stored = LocalSide.download(client, run)
         if file.set in (None, run.set):
             read = read.replaying(client, run)
-        return (read, stored) if isinstance(self.baseline, Path) else (stored, read)
+        if isinstance(self.baseline, Path):
+            return (read, stored), (run.agent, agent)
+        return (stored, read), (agent, run.agent)
 
     def _read_both(self, baseline: Path, candidate: Path) -> "_Both":
         """One file may be both sides, if it holds two systems."""

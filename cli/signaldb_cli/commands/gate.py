@@ -27,6 +27,8 @@ def gate(
     *,
     policy_file: gating.PolicyFile = None,
     strict: gating.Strict = False,
+    no_record: gating.NoRecord = False,
+    pin_if_pass: gating.PinIfPass = False,
     expect_cases: int | None = flag("N", "Wait for this many cases; fewer is an error.", min=1),
     wait: int | None = flag("SECONDS", f"How long; by default {_WAIT_SECONDS}.", min=0, max=86_400),
     as_json: options.Json = False,
@@ -41,7 +43,8 @@ def gate(
     It exits 0 on pass, 1 on fail, 2 on error and 3 on inconclusive. Two files need no server.
     """
     files = [side for side in map(as_side, (baseline, candidate)) if not isinstance(side, str)]
-    policy = gating.begin(reports, policy_file, strict=strict, inputs=files, as_json=as_json)
+    policy = gating.begin(reports, policy_file, inputs=files, as_json=as_json)
+    terms = gating.Terms(policy=policy, strict=strict, record=not no_record, pin_if_pass=pin_if_pass)
     with gating.refusals(reports, as_json=as_json):
         if wait is not None and expect_cases is None:
             raise BadData("--wait needs --expect-cases, which says what to wait for")
@@ -51,7 +54,7 @@ def gate(
             raise BadData(
                 f"results were still arriving after {seconds} s: raise --wait, or close the run first"
             )
-        answer = sides.gate(policy, expect_cases=expect_cases, limit=limit, tools=tools)
+        answer = sides.gate(terms, expect_cases=expect_cases, limit=limit, tools=tools)
     reports.finish(answer)
     if as_json:
         output.print_json(answer)

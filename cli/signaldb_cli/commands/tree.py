@@ -6,6 +6,7 @@ from signaldb_cli.commands import (
     accounts,
     cases,
     compare,
+    decisions,
     doctor,
     drift,
     eval_set_edits,
@@ -25,6 +26,7 @@ evals.add_typer(harness.commands)
 evals.add_typer(upload.commands)
 evals.add_typer(compare.commands)
 evals.add_typer(gate.commands)
+evals.add_typer(decisions.commands)
 evals.add_typer(drift.commands)
 evals.add_typer(cases.commands)
 evals.add_typer(runs.commands)

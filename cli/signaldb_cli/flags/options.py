@@ -10,7 +10,7 @@ from signaldb_cli.output import harmless
 from signaldb_core.errors import BadData
 
 REFERENCES = "A run id, latest:VERSION, @previous or @pinned."
-SIDES = "A results file, a run id, latest:VERSION, @previous or @pinned."
+SIDES = "A results file, a run id, latest:VERSION, @previous, @pinned or, as baseline, @merge-base."
 _TIMES = "now-7d, RFC 3339 or epoch nanoseconds"
 
 Json = Annotated[bool, typer.Option("--json", help="Print the API's answer as JSON.")]

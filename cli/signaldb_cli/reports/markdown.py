@@ -16,6 +16,7 @@ from signaldb_core.present import changes as told
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count, shortened
 from signaldb_core.present.moves import BETTER, CRASHES_COUNT, UNDIRECTED, WORSE
+from signaldb_core.present.policies import policy_name
 
 MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 
@@ -59,7 +60,8 @@ def _blocks(answer: Gate) -> Iterator[str]:
     yield f"## {_ICONS[answer.decision]} Eval gate: {answer.decision}"
     runs = f" {_runs(comparison)}" if comparison else ""
     link = f" [Open the comparison]({_url(answer.link)})" if answer.link else ""
-    yield f"**{content.meaning(answer).capitalize()}.**{runs}{link}"
+    under = f" Decided under {_text(policy_name(answer.policy_source))}." if answer.policy_source else ""
+    yield f"**{content.meaning(answer).capitalize()}.**{runs}{under}{link}"
     if comparison and told.has_news(comparison):
         yield from _what_changed(comparison, answer.link)
         yield from ["### Reasons"] * bool(answer.reasons)

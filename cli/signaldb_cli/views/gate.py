@@ -1,12 +1,13 @@
 """A gate's answer. The decision comes last, where a terminal or a CI log is read first."""
 
 from signaldb_cli import output
-from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG
+from signaldb_cli.output import FAINT, STRONG
 from signaldb_cli.reports import content
 from signaldb_cli.views.comparison import show_cases, show_figures
+from signaldb_cli.views.decisions import MARKS
 from signaldb_core.models.gate import Gate
+from signaldb_core.present.policies import policy_name
 
-_MARKS = {"pass": ("✓", GOOD), "fail": ("✗", BAD), "inconclusive": ("?", CAUTION), "error": ("!", BAD)}
 _LISTED_REGRESSIONS = 5
 
 
@@ -24,11 +25,14 @@ def show_gate(answer: Gate) -> None:
             for command in commands:
                 output.line("      ", command)
         output.line()
+    if answer.policy_source:
+        kept = ", and recorded" * answer.recorded
+        output.prose((f"Decided under {policy_name(answer.policy_source)}{kept}.", FAINT))
     show_decision(answer)
 
 
 def show_decision(answer: Gate) -> None:
-    mark, colour = _MARKS[answer.decision]
+    mark, colour = MARKS[answer.decision]
     output.prose(
         (f"Gate: {answer.decision.upper()}", f"{STRONG} {colour}"),
         f", {content.meaning(answer)}",
@@ -36,7 +40,7 @@ def show_decision(answer: Gate) -> None:
         lead=(f"{mark} ", colour),
     )
     for reason in answer.reasons[: content.MAX_REASONS]:
-        lead = output.text("  ", _MARKS[reason.decision], " ")
+        lead = output.text("  ", MARKS[reason.decision], " ")
         output.prose(reason.detail, (f" [{reason.gate}]", FAINT), lead=lead)
         if reason.cases:
             output.prose(content.named_cases(reason), lead=("    cases: ", FAINT))
@@ -48,6 +52,6 @@ def show_decision(answer: Gate) -> None:
 
 def note_decision(answer: Gate) -> None:
     """For when standard output holds JSON."""
-    output.note((f"gate: {answer.decision}", _MARKS[answer.decision][1]))
+    output.note((f"gate: {answer.decision}", MARKS[answer.decision][1]))
     for reason in answer.reasons[: content.MAX_REASONS]:
         output.note(f"  {reason.gate}: {reason.detail}")

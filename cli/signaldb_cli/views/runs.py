@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import Field, facts, number, table
+from signaldb_cli.views.decisions import MARKS
 from signaldb_core.models.ingests import Upload, UploadPreview, UploadSummary
 from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
 from signaldb_core.present import formatting
@@ -64,6 +65,7 @@ def _show_group(runs: list[Run]) -> None:
             Field("Version", run.version or UNKNOWN),
             Field("Started (UTC)", formatting.moment(run.started_at)),
             Field("Status", status(run)),
+            Field("Gate", (run.decision, MARKS[run.decision][1]) if run.decision else ""),
             number("Cases", run.cases),
             number("Of its set", coverage(run), spare=1),
             number("Errors", errors(run.errors)),

@@ -1,9 +1,11 @@
 """Comparisons, and the cases and traces behind them."""
 
+from collections.abc import Sequence
+
 from signaldb_client.connection import Connection, Params, segment
 from signaldb_core.models.cases import Case, CaseList, Trace
 from signaldb_core.models.comparison import Comparison
-from signaldb_core.models.gate import Gate, Policy
+from signaldb_core.models.gate import Gate, OwnReason, Policy
 
 
 class ComparisonCalls(Connection):
@@ -40,15 +42,23 @@ class ComparisonCalls(Connection):
         expect_cases: int | None = None,
         limit: int = 50,
         tools: bool = False,
+        strict: bool = False,
+        record: bool = True,
+        reasons: Sequence[OwnReason] = (),
     ) -> Gate:
-        """Decide whether the candidate may be released. A side that names no run raises `NotFound`."""
+        """Decide whether the candidate may be released. A side that names no run raises `NotFound`.
+
+        Without `policy`, the agent's stored one decides. `reasons` are the findings of your own checks.
+        """
         sides = {"baseline": baseline, "candidate": candidate, "agent": agent, "set": set}
         rest = {"from": start, "to": end, "expect_cases": expect_cases, "limit": limit, "tools": tools}
         # Without its defaults, so that an older server is not sent keys that it would refuse.
         rules = policy and policy.model_dump(mode="json", exclude_defaults=True)
-        answer = self._call(
-            Gate, "POST", "/evals/gate", body={**sides, **rest, "policy": rules}, repeatable=True
-        )
+        body: dict[str, object] = {**sides, **rest, "policy": rules}
+        body |= {"strict": True} if strict else {}
+        body |= {} if record else {"record": False}
+        body |= {"reasons": [each.model_dump() for each in reasons]} if reasons else {}
+        answer = self._call(Gate, "POST", "/evals/gate", body=body, repeatable=True)
         answer.link = answer.link and self.page_url(answer.link)
         return answer
 

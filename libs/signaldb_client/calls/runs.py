@@ -2,7 +2,7 @@
 
 from typing import IO
 
-from signaldb_client.connection import Connection, Progress
+from signaldb_client.connection import Connection, Params, Progress
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import Run, RunList
 
@@ -42,9 +42,13 @@ class RunCalls(Connection):
         # Never by reference: a retry of `latest:v1` would delete a second run.
         self._delete("/evals/run", {"id": by_id(run_id)})
 
-    def pin_run(self, run_id: str) -> ChangedRun:
-        """Make this the run that `@pinned` means for its agent and set."""
-        return self._call(ChangedRun, "PUT", "/evals/run/pin", {"id": by_id(run_id)})
+    def pin_run(self, run_id: str, *, if_newer: bool = False) -> ChangedRun:
+        """Make this the run that `@pinned` means for its agent and set.
+
+        With `if_newer`, a run that started later keeps the pin, and the answer's `pinned` is false.
+        """
+        asked: Params = {"id": by_id(run_id), "if_newer": if_newer or None}
+        return self._call(ChangedRun, "PUT", "/evals/run/pin", asked)
 
     def unpin_run(self, run_id: str) -> ChangedRun:
         return self._call(ChangedRun, "DELETE", "/evals/run/pin", {"id": by_id(run_id)})

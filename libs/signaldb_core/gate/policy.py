@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from signaldb_core.errors import BadData, Problem
+from signaldb_core.models.decisions import StoredPolicy
 from signaldb_core.models.evaluators import EvaluatorSettings
-from signaldb_core.models.gate import Policy
+from signaldb_core.models.gate import Policy, PolicySource
 
 MAX_POLICY_BYTES = 4 << 20
 
@@ -57,6 +58,20 @@ def _each_key_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
             raise ValueError(f"the key {key[:60]!r} is given twice")
         found[key] = value
     return found
+
+
+def policy_in_force(
+    given: Policy | None, stored: StoredPolicy | None, *, strict: bool = False
+) -> tuple[Policy, PolicySource]:
+    """A policy that is given replaces the stored one whole. `strict` is laid over whichever applies."""
+    if given is not None:
+        policy, source = given, PolicySource(kind="request")
+    else:
+        policy, source = (
+            (stored.policy, stored.source) if stored else (Policy(), PolicySource(kind="default"))
+        )
+    source.strict = strict
+    return policy.strict() if strict else policy, source
 
 
 def settings_under(policy: Policy, stored: Mapping[str, EvaluatorSettings]) -> dict[str, EvaluatorSettings]:

@@ -5,7 +5,7 @@ from pydantic import Field
 from signaldb_core.models.base import Answer, Omittable
 from signaldb_core.models.changes import Changes
 from signaldb_core.models.comparison import Counts
-from signaldb_core.models.gate import Decision
+from signaldb_core.models.gate import Decision, PolicySource
 
 
 class Example(Answer):
@@ -23,11 +23,12 @@ class Example(Answer):
 
 
 class Diagnosis(Answer):
-    """Whether the candidate got worse and why: the default policy's decision, and its grounds."""
+    """Whether the candidate got worse and why: the gate's decision, and its grounds."""
 
     baseline: str = Field(description="The run's id.")
     candidate: str
     decision: Decision
+    policy_source: PolicySource | None
     reasons: list[str]
     counts: Counts | None = Field(description="Null if a run has no cases.")
     changes: Changes

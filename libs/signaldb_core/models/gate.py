@@ -1,6 +1,6 @@
 """A release gate's policy and its answer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
@@ -14,6 +14,7 @@ Decision = Literal["error", "fail", "inconclusive", "pass"]
 # In the order in which they decide.
 EXIT_CODES: Mapping[Decision, int] = {"error": 2, "fail": 1, "inconclusive": 3, "pass": 0}
 MAX_REASON_CASES = 100
+_DECIDED = ("decision", "exit_code", "reasons")
 
 
 def _is_number(value: object) -> object:
@@ -88,12 +89,32 @@ def _refuse_unknown_keys(given: Mapping[str, object], model: type[Request], plac
         )
 
 
+class PolicySource(Answer):
+    """Which policy decided: one that came with the request, else the agent's stored one, else the default."""
+
+    kind: Literal["request", "stored", "default"]
+    agent: Omittable[str | None] = Field(default=None, description="Whose stored policy it is.")
+    revision: Omittable[str | None] = None
+    strict: bool = Field(default=False, description="The request also let no case regress.")
+
+
+class OwnReason(Request):
+    """What a check of the caller's own has found. It can hold a candidate back, but never let one through."""
+
+    gate: Annotated[Text, Field(min_length=1, max_length=100)]
+    decision: Literal["fail", "inconclusive"]
+    detail: Annotated[Text, Field(max_length=10_000)]
+
+
 class GateRequest(Request):
     """Each side is a run id, `latest:VERSION`, `@previous` or `@pinned`."""
 
     baseline: Text
     candidate: Text
-    policy: Policy | None = None
+    policy: Policy | None = Field(default=None, description="In place of the agent's stored policy.")
+    strict: StrictBool = Field(default=False, description="Whatever the policy, let no case regress.")
+    record: StrictBool = Field(default=True, description="Keep the decision, if the key has `evals:write`.")
+    reasons: list[OwnReason] = Field(default=[], max_length=1_000)
     agent: Text | None = Field(default=None, description="With `set`, narrows a side that is not an id.")
     set: Text | None = None
     start: Text | None = Field(default=None, alias="from", description="For `latest:`; by default `now-30d`.")
@@ -137,6 +158,8 @@ class Gate(Answer):
     reasons: list[Reason] = Field(description="Those that decided come first.")
     notes: list[str] = Field(description="The comparison's warnings are among them.")
     policy: Policy | None = Field(description="Null when it could not be read.")
+    policy_source: Omittable[PolicySource | None] = None
+    recorded: bool = Field(default=False, description="The decision is kept with the candidate run.")
     comparison: Comparison | None = Field(description="Null when there were not two runs to compare.")
     link: Omittable[str | None] = Field(
         default=None, description="Two stored runs' page. The server gives a path, and the client a full URL."
@@ -156,6 +179,11 @@ class Gate(Answer):
             policy=policy,
             comparison=comparison,
         )
+
+    def with_reasons(self, own: Sequence[OwnReason]) -> Self:
+        """Decided anew, so that no report says `pass` beside a check that failed."""
+        whole = self.decide([*self.reasons, *(Reason(**dict(each)) for each in own)], [], None, None)
+        return self.model_copy(update={name: getattr(whole, name) for name in _DECIDED})
 
     @classmethod
     def refusal(cls, gate: str, detail: str, policy: Policy | None = None) -> Self:

@@ -105,6 +105,9 @@ class Run(RunFigures):
         default=None, description="Uncounted until their spans arrive."
     )
     pinned: bool = False
+    decision: Omittable[Literal["error", "fail", "inconclusive", "pass"] | None] = Field(
+        default=None, description="The newest that a gate recorded on it. Left out in a comparison."
+    )
     previous_run_id: Omittable[str | None] = None
 
 

@@ -49,6 +49,7 @@ class RunFilter:
 
     agent: str | None = None
     version: str | None = None
+    versions: tuple[str, ...] | None = None  # Any of them.
     set: str | None = None
     window: tuple[int, int] | None = None
     pinned: bool = False
@@ -183,11 +184,18 @@ class Runs:
             closed_ns = sa.func.greatest(runs.c.last_arrival_ns, time.time_ns())
             connection.execute(runs.update().where(_is(run)).values(closed_ns=closed_ns))
 
-    def pin(self, run: StoredRun) -> None:
-        """Make this the one approved baseline of its agent and set."""
+    def pin(self, run: StoredRun, *, if_newer: bool = False) -> None:
+        """Make this the one approved baseline of its agent and set.
+
+        With `if_newer`, a pinned run that started after it keeps the pin.
+        """
+        rivals = (within(runs, run.dataset_key), runs.c.pinned_ns.is_not(None), *_alike(RunFilter(), run))
+        newer = sa.select(runs.c.run).where(*rivals, runs.c.started_ns > run.started_ns)
         with self._database.write([run.dataset_key.tenant], alone=True) as connection:
-            rivals = runs.update().where(within(runs, run.dataset_key), runs.c.pinned_ns.is_not(None))
-            connection.execute(rivals.where(*_alike(RunFilter(), run)).values(pinned_ns=None))
+            is_gone = not connection.execute(sa.select(runs.c.run).where(_is(run))).all()
+            if is_gone or (if_newer and connection.execute(newer).all()):
+                return
+            connection.execute(runs.update().where(*rivals).values(pinned_ns=None))
             connection.execute(runs.update().where(_is(run)).values(pinned_ns=time.time_ns()))
 
     def unpin(self, run: StoredRun) -> None:
@@ -213,6 +221,8 @@ def _is(run: StoredRun) -> ColumnElement[bool]:
 def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
     named = {"agent": wanted.agent, "version": wanted.version, "set": wanted.set}
     conditions = [runs.c[name] == value for name, value in named.items() if value is not None]
+    if wanted.versions is not None:
+        conditions.append(among(runs.c.version, wanted.versions))
     if wanted.window:
         # A sender's clock may be ahead, but no run starts after it has arrived.
         started_ns = sa.func.least(runs.c.started_ns, runs.c.last_arrival_ns)

@@ -9,6 +9,7 @@ from signaldb_query.http import (
     backups,
     bodies,
     comparisons,
+    decisions,
     eval_sets,
     ingests,
     mcp,
@@ -21,7 +22,19 @@ from signaldb_query.http import (
 )
 from signaldb_query.operations.context import Service
 
-_API = (uploads, runs, comparisons, eval_sets, overviews, queries, processors, ingests, accounts, backups)
+_API = (
+    uploads,
+    runs,
+    comparisons,
+    decisions,
+    eval_sets,
+    overviews,
+    queries,
+    processors,
+    ingests,
+    accounts,
+    backups,
+)
 
 
 def create_app(service: Service) -> FastAPI:

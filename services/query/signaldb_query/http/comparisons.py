@@ -41,7 +41,10 @@ def compare_runs(
 
 @router.post("/evals/gate")
 def gate_runs(context: Reader, request: GateRequest) -> Gate:
-    """May the candidate be released? Only `decision: "pass"` says so. Nothing is stored."""
+    """May the candidate be released? Only `decision: "pass"` says so.
+
+    With `evals:write` the decision is recorded, unless `record` is false.
+    """
     return gates.gate(context, request)
 
 

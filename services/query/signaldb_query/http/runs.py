@@ -61,9 +61,13 @@ def close_run(context: Editor, id: RunId) -> ChangedRun:
 
 
 @router.put("/evals/run/pin")
-def pin_run(context: Editor, id: RunId) -> ChangedRun:
+def pin_run(
+    context: Editor,
+    id: RunId,
+    if_newer: Annotated[bool, Query(description="Leave the pin on a run that started later.")] = False,
+) -> ChangedRun:
     """Makes the run the approved baseline of its agent and set, which `@pinned` names."""
-    return catalog.pin_run(context, id)
+    return catalog.pin_run(context, id, if_newer=if_newer)
 
 
 @router.delete("/evals/run/pin")

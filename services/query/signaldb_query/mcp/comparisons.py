@@ -78,10 +78,11 @@ def gate_eval_run(context: Context, given: _GateEvalRun) -> Page:
     """Decide a release. Only `pass` allows one.
 
     `fail`: worse beyond noise or a limit. `inconclusive`: may be worse. `error`: cannot be judged.
-    Each of `reasons` says what tripped, and names its cases. Nothing is stored.
+    Each of `reasons` says what tripped, and names its cases. The agent's stored policy decides, if it has one
+    (`policy_source`). Nothing is recorded.
     """
     asked = {name: value for name, value in given if name in GateRequest.model_fields}
-    gate = gates.gate(context, GateRequest(**asked))
+    gate = gates.gate(context, GateRequest(**asked, record=False))
     if gate.comparison is None:
         return Page.of(gate)
     page = _page(gate.comparison, 0, given.max_bytes)

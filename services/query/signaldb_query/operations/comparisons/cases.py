@@ -142,7 +142,7 @@ def list_holding(
     model, dataset_key = context.store.read_model, context.dataset_key
     stamps = [run.stamp for run in found.runs]
     stamps = model.with_spans(dataset_key, stamps) if found.baseline else stamps
-    version = found.version(context, stamps, model.settings(dataset_key).parsed)
+    version = found.version(context, stamps, found.settings(model.settings(dataset_key).parsed))
 
     def make(search: CaseSearch) -> list[str]:
         return find_cases(context, load_found(context, found, with_spans=False), search)

@@ -12,8 +12,10 @@ from signaldb_core.compare import explanations
 from signaldb_core.compare.alignment import Side, tags_by_case
 from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up
 from signaldb_core.errors import NotFound
+from signaldb_core.gate.policy import policy_in_force, settings_under
 from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import CaseChange, Comparison
+from signaldb_core.models.decisions import StoredPolicy
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run, RunFigures
 from signaldb_core.records import arrays
@@ -21,6 +23,7 @@ from signaldb_core.records.names import with_composed_ids
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.traces import trajectory
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
+from signaldb_query.operations.decisions.policies import find_policy
 from signaldb_query.operations.eval_sets.replays import Replayed, aliases_for, find_replayed
 from signaldb_query.operations.runs.catalog import describe
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup, find, find_pair
@@ -53,6 +56,7 @@ class StoredLineup(Lineup):
     baseline: StoredSide | None
     candidate: StoredSide
     version: Hashable = None  # `FoundRuns.version`, if the runs are whole.
+    policy: StoredPolicy | None = None  # As in `FoundRuns`.
 
     @lazy
     def tags(self) -> dict[str, list[str]]:
@@ -106,6 +110,8 @@ class FoundRuns:
     caught_up: bool
     waiting: Mapping[StoredRun, int]
     set_aside: Collection[str]
+    # Of two runs: the candidate's agent's, else the baseline's, so that a misspelt name does not escape it.
+    policy: StoredPolicy | None
 
     @property
     def baseline(self) -> StoredRun | None:
@@ -114,6 +120,10 @@ class FoundRuns:
     @property
     def candidate(self) -> StoredRun:
         return self.runs[-1]
+
+    def settings(self, stored: Mapping[str, EvaluatorSettings]) -> Mapping[str, EvaluatorSettings]:
+        """Those that the gate reads the runs by, so that its reasons and the lists of cases agree."""
+        return settings_under(self.policy.policy, stored) if self.policy else stored
 
     def data(self, run: StoredRun, replayed: Replayed | None, results: pa.Table) -> RunData:
         set_aside = run.run_id in self.set_aside
@@ -130,7 +140,9 @@ class FoundRuns:
             for each, run, replayed in zip(lined_up, self.runs, self.replays, strict=True)
         ]
         baseline = sides[0] if self.baseline else None
-        return StoredLineup(runs=sides, baseline=baseline, candidate=sides[-1], caught_up=self.caught_up)
+        return StoredLineup(
+            runs=sides, baseline=baseline, candidate=sides[-1], caught_up=self.caught_up, policy=self.policy
+        )
 
     def version(
         self, context: Context, stamps: Sequence[RunStamp], settings: Mapping[str, EvaluatorSettings]
@@ -167,6 +179,7 @@ def find_runs(context: Context, baseline: str | None, candidate: str, lookup: Lo
         caught_up=caught_up,
         waiting=waiting,
         set_aside=store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs]),
+        policy=find_policy(context, (run.agent for run in runs[::-1])) if runs[1:] else None,
     )
 
 
@@ -177,11 +190,10 @@ def load(
     lookup: Lookup = ANYWHERE,
     *,
     with_spans: bool = True,
-    settings: Mapping[str, EvaluatorSettings] | None = None,
 ) -> StoredLineup:
     """Both sides are read under the same rules. Latency, tokens and cost need `with_spans`."""
     found = find_runs(context, baseline, candidate, lookup)
-    return load_found(context, found, with_spans=with_spans, settings=settings)
+    return load_found(context, found, with_spans=with_spans)
 
 
 def load_found(
@@ -193,7 +205,7 @@ def load_found(
 ) -> StoredLineup:
     model, dataset_key = context.store.read_model, context.dataset_key
     stored, stamps = model.settings(dataset_key), [run.stamp for run in found.runs]
-    settings = stored.parsed if settings is None else settings
+    settings = found.settings(stored.parsed) if settings is None else settings
     if with_spans or found.baseline:
         stamps = model.with_spans(dataset_key, stamps)
 
@@ -253,7 +265,7 @@ def compare(
     tools: bool = False,
 ) -> Comparison:
     sides = load(context, baseline, candidate, lookup)
-    comparison = sides.compare(limit, offset)
+    comparison = sides.compare(limit, offset, alpha=policy_in_force(None, sides.policy)[0].alpha)
     complete(context, sides, comparison, tools=tools)
     return comparison
 

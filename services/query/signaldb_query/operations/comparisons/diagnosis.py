@@ -28,6 +28,7 @@ def diagnose(context: Context, baseline: str, candidate: str, lookup: Lookup = A
         baseline=found.runs[0].run_id,
         candidate=found.candidate.run_id,
         decision=gate.decision,
+        policy_source=gate.policy_source,
         reasons=[each.detail for each in gate.reasons],
         counts=comparison.counts if comparison else None,
         changes=comparison.changes if comparison else Changes(),

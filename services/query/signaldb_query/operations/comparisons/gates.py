@@ -1,30 +1,33 @@
 """The release gate on two stored runs."""
 
 from signaldb_core.gate import decision
-from signaldb_core.gate.policy import settings_under
+from signaldb_core.gate.policy import policy_in_force, settings_under
 from signaldb_core.models.comparison import page_path
 from signaldb_core.models.gate import Gate, GateRequest, Policy
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import StoredLineup
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.decisions import records
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup
 
 
 def gate(context: Context, request: GateRequest) -> Gate:
-    """Raises NotFound for a side that names no run."""
+    """Decide, and record that if the principal may write. Raises NotFound for a side that names no run."""
     context.require(Permission.READ_RESULTS)
-    policy = request.policy or Policy()
     start, end = request.start or ANYWHERE.start, request.end or ANYWHERE.end
-    sides = comparisons.load(
-        context,
-        request.baseline,
-        request.candidate,
-        Lookup(agent=request.agent, set=request.set, start=start, end=end),
-        settings=settings_under(policy, context.store.evaluators.settings(context.dataset_key)),
-    )
-    return decide(
+    lookup = Lookup(agent=request.agent, set=request.set, start=start, end=end)
+    found = comparisons.find_runs(context, request.baseline, request.candidate, lookup)
+    policy, source = policy_in_force(request.policy, found.policy, strict=request.strict)
+    settings = settings_under(policy, context.store.evaluators.settings(context.dataset_key))
+    sides = comparisons.load_found(context, found, with_spans=True, settings=settings)
+    answer = decide(
         context, sides, policy, expect_cases=request.expect_cases, limit=request.limit, tools=request.tools
-    )
+    ).with_reasons(request.reasons)
+    answer.policy_source = source
+    # A store that is behind may be unable to write, and the answer then says why.
+    if request.record and found.caught_up and context.can(Permission.WRITE_EVALS):
+        answer.recorded = records.record(context, found.runs[0], found.candidate, answer)
+    return answer
 
 
 def decide(
@@ -40,16 +43,18 @@ def decide(
 ) -> Gate:
     """Gate two runs that were loaded with their spans, and under the policy's evaluator settings if any.
 
-    The answer holds what `comparisons.compare` gives, unless a run has no cases.
+    The answer holds what `comparisons.compare` gives, unless a run has no cases. Nothing is recorded.
     """
+    policy, source = policy_in_force(policy, sides.policy)
     answer = decision.gate(
         sides,
-        policy or Policy(),
+        policy,
         removed_cases=sides.removed_cases,
         expect_cases=expect_cases,
         limit=limit,
         offset=offset,
     )
+    answer.policy_source = source
     for reason in answer.reasons:
         if reason.gate == "not_caught_up" and (trouble := context.store_trouble()):
             reason.detail = f"Acknowledged results wait in the log, as {trouble}. Tell the server's operator."

@@ -31,7 +31,7 @@ def load_case(context: Context, found: FoundRuns, case_id: str) -> StoredLineup:
     summaries = model.summaries.of(dataset_key, [run.stamp for run in found.runs], settings)
     rules = rules_from(
         [{name: facts.observed for name, facts in summary.facts.items()} for summary in summaries],
-        settings.parsed,
+        found.settings(settings.parsed),
     )
     pairings = []
     if found.baseline:
@@ -76,14 +76,16 @@ def _doubts(
     if (doubts := doubts_among([summary.facts for summary in summaries], rules, names)) is not None:
         return doubts
 
+    in_force, revision = found.settings(settings.parsed), found.policy and found.policy.revision
+
     def compute(_: object) -> list[_SavedDoubts]:
-        pair = comparisons.load_found(context, found, with_spans=False, settings=settings.parsed).pair
+        pair = comparisons.load_found(context, found, with_spans=False, settings=in_force).pair
         return [
             _SavedDoubts(doubts={name: pair.is_decided_by_score(name) for name in pair.directions_in_doubt})
         ]
 
     baseline, candidate = (run.stamp for run in found.runs)
-    depends_on = {candidate: f"{baseline[:2]} {sorted(settings.texts.items())}"}
+    depends_on = {candidate: f"{baseline[:2]} {sorted(settings.texts.items())} {revision}"}
     [saved] = context.store.read_model.rollups.cached(
         context.dataset_key, "doubts", _SavedDoubts, depends_on, compute
     )

@@ -68,6 +68,7 @@ def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
     store, dataset_key = context.store, context.dataset_key
     previous = store.runs.previous_ids(dataset_key, runs)
     set_aside = store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs])
+    decided = store.decisions.newest(dataset_key, [run.run for run in runs])
     described, covered = [], coverages(context, runs)
     waiting = {
         run.run_id: count for run, count in store.runs.with_waiting(dataset_key, runs).items() if count
@@ -87,6 +88,7 @@ def describe_all(context: Context, runs: Sequence[StoredRun]) -> list[Run]:
             )
         )
         described[-1].previous_run_id = previous.get(run.run_id)
+        described[-1].decision = decided.get(run.run)
         described[-1].waiting_results = waiting.get(run.run_id)
     return described
 
@@ -165,12 +167,14 @@ def close_run(context: Context, run_id: str) -> ChangedRun:
     return _changed(context, run_id)
 
 
-def pin_run(context: Context, run_id: str, *, pinned: bool = True) -> ChangedRun:
+def pin_run(context: Context, run_id: str, *, pinned: bool = True, if_newer: bool = False) -> ChangedRun:
     run = _to_change(context, run_id)
     if pinned and run.case_subset:
         raise BadData(f"{run.run_id!r} is a subset run, and only a run of the whole set can be pinned")
-    change = context.store.runs.pin if pinned else context.store.runs.unpin
-    change(run)
+    if pinned:
+        context.store.runs.pin(run, if_newer=if_newer)
+    else:
+        context.store.runs.unpin(run)
     return _changed(context, run_id)
 
 

@@ -60,6 +60,11 @@ def find(context: Context, reference: str, lookup: Lookup, other: StoredRun | No
         if (run_id := runs.previous_ids(dataset_key, [other]).get(other.run_id)) is None:
             raise NotFound(f"no run{_described(ANYWHERE, other)} started before {other.run_id!r}")
         return find_by_id(context, f"id:{run_id}")
+    if reference.partition(":")[0] == "@merge-base":
+        raise BadData(
+            "@merge-base needs git, so it is only a baseline for the CLI's `evals gate`, `evals compare` and"
+            " `--compare-to`: here, use `latest:COMMIT`"
+        )
     if reference == "@pinned":
         found = runs.newest_of_each(
             dataset_key, RunFilter(agent=lookup.agent, set=lookup.set, pinned=True), other
