@@ -1,14 +1,49 @@
 """Who is calling, and what they may touch."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from signaldb_core.errors import Forbidden
 
 _AREAS = ("traces", "logs", "metrics", "profiles", "evals", "processors", "schema")
 MANAGE_SCOPE = "tenant:manage"
+UPLOAD_SCOPE, REVIEW_SCOPE = "evals:upload", "evals:review"
 DATA_SCOPES = tuple(f"{area}:{right}" for area in _AREAS for right in ("read", "write"))
-SCOPES = (*DATA_SCOPES, MANAGE_SCOPE)
+SCOPES = (*DATA_SCOPES, UPLOAD_SCOPE, REVIEW_SCOPE, MANAGE_SCOPE)
 READ_RESULTS = ("evals:read", "logs:read")
+
+Role = Literal["viewer", "reviewer", "editor", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)  # Each may do all that those before it may.
+_VIEWING = frozenset(f"{area}:read" for area in _AREAS if area != "processors")
+ROLE_SCOPES: dict[Role, frozenset[str]] = {
+    "viewer": _VIEWING,
+    "reviewer": _VIEWING | {REVIEW_SCOPE},
+    # Processors decide which secrets are kept out of the store, so only an admin changes them.
+    "editor": frozenset(SCOPES) - {"processors:write", MANAGE_SCOPE},
+    "admin": frozenset(SCOPES),
+}
+
+
+def covered_by(scopes: Collection[str]) -> frozenset[str]:
+    """The scopes, and the narrow ones that allow nothing more than they do."""
+    covered = frozenset(scopes)
+    if "evals:write" not in covered:
+        return covered
+    return covered | ({REVIEW_SCOPE, UPLOAD_SCOPE} if "evals:read" in covered else {REVIEW_SCOPE})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Actor:
+    """Who did something. Store `id` to refer to them: it never changes, and is never given to another."""
+
+    id: str  # `member:ID`, `key:ID`, `admin` or `server`.
+    name: str  # For people to read: an e-mail address, or a key's name.
+    key_id: str | None = None  # The key that was used, be it a member's personal one.
+
+
+ADMIN = Actor(id="admin", name="the admin key")
+SERVER = Actor(id="server", name="the server")
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -23,11 +58,12 @@ class DatasetKey:
 class Principal:
     """Whoever makes a request, once authenticated: the one dataset they act on, and their scopes."""
 
-    key_id: str
+    actor: Actor
     dataset_key: DatasetKey
     tenant_id: str
     dataset_id: str
     scopes: frozenset[str]
+    role: Role | None = None  # Only a member has one.
     # The datasets that the key is confined to; None for all of the tenant's.
     dataset_ids: tuple[str, ...] | None = None
     # The tenant's ingest limit; None for no limit.
@@ -35,9 +71,16 @@ class Principal:
     # The dataset's processors, as stored. They come with the key, so ingest never lacks them.
     processors: tuple[str, ...] = ()
 
+    @property
+    def key_id(self) -> str | None:
+        """None for a member who signed in without a key."""
+        return self.actor.key_id
+
     def can(self, *any_of: str) -> bool:
         return not self.scopes.isdisjoint(any_of)
 
     def require(self, *any_of: str) -> None:
         if not self.can(*any_of):
-            raise Forbidden(f"this API key needs the scope {' or '.join(any_of)}")
+            is_role = self.role and ROLE_SCOPES[self.role].isdisjoint(any_of)
+            who = f"the role {self.role} does not allow this, which" if is_role else "this API key"
+            raise Forbidden(f"{who} needs the scope {' or '.join(any_of)}")

@@ -3,9 +3,10 @@
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from signaldb_core.access import DatasetKey
+from signaldb_core.access import SERVER, Actor, DatasetKey
 from signaldb_core.errors import Conflict
 from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import evaluator_settings as table
 from signaldb_store.tables import place_values, within
@@ -22,7 +23,13 @@ class Evaluators:
         return {row.name: EvaluatorSettings.model_validate_json(row.settings) for row in found}
 
     def replace_settings(
-        self, dataset_key: DatasetKey, name: str, settings: EvaluatorSettings, replaces: str | None = None
+        self,
+        dataset_key: DatasetKey,
+        name: str,
+        settings: EvaluatorSettings,
+        replaces: str | None = None,
+        *,
+        by: Actor = SERVER,
     ) -> None:
         """Raises `Conflict` if `replaces` is given, and is not the revision of the stored settings."""
         own = within(table, dataset_key) & (table.c.name == name)
@@ -43,3 +50,10 @@ class Evaluators:
                 )
             else:
                 connection.execute(table.delete().where(own))
+            # Labels are left out, as whoever reads the log may have no right to results.
+            shown = {
+                field: "set" if field.endswith("labels") else value
+                for field, value in settings.model_dump(mode="json", exclude_none=True).items()
+            }
+            detail = ", ".join(f"{field} {value}" for field, value in shown.items()) or "no settings"
+            audit.record(connection, dataset_key, by, "evaluator.change", name, detail)

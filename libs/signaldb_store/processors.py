@@ -8,8 +8,10 @@ from dataclasses import asdict, dataclass
 import orjson
 import sqlalchemy as sa
 
+from signaldb_core.access import SERVER, Actor
 from signaldb_core.errors import Conflict, Forbidden, Invalid, NotFound
 from signaldb_core.models.processors import MAX_FIELDS, MAX_PROCESSORS, MAX_STATEMENTS, ProcessorSpec
+from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import datasets
 from signaldb_store.tables import processors as table
@@ -49,26 +51,31 @@ class Processors:
         with self._database.read() as connection:
             return read_processors(connection, [tenant])[tenant]
 
-    def create(self, tenant: int, spec: ProcessorSpec) -> StoredProcessor:
+    def create(self, tenant: int, spec: ProcessorSpec, *, by: Actor = SERVER) -> StoredProcessor:
         with self._changing(tenant) as (connection, existing):
             if spec.name in existing:
                 raise Conflict(f"the processor {spec.name} already exists")
             new = _checked(connection, tenant, spec, existing.values(), created_ns=None)
             connection.execute(table.insert().values(tenant=tenant, **asdict(new)))
+            audit.record(connection, tenant, by, "processor.create", spec.name, _outline(spec))
         return new
 
-    def replace(self, tenant: int, spec: ProcessorSpec, within: Collection[str] | None) -> StoredProcessor:
+    def replace(
+        self, tenant: int, spec: ProcessorSpec, within: Collection[str] | None, *, by: Actor = SERVER
+    ) -> StoredProcessor:
         with self._changing(tenant) as (connection, existing):
             old = _take(existing, spec.name, within)
             new = _checked(connection, tenant, spec, existing.values(), created_ns=old.created_ns)
             values = {name: value for name, value in asdict(new).items() if name != "name"}
             connection.execute(table.update().where(_named(tenant, spec.name)).values(values))
+            audit.record(connection, tenant, by, "processor.replace", spec.name, _outline(spec))
         return new
 
-    def delete(self, tenant: int, name: str, within: Collection[str] | None) -> None:
+    def delete(self, tenant: int, name: str, within: Collection[str] | None, *, by: Actor = SERVER) -> None:
         with self._changing(tenant) as (connection, existing):
             _take(existing, name, within)
             connection.execute(table.delete().where(_named(tenant, name)))
+            audit.record(connection, tenant, by, "processor.delete", name)
 
     @contextmanager
     def _changing(self, tenant: int) -> Iterator[tuple[sa.Connection, dict[str, StoredProcessor]]]:
@@ -79,6 +86,11 @@ class Processors:
 
 def not_found(name: str) -> NotFound:
     return NotFound(f"there is no processor {name[:80]}")
+
+
+def _outline(spec: ProcessorSpec) -> str:
+    """Without its statements, which may quote the very secrets that they remove."""
+    return f"{'enabled' if spec.enabled else 'disabled'}, for {spec.dataset or 'every dataset'}"
 
 
 def _named(tenant: int, name: str) -> sa.ColumnElement[bool]:

@@ -115,6 +115,44 @@ api_keys = Table(
     _required("scopes", TEXT),  # Separated by spaces, as `dataset_ids` is.
     Column("dataset_ids", TEXT),
     _required("created_ns"),
+    Column("created_by", TEXT),  # An actor's id. Null for a key of format 1.
+    Column("member_id", TEXT),  # For a personal key.
+    Column("expires_ns", BigInteger),
+    Column("last_used_ns", BigInteger),
+    Column("replaced_by", TEXT),  # The id of the key that a rotation made of it.
+)
+
+# A removed member's row stays: it keeps single sign-on from letting them in again.
+members = Table(
+    "members",
+    metadata,
+    _key("id", TEXT),
+    _required("tenant"),
+    _required("email", TEXT),
+    Column("name", TEXT),
+    _required("role", TEXT),
+    _required("created_ns"),
+    Column("signed_in_ns", BigInteger),
+    Column("removed_ns", BigInteger),
+    # Who the member is to the provider of single sign-on, and until when its word for them holds.
+    Column("issuer", TEXT),
+    Column("subject", TEXT),
+    Column("vouched_until_ns", BigInteger),
+    # The link that has yet to be used, and the id of the actor who made it.
+    Column("invitation_hash", TEXT),
+    Column("invitation_expires_ns", BigInteger),
+    Column("invited_by", TEXT),
+)
+
+# It has no `dataset`, since an entry outlives the dataset that it tells of.
+audit_log = Table(
+    "audit_log",
+    metadata,
+    _key("tenant"),
+    _key("time_ns"),
+    _key("id", TEXT),
+    *(_required(name, TEXT) for name in ("actor", "actor_name", "action", "target")),
+    *(Column(name, TEXT) for name in ("key_id", "dataset_id", "detail")),
 )
 
 # One row for each tenant that a browser is signed in to. A row is worth nothing once its key is revoked.
@@ -123,7 +161,7 @@ sign_ins = Table(
     metadata,
     _key("tenant"),
     _key("token_hash", TEXT),
-    _required("key_hash", TEXT),
+    _required("key_hash", TEXT),  # Or `member:ID`, for a member who signed in without a key.
     _required("is_link", Boolean),
     _required("created_ns"),
     _required("seen_ns"),

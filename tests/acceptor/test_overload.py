@@ -16,7 +16,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from signaldb_acceptor import Receiver, grpc_server, http_app, receiver
-from signaldb_core.access import SCOPES, DatasetKey, Principal
+from signaldb_core.access import SCOPES, SERVER, DatasetKey, Principal
 from signaldb_core.errors import Unavailable
 from signaldb_ingest import RateLimiter, admission
 from signaldb_server.listeners import GrpcListener, HttpListener, take_port
@@ -52,7 +52,7 @@ class Harness:
     def authenticate(self, key, *_):
         dataset_key = DatasetKey(int(key), 1)
         return Principal(
-            key_id=key, dataset_key=dataset_key, tenant_id=key, dataset_id="d", scopes=frozenset(SCOPES)
+            actor=SERVER, dataset_key=dataset_key, tenant_id=key, dataset_id="d", scopes=frozenset(SCOPES)
         )
 
     remembered = authenticate

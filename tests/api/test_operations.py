@@ -12,7 +12,7 @@ import pytest
 
 import signaldb_query
 import signaldb_web
-from signaldb_core.access import SCOPES, DatasetKey, Principal
+from signaldb_core.access import SCOPES, SERVER, DatasetKey, Principal
 from signaldb_core.errors import Forbidden
 from signaldb_query.operations.context import Context
 
@@ -52,7 +52,7 @@ def test_no_route_tool_or_page_names_a_scope_or_touches_the_store():
 
 def test_every_operation_refuses_a_principal_without_scopes_before_it_uses_the_store():
     nobody = Principal(
-        key_id="k", dataset_key=DatasetKey(1, 1), tenant_id="t", dataset_id="d", scopes=frozenset()
+        actor=SERVER, dataset_key=DatasetKey(1, 1), tenant_id="t", dataset_id="d", scopes=frozenset()
     )
     service, refused = MagicMock(), set()
     for operation in set(operations_in_use()):

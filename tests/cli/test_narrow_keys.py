@@ -14,7 +14,8 @@ def test_a_run_can_be_closed_pinned_and_deleted_by_its_id(cli, tenant):
     assert tenant.get("/evals/run", id="@pinned")["run_id"] == "new"
     refused = cli("evals", "pin", "latest:1", *key)
     assert refused.code == 2 and "evals:read" in refused.err
-    assert cli("evals", "delete", "new", "-y", *key).words == "Deleted run new with its results."
+    assert "pinned baseline" in cli("evals", "delete", "new", "-y", *key).err
+    assert cli("evals", "delete", "new", "-y", "--force", *key).words == "Deleted run new with its results."
     assert [run["run_id"] for run in tenant.get("/evals/runs")["runs"]] == ["old"]
 
 

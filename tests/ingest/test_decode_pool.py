@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from signaldb_core.access import DatasetKey, Principal
+from signaldb_core.access import SERVER, DatasetKey, Principal
 from signaldb_core.errors import BadData
 from signaldb_ingest import decode_pool
 from signaldb_ingest.codec import decode
@@ -21,7 +21,7 @@ from support.servers import ServerProcess, eventually, export, post
 
 LIMIT = 16 << 20
 SENDER = Principal(
-    key_id="k", dataset_key=DatasetKey(1, 2), tenant_id="t", dataset_id="d", scopes=frozenset()
+    actor=SERVER, dataset_key=DatasetKey(1, 2), tenant_id="t", dataset_id="d", scopes=frozenset()
 )
 BODY = export("run", [f"größe-{n}" for n in range(200)], explanation="a\0b") + export("run", ["x" * 300])
 EXPORT = Export(principal=SENDER, signal="logs", body=BODY)

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signaldb_core.access import Principal
+from signaldb_core.access import SERVER, Principal
 from signaldb_core.errors import BadData
 from signaldb_core.records import columns
 from signaldb_core.records.attributes import SPAN_COLUMNS
@@ -232,7 +232,7 @@ def test_small_exports_come_out_of_the_log_as_any_other_does_whatever_lies_besid
         whole = otlp.read(body, signal)
         batch = whole.batch
         principal = Principal(
-            key_id="k", dataset_key=batch.dataset_key, tenant_id="t", dataset_id="d", scopes=frozenset()
+            actor=SERVER, dataset_key=batch.dataset_key, tenant_id="t", dataset_id="d", scopes=frozenset()
         )
         export = pipeline.Export(principal=principal, signal=signal, body=body, arrived_ns=batch.arrived_ns)
         with mock.patch.object(pipeline, "SMALL_EXPORT_BYTES", len(body)):

@@ -1,6 +1,6 @@
 import pytest
 
-from signaldb_core.access import DatasetKey, Principal
+from signaldb_core.access import SERVER, DatasetKey, Principal
 from signaldb_core.errors import RateLimited
 from signaldb_ingest import RateLimiter
 
@@ -8,7 +8,7 @@ from signaldb_ingest import RateLimiter
 def caller(tenant=1, dataset=1, rate=100):
     dataset_key = DatasetKey(tenant, dataset)
     return Principal(
-        key_id="k",
+        actor=SERVER,
         dataset_key=dataset_key,
         tenant_id="t",
         dataset_id="d",

@@ -178,7 +178,8 @@ def test_a_run_is_pinned_closed_exported_and_deleted(tenant, visitor):
         visitor.get(f"/evals/run/export{named}").content
         == tenant.http.get(f"/evals/run/export{named}").content
     )
-    assert "The run was deleted" in words(visitor.submit(f"/evals/run/delete{named}"))
+    assert "is the pinned baseline" in words(visitor.submit(f"/evals/run/delete{named}"))
+    assert "The run was deleted" in words(visitor.submit(f"/evals/run/delete{named}", force="on"))
     assert tenant.get("/evals/runs")["runs"] == []
 
 

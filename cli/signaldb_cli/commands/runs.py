@@ -12,7 +12,7 @@ from signaldb_cli import output, views
 from signaldb_cli.flags import options
 from signaldb_cli.flags.connection import connect
 from signaldb_cli.flags.options import flag, switch
-from signaldb_core.errors import BadData, Forbidden
+from signaldb_core.errors import BadData, Conflict, Forbidden
 from signaldb_core.present import formatting
 
 if TYPE_CHECKING:
@@ -114,6 +114,7 @@ def delete(
     run: options.RunReference,
     agent: options.Agent = None,
     set: options.Set = None,
+    force: bool = options.switch("--force", "Even if it is the pinned baseline."),
     yes: options.Yes = False,
 ) -> None:
     """Delete a run and its results for good."""
@@ -121,9 +122,11 @@ def delete(
     run_id, results = _find(client, run, agent, set)
     what = f"run {run_id} with its {'results' if results is None else formatting.count(results, 'result')}"
     if results is not None and client.run(f"id:{run_id}").pinned:
+        if not force:
+            raise Conflict(f"{run_id} is the pinned baseline: pin another run first, or give --force")
         output.warn("this is the pinned baseline: a gate against @pinned needs you to pin another run")
     options.confirm(f"delete {what}", yes)
-    client.delete_run(run_id)
+    client.delete_run(run_id, force=force)
     output.line(f"Deleted {what}.")
 
 

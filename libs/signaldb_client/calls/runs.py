@@ -38,9 +38,10 @@ class RunCalls(Connection):
         """Say that no more results will come. Answers once all that were acknowledged can be read."""
         return self._call(ChangedRun, "POST", "/evals/run/close", {"id": by_id(run_id)})
 
-    def delete_run(self, run_id: str) -> None:
+    def delete_run(self, run_id: str, *, force: bool = False) -> None:
+        """Raises `Conflict` for the pinned run, unless `force` is given."""
         # Never by reference: a retry of `latest:v1` would delete a second run.
-        self._delete("/evals/run", {"id": by_id(run_id)})
+        self._delete("/evals/run", {"id": by_id(run_id), "force": "true" if force else None})
 
     def pin_run(self, run_id: str, *, if_newer: bool = False) -> ChangedRun:
         """Make this the run that `@pinned` means for its agent and set.

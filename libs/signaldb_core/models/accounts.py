@@ -118,7 +118,7 @@ class WhoAmI(Answer):
     dataset_ids: list[str] | None
     granted_tenants: list[str]
     scopes: list[str]
-    key_id: str
+    key_id: str | None
     # Callers are keys, never people. These two are here for clients written against SignalDB.
     user_id: str | None = None
     memberships: list[str] = []

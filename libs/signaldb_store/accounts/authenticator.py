@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from signaldb_core.access import Principal
+from signaldb_core.access import Actor, Principal
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized, Unavailable
 from signaldb_core.models.accounts import ID_PATTERN
 from signaldb_store.accounts.tenants import Accounts, Grant, hash_key
@@ -138,7 +138,7 @@ def _principal(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> P
     if dataset_id not in grant.dataset_keys or (confined and dataset_id not in confined):
         raise Forbidden(f"the dataset {dataset_id} does not exist, or this API key may not use it")
     return Principal(
-        key_id=grant.key.id,
+        actor=Actor(id=f"key:{grant.key.id}", name=grant.key.name or grant.key.id, key_id=grant.key.id),
         dataset_key=grant.dataset_keys[dataset_id],
         tenant_id=tenant.id,
         dataset_id=dataset_id,

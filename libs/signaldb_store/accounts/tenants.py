@@ -85,7 +85,14 @@ class Accounts:
         """Its keys and datasets go at once, and a job removes their rows. Batches on the way are dropped."""
         with self._changing(tenant_id) as (connection, tenant):
             _delete_datasets(connection, datasets.c.tenant == tenant.tenant)
-            for table in (tables.sign_ins, tables.processors, api_keys, tenants):
+            for table in (
+                tables.sign_ins,
+                tables.processors,
+                tables.members,
+                tables.audit_log,
+                api_keys,
+                tenants,
+            ):
                 connection.execute(table.delete().where(table.c.tenant == tenant.tenant))
 
     def create_dataset(self, tenant_id: str, name: str) -> models.Dataset:

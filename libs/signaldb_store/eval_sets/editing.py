@@ -11,10 +11,12 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from signaldb_core.access import DatasetKey
+from signaldb_core.access import SERVER, Actor, DatasetKey
 from signaldb_core.errors import Conflict, Invalid, NotFound
 from signaldb_core.models.eval_sets import MAX_CASES, MAX_SET_BYTES, EvalCase, EvalSetSpec, SavedFrom
+from signaldb_core.present import formatting
 from signaldb_core.set_versions import case_digest, version_of_digests
+from signaldb_store import audit
 from signaldb_store.engines.database import Database, arrow_schema
 from signaldb_store.eval_sets.reading import (
     CaseOutline,
@@ -56,7 +58,12 @@ class EvalSetEdits:
         self._database = database
 
     def create(
-        self, dataset_key: DatasetKey, spec: EvalSetSpec, origin: SavedFrom | None = None
+        self,
+        dataset_key: DatasetKey,
+        spec: EvalSetSpec,
+        origin: SavedFrom | None = None,
+        *,
+        by: Actor = SERVER,
     ) -> StoredSet:
         cases = [_NewCase(case) for case in spec.cases]
         with self._database.write([dataset_key.tenant]) as connection:
@@ -72,9 +79,10 @@ class EvalSetEdits:
                     f"there is already an eval set {spec.name!r}: replace it, or choose another name"
                 )
             self._revise(connection, dataset_key, spec.name, eval_set, None, [], cases, now_ns)
+            audit.record(connection, dataset_key, by, "eval_set.create", spec.name, _counted(cases))
             return read_sets(connection, dataset_key, [spec.name])[0]
 
-    def replace(self, dataset_key: DatasetKey, spec: EvalSetSpec) -> StoredSet:
+    def replace(self, dataset_key: DatasetKey, spec: EvalSetSpec, *, by: Actor = SERVER) -> StoredSet:
         cases = [_NewCase(case) for case in spec.cases]
         with self._turn(dataset_key, spec.name) as (connection, stored):
             held = read_outlines(self._database, connection, stored.current)
@@ -82,10 +90,11 @@ class EvalSetEdits:
             if (spec.agent, spec.description) != (stored.agent, stored.description):
                 values = {"agent": spec.agent, "description": spec.description, "updated_ns": _now(stored)}
                 connection.execute(_update(dataset_key, spec.name).values(values))
+            audit.record(connection, dataset_key, by, "eval_set.replace", spec.name, _counted(cases))
             return self._change(connection, stored, held, [kept.get(case.outline, case) for case in cases])
 
     def append(
-        self, dataset_key: DatasetKey, name: str, cases: Sequence[EvalCase]
+        self, dataset_key: DatasetKey, name: str, cases: Sequence[EvalCase], *, by: Actor = SERVER
     ) -> tuple[StoredSet, list[str]]:
         """Add the cases whose ids the set lacks, and return those ids."""
         offered = [_NewCase(case) for case in cases]
@@ -93,9 +102,13 @@ class EvalSetEdits:
             held = read_outlines(self._database, connection, stored.current)
             taken = {outline.case_id for outline in held}
             new = [case for case in offered if case.outline.case_id not in taken]
+            if new:
+                audit.record(connection, dataset_key, by, "eval_set.append", name, _counted(new))
             return self._change(connection, stored, held, [*held, *new]), [c.outline.case_id for c in new]
 
-    def remove(self, dataset_key: DatasetKey, name: str, case_ids: Collection[str]) -> StoredSet:
+    def remove(
+        self, dataset_key: DatasetKey, name: str, case_ids: Collection[str], *, by: Actor = SERVER
+    ) -> StoredSet:
         unwanted = set(case_ids)
         with self._turn(dataset_key, name) as (connection, stored):
             held = read_outlines(self._database, connection, stored.current)
@@ -103,12 +116,14 @@ class EvalSetEdits:
                 raise NotFound(
                     f"the eval set {name!r} has no case {min(unknown)[:128]!r}; nothing was removed"
                 )
+            audit.record(connection, dataset_key, by, "eval_set.remove_cases", name, _counted(unwanted))
             return self._change(connection, stored, held, [c for c in held if c.case_id not in unwanted])
 
-    def delete(self, dataset_key: DatasetKey, name: str) -> None:
+    def delete(self, dataset_key: DatasetKey, name: str, *, by: Actor = SERVER) -> None:
         with self._turn(dataset_key, name) as (connection, stored):
             for table in (eval_cases, eval_set_revisions, eval_sets):
                 connection.execute(table.delete().where(of_set(table, stored.current)))
+            audit.record(connection, dataset_key, by, "eval_set.delete", name)
 
     @contextmanager
     def _turn(self, dataset_key: DatasetKey, name: str) -> Iterator[tuple[sa.Connection, StoredSet]]:
@@ -175,6 +190,10 @@ class EvalSetEdits:
             )
         )
         connection.execute(_update(dataset_key, name).values(revision=revision, updated_ns=now_ns))
+
+
+def _counted(cases: Collection[object]) -> str:
+    return formatting.count(len(cases), "case")
 
 
 def _now(stored: StoredSet) -> int:

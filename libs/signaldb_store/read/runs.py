@@ -9,8 +9,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.sql import ColumnElement, FromClause
 
-from signaldb_core.access import DatasetKey
-from signaldb_store import tables
+from signaldb_core.access import SERVER, Actor, DatasetKey
+from signaldb_store import audit, tables
 from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
@@ -178,13 +178,14 @@ class Runs:
         keyed = {run.run_id: (run.agent, run.set, run.started_ns) for run in later}
         return {run_id: previous[key] for run_id, key in keyed.items() if key in previous}
 
-    def close(self, run: StoredRun) -> None:
+    def close(self, run: StoredRun, *, by: Actor = SERVER) -> None:
         """End `running` now. A result that arrives later opens the run again."""
         with self._database.write([run.dataset_key.tenant]) as connection:
             closed_ns = sa.func.greatest(runs.c.last_arrival_ns, time.time_ns())
             connection.execute(runs.update().where(_is(run)).values(closed_ns=closed_ns))
+            audit.record(connection, run.dataset_key, by, "run.close", run.run_id)
 
-    def pin(self, run: StoredRun, *, if_newer: bool = False) -> None:
+    def pin(self, run: StoredRun, *, if_newer: bool = False, by: Actor = SERVER) -> None:
         """Make this the one approved baseline of its agent and set.
 
         With `if_newer`, a pinned run that started after it keeps the pin.
@@ -195,12 +196,17 @@ class Runs:
             is_gone = not connection.execute(sa.select(runs.c.run).where(_is(run))).all()
             if is_gone or (if_newer and connection.execute(newer).all()):
                 return
+            before = connection.scalar(sa.select(runs.c.run_id).where(*rivals, runs.c.run != run.run))
             connection.execute(runs.update().where(*rivals).values(pinned_ns=None))
             connection.execute(runs.update().where(_is(run)).values(pinned_ns=time.time_ns()))
+            audit.record(
+                connection, run.dataset_key, by, "run.pin", run.run_id, before and f"in place of {before}"
+            )
 
-    def unpin(self, run: StoredRun) -> None:
+    def unpin(self, run: StoredRun, *, by: Actor = SERVER) -> None:
         with self._database.write([run.dataset_key.tenant]) as connection:
             connection.execute(runs.update().where(_is(run)).values(pinned_ns=None))
+            audit.record(connection, run.dataset_key, by, "run.unpin", run.run_id)
 
     def _read(self, dataset_key: DatasetKey, query: sa.Select[*tuple[Any, ...]]) -> list[StoredRun]:
         return [_stored(dataset_key, row) for row in self._database.rows(query)]

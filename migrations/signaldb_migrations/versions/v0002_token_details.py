@@ -32,6 +32,7 @@ def upgrade() -> None:
     _add_record_ids()
     _add_writers_state()
     _add_read_model()
+    _add_people()
     _add_decisions()
 
 
@@ -126,3 +127,38 @@ def _add_writers_state() -> None:
     op.create_table("deleted_datasets", *keys("tenant", "dataset"))
     mark = sa.Column("mark", sa.BigInteger, nullable=False)
     op.create_table("unused_origins", *keys("tenant", "dataset", "origin"), mark)
+
+
+def _add_people() -> None:
+    def columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
+        return [sa.Column(name, kind, **options) for name in names.split()]
+
+    key = {"primary_key": True, "autoincrement": False}
+    for column in (
+        *columns(TEXT, "created_by member_id"),
+        *columns(sa.BigInteger, "expires_ns last_used_ns"),
+        *columns(TEXT, "replaced_by"),
+    ):
+        op.add_column("api_keys", column)
+    op.create_table(
+        "members",
+        *columns(TEXT, "id", **key),
+        *columns(sa.BigInteger, "tenant", nullable=False),
+        *columns(TEXT, "email", nullable=False),
+        *columns(TEXT, "name"),
+        *columns(TEXT, "role", nullable=False),
+        *columns(sa.BigInteger, "created_ns", nullable=False),
+        *columns(sa.BigInteger, "signed_in_ns removed_ns"),
+        *columns(TEXT, "issuer subject"),
+        *columns(sa.BigInteger, "vouched_until_ns"),
+        *columns(TEXT, "invitation_hash"),
+        *columns(sa.BigInteger, "invitation_expires_ns"),
+        *columns(TEXT, "invited_by"),
+    )
+    op.create_table(
+        "audit_log",
+        *columns(sa.BigInteger, "tenant time_ns", **key),
+        *columns(TEXT, "id", **key),
+        *columns(TEXT, "actor actor_name action target", nullable=False),
+        *columns(TEXT, "key_id dataset_id detail"),
+    )

@@ -91,7 +91,7 @@ def close(page: PageRequest) -> Response:
 
 
 def delete(page: PageRequest) -> Response:
-    catalog.delete_run(page.context, page.required("id"))
+    catalog.delete_run(page.context, page.required("id"), force=bool(page.text("force")))
     return page.go("/evals/runs", done="deleted")
 
 

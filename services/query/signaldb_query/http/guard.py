@@ -91,6 +91,8 @@ def needs(permission: Permission | None = None) -> Callable[..., Awaitable[Conte
 
 
 Reader = Annotated[Context, Depends(needs(Permission.READ_RESULTS))]
+Gater = Annotated[Context, Depends(needs(Permission.GATE))]
+Uploader = Annotated[Context, Depends(needs(Permission.UPLOAD))]
 Editor = Annotated[Context, Depends(needs(Permission.WRITE_EVALS))]
 
 Start = Annotated[str, Query(alias="from", description="RFC 3339, epoch nanoseconds, or like `now-7d`.")]

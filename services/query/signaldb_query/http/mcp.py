@@ -39,7 +39,7 @@ class _Endpoint:
 
 async def _read(request: Request, context: Context) -> tuple[bytes, bytes | None]:
     """The request, and apart from it the file of a large upload."""
-    may_upload, file = context.can(Permission.WRITE_EVALS), None
+    may_upload, file = context.can(Permission.UPLOAD), None
     body = await read_body(request, MAX_UPLOAD_BYTES if may_upload else MAX_JSON_BYTES, context.principal)
     if may_upload and len(body) >= mcp_files.MIN_BYTES:
         split = partial(mcp_files.split_file, body)

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import Run, RunList
 from signaldb_query.http.downloads import Download
-from signaldb_query.http.guard import Editor, End, Limit, Offset, Reader, Start, api_router
+from signaldb_query.http.guard import Editor, End, Gater, Limit, Offset, Reader, Start, Uploader, api_router
 from signaldb_query.operations.runs import catalog, exports
 
 router = api_router("runs")
@@ -44,18 +44,22 @@ def list_runs(
 
 
 @router.get("/evals/run")
-def get_run(context: Reader, id: Reference, agent: str | None = None, set: str | None = None) -> Run:
+def get_run(context: Gater, id: Reference, agent: str | None = None, set: str | None = None) -> Run:
     return catalog.get_run(context, id, agent=agent, set=set)
 
 
 @router.delete("/evals/run", status_code=204)
-def delete_run(context: Editor, id: RunId) -> None:
+def delete_run(
+    context: Editor,
+    id: RunId,
+    force: Annotated[bool, Query(description="Even if it is the pinned run.")] = False,
+) -> None:
     """Removes the run, its results, and the traces that nothing else refers to."""
-    catalog.delete_run(context, id)
+    catalog.delete_run(context, id, force=force)
 
 
 @router.post("/evals/run/close")
-def close_run(context: Editor, id: RunId) -> ChangedRun:
+def close_run(context: Uploader, id: RunId) -> ChangedRun:
     """Ends `running` at once."""
     return catalog.close_run(context, id)
 

@@ -10,7 +10,7 @@ from signaldb_core.files import FORMATS, MAX_FILE_BYTES, ReadOptions
 from signaldb_core.files.options import MEDIA_TYPES
 from signaldb_core.models.ingests import Upload, UploadPreview
 from signaldb_query.http.bodies import read_body
-from signaldb_query.http.guard import Editor, api_router, in_turn
+from signaldb_query.http.guard import Uploader, api_router, in_turn
 from signaldb_query.operations.runs import uploads
 
 router = api_router("uploads")
@@ -45,7 +45,7 @@ FromFile = Annotated[str | None, Query(description="Required, unless the file sa
     },
 )
 async def upload_results(
-    context: Editor,
+    context: Uploader,
     request: Request,
     agent: FromFile = None,
     version: FromFile = None,

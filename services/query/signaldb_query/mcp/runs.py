@@ -96,7 +96,7 @@ class _UploadResults(Arguments):
     dry_run: bool = False
 
 
-@tool("Upload eval results", Upload | UploadPreview, Permission.WRITE_EVALS, effect="adds", repeatable=False)
+@tool("Upload eval results", Upload | UploadPreview, Permission.UPLOAD, effect="adds", repeatable=False)
 def upload_eval_results(context: Context, given: _UploadResults) -> Page:
     """Store a results file of up to 32 MiB as a run: CSV, JSONL, .xlsx or a harness's output.
 

@@ -1,9 +1,17 @@
 """What every operation is given: who asks, what they may do, and the service."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from signaldb_core.access import READ_RESULTS, DatasetKey, Principal
+from signaldb_core.access import (
+    MANAGE_SCOPE,
+    READ_RESULTS,
+    REVIEW_SCOPE,
+    UPLOAD_SCOPE,
+    Actor,
+    DatasetKey,
+    Principal,
+)
 from signaldb_ingest import RateLimiter, Writer
 from signaldb_query.operations.lanes import Lanes, standing_aside
 from signaldb_store import Authenticator, Store
@@ -20,10 +28,14 @@ class Permission(Enum):
     READ_SETS = ("evals:read",)
     READ_TRACES = ("traces:read",)
     WRITE_EVALS = ("evals:write",)  # Runs, eval sets and evaluators' settings.
+    UPLOAD = ("evals:write", UPLOAD_SCOPE)  # Upload results, and close a run.
+    GATE = (*READ_RESULTS, UPLOAD_SCOPE)  # See `Context.for_gate`.
+    REVIEW = ("evals:write", REVIEW_SCOPE)
     READ_PROCESSORS = ("processors:read",)
     WRITE_PROCESSORS = ("processors:write",)
     QUERY = ("logs:read", "traces:read")
-    FOLLOW_INGESTS = (*READ_RESULTS, "evals:write", "logs:write", "traces:write")
+    FOLLOW_INGESTS = (*READ_RESULTS, "evals:write", UPLOAD_SCOPE, "logs:write", "traces:write")
+    MANAGE = (MANAGE_SCOPE,)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +68,17 @@ class Context:
     @property
     def dataset_key(self) -> DatasetKey:
         return self.principal.dataset_key
+
+    @property
+    def actor(self) -> Actor:
+        return self.principal.actor
+
+    def for_gate(self) -> "Context":
+        """Refuses whoever may not gate. With what it gives, a key that only uploads reads as a gate must."""
+        self.require(Permission.GATE)
+        if not self.principal.can(UPLOAD_SCOPE):
+            return self
+        return replace(self, principal=replace(self.principal, scopes=self.principal.scopes | {"evals:read"}))
 
     def can(self, permission: Permission) -> bool:
         return self.principal.can(*permission.value)

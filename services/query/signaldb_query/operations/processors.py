@@ -55,7 +55,11 @@ def get_processor(context: Context, name: str) -> models.Processor:
 
 def create_processor(context: Context, spec: models.ProcessorSpec) -> models.Processor:
     _check_change(context, spec)
-    return _answer(context, context.store.processors.create(context.dataset_key.tenant, spec), changed=True)
+    return _answer(
+        context,
+        context.store.processors.create(context.dataset_key.tenant, spec, by=context.actor),
+        changed=True,
+    )
 
 
 def replace_processor(context: Context, name: str, spec: models.ProcessorSpec) -> models.Processor:
@@ -63,13 +67,17 @@ def replace_processor(context: Context, name: str, spec: models.ProcessorSpec) -
     _check_change(context, spec)
     if spec.name != name:
         raise Invalid(f"the body names the processor {spec.name}, not {name[:80]}: it cannot be renamed")
-    stored = context.store.processors.replace(context.dataset_key.tenant, spec, context.principal.dataset_ids)
+    stored = context.store.processors.replace(
+        context.dataset_key.tenant, spec, context.principal.dataset_ids, by=context.actor
+    )
     return _answer(context, stored, changed=True)
 
 
 def delete_processor(context: Context, name: str) -> None:
     context.require(Permission.WRITE_PROCESSORS)
-    context.store.processors.delete(context.dataset_key.tenant, name, context.principal.dataset_ids)
+    context.store.processors.delete(
+        context.dataset_key.tenant, name, context.principal.dataset_ids, by=context.actor
+    )
 
 
 async def reach_acceptors(context: Context) -> None:

@@ -60,7 +60,7 @@ def append_from_traces(context: Context, name: str, wanted: models.FromTraces) -
             size := size + sum(len(case.input) + len(case.reference or "") for case in made)
         ) > models.MAX_SET_BYTES:
             break  # The store refuses these already, and says why.
-    stored, added = store.eval_set_edits.append(context.dataset_key, name, cases)
+    stored, added = store.eval_set_edits.append(context.dataset_key, name, cases, by=context.actor)
     if not matches:
         failing = (
             f", with a failing result of {wanted.failing_evaluator!r}" if wanted.failing_evaluator else ""

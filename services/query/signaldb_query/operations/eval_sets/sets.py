@@ -78,7 +78,7 @@ def create_set(
     context: Context, spec: models.EvalSetSpec, origin: models.SavedFrom | None = None
 ) -> models.EvalSet:
     context.require(Permission.WRITE_EVALS)
-    stored = context.store.eval_set_edits.create(context.dataset_key, spec, origin)
+    stored = context.store.eval_set_edits.create(context.dataset_key, spec, origin, by=context.actor)
     return _whole(context, stored, stored.current, spec.cases)
 
 
@@ -86,20 +86,22 @@ def replace_set(context: Context, name: str, spec: models.EvalSetSpec) -> models
     context.require(Permission.WRITE_EVALS)
     if spec.name != name:
         raise Invalid(f"`name` is {spec.name!r}, but the set to replace is {name[:128]!r}")
-    stored = context.store.eval_set_edits.replace(context.dataset_key, spec)
+    stored = context.store.eval_set_edits.replace(context.dataset_key, spec, by=context.actor)
     return _whole(context, stored, stored.current, spec.cases)
 
 
 def delete_set(context: Context, name: str) -> None:
     """Its versions go with it. Its runs stay."""
     context.require(Permission.WRITE_EVALS)
-    context.store.eval_set_edits.delete(context.dataset_key, name)
+    context.store.eval_set_edits.delete(context.dataset_key, name, by=context.actor)
 
 
 def append_cases(context: Context, name: str, new: models.NewCases) -> models.Appended:
     """A case whose id the set already has is left as it is."""
     context.require(Permission.WRITE_EVALS)
-    stored, added = context.store.eval_set_edits.append(context.dataset_key, name, new.cases)
+    stored, added = context.store.eval_set_edits.append(
+        context.dataset_key, name, new.cases, by=context.actor
+    )
     fresh = set(added)
     present = [case.id for case in new.cases if case.id not in fresh]
     return models.Appended(
@@ -113,7 +115,7 @@ def append_cases(context: Context, name: str, new: models.NewCases) -> models.Ap
 
 def remove_cases(context: Context, name: str, case_ids: Sequence[str]) -> None:
     context.require(Permission.WRITE_EVALS)
-    context.store.eval_set_edits.remove(context.dataset_key, name, case_ids)
+    context.store.eval_set_edits.remove(context.dataset_key, name, case_ids, by=context.actor)
 
 
 def _summary(context: Context, stored: StoredSet, revision: Revision) -> models.EvalSetSummary:

@@ -40,7 +40,7 @@ def replace_settings(
     if settings.pass_threshold is not None:
         samples = [] if settings.scale else list(_samples(context, name))
         _check_threshold(context, _rule(name, settings, samples), bool(samples))
-    context.store.evaluators.replace_settings(context.dataset_key, name, settings, replaces)
+    context.store.evaluators.replace_settings(context.dataset_key, name, settings, replaces, by=context.actor)
     return settings
 
 

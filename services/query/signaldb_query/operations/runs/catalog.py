@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from uuid import uuid4
 
 from signaldb_core.compare.warnings import still_waiting
-from signaldb_core.errors import BadData
+from signaldb_core.errors import BadData, Conflict
 from signaldb_core.models.base import Window
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
@@ -125,7 +125,8 @@ def list_runs(
 
 
 def get_run(context: Context, reference: str, *, agent: str | None = None, set: str | None = None) -> Run:
-    context.require(Permission.READ_RESULTS)
+    """For whoever may gate, as a gate waits for its candidate, and tells as much of it."""
+    context = context.for_gate()
     context.catch_up(DECISION_WAIT_SECONDS)
     return describe_all(context, [find(context, reference, Lookup(agent=agent, set=set))])[0]
 
@@ -163,7 +164,7 @@ def baseline_ids(context: Context, run_id: str) -> tuple[str | None, str | None]
 
 
 def close_run(context: Context, run_id: str) -> ChangedRun:
-    context.store.runs.close(_to_change(context, run_id, ending=True))
+    context.store.runs.close(_to_change(context, run_id, Permission.UPLOAD, ending=True), by=context.actor)
     return _changed(context, run_id)
 
 
@@ -172,14 +173,17 @@ def pin_run(context: Context, run_id: str, *, pinned: bool = True, if_newer: boo
     if pinned and run.case_subset:
         raise BadData(f"{run.run_id!r} is a subset run, and only a run of the whole set can be pinned")
     if pinned:
-        context.store.runs.pin(run, if_newer=if_newer)
+        context.store.runs.pin(run, if_newer=if_newer, by=context.actor)
     else:
-        context.store.runs.unpin(run)
+        context.store.runs.unpin(run, by=context.actor)
     return _changed(context, run_id)
 
 
-def delete_run(context: Context, run_id: str) -> None:
+def delete_run(context: Context, run_id: str, *, force: bool = False) -> None:
+    """The pinned run is refused, unless `force` is given."""
     run = _to_change(context, run_id, ending=True)
+    if run.pinned_ns is not None and not force:
+        raise Conflict(f"the run {run.run_id!r} is the pinned baseline: pin another, or give `force`")
     deleted_ns = context.store.deletions.delete_run(run)
     # Or a failover could undo the deletion, and the run would mix with one that is sent under its id.
     note = Batch(
@@ -193,9 +197,11 @@ def delete_run(context: Context, run_id: str) -> None:
         context.service.writer.submit_to_all(for_writer(note))
 
 
-def _to_change(context: Context, run_id: str, *, ending: bool = False) -> StoredRun:
+def _to_change(
+    context: Context, run_id: str, permission: Permission = Permission.WRITE_EVALS, *, ending: bool = False
+) -> StoredRun:
     """Only an id will do: a retried `latest:` could name another run than it did at first."""
-    context.require(Permission.WRITE_EVALS)
+    context.require(permission)
     context.catch_up(DECISION_WAIT_SECONDS)
     if ending:  # No more spans are coming, so its results stop waiting for them.
         context.store.waiting.release(context.dataset_key, run_id.removeprefix("id:"))

@@ -1,5 +1,6 @@
 """Uploads of a file that is stored already, or under a run id that is in use, as when a CI job is rerun."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,10 +8,11 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from signaldb_core.errors import Conflict
+from signaldb_core.errors import Conflict, Forbidden
 from signaldb_core.records import columns
+from signaldb_core.times import DAY
 from signaldb_ingest.upload import UploadedRun
-from signaldb_query.operations.context import Context
+from signaldb_query.operations.context import Context, Permission
 from signaldb_store.read.runs import RunFilter, StoredRun
 
 _TRIAL = ["case_id", "name", "trial"]
@@ -43,6 +45,26 @@ def refuse_relabelled(context: Context, run: UploadedRun, ingest_id_in: IngestId
         raise Conflict(
             f"the run {run.run_id!r} already holds this file, under another agent, version or set:"
             " to correct those, delete the run and upload the file again"
+        )
+
+
+def refuse_if_settled(context: Context, run_id: str, ingest_id: str) -> None:
+    """More results would change a run's figures, so a key that only uploads may add to none that is done."""
+    if context.can(Permission.WRITE_EVALS) or not (
+        run := context.store.runs.get(context.dataset_key, run_id)
+    ):
+        return
+    if run.pinned_ns is not None:
+        state = "is pinned"
+    elif run.closed_ns is not None:
+        state = "was closed"
+    elif time.time_ns() - run.last_arrival_ns > DAY:
+        state = "has had no results for a day"
+    else:
+        return
+    if not _is_stored(context, ingest_id):
+        raise Forbidden(
+            f"the run {run_id!r} {state}, so adding to it needs the scope evals:write: use a new run id"
         )
 
 

@@ -33,7 +33,12 @@ from signaldb_ingest.upload import UploadedRun, ingest_id_of
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.lanes import moved_to, standing_aside
 from signaldb_query.operations.processors import chain_of
-from signaldb_query.operations.runs.reused_runs import added_to_run, refuse_relabelled, run_holding
+from signaldb_query.operations.runs.reused_runs import (
+    added_to_run,
+    refuse_if_settled,
+    refuse_relabelled,
+    run_holding,
+)
 
 DURABLE_WITHIN_SECONDS = 30.0
 QUERYABLE_WITHIN_SECONDS = 10.0
@@ -60,7 +65,7 @@ class UploadRequest:
 
 def upload_results(context: Context, request: UploadRequest) -> Upload:
     """Returns once the results are durable. After `Unavailable` or `TimedOut`, a retry is safe."""
-    context.require(Permission.WRITE_EVALS)
+    context.require(Permission.UPLOAD)
     with moved_to(context.service.lanes.files, context.principal):
         file = _read(context, request, complete=True)
         run, notes = _run_for(context, request, file, require_run_values(run_values(request.given, file)))
@@ -69,6 +74,7 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
         context.service.limiter.admit(context.principal, file.results.num_rows)
         ingest_id = ingest_id_of(context.dataset_key, run, file.format, request.options, request.data)
         batch, run, file = _batch_of(context, file, run, ingest_id)
+        refuse_if_settled(context, run.run_id, ingest_id)
 
         durable = context.service.writer.submit(for_writer(batch))
         summary = _summarize(batch.results, settings, file)
@@ -95,7 +101,7 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
 
 
 def preview_upload(context: Context, request: UploadRequest) -> UploadPreview:
-    context.require(Permission.WRITE_EVALS)
+    context.require(Permission.UPLOAD)
     with moved_to(context.service.lanes.files, context.principal):
         return _preview(context, request)
 
