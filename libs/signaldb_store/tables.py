@@ -241,6 +241,18 @@ deleted_runs = Table(
     "deleted_runs", metadata, _key("tenant"), _key("dataset"), _key("run_id", TEXT), _required("deleted_ns")
 )
 
+# Runs that are gone from `runs`, but whose results and traces have yet to be removed.
+removed_runs = Table(
+    "removed_runs",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("run"),
+    _required("first_batch"),
+    _required("last_batch"),
+    _required("cutoff"),  # Batches that were stored after the deletion have higher numbers.
+)
+
 # Counts changes to each hour's production results and spans, which tells whether its tallies are behind.
 hours = Table(
     "hours",

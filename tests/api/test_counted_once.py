@@ -157,6 +157,29 @@ def test_a_run_that_was_deleted_halfway_can_be_replayed_whole(tenant):
     assert (len(exported(tenant)), len(exported(tenant, "kept"))) == (20, 1)
 
 
+@pytest.mark.parametrize("parent_came", [False, True])
+def test_results_that_were_waiting_when_their_run_was_deleted_can_be_replayed(tenant, parent_came):
+    ids, root = {"trace_id": otlp.TRACE_ID, "span_id": otlp.SPAN_ID}, bytes([1]) * 8
+    records = [otlp.result(time_unix_nano=EARLIER, **ids), scored("a", time_unix_nano=EARLIER)]
+    records += [otlp.span({CASE: "b"}, parent_span_id=root, **ids)] * parent_came
+    send(tenant, *records)
+    tenant.settle()
+    tenant.http.delete("/evals/run", params={"id": "r"}).raise_for_status()
+    send(tenant, *records)
+    assert production(tenant) == 1
+    send(tenant, otlp.span({RUN: "r", CASE: "b"}, **ids | ({"span_id": root} if parent_came else {})))
+    assert ([row["case_id"] for row in exported(tenant)].count("b"), production(tenant)) == (1, 0)
+
+
+def test_results_that_differ_in_any_one_field_each_count(tenant):
+    same = {"time_unix_nano": EARLIER, "trace_id": otlp.TRACE_ID, "span_id": otlp.SPAN_ID}
+    bodies = ["first", "second", {"turn": 1}, {"turn": 2}, '{"gen_ai.evaluation.name": "other"}', 7]
+    fields = [{}, *({"body": body} for body in bodies), {"severity_number": 9}, {"severity_text": "INFO"}]
+    for route in ("protobuf", "json"):
+        send(tenant, *(scored("a", **same, **each) for each in fields), route=route)
+    assert len(exported(tenant)) == len(fields)
+
+
 def test_an_upload_has_the_same_ids_wherever_it_goes_and_its_equal_rows_all_count(tenant):
     rows = [{"case_id": "a", "name": "E", "score": 1}] * 3
     ids = []

@@ -1,15 +1,24 @@
 import io
 import time
 import zipfile
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from uuid import uuid4
 
 import pyarrow.parquet as pq
 import pytest
 import sqlalchemy as sa
 
+from signaldb_core.errors import Conflict
 from signaldb_core.models.accounts import TenantChange
+from signaldb_core.models.query import read_query
+from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.times import DAY
-from signaldb_store import backups, tables
-from signaldb_store.write import deletions, retention, stretches
+from signaldb_store import Store, backups, tables, without_waiting
+from signaldb_store.query_ir.sources import ResultLayout
+from signaldb_store.read import exported
+from signaldb_store.write import retention, stretches
 from support.batches import make_batch, new_caller
 from support.scenario import span_id, trace_id
 from support.servers import eventually
@@ -37,32 +46,91 @@ def rows(store, dataset_key, *of):
         ]
 
 
-def test_no_read_sees_a_part_of_a_run_and_a_failure_midway_leaves_it_whole(tenant, monkeypatch):
-    store, key, seen, real = tenant.server.store, tenant.dataset_key, [], deletions._remove_traces
+def finish(store, key):
+    list(store.deletions.finish(key))
+    assert key not in store.deletions.unfinished()
+
+
+def seen(store, key):
+    """How many results each read that names no run finds."""
+    query = read_query(
+        {"irVersion": 4, "from": "logs", "range": {"from": "0", "to": "now"}, "result": "rows"}
+    )
+    listed = store.queries.run(key, query, ResultLayout("result", {}), time.time_ns() + DAY)
+    return len(listed.rows), store.records.of_trace(key, trace_id("doomed", 9), 10).num_rows
+
+
+def test_a_large_run_is_gone_at_once_and_its_rows_go_in_steps_that_survive_a_stop(store):
+    key = new_caller(store)[1].dataset_key
     store.commits.commit(batches(key, "doomed"), None)
+    assert seen(store, key) == (10, 1)
+    store.deletions.delete_run(run := store.runs.get(key, "doomed"))
+    assert (store.runs.get(key, "doomed"), seen(store, key), rows(store, key)) == (None, (0, 0), [10, 10])
 
-    def step(*arguments):
-        real(*arguments)
-        seen.append(rows(store, key))
-        if len(seen) == 2:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(deletions, "_remove_traces", step)
-    with pytest.raises(KeyboardInterrupt):
-        store.deletions.delete_run(store.runs.get(key, "doomed"))
-    tenant.http.delete("/evals/run", params={"id": "doomed"}).raise_for_status()
-    assert seen == [[10, 10]] * 5
+    assert [rows(store, key) for _ in islice(store.deletions.finish(key), 2)] == [[10, 9], [10, 8]]
+    finish(store, key)
     assert rows(store, key) == [0, 0]
+    with pytest.raises(Conflict, match="deleted while"):
+        list(exported.everything(store.database, run))
+
+
+def test_removing_a_runs_results_holds_up_none_of_its_tenants_commits(store):
+    key = new_caller(store)[1].dataset_key
+    with store.database.removing_unseen(key.tenant), without_waiting():
+        store.commits.commit(batches(key, "run", 1), None)
+    assert rows(store, key) == [1, 1]
+
+
+@pytest.mark.parametrize("steps_between", [0, 3, 11])
+def test_a_run_that_is_sent_again_while_its_rows_are_being_removed_is_whole(store, steps_between):
+    key = new_caller(store)[1].dataset_key
+    sent = batches(key, "doomed")
+    store.commits.commit(sent, None)
+    store.deletions.delete_run(store.runs.get(key, "doomed"))
+    steps = store.deletions.finish(key)
+    for left_out in ("results", "spans", "spans"):
+        again = {"arrived_ns": time.time_ns(), left_out: NO_ROWS}
+        store.commits.commit([replace(batch, ingest_id=uuid4().hex, **again) for batch in sent], None)
+        list(islice(steps, steps_between))
+    finish(store, key)
+    run = store.runs.get(key, "doomed")
+    assert (run.results, rows(store, key)[0], store.records.traces_of(run).outlines().num_rows) == (
+        10,
+        10,
+        10,
+    )
+
+
+def test_a_backup_between_two_steps_restores_no_part_of_the_run(store, tmp_path):
+    key = new_caller(store)[1].dataset_key
+    store.commits.commit(batches(key, "doomed"), None)
+    store.deletions.delete_run(store.runs.get(key, "doomed"))
+    next(store.deletions.finish(key))
+    (tmp_path / "backup.zip").write_bytes(b"".join(backups.write_backup(store.database)))
+    with closing(Store.open(data_dir=tmp_path / "restored")) as restored:
+        backups.restore(restored.database, tmp_path / "backup.zip")
+        assert seen(restored, key) == (0, 0)
+        finish(restored, key)
+        assert rows(restored, key) == [0, 0]
 
 
 def test_a_trace_stays_while_another_run_or_production_refers_to_it(tenant):
     store, key = tenant.server.store, tenant.dataset_key
-    store.commits.commit(batches(key, "doomed"), None)
+    store.commits.commit(batches(key, "doomed", 4), None)
     tenant.put(
         [{"run_id": run_id, "trace_id": trace_id("doomed", n)} for n, run_id in enumerate(["kept", None])]
     )
     tenant.http.delete("/evals/run", params={"id": "doomed"}).raise_for_status()
     assert rows(store, key) == [2, 2]
+
+
+def test_a_server_removes_large_runs_and_the_traces_that_they_shared_by_itself(tenant):
+    store, key = tenant.server.store, tenant.dataset_key
+    store.commits.commit(batches(key, "doomed", 5), None)
+    tenant.put([{"run_id": "twin", "trace_id": trace_id("doomed", n)} for n in range(5)])
+    for run_id in ("doomed", "twin"):
+        tenant.http.delete("/evals/run", params={"id": run_id}).raise_for_status()
+    eventually(lambda: rows(store, key) == [0, 0])
 
 
 def test_a_deleted_tenant_is_in_no_backup_and_its_rows_go_in_steps_that_survive_a_stop(store):
@@ -76,15 +144,15 @@ def test_a_deleted_tenant_is_in_no_backup_and_its_rows_go_in_steps_that_survive_
     assert {tenant for part in parts for tenant in part["tenant"].to_pylist()} == {kept.tenant}
 
     left = [10]
-    for _ in store.deletions.empty_dataset(key):
+    for _ in store.deletions.finish(key):
         if (count := rows(store, key)[0]) < left[-1]:
             left.append(count)
         if count == 2:
             break
     assert left == [10, 6, 2]
-    list(store.deletions.empty_dataset(key))
+    list(store.deletions.finish(key))
     assert set(rows(store, key, *tables.data_tables())) == {0}
-    assert (store.deletions.deleted_datasets(), rows(store, kept)) == ([], [3, 3])
+    assert (store.deletions.unfinished(), rows(store, kept)) == (set(), [3, 3])
 
 
 def test_a_server_empties_a_deleted_dataset_by_itself(tenant):

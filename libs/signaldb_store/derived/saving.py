@@ -76,9 +76,14 @@ def replace(
             )
 
 
-def forget_runs(connection: sa.Connection, dataset_key: DatasetKey, runs: Sequence[int]) -> None:
+def forget_runs(
+    connection: sa.Connection,
+    dataset_key: DatasetKey,
+    runs: Sequence[int],
+    derived: Sequence[sa.Table] = tables.DERIVED,
+) -> None:
     """Call it once the runs' own rows are gone, or in the same transaction with the tenant to itself."""
-    for table in tables.DERIVED:
+    for table in derived:
         if "subject" in table.c:
             kinds = [table.c.kind != HOURLY] if "kind" in table.c else []
             connection.execute(table.delete().where(of_subjects(table, dataset_key, runs), *kinds))

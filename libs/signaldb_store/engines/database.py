@@ -50,6 +50,10 @@ class Database(ABC):
         with self._outages_as_unavailable(), self._removing(tenant) as connection:
             yield connection
 
+    def removing_unseen(self, tenant: int) -> AbstractContextManager[sa.Connection]:
+        """As `removing`, for rows that no read or commit heeds. It holds up only others of its kind."""
+        return self.removing(-tenant)
+
     @contextmanager
     def write_cache(self, tenants: Collection[int] = ()) -> Iterator[sa.Connection]:
         """A transaction on derived data. It never queues behind ingest, nor for long behind `removing`."""

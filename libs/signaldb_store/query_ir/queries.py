@@ -18,6 +18,7 @@ from signaldb_store.query_ir.answers import answer
 from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
 from signaldb_store.query_ir.sources import QuerySource, ResultLayout, required_values
 from signaldb_store.read.production import UNCLAIMED
+from signaldb_store.read.removed import last_cutoff, not_removed
 from signaldb_store.tables import results, runs, waiting_results, within
 
 
@@ -50,12 +51,14 @@ class Queries:
             window = parse_window(query.range.start, query.range.end, now_ns)
         except BadData as error:
             raise fault("range", str(error)) from None
-        with self._database.read() as connection, bounded(connection, self.limits.seconds):
+        with self._database.snapshot() as connection, bounded(connection, self.limits.seconds):
             join_by_hash(connection)
             if query.source == "traces":
                 sources = [QuerySource(tables.spans, dataset_key, window)]
             else:
                 sources = [QuerySource(results, dataset_key, window, layout)]
+                if last_cutoff(connection, dataset_key):
+                    sources[0].narrow(not_removed(dataset_key, results.c.run))
                 if _may_read_other_logs(connection, dataset_key, window, query):
                     sources.append(QuerySource(tables.logs, dataset_key, window, layout))
                 _narrow_to_runs(connection, dataset_key, query, layout, sources[0])

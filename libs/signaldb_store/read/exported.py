@@ -37,10 +37,16 @@ def everything(database: Database, run: StoredRun) -> Iterator[pa.Table]:
     keys = database.table(
         sa.select(*(results.c[name] for name in (*_ORDER, "origin")), _size(results)).where(of_run(run)),
     ).sort_by(_IN_ORDER)
+    if keys.num_rows < run.results:
+        raise deleted_meanwhile(run)
     sizes = database.table(sa.select(origins.c.origin, _size(origins)).where(_origins_of(run, keys)))
     origin_bytes = _beside(keys, sizes)["size"].fill_null(0).to_numpy()
     for start, end in cuts(keys["size"].to_numpy() + origin_bytes, PART_BYTES, PART_ROWS):
         yield _part(database, run, keys.slice(start, end - start))
+
+
+def deleted_meanwhile(run: StoredRun) -> Conflict:
+    return Conflict(f"results of the run {run.run_id!r} were deleted while it was being exported")
 
 
 def cuts(sizes: Any, max_bytes: int, max_rows: int) -> Iterator[tuple[int, int]]:
@@ -68,7 +74,7 @@ def _part(database: Database, run: StoredRun, keys: pa.Table) -> pa.Table:
     known = database.table(sa.select(origins.c.origin, *_ORIGIN).where(_origins_of(run, keys)))
     found = database.table(query).sort_by(_IN_ORDER)
     if found.num_rows < keys.num_rows:
-        raise Conflict(f"results of the run {run.run_id!r} were deleted while it was being exported")
+        raise deleted_meanwhile(run)
     own, theirs = found.drop_columns("origin"), _beside(found, known)
     return pa.table(own.columns + theirs.columns, names=own.column_names + theirs.column_names)
 

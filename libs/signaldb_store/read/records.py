@@ -14,6 +14,7 @@ from signaldb_core.times import HOUR, MAX_NS
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among, number
 from signaldb_store.read.production import counted
+from signaldb_store.read.removed import not_removed
 from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.read.trace_spans import TraceSpans, once_each
 from signaldb_store.tables import origins, results, runs, same_dataset
@@ -72,6 +73,7 @@ class Records:
         )
         query = sa.select(*(found.c[name] for name in _RESULT_NAMES), runs.c.run_id)
         query = query.outerjoin_from(found, runs, same_dataset(runs, found) & (runs.c.run == found.c.run))
+        query = query.where(not_removed(dataset_key, found.c.run))
         return self._database.table(query.order_by(*(found.c[each.name] for each in _IN_ORDER)).limit(limit))
 
     def texts(self, run: StoredRun, names: Sequence[str]) -> Iterator[pa.Table]:

@@ -16,6 +16,7 @@ from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import bounded, join_by_hash
 from signaldb_store.query_ir.spans import matching_spans
 from signaldb_store.read.production import counted
+from signaldb_store.read.removed import not_removed
 from signaldb_store.tables import spans
 from signaldb_store.write.rows import hashes_of
 
@@ -66,6 +67,7 @@ class TraceSearch:
             ),
         ).c
         query = sa.select(*(found[name] for name in columns.SCORING.names))
+        query = query.where(not_removed(wanted.dataset_key, found.run))
         order = (found.time_ns > end, sa.func.abs(found.time_ns - end), found.batch, found.position)
         return self._fetch(query.order_by(*order).limit(limit))
 

@@ -19,7 +19,8 @@ from signaldb_core.records import columns, record_ids
 from signaldb_core.records.arrays import Flags
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
-from signaldb_store.tables import runs, spans, waiting_results, within
+from signaldb_store.read.removed import last_cutoff, last_deletion, not_removed
+from signaldb_store.tables import results, runs, spans, waiting_results, within
 
 # A stretch is read whole unless it holds more records than this, and than are being added.
 _FEW_RECORDS = 4096
@@ -67,11 +68,7 @@ def copies(database: Database, connection: sa.Connection, table: sa.Table, recor
         rows = np.flatnonzero(datasets == dataset)
         own = keys if len(rows) == keys.num_rows else keys.take(rows)
         lookup = _Lookup(database, connection, DatasetKey(own["tenant"][0].as_py(), int(dataset)))
-        ids = own["record_id"].combine_chunks()
-        found[rows] = _repeated(ids.to_numpy())
-        for stored in lookup.spans(own) if table is spans else lookup.records(table, own):
-            if len(stored):
-                found[rows] |= np.asarray(pc.is_in(ids, pa.array(stored)))
+        found[rows] = _repeated(own["record_id"].to_numpy()) | lookup.stored(table, own)
     return found
 
 
@@ -84,26 +81,44 @@ def _repeated(ids: NDArray[np.int64]) -> Flags:
 
 
 class _Lookup:
-    """Gives, in parts, stored ids that include those of any originals."""
+    """Looks for originals in one dataset. Each search gives, in parts, stored ids that include theirs."""
 
     def __init__(self, database: Database, connection: sa.Connection, dataset_key: DatasetKey) -> None:
         self._database, self._connection, self._dataset_key = database, connection, dataset_key
+        self._cutoff: int | None = None
         if connection.dialect.name == "postgresql":
             # It would scan a whole table in the hope of meeting a LIMIT early.
             connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
 
-    def records(self, table: sa.Table, keys: pa.Table) -> Iterator[NDArray[np.int64]]:
-        return (part["record_id"].to_numpy() for part in self._records(table, keys))
+    def stored(self, table: sa.Table, keys: pa.Table) -> Flags:
+        """What awaits removal is no original. That is seldom so, and is asked only once a copy is found."""
+        if (found := self._search(table, keys)).any():
+            self._cutoff = last_cutoff(self._connection, self._dataset_key)
+        return self._search(table, keys) if self._cutoff else found
 
-    def spans(self, keys: pa.Table) -> Iterator[NDArray[np.int64]]:
+    def _search(self, table: sa.Table, keys: pa.Table) -> Flags:
+        found = np.zeros(keys.num_rows, np.bool_)
+        records = (part["record_id"].to_numpy() for part in self._records(table, keys))
+        for stored in self._spans(keys) if table is spans else records:
+            if len(stored):
+                found |= np.asarray(pc.is_in(keys["record_id"], pa.array(stored)))
+        return found
+
+    def _spans(self, keys: pa.Table) -> Iterator[NDArray[np.int64]]:
         query = sa.select(spans.c.trace_id, spans.c.span_id)
         query = query.where(within(spans, self._dataset_key), _spanning(spans.c.start_ns, keys["start_ns"]))
+        if self._cutoff:  # Any older one may be about to go. A span that is stored twice is read once.
+            query = query.where(spans.c.batch > self._cutoff)
         found = self._if_few(query, keys) or self._with_any(query, spans.c.start_ns, keys["start_ns"])
         return map(record_ids.of_spans, found)
 
     def _records(self, table: sa.Table, keys: pa.Table) -> Iterator[pa.Table]:
         traces = keys["trace_hash"].filter(keys["awaited_span_id"].is_valid())
-        yield from self._with_any(self._ids(waiting_results), waiting_results.c.trace_hash, traces)
+        if len(traces):
+            # One that came before a run was deleted is dropped if it turns out to be that run's.
+            since = waiting_results.c.arrived_ns > last_deletion(self._dataset_key).scalar_subquery()
+            query = self._ids(waiting_results).where(since)
+            yield from self._with_any(query, waiting_results.c.trace_hash, traces)
 
         # A record whose own time cannot be used is stored under another, which its copy does not have.
         query = self._ids(table).where(table.c.sent_ns.is_not(None))
@@ -115,6 +130,9 @@ class _Lookup:
         query = self._ids(table).where(_spanning(table.c.time_ns, timed["time_ns"]))
         if found := self._if_few(query, timed):
             yield from found
+            return
+        if table is not results:
+            yield from self._with_any(query, table.c.time_ns, timed["time_ns"])
             return
         yield from self._with_any(query, table.c.time_ns, timed["time_ns"].filter(timed["run_id"].is_null()))
         if run_ids := timed["run_id"].unique().drop_null().to_pylist():
@@ -128,9 +146,12 @@ class _Lookup:
                 )
 
     def _ids(self, table: sa.Table) -> _Select:
-        return sa.select(table.c.record_id).where(
+        query = sa.select(table.c.record_id).where(
             within(table, self._dataset_key), table.c.record_id.is_not(None)
         )
+        if self._cutoff and table is results:
+            return query.where(not_removed(self._dataset_key, results.c.run))
+        return query
 
     def _if_few(self, query: _Select, keys: pa.Table) -> list[pa.Table]:
         most = max(keys.num_rows, _FEW_RECORDS)

@@ -22,7 +22,7 @@ from signaldb_store.tables import (
     waiting_results,
     within,
 )
-from signaldb_store.write.deletions import remove_production, remove_runs
+from signaldb_store.write.deletions import cut_off, remove_production, remove_rows
 from signaldb_store.write.stretches import everything, rows_a_step, stretches
 
 _RUNS_AT_ONCE = 200
@@ -73,9 +73,11 @@ def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) ->
         while left and len(group) < _RUNS_AT_ONCE and (room := room - left[-1].results) >= 0:
             group.append(left.pop())
         with database.removing(dataset_key.tenant) as connection:
-            still = sa.select(runs.c.run).where(old, among(runs.c.run_id, [run.run_id for run in group]))
-            remove_runs(database, connection, dataset_key, connection.scalars(still).all())
+            still = old & among(runs.c.run_id, [run.run_id for run in group])
+            cutoff = cut_off(database, connection, dataset_key, still)
         yield
+        if cutoff:
+            yield from remove_rows(database, dataset_key, cutoff)
 
 
 def _expire_records(database: Database, dataset_key: DatasetKey, before_ns: int) -> Iterator[None]:

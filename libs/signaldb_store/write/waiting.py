@@ -25,6 +25,7 @@ from signaldb_core.times import MINUTE
 from signaldb_store import tables
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
+from signaldb_store.read.removed import last_deletion
 from signaldb_store.tables import datasets, deleted_runs, spans, within
 from signaldb_store.tables import waiting_results as waiting
 from signaldb_store.write import ancestry, counting, duplicates, notices, rows
@@ -124,6 +125,10 @@ class Waiting:
             if index.num_rows:
                 found = self._spans(dataset_key, index["trace_hash"].unique().to_pylist())
                 due = pc.is_in(_span_keys(index, "awaited_span_id"), _span_keys(found, "span_id"))
+                # A commit lets a copy in if a run was deleted since its original came. Moving both drops one.
+                [(deleted_ns,)] = self._database.rows(last_deletion(dataset_key))
+                older = index.filter(pc.field("arrived_ns") <= deleted_ns)["trace_hash"].combine_chunks()
+                due = pc.or_(due, pc.is_in(index["trace_hash"], older))
                 self._move(dataset_key, index.filter(due), found, give_up=False)
 
     def _due(self, dataset_key: DatasetKey, trace_hashes: list[int]) -> list[int]:
@@ -189,6 +194,8 @@ class Waiting:
                 # Read anew, as another resolver may have moved them since.
                 held = self._database.fetch(connection, waiting.select().where(chosen))
                 if held.num_rows:
+                    # Of two copies the first here stays, and only the later may outlast a run's deletion.
+                    held = held.sort_by([("arrived_ns", "descending")])
                     connection.execute(waiting.delete().where(chosen))
                     self._place(connection, dataset_key, held, above.climb(held), give_up)
 

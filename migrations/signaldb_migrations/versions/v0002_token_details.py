@@ -125,6 +125,10 @@ def _add_writers_state() -> None:
     op.create_table("server_starts", *keys("started"))
     op.add_column("wal_positions", sa.Column("ahead", TEXT))
     op.create_table("deleted_datasets", *keys("tenant", "dataset"))
+    batches = (
+        sa.Column(name, sa.BigInteger, nullable=False) for name in ("first_batch", "last_batch", "cutoff")
+    )
+    op.create_table("removed_runs", *keys("tenant", "dataset", "run"), *batches)
     mark = sa.Column("mark", sa.BigInteger, nullable=False)
     op.create_table("unused_origins", *keys("tenant", "dataset", "origin"), mark)
 

@@ -29,10 +29,10 @@ def shared_jobs(store: Store) -> list[Job | LocalJob]:
             pause_seconds=_ROOM_FOR_COMMITS,
         ),
         Job(
-            name="empty_datasets",
-            datasets=store.deletions.deleted_datasets,
+            name="deletions",
+            datasets=store.deletions.unfinished,
             every_seconds=2,
-            steps=store.deletions.empty_dataset,
+            steps=store.deletions.finish,
             pause_seconds=_ROOM_FOR_COMMITS,
         ),
         LocalJob("index_spans", 1, database.index_spans),
