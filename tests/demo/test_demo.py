@@ -32,7 +32,7 @@ def test_the_service_finds_exactly_the_refunds_that_skip_the_policy_check(filled
     client, stored, _ = filled
     # Worked out from the shop alone: small refunds that the agent understands as such.
     orders = {
-        case.id: shop.ORDERS[re.search(r"A-\d{4}", case.message.upper())[0]]
+        case.id: shop.ORDERS[re.search(r"A-\d{4}", case.input.upper())[0]]
         for case in golden_set()
         if case.category == "refund"
     }

@@ -1,34 +1,18 @@
 """Customers' messages, each with what a good agent does and says."""
 
 import random
-from dataclasses import dataclass
+
+from pydantic import Field
 
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_server.demo.shop import ORDERS, RETURN_DAYS, Order
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class DemoCase:
-    """One customer's message, and how to tell whether the agent dealt with it well."""
+class DemoCase(EvalCase):
+    """One customer's message, with what the answer must say and why. Those two are not stored."""
 
-    id: str
-    category: str
-    message: str
-    expected_tools: tuple[str, ...]
-    # What the answer must say, and why.
-    facts: tuple[str, ...]
-    reason: str
-    tags: tuple[str, ...]
-
-    def as_stored(self) -> EvalCase:
-        return EvalCase(
-            id=self.id,
-            input=self.message,
-            expected_tools=list(self.expected_tools),
-            reference=f"{self.reason}. The answer must say: {', '.join(self.facts)}.",
-            category=self.category,
-            tags=list(self.tags),
-        )
+    facts: list[str] = Field(exclude=True)
+    reason: str = Field(exclude=True)
 
 
 _IN_TWENTY = {"refund": 6, "tracking": 5, "cancel": 3, "billing": 2, "faq": 3, "complaint": 1}
@@ -102,11 +86,12 @@ def _case(number: int, category: str, order: Order, dice: random.Random) -> Demo
     return DemoCase(
         id=f"{category}-{number:03}",
         category=category,
-        message=dice.choice(_GREETINGS) + message,
-        expected_tools=tuple(tools),
-        facts=tuple(facts),
+        input=dice.choice(_GREETINGS) + message,
+        expected_tools=tools,
+        reference=f"{reason}. The answer must say: {', '.join(facts)}.",
+        facts=facts,
         reason=reason,
-        tags=tuple(tag for tag, holds in traits.items() if holds),
+        tags=[tag for tag, holds in traits.items() if holds],
     )
 
 

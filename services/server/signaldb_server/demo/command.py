@@ -4,23 +4,23 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
+from signaldb_cli import exits, output
+from signaldb_cli.flags.options import flag
 from signaldb_core.errors import SignalDBError
+from signaldb_server.commands.serve import catch_signals
 
 
 def demo(
-    serve: Annotated[
-        bool | None,
-        typer.Option("--serve/--exit", help="Keep serving afterwards.", show_default="on a terminal"),
-    ] = None,
+    serve: bool | None = flag(
+        None, "Keep serving afterwards.", "--serve/--exit", show_default="on a terminal"
+    ),
 ) -> None:
     """See an example agent's last two versions compared, on a scratch server."""
-    from signaldb_cli import exits, output
+    from signaldb_client import Client
     from signaldb_query.auth.sign_ins import sign_in_link
-    from signaldb_server.commands.serve import catch_signals
     from signaldb_server.demo import tour
     from signaldb_server.demo.data import fill
     from signaldb_server.logs import configure_logs
@@ -42,13 +42,13 @@ def demo(
         )
         configure_logs(settings)
         tour.introduce()
-        with Server(settings) as server:
+        with Server(settings) as server, Client(server.api_url, server.first_key) as client:
             key = server.first_key
             assert key, "a new store always has a first key"
             stored = fill(server.api_url, server.otlp_http_url, key, report=report)
-            tour.show_findings(server.api_url, key, stored)
+            tour.show_findings(client, stored)
             tour.show_next_steps(server.api_url, key, stored, serving=keep_serving)
-            tour.show_verdict(server.api_url, key, stored, serving=keep_serving)
+            tour.show_verdict(client, stored, serving=keep_serving)
             if keep_serving:
                 tour.show_pages(server.api_url + sign_in_link(server.store, key, "/evals/compare"))
                 while not signals:

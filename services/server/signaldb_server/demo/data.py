@@ -56,7 +56,7 @@ def golden_set() -> list[DemoCase]:
 
 
 def fill(
-    api_url: str, otlp_http_url: str, api_key: str, *, report: Callable[[str], None] | None = None
+    api_url: str, otlp_http_url: str, api_key: str, *, report: Callable[[str], None] = lambda _: None
 ) -> Demo:
     """Store the demo's data in the key's default dataset, and return once all of it can be read.
 
@@ -74,7 +74,7 @@ def fill(
                 name=SET,
                 agent=AGENT,
                 description="Customers' messages, with what a good agent does and says.",
-                cases=[case.as_stored() for case in cases],
+                cases=list(cases),
             )
         )
         replaced = [age for _, age in _HISTORY[1:]]
@@ -91,12 +91,10 @@ def fill(
             _check_stored(run.results, sent, run_id)
             run_ids.append(run_id)
             offline += sent
-            if report:
-                report(f"{agent.version}: {run.cases} cases, {run.results:,} results stored")
+            report(f"{agent.version}: {run.cases} cases, {run.results:,} results stored")
         agents = client.agents(source="production", agent=AGENT, start=SINCE).agents
         _check_stored(sum(found.results for found in agents), production, "production traffic")
-        if report:
-            report(f"production traffic: {production:,} results stored")
+        report(f"production traffic: {production:,} results stored")
     return Demo(run_ids=tuple(run_ids), results=offline + production)
 
 
@@ -119,14 +117,14 @@ def _replay(
             semconv.EVAL_SET: SET,
             semconv.EVAL_SET_VERSION: set_version,
             semconv.EVAL_CASE_ID: case.id,
-            "signaldb.eval.category": case.category,
+            "signaldb.eval.category": str(case.category),
         }
         if case.category == _REPEATED:
             identity[semconv.EVAL_TRIAL] = trial
         if trial == _TRIALS and case in repeated[:_CRASHING]:
             telemetry.record_crash("TimeoutError: the help centre did not answer in 30 s", start_ns, identity)
             continue
-        talk = Conversation(telemetry.tracer, agent, case.message, start_ns, dice)
+        talk = Conversation(telemetry.tracer, agent, case.input, start_ns, dice)
         start_ns = talk.now_ns + SECOND
         for judgement in (*evaluators.with_reference(case, talk, dice), *evaluators.without_reference(talk)):
             telemetry.record(judgement, start_ns, identity)
@@ -138,7 +136,7 @@ def _serve_customers(agent: SupportAgent, start_ns: int, end_ns: int) -> Telemet
     telemetry, dice = Telemetry(agent.version, seed), random.Random(seed)
     for case in make_cases((end_ns - start_ns) * _CUSTOMERS_PER_DAY // DAY, seed):
         arrival_ns = start_ns + dice.randrange(end_ns - start_ns)
-        talk = Conversation(telemetry.tracer, agent, case.message, arrival_ns, dice)
+        talk = Conversation(telemetry.tracer, agent, case.input, arrival_ns, dice)
         for judgement in evaluators.without_reference(talk):
             telemetry.record(judgement, talk.now_ns + SECOND, {})
     return telemetry

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import partial
 
 from opentelemetry.trace import Span
 
@@ -32,10 +33,9 @@ class Judgement:
     error: str | None = None
 
 
-def with_reference(case: DemoCase, talk: Conversation, dice: random.Random) -> Iterator[Judgement]:
+def with_reference(case: DemoCase, talk: Conversation, dice: random.Random) -> list[Judgement]:
     """The evaluators that need to know the right answer, so run offline only."""
-    yield _correctness(case, talk, dice)
-    yield _trajectory(case, talk)
+    return [_correctness(case, talk, dice), _trajectory(case, talk)]
 
 
 def without_reference(talk: Conversation) -> Iterator[Judgement]:
@@ -66,15 +66,12 @@ def without_reference(talk: Conversation) -> Iterator[Judgement]:
 
 
 def _correctness(case: DemoCase, talk: Conversation, dice: random.Random) -> Judgement:
-    name, implementation = "Correctness", "fact-judge@3.0.1"
+    judgement = partial(Judgement, name="Correctness", implementation="fact-judge@3.0.1", span=talk.span)
     if dice.random() < _JUDGE_TIMEOUT_RATE:
-        return Judgement(name=name, implementation=implementation, span=talk.span, error="timeout")
+        return judgement(error="timeout")
     missing = [fact for fact in case.facts if fact not in talk.answer]
     claim = talk.answer.partition(". ")[0]
-    return Judgement(
-        name=name,
-        implementation=implementation,
-        span=talk.span,
+    return judgement(
         score=1 - len(missing) / len(case.facts),
         label="fail" if missing else "pass",
         explanation=f'{case.reason}, but the agent said "{claim}".'
@@ -84,7 +81,7 @@ def _correctness(case: DemoCase, talk: Conversation, dice: random.Random) -> Jud
 
 
 def _trajectory(case: DemoCase, talk: Conversation) -> Judgement:
-    called, expected = [call.tool for call in talk.calls], list(case.expected_tools)
+    called, expected = [call.tool for call in talk.calls], case.expected_tools
     faults = [f"never called {tool}" for tool in expected if tool not in called]
     faults += [f"should not have called {tool}" for tool in called if tool not in expected]
     return Judgement(

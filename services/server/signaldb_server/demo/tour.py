@@ -22,13 +22,12 @@ def introduce() -> None:
     )
 
 
-def show_findings(api_url: str, api_key: str, stored: Demo) -> None:
-    with Client(api_url, api_key) as client:
-        comparison = client.compare(stored.baseline, stored.candidate, limit=_LISTED_REGRESSIONS, tools=True)
-        _heading("What changed in the last version?")
-        show_comparison(comparison)
-        _heading("What went wrong in the worst case?")
-        show_case(client.case(stored.candidate, comparison.regressions[0].case_id, baseline=stored.baseline))
+def show_findings(client: Client, stored: Demo) -> None:
+    comparison = client.compare(stored.baseline, stored.candidate, limit=_LISTED_REGRESSIONS, tools=True)
+    _heading("What changed in the last version?")
+    show_comparison(comparison)
+    _heading("What went wrong in the worst case?")
+    show_case(client.case(stored.candidate, comparison.regressions[0].case_id, baseline=stored.baseline))
 
 
 def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> None:
@@ -54,13 +53,10 @@ def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) 
         output.line(f"  signaldb-cli evals {command}")
 
 
-def show_verdict(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> None:
-    with Client(api_url, api_key) as client:
-        answer = client.gate(stored.baseline, stored.candidate, limit=0)
+def show_verdict(client: Client, stored: Demo, *, serving: bool) -> None:
+    answer = client.gate(stored.baseline, stored.candidate, limit=0)
     _heading("Is it safe to release?")
-    output.prose(
-        (f"What `evals gate {stored.baseline} {stored.candidate}` would tell a CI job:", FAINT),
-    )
+    output.prose((f"What `evals gate {stored.baseline} {stored.candidate}` would tell a CI job:", FAINT))
     show_decision(answer if serving else answer.model_copy(update={"link": None}))
 
 
