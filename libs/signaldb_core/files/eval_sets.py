@@ -12,7 +12,7 @@ from signaldb_core.errors import BadData, Invalid, Problem, SignalDBError
 from signaldb_core.files import json_text
 from signaldb_core.files.content import Content
 from signaldb_core.files.options import LOCAL_LIMITS, ReadOptions, format_of_name
-from signaldb_core.files.problems import MAX_LISTED, quoted
+from signaldb_core.files.problems import MAX_LISTED, in_brief, quoted
 from signaldb_core.models.eval_sets import MAX_CASES, CaseSource, EvalCase
 from signaldb_core.text import clean
 
@@ -29,7 +29,7 @@ def read_cases(data: bytes, *, encoding: str | None = None) -> list[EvalCase]:
     cases, problems = list[EvalCase](), list[Problem]()
     lines: dict[str, int] = {}
     kind: type[SignalDBError] = Invalid
-    text = _content(data, encoding).json_lines
+    text = Content(data, ReadOptions(encoding=encoding), _LIMITS).json_lines
     for count, (line, row) in enumerate(json_text.objects(text, _LIMITS), 1):
         if len(problems) > _MAX_PROBLEMS:
             break
@@ -64,8 +64,8 @@ def write_cases(cases: Iterable[EvalCase]) -> Iterator[bytes]:
 
 
 def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -> dict[str, Any]:
-    """The fields that a JSONL, JSON or YAML file gives of a set, for `checked`."""
-    content = _content(data, encoding)
+    """The fields that a JSONL, JSON or YAML file gives of a set, for `checked`. A list is its `cases`."""
+    content = Content(data, ReadOptions(encoding=encoding), _LIMITS)
     extension, hint = PurePath(file_name).suffix.lower(), format_of_name(file_name)
     if extension in (".csv", ".tsv", ".xlsx"):
         table = "a workbook" if extension == ".xlsx" else "CSV"
@@ -75,13 +75,8 @@ def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -
     if "id" in content.first_object or (hint == "jsonl" and "cases" not in content.first_object):
         return {"cases": read_cases(data, encoding=encoding)}
     is_json = extension == ".json" or (extension not in (".yaml", ".yml") and content.starts_with(b"{", b"["))
-    return read_document(data, is_json=is_json, encoding=encoding)
-
-
-def read_document(data: bytes, *, is_json: bool, encoding: str | None = None) -> dict[str, Any]:
-    """The fields of a JSON or YAML file. A bare list is taken for `cases`."""
     try:
-        document = parse_document(_content(data, encoding).text, is_json=is_json)
+        document = parse_document(content.text, is_json=is_json)
     except json_text.BadJson as error:
         raise _refusal(BadData, [Problem(row=error.line, reason=str(error))]) from None
     if isinstance(document, list):
@@ -132,10 +127,6 @@ class _TextLoader(yaml.SafeLoader):
         return mapping
 
 
-def _content(data: bytes, encoding: str | None) -> Content:
-    return Content(data, ReadOptions(encoding=encoding), _LIMITS)
-
-
 def _as_typed(case: dict[str, Any]) -> dict[str, Any]:
     """Data frames write null for an empty cell, and row numbers for ids."""
     fields = {name: value for name, value in case.items() if value is not None}
@@ -155,7 +146,4 @@ def _problems(error: ValidationError, line: int | None, unknown: str) -> Iterato
 def _refusal(
     kind: type[SignalDBError], problems: list[Problem], lead: str = "invalid cases file: "
 ) -> SignalDBError:
-    first = problems[0]
-    place = ", ".join([f"line {first.row}"] * bool(first.row) + [f"`{first.column}`"] * bool(first.column))
-    total = f" ({len(problems):,} problems in all)" if problems[1:] else ""
-    return kind(f"{lead}{place}{': ' * bool(place)}{first.reason}{total}", details=problems[:MAX_LISTED])
+    return kind(lead + in_brief(problems, len(problems), "line"), details=problems[:MAX_LISTED])

@@ -14,13 +14,19 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:60] + "…")
 
 
-def invalid(problems: Sequence[Problem], total: int | None = None) -> BadData:
-    total = total or len(problems)
+def in_brief(problems: Sequence[Problem], total: int, unit: str) -> str:
+    """The first problem and where it is. `unit` is what its `row` is called."""
     first = problems[0]
-    place = [f"row {first.row}"] if first.row else []
-    place += [f"`{first.column}`"] if first.column else []
-    message = f"invalid results file: {', '.join(place)}{': ' if place else ''}{first.reason}"
-    return BadData(message + (f" ({total:,} problems in all)" if total > 1 else ""), details=problems)
+    where = ", ".join(
+        filter(None, (first.row and f"{unit} {first.row}", first.column and f"`{first.column}`"))
+    )
+    return f"{where}{': ' if where else ''}{first.reason}" + f" ({total:,} problems in all)" * (total > 1)
+
+
+def invalid(problems: Sequence[Problem], total: int | None = None) -> BadData:
+    return BadData(
+        f"invalid results file: {in_brief(problems, total or len(problems), 'row')}", details=problems
+    )
 
 
 def refusal(reason: str) -> BadData:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -11,14 +10,13 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.options import ReadOptions
 from signaldb_core.files.problems import quoted
 from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.models.eval_sets import SET_NAME, SET_NAME_RULE
 from signaldb_core.text import clean, fits
 
 if TYPE_CHECKING:
     from signaldb_core.files import ResultsFile
 
 Values = Mapping[str, str | None]
-
-_SET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,127}")
 
 
 def run_values(given: Values, file: "ResultsFile") -> dict[str, str | None]:
@@ -54,11 +52,8 @@ def run_id_of_file(data: bytes, options: ReadOptions, values: Values) -> str:
 
 
 def _checked(name: str, value: str) -> str:
-    if name == "set" and not _SET_NAME.fullmatch(value):
-        raise BadData(
-            f"set {quoted(value)} must be 1 to 128 of a-z, 0-9, `.`, `_` and `-`,"
-            " starting with a letter or digit"
-        )
+    if name == "set" and not SET_NAME.fullmatch(value):
+        raise BadData(f"set {quoted(value)} {SET_NAME_RULE}")
     if not value.strip() or not fits(value.strip()):
         raise BadData(f"{name} must be 1 to {MAX_IDENTITY_BYTES} bytes, not counting spaces around it")
     return value.strip()

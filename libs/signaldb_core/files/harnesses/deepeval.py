@@ -5,13 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pydantic import ConfigDict
-from pydantic.alias_generators import to_camel
-
 from signaldb_core.files.content import Content
-from signaldb_core.files.harnesses.namesakes import CaseIds
-from signaldb_core.files.harnesses.shapes import Items, Shape, dig, shaped
-from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash, fingerprint, said
+from signaldb_core.files.harnesses.shapes import CamelShape, Items, dig, shaped
+from signaldb_core.files.harnesses.trials import (
+    CaseIds,
+    FileReport,
+    FileScore,
+    FileTrial,
+    crash,
+    fingerprint,
+    said,
+)
 from signaldb_core.files.problems import refusal
 
 # DeepEval's own names for cases, and pytest's for a parameter that is an object, count positions.
@@ -19,11 +23,7 @@ _POSITIONAL_NAME = re.compile(r"(conversational_)?test_case_(\d+|None)")
 _POSITIONAL_PARAMETER = re.compile(r"\[(\w*case|golden)\d+\]$")
 
 
-class _Shape(Shape):
-    model_config = ConfigDict(alias_generator=to_camel)
-
-
-class _Metric(_Shape):
+class _Metric(CamelShape):
     name: str = "Expectations"  # The one check that has no name.
     threshold: float | None = None
     success: bool | None = None
@@ -38,13 +38,13 @@ class _Metric(_Shape):
         return not self.flaky and self.success is not None
 
 
-class _Span(_Shape):
+class _Span(CamelShape):
     name: str | None = None
     error: str | None = None
     metrics_data: Items[_Metric] | None = None
 
 
-class _Trace(_Shape):
+class _Trace(CamelShape):
     status: str | None = None
     metrics_data: Items[_Metric] | None = None
     base_spans: Items[_Span] | None = None
@@ -59,12 +59,12 @@ class _Trace(_Shape):
         return [span for spans in kinds for span in spans or ()]
 
 
-class _Turn(_Shape):
+class _Turn(CamelShape):
     role: str | None = None
     content: Any = None
 
 
-class _Case(_Shape):
+class _Case(CamelShape):
     name: str | None = None
     success: bool | None = None
     metrics_data: Items[_Metric] | None = None
@@ -101,7 +101,7 @@ class _Case(_Shape):
                 yield from ((f"{span.name}/{metric.name}", metric) for metric in span.metrics_data or ())
 
 
-class _Run(_Shape):
+class _Run(CamelShape):
     test_cases: Items[_Case]
     conversational_test_cases: Items[_Case] = []
     test_passed: int | None = None

@@ -8,6 +8,7 @@ from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTria
 from signaldb_core.harness_facts import OVERALL
 
 _WHAT = "an EvalBeacon report"
+_OF_THE_TRIAL = ("trace_id", "category", "latency_ms", "tokens_in", "tokens_out", "cost_usd", "output")
 
 
 class _Judge(Shape):
@@ -58,16 +59,7 @@ def read(content: Content) -> FileReport:
 
 
 def _trial(result: _Result, run: _Run) -> FileTrial:
-    trial = FileTrial(
-        case_id=result.id,
-        trace_id=result.trace_id,
-        category=result.category,
-        latency_ms=result.latency_ms,
-        tokens_in=result.tokens_in,
-        tokens_out=result.tokens_out,
-        cost_usd=result.cost_usd,
-        output=result.output,
-    )
+    trial = FileTrial(case_id=result.id, **{name: getattr(result, name) for name in _OF_THE_TRIAL})
     reasons = "; ".join(result.reasons)
     if result.status != "error":
         trial.passed = passed = result.status == "pass"

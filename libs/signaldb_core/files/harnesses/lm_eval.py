@@ -9,9 +9,8 @@ from typing import Any
 from pydantic import ConfigDict
 
 from signaldb_core.files.content import Content
-from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.shapes import Items, Shape, shaped_lines
-from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial
+from signaldb_core.files.harnesses.trials import CaseIds, FileReport, FileScore, FileTrial
 from signaldb_core.files.problems import quoted, refusal
 from signaldb_core.files.tables.cells import NUMBER, is_missing
 from signaldb_core.records.columns import NO_SCORE

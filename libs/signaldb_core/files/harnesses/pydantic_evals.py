@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -65,7 +66,8 @@ def read(content: Content) -> FileReport:
     for case in report.cases:
         for name, result in (case.assertions | case.scores | case.labels).items():
             yielded[result.source.name][name] = None
-    trials = chain((_scored(case, yielded) for case in report.cases), map(_crashed, report.failures))
+    crashed = (replace(_trial(each), task_error=each.error_message) for each in report.failures)
+    trials = chain((_scored(case, yielded) for case in report.cases), crashed)
     repeats = {each.source_case_name: _repeat(each)[1] for each in (*report.cases, *report.failures)}
     return FileReport(
         trials=with_planned(trials, lambda case_id: range(1, repeats.get(case_id, 0) + 1)),
@@ -90,12 +92,6 @@ def _trial(attempt: _Attempt) -> FileTrial:
         category=dig(attempt.metadata, "category"),
         input=attempt.inputs,
     )
-
-
-def _crashed(failure: _Failure) -> FileTrial:
-    trial = _trial(failure)
-    trial.task_error = failure.error_message
-    return trial
 
 
 def _scored(case: _Case, yielded: dict[str, dict[str, None]]) -> FileTrial:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
 
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
@@ -20,6 +21,12 @@ class Shape(BaseModel):
     """The fields that we read. Harnesses add others freely."""
 
     model_config = ConfigDict(defer_build=True)
+
+
+class CamelShape(Shape):
+    """For a harness that spells its keys `likeThis`."""
+
+    model_config = ConfigDict(alias_generator=to_camel)
 
 
 _S = TypeVar("_S", bound=Shape)

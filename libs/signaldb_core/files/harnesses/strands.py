@@ -4,9 +4,8 @@ from collections import Counter
 from typing import Any
 
 from signaldb_core.files.content import Content
-from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.shapes import Items, Shape, dig, shaped
-from signaldb_core.files.harnesses.trials import FileReport, FileScore, FileTrial, crash
+from signaldb_core.files.harnesses.trials import CaseIds, FileReport, FileScore, FileTrial, crash
 from signaldb_core.files.problems import refusal
 from signaldb_core.harness_facts import OVERALL
 
@@ -39,22 +38,13 @@ class _Report(Shape):
 def read(content: Content) -> FileReport:
     report = shaped(_Report, content.document, "a Strands report")
     details = report.detailed_results or [[] for _ in report.cases]
-    if (
-        len(
-            {
-                len(items)
-                for items in (report.cases, report.scores, report.test_passes, report.reasons, details)
-            }
-        )
-        > 1
-    ):
+    lists = (report.cases, report.scores, report.test_passes, report.reasons, details)
+    if len(set(map(len, lists))) > 1:
         raise refusal("not a Strands report: its lists of cases, scores and reasons differ in length")
     trials: dict[tuple[str, int], FileTrial] = {}
     ids = CaseIds()
     seen: Counter[tuple[str, str]] = Counter()
-    for case, value, passed, reason, parts in zip(
-        report.cases, report.scores, report.test_passes, report.reasons, details, strict=True
-    ):
+    for case, value, passed, reason, parts in zip(*lists, strict=True):
         case_id = ids.of(case.name or "", {"input": case.input, "expected": case.expected_output})
         name = case.evaluator or report.evaluator_name or OVERALL
         number = seen[case_id, name]
@@ -76,9 +66,8 @@ def read(content: Content) -> FileReport:
         elif reason.startswith(_EVALUATOR_FAILED) and unjudged:
             trial.scores.append(crash(reason.removeprefix(_EVALUATOR_FAILED).strip(), name))
         elif passed and parts and all(part.label == "not_applicable" for part in parts):
-            trial.scores.append(
-                FileScore(name=name, label="not_applicable", explanation=reason)
-            )  # Its 0 is filler.
+            # Its 0 is filler.
+            trial.scores.append(FileScore(name=name, label="not_applicable", explanation=reason))
         else:
             trial.scores.append(FileScore(name=name, score=value, passed=passed, explanation=reason))
     return FileReport(trials=trials.values())

@@ -12,7 +12,7 @@ import hashlib
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -113,6 +113,25 @@ def with_planned(trials: Iterable[FileTrial], plan: Callable[[str], range]) -> I
 def fingerprint(value: object) -> str:
     """Stands in for the id of a case that has none, and is the same in every run."""
     return hashlib.sha256(json.dumps(shallow(value), sort_keys=True).encode()).hexdigest()[:12]
+
+
+class CaseIds:
+    """Keeps different cases apart, since as trials of one case a pass would hide a failure.
+
+    The first case with a name is known by that alone, so adding another later does not change its id.
+    """
+
+    def __init__(self) -> None:
+        self._owners: dict[str, list[str]] = {}
+
+    def of(self, name: str, details: Mapping[str, object]) -> str:
+        """The name, then hashes of as many of the details as it takes. Equal cases get equal ids."""
+        marks = [f"{what}-{fingerprint(value)}" for what, value in details.items()]
+        for length in range(len(marks)):
+            case_id = " ".join([name, *marks[:length]]).strip()
+            if case_id and self._owners.setdefault(case_id, marks) == marks:
+                return case_id
+        return " ".join([name, *marks]).strip()
 
 
 def to_results(report: FileReport, format: str, limits: FileLimits) -> ResultsFile:

@@ -200,11 +200,8 @@ def _records(data: bytes, header: Header, limits: FileLimits) -> Iterator[tuple[
                 raise refusal(f"more than {MAX_BLANK_LINES:,} empty rows")
             continue
         rows += 1
-        fits = len(record) == len(header.names)
-        yield (
-            line,
-            record
-            if fits
-            else f"has {count(len(record), 'field')}, but the header has {len(header.names):,}",
-        )
+        if len(record) == len(header.names):
+            yield line, record
+        else:
+            yield line, f"has {count(len(record), 'field')}, but the header has {len(header.names):,}"
     raise too_many_rows(limits.rows)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,10 +22,9 @@ from signaldb_core.files.tables.cells import (
     is_blank,
 )
 from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.records.arrays import Flags
 from signaldb_core.records.columns import NO_SCORE, RESULTS, SCORE, TASK_ERROR
 from signaldb_core.text import cut
-
-Mask = npt.NDArray[np.bool_]
 
 # A row needs one of these, unless the agent crashed.
 OUTCOMES = ("score", "label", "error", "verdict")
@@ -114,7 +112,7 @@ def check(cells: ParsedTable, format: str, limits: FileLimits) -> ResultsFile:
     )
 
 
-def _has_cell_for_a_score(cells: ParsedTable) -> Mask:
+def _has_cell_for_a_score(cells: ParsedTable) -> Flags:
     found = np.zeros(cells.rows, np.bool_)
     for name in ("score", "label", "verdict"):
         if name in cells.columns:
@@ -122,7 +120,7 @@ def _has_cell_for_a_score(cells: ParsedTable) -> Mask:
     return found
 
 
-def _exported_rows(cells: ParsedTable) -> Mask:
+def _exported_rows(cells: ParsedTable) -> Flags:
     marks = cells.columns.get(EXPORT_MARK)
     if marks is None:
         return np.zeros(cells.rows, np.bool_)
@@ -150,7 +148,7 @@ def _first(cells: Any) -> str | None:
 
 def _read_column(
     name: str, kind: Kind, cells: Any, findings: Findings, refuses: bool
-) -> tuple[pa.Array, Mask]:
+) -> tuple[pa.Array, Flags]:
     """Return the column's values, and the rows that gave one, even one that refuses the file."""
     array = None if isinstance(cells, list) else kind.whole(cells)
     faults: list[tuple[int, str]] = []
@@ -173,7 +171,7 @@ def _read_column(
             if values[row] is not value:
                 findings.warn(name, "cut", row, "longer than 1 MiB")
         array = pa.array(values, RESULTS.field(name).type)
-    given: Mask = array.is_valid().to_numpy(zero_copy_only=False)
+    given: Flags = array.is_valid().to_numpy(zero_copy_only=False)
     given[[row for row, _ in faults]] = True
     findings.refuse(name, faults)
     return array, given

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from signaldb_core.errors import Problem
-from signaldb_core.files.harnesses.namesakes import CaseIds
-from signaldb_core.files.harnesses.trials import fitted_id
+from signaldb_core.files.harnesses.trials import CaseIds, fitted_id
 from signaldb_core.files.options import FileLimits
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables import ragas, spreadsheet, totals

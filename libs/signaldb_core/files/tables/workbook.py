@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,6 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.content import Content
 from signaldb_core.files.harnesses.inspect.archive import Archive
 from signaldb_core.files.harnesses.shapes import choose_system
-from signaldb_core.files.options import FileLimits
 from signaldb_core.files.problems import refusal
 from signaldb_core.files.tables import delimited
 from signaldb_core.files.tables.systems import keep_one_system
@@ -61,13 +60,15 @@ def _sheets(content: Content) -> dict[str, tuple[bytes, list[int]]]:
     """Each visible sheet that is not empty, as CSV, with the line that each of its rows starts on."""
     import openpyxl  # Slow to import, and seldom needed.
 
-    parts, room = _checked_parts(content), _Room(content.limits)
+    parts, most = _checked_parts(content), content.limits.text_bytes
+    # A long shared string or a far cell costs a file only a few bytes.
+    allowance = _Allowance(most, f"its sheets would hold more than {most >> 20:,} MiB of text")
     try:
         # It warns of each feature that it drops, such as data validation.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             book = openpyxl.load_workbook(parts, read_only=True, data_only=True, keep_links=False)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sheets = {sheet.title: _as_csv(list(_rows(sheet, room)), room) for sheet in visible}
+            sheets = {sheet.title: _as_csv(list(_rows(sheet, allowance)), allowance) for sheet in visible}
     except BadData:
         raise
     except Exception as error:  # It raises whatever a damaged part happens to cause.
@@ -117,34 +118,32 @@ def _require_plain_xml(part: bytes) -> None:
         )
 
 
+@dataclass(slots=True)
+class _Allowance:
+    """How much more may be taken before the workbook is refused, and the reason to give then."""
+
+    left: int
+    reason: str
+
+    def take(self, size: int) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise refusal(self.reason)
+
+
 class _Metered(io.BytesIO):
     """Stops a workbook that lists one part as a thousand sheets. A sound one is read three times at most."""
 
     def __init__(self, data: bytes) -> None:
         super().__init__(data)
-        self._left = 4 * len(data) + 100_000
+        self._reads = _Allowance(4 * len(data) + 100_000, "the workbook is damaged: its sheets overlap")
 
     def read(self, size: int | None = -1, /) -> bytes:
-        data = super().read(size)
-        self._left -= len(data)
-        if self._left < 0:
-            raise refusal("the workbook is damaged: its sheets overlap")
+        self._reads.take(len(data := super().read(size)))
         return data
 
 
-class _Room:
-    """Bounds the text of all sheets. A long shared string or a far cell costs a file only a few bytes."""
-
-    def __init__(self, limits: FileLimits) -> None:
-        self._most = self._left = limits.text_bytes
-
-    def take(self, size: int) -> None:
-        self._left -= size
-        if self._left < 0:
-            raise refusal(f"its sheets would hold more than {self._most >> 20:,} MiB of text")
-
-
-def _rows(sheet: Any, room: _Room) -> Iterator[list[str]]:
+def _rows(sheet: Any, allowance: _Allowance) -> Iterator[list[str]]:
     """A sheet's rows as they are shown, without the empty cells at their ends."""
     sheet.reset_dimensions()  # Some programs state too few rows, and the rest would be dropped.
     merges = _merges(sheet)
@@ -152,7 +151,7 @@ def _rows(sheet: Any, room: _Room) -> Iterator[list[str]]:
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         if number > _MAX_SHEET_ROWS:
             raise refusal(f"a sheet has more than {_MAX_SHEET_ROWS:,} rows")
-        room.take(8 * (len(values) + len(carried) + 8))
+        allowance.take(8 * (len(values) + len(carried) + 8))
         row = ["" if value is None else _text(value) for value in values]
         carried = {at: merge for at, merge in carried.items() if merge[0] >= number}
         carried |= {at: (last, row[at]) for at, last in merges.get(number, ()) if at < len(row)}
@@ -160,7 +159,7 @@ def _rows(sheet: Any, room: _Room) -> Iterator[list[str]]:
             row += [""] * (max(carried, default=0) + 1 - len(row))
             for at, (_, text) in carried.items():
                 row[at] = text
-        room.take(sum(map(len, row)) + 8 * max(0, len(row) - len(values)))
+        allowance.take(sum(map(len, row)) + 8 * max(0, len(row) - len(values)))
         while row and not row[-1]:
             row.pop()
         yield row
@@ -189,11 +188,11 @@ def _text(value: object) -> str:
     return str(value).removesuffix(" 00:00:00")
 
 
-def _as_csv(rows: list[list[str]], room: _Room) -> tuple[bytes, list[int]]:
+def _as_csv(rows: list[list[str]], allowance: _Allowance) -> tuple[bytes, list[int]]:
     while rows and not rows[-1]:
         rows.pop()
     width = max(map(len, rows), default=0)
-    room.take(width * len(rows))
+    allowance.take(width * len(rows))
     text, starts, line = io.StringIO(), [], 1
     writer = csv.writer(text)
     for row in rows:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 from xml.etree.ElementTree import Element
 
 from signaldb_core.files.content import Content
@@ -176,19 +177,9 @@ def _case_id(test: Element, places: Sequence[str | None]) -> str:
 def _trial(test: Element, case_id: str) -> FileTrial:
     properties = dict(_properties(test))
     failure, error = test.find("failure"), test.find("error")
-    trial = FileTrial(
-        case_id=case_id,
-        passed=not _went_wrong(test),
-        trace_id=properties.get("trace_id"),
-        span_id=properties.get("span_id"),
-        category=properties.get("category"),
-        latency_ms=properties.get("latency_ms") or _milliseconds(test.get("time", "")),
-        tokens_in=properties.get("tokens_in"),
-        tokens_out=properties.get("tokens_out"),
-        cost_usd=properties.get("cost_usd"),
-        input=properties.get("input"),
-        output=properties.get("output"),
-    )
+    given: dict[str, Any] = {name: properties.get(name) for name in _TRIAL_PROPERTIES - {"tokens"}}
+    trial = FileTrial(case_id=case_id, passed=not _went_wrong(test), **given)
+    trial.latency_ms = trial.latency_ms or _milliseconds(test.get("time", ""))
     if trial.tokens_in is None and trial.tokens_out is None:
         trial.tokens_out = properties.get("tokens")
     if error is None or failure is not None:

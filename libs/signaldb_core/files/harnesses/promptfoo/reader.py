@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from signaldb_core.files.content import Content
-from signaldb_core.files.harnesses.namesakes import CaseIds
 from signaldb_core.files.harnesses.promptfoo.rows import Row, Test
 from signaldb_core.files.harnesses.promptfoo.scores import errors_of, scores_of
 from signaldb_core.files.harnesses.shapes import (
@@ -18,7 +17,14 @@ from signaldb_core.files.harnesses.shapes import (
     shaped,
     shaped_lines,
 )
-from signaldb_core.files.harnesses.trials import FileReport, FileTrial, fingerprint, said, with_planned
+from signaldb_core.files.harnesses.trials import (
+    CaseIds,
+    FileReport,
+    FileTrial,
+    fingerprint,
+    said,
+    with_planned,
+)
 from signaldb_core.harness_facts import promptfoo_assertion_threw
 from signaldb_core.traces import prices
 

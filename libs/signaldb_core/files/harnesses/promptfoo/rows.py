@@ -2,14 +2,9 @@
 
 from typing import Any
 
-from pydantic import ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import Field
 
-from signaldb_core.files.harnesses.shapes import Entries, Items, Shape
-
-
-class _Camel(Shape):
-    model_config = ConfigDict(alias_generator=to_camel)
+from signaldb_core.files.harnesses.shapes import CamelShape, Entries, Items, Shape
 
 
 class Assertion(Shape):
@@ -23,7 +18,7 @@ class Assertion(Shape):
     members: Any = Field(None, alias="assert")  # Of an `assert-set`.
 
 
-class Component(_Camel):
+class Component(CamelShape):
     """The result of an assertion, or of a set of them."""
 
     passed: bool = Field(alias="pass")
@@ -35,14 +30,14 @@ class Component(_Camel):
     component_results: Items["Component"] | None = None
 
 
-class Grading(_Camel):
+class Grading(CamelShape):
     """What promptfoo made of an answer, with each assertion's part in it."""
 
     reason: str | None = None
     component_results: Items[Component] | None = None
 
 
-class Test(_Camel):
+class Test(CamelShape):
     """A test as its author wrote it."""
 
     description: str | int | float | None = None
@@ -59,7 +54,7 @@ class _Provider(Shape):
     label: str | None = None
 
 
-class Row(_Camel):
+class Row(CamelShape):
     """One run of a test."""
 
     test_case: Test
