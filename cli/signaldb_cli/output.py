@@ -98,9 +98,10 @@ def note(*parts: Part) -> None:
     line(*parts, stream=sys.stderr)
 
 
-def warn(message: str) -> None:
-    """Like a complaint, it may quote a file, so it is redacted."""
-    note(("warning: ", CAUTION), redacted(message))
+def warn(*messages: str) -> None:
+    """Like a complaint, each may quote a file, so it is redacted."""
+    for message in messages:
+        note(("warning: ", CAUTION), redacted(message))
 
 
 def complain(message: str, label: str = "error") -> None:

@@ -55,10 +55,8 @@ def case(
     run: options.RunReference,
     case_id: Annotated[str, typer.Argument(metavar="CASE", help="The case's id.")],
     baseline: options.Baseline = None,
-    trial: int | None = options.flag("N", "Which trial. By default the worst."),
-    baseline_trial: int | None = options.flag(
-        "N", "The baseline's. By default its best, beside a regression."
-    ),
+    trial: int | None = flag("N", "Which trial. By default the worst."),
+    baseline_trial: int | None = flag("N", "The baseline's. By default its best, beside a regression."),
     as_json: options.Json = False,
 ) -> None:
     """Show one case: input, answer, scores and trace."""

@@ -125,8 +125,7 @@ def add_traces(
     )
     added = connect(ctx).append_eval_cases_from_traces(name, checked(FromTraces, fields))
     output.show(added, views.eval_sets.show_added, as_json)
-    for warning in added.warnings:
-        output.warn(warning)
+    output.warn(*added.warnings)
 
 
 @commands.command()

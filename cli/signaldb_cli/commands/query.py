@@ -9,7 +9,9 @@ import typer
 
 from signaldb_cli import output
 from signaldb_cli.flags.connection import connect
+from signaldb_cli.flags.options import flag, switch
 from signaldb_core.errors import BadData
+from signaldb_core.files import json_text
 
 commands = typer.Typer()
 
@@ -24,10 +26,8 @@ def query(
     document: Annotated[
         str | None, typer.Argument(metavar="JSON", help="The document. Else --file, else standard input.")
     ] = None,
-    ir: Annotated[bool, typer.Option("--ir", help="The document is Query IR, as it is by default.")] = False,
-    file: Annotated[
-        Path | None, typer.Option("--file", "-f", metavar="FILE", help="Read the document from here.")
-    ] = None,
+    ir: bool = switch("--ir", "The document is Query IR, as it is by default."),
+    file: Path | None = flag("FILE", "Read the document from here.", "--file", "-f"),
 ) -> None:
     """Run a Query IR document over logs, results or spans, and print the answer as JSON."""
     answer = connect(ctx).query(_parse(_read(document, file)))
@@ -52,8 +52,6 @@ def _read(document: str | None, file: Path | None) -> bytes:
 
 
 def _parse(data: bytes) -> dict[str, object]:
-    from signaldb_core.files import json_text
-
     if len(data) > _MAX_BYTES:
         raise BadData(f"the document is over the limit of {_MAX_BYTES >> 20} MiB")
     try:

@@ -100,8 +100,7 @@ def show_case(case: Case) -> None:
     elif shown.trace_id:
         output.line()
         output.line(("Trace ", STRONG), shown.trace_id, (" · no spans to show", FAINT))
-    for warning in case.warnings:
-        output.warn(warning)
+    output.warn(*case.warnings)
 
 
 def _show_conversation(now: CaseInRun, before: CaseInRun | None, parted: int | None) -> None:

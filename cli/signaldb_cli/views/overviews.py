@@ -142,8 +142,7 @@ def show_preview(preview: SettingsPreview) -> None:
         ]
         for each in preview.effects
     )
-    for warning in preview.warnings:
-        output.warn(warning)
+    output.warn(*preview.warnings)
 
 
 def _described(settings: EvaluatorSettings) -> str:
