@@ -1,6 +1,6 @@
 """How often the real gate blocks an unchanged agent, and how often it catches a worse one.
 
-    python benchmarks/gate_power.py [--quick]
+    python benchmarks/gate_power.py [--quick] [--only PART]
 
 Seeded, so each run prints the same figures. Exits 1 when a target is missed. `--quick` draws a tenth as
 many runs, and then only counts a miss that its own sampling error cannot explain.
@@ -16,9 +16,11 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
+import flaky_suites
 import numpy as np
 import pyarrow as pa
 import untidy_runs
+from flaky_suites import Story
 
 from signaldb_core.compare.lineup import Lineup, line_up
 from signaldb_core.gate.decision import gate
@@ -276,14 +278,62 @@ def hidden(report: Report) -> None:
         report.line(label, *shares[:2], shares[2] + " MISS" * bool(found["pass"]))
 
 
+# For each: how many are drawn, and the least share that fails with history and with reruns.
+STORIES = {
+    "unchanged": (Story(), 400, None),
+    "unchanged, as noisy as tau-bench": (Story(noisy=True), 100, None),
+    "unchanged, no history": (Story(earlier=0, baseline_task=True), 100, None),
+    "unchanged, the baseline made 6 cases flaky": (Story(newly_flaky=6), 400, None),
+    "unchanged, the baseline made 20 cases flaky": (Story(newly_flaky=20), 100, None),
+    "3 broken": (Story(broken=3), 400, (0.85, 0.95)),
+    "3 broken, the branches' gates were recorded": (Story(broken=3, recorded=True), 200, (0.85, 0.95)),
+    "3 broken, 20 earlier runs": (Story(broken=3, earlier=20), 100, (0.85, 0.95)),
+    "1 broken": (Story(broken=1), 200, (0.0, 0.9)),
+    "1 broken, no history": (Story(broken=1, earlier=0, baseline_task=True), 100, (0.0, 0.0)),
+    "6 broken, as noisy as tau-bench": (Story(broken=6, noisy=True), 100, (0.0, 0.0)),
+    "4 broken and 4 fixed": (Story(broken=4, fixed=4), 100, (0.0, 0.0)),
+}
+
+
+def flaky(report: Report) -> None:
+    print(
+        "\n200 cases, 12% flaky. Ten earlier runs hold 4 fixes, and a fifth are other branches' broken ones."
+    )
+    print("Targets: unchanged fails at most 5%, and with reruns passes 90%; 3 broken fails 85% with history")
+    print("and 95% with reruns; 1 broken fails 90% with reruns, for at most 35% more trials.")
+    report.line("how often it fails", "two runs", "with history", "with reruns", "then passes", "more trials")
+    for seed, (label, (story, full, least)) in enumerate(STORIES.items()):
+        rng, runs, found = np.random.default_rng([SEED, 5, seed]), report.runs(full), Counter[str]()
+        for _ in range(runs):
+            outcome = flaky_suites.play(rng, story)
+            for how in ("alone", "with_history", "with_reruns"):
+                found[how] += (getattr(outcome, how).decision == "fail") / runs
+            found["pass"] += (outcome.with_reruns.decision == "pass") / runs
+            found["trials"] += outcome.extra_trials / runs
+        targets = [{"at_least": each} for each in least] if least else [{"at_most": 0.05}] * 2
+        report.line(
+            label,
+            f"{found['alone']:.1%}",
+            report.check(round(found["with_history"], 9), runs, **targets[0]),
+            report.check(round(found["with_reruns"], 9), runs, **targets[1]),
+            report.check(round(found["pass"], 9), runs, at_least=0.9 if story == Story() else 0.0),
+            report.check(found["trials"], runs, at_most=0.35 if story == Story(broken=1) else 0.5),
+        )
+
+
+PARTS = {part.__name__: part for part in (unchanged, shifted, untidy, worse, hidden, flaky)}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--quick", action="store_true", help="draw a tenth as many runs")
-    report = Report(parser.parse_args().quick)
+    parser.add_argument("--only", choices=PARTS, help="run one part")
+    given = parser.parse_args()
+    report = Report(given.quick)
     print("The last three columns are how often those simpler rules block the same runs.")
-    for part in (unchanged, shifted, untidy, worse, hidden):
+    for part in [PARTS[given.only]] if given.only else PARTS.values():
         part(report)
     print(f"\n{report.misses} targets missed, in {time.process_time():.0f} CPU seconds.")
     return 1 if report.misses else 0

@@ -1,13 +1,15 @@
 """A run that is compared on this machine: a results file, or a stored run that is downloaded for that."""
 
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 from pydantic import ValidationError
 
+from signaldb_cli import output
 from signaldb_core.errors import BadData, Forbidden
 from signaldb_core.files import ResultsFile
 from signaldb_core.files.tables.cells import RUN_STATE
@@ -16,6 +18,8 @@ from signaldb_core.models.runs import Run
 from signaldb_core.records import arrays
 from signaldb_core.records.columns import SCORING
 from signaldb_core.scoring.run_data import RunData
+from signaldb_core.set_versions import case_digest
+from signaldb_core.stability.history import LoadedRun
 
 if TYPE_CHECKING:
     from signaldb_client import Client
@@ -28,6 +32,7 @@ class LocalSide:
     data: RunData
     state: RunState | None = None
     removed_cases: Collection[str] = ()  # Taken out of its eval set before it ran.
+    edited_cases: Mapping[str, int] | None = None  # As in `RunState`, for a file that is no export.
 
     @classmethod
     def of_file(cls, name: str, file: ResultsFile) -> Self:
@@ -58,17 +63,49 @@ class LocalSide:
         state = self.state or RunState()
         return replace(self.data, set_aside=state.set_aside, waiting=state.waiting)
 
-    def replaying(self, client: "Client", run: Run) -> Self:
+    @property
+    def loaded(self) -> LoadedRun:
+        if self.state:
+            return LoadedRun(self.data.results, self.state.set_version, self.state.edited_cases)
+        return LoadedRun(self.data.results, _first(self.data.results, "set_version"), self.edited_cases)
+
+    def replaying(self, client: "Client", run: Run, stored: "LocalSide") -> Self:
         """A file that is no export is taken to replay the stored set of `run`, if any, as that is now."""
         if self.state or not (run.set and run.set_coverage):
             return self
         try:
-            now, then = (client.eval_set(run.set, version=v).cases for v in (None, run.set_coverage.version))
+            now, then = (client.eval_set(run.set, version=v) for v in (None, run.set_coverage.version))
         except Forbidden as error:
             raise Forbidden(f"comparing a file with {run.run_id!r} reads its eval set: {error}") from None
-        labels = {case.id: (case.category, case.tags) for case in now}
-        removed = {case.id for case in then} - labels.keys()
-        return replace(self, data=replace(self.data, set_labels=labels), removed_cases=removed)
+        labels = {case.id: (case.category, case.tags) for case in now.cases}
+        removed = {case.id for case in then.cases} - labels.keys()
+        edited = stored.loaded.edited if self.loaded.set_version in (None, now.version) else None
+        if edited is not None and now.version != then.version:
+            before = {case.id: case_digest(case) for case in then.cases}
+            edited = {
+                **edited,
+                **{case.id: -1 for case in now.cases if before.get(case.id) != case_digest(case)},
+            }
+        return replace(
+            self, data=replace(self.data, set_labels=labels), removed_cases=removed, edited_cases=edited
+        )
+
+
+def earlier_files(baseline: LocalSide, files: Sequence[tuple[Path, LocalSide]]) -> dict[str, LoadedRun]:
+    """Those that can be its history, newest first. They are given oldest first, but exports have a time."""
+    started = baseline.state and baseline.state.started_at
+    times = {file: side.state.started_at for file, side in files if side.state and side.state.started_at}
+    if len(times) == len(files):
+        files = sorted(files, key=lambda each: times[each[0]])
+    found = {}
+    for file, side in reversed(files):
+        if _first(side.data.results, "case_subset"):
+            output.warn(f"{file} is not used as history, since it ran only some of its set's cases")
+        elif started and file in times and times[file] > started:
+            output.warn(f"{file} is not used as history, since it started after the baseline")
+        else:
+            found[str(file)] = side.loaded
+    return found
 
 
 def _first(results: pa.Table, column: str) -> str | None:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Self
 import typer
 
 from signaldb_cli import output
+from signaldb_cli.checks.evidence import refuse_repeats
 from signaldb_cli.checks.gating import Terms
 from signaldb_cli.checks.merge_base import MergeBase, is_merge_base
 from signaldb_cli.checks.publishing import published
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from signaldb_core.models.comparison import Comparison
     from signaldb_core.models.decisions import StoredPolicy
     from signaldb_core.models.gate import Gate, OwnReason, Policy, PolicySource
+    from signaldb_core.models.stability import Rerun
+    from signaldb_core.stability.history import History, LoadedRun
 
 POLL_SECONDS = 1.0
 # Longer than the 5 seconds that OpenTelemetry's SDKs hold a batch of spans by default.
@@ -68,17 +71,32 @@ class Sides:
     reading: ReadOptions = field(default_factory=ReadOptions)
     baseline_system: str | None = None  # By default that of `reading`.
     lookup: Lookup = Lookup()
+    history: Sequence[Path] = ()  # Oldest first. A stored baseline has its own.
+    _earlier: dict[str, "LoadedRun"] = field(
+        default_factory=dict
+    )  # Kept from one round of reruns to the next.
 
     @classmethod
     def named(
-        cls, ctx: typer.Context, baseline: str, candidate: str, lookup: Lookup, reading: ReadingFlags
+        cls,
+        ctx: typer.Context,
+        baseline: str,
+        candidate: str,
+        lookup: Lookup,
+        reading: ReadingFlags,
+        history: Sequence[Path] = (),
     ) -> Self:
         sides, connection = (as_side(baseline), as_side(candidate)), cache(lambda: connect(ctx))
-        return cls(*sides, connection, reading.options(), reading.baseline_system, lookup)
+        return cls(*sides, connection, reading.options(), reading.baseline_system, lookup, history)
 
     def __post_init__(self) -> None:
         if self._has_two_systems and len(self.files) < 2:
             raise BadData("a stored run is one system's results: give --system once, for the file")
+        if self.history and not isinstance(self.baseline, Path):
+            raise BadData(
+                "--history is for a baseline that is a file: a stored run's history is used as it is"
+            )
+        refuse_repeats(self.history, self.files)
 
     @property
     def _has_two_systems(self) -> bool:
@@ -111,8 +129,13 @@ class Sides:
         limit: int = 50,
         tools: bool = False,
         reasons: Sequence["OwnReason"] = (),
+        reruns: Sequence["Rerun"] = (),
+        publish: bool = True,
     ) -> "Gate":
-        """Only the server records a decision, so one on a file is not recorded."""
+        """Only the server records a decision, so one on a file is not recorded.
+
+        Without `publish` nothing is redacted: the ids of the cases to rerun must be as they are.
+        """
         if terms.pin_if_pass and isinstance(self.candidate, Path):
             raise BadData("--pin-if-pass needs a stored run as the candidate, and this is a file")
         if not self.files:
@@ -122,6 +145,7 @@ class Sides:
                 strict=terms.strict,
                 record=terms.record,
                 reasons=reasons,
+                reruns=reruns,
                 **asdict(self.lookup),
                 expect_cases=expect_cases,
                 limit=limit,
@@ -137,12 +161,13 @@ class Sides:
                 removed_cases=new.removed_cases,
                 exported=(old.state, new.state),
                 expect_cases=expect_cases,
+                reruns=reruns,
                 limit=limit,
             ).with_reasons(reasons)
             answer.policy_source = source
         if terms.pin_if_pass and answer.decision == "pass" and answer.comparison:
             answer.notes.append(self._pin(answer.comparison.candidate.run_id))
-        return published(answer)
+        return published(answer) if publish else answer
 
     def _pin(self, run_id: str) -> str:
         try:
@@ -207,8 +232,28 @@ class Sides:
                 each.name: each.settings for each in self._client().evaluators(start="now-1s").evaluators
             }
         policy, source = policy_in_force(terms.policy, stored, strict=terms.strict)
-        lineup = Lineup(runs=line_up([side.run for side in sides], settings_under(policy, settings)))
-        return lineup, sides, policy, source
+        runs = line_up([side.run for side in sides], settings_under(policy, settings))
+        return Lineup(runs=runs, history=self._history(*sides)), sides, policy, source
+
+    def _history(self, baseline: "LocalSide", candidate: "LocalSide") -> "History":
+        from signaldb_cli.checks.local_side import LocalSide, earlier_files
+        from signaldb_core.stability.history import LoadedHistory
+
+        def load(run_id: str) -> "LoadedRun":
+            if run_id not in self._earlier:
+                client = self._client()
+                self._earlier[run_id] = LocalSide.download(client, client.run(f"id:{run_id}")).loaded
+            return self._earlier[run_id]
+
+        if isinstance(self.baseline, Path):
+            if not self._earlier:
+                reading = replace(self.reading, system=self.baseline_system or self.reading.system)
+                files = [(file, self._read(file, reading)[1]) for file in self.history]
+                self._earlier.update(earlier_files(baseline, files))
+            run_ids = list(self._earlier)
+        else:
+            run_ids = baseline.state.history if baseline.state else []
+        return LoadedHistory(candidate=candidate.loaded, baseline=baseline.loaded, run_ids=run_ids, load=load)
 
     def _stored_policy(self, agents: Sequence[str | None]) -> "StoredPolicy | None":
         for agent in filter(None, dict.fromkeys(agents)):
@@ -229,7 +274,7 @@ class Sides:
             run = client.run(reference, agent=agent, set=eval_set)
         stored = LocalSide.download(client, run)
         if file.set in (None, run.set):
-            read = read.replaying(client, run)
+            read = read.replaying(client, run, stored)
         if isinstance(self.baseline, Path):
             return (read, stored), (run.agent, agent)
         return (stored, read), (agent, run.agent)

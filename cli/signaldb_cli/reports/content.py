@@ -41,13 +41,16 @@ def unlisted_reasons(answer: Gate) -> str | None:
 
 
 def worst_regressions(answer: Gate, limit: int) -> list[CaseChange]:
-    """Each reason's worst case first, then each one's second: the largest drops may be mere noise."""
+    """Broken cases, then each reason's worst, then each one's second: the largest drops may be noise."""
     places: dict[str, tuple[int, int]] = {}
     for order, reason in enumerate(answer.reasons):
         for place, case_id in enumerate(reason.cases):
             places[case_id] = min(places.get(case_id, (place, order)), (place, order))
     listed = answer.comparison.regressions if answer.comparison else []
-    return sorted(listed, key=lambda case: (case.case_id not in places, places.get(case.case_id)))[:limit]
+    return sorted(
+        listed,
+        key=lambda case: (case.stability != "broken", case.case_id not in places, places.get(case.case_id)),
+    )[:limit]
 
 
 def crash(case: CaseChange) -> str | None:

@@ -14,6 +14,7 @@ from signaldb_cli.views.runs import subject
 from signaldb_core.models.comparison import CaseChange
 from signaldb_core.models.gate import Decision, Gate
 from signaldb_core.present.formatting import UNKNOWN
+from signaldb_core.present.moves import stability_words
 
 _NOT_XML = dict.fromkeys((*range(0xD800, 0xE000), 0xFFFE, 0xFFFF), 0xFFFD)
 _LISTED_REGRESSIONS = 10
@@ -76,7 +77,7 @@ def _overview(answer: Gate) -> Iterator[str]:
 
 
 def _case(case: CaseChange) -> Iterator[str]:
-    yield ", ".join(filter(None, (case.case_id, paired_with(case))))
+    yield ", ".join(filter(None, (case.case_id, paired_with(case), stability_words(case))))
     if crash := content.crash(case):
         yield f"  {crash}"
     for change in case.evaluators:

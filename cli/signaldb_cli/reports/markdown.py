@@ -72,7 +72,7 @@ def _blocks(answer: Gate) -> Iterator[str]:
         yield rest
     if comparison:
         yield from _figures(comparison)
-        yield " · ".join(words for words, _ in tally(comparison.counts))
+        yield " · ".join(words for words, _ in tally(comparison))
         counts, worst = comparison.counts, content.worst_regressions(answer, _LISTED_CASES)
         yield from _cases("Worst regressions", worst, counts.regressions, folded=answer.decision == "pass")
         yield from _cases("Unjudged cases", comparison.unjudged[:_LISTED_CASES], counts.unjudged, folded=True)
@@ -172,7 +172,8 @@ def _cases(title: str, cases: Sequence[CaseChange], total: int, *, folded: bool)
 def _case(case: CaseChange) -> Iterator[str]:
     category = f" in {_code(case.category)}" if case.category else ""
     paired = f", {words}" if (words := paired_with(case, _code)) else ""
-    yield f"- {_code(case.case_id)}{category}{paired}"
+    stability = f": **{case.stability}**, {_text(case.record)}" if case.stability and case.record else ""
+    yield f"- {_code(case.case_id)}{category}{paired}{stability}"
     if crash := content.crash(case):
         yield f"  - {_text(crash)}"
     for change in [change for change in case.evaluators if change.change != "better"][:_LISTED_CHANGES]:

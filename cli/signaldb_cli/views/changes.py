@@ -11,6 +11,7 @@ from signaldb_core.present import formatting
 from signaldb_core.present.moves import cell_remark, cell_score, only_crashed, scores_moved
 
 _MARKS = {"worse": ("▼", BAD), "failing": ("✗", BAD), "better": ("▲", GOOD), "unjudged": ("!", CAUTION)}
+STABILITY_STYLES = {"broken": BAD, "fixed": GOOD, "flaky": CAUTION, "unsure": FAINT}
 _TOOL_STYLES = {"skipped": BAD, "new": CAUTION, "reordered": CAUTION, "repeated": CAUTION}
 _EXPLAINED = 300
 
@@ -48,11 +49,19 @@ def tool_calls(calls: list[ToolCall]) -> Text:
     return output.joined(marked or ["none"], ", ")
 
 
+def show_stability(case: CaseChange | None, lead: str = "") -> None:
+    if case and case.stability:
+        output.prose(
+            (case.stability, STABILITY_STYLES[case.stability]), (f": {case.record}", FAINT), lead=lead
+        )
+
+
 def show_change(case: CaseChange) -> None:
     remarks = [
         each for each in (case.category, case.no_baseline and "no baseline", paired_with(case)) if each
     ]
     output.line((case.case_id, STRONG), ("  " + " · ".join(remarks), FAINT))
+    show_stability(case, "  ")
     if case.task_error:
         crash = f"The agent crashed: {formatting.shortened(case.task_error, _EXPLAINED)}"
         output.prose(crash, lead=("  ✗ ", BAD))

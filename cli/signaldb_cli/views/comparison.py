@@ -10,11 +10,11 @@ from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.evaluator_tables import moved, moved_in_slices, show_evaluator_tables, show_slices
 from signaldb_cli.views.runs import errors, status, subject
 from signaldb_core.models.changes import Cause
-from signaldb_core.models.comparison import CaseChange, Comparison, Counts
+from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.runs import Figures, as_reference
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count
-from signaldb_core.present.moves import BETTER, UNDIRECTED, WORSE, clearly_rose
+from signaldb_core.present.moves import BETTER, UNDIRECTED, WORSE, clearly_rose, stability_tally
 
 _LISTED_IDS = 8
 
@@ -101,7 +101,7 @@ def _show_headline(comparison: Comparison) -> None:
         found.name for found in comparison.evaluators if _judged(found.baseline) > _judged(found.candidate)
     ]:
         output.prose((f"Judged nothing in the candidate: {', '.join(lost)}", CAUTION), lead=("! ", CAUTION))
-    counted = [(words, "" if undirected else style) for words, style in tally(comparison.counts)]
+    counted = [(words, "" if undirected else style) for words, style in tally(comparison)]
     output.prose(output.joined([*counted]), lead="  ")
 
 
@@ -139,8 +139,13 @@ def _blind_spot(comparison: Comparison) -> str:
     return f"; a pass rate's drop of under {largest * 100:.1f} pt could be missed" if largest else ""
 
 
-def tally(counts: Counts) -> list[tuple[str, str]]:
-    new = f" ({counts.no_baseline:,} with no baseline)" if counts.no_baseline else ""
+def tally(comparison: Comparison) -> list[tuple[str, str]]:
+    counts = comparison.counts
+    kinds = [
+        stability_tally(comparison.stability),
+        f"{counts.no_baseline:,} with no baseline" * bool(counts.no_baseline),
+    ]
+    new = f" ({'; '.join(filter(None, kinds))})" * any(kinds)
     parts = [
         (f"{count(counts.regressions, 'case')} regressed{new}", BAD if counts.regressions else ""),
         (f"{counts.improvements:,} improved", GOOD if counts.improvements else ""),
@@ -190,6 +195,7 @@ def _show_regressions(comparison: Comparison, offset: int, order: str) -> None:
     if not comparison.regressions:
         return
     output.line()
+    order = "broken" if comparison.stability and comparison.stability.broken else order
     output.line(("Regressed cases", STRONG), (f", {order} first", FAINT))
     for case in comparison.regressions:
         output.line()

@@ -6,6 +6,7 @@ from signaldb_client.connection import Connection, Params, segment
 from signaldb_core.models.cases import Case, CaseList, Trace
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, OwnReason, Policy
+from signaldb_core.models.stability import Rerun
 
 
 class ComparisonCalls(Connection):
@@ -45,10 +46,12 @@ class ComparisonCalls(Connection):
         strict: bool = False,
         record: bool = True,
         reasons: Sequence[OwnReason] = (),
+        reruns: Sequence[Rerun] = (),
     ) -> Gate:
         """Decide whether the candidate may be released. A side that names no run raises `NotFound`.
 
         Without `policy`, the agent's stored one decides. `reasons` are the findings of your own checks.
+        `reruns` are all rounds so far of the trials that earlier answers' `reruns` asked for.
         """
         sides = {"baseline": baseline, "candidate": candidate, "agent": agent, "set": set}
         rest = {"from": start, "to": end, "expect_cases": expect_cases, "limit": limit, "tools": tools}
@@ -58,6 +61,7 @@ class ComparisonCalls(Connection):
         body |= {"strict": True} if strict else {}
         body |= {} if record else {"record": False}
         body |= {"reasons": [each.model_dump() for each in reasons]} if reasons else {}
+        body |= {"reruns": [each.model_dump(exclude_none=True) for each in reruns]} if reruns else {}
         answer = self._call(Gate, "POST", "/evals/gate", body=body, repeatable=True)
         answer.link = answer.link and self.page_url(answer.link)
         return answer

@@ -22,6 +22,7 @@ from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import MAX_REASON_CASES
 from signaldb_core.models.runs import Run
+from signaldb_core.models.stability import Rerun
 from signaldb_core.records import arrays
 from signaldb_core.scoring.facts import Doubts
 from signaldb_core.scoring.pass_rule import Rule, rules_for
@@ -29,6 +30,8 @@ from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
+from signaldb_core.stability.assessment import Assessment, assess
+from signaldb_core.stability.history import History
 
 # Below this many results in a run, a second thread costs more than it saves.
 _THREADED_FROM = 5000
@@ -73,6 +76,7 @@ class Lineup:
     # By folded name, what stands in for a tag or category that the reader may not see.
     aliases: Mapping[str, str] = field(default_factory=dict)
     directions: Doubts | None = None  # Where the runs are only parts, which cannot show these.
+    history: History | None = None
 
     @lazy
     def pair(self) -> RunPair:
@@ -88,6 +92,9 @@ class Lineup:
 
     def remembered(self, find: Callable[[], list[Found]]) -> list[Found]:
         return find()
+
+    def stability(self, alpha: float, reruns: Sequence[Rerun] = ()) -> Assessment:
+        return assess(self.pair, self.history, reruns, alpha)
 
     def activities(self) -> Sequence[Activity | None] | None:
         """The baseline's and the candidate's, as `RunChanges` takes them. Files hold no spans."""
@@ -109,10 +116,16 @@ class Lineup:
             *(still_waiting(each.run.run_id, each.data.waiting) for each in self.runs if each.data.waiting),
         ]
 
-    def compare(self, limit: int = 50, offset: int = 0, *, alpha: float = 0.05) -> Comparison:
+    def compare(
+        self, limit: int = 50, offset: int = 0, *, alpha: float = 0.05, stability: Assessment | None = None
+    ) -> Comparison:
         """It has the judges' words as far as the candidate was loaded with them."""
         pair, (baseline, candidate) = self.pair, self.runs[-2:]
-        comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=alpha)
+        stability = stability or self.stability(alpha)
+        broken = stability.cases("broken")
+        comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=alpha, first=broken)
+        comparison.stability = stability.counts(comparison.counts.regressions)
+        stability.mark([*comparison.regressions, *comparison.unjudged])
         comparison.warnings[:0] = self.doubts
         comparison.changes = self.changes.report(baseline.run, candidate.run, max(limit, MAX_REASON_CASES))
         hidden = {("tag", alias) for alias in self.aliases.values()}

@@ -223,10 +223,19 @@ class RunPair(Alignment):
         )
 
     def report(
-        self, baseline: Run, candidate: Run, limit: int = 50, offset: int = 0, *, alpha: float = 0.05
+        self,
+        baseline: Run,
+        candidate: Run,
+        limit: int = 50,
+        offset: int = 0,
+        *,
+        alpha: float = 0.05,
+        first: Sequence[str] = (),
     ) -> Comparison:
-        """`offset` pages the regressions; the unjudged and baseline-only lists hold their first `limit`."""
+        """`offset` pages the regressions, led by those in `first`. Other lists hold their first `limit`."""
         regressions = self.order(self.outcomes == REGRESSION)
+        leads = np.isin(regressions, [arrays.position(self.cases, each) or 0 for each in first])
+        regressions = np.concatenate((regressions[leads], regressions[~leads]))
         unjudged = self.order(self.cases_of(self.moves == UNJUDGED))
         usage = {metric: found[0] for metric, found in self.usage_changes.items() if found}
         return Comparison(

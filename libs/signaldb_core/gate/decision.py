@@ -1,18 +1,20 @@
 """The gate: every check on two runs, and the notes that go with its decision."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from signaldb_core.compare import warnings
 from signaldb_core.compare.lineup import LinedUpRun, Lineup
 from signaldb_core.compare.run_pair import RunPair
 from signaldb_core.compare.warnings import listed
 from signaldb_core.gate import assumptions, completeness, limits, usage
+from signaldb_core.gate.broken_cases import broken_cases, stability_notes
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
 from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
 from signaldb_core.gate.must_call import must_call
 from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, Policy, Reason
+from signaldb_core.models.stability import Rerun
 from signaldb_core.present.formatting import count as counted
 from signaldb_core.records import arrays
 
@@ -24,6 +26,7 @@ def gate(
     removed_cases: Collection[str] = (),
     exported: tuple[RunState | None, RunState | None] = (None, None),
     expect_cases: int | None = None,
+    reruns: Sequence[Rerun] = (),
     limit: int = 50,
     offset: int = 0,
 ) -> Gate:
@@ -31,6 +34,7 @@ def gate(
 
     `removed_cases` were taken out of the stored eval set, so the candidate need not run them. `exported`
     has the state of each run that was read from an export. `limit` and `offset` page the comparison's lists.
+    `reruns` and the lineup's history can only add a reason: no other check sees them.
     """
     pair, (baseline, candidate) = lineup.pair, lineup.runs[-2:]
     sides = {"baseline": baseline, "candidate": candidate}
@@ -43,7 +47,9 @@ def gate(
     if empty:
         return Gate.decide([*reasons, *empty], [], policy, None)
 
-    comparison = lineup.compare(limit, offset, alpha=policy.alpha)
+    stability = lineup.stability(policy.alpha, reruns)
+    comparison = lineup.compare(limit, offset, alpha=policy.alpha, stability=stability)
+    broken = list(broken_cases(stability, policy))
     old, new = (state or RunState() for state in exported)
     if baseline.run.set in (None, candidate.run.set):
         removed_cases = [*removed_cases, *new.removed_cases]
@@ -66,6 +72,7 @@ def gate(
         *_withheld(sides, old, new),
         *(assumptions.mismatched_cases(pair) if policy.check_inputs else ()),
         *assumptions.misspelt_settings(pair, policy),
+        *broken,
         *drop_reasons(pair, drops),
         *(() if any(drop.decision == "fail" for drop in drops) else broad_drop(pair, policy)),
         *gaps,
@@ -93,6 +100,7 @@ def gate(
             for role, side in sides.items()
             if side.still_open and expect_cases is None
         ),
+        *stability_notes(stability, held=bool(broken)),
         *_rejections(sides),
         *_changed_suite(pair, policy, pair.ids(pair.order(removed))),
         *(
@@ -103,7 +111,9 @@ def gate(
         *usage_notes,
         *warnings.direction_note(pair),
     ]
-    return Gate.decide(reasons, notes, policy, comparison)
+    answer = Gate.decide(reasons, notes, policy, comparison)
+    answer.reruns = None if answer.decision == "error" else stability.plan
+    return answer
 
 
 def _incomplete(

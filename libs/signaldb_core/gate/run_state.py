@@ -17,6 +17,10 @@ class RunState(Answer):
     waiting: int = 0
     uploaded_twice: list[str] = Field(default=[], description="Cases that two of its uploads hold.")
     removed_cases: list[str] = Field(default=[], description="Only earlier versions of its set hold them.")
+    edited_cases: dict[str, int] | None = Field(
+        default=None, description="Of a stored set: those edited by then, each with a number for its content."
+    )
+    history: list[str] = Field(default=[], description="The runs that count as its history, newest first.")
     inputs_withheld: bool = Field(
         default=False, description="Spans hold them, and the key may not read those."
     )

@@ -8,6 +8,7 @@ from pydantic import Field
 from signaldb_core.models.base import Answer, Direction, Omittable, Verdict
 from signaldb_core.models.changes import Changes
 from signaldb_core.models.runs import Figures, Interval, Run, as_reference
+from signaldb_core.models.stability import Stability, StabilityCounts
 
 Outcome = Literal["regression", "improvement", "unchanged", "baseline_only"]
 
@@ -138,6 +139,10 @@ class CaseChange(Answer):
     outcome: Outcome
     no_baseline: bool
     delta: float
+    stability: Omittable[Stability | None] = Field(
+        default=None, description="Of a case that regressed or improved, where there is history or a rerun."
+    )
+    record: Omittable[str | None] = Field(default=None, description="Such as `passed 10 of 10 before`.")
     category: Omittable[str | None] = None
     evaluators: list[EvaluatorChange] = Field(description="Those that moved, `better` last.")
     task_error: Omittable[str | None] = None
@@ -157,7 +162,10 @@ class Comparison(Answer):
     evaluators: list[EvaluatorComparison]
     counts: Counts
     changes: Changes = Field(default_factory=Changes)
-    regressions: list[CaseChange]
+    stability: Omittable[StabilityCounts | None] = Field(
+        default=None, description="Where there is history or a rerun."
+    )
+    regressions: list[CaseChange] = Field(description="Broken cases first, then from the largest drop.")
     regressions_truncated: bool
     unjudged: list[CaseChange] = []
     baseline_only: list[str] = []

@@ -13,6 +13,7 @@ class Example(Answer):
 
     case_id: str
     cause: Omittable[str | None] = Field(default=None, description="The `id` of the cause that it shows.")
+    stability: Omittable[str | None] = Field(default=None, description="Broken, flaky or unsure, and why.")
     input: Omittable[str | None] = None
     baseline_output: Omittable[str | None] = None
     candidate_output: Omittable[str | None] = None

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_valid
 from signaldb_core.models.base import Answer, Omittable, Request, Text
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.stability import MAX_RERUNS, Rerun, RerunPlan
 
 Decision = Literal["error", "fail", "inconclusive", "pass"]
 
@@ -43,6 +44,9 @@ class Policy(Request):
     min_cases: Count = 5
     max_error_rate: Share = 0.10
     max_missing_cases: Count = 0
+    max_broken_cases: Count = Field(
+        default=0, description="How many more cases history or reruns may show to be broken than fixed."
+    )
     max_p95_latency_increase_pct: Percent | None = Field(
         default=None, description="A hard limit. Null is 50, with an allowance for noise."
     )
@@ -122,6 +126,9 @@ class GateRequest(Request):
     expect_cases: Count | None = Field(default=None, description="A candidate with fewer is an `error`.")
     limit: int = Field(default=50, ge=0, le=10_000, description="Caps the comparison's lists of cases.")
     tools: bool = Field(default=False, description="Mark the regressions' tool calls. Needs `traces:read`.")
+    reruns: list[Rerun] = Field(
+        default=[], max_length=MAX_RERUNS, description="Fresh trials of flipped cases: all rounds so far."
+    )
 
 
 class Reason(Answer):
@@ -164,6 +171,7 @@ class Gate(Answer):
     link: Omittable[str | None] = Field(
         default=None, description="Two stored runs' page. The server gives a path, and the client a full URL."
     )
+    reruns: Omittable[RerunPlan | None] = Field(default=None, description="Left out if no verdict flipped.")
 
     @classmethod
     def decide(

@@ -13,6 +13,7 @@ from signaldb_core.models.comparison import (
     UsageChange,
 )
 from signaldb_core.models.overviews import AgentEvaluator
+from signaldb_core.models.stability import StabilityCounts
 from signaldb_core.present import formatting
 
 Figure = Literal["pass_rate", "mean"]
@@ -97,6 +98,18 @@ def outcome_in_doubt(case: CaseChange) -> bool:
 def only_unjudged(case: CaseChange) -> bool:
     """Whether a case counts as unchanged although an evaluator no longer judges it."""
     return case.outcome == "unchanged" and any(each.change == "unjudged" for each in case.evaluators)
+
+
+def stability_words(case: CaseChange) -> str | None:
+    return case.stability and f"{case.stability}: {case.record}"
+
+
+def stability_tally(counts: StabilityCounts | None) -> str:
+    """Of the regressions, such as `3 broken, 4 flaky`. Blank if none is known to be either."""
+    if counts is None or not (counts.broken or counts.flaky):
+        return ""
+    kinds = {"broken": counts.broken, "flaky": counts.flaky, "unsure": counts.unsure}
+    return ", ".join(f"{cases:,} {kind}" for kind, cases in kinds.items() if cases)
 
 
 def scores_moved(change: EvaluatorChange) -> str:

@@ -1,7 +1,7 @@
 """Keeps a hash of each case's input, so that pairing two runs' cases seldom reads any text."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +57,29 @@ class Inputs:
             return made, [saving.Rows(case_inputs, columns.stack(rows))]
 
         return self._rollups.current(records.dataset_key, "inputs", RunInputs, runs, make)
+
+    def hashes(
+        self, records: RunRecords, runs: Sequence[RunStamp], case_ids: Collection[str]
+    ) -> list[dict[str, int]]:
+        """For each run, the hash of the input of each of these cases that has one."""
+        saved = self.of(records, runs)
+        # Runs with the same inputs are the rule, and one stands for them all.
+        distinct = {each.digest: run for run, each in zip(runs, saved, strict=True) if each.cases}
+        wanted, found = {_hash(each.encode()): each for each in case_ids}, {}
+        query = sa.select(case_inputs.c.version, case_inputs.c.case_hash, case_inputs.c.input_hash).where(
+            saving.of_subjects(case_inputs, records.dataset_key, [run.run for run in distinct.values()])
+        )
+        rows = self._database.table(query) if distinct else columns.NO_ROWS
+        version, case, text = (arrays.ints(rows, name, 0) for name in ("version", "case_hash", "input_hash"))
+        is_wanted = np.isin(case, list(wanted))
+        for digest, cases in {each.digest: each.cases for each in saved if each.cases}.items():
+            if (own := version == digest).sum() == cases:
+                pairs = zip(case[own & is_wanted].tolist(), text[own & is_wanted].tolist(), strict=True)
+                found[digest] = {wanted[case_hash]: input_hash for case_hash, input_hash in pairs}
+            else:  # They could not be saved.
+                [inputs] = _read(records, [distinct[digest]])
+                found[digest] = {case_id: _hash(each.encode()) for case_id, each in inputs.items()}
+        return [found.get(each.digest, {}) for each in saved]
 
     def pairing(self, records: RunRecords, baseline: RunStamp, candidate: RunStamp) -> Pairing:
         runs = [baseline, candidate]

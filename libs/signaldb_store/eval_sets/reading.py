@@ -118,6 +118,16 @@ class EvalSets:
             found = _numbered(self._database, connection, revision, numbers, ["body"])
         return [EvalCase.model_validate_json(body) for body in found["body"].to_pylist()]
 
+    def edited(self, revision: Revision) -> dict[str, int]:
+        """The cases whose content has changed up to this revision, each with the number of its newest."""
+        query = (
+            sa.select(eval_cases.c.case_id, sa.func.max(eval_cases.c.number))
+            .where(of_set(eval_cases, revision), eval_cases.c.number < revision.next_number)
+            .group_by(eval_cases.c.case_id)
+            .having(sa.func.count(eval_cases.c.digest.distinct()) > 1)
+        )
+        return dict(self._database.rows(query))
+
     def ids_ever_held(self, revision: Revision) -> set[str]:
         """By this revision, or by any before it."""
         query = sa.select(eval_cases.c.case_id).where(

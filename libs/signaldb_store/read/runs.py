@@ -212,6 +212,14 @@ class Runs:
         return [_stored(dataset_key, row) for row in self._database.rows(query)]
 
 
+def runs_where(
+    database: Database, dataset_key: DatasetKey, conditions: Sequence[ColumnElement[bool]], limit: int
+) -> list[StoredRun]:
+    """Newest start first."""
+    query = _select(dataset_key, *conditions).order_by(*_NEWEST_FIRST).limit(limit)
+    return [_stored(dataset_key, row) for row in database.rows(query)]
+
+
 def _stored(dataset_key: DatasetKey, row: Sequence[Any]) -> StoredRun:
     return StoredRun(dataset_key=dataset_key, **dict(zip(_NAMES, row, strict=True)))
 

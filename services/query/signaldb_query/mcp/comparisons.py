@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from signaldb_core.models.base import Text
 from signaldb_core.models.comparison import Comparison, Stats
 from signaldb_core.models.gate import Count, Gate, GateRequest, Policy
+from signaldb_core.models.stability import MAX_RERUNS, Rerun
 from signaldb_query.mcp.tool import AS_OBJECT, Arguments, End, Limit, Offset, Start, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.comparisons import comparisons, gates
@@ -16,7 +17,8 @@ from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
 
 Reference = Annotated[Text, Field(description="Run id or latest:VERSION")]
 
-_CASES_OF_CAUSE = 5
+_AS_OBJECTS = WithJsonSchema({"type": "array", "items": {"type": "object"}})
+_CASES_OF_CAUSE, _WANTED_CASES = 5, 20
 _LISTS = ("regressions", "unjudged", "baseline_only")
 
 
@@ -49,7 +51,7 @@ def compare_eval_runs(context: Context, given: _CompareRuns) -> Page:
     `detectable` could be missed. Quote `trial_pass_rate`, in which a crash fails. With `direction_in_doubt`,
     say only that it moved. Report `warnings`, `counts.unjudged` (the judge failed) and `counts.baseline_only`
     (not run): those cases did not pass. A falling mean is bad unless `direction` is `lower`. `include_tools`
-    marks each regression's tool calls against the baseline's.
+    marks each regression's tool calls against the baseline's. Its `stability` says if it is broken or flaky.
     """
     found = comparisons.compare(
         context,
@@ -70,6 +72,11 @@ class _GateEvalRun(RunLookup):
         None, description=f"Leave it out unless the user gave one. Keys: {', '.join(Policy.model_fields)}."
     )
     expect_cases: Count | None = None
+    reruns: Annotated[list[Rerun], _AS_OBJECTS] = Field(
+        [],
+        max_length=MAX_RERUNS,
+        description="Fresh trials: [{side?: baseline, results: [{case_id, name, trial, score or verdict}]}]",
+    )
     limit: Limit = 5
 
 
@@ -79,13 +86,18 @@ def gate_eval_run(context: Context, given: _GateEvalRun) -> Page:
 
     `fail`: worse beyond noise or a limit. `inconclusive`: may be worse. `error`: cannot be judged.
     Each of `reasons` says what tripped, and names its cases. The agent's stored policy decides, if it has one
-    (`policy_source`). Nothing is recorded.
+    (`policy_source`). `reruns` names cases to run again. Nothing is recorded.
     """
     asked = {name: value for name, value in given if name in GateRequest.model_fields}
     gate = gates.gate(context, GateRequest(**asked, record=False))
     if gate.comparison is None:
         return Page.of(gate)
     page = _page(gate.comparison, 0, given.max_bytes)
+    if gate.reruns and gate.reruns.cases[_WANTED_CASES:]:
+        gate.reruns = gate.reruns.model_copy(update={"cases": gate.reruns.cases[:_WANTED_CASES]})
+        page = replace(
+            page, left_out=[*page.left_out, f"`reruns` names only its first {_WANTED_CASES} cases"]
+        )
     return replace(
         page,
         first=lambda shown: gate.model_copy(update={"comparison": page.first(shown)}),

@@ -24,6 +24,7 @@ from signaldb_query.operations.comparisons.comparisons import (
     explain,
     load_found,
     mark_tools,
+    stability_of,
 )
 from signaldb_query.operations.comparisons.one_case import load_case
 from signaldb_query.operations.comparisons.search import cases_mentioning
@@ -54,7 +55,8 @@ class _Wanted(NamedTuple):
 
 def _case_ids(sides: StoredLineup, wanted: CaseSearch, category: str | None) -> list[str]:
     if sides.baseline is not None:
-        return sides.pair.case_ids(wanted.only, wanted.evaluator, category)
+        case_ids = sides.pair.case_ids(wanted.only, wanted.evaluator, category)
+        return sides.stability(sides.alpha).broken_first(case_ids) if sides.history else case_ids
     if wanted.only in ("all", "failing", "errors", "flaky"):
         return sides.candidate.scored.case_ids(wanted.only, wanted.evaluator, category)
     raise BadData(f"listing the {wanted.only} cases needs a baseline")
@@ -106,6 +108,8 @@ def list_cases(
     )
     for row, change in zip(rows, changes, strict=False):
         row.change = change
+    if sides.history:
+        sides.stability(sides.alpha).mark(changes)
     explain(context, sides, changes)
     if tools:
         mark_tools(context, sides, changes)
@@ -195,6 +199,8 @@ def get_case(
         case.warnings.append("the trace is left out, as this API key lacks the scope traces:read")
     if change:
         explain(context, sides, [change])
+        if found.earlier and change.outcome in ("regression", "improvement"):
+            stability_of(context, found).mark([change])
         change.baseline_trace_id = baseline.trace_id if baseline else None
         change.candidate_trace_id = candidate.trace_id if candidate else None
         # A trace that never arrived must not read as one in which every tool was skipped.

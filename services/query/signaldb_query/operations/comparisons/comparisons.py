@@ -18,10 +18,13 @@ from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.decisions import StoredPolicy
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.runs import Run, RunFigures
+from signaldb_core.models.stability import Rerun
 from signaldb_core.records import arrays
 from signaldb_core.records.names import with_composed_ids
 from signaldb_core.scoring.run_data import RunData
+from signaldb_core.stability.assessment import Assessment
 from signaldb_core.traces import trajectory
+from signaldb_query.operations.comparisons.history import StoredHistory, earlier_runs
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.decisions.policies import find_policy
 from signaldb_query.operations.eval_sets.replays import Replayed, aliases_for, find_replayed
@@ -32,6 +35,7 @@ from signaldb_store.read.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
 _BYTES_PER_ROW = 200  # What scoring adds to a result's columns.
+_BYTES_PER_FLIP = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +75,10 @@ class StoredLineup(Lineup):
         return {}
 
     @property
+    def alpha(self) -> float:
+        return policy_in_force(None, self.policy)[0].alpha
+
+    @property
     def removed_cases(self) -> Collection[str]:
         """Taken out of the stored set before the candidate replayed it, so a gate does not expect them."""
         same_set = self.baseline and self.baseline.stored.set == self.candidate.stored.set
@@ -88,6 +96,10 @@ class _WholeRuns(StoredLineup):
         return self.context.store.read_model.lists.get(
             (self.version, "causes"), find, lambda causes: sum(each.finding.cases.nbytes for each in causes)
         )
+
+    def stability(self, alpha: float, reruns: Sequence[Rerun] = ()) -> Assessment:
+        assess = partial(super().stability, alpha, reruns)
+        return assess() if reruns else _remembered_stability(self.context, self.version, alpha, assess)
 
     def activities(self) -> Sequence[Activity | None] | None:
         if not self.context.can(Permission.READ_TRACES):
@@ -112,6 +124,7 @@ class FoundRuns:
     set_aside: Collection[str]
     # Of two runs: the candidate's agent's, else the baseline's, so that a misspelt name does not escape it.
     policy: StoredPolicy | None
+    earlier: Sequence[StoredRun]  # The baseline's history.
 
     @property
     def baseline(self) -> StoredRun | None:
@@ -148,11 +161,16 @@ class FoundRuns:
         self, context: Context, stamps: Sequence[RunStamp], settings: Mapping[str, EvaluatorSettings]
     ) -> Hashable:
         """All that their lists of cases depend on. Spans can change how two runs' cases are paired."""
+        earlier = [run.stamp for run in self.earlier]
         return (
             tuple(stamps if self.baseline else (each._replace(spans=None) for each in stamps)),
             tuple(each and each.revision for each in self.replays),
             tuple(sorted((name, each.model_dump_json()) for name, each in settings.items())),
-            tuple(run.run_id for run in self.runs),  # After a failover, internal ids may be given out again.
+            tuple(context.store.read_model.with_spans(context.dataset_key, earlier) if earlier else ()),
+            tuple(
+                run.run_id for run in (*self.runs, *self.earlier)
+            ),  # After a failover, internal ids may be given out again.
+            self.policy and self.policy.policy.alpha,
             context.dataset_key,
             context.can(Permission.READ_SETS),
             context.can(Permission.READ_TRACES),
@@ -180,6 +198,7 @@ def find_runs(context: Context, baseline: str | None, candidate: str, lookup: Lo
         waiting=waiting,
         set_aside=store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs]),
         policy=find_policy(context, (run.agent for run in runs[::-1])) if runs[1:] else None,
+        earlier=earlier_runs(context, *runs) if runs[1:] else [],
     )
 
 
@@ -236,8 +255,28 @@ def load_found(
         )
         for each, run, replayed in zip(scored, found.runs, found.replays, strict=True)
     ]
-    sides = replace(found.lineup(lined_up), aliases=aliases, version=version)
+    history = StoredHistory(context, found.candidate, found.runs[0], found.earlier) if found.earlier else None
+    sides = replace(found.lineup(lined_up), aliases=aliases, version=version, history=history)
     return _WholeRuns(**vars(sides), context=context, stamps=stamps)
+
+
+def stability_of(context: Context, found: FoundRuns) -> Assessment:
+    """It rests on all of both runs' cases, which are loaded unless they were compared lately."""
+    model, dataset_key = context.store.read_model, context.dataset_key
+    stamps = model.with_spans(dataset_key, [run.stamp for run in found.runs])
+    version = found.version(context, stamps, found.settings(model.settings(dataset_key).parsed))
+    alpha = policy_in_force(None, found.policy)[0].alpha
+    return _remembered_stability(
+        context, version, alpha, lambda: Lineup.stability(load_found(context, found, with_spans=False), alpha)
+    )
+
+
+def _remembered_stability(
+    context: Context, version: Hashable, alpha: float, assess: Callable[[], Assessment]
+) -> Assessment:
+    return context.store.read_model.lists.get(
+        (version, "stability", alpha), assess, lambda made: _BYTES_PER_FLIP * (len(made.flips) + 1)
+    )
 
 
 def _size(runs: Sequence[LinedUpRun]) -> int:
@@ -265,7 +304,7 @@ def compare(
     tools: bool = False,
 ) -> Comparison:
     sides = load(context, baseline, candidate, lookup)
-    comparison = sides.compare(limit, offset, alpha=policy_in_force(None, sides.policy)[0].alpha)
+    comparison = sides.compare(limit, offset, alpha=sides.alpha)
     complete(context, sides, comparison, tools=tools)
     return comparison
 

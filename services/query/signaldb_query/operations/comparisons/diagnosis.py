@@ -8,6 +8,7 @@ from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.diagnosis import Diagnosis, Example
 from signaldb_core.present.changes import no_cause
 from signaldb_core.present.formatting import count
+from signaldb_core.present.moves import stability_words
 from signaldb_core.text import excerpt
 from signaldb_query.operations.comparisons import cases, comparisons, gates
 from signaldb_query.operations.context import Context
@@ -59,6 +60,7 @@ def _example(case: Case, cause: str | None) -> Example:
     return Example(
         case_id=case.case_id,
         cause=cause,
+        stability=case.change and stability_words(case.change),
         input=brief(now.input if now else None),
         baseline_output=brief(then.output if then else None),
         candidate_output=brief(now.output if now else None),

@@ -1,9 +1,12 @@
 """The release gate on two stored runs."""
 
+from collections.abc import Sequence
+
 from signaldb_core.gate import decision
 from signaldb_core.gate.policy import policy_in_force, settings_under
 from signaldb_core.models.comparison import page_path
 from signaldb_core.models.gate import Gate, GateRequest, Policy
+from signaldb_core.models.stability import Rerun
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import StoredLineup
 from signaldb_query.operations.context import Context, Permission
@@ -21,7 +24,13 @@ def gate(context: Context, request: GateRequest) -> Gate:
     settings = settings_under(policy, context.store.evaluators.settings(context.dataset_key))
     sides = comparisons.load_found(context, found, with_spans=True, settings=settings)
     answer = decide(
-        context, sides, policy, expect_cases=request.expect_cases, limit=request.limit, tools=request.tools
+        context,
+        sides,
+        policy,
+        expect_cases=request.expect_cases,
+        reruns=request.reruns,
+        limit=request.limit,
+        tools=request.tools,
     ).with_reasons(request.reasons)
     answer.policy_source = source
     # A store that is behind may be unable to write, and the answer then says why.
@@ -36,6 +45,7 @@ def decide(
     policy: Policy | None = None,
     *,
     expect_cases: int | None = None,
+    reruns: Sequence[Rerun] = (),
     limit: int = 50,
     offset: int = 0,
     tools: bool = False,
@@ -51,6 +61,7 @@ def decide(
         policy,
         removed_cases=sides.removed_cases,
         expect_cases=expect_cases,
+        reruns=reruns,
         limit=limit,
         offset=offset,
     )

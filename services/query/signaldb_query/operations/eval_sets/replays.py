@@ -44,6 +44,14 @@ class Replayed:
         """The cases that only earlier versions hold."""
         return self._context.store.eval_sets.ids_ever_held(self.revision) - self.outlines.keys()
 
+    @lazy
+    def _edited(self) -> dict[str, int]:
+        return self._context.store.eval_sets.edited(self.revision)
+
+    def edited_for(self, run: StoredRun) -> dict[str, int] | None:
+        """None if the run names a version that is not stored, whose cases are unknown."""
+        return self._edited if run.set_version in (None, self.revision.version) else None
+
     def stored_case(self, case_id: str) -> EvalCase | None:
         if not self._context.can(Permission.READ_SETS):
             return None

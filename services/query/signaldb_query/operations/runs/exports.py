@@ -18,6 +18,7 @@ from signaldb_core.gate.run_state import RunState
 from signaldb_core.records import record_ids
 from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_query.operations.comparisons import comparisons
+from signaldb_query.operations.comparisons.history import earlier_runs
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.runs.exported_trials import FromSpans
 from signaldb_query.operations.runs.references import Lookup, find
@@ -56,6 +57,7 @@ def _about(context: Context, run: StoredRun) -> tuple[SetLabels, RunState]:
     lineup = comparisons.load(context, None, f"id:{run.run_id}", with_spans=False)
     side, settings = lineup.candidate, context.store.evaluators.settings(context.dataset_key)
     alone = Alignment(side.scored, side.scored)
+    edited = side.replayed and side.replayed.edited_for(run)
     state = RunState(
         started_at=side.run.started_at,
         set_version=side.run.set_version,
@@ -67,6 +69,8 @@ def _about(context: Context, run: StoredRun) -> tuple[SetLabels, RunState]:
         removed_cases=sorted(side.replayed.removed)
         if side.replayed and context.can(Permission.READ_SETS)
         else [],
+        edited_cases=edited and {case_id: edited[case_id] for case_id in alone.cases if case_id in edited},
+        history=[each.run_id for each in earlier_runs(context, run)],
         labels_withheld=bool(lineup.aliases),
     )
     return SetLabels(side.data.set_labels, side.as_sent), state

@@ -1,0 +1,1 @@
+"""Whether a case that flipped is flaky or broken, by its history and its reruns."""

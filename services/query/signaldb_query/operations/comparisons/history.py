@@ -1,0 +1,58 @@
+"""A stored baseline's history, read as the gate asks for it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from signaldb_core.lazy import lazy
+from signaldb_core.stability.history import CaseContent
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.eval_sets.replays import find_replayed
+from signaldb_store.derived.stamps import RunStamp
+from signaldb_store.read import history
+from signaldb_store.read.runs import StoredRun
+
+
+def earlier_runs(
+    context: Context, baseline: StoredRun, candidate: StoredRun | None = None
+) -> list[StoredRun]:
+    """Newest first."""
+    return history.earlier_runs(context.store.database, baseline, candidate)
+
+
+@dataclass(frozen=True)
+class StoredHistory:
+    """A `History` in the store."""
+
+    context: Context
+    candidate: StoredRun
+    baseline: StoredRun
+    earlier: Sequence[StoredRun]
+
+    @property
+    def run_ids(self) -> Sequence[str]:
+        return [run.run_id for run in self.earlier]
+
+    @lazy
+    def stamps(self) -> list[RunStamp]:
+        """The candidate's, the baseline's and the earlier runs'. Inputs may be in spans."""
+        stamps = [run.stamp for run in (self.candidate, self.baseline, *self.earlier)]
+        return self.context.store.read_model.with_spans(self.context.dataset_key, stamps)
+
+    def results(self, runs: int, case_ids: Collection[str] | None) -> list[pa.Table]:
+        stamps = [run.stamp for run in self.earlier[:runs]]
+        return history.results_of(self.context.store.database, self.context.dataset_key, stamps, case_ids)
+
+    def contents(self, runs: int, case_ids: Collection[str]) -> list[CaseContent]:
+        model, chosen = self.context.store.read_model, [self.candidate, self.baseline, *self.earlier[:runs]]
+        records = model.records(self.context.dataset_key)
+        return [
+            CaseContent(set_version=run.set_version, edited=replayed.edited_for(run) if replayed else None, inputs=own)
+            for run, replayed, own in zip(
+                chosen,
+                find_replayed(self.context, chosen),
+                model.inputs.hashes(records, self.stamps[: len(chosen)], case_ids),
+                strict=True,
+            )
+        ]
