@@ -35,6 +35,7 @@ def show_cases(found: CaseList) -> None:
                 spare=1 if found.baseline_run_id else 0,
             ),
             Field("Change", _outcome(row.change) if row.change else ""),
+            Field("Stability", _stability(row.change)),
             Field("Evaluators", _notable(row)),
             Field(
                 "Tools",
@@ -53,6 +54,12 @@ def _outcome(change: CaseChange) -> Part:
     if only_unjudged(change):
         return "unjudged", CAUTION
     return ("moved", CAUTION) if outcome_in_doubt(change) else _OUTCOMES[change.outcome]
+
+
+def _stability(change: CaseChange | None) -> Part:
+    return (
+        (change.stability, changes.STABILITY_STYLES[change.stability]) if change and change.stability else ""
+    )
 
 
 def _notable(row: CaseRow) -> Part:
@@ -77,6 +84,7 @@ def show_case(case: Case) -> None:
     if paired := changes.paired_with(case.change):
         heading.append((paired, FAINT))
     output.line(output.joined(heading))
+    changes.show_stability(case.change)
     output.line()
     facts(
         [

@@ -48,7 +48,9 @@ class StoredHistory:
         model, chosen = self.context.store.read_model, [self.candidate, self.baseline, *self.earlier[:runs]]
         records = model.records(self.context.dataset_key)
         return [
-            CaseContent(set_version=run.set_version, edited=replayed.edited_for(run) if replayed else None, inputs=own)
+            CaseContent(
+                set_version=run.set_version, edited=replayed.edited_for(run) if replayed else None, inputs=own
+            )
             for run, replayed, own in zip(
                 chosen,
                 find_replayed(self.context, chosen),
