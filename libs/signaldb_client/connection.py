@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import IO, Self
 from urllib.parse import quote
@@ -139,8 +139,7 @@ class Connection:
             raise not_the_api(self.url)
 
     def _download(self, path: str, params: Params, into: IO[bytes], progress: Progress | None) -> None:
-        response = self._send("GET", path, params, stream=True)
-        try:
+        with closing(self._send("GET", path, params, stream=True)) as response:
             if response.headers.get("content-type", "").startswith("text/html"):
                 raise not_the_api(self.url)
             length = response.headers.get("content-length")
@@ -149,8 +148,6 @@ class Connection:
                     into.write(chunk)
                     if progress:
                         progress(response.num_bytes_downloaded, int(length) if length else None)
-        finally:
-            response.close()
 
     def _send(
         self,
@@ -183,9 +180,8 @@ class Connection:
                 status, retry_after = response.status_code, error.retry_after
             wait = retries.wait_after(status, retry_after)
             if wait is None or not self._retry:
-                break
+                raise error
             time.sleep(wait)
-        raise error
 
     def _request(self, method: str, path: str, params: Params, body: object) -> httpx.Request:
         url = self.url + (path if path == MCP_PATH else self._root + path)

@@ -1,16 +1,12 @@
 """`doctor`: why results are not showing up."""
 
 import os
-from typing import TYPE_CHECKING
 
 import typer
 
 from signaldb_cli import exits, output, views
 from signaldb_cli.flags.connection import connect, find_key
 from signaldb_cli.flags.options import flag, switch
-
-if TYPE_CHECKING:
-    from signaldb_cli.doctor.otlp import Transport
 
 commands = typer.Typer()
 
@@ -35,7 +31,7 @@ def doctor(
     if who and key:
         # Before the probes, so that a refused one is not taken for the user's own.
         health, received = api.check_ingest(client)
-        flags: dict[Transport, str | None] = {"http": otlp_http, "grpc": otlp_grpc}
+        flags: dict[otlp.Transport, str | None] = {"http": otlp_http, "grpc": otlp_grpc}
         given = {transport: url for transport, url in flags.items() if url}
         findings += [*otlp.check_endpoints(client.url, who, key, given, os.environ), *received]
     checkup = Checkup(ok=all(each.status != "problem" for each in findings), findings=findings, ingest=health)

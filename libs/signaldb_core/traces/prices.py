@@ -4,6 +4,7 @@ genai-prices takes a second to load, so it is imported only when there is a call
 """
 
 import time
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -73,12 +74,9 @@ def _price(model: str, provider: str | None, moment: datetime) -> "ModelPrice | 
     # Routers put the maker before that name, as in `openai/gpt-4o`.
     guesses = ((model, provider), (model, None), (model.rpartition("/")[2], None))
     for name, provider_id in dict.fromkeys(guesses):
-        try:
-            return calc_price(
-                Usage(), name, provider_id=provider_id, genai_request_timestamp=moment
-            ).model_price
-        except LookupError:
-            continue
+        with suppress(LookupError):
+            found = calc_price(Usage(), name, provider_id=provider_id, genai_request_timestamp=moment)
+            return found.model_price
     return None
 
 

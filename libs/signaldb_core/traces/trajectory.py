@@ -45,8 +45,6 @@ def agent_spans(spans: pa.Table) -> pa.Table:
 def tool_calls(spans: pa.Table) -> list[str]:
     """The names of the tools that were called, by start time."""
     ordered = agent_spans(spans)
-    if "operation" not in ordered.column_names:
-        return []
     columns = [name for name in ("operation", "tool_name", "name") if name in ordered.column_names]
     return tools_among(ordered.select(columns).to_pylist())
 
@@ -84,7 +82,7 @@ def tools_among(spans: Iterable[Mapping[str, Any]]) -> list[str]:
     return [
         span.get("tool_name") or span.get("name") or ""
         for span in spans
-        if span["operation"] == "execute_tool"
+        if span.get("operation") == "execute_tool"
     ]
 
 

@@ -12,6 +12,7 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import MAX_FIELDS, Predicate, fault
 from signaldb_store import tables
 from signaldb_store.engines.sql import Member, Sql, Unindexed, Unquoted, among, number
+from signaldb_store.query_ir.relation import Select
 from signaldb_store.query_ir.values import EXACT_FROM, Kind, Value, split, typed
 from signaldb_store.tables import origins, runs, spans, within
 from signaldb_store.write.rows import hashes_of
@@ -89,7 +90,7 @@ class QuerySource:
         window: tuple[int, int],
         layout: ResultLayout | None = None,
     ) -> None:
-        self.table, self._place, self._window = table, dataset_key, window
+        self.table, self._dataset_key, self._window = table, dataset_key, window
         self.time = table.c.start_ns if table is spans else table.c.time_ns
         self._conditions = [within(table, dataset_key)]
         self._has_key = False
@@ -138,20 +139,20 @@ class QuerySource:
         """Postgres indexes the hash of a trace id, not the id."""
         self.narrow_by_key(among(self.table.c.trace_hash, hashes_of(trace_ids)))
 
-    def select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
+    def select(self, *columns: Any) -> Select:
         """Call it once every field has been asked for."""
         table = self.table
         joined: FromClause = table
         if self._of_origin:
             # Attributes are looked up once for each origin, not once for each of its records.
             found = sa.select(origins.c.tenant, origins.c.origin, *self._of_origin)
-            origin = found.where(within(origins, self._place)).subquery("its_origin")
+            origin = found.where(within(origins, self._dataset_key)).subquery("its_origin")
             joined = joined.outerjoin(
                 origin, (origin.c.tenant == table.c.tenant) & (origin.c.origin == table.c.origin)
             )
         if self._needs_runs:
             its_run = (runs.c.tenant == table.c.tenant) & (runs.c.run == table.c.run)
-            joined = joined.outerjoin(runs, within(runs, self._place) & its_run)
+            joined = joined.outerjoin(runs, within(runs, self._dataset_key) & its_run)
         # To Postgres a new tenant has one row, so either index seems as good. Other logs have only time's.
         time = Unindexed(self.time) if self._has_key and table is not tables.logs else self.time
         return sa.select(*columns).select_from(joined).where(time.between(*self._window), *self._conditions)

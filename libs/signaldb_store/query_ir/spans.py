@@ -1,14 +1,12 @@
 """Query IR conditions for other readers of spans."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
-
-import sqlalchemy as sa
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import Predicate, check_size
 from signaldb_store import tables
 from signaldb_store.query_ir.predicates import condition
+from signaldb_store.query_ir.relation import Select
 from signaldb_store.query_ir.sources import QuerySource
 
 
@@ -18,7 +16,7 @@ def matching_spans(
     filters: Sequence[Predicate],
     now_ns: int,
     of_traces: Collection[str] | None = None,
-) -> sa.Select[*tuple[Any, ...]]:
+) -> Select:
     """Every column of the spans that start in the window and meet all the filters, each span once.
 
     Raises BadData, naming a position such as `filters[1].value`.

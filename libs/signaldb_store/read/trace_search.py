@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -14,13 +13,13 @@ from signaldb_core.records import columns
 from signaldb_core.times import HOUR
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import bounded, join_by_hash
+from signaldb_store.query_ir.relation import Select
 from signaldb_store.query_ir.spans import matching_spans
 from signaldb_store.read.production import counted
 from signaldb_store.read.removed import not_removed
 from signaldb_store.tables import spans
 from signaldb_store.write.rows import hashes_of
 
-_Select = sa.Select[*tuple[Any, ...]]
 _CLOCK_SKEW = HOUR  # Between the agent's host and the judge's.
 
 
@@ -81,13 +80,13 @@ class TraceSearch:
         rows = self._fetch(query.order_by(found.c.batch.desc(), found.c.position.desc())).to_pylist()
         return {(row["trace_id"], row["span_id"]): row["attributes"] for row in rows}
 
-    def _fetch(self, query: _Select) -> pa.Table:
+    def _fetch(self, query: Select) -> pa.Table:
         with self._database.read() as connection, bounded(connection):
             join_by_hash(connection)
             return self._database.fetch(connection, query)
 
 
-def _matching(wanted: WantedSpans, of_traces: Collection[str] | None) -> _Select:
+def _matching(wanted: WantedSpans, of_traces: Collection[str] | None) -> Select:
     named = {"field": semconv.AGENT_NAME, "op": "eq", "value": wanted.agent}
     unnamed = {"not": {"field": semconv.AGENT_NAME, "op": "exists"}}
     service = {"field": "service.name", "op": "eq", "value": wanted.agent}

@@ -4,6 +4,7 @@ import io
 import struct
 import zipfile
 import zlib
+from contextlib import suppress
 
 import zstandard
 
@@ -44,7 +45,7 @@ class Archive:
 
     def read(self, name: str) -> bytes:
         member = self.members[name]
-        try:
+        with suppress(struct.error, OverflowError, zlib.error, zstandard.ZstdError):
             start = member.header_offset + _LOCAL_HEADER.size
             start += sum(_LOCAL_HEADER.unpack_from(self._data, member.header_offset))
             packed = self._data[start : start + member.compress_size]
@@ -61,6 +62,4 @@ class Archive:
                 )
             if len(data) == member.file_size and zlib.crc32(data) == member.CRC:
                 return data
-        except (struct.error, OverflowError, zlib.error, zstandard.ZstdError):
-            pass
         raise refusal(f"the zip archive is damaged at {quoted(name)}")
