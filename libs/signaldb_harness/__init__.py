@@ -18,6 +18,7 @@ from signaldb_harness.execution.runner import Interrupted, run
 from signaldb_harness.execution.steps import cancelled
 from signaldb_harness.models.base import ScriptedModel
 from signaldb_harness.models.openai_chat import OpenAIModel
+from signaldb_harness.payloads import Payloads
 from signaldb_harness.report import Report, Trial
 from signaldb_harness.selection import select
 from signaldb_harness.sending import send
@@ -41,6 +42,7 @@ __all__ = [
     "NotContains",
     "OpenAIModel",
     "Output",
+    "Payloads",
     "Regex",
     "Report",
     "Score",

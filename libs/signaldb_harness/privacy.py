@@ -2,11 +2,13 @@
 
 import contextvars
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from signaldb_core.redaction.environment import secrets_in_environment
 from signaldb_core.redaction.redactor import Redactor
 from signaldb_core.text import clean, cut
+from signaldb_harness.values import Score
 
 
 class Privacy:
@@ -21,10 +23,19 @@ class Privacy:
 
     def text(self, text: str) -> str:
         """Text that is fit to store. It is cut last, so that no secret is cut in half."""
-        return cut(self.redactor.text(clean(text)))
+        return cut(self.whole(text))
+
+    def whole(self, text: str) -> str:
+        return self.redactor.text(clean(text))
 
     def maybe(self, text: str | None) -> str | None:
         return text and self.text(text)
+
+    def score(self, score: Score) -> Score:
+        if score.label is None and score.explanation is None and score.error is None:
+            return score
+        label, explanation, error = map(self.maybe, (score.label, score.explanation, score.error))
+        return replace(score, label=label, explanation=explanation, error=error)
 
 
 # The run's own, for a judge that is about to send a prompt.

@@ -1,6 +1,6 @@
 """A run's trials, in memory and in its results file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,10 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.content import Content
 from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, LOCAL_LIMITS, ReadOptions
 from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.records.tags import tags_text
 from signaldb_core.text import fits
-from signaldb_harness.evaluators.base import BaseEvaluator
+from signaldb_harness.evaluators.base import About, BaseEvaluator
+from signaldb_harness.privacy import Privacy
 from signaldb_harness.values import Score
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ class RunIdentity:
     agent: str
     version: str
     set: str
-    set_version: str
+    set_version: str | None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -47,12 +49,15 @@ class Trial:
     task_error: str | None = None
     scores: Mapping[str, Score] = field(default_factory=dict)
     attempts: int = 1
-    latency_ms: float = 0.0  # Of the last attempt.
+    latency_ms: float | None = 0.0  # Of the last attempt.
     tokens_in: int | None = None
     tokens_out: int | None = None
     cost_usd: float | None = None
     trace_id: str | None = None
     span_id: str | None = None
+    # With `payloads`, where its whole input and output are.
+    input_ref: str | None = None
+    output_ref: str | None = None
 
 
 class Lines:
@@ -62,14 +67,18 @@ class Lines:
         self._ending = b"," + orjson.dumps({**asdict(identity), EXPORT_MARK: EXPORT_VERSION})[1:] + b"\n"
 
     def of(
-        self, trial: Trial, evaluators: Sequence[BaseEvaluator], labels: dict[str, str], given: str
+        self,
+        trial: Trial,
+        scores: Iterable[tuple[BaseEvaluator | About, Score]],
+        labels: dict[str, str],
+        given: str | None,
     ) -> bytes:
         """Only a trial's first row describes it. Each has `labels`: the case's category and tags."""
-        rows = [_row(trial, each) for each in evaluators if each.name in trial.scores]
+        rows = [_row(trial, evaluator, score) for evaluator, score in scores]
         rows = rows or [{"case_id": trial.case_id, "trial": trial.trial}]
         first = rows[0]
         first["input"], first["output"], first["latency_ms"] = given, trial.output, trial.latency_ms
-        for name in ("task_error", "tokens_in", "tokens_out", "cost_usd"):
+        for name in ("task_error", "tokens_in", "tokens_out", "cost_usd", "input_ref", "output_ref"):
             if (value := getattr(trial, name)) is not None:
                 first[name] = value
         if trial.attempts > 1:
@@ -95,8 +104,15 @@ def fitted_mark(words: str) -> str:
     return words if fits(words) else words.encode()[: MAX_IDENTITY_BYTES - 3].decode(errors="ignore") + "…"
 
 
-def _row(trial: Trial, evaluator: BaseEvaluator) -> dict[str, Any]:
-    score = trial.scores[evaluator.name]
+def labels_of(category: str | None, tags: Sequence[str], privacy: Privacy) -> dict[str, str]:
+    found = {
+        "category": privacy.maybe(category and category.strip()),
+        "tags": tags_text(map(privacy.text, tags)) if tags else None,
+    }
+    return {name: text for name, text in found.items() if text}
+
+
+def _row(trial: Trial, evaluator: BaseEvaluator | About, score: Score) -> dict[str, Any]:
     row: dict[str, Any] = {"case_id": trial.case_id, "trial": trial.trial, "name": evaluator.name}
     for name, value in (
         ("score", score.value),

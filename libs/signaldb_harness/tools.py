@@ -6,7 +6,8 @@ import inspect
 import json
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
@@ -14,11 +15,12 @@ from typing import Any, TypeVar, cast, overload
 from opentelemetry import trace
 
 from signaldb_core import semconv
-from signaldb_core.errors import BadData, Problem
+from signaldb_core.errors import BadData, Problem, SignalDBError
 from signaldb_core.files import json_text
 from signaldb_core.files.options import LOCAL_LIMITS
 from signaldb_harness.case_files import read_text
-from signaldb_harness.execution.steps import CURRENT, Step
+from signaldb_harness.execution.steps import CURRENT, Step, waiting
+from signaldb_harness.payloads import Payloads, is_ref
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.tracing import TRACER_NAME
 from signaldb_harness.tracing.traces import current_trial, is_listening
@@ -36,11 +38,23 @@ class ReplayError(Exception):
     """A call was not recorded or cannot be, or its tool has side effects."""
 
 
-class Recording:
-    """A JSONL file with one call on each line. Recording adds to it, and a later line wins."""
+@dataclass(frozen=True, slots=True)
+class _Kept:
+    """Stands for a result that is among the payloads."""
 
-    def __init__(self, path: Path, replaying: bool, privacy: Privacy) -> None:
-        self.path, self.replaying, self._privacy = path, replaying, privacy
+    ref: str
+
+
+class Recording:
+    """A JSONL file with one call on each line. Recording adds to it, and a later line wins.
+
+    With `payloads`, a line has only the reference of its result.
+    """
+
+    def __init__(
+        self, path: Path, replaying: bool, privacy: Privacy, payloads: Payloads | None = None
+    ) -> None:
+        self.path, self.replaying, self._privacy, self._payloads = path, replaying, privacy, payloads
         self._results: dict[str, Any] = {}
         # In a replay, an agent may pass on what an earlier result showed it: a redacted value.
         self._as_redacted: dict[str, set[str]] = {}
@@ -53,7 +67,7 @@ class Recording:
             path.touch()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recording, (self.path, self.replaying, self._privacy)
+        return Recording, (self.path, self.replaying, self._privacy, self._payloads)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -73,9 +87,13 @@ class Recording:
         for line, row in json_text.objects(text, LOCAL_LIMITS):
             if isinstance(row, Problem):
                 raise BadData(f"{self.path}, line {line}: {row.reason}")
-            if row.get(_MARK) != _VERSION or not row.keys() >= {"key", "tool", "arguments", "result"}:
+            has_result = "result" in row or is_ref(row.get("result_ref"))
+            if row.get(_MARK) != _VERSION or not row.keys() >= {"key", "tool", "arguments"} or not has_result:
                 raise BadData(f"{self.path}, line {line}: not a recorded tool call of version {_VERSION}")
-            self._results[key := str(row["key"])] = row["result"]
+            if "result" not in row and self.replaying and not self._payloads:
+                raise BadData(f"{self.path}, line {line}: its result is a payload, so give --payloads")
+            key = str(row["key"])
+            self._results[key] = row["result"] if "result" in row else _Kept(row["result_ref"])
             self._as_redacted.setdefault(_key(ToolCall(row["tool"], row["arguments"])), set()).add(key)
         if not self.replaying and text and not text.endswith(b"\n"):
             self._append(b"\n")
@@ -85,16 +103,28 @@ class Recording:
             (key,) = meant
         if key not in self._results:
             raise ReplayError(f"{self.path.name} has no call of {call.name} with {as_text(call.arguments)}")
-        return copy.deepcopy(self._results[key])
+        if not isinstance(result := self._results[key], _Kept):
+            return copy.deepcopy(result)
+        assert self._payloads
+        try:
+            with waiting():  # The store's time is not the agent's.
+                return json.loads(self._payloads.get(result.ref))
+        except (SignalDBError, ValueError, RecursionError) as error:
+            raise ReplayError(f"the recorded result of {call.name} cannot be read: {error}") from None
 
     def record(self, call: ToolCall, key: str, result: object) -> None:
         arguments, result = (
             self._privacy.redactor.value(_as_data(x, call)) for x in (call.arguments, result)
         )
+        if self._payloads:
+            # In an outage, the result goes into the file itself.
+            with waiting(), suppress(SignalDBError):
+                result = _Kept(self._payloads.put(json.dumps(result)))
         with self._lock:
             if self._results.get(key, _LIVE) != result:
                 self._results[key] = result
-                row = {_MARK: _VERSION, "tool": call.name, "arguments": arguments, "result": result}
+                row = {_MARK: _VERSION, "tool": call.name, "arguments": arguments}
+                row |= {"result_ref": result.ref} if isinstance(result, _Kept) else {"result": result}
                 self._append(json.dumps({**row, "key": key}).encode() + b"\n")
 
     def _append(self, line: bytes) -> None:

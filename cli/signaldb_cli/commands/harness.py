@@ -46,6 +46,7 @@ def run(
     embedder: flags.Embedder = None,
     record: Path | None = flag("FILE", "Record the agent's tool calls."),
     replay: Path | None = flag("FILE", "Answer its tool calls from a recording."),
+    payloads: str | None = flag(flags.STORE, "Keep whole inputs, outputs and recorded results there."),
     redact_field: list[str] | None = flag("NAME", "Also redact this field's values. Repeatable."),
     no_redact: bool = switch("--no-redact", "Keep secrets and personal data in the results."),
     no_upload: bool = switch("--no-upload", "Only save the results, even with a server."),
@@ -91,6 +92,7 @@ def run(
                 embedder=flags.embedder_of(embedder),
                 record=record,
                 replay=replay,
+                payloads=payloads,
                 progress=advance,
             )
     except harness.Interrupted as stopped:
@@ -190,3 +192,19 @@ def send(
     output.show(stored, views.runs.show_upload, as_json)
     if spans_beside(file).exists():
         raise typer.Exit(exits.TROUBLE)
+
+
+@commands.command()
+def payload(
+    ref: Annotated[str, typer.Argument(metavar="REF", help="An input_ref or output_ref of a result.")],
+    payloads: Annotated[str, typer.Option(metavar=flags.STORE, help="As it was given to `evals run`.")],
+) -> None:
+    """Print the whole input or output that `evals run --payloads` kept."""
+    from signaldb_harness import Payloads
+
+    text = Payloads(payloads).get(ref)
+    if sys.stdout.isatty():
+        for line in text.splitlines():
+            output.line(line)
+    else:
+        sys.stdout.buffer.write(text.encode())

@@ -12,7 +12,7 @@ from signaldb_core.errors import BadData
 if TYPE_CHECKING:
     from signaldb_harness import Cases, OpenAIModel
 
-CODE = "MODULE:NAME"
+CODE, STORE = "MODULE:NAME", "DIR|s3://BUCKET/PREFIX"
 
 Embedder = Annotated[
     str | None,

@@ -3,7 +3,8 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from signaldb_core import __version__
 from signaldb_core.errors import BadData
@@ -13,6 +14,25 @@ from signaldb_harness.cases import Case
 from signaldb_harness.values import Output
 
 _DETAILS = ("tool_calls", "workspace")
+_DESCRIBING = ("version", "direction", "scale")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class About:
+    """What each of an evaluator's results says of the evaluator."""
+
+    name: str
+    version: str | None
+    direction: str | None
+    scale: tuple[float, float] | None
+
+    @classmethod
+    def checked(cls, name: Any, version: Any = None, direction: Any = None, scale: Any = None) -> Self:
+        name = _checked_name(name)
+        if direction not in (None, "higher", "lower", "neutral"):
+            raise BadData(f"the direction of {quoted(name)} must be higher, lower or neutral")
+        version = None if version is None else clean(f"{name}@{version}")
+        return cls(name=name, version=version, direction=direction, scale=_checked_scale(scale, name))
 
 
 class BaseEvaluator:
@@ -53,13 +73,9 @@ class Function(BaseEvaluator):
             raise BadData(
                 f"an evaluator must be a function of case and output, not {type(function).__name__}"
             )
-        self._function, self.name = function, _checked_name(name)
-        version = getattr(function, "version", None)
-        self.version = None if version is None else clean(f"{self.name}@{version}")
-        self.direction = getattr(function, "direction", None)
-        if self.direction not in (None, "higher", "lower", "neutral"):
-            raise BadData(f"the direction of {quoted(self.name)} must be higher, lower or neutral")
-        self.scale = _checked_scale(getattr(function, "scale", None), self.name)
+        about = About.checked(name, *(getattr(function, each, None) for each in _DESCRIBING))
+        self._function, self.name, self.version = function, about.name, about.version
+        self.direction, self.scale = about.direction, about.scale
         signature = inspect.signature(function)
         self._details = [name for name in _DETAILS if name in signature.parameters]
         try:
@@ -98,7 +114,7 @@ class _Method:
 
     def __init__(self, owner: Any) -> None:
         self.__wrapped__, self.name = owner.evaluate, getattr(owner, "name", type(owner).__name__)
-        for attribute in ("version", "direction", "scale"):
+        for attribute in _DESCRIBING:
             setattr(self, attribute, getattr(owner, attribute, None))
 
     def __call__(self, *args: object, **details: object) -> object:

@@ -26,6 +26,7 @@ from signaldb_harness.execution.thread_pools import passing_on_context
 from signaldb_harness.execution.trials import Trials
 from signaldb_harness.execution.workers import Workers
 from signaldb_harness.models.base import Model
+from signaldb_harness.payloads import Payloads, RunPayloads
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.report import Lines, Report, RunIdentity, Trial
 from signaldb_harness.sending import send, span_sender
@@ -77,12 +78,14 @@ def run(
     embedder: Embedder | None = None,
     record: _FilePath | None = None,
     replay: _FilePath | None = None,
+    payloads: _FilePath | None = None,
     progress: Callable[[Trial], None] | None = None,
 ) -> Report:
     """Run the task `repeat` times on each case, judge each output, and write the results to `out`.
 
     `task` is a plain or async function of a case, or its name as `module:attr`. `timeout` bounds each
     attempt and each evaluator, in seconds. With `client`, the run's spans are kept, and it is then sent.
+    `payloads` is a folder or an `s3://` URL, for the whole inputs and outputs.
 
     Raises:
         BadData: Before anything has run.
@@ -102,14 +105,16 @@ def run(
     function = _checked_task(targets.load(task) if isinstance(task, str) else task)
     plans = plan(cases, as_evaluators(evaluators), judge_model, embedder)
     identity = _identity(cases, function, agent=agent, version=version, set=set, run_id=run_id)
-    path = DEFAULT_FOLDER / _file_name(identity) if out is None else Path(out)
+    path = default_file(identity) if out is None else Path(out)
     _check_distinct(cases._origin.file, record or replay, path)
     if client is not None:
         span_sender(client, otlp_url)  # Refuses a bad URL now.
     traced = client is not None if trace is None else trace
     privacy = Privacy(redact, texts(redact_fields, "a field to redact", allow_none=True))
     calls = record or replay
-    recording = Recording(Path(calls).absolute(), replay is not None, privacy) if calls else None
+    store = None if payloads is None else Payloads(payloads)
+    kept = RunPayloads(store, spare=path.with_name(f"{path.name}.payloads")) if store else None
+    recording = Recording(Path(calls).absolute(), replay is not None, privacy, store) if calls else None
 
     warnings: list[str] = []
     with _stop_requests() as stops, ExitStack() as stack:
@@ -135,6 +140,7 @@ def run(
             lines=Lines(identity),
             privacy=privacy,
             recording=recording,
+            payloads=kept,
             children=children,
             tracing=tracing,
         )
@@ -147,6 +153,7 @@ def run(
 
     if recording and recording.stray_faults:
         warnings.append(privacy.text(f"in a thread that the task started: {recording.stray_faults[-1]}"))
+    warnings += kept.warnings() if kept else []
     if saving.was_taken:
         warnings.append(f"another run wrote {path} meanwhile, so these results are in {saving.path.name}")
     if path.absolute() != saving.path:  # Or the task has changed the working directory.
@@ -235,8 +242,9 @@ def _identity(cases: Cases, task: object, **given: str | None) -> RunIdentity:
     return RunIdentity(**{name: value or "" for name, value in values.items()}, set_version=cases.version)
 
 
-def _file_name(identity: RunIdentity) -> str:
-    return f"{identity.set}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:6]}.jsonl"
+def default_file(identity: RunIdentity) -> Path:
+    now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    return DEFAULT_FOLDER / f"{identity.set}-{now}-{uuid.uuid4().hex[:6]}.jsonl"
 
 
 def _check_distinct(*files: _FilePath | None) -> None:

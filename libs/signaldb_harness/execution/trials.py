@@ -9,7 +9,7 @@ from typing import Any
 
 from signaldb_core import semconv
 from signaldb_core.files.tables.cells import is_blank
-from signaldb_core.records.tags import tags_text
+from signaldb_core.text import cut
 from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import BaseEvaluator
 from signaldb_harness.evaluators.checks import ExpectedError
@@ -23,8 +23,9 @@ from signaldb_harness.execution.steps import Step
 from signaldb_harness.execution.workers import Job, Overrun
 from signaldb_harness.models.base import CutShort, no_answer, priced
 from signaldb_harness.models.pacing import Pacer
+from signaldb_harness.payloads import RunPayloads
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
-from signaldb_harness.report import Lines, Trial
+from signaldb_harness.report import Lines, Trial, labels_of
 from signaldb_harness.tools import Recording
 from signaldb_harness.tracing.heard import HeardSpan, finish_reason_in, message_in, tool_calls_in, usage_in
 from signaldb_harness.tracing.traces import Tracing, TrialTrace
@@ -44,6 +45,7 @@ class Trials:
     lines: Lines
     privacy: Privacy
     recording: Recording | None
+    payloads: RunPayloads | None
     children: Children | None
     tracing: Tracing
     pacer: Pacer = field(default_factory=Pacer)
@@ -81,18 +83,22 @@ class Trials:
         if output is not None and error is None:
             answer = None if output.value is None else as_text(output.value)  # An evaluator may change it.
             trial.scores = yield from self._judge(case, output, plan, tools_doubt)
-            trial.output = self.privacy.maybe(
-                answer or self._message(heard, semconv.OUTPUT_MESSAGES) or answer
-            )
+            answer = answer or self._message(heard, semconv.OUTPUT_MESSAGES) or answer
+            trial.output, trial.output_ref = self._kept(answer)
         elif error is not None and is_expected:
-            trial.scores = {plan[0].name: self._redacted(replace(PASSED, explanation=describe(error)))}
-        given = self.privacy.text(as_text(case.input) or self._message(heard, semconv.INPUT_MESSAGES) or "")
-        return place, trial, self.lines.of(trial, plan, self._labels(case), given)
+            trial.scores = {plan[0].name: self.privacy.score(replace(PASSED, explanation=describe(error)))}
+        asked = as_text(case.input) or self._message(heard, semconv.INPUT_MESSAGES) or ""
+        given, trial.input_ref = self._kept(asked)
+        scores = [(each, trial.scores[each.name]) for each in plan if each.name in trial.scores]
+        labels = labels_of(case.category, case.tags, self.privacy)
+        return place, trial, self.lines.of(trial, scores, labels, given)
 
-    def _labels(self, case: Case) -> dict[str, str]:
-        category = self.privacy.maybe(case.category and case.category.strip())
-        tags = tags_text(map(self.privacy.text, case.tags)) if case.tags else None
-        return {name: text for name, text in (("category", category), ("tags", tags)) if text}
+    def _kept(self, text: str | None) -> tuple[str | None, str | None]:
+        """The text for the results, and the reference of the whole of it."""
+        if text is None:
+            return None, None
+        whole = self.privacy.whole(text)
+        return cut(whole), self.payloads.keep(whole) if self.payloads else None
 
     def _attempt(self, case: Case, trace: TrialTrace) -> Job[tuple[Step, Any, BaseException | None]]:
         if self.children is None:
@@ -136,7 +142,7 @@ class Trials:
             if isinstance(error, Overrun):
                 event_loop.replace_if_blocked()
             if error is not None or score is not None:
-                scores[evaluator.name] = self._redacted(
+                scores[evaluator.name] = self.privacy.score(
                     score if error is None else Score(error=describe(error))
                 )
         return scores or {plan[0].name: _NONE_APPLIES}
@@ -145,12 +151,6 @@ class Trials:
         OF_THE_RUN.set(self.privacy)
         given = settled(evaluator.evaluate(case, output))
         return None if given is SKIP else as_score(given)
-
-    def _redacted(self, score: Score) -> Score:
-        if score.label is None and score.explanation is None and score.error is None:
-            return score
-        label, explanation, error = map(self.privacy.maybe, (score.label, score.explanation, score.error))
-        return replace(score, label=label, explanation=explanation, error=error)
 
 
 def _is_expected(evaluator: BaseEvaluator, error: BaseException) -> bool:
