@@ -70,6 +70,7 @@ def test_the_wheel_holds_every_file_of_every_package(wheel):
 
 def test_the_installed_wheel_runs_the_demo(wheel, tmp_path):
     install_and_run_the_demo(wheel, tmp_path)
+    check_the_pytest_plugin(tmp_path)
 
 
 def test_an_install_from_a_git_url_runs_the_demo(tmp_path):
@@ -202,6 +203,18 @@ def test_the_local_extra_gates_files_and_runs_the_harness(light_wheel, tmp_path,
     cli(*harness, "--task", "agent.py:answer", "--run-id", "ran", "--otlp-url", tenant.server.otlp_http_url)
     assert tenant.get("/evals/run", id="ran")["pass_rate"] == 1
     assert "pip install openai" in cli(*harness, "--model", "m", "--base-url", tenant.server.api_url, code=2)
+    check_the_pytest_plugin(tmp_path)
+
+
+def check_the_pytest_plugin(folder):
+    """pytest finds it by itself."""
+    run(folder / "venv/bin/pip", "install", "--quiet", "--no-compile", "pytest", cwd=folder)
+    (folder / "test_agent.py").write_text(
+        "import pytest\n@pytest.mark.parametrize('n', range(9))\ndef test_it(evals, n): evals.score('n', 1)"
+    )
+    for flag in ("--signaldb-out", "--signaldb-gate"):
+        said = run(folder / "venv/bin/pytest", "test_agent.py", flag, "base.jsonl", cwd=folder)
+    assert "Gate: PASS" in said
 
 
 def test_the_action_adds_the_extra_only_for_a_file_that_needs_it(tmp_path, tenant):
