@@ -16,7 +16,7 @@ Refusal = Callable[[bool], SignalDBError]
 
 
 @dataclass(eq=False, slots=True)
-class Turn:
+class RequestTurn:
     """One request's place, from when it asks until it ends."""
 
     tenant: int
@@ -31,7 +31,7 @@ class _Tenant:
     served_at: float
     running: Counter[str] = field(default_factory=Counter)  # By kind.
     open: Counter[str] = field(default_factory=Counter)  # Waiting, running or standing aside.
-    waiting: dict[str, deque[Turn]] = field(default_factory=dict)  # The first kind is served next.
+    waiting: dict[str, deque[RequestTurn]] = field(default_factory=dict)  # The first kind is served next.
 
 
 class Turns:
@@ -63,7 +63,7 @@ class Turns:
         self._running = self._served = 0
 
     @contextmanager
-    def taken(self, tenant: int, kind: str = "") -> Iterator[Turn]:
+    def taken(self, tenant: int, kind: str = "") -> Iterator[RequestTurn]:
         """Hold a turn, blocking this thread until it comes."""
         turn, granted = self._open(tenant, kind)
         try:
@@ -76,7 +76,9 @@ class Turns:
             self._end(turn)
 
     @asynccontextmanager
-    async def awaited(self, tenant: int, kind: str = "", *, patient: bool = False) -> AsyncIterator[Turn]:
+    async def awaited(
+        self, tenant: int, kind: str = "", *, patient: bool = False
+    ) -> AsyncIterator[RequestTurn]:
         """As `taken`, without a thread. `patient` is for work that has begun, and is never refused."""
         turn, granted = self._open(tenant, kind, patient)
         try:
@@ -91,7 +93,7 @@ class Turns:
             self._end(turn)
 
     @contextmanager
-    def aside(self, turn: Turn) -> Iterator[None]:
+    def aside(self, turn: RequestTurn) -> Iterator[None]:
         """Let others run while this request only waits. It then goes on ahead of those not yet begun."""
         with self._lock:
             was_running = self._leave(turn)
@@ -103,7 +105,7 @@ class Turns:
             if granted:
                 granted.result()
 
-    def _open(self, tenant: int, kind: str, patient: bool = False) -> tuple[Turn, Future[None]]:
+    def _open(self, tenant: int, kind: str, patient: bool = False) -> tuple[RequestTurn, Future[None]]:
         with self._lock:
             # A newcomer goes behind those that wait, but ahead of the one that was served last.
             own = self._tenants.get(tenant) or _Tenant(served_at=self._served - 0.5)
@@ -111,14 +113,14 @@ class Turns:
                 raise self._refusal(True)
             self._tenants[tenant] = own
             own.open[kind] += 1
-            turn = Turn(tenant, kind)
+            turn = RequestTurn(tenant, kind)
             return turn, self._queue(turn)
 
-    def _late(self, turn: Turn) -> SignalDBError:
+    def _late(self, turn: RequestTurn) -> SignalDBError:
         with self._lock:
             return self._refusal(self._tenants[turn.tenant].open.total() > 1)
 
-    def _end(self, turn: Turn) -> None:
+    def _end(self, turn: RequestTurn) -> None:
         with self._lock:
             self._leave(turn)
             turn.has_ended = True
@@ -129,7 +131,7 @@ class Turns:
             elif own.open[turn.kind] == self._flood:
                 self._grant()
 
-    def _queue(self, turn: Turn, *, ahead: bool = False) -> Future[None]:
+    def _queue(self, turn: RequestTurn, *, ahead: bool = False) -> Future[None]:
         granted = turn.granted = Future[None]()
         granted.set_running_or_notify_cancel()  # So that a cancelled coroutine cannot change it.
         own = self._tenants[turn.tenant]
@@ -142,7 +144,7 @@ class Turns:
         self._grant()
         return granted
 
-    def _leave(self, turn: Turn) -> bool:
+    def _leave(self, turn: RequestTurn) -> bool:
         """Give up the turn or the place in line. False if the request had neither."""
         granted, turn.granted = turn.granted, None
         if granted is None:

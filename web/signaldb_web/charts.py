@@ -34,7 +34,7 @@ class Dot:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Series:
+class ChartSeries:
     """One version's production traffic, or the runs on one eval set."""
 
     is_production: bool
@@ -48,7 +48,7 @@ class ScoreChart:
     evaluator: AgentEvaluator
     figure: Figure
     overall: float | None
-    series: list[Series]
+    series: list[ChartSeries]
     fall: Dot | None  # The run that fell furthest from the one before it. Its version is written beside it.
     low: float
     high: float
@@ -108,7 +108,9 @@ def score_chart(evaluator: AgentEvaluator, figure: Figure, axis: TimeAxis) -> Sc
         lines.setdefault((True, point.version) if point.run_id is None else (False, point.set), []).append(
             dot(point)
         )
-    series = [Series(is_production=is_production, dots=dots) for (is_production, _), dots in lines.items()]
+    series = [
+        ChartSeries(is_production=is_production, dots=dots) for (is_production, _), dots in lines.items()
+    ]
     sign = -1 if figure == "mean" and evaluator.direction == "lower" else 1
     falls = [
         (sign * (after.y - before.y), after)

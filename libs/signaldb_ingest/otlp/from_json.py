@@ -20,7 +20,7 @@ from signaldb_ingest.otlp.records import (
     SPAN_ID_BYTES,
     TRACE_ID_BYTES,
     Attributes,
-    Event,
+    EventRecord,
     Log,
     Origin,
     Reader,
@@ -214,8 +214,8 @@ class JsonReader(Reader):
             return self.log(record)
         return self.span(record | {"events": [kept(event, "name") for event in get(raw, "events", list)]})
 
-    def _event(self, event: Object) -> Event:
-        return Event(
+    def _event(self, event: Object) -> EventRecord:
+        return EventRecord(
             name=self._text(event, "name"),
             time_ns=_integer(event, "timeUnixNano", _UINT64),
             attributes=self._attributes(event),

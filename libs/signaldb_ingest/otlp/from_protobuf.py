@@ -17,7 +17,7 @@ from signaldb_ingest.otlp.records import (
     SPAN_ID_BYTES,
     TRACE_ID_BYTES,
     Attributes,
-    Event,
+    EventRecord,
     Log,
     Origin,
     Reader,
@@ -161,7 +161,7 @@ class ProtobufReader(Reader):
             status_message=self._text(span.status.message),
             attributes=self._attributes(span.attributes),
             events=[
-                Event(
+                EventRecord(
                     name=self._text(event.name),
                     time_ns=event.time_unix_nano,
                     attributes=self._attributes(event.attributes),

@@ -53,7 +53,7 @@ class Log:
 
 
 @dataclass(slots=True, kw_only=True)
-class Event:
+class EventRecord:
     """An event on a span, which may be a result."""
 
     name: str
@@ -86,7 +86,7 @@ class SpanRecord:
     status_code: int
     status_message: str
     attributes: Attributes
-    events: list[Event]
+    events: list[EventRecord]
     links: list[SpanLink]
 
 

@@ -10,7 +10,7 @@ from signaldb_writer import metrics
 
 
 @dataclass(frozen=True, slots=True)
-class Cause:
+class FailureKind:
     """A kind of failure. It is known by the names of a driver's errors, or by words in their messages."""
 
     code: str
@@ -19,36 +19,38 @@ class Cause:
     signs: tuple[str, ...] = ()
 
 
-DISK_FULL = Cause(
+DISK_FULL = FailureKind(
     "disk_full",
     "the store's disk is full",
     "free some space",
     ("DiskFull", "No space left on device", "Disk quota exceeded"),
 )
-_OTHER = Cause("other", "the store fails to commit", "see the error")
+_OTHER = FailureKind("other", "the store fails to commit", "see the error")
 _CAUSES = (
     DISK_FULL,
-    Cause(
+    FailureKind(
         "out_of_memory",
         "the store is out of memory",
         "raise duckdb_memory_bytes, or give Postgres more",
         ("OutOfMemory", "MemoryError"),
     ),
-    Cause(
+    FailureKind(
         "read_only",
         "the store is read-only",
         "point database_url at the primary",
         ("ReadOnlySqlTransaction", "Read-only file system"),
     ),
-    Cause("denied", "the store denies the writer access", "check its rights", ("InsufficientPrivilege",)),
-    Cause(
+    FailureKind(
+        "denied", "the store denies the writer access", "check its rights", ("InsufficientPrivilege",)
+    ),
+    FailureKind(
         "no_connections",
         "the store has no connection to spare",
         "raise Postgres's max_connections",
         ("TooManyConnections", "too many clients", "connection slots are reserved", "max_client_conn"),
     ),
-    Cause("disk_error", "the store's disk fails", "check the disk", ("IOException", "IoError")),
-    Cause(
+    FailureKind("disk_error", "the store's disk fails", "check the disk", ("IOException", "IoError")),
+    FailureKind(
         "unreachable",
         "the store is not answering",
         "check the database and the network",
@@ -59,7 +61,7 @@ _CAUSES = (
 _log = logging.getLogger(__name__)
 
 
-def cause_of(error: BaseException) -> Cause:
+def cause_of(error: BaseException) -> FailureKind:
     said = " ".join(f"{type(each).__module__}.{type(each).__name__} {each}" for each in _chain(error))
     return next((cause for cause in _CAUSES if any(sign in said for sign in cause.signs)), _OTHER)
 
@@ -75,11 +77,11 @@ class Troubles:
 
     def __init__(self) -> None:
         # The cause, and since when, by tenant; under None for all of them.
-        self._failing: dict[int | None, tuple[Cause, float]] = {}
+        self._failing: dict[int | None, tuple[FailureKind, float]] = {}
         for cause in (*_CAUSES, _OTHER):
             metrics.FAILING_SECONDS.labels(cause.code).set_function(partial(self._seconds, cause))
 
-    def note(self, tenant: int | None, error: BaseException) -> Cause:
+    def note(self, tenant: int | None, error: BaseException) -> FailureKind:
         metrics.COMMIT_FAILURES.inc()
         cause = cause_of(error)
         if all(known is not cause for known, _ in self._failing.values()):
@@ -103,6 +105,6 @@ class Troubles:
         )
         return next((cause.text for cause in causes), None)
 
-    def _seconds(self, cause: Cause) -> float:
+    def _seconds(self, cause: FailureKind) -> float:
         starts = [since for known, since in self._failing.values() if known is cause]
         return time.monotonic() - min(starts) if starts else 0

@@ -11,7 +11,7 @@ import anyio
 
 from signaldb_core.access import Principal
 from signaldb_core.errors import RateLimited, SignalDBError, Unavailable
-from signaldb_ingest.turns import Turn, Turns
+from signaldb_ingest.turns import RequestTurn, Turns
 
 _T = TypeVar("_T")
 
@@ -22,7 +22,7 @@ _RETRY_SECONDS = 2
 NO_TENANT = -1
 
 # The turn that this thread's request holds.
-_held: ContextVar[tuple[Turns, Turn] | None] = ContextVar("held", default=None)
+_held: ContextVar[tuple[Turns, RequestTurn] | None] = ContextVar("held", default=None)
 
 
 def tenant_of(principal: Principal | None) -> int:
