@@ -21,7 +21,7 @@ from pathlib import Path
 from targets import Targets
 
 from signaldb_core.compare.lineup import Lineup, line_up
-from signaldb_core.files import read_results
+from signaldb_core.files.reading import read_results
 from signaldb_core.gate.decision import gate
 from signaldb_core.models.gate import Policy
 from signaldb_core.scoring.run_data import RunData

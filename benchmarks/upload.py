@@ -12,7 +12,7 @@ from collections.abc import Callable
 from server_process import serving
 from targets import Targets
 
-from signaldb_core.files import read_results
+from signaldb_core.files.reading import read_results
 
 EVALUATORS = ("Correctness", "Tone", "ToolTrajectory", "Safety")
 

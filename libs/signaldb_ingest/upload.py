@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from signaldb_core.access import DatasetKey
-from signaldb_core.files import ReadOptions
+from signaldb_core.files.options import ReadOptions
 from signaldb_core.records.attributes import to_json
 from signaldb_core.records.batch import Batch
 from signaldb_core.records.columns import RESULTS

@@ -6,7 +6,7 @@ import pytest
 
 from signaldb_client import Client
 from signaldb_core.errors import NotFound
-from signaldb_core.files import read_results
+from signaldb_core.files.reading import read_results
 from signaldb_core.models.gate import Policy
 from signaldb_core.scoring.run_data import RunData
 from support import eval_sets

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from signaldb_core.errors import RateLimited, TimedOut, Unavailable
-from signaldb_core.files import MAX_FILE_BYTES
+from signaldb_core.files.options import MAX_FILE_BYTES
 from signaldb_ingest import RateLimiter
 from signaldb_query.operations.context import Context, Service
 from signaldb_query.operations.runs import uploads

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signaldb_core.files import read_results
+from signaldb_core.files.reading import read_results
 from signaldb_core.scoring.run_data import RunData
 from support.quick_forms import examples
 from support.scored import gate_files, gated, outcome

@@ -13,8 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from signaldb_core.errors import BadData
-from signaldb_core.files import FORMATS, ReadOptions
-from signaldb_core.files.options import UPLOAD_LIMITS
+from signaldb_core.files.options import FORMATS, UPLOAD_LIMITS, ReadOptions
 from signaldb_core.files.tables import delimited, jsonl
 from signaldb_core.files.tables.cells import KINDS, BadCell
 from signaldb_core.files.tables.table import check

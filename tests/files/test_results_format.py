@@ -4,8 +4,7 @@ import dataclasses
 
 import pytest
 
-from signaldb_core.files import format_of_name
-from signaldb_core.files.options import UPLOAD_LIMITS
+from signaldb_core.files.options import UPLOAD_LIMITS, format_of_name
 from signaldb_core.records.columns import NO_SCORE
 from support.files import FAULTS, jsonl, problems, read, refused, rows, rows_of, scored
 

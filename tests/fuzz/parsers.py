@@ -14,9 +14,10 @@ from uuid import UUID
 from signaldb_cli.checks import fail_if
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import BadData, CannotStart, Invalid, SignalDBError, TooLarge
-from signaldb_core.files import ReadOptions, eval_sets, read_results
+from signaldb_core.files import eval_sets
 from signaldb_core.files.instance_ids import read_instance_ids
-from signaldb_core.files.options import UPLOAD_LIMITS
+from signaldb_core.files.options import UPLOAD_LIMITS, ReadOptions
+from signaldb_core.files.reading import read_results
 from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.eval_sets import NewCases
 from signaldb_core.models.processors import ProcessorSpec

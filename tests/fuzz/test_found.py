@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 
 from signaldb_core.errors import BadData, Invalid
-from signaldb_core.files import read_results
 from signaldb_core.files.content import Content
 from signaldb_core.files.eval_sets import read_cases
 from signaldb_core.files.options import UPLOAD_LIMITS
+from signaldb_core.files.reading import read_results
 from support import otlp
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from signaldb_core.files import read_results
+from signaldb_core.files.reading import read_results
 from signaldb_core.records.columns import TASK_ERROR
 from signaldb_core.times import HOUR
 from signaldb_harness import Case, Contains, run

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from signaldb_core.errors import BadData
-from signaldb_core.files import read_results
+from signaldb_core.files.reading import read_results
 from signaldb_harness import SKIP, Case, Contains, Interrupted, Output, Score, ToolsCalled, cancelled, run
 from support.harness import echo, eventually, has_ended, numbered, rows_in, score_of, spans_of, unruly, write
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from signaldb_core.errors import Unavailable
-from signaldb_core.files import FORMATS, MAX_FILE_BYTES
+from signaldb_core.files.options import FORMATS, MAX_FILE_BYTES
 from support.files import xlsx
 from support.mcp_clients import over_http, over_stdio
 

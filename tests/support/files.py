@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from signaldb_core.errors import BadData
-from signaldb_core.files import ReadOptions, read_results
-from signaldb_core.files.options import UPLOAD_LIMITS
+from signaldb_core.files.options import UPLOAD_LIMITS, ReadOptions
+from signaldb_core.files.reading import read_results
 from signaldb_core.scoring.scored_run import ScoredRun
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "files"

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized
-from signaldb_core.files import MAX_FILE_BYTES
+from signaldb_core.files.options import MAX_FILE_BYTES
 from signaldb_core.remedies import reworded
 from signaldb_query.auth import sessions
 from signaldb_query.auth.sign_ins import signed_in

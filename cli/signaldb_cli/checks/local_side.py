@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from signaldb_cli import output
 from signaldb_core.errors import BadData, Forbidden
-from signaldb_core.files import ResultsFile
 from signaldb_core.files.tables.cells import RUN_STATE
+from signaldb_core.files.tables.table import ResultsFile
 from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.runs import Run
 from signaldb_core.records import arrays

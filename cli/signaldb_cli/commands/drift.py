@@ -12,7 +12,7 @@ from signaldb_cli.flags import harness_options, options, results_files
 from signaldb_cli.flags.connection import connect
 from signaldb_cli.flags.options import flag, switch
 from signaldb_core.errors import BadData
-from signaldb_core.files import ReadOptions
+from signaldb_core.files.options import ReadOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,10 +9,10 @@ import typer
 
 from signaldb_cli.flags.options import flag
 from signaldb_core.errors import BadData, TooLarge
-from signaldb_core.files import FORMATS, ReadOptions, format_of_name
+from signaldb_core.files.options import FORMATS, ReadOptions, format_of_name
 
 if TYPE_CHECKING:
-    from signaldb_core.files import ResultsFile
+    from signaldb_core.files.tables.table import ResultsFile
 
 _STDIN = Path("-")
 _MAX_BYTES = 4 << 30
@@ -82,7 +82,7 @@ def read_bytes(file: Path) -> bytes:
 
 def read_file(file: Path, options: ReadOptions, data: bytes | None = None) -> "ResultsFile":
     """An error names the file, since a command may be reading two. `data` is its bytes, if they were read."""
-    from signaldb_core.files import read_results
+    from signaldb_core.files.reading import read_results
 
     try:
         return read_results(

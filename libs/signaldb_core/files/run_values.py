@@ -14,7 +14,7 @@ from signaldb_core.models.eval_sets import SET_NAME, SET_NAME_RULE
 from signaldb_core.text import clean, fits
 
 if TYPE_CHECKING:
-    from signaldb_core.files import ResultsFile
+    from signaldb_core.files.tables.table import ResultsFile
 
 Values = Mapping[str, str | None]
 

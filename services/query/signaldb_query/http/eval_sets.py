@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
 
-from signaldb_core.files import MAX_FILE_BYTES
 from signaldb_core.files.eval_sets import read_cases, write_cases
+from signaldb_core.files.options import MAX_FILE_BYTES
 from signaldb_core.models import eval_sets as models
 from signaldb_query.http.bodies import read_body
 from signaldb_query.http.guard import Editor, Limit, Offset, api_router, in_turn, needs

@@ -10,7 +10,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from signaldb_core.errors import Forbidden, TooLarge
-from signaldb_core.files import MAX_FILE_BYTES
+from signaldb_core.files.options import MAX_FILE_BYTES
 from signaldb_query.auth import api_keys
 from signaldb_query.http import mcp_files
 from signaldb_query.http.bodies import MAX_JSON_BYTES, check_json, read_body, replaying

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, WithJsonSchema
 
 from signaldb_core.errors import BadData, TimedOut, Unavailable
-from signaldb_core.files import FORMATS, ReadOptions
+from signaldb_core.files.options import FORMATS, ReadOptions
 from signaldb_core.models.base import Text
 from signaldb_core.models.ingests import Upload, UploadPreview
 from signaldb_core.models.overviews import EvaluatorList
