@@ -11,6 +11,7 @@ from typing import Any
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files.problems import MAX_LISTED, quoted
 from signaldb_core.models.eval_sets import MAX_CASE_ID_BYTES
+from signaldb_core.records.names import composed
 from signaldb_core.set_versions import digest_of_fields, version_of_digests
 from signaldb_core.text import clean, fits
 from signaldb_harness.values import canonical
@@ -155,7 +156,7 @@ def repeated_ids(cases: Cases) -> Iterator[Problem]:
     for index, case in enumerate(cases):
         if not isinstance(case, Case):
             raise BadData(f"each case must be a Case, and number {index + 1} is {type(case).__name__}")
-        if (first := seen.setdefault(case.id, index)) != index:
+        if (first := seen.setdefault(composed(case.id), index)) != index:
             where = f"on line {origin.lines[first]}" if origin.lines else f"that of case number {first + 1}"
             hint = ": cases with the same input need ids" if re.fullmatch("[0-9a-f]{16}", case.id) else ""
             yield origin.problem(cases, index, f"the id {quoted(case.id)} is also {where}{hint}")

@@ -14,6 +14,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.content import Content
 from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, LOCAL_LIMITS, ReadOptions
 from signaldb_core.limits import MAX_IDENTITY_BYTES
+from signaldb_core.records.names import composed
 from signaldb_core.records.tags import tags_text
 from signaldb_core.text import fits
 from signaldb_harness.evaluators.base import About, BaseEvaluator
@@ -160,7 +161,8 @@ class Report:
     def unresolved(self) -> list[str]:
         """The cases with a trial that failed, crashed or could not be judged."""
         resolved = _resolved(self._scored)
-        return [case for case in dict.fromkeys(t.case_id for t in self.trials) if not resolved[case]]
+        cases = dict.fromkeys(trial.case_id for trial in self.trials)
+        return [case for case in cases if not resolved[composed(case)]]
 
     @property
     def judge_cost_usd(self) -> float | None:
@@ -192,7 +194,7 @@ class Report:
 
 
 def outcomes_in(file: Path) -> dict[str, bool]:
-    """Whether each case of a results file has all its trials, and no failure or error in any."""
+    """By `composed` id, whether each case of a file has all its trials, and no failure or error in any."""
     return _resolved(_scored(file))
 
 

@@ -304,3 +304,14 @@ def test_its_file_is_sent_and_a_later_session_is_gated_against_the_stored_run(cl
     assert (session("--signaldb-gate=@pinned"), session("--signaldb-gate", "nothing")) == (0, 2)
     monkeypatch.setenv("BROKEN", "20")
     assert session("--signaldb-gate=@pinned") == 1
+
+
+def test_with_history_a_few_broken_tests_fail_the_gate(monkeypatch, capsys):
+    write_tests(SUITE.replace("40", "80"))
+    session(*OUT)
+    for n in range(6):
+        Path(f"{n}.jsonl").write_text(re.sub(r'"run_id":"', f'"run_id":"{n}', Path("r.jsonl").read_text()))
+    monkeypatch.setenv("BROKEN", "5")
+    history = [f"--signaldb-history={n}.jsonl" for n in range(6)]
+    assert session("--signaldb-gate", "r.jsonl") != 1
+    assert session("--signaldb-gate", "r.jsonl", *history) == 1 and "broken_cases" in capsys.readouterr().out

@@ -108,6 +108,16 @@ def _once(call):
     return lambda trial: next(calls, id)(trial)
 
 
+def test_an_accent_may_be_written_either_way_in_an_id(bare_cli):
+    write("cases.jsonl", *({"id": id, "input": "a", "expected": id[0]} for id in ("ae\u0301", "be\u0301")))
+    again = ["evals", "run", "cases.jsonl", "--task", "support.harness:echo", "--json"]
+    assert bare_cli(*again, "--out", "r.jsonl").json["unresolved"] == ["be\u0301"]
+    assert bare_cli(*again, "--only-unresolved", "r.jsonl").json["cases"] == 1
+    assert bare_cli(*again, "--case", "a\u00e9").json["pass_rate"] == 1
+    with pytest.raises(BadData, match="is also"):
+        run([Case("a", "a", id="\u00e9"), Case("b", "b", id="e\u0301")], echo)
+
+
 def test_a_long_choice_fits_what_a_server_takes(cli, tenant):
     many = [part for n in range(39) for part in ("--case", f"c{n}")]
     mark = cli(*command(*many, "--run-id", "r", "--json")).json["case_subset"]

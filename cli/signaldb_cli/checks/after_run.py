@@ -1,12 +1,13 @@
 """What happens once a run is stored: `--compare-to`, `--fail-if` and `--gate`, and the exit code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from signaldb_cli import exits, output, views
-from signaldb_cli.checks import fail_if, gating
+from signaldb_cli.checks import evidence, fail_if, gating
 from signaldb_cli.checks.merge_base import MergeBase, is_merge_base
 from signaldb_cli.checks.publishing import published
 from signaldb_cli.checks.sides import Sides, as_side
@@ -17,6 +18,7 @@ from signaldb_core.errors import BadData, Forbidden, NotFound, SignalDBError
 from signaldb_core.files import ReadOptions
 
 if TYPE_CHECKING:
+    from signaldb_cli.checks.confirming import Confirmation
     from signaldb_client import Client
     from signaldb_core.models.gate import Gate, OwnReason, Reason
     from signaldb_core.models.ingests import Upload
@@ -41,6 +43,7 @@ class CheckFlags:
     strict: gating.Strict = False
     no_record: gating.NoRecord = False
     pin_if_pass: gating.PinIfPass = False
+    history: evidence.HistoryFiles = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,14 +54,16 @@ class Checks:
     conditions: list[fail_if.Condition]
     terms: gating.Terms | None  # None without --gate.
     reports: Reports
+    history: Sequence[Path] = ()
+    confirmation: "Confirmation | None" = None  # Only our own harness can run cases again.
 
     @classmethod
     def parse(cls, given: CheckFlags, reports: Reports, inputs: Sequence[Path]) -> Self:
         """Call it before any work, so that a mistake costs nothing. No report may overwrite `inputs`."""
-        terms = None
+        terms, history = None, given.history or []
         if given.gate:
             side = as_side(given.compare_to or "")
-            files = [*inputs, side] if isinstance(side, Path) else inputs
+            files = [*inputs, *history, *([side] if isinstance(side, Path) else [])]
             terms = gating.Terms(
                 policy=gating.begin(reports, given.policy, inputs=files),
                 strict=given.strict,
@@ -67,15 +72,20 @@ class Checks:
             )
             if given.compare_to is None:
                 raise BadData("--gate needs a baseline: add --compare-to, such as --compare-to @pinned")
+            if history:
+                with gating.refusals(reports):
+                    Sides.check_history(side, history)
         elif given.policy or given.strict or reports.files:
             raise BadData("--policy, --strict, --markdown, --junit and --json-report need --gate")
-        elif given.no_record or given.pin_if_pass:
-            raise BadData("--no-record and --pin-if-pass need --gate")
+        elif given.no_record or given.pin_if_pass or history:
+            raise BadData("--no-record, --pin-if-pass and --history need --gate")
         if is_merge_base(given.compare_to):
             with gating.refusals(reports):
                 MergeBase.ask_git(given.compare_to or "")
         parsed = [fail_if.parse(condition) for condition in given.conditions or ()]
-        return cls(baseline=given.compare_to, conditions=parsed, terms=terms, reports=reports)
+        return cls(
+            baseline=given.compare_to, conditions=parsed, terms=terms, reports=reports, history=history
+        )
 
     def run(
         self,
@@ -91,14 +101,20 @@ class Checks:
         `reading` says how to read a baseline that is a file.
         """
         baseline, candidate = as_side(self.baseline or ""), f"id:{stored.run_id}"
-        sides = Sides(baseline, candidate, connect=lambda: client, reading=reading or ReadOptions())
+        sides = Sides(
+            baseline,
+            candidate,
+            connect=lambda: client,
+            reading=reading or ReadOptions(),
+            history=self.history,
+        )
         return self._check(sides, stored, as_json, expect_cases)
 
     def run_on_file(self, file: Path, connect: Callable[[], "Client"], *, as_json: bool = False) -> int:
         """Likewise for results that were only saved. It connects only if the baseline is a stored run."""
         from signaldb_core.scoring.scored_run import ScoredRun
 
-        sides = Sides(as_side(self.baseline or ""), file, connect=connect)
+        sides = Sides(as_side(self.baseline or ""), file, connect=connect, history=self.history)
         figures = ScoredRun.alone(results_files.read_file(file, sides.reading).results).figures()
         return self._check(sides, figures, as_json, None)
 
@@ -113,7 +129,7 @@ class Checks:
             else:
                 with gating.refusals(self.reports):
                     self._require_baseline()
-                    answer = sides.gate(self.terms, expect_cases=expect_cases, reasons=_as_reasons(held))
+                    answer = self._gate(sides, self.terms, expect_cases, _as_reasons(held))
         except BrokenPipeError:
             raise
         except (SignalDBError, OSError) as error:
@@ -125,6 +141,16 @@ class Checks:
             return self._conclude(answer, as_json)
         tripped = exits.OK if self.terms else fail_if.exit_code(fail_if.check(self.conditions, figures))
         return tripped if tripped == exits.TRIPPED else code or tripped
+
+    def _gate(
+        self, sides: Sides, terms: gating.Terms, expect_cases: int | None, reasons: list["OwnReason"]
+    ) -> "Gate":
+        gate = partial(sides.gate, expect_cases=expect_cases, reasons=reasons)
+        if self.confirmation is None:
+            return gate(terms)
+        # Only the last look is a decision, to be recorded and to move the pin.
+        look = partial(gate, replace(terms, record=False, pin_if_pass=False), limit=0, publish=False)
+        return gate(terms, reruns=self.confirmation.settle(lambda reruns: look(reruns=reruns)))
 
     def _require_baseline(self) -> None:
         """A blank one is a CI variable that was not set."""

@@ -75,6 +75,7 @@ class Sides:
     _earlier: dict[str, "LoadedRun"] = field(
         default_factory=dict
     )  # Kept from one round of reruns to the next.
+    _warned: set[str] = field(default_factory=set)
 
     @classmethod
     def named(
@@ -92,11 +93,18 @@ class Sides:
     def __post_init__(self) -> None:
         if self._has_two_systems and len(self.files) < 2:
             raise BadData("a stored run is one system's results: give --system once, for the file")
-        if self.history and not isinstance(self.baseline, Path):
+        self.check_history(self.baseline, self.history)
+        refuse_repeats(self.history, self.files)
+
+    @staticmethod
+    def check_history(baseline: Path | str, history: Sequence[Path]) -> None:
+        """It needs no candidate, so a command can call it before its run."""
+        if isinstance(baseline, Path):
+            refuse_repeats(history, [baseline])
+        elif history:
             raise BadData(
                 "--history is for a baseline that is a file: a stored run's history is used as it is"
             )
-        refuse_repeats(self.history, self.files)
 
     @property
     def _has_two_systems(self) -> bool:
@@ -308,6 +316,8 @@ class Sides:
             options = ReadOptions(encoding=options.encoding)  # The other flags are for the other side.
         found = results_files.read_file(file, options, data)
         for warning in found.warnings:
-            output.warn(f"{file}: {warning}")
+            if (said := f"{file}: {warning}") not in self._warned:
+                self._warned.add(said)
+                output.warn(said)
         name = f"{file} ({options.system})" if self._has_two_systems else str(file)
         return found, LocalSide.of_file(name, found)

@@ -2,14 +2,16 @@
 
 import sys
 from contextlib import nullcontext, redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from signaldb_cli import exits, output, views
 from signaldb_cli.checks import after_run
+from signaldb_cli.checks.confirming import Confirmation
 from signaldb_cli.checks.sides import as_side
 from signaldb_cli.flags import harness_options as flags
 from signaldb_cli.flags import options, results_files
@@ -53,11 +55,13 @@ def run(
     trace: bool | None = flag(None, "Keep spans for a server. By default when uploading."),
     otlp_url: flags.OtlpUrl = None,
     checks: after_run.CheckFlags,
+    reruns: flags.RerunFlags,
     reports: Reports,
     as_json: bool = switch("--json", "Print the run's figures as JSON."),
 ) -> None:
     """Run an agent on test cases, judge its answers, and save or store the results."""
     import signaldb_harness as harness
+    from signaldb_harness.evaluators.base import as_evaluators
     from signaldb_harness.execution import targets
     from signaldb_harness.sending import command_to_send, span_sender
 
@@ -73,28 +77,32 @@ def run(
         raise typer.Exit(exits.TROUBLE if checks.gate or checks.conditions else exits.OK)
     if client and how.run_id:
         _check_run_id(client, how.run_id, cases)
+    reruns.check(gates=checks.gate)
+
+    # What the agent prints must not end up in the JSON.
+    aside = partial(redirect_stdout, sys.stderr) if as_json else nullcontext
+    with aside():
+        settings: dict[str, Any] = {
+            "task": models.task(task, how.timeout),
+            "evaluators": as_evaluators(targets.load_evaluators(evaluators) if evaluators else ()),
+            **asdict(how),
+            "trace": client is not None if trace is None else trace,
+            "redact": not no_redact,
+            "redact_fields": redact_field or (),
+            "judge_model": models.judge(),
+            "embedder": flags.embedder_of(embedder),
+            "record": record,
+            "replay": replay and replay.absolute(),
+            "payloads": payloads,
+        }
+
+    def run_cases(chosen: "Cases", **differing: Any) -> "Report":
+        own = settings | differing
+        with aside(), views.harness.trial_bar(len(chosen) * own["repeat"]) as advance:
+            return harness.run(chosen, **own, progress=advance)
 
     try:
-        # What the agent prints must not end up in the JSON.
-        with (
-            redirect_stdout(sys.stderr) if as_json else nullcontext(),
-            views.harness.trial_bar(len(cases) * how.repeat) as advance,
-        ):
-            report = harness.run(
-                cases,
-                models.task(task, how.timeout),
-                targets.load_evaluators(evaluators) if evaluators else (),
-                **asdict(how),
-                trace=client is not None if trace is None else trace,
-                redact=not no_redact,
-                redact_fields=redact_field or (),
-                judge_model=models.judge(),
-                embedder=flags.embedder_of(embedder),
-                record=record,
-                replay=replay,
-                payloads=payloads,
-                progress=advance,
-            )
+        report = run_cases(cases)
     except harness.Interrupted as stopped:
         done, file = len(stopped.report.trials), stopped.report.file
         kept = f"are in {file}" if done else "had finished"
@@ -102,7 +110,20 @@ def run(
         if done:
             output.note(f"To store them as they are: {command_to_send(file)}")
         raise typer.Exit(exits.INTERRUPTED) from None
-    raise typer.Exit(_conclude(ctx, report, client, otlp_url, after, as_json))
+    if not reruns.no_confirm:
+        confirmation = Confirmation(
+            cases=cases,
+            report=report,
+            run=run_cases,
+            baseline_task=reruns.baseline_task,
+            records_tools=record is not None,
+        )
+        after = replace(after, confirmation=confirmation)
+    try:
+        raise typer.Exit(_conclude(ctx, report, client, otlp_url, after, as_json))
+    except harness.Interrupted:
+        output.complain(f"the run is whole in {report.file}, but was not gated", label="interrupted")
+        raise typer.Exit(exits.INTERRUPTED) from None
 
 
 def _check_baseline(
@@ -111,8 +132,9 @@ def _check_baseline(
     """Whatever would only fail after the run, when its money is spent."""
     baseline = as_side(after.baseline or "")
     if isinstance(baseline, Path):
-        results_files.read_file(baseline, ReadOptions())
-        read = [*read, baseline]
+        for each in (baseline, *after.history):
+            results_files.read_file(each, ReadOptions())
+        read = [*read, baseline, *after.history]
     elif after.baseline is not None and not is_configured(ctx):
         raise BadData(f"--compare-to {after.baseline!r} is not a file, and there is no API key for a server")
     for file in filter(None, read):

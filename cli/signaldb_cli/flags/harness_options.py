@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from signaldb_cli.flags.options import flag
+from signaldb_cli.flags.options import flag, switch
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class SubsetFlags:
     only_unresolved: Path | None = flag("FILE", "Leave out the cases that passed in these results.")
 
     def of(self, cases: "Cases", source: str) -> "Cases":
+        from signaldb_core.records.names import composed
         from signaldb_harness import select
         from signaldb_harness.report import outcomes_in
 
@@ -66,9 +67,27 @@ class SubsetFlags:
         if self.only_unresolved is None:
             return cases
         resolved = outcomes_in(self.only_unresolved)
-        if not cases.case_subset and not any(case.id in resolved for case in cases):
+        if not cases.case_subset and not any(composed(case.id) in resolved for case in cases):
             raise BadData(f"{self.only_unresolved} has no result for any case of {source}")
-        return cases.only([case.id for case in cases if not resolved.get(case.id)], "--only-unresolved")
+        left = [case.id for case in cases if not resolved.get(composed(case.id))]
+        return cases.only(left, "--only-unresolved")
+
+
+@dataclass(frozen=True)
+class RerunFlags:
+    """Whether and how a gate's flipped cases are run again."""
+
+    no_confirm: bool = switch("--no-confirm", "With --gate, do not run the flipped cases again.")
+    baseline_task: str | None = flag(CODE, "The baseline's agent, for reruns where there is no history.")
+
+    def check(self, *, gates: bool) -> None:
+        if self.baseline_task is None:
+            return
+        if self.no_confirm or not gates:
+            raise BadData("--baseline-task is for reruns, so it needs --gate and not --no-confirm")
+        from signaldb_harness.execution.runner import check_elsewhere
+
+        check_elsewhere(self.baseline_task)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--signaldb-repeat", metavar="N", type=int, default=1, help="Trials of each test.")
     add("--signaldb-policy", metavar="FILE", help="The gate's policy, in TOML or JSON.")
+    add(
+        "--signaldb-history",
+        metavar="FILE",
+        action="append",
+        help="A run before a baseline that is a file, to tell broken from flaky. Repeat it, oldest first.",
+    )
     add("--signaldb-agent", metavar="NAME", help="The agent's name. By default the project's folder.")
     add("--signaldb-version", metavar="TEXT", default="dev", help="The agent's version, such as a commit.")
 
@@ -35,8 +41,8 @@ def pytest_configure(config: pytest.Config) -> None:
     given = config.option
     if not 1 <= given.signaldb_repeat <= _MAX_REPEAT:
         raise pytest.UsageError(f"--signaldb-repeat must be from 1 to {_MAX_REPEAT:,}")
-    if given.signaldb_gate is None and given.signaldb_policy:
-        raise pytest.UsageError("--signaldb-policy needs --signaldb-gate")
+    if given.signaldb_gate is None and (given.signaldb_policy or given.signaldb_history):
+        raise pytest.UsageError("--signaldb-policy and --signaldb-history need --signaldb-gate")
     if any(getattr(given, name, None) for name in _ONLY_LISTING):
         return
     records = given.signaldb_out is not None or given.signaldb_gate is not None

@@ -30,9 +30,11 @@ class SessionGate:
             MergeBase.ask_git(given.signaldb_gate)
         side = as_side(given.signaldb_gate)
         self._baseline = folder / side if isinstance(side, Path) else side
+        self._history = [folder / each for each in given.signaldb_history or ()]
+        Sides.check_history(self._baseline, self._history)
         policy = folder / given.signaldb_policy if given.signaldb_policy else None
         self._terms = gating.Terms(policy=gating.read_policy_file(policy) if policy else None)
-        results = [each for each in (self._baseline,) if isinstance(each, Path)]
+        results = [each for each in (self._baseline, *self._history) if isinstance(each, Path)]
         for file in filter(None, (*results, policy)):
             if file.resolve() == out.resolve():
                 raise BadData(f"--signaldb-out would overwrite {file}, which the gate reads")
@@ -49,7 +51,7 @@ class SessionGate:
         reasons = [_no_allowance_for(failed_ordinary_tests)] if failed_ordinary_tests else []
         try:
             with gating.refusals(reports):
-                sides = Sides(self._baseline, results, self._connect)
+                sides = Sides(self._baseline, results, self._connect, history=self._history)
                 answer = sides.gate(self._terms, reasons=reasons)
         except (SignalDBError, OSError) as error:
             output.complain(f"the run is saved, but gating it failed: {exits.cause(error)}")

@@ -178,7 +178,7 @@ def _serve(pipe: Connection, pickled: bytes, prints_to_stderr: bool) -> None:
 
     try:
         setup: Setup = pickle.loads(pickled)
-        task = targets.load(setup.task) if isinstance(setup.task, str) else setup.task
+        task = targets.load_task(setup.task)
     except BaseException as error:
         send(f"the task cannot be loaded in a process of its own: {describe(error)}")
         return

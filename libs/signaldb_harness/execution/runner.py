@@ -1,6 +1,5 @@
 """`run`: from cases and a task to a results file."""
 
-import inspect
 import os
 import signal
 import threading
@@ -102,7 +101,7 @@ def run(
         raise BadData("a run either records or replays its tool calls")
     if redact_fields and not redact:
         raise BadData("fields to redact were given, but redaction is off")
-    function = _checked_task(targets.load(task) if isinstance(task, str) else task)
+    function = _not_here if isinstance(task, targets.Elsewhere) else targets.load_task(task)
     plans = plan(cases, as_evaluators(evaluators), judge_model, embedder)
     identity = _identity(cases, function, agent=agent, version=version, set=set, run_id=run_id)
     path = default_file(identity) if out is None else Path(out)
@@ -222,16 +221,6 @@ def _check_numbers(cases: int, repeat: int, concurrency: int, timeout: float | N
         raise BadData("timeout must be a number of seconds above 0")
 
 
-def _checked_task(task: Any) -> Callable[[Case], Any]:
-    try:
-        inspect.signature(task).bind(None)
-    except TypeError:
-        raise BadData("the task must be a function that takes one argument, the case") from None
-    except ValueError:  # Written in C, with no signature to check.
-        pass
-    return task  # type: ignore[no-any-return]
-
-
 def _identity(cases: Cases, task: object, **given: str | None) -> RunIdentity:
     defaults = {
         "agent": cases.agent or getattr(task, "__name__", type(task).__name__).strip("<>"),
@@ -253,6 +242,22 @@ def _check_distinct(*files: _FilePath | None) -> None:
         raise BadData(
             f"{twice[0]} would be overwritten: cases, results and tool calls each need their own file"
         )
+
+
+def _not_here(case: Case) -> None:
+    raise Described("this task needs a process of its own")
+
+
+def check_elsewhere(task: str) -> None:
+    """Raises `BadData` unless a child process can load the task."""
+    nobody = RunIdentity(run_id="", agent="", version="", set="", set_version=None)
+    children = Children(Setup(task=task, identity=nobody, privacy=Privacy(), recording=None, traced=False))
+    try:
+        children.take()
+    except Described as error:
+        raise BadData(f"{task}: {error}") from None
+    finally:
+        children.close()
 
 
 def _try_out(children: Children) -> None:

@@ -6,14 +6,20 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from signaldb_core.errors import BadData
+from signaldb_harness.cases import Case
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.values import describe
+
+
+class Elsewhere(str):
+    """The name of a task that only a child process may import, as its modules may share names with ours."""
 
 
 def load(target: str) -> Any:
@@ -28,6 +34,18 @@ def load(target: str) -> Any:
         return functools.reduce(getattr, attribute.split("."), module)
     except AttributeError:
         raise BadData(f"{module_name} has no {attribute!r}") from None
+
+
+def load_task(task: Any) -> Callable[[Case], Any]:
+    """From a function, or its name."""
+    task = load(task) if isinstance(task, str) else task
+    try:
+        inspect.signature(task).bind(None)
+    except TypeError:
+        raise BadData("the task must be a function that takes one argument, the case") from None
+    except ValueError:  # Written in C, with no signature to check.
+        pass
+    return task  # type: ignore[no-any-return]
 
 
 def load_evaluators(target: str) -> Any:
