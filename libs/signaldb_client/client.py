@@ -5,6 +5,7 @@ from signaldb_client.calls.comparisons import ComparisonCalls
 from signaldb_client.calls.decisions import DecisionCalls
 from signaldb_client.calls.eval_sets import EvalSetCalls
 from signaldb_client.calls.mcp import McpCalls
+from signaldb_client.calls.members import MemberCalls
 from signaldb_client.calls.overviews import OverviewCalls
 from signaldb_client.calls.processors import ProcessorCalls
 from signaldb_client.calls.queries import QueryCalls
@@ -18,6 +19,7 @@ class Client(
     DecisionCalls,
     EvalSetCalls,
     McpCalls,
+    MemberCalls,
     OverviewCalls,
     ProcessorCalls,
     QueryCalls,

@@ -12,6 +12,16 @@ UPLOAD_SCOPE, REVIEW_SCOPE = "evals:upload", "evals:review"
 DATA_SCOPES = tuple(f"{area}:{right}" for area in _AREAS for right in ("read", "write"))
 SCOPES = (*DATA_SCOPES, UPLOAD_SCOPE, REVIEW_SCOPE, MANAGE_SCOPE)
 READ_RESULTS = ("evals:read", "logs:read")
+# The scopes that most keys need, and what for.
+SCOPE_USES = {
+    UPLOAD_SCOPE: "for CI: upload, close and gate runs",
+    "evals:read": "read runs and sets",
+    "evals:write": "upload, pin, delete, and change sets and settings",
+    "traces:read": "read traces",
+    "logs:write": "send results and logs over OTLP",
+    "traces:write": "send traces over OTLP",
+    MANAGE_SCOPE: "manage members and keys",
+}
 
 Role = Literal["viewer", "reviewer", "editor", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)  # Each may do all that those before it may.
@@ -46,6 +56,16 @@ ADMIN = Actor(id="admin", name="the admin key")
 SERVER = Actor(id="server", name="the server")
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AccessRule:
+    """Gives a role in a tenant to whoever signs in by single sign-on with this group, domain or address."""
+
+    kind: Literal["group", "domain", "email"]
+    value: str
+    tenant: str
+    role: Role
+
+
 @dataclass(frozen=True, slots=True, order=True)
 class DatasetKey:
     """The internal ids that every read and write is confined to. They are never reused."""
@@ -63,7 +83,12 @@ class Principal:
     tenant_id: str
     dataset_id: str
     scopes: frozenset[str]
-    role: Role | None = None  # Only a member has one.
+    grantable: frozenset[str] = frozenset()  # The scopes that they may give to a key or a member.
+    # Only a member has these.
+    member_id: str | None = None
+    role: Role | None = None
+    # Whether they came with all of their member's rights, and not with a narrower personal key.
+    is_whole_member: bool = False
     # The datasets that the key is confined to; None for all of the tenant's.
     dataset_ids: tuple[str, ...] | None = None
     # The tenant's ingest limit; None for no limit.

@@ -59,5 +59,10 @@ def parse_window(start: str, end: str, now_ns: int) -> tuple[int, int]:
     return start_ns, end_ns
 
 
+def from_datetime(moment: datetime) -> int:
+    """`moment` must have a time zone."""
+    return (moment - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
 def to_datetime(time_ns: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=time_ns // 10**6)

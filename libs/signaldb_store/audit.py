@@ -2,11 +2,16 @@
 
 import secrets
 import time
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import sqlalchemy as sa
 
 from signaldb_core.access import Actor, DatasetKey
+from signaldb_core.errors import BadData
+from signaldb_core.models.audit import AuditEntry, AuditLog
+from signaldb_core.times import to_datetime
+from signaldb_store.engines.database import Database
 from signaldb_store.tables import audit_log, datasets, within
 
 # Stands for the tenant in the server's own log, which tells of tenants that were made and deleted.
@@ -51,6 +56,9 @@ Action = Literal[
 ]
 
 
+KINDS = tuple(dict.fromkeys(action.partition(".")[0] for action in get_args(Action)))
+
+
 def record(
     connection: sa.Connection,
     place: DatasetKey | int,
@@ -84,3 +92,49 @@ def record(
             detail=detail or None,
         )
     )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AuditFilter:
+    """Which entries to read. None allows any."""
+
+    window: tuple[int, int]
+    actor: str | None = None  # An actor's id or name, or a key's id.
+    action: str | None = None  # An action, or its first word.
+    target: str | None = None
+
+
+class AuditEntries:
+    """Reads the log. It does not check who asks."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def page(self, tenant: int, wanted: AuditFilter, limit: int, offset: int) -> AuditLog:
+        log = audit_log.c
+        chosen = [log.tenant == tenant, log.time_ns.between(*wanted.window)]
+        if wanted.actor:
+            chosen.append(sa.or_(*(each == wanted.actor for each in (log.actor, log.actor_name, log.key_id))))
+        if wanted.action:
+            chosen.append(log.action.in_(_actions_named(wanted.action)))
+        if wanted.target:
+            chosen.append(log.target == wanted.target)
+        newest_first = audit_log.select().where(*chosen).order_by(log.time_ns.desc(), log.id)
+        with self._database.snapshot() as connection:
+            rows = connection.execute(newest_first.limit(limit).offset(offset)).all()
+            total = connection.execute(sa.select(sa.func.count()).where(*chosen)).scalar_one()
+        entries = [
+            AuditEntry(**row._asdict(), time=to_datetime(row.time_ns), dataset=row.dataset_id) for row in rows
+        ]
+        shown = offset + len(rows)
+        return AuditLog(entries=entries, total=total, next_offset=shown if shown < total else None)
+
+    def note_backup(self, by: Actor) -> None:
+        with self._database.write() as connection:
+            record(connection, NO_TENANT, by, "backup.download", "every tenant")
+
+
+def _actions_named(name: str) -> list[str]:
+    if found := [each for each in get_args(Action) if name in (each, each.partition(".")[0])]:
+        return found
+    raise BadData(f"there is no action {name[:40]!r}: give one like run.delete, or one of {', '.join(KINDS)}")

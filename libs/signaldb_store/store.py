@@ -8,8 +8,9 @@ from typing import Self
 import sqlalchemy as sa
 
 from signaldb_store import tables
+from signaldb_store.accounts.accounts import Accounts
 from signaldb_store.accounts.sign_ins import SignIns
-from signaldb_store.accounts.tenants import Accounts
+from signaldb_store.audit import AuditEntries
 from signaldb_store.decisions import Decisions
 from signaldb_store.derived.read_model import ReadModel
 from signaldb_store.engines.database import Database
@@ -35,6 +36,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.accounts = Accounts(database)
+        self.audit = AuditEntries(database)
         self.commits = Commits(database)
         self.decisions = Decisions(database)
         self.deletions = Deletions(database)

@@ -24,7 +24,7 @@ MODULES = {
 }
 # An import contract cannot see these, as they are reached through a `Context`.
 BYPASS = re.compile(
-    r"\.(store|writer|authenticator|scopes)\b|principal\.(can|require)\b|[\"']({})[\"']".format(
+    r"\.(store|writer|authenticator|(?<!key\.)scopes)\b|principal\.(can|require)\b|[\"']({})[\"']".format(
         "|".join(SCOPES)
     )
 )

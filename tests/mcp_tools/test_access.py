@@ -1,4 +1,4 @@
-"""Every tool, called by the wrong keys. A new tool fails here until it has an entry in `CALLS`."""
+"""What tools say of themselves, and where they look. `tests/api/test_access.py` tries who may call them."""
 
 import httpx
 import pytest
@@ -10,7 +10,7 @@ from support.mcp_calls import CALLS, SIDES, WRITE
 from support.mcp_clients import over_http
 from support.queries import document
 from support.scenario import put_both
-from support.tenant import ADMIN_KEY, Tenant
+from support.tenant import ADMIN_KEY
 
 SECRETS = ("Correctness", "skipped the policy", "about refund", "planted")
 
@@ -64,33 +64,6 @@ def test_every_tool_works_with_its_scope_and_its_hints_are_true(tenant, agent):
         assert hints.destructive_hint == name.startswith(("replace", "delete"))
         assert not hints.read_only_hint or everything_of(tenant) == before
     assert all(secret in said for secret in SECRETS)
-
-
-def test_no_tool_answers_without_its_scope_or_for_a_wrong_tenant_or_dataset(tenant, agent):
-    before, other = everything_of(tenant), Tenant(tenant.server)
-    for needed in {scopes for _, scopes in CALLS.values()}:
-        with connect(tenant, tenant.new_key(*set(DATA_SCOPES) - set(needed))) as lacking:
-            listed = set(lacking.tools()) - {"query_ir"}  # Which is also for traces.
-            for name, (arguments, scopes) in CALLS.items():
-                if scopes == needed:
-                    refusal = lacking.refusal(name, **arguments)
-                    assert refusal["errorType"] == "forbidden" and needed[0] in refusal["error"]
-                    assert name not in listed
-    confined = tenant.new_key(*DATA_SCOPES, dataset_ids=["staging"])
-    for key, place in [
-        (other.key, {"tenant": tenant.id}),
-        (tenant.key, {"dataset": "unknown"}),
-        (confined, {"dataset": "default"}),
-    ]:
-        with connect(tenant, key) as stranger:
-            for name, (arguments, _) in CALLS.items():
-                assert stranger.refusal(name, **arguments, **place)["errorType"] == "forbidden", name
-    for key in (other.key, confined):
-        with connect(tenant, key) as stranger:
-            for name, (arguments, _) in CALLS.items():
-                text = stranger.result(name, **arguments).content[0].text
-                assert '"internal"' not in text and not any(secret in text for secret in SECRETS), name
-    assert everything_of(tenant) == before
 
 
 def test_spans_need_their_scope_in_every_tool_that_can_show_them(tenant):

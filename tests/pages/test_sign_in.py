@@ -10,8 +10,8 @@ from signaldb_core.access import DATA_SCOPES
 from signaldb_core.times import DAY, HOUR
 from signaldb_query.auth.sign_ins import sign_in_link
 from signaldb_store import tables
+from signaldb_store.accounts.grants import hash_key
 from signaldb_store.accounts.sign_ins import SignIns
-from signaldb_store.accounts.tenants import hash_key
 from signaldb_web import routes
 from support import eval_sets, postgres
 from support.scenario import put_both, trace_id
@@ -118,7 +118,7 @@ def test_a_sign_in_lasts_12_hours_from_its_last_use_and_30_days_at_most(tenant):
 
     def works_after(token, wait_ns):
         now[0] += wait_ns
-        return sign_ins.key_hashes(token) == [key_hash]
+        return sign_ins.credentials(token) == [key_hash]
 
     assert not works_after(sign_ins.start(key_hash), 12 * HOUR + 1)
     token = sign_ins.start(key_hash)

@@ -3,7 +3,7 @@ import pytest
 from signaldb_core.errors import Unauthorized, Unavailable
 from signaldb_core.models.accounts import ApiKeyChange
 from signaldb_store import Authenticator
-from signaldb_store.accounts.tenants import Accounts
+from signaldb_store.accounts.accounts import Accounts
 from support.batches import new_caller
 
 
@@ -13,6 +13,7 @@ class Elsewhere:
     def __init__(self, store):
         self.accounts, self.now, self.is_down = Accounts(store.database), 0.0, False
         self.changes, self.processors_changed, self.keys_changed = 0, {}, {}
+        self.keys_used, self.save_uses = self.accounts.keys_used, self.accounts.save_uses
         self.authenticator = Authenticator(self, lambda: self.now)
 
     def grants(self, key_hashes):

@@ -26,6 +26,7 @@ CALLS = {
     "get_eval_set": ({"name": "golden"}, ("evals:read",)),
     "list_processors": ({}, ("processors:read",)),
     "test_processor": ({"signal": "logs", "payload": PAYLOAD}, ("processors:read",)),
+    "list_audit_entries": ({}, ("tenant:manage",)),
     "upload_eval_results": (RUN | {"content": "case_id,name,score\na,Tone,1"}, WRITE),
     "append_eval_cases": ({"name": "golden", "cases": CASES}, WRITE),
     "append_eval_cases_from_traces": ({"name": "golden"}, WRITE),

@@ -5,6 +5,7 @@ import json
 import httpx
 
 from signaldb_core.models.accounts import NewApiKey
+from signaldb_core.models.members import NewInvitation
 from support.batches import make_batch, new_caller
 
 ADMIN_KEY = "admin-key-for-the-test-suite"
@@ -25,6 +26,13 @@ class Tenant:
     def new_key(self, *scopes, dataset_ids=None):
         wanted = NewApiKey(scopes=list(scopes), dataset_ids=dataset_ids)
         return self.server.store.accounts.create_key(self.id, wanted).key
+
+    def new_member(self, role, email=None):
+        """Someone who has joined, and their personal key."""
+        accounts = self.server.store.accounts
+        wanted = NewInvitation(email=email or f"{role}@example.com", role=role)
+        member, key = accounts.join(accounts.invite(self.id, wanted)[1])
+        return member, key.key
 
     def get(self, path, **params):
         answer = self.http.get(path, params=params)

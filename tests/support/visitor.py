@@ -1,9 +1,12 @@
 """The pages over plain HTTP, for what needs no browser."""
 
 import html
+import itertools
 import re
 
 import httpx
+
+_numbers = itertools.count(1)
 
 
 def words(answer):
@@ -30,7 +33,9 @@ def listed_cases(answer):
 
 class Visitor:
     def __init__(self, url, key=None):
-        self.http = httpx.Client(base_url=url, timeout=60, verify=False)
+        # An address of its own, as if behind a proxy, so that its failed sign-ins count against no other.
+        address = {"X-Forwarded-For": f"2001:db8:{next(_numbers):x}::1"}
+        self.http = httpx.Client(base_url=url, headers=address, timeout=60, verify=False)
         if key:
             assert self.sign_in(key).status_code == 303
 

@@ -8,11 +8,24 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from signaldb_core.errors import NotFound
+from signaldb_query.auth.failures import Failures
+from signaldb_query.auth.sso_rules import SingleSignOn
 from signaldb_query.operations.context import Permission
 from signaldb_web.guard import answering, as_file, as_form, as_page
 from signaldb_web.page_request import PageRequest, redirect
 from signaldb_web.rendering import static_file
-from signaldb_web.views import agents, case, compare, eval_sets, evaluators, health, runs, sign_in, upload
+from signaldb_web.views import (
+    agents,
+    case,
+    compare,
+    eval_sets,
+    evaluators,
+    health,
+    runs,
+    settings,
+    sign_in,
+    upload,
+)
 
 
 async def _home(request: Request) -> Response:
@@ -30,6 +43,14 @@ _GET = {
     "/static/{version}/{name}": static_file,
     "/sign-in": answering(sign_in.show),
     "/sign-in/link": answering(sign_in.follow_link),
+    "/sign-in/sso": answering(sign_in.begin_single_sign_on),
+    "/sign-in/sso/callback": answering(sign_in.end_single_sign_on),
+    "/join": answering(sign_in.show_invitation),
+    "/settings": as_page(settings.show),
+    "/settings/members": as_page(settings.show_members),
+    "/settings/keys": as_page(settings.show_keys),
+    "/settings/personal-keys": as_page(settings.show_keys),
+    "/settings/audit": as_page(settings.show_audit),
     "/evals": as_page(agents.show),
     "/evals/runs": as_page(runs.show_list),
     "/evals/run": as_page(runs.show),
@@ -48,6 +69,17 @@ _GET = {
 _POST = {
     "/sign-in": answering(sign_in.sign_in),
     "/sign-out": answering(sign_in.sign_out),
+    "/join": answering(sign_in.accept_invitation),
+    "/settings/members/invite": as_form(settings.invite),
+    "/settings/members/role": as_form(settings.change_role),
+    "/settings/members/remove": as_form(settings.remove_member),
+    "/settings/members/restore": as_form(settings.restore_member),
+    "/settings/keys/create": as_form(settings.create_key),
+    "/settings/keys/rotate": as_form(settings.rotate_key),
+    "/settings/keys/revoke": as_form(settings.revoke_key),
+    "/settings/personal-keys/create": as_form(settings.create_key),
+    "/settings/personal-keys/rotate": as_form(settings.rotate_key),
+    "/settings/personal-keys/revoke": as_form(settings.revoke_key),
     "/evals/run/pin": as_form(runs.pin),
     "/evals/run/close": as_form(runs.close),
     "/evals/run/delete": as_form(runs.delete),
@@ -65,11 +97,14 @@ _POST = {
 }
 
 
-def add_pages(app: Starlette, otlp_ports: Callable[[], Mapping[str, int]]) -> None:
+def add_pages(
+    app: Starlette, otlp_ports: Callable[[], Mapping[str, int]], single_sign_on: SingleSignOn | None = None
+) -> None:
     """Serve the pages from the query service's app. They stay out of its OpenAPI document.
 
     `otlp_ports` gives those of `otlp_http` and `otlp_grpc`, which may be chosen only as the server starts.
     """
-    app.state.otlp_ports = otlp_ports
+    app.state.otlp_ports, app.state.sign_in_failures = otlp_ports, Failures()
+    app.state.provider = sign_in.ProviderCalls(single_sign_on) if single_sign_on else None
     for method, endpoints in (("GET", _GET), ("POST", _POST)):
         app.router.routes += [Route(path, endpoint, methods=[method]) for path, endpoint in endpoints.items()]

@@ -14,6 +14,7 @@ from signaldb_cli.commands import (
     gate,
     harness,
     mcp,
+    members,
     overviews,
     processors,
     query,
@@ -32,10 +33,12 @@ evals.add_typer(cases.commands)
 evals.add_typer(runs.commands)
 evals.add_typer(overviews.commands)
 
-admin = typer.Typer(help="Manage tenants, datasets and API keys.")
+admin = typer.Typer(help="Manage tenants, datasets, members and API keys.")
 admin.add_typer(accounts.tenants, name="tenant")
 admin.add_typer(accounts.datasets, name="dataset")
 admin.add_typer(accounts.api_keys, name="api-key")
+admin.add_typer(members.members, name="member")
+admin.add_typer(members.audit)
 admin.add_typer(processors.edits, name="processors")
 admin.add_typer(eval_set_edits.commands, name="eval-sets")
 
@@ -44,6 +47,7 @@ app.add_typer(evals, name="evals")
 app.add_typer(eval_sets.commands, name="eval-sets")
 app.add_typer(processors.commands, name="processors")
 app.add_typer(admin, name="admin")
+app.add_typer(accounts.personal_keys, name="personal-key")
 app.add_typer(cases.traces)
 app.add_typer(query.commands)
 app.add_typer(mcp.commands)

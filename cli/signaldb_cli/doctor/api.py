@@ -13,8 +13,10 @@ from signaldb_core.present.formatting import count, moment
 _ABILITIES = {
     "send results over OTLP": ("logs:write",),
     "send spans": ("traces:write",),
-    "upload files or change eval sets": ("evals:write",),
-    "list, compare or gate runs": READ_RESULTS,
+    "upload files": ("evals:upload", "evals:write"),
+    "pin runs or change eval sets": ("evals:write",),
+    "gate runs": ("evals:upload", *READ_RESULTS),
+    "list or compare runs": READ_RESULTS,
     "read traces": ("traces:read",),
 }
 

@@ -74,7 +74,9 @@ def is_configured(ctx: typer.Context) -> bool:
     return any(name in given or os.environ.get(f"SIGNALDB_{name.upper()}") for name in ("url", "api_key"))
 
 
-def connect(ctx: typer.Context, *, admin: bool = False, needs_key: bool = True) -> "Client":
+def connect(
+    ctx: typer.Context, *, admin: bool = False, needs_key: bool = True, tenant: str | None = None
+) -> "Client":
     """Return a client that is closed when the command ends. With `admin`, the admin key goes first."""
     from signaldb_client import Client
 
@@ -88,7 +90,7 @@ def connect(ctx: typer.Context, *, admin: bool = False, needs_key: bool = True) 
     client = Client.from_env(
         url=given.get("url"),
         api_key=key or "",
-        tenant_id=given.get("tenant_id"),
+        tenant_id=tenant or given.get("tenant_id"),
         dataset_id=given.get("dataset_id"),
         retry=False if given.get("no_retry") else None,
     )

@@ -32,6 +32,7 @@ def _show_caller(caller: WhoAmI) -> None:
             ("Tenant", f"{caller.tenant.id} ({caller.tenant.name})"),
             ("Dataset", caller.dataset),
             ("May use", ", ".join(caller.dataset_ids or [dataset.id for dataset in caller.datasets])),
+            ("Member", f"{caller.email} ({caller.role})" if caller.email else None),
             ("Key id", caller.key_id),
             ("Scopes", " ".join(caller.scopes)),
         ]
@@ -71,6 +72,9 @@ def _describe(key: ApiKey) -> list[tuple[str, str]]:
         ("Key id", key.id),
         ("Name", key.name or formatting.UNKNOWN),
         ("Created (UTC)", formatting.moment(key.created_at)),
+        ("Expires (UTC)", formatting.moment(key.expires_at) if key.expires_at else "never"),
+        ("Last used (UTC)", formatting.moment(key.last_used_at)),
+        ("Holder", key.member_email or "the tenant"),
         ("Datasets", ", ".join(key.dataset_ids or ["all"])),
         ("Scopes", " ".join(key.scopes)),
     ]

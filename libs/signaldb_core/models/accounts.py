@@ -1,13 +1,15 @@
 """Tenants, datasets and API keys."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, AwareDatetime, Field, StringConstraints
 
-from signaldb_core.access import SCOPES
+from signaldb_core.access import SCOPES, Role
 from signaldb_core.models.base import Answer, Moment, Omittable, Request, Text
 
 ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+GRACE_SECONDS, MAX_GRACE_SECONDS = 86_400, 30 * 86_400
 
 
 def _known_scope(scope: str) -> str:
@@ -16,6 +18,13 @@ def _known_scope(scope: str) -> str:
     return scope
 
 
+def _storable(moment: datetime) -> datetime:
+    if not datetime(2000, 1, 1, tzinfo=UTC) < moment < datetime(2100, 1, 1, tzinfo=UTC):
+        raise ValueError("must be in the future, and before the year 2100")
+    return moment
+
+
+Expiry = Annotated[AwareDatetime, AfterValidator(_storable)]
 Id = Annotated[str, StringConstraints(strip_whitespace=True, pattern=ID_PATTERN)]
 Name = Annotated[Text, Field(min_length=1, max_length=256)]
 Scopes = Annotated[list[Annotated[str, AfterValidator(_known_scope)]], Field(min_length=1, max_length=100)]
@@ -81,14 +90,34 @@ class NewApiKey(Request):
     name: Name | None = None
     scopes: Scopes
     dataset_ids: DatasetIds | None = None
+    expires_at: Expiry | None = None
 
 
-class ApiKeyChange(Request):
-    """Fields that are left out stay as they are; a null `dataset_ids` frees the key."""
+class NewPersonalKey(Request):
+    """A key that acts as its member. Without `scopes` it has whatever their role allows at the time."""
 
     name: Name | None = None
     scopes: Scopes | None = None
     dataset_ids: DatasetIds | None = None
+    expires_at: Expiry | None = None
+
+
+class KeyRotation(Request):
+    """How a key is replaced by a new one with the same rights."""
+
+    grace_seconds: int = Field(
+        default=GRACE_SECONDS, ge=0, le=MAX_GRACE_SECONDS, description="How long the old key goes on working."
+    )
+    expires_at: Expiry | None = Field(default=None, description="By default it lasts as long as the old did.")
+
+
+class ApiKeyChange(Request):
+    """Fields that are left out stay as they are; a null `dataset_ids` or `expires_at` lifts that limit."""
+
+    name: Name | None = None
+    scopes: Scopes | None = None
+    dataset_ids: DatasetIds | None = None
+    expires_at: Expiry | None = None
 
 
 class ApiKey(Answer):
@@ -99,6 +128,12 @@ class ApiKey(Answer):
     scopes: list[str]
     dataset_ids: list[str] | None
     created_at: Moment
+    created_by: str | None = Field(default=None, description="An `actor`, as in the audit log.")
+    expires_at: Moment | None = None
+    last_used_at: Moment | None = Field(default=None, description="Up to a minute behind.")
+    replaced_by: str | None = Field(default=None, description="The id of its successor, once rotated.")
+    member_id: str | None = Field(default=None, description="Whose personal key it is.")
+    member_email: str | None = None
     key: Omittable[str | None] = Field(default=None, description="The secret. Shown once, on creation.")
 
 
@@ -119,6 +154,8 @@ class WhoAmI(Answer):
     granted_tenants: list[str]
     scopes: list[str]
     key_id: str | None
-    # Callers are keys, never people. These two are here for clients written against SignalDB.
-    user_id: str | None = None
-    memberships: list[str] = []
+    actor: str | None = Field(default=None, description="As the audit log names the caller.")
+    user_id: str | None = Field(default=None, description="The member's id, for a personal key.")
+    email: str | None = None
+    role: Role | None = None
+    memberships: list[str] = Field(default=[], description="The tenant's id, for a personal key.")

@@ -1,1 +1,1 @@
-"""Tenants, datasets, keys and sign-ins."""
+"""Tenants, datasets, keys, members and sign-ins."""

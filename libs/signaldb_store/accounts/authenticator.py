@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from signaldb_core.access import Actor, Principal
+from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unauthorized, Unavailable
 from signaldb_core.models.accounts import ID_PATTERN
-from signaldb_store.accounts.tenants import Accounts, Grant, hash_key
+from signaldb_store.accounts.accounts import Accounts
+from signaldb_store.accounts.grants import Grant, hash_key
 from signaldb_store.processors import applying_to
 
 # How soon a key that another process revoked stops working here.
@@ -41,7 +42,10 @@ def bearer_key(authorization: str | None) -> str:
 
 
 class Authenticator:
-    """Call `refresh` every few seconds: only an answer from the database ends an outage."""
+    """Call `refresh` every few seconds: only an answer from the database ends an outage.
+
+    It never remembers a personal key, so a member's removal or new role holds at once in every process.
+    """
 
     def __init__(self, accounts: Accounts, clock: Callable[[], float] = time.monotonic) -> None:
         self._accounts, self._clock = accounts, clock
@@ -50,29 +54,33 @@ class Authenticator:
         self._lock = threading.Lock()
 
     def authenticate(
-        self, authorization: str | None, tenant_id: str | None, dataset_id: str | None
+        self,
+        authorization: str | None,
+        tenant_id: str | None,
+        dataset_id: str | None,
+        *,
+        afresh: bool = False,
     ) -> Principal:
-        return self.authenticate_hash(hash_key(bearer_key(authorization)), tenant_id, dataset_id)
-
-    def authenticate_hash(self, key_hash: str, tenant_id: str | None, dataset_id: str | None) -> Principal:
-        tenant_id, dataset_id = _checked_id("tenant", tenant_id), _checked_id("dataset", dataset_id)
-        if principal := self._recall(key_hash, tenant_id, dataset_id):
+        """With `afresh`, only the database's present word will do."""
+        key_hash = hash_key(bearer_key(authorization))
+        tenant_id, dataset_id = checked_id("tenant", tenant_id), checked_id("dataset", dataset_id)
+        if not afresh and (principal := self._recall(key_hash, tenant_id, dataset_id)):
             return principal
         try:
             grant = self._verify([key_hash]).get(key_hash)
         except Unavailable:
-            if (grant := self._trusted(key_hash)) is None:
+            if afresh or (grant := self._trusted(key_hash)) is None:
                 raise
         if grant is None:
             raise Unauthorized("the API key is unknown or was revoked")
-        return _principal(grant, tenant_id, dataset_id)
+        return self._used(key_hash, principal_of(grant, tenant_id, dataset_id))
 
     def remembered(
         self, authorization: str | None, tenant_id: str | None, dataset_id: str | None
     ) -> Principal | None:
         """As `authenticate`, but never waits for the database: None means ask that instead."""
         key_hash = hash_key(bearer_key(authorization))
-        return self._recall(key_hash, _checked_id("tenant", tenant_id), _checked_id("dataset", dataset_id))
+        return self._recall(key_hash, checked_id("tenant", tenant_id), checked_id("dataset", dataset_id))
 
     def refresh(self) -> None:
         """Verify all remembered keys anew, so that an outage cannot revive one that was revoked."""
@@ -80,11 +88,16 @@ class Authenticator:
             key_hashes = list(self._verified)
         if key_hashes:
             self._verify(key_hashes)
+        self._accounts.save_uses()
+
+    def _used(self, key_hash: str, principal: Principal) -> Principal:
+        self._accounts.keys_used[key_hash] = time.time_ns()
+        return principal
 
     def _recall(self, key_hash: str, tenant_id: str | None, dataset_id: str | None) -> Principal | None:
         grant = self._trusted(key_hash)
         try:
-            return _principal(grant, tenant_id, dataset_id) if grant else None
+            return self._used(key_hash, principal_of(grant, tenant_id, dataset_id)) if grant else None
         except SignalDBError:
             return None  # The dataset may have been created since.
 
@@ -113,7 +126,7 @@ class Authenticator:
         with self._lock:
             self._down_from = math.inf
             for key_hash in key_hashes:
-                if key_hash in grants:
+                if key_hash in grants and grants[key_hash].member is None:
                     self._verified[key_hash] = _Verified(grants[key_hash], started, changes, read_ns)
                 else:
                     self._verified.pop(key_hash, None)
@@ -122,15 +135,17 @@ class Authenticator:
         return grants
 
 
-def _checked_id(kind: str, value: str | None) -> str | None:
+def checked_id(kind: str, value: str | None) -> str | None:
     value = (value or "").strip()
     if value and not _ID.match(value):
         raise BadData(f"a {kind} id is 1 to 64 letters, digits, `_` or `-`")
     return value or None
 
 
-def _principal(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> Principal:
-    tenant, confined = grant.tenant, grant.key.dataset_ids
+def principal_of(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> Principal:
+    if ended := grant.why_ended():
+        raise Unauthorized(ended)
+    tenant, confined, member = grant.tenant, grant.dataset_ids, grant.member
     if tenant_id not in (None, tenant.id):
         raise Forbidden(f"this API key does not belong to the tenant {tenant_id}")
     if dataset_id is None:
@@ -138,11 +153,15 @@ def _principal(grant: Grant, tenant_id: str | None, dataset_id: str | None) -> P
     if dataset_id not in grant.dataset_keys or (confined and dataset_id not in confined):
         raise Forbidden(f"the dataset {dataset_id} does not exist, or this API key may not use it")
     return Principal(
-        actor=Actor(id=f"key:{grant.key.id}", name=grant.key.name or grant.key.id, key_id=grant.key.id),
+        actor=grant.actor,
         dataset_key=grant.dataset_keys[dataset_id],
         tenant_id=tenant.id,
         dataset_id=dataset_id,
-        scopes=frozenset(grant.key.scopes),
+        scopes=grant.scopes,
+        grantable=grant.grantable,
+        member_id=member.id if member else None,
+        role=member.role if member else None,
+        is_whole_member=grant.is_whole_member,
         dataset_ids=tuple(confined) if confined else None,
         records_per_second=tenant.records_per_second,
         processors=applying_to(grant.processors, dataset_id),

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from signaldb_core.access import DatasetKey
-from signaldb_core.errors import Unavailable
+from signaldb_core.access import SERVER, Actor, DatasetKey
+from signaldb_core.errors import Conflict, Unavailable
 from signaldb_core.times import HOUR
-from signaldb_store import tables
+from signaldb_store import audit, tables
 from signaldb_store.derived.saving import forget_runs
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among
@@ -44,10 +44,18 @@ class Deletions:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def delete_run(self, run: StoredRun) -> int:
+    def delete_run(self, run: StoredRun, *, force: bool = False, by: Actor = SERVER) -> int:
         """Returns the time of its tombstone, which drops earlier batches that are not stored yet."""
         database, dataset_key = self._database, run.dataset_key
         with database.removing(dataset_key.tenant) as connection:
+            pinned = sa.select(runs.c.pinned_ns).where(within(runs, dataset_key), runs.c.run == run.run)
+            if (is_pinned := connection.scalar(pinned) is not None) and not force:
+                raise Conflict(
+                    f"the run {run.run_id!r} is the pinned baseline, which gates compare with:"
+                    " pin another run first, or force the deletion"
+                )
+            detail = "it was the pinned baseline" if is_pinned else None
+            audit.record(connection, dataset_key, by, "run.delete", run.run_id, detail)
             deleted_ns = time.time_ns()
             cutoff = cut_off(database, connection, dataset_key, runs.c.run == run.run)
             _leave_tombstone(connection, dataset_key, run.run_id, deleted_ns)
@@ -69,7 +77,8 @@ class Deletions:
                 return
         with self._database.removing(dataset_key.tenant) as connection:
             older = (runs.c.run_id == run_id) & (runs.c.last_arrival_ns <= deleted_ns)
-            cut_off(self._database, connection, dataset_key, older)
+            if cut_off(self._database, connection, dataset_key, older):
+                audit.record(connection, dataset_key, SERVER, "run.delete", run_id, "again, after a failover")
             _leave_tombstone(connection, dataset_key, run_id, deleted_ns)
 
     def unfinished(self) -> set[DatasetKey]:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import sqlalchemy as sa
 
-from signaldb_core.access import DatasetKey
-from signaldb_core.times import DAY
+from signaldb_core.access import SERVER, DatasetKey
+from signaldb_core.present.formatting import moment
+from signaldb_core.times import DAY, to_datetime
+from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among, join_by_hash
 from signaldb_store.tables import (
@@ -74,6 +76,8 @@ def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) ->
             group.append(left.pop())
         with database.removing(dataset_key.tenant) as connection:
             still = old & among(runs.c.run_id, [run.run_id for run in group])
+            for run_id in connection.scalars(sa.select(runs.c.run_id).where(still)).all():
+                audit.record(connection, dataset_key, SERVER, "run.expire", run_id)
             cutoff = cut_off(database, connection, dataset_key, still)
         yield
         if cutoff:
@@ -82,21 +86,26 @@ def _expire_runs(database: Database, dataset_key: DatasetKey, before_ns: int) ->
 
 def _expire_records(database: Database, dataset_key: DatasetKey, before_ns: int) -> Iterator[None]:
     for table, conditions in ((results, [results.c.run.is_(None)]), (logs, []), (spans, [])):
+        is_noted = False
         for stretch in stretches(database, table, dataset_key, table.c.arrived_ns < before_ns, *conditions):
             with database.removing(dataset_key.tenant) as connection:
+                removed = True
                 if table is results:
                     remove_production(connection, dataset_key, results, stretch)
                 elif table is spans:
-                    _remove_unjudged(database, connection, dataset_key, stretch)
+                    removed = _remove_unjudged(database, connection, dataset_key, stretch)
                 else:
                     connection.execute(table.delete().where(stretch))
+                if removed and not is_noted:  # Once for each pass.
+                    detail, is_noted = f"those from before {moment(to_datetime(before_ns))} UTC", True
+                    audit.record(connection, dataset_key, SERVER, "records.expire", table.name, detail)
             yield
 
 
 def _remove_unjudged(
     database: Database, connection: sa.Connection, dataset_key: DatasetKey, old: Sql
-) -> None:
-    """A trace stays for as long as a result refers to it."""
+) -> bool:
+    """A trace stays for as long as a result refers to it. False if all do."""
     hashes = set(
         database.fetch(connection, sa.select(spans.c.trace_hash).where(old).distinct())[0].to_pylist()
     )
@@ -108,6 +117,7 @@ def _remove_unjudged(
             hashes -= set(database.fetch(connection, judged.distinct())[0].to_pylist())
     if hashes:
         connection.execute(spans.delete().where(old, among(spans.c.trace_hash, list(hashes))))
+    return bool(hashes)
 
 
 def _expire_origins(database: Database, dataset_key: DatasetKey, _before_ns: int) -> Iterator[None]:

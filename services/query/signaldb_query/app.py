@@ -6,6 +6,7 @@ from signaldb_core import __version__
 from signaldb_core.models.base import ErrorBody
 from signaldb_query.http import (
     accounts,
+    audit,
     backups,
     bodies,
     comparisons,
@@ -13,6 +14,7 @@ from signaldb_query.http import (
     eval_sets,
     ingests,
     mcp,
+    members,
     overviews,
     processors,
     queries,
@@ -33,6 +35,8 @@ _API = (
     processors,
     ingests,
     accounts,
+    members,
+    audit,
     backups,
 )
 

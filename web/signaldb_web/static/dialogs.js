@@ -124,5 +124,12 @@ on("submit", "form[data-send]", (form, event) => {
   });
 });
 
+// A secret is shown once, and the page behind its dialog has yet to list what was made.
+document.addEventListener(
+  "close",
+  (event) => event.target.querySelector?.("[data-secret]") && location.replace(event.target.dataset.opened ?? location.pathname + location.search),
+  true,
+);
+
 // A page that the browser kept for its Back button would come back with its dialog still waiting.
 addEventListener("pageshow", (event) => event.persisted && document.querySelector("dialog[open]") && location.reload());

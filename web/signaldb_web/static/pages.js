@@ -12,7 +12,7 @@ export function on(type, selector, handle) {
 // An address without a tenant stands for the newest sign-in, which another tab can change before a reload.
 const opened = new URL(location);
 const { tenant } = document.querySelector("main").dataset;
-if (tenant && opened.pathname.startsWith("/evals") && !opened.searchParams.has("tenant")) {
+if (tenant && /^\/(evals|settings)/.test(opened.pathname) && !opened.searchParams.has("tenant")) {
   opened.searchParams.set("tenant", tenant);
   history.replaceState(null, "", opened);
 }

@@ -9,7 +9,7 @@ from signaldb_core.access import Principal
 from signaldb_core.errors import Forbidden
 from signaldb_query.operations.context import Context, Service
 from signaldb_store.accounts.authenticator import bearer_key
-from signaldb_store.accounts.tenants import hash_key
+from signaldb_store.accounts.grants import hash_key
 
 
 async def identify(service: Service, headers: Headers) -> Principal | None:
@@ -21,6 +21,14 @@ async def identify(service: Service, headers: Headers) -> Principal | None:
     return service.authenticator.remembered(authorization, *rest) or await run_in_threadpool(
         service.authenticator.authenticate, authorization, *rest
     )
+
+
+def verified(service: Service, headers: Headers, principal: Principal | None) -> Principal | None:
+    """For changes to access: a key that another process has just revoked must not make its own successor."""
+    if principal is None or principal.member_id:  # Neither is ever remembered.
+        return principal
+    given = map(headers.get, ("authorization", "x-tenant-id", "x-dataset-id"))
+    return service.authenticator.authenticate(*given, afresh=True)
 
 
 def context_of(service: Service, principal: Principal | None) -> Context:
@@ -49,7 +57,7 @@ async def context_in_any_dataset(service: Service, headers: Headers) -> Context:
 def _in_a_dataset_of_its_own(service: Service, headers: Headers) -> Principal:
     key_hash = hash_key(bearer_key(headers.get("authorization")))
     grant = service.store.accounts.grants([key_hash]).get(key_hash)
-    own = [name for name in grant.key.dataset_ids or () if name in grant.dataset_keys] if grant else []
-    return service.authenticator.authenticate_hash(
-        key_hash, headers.get("x-tenant-id"), next(iter(own), None)
+    own = [name for name in grant.dataset_ids or () if name in grant.dataset_keys] if grant else []
+    return service.authenticator.authenticate(
+        headers.get("authorization"), headers.get("x-tenant-id"), next(iter(own), None)
     )

@@ -29,14 +29,20 @@ def was_signed_in(request: Request) -> bool:
     return not (token_of(request) or _GUEST).startswith(_GUEST)
 
 
-def set_token(request: Request, response: Response, token: str) -> None:
-    # Behind a proxy that ends TLS, only the headers tell.
+def is_secure(request: Request) -> bool:
+    """Behind a proxy that ends TLS, only the headers or the server's public address tell."""
     schemes = (
         request.url.scheme,
+        request.app.state.service.public_url or "",
         *(request.headers.get(name, "") for name in ("x-forwarded-proto", "origin")),
     )
-    secure = any(scheme.startswith("https") for scheme in schemes)
-    response.set_cookie(COOKIE, token, LONGEST_NS // SECOND, secure=secure, httponly=True, samesite="lax")
+    return any(scheme.startswith("https") for scheme in schemes)
+
+
+def set_token(request: Request, response: Response, token: str) -> None:
+    response.set_cookie(
+        COOKIE, token, LONGEST_NS // SECOND, secure=is_secure(request), httponly=True, samesite="lax"
+    )
 
 
 def form_token(token: str) -> str:

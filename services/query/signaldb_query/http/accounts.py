@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from signaldb_core.models import accounts as models
+from signaldb_query.auth.api_keys import verified
 from signaldb_query.http.guard import api_router, needs, service_of
 from signaldb_query.operations import accounts
 from signaldb_query.operations.context import Context
@@ -16,13 +17,21 @@ async def _as_admin(request: Request) -> accounts.ServerAdmin:
     return accounts.ServerAdmin(service_of(request), request.state.principal)
 
 
-async def _as_manager(request: Request, tenant: str) -> accounts.TenantManager:
-    return accounts.TenantManager(service_of(request), request.state.principal, tenant)
+def _as_manager(request: Request, tenant: str) -> accounts.TenantManager:
+    service = service_of(request)
+    return accounts.TenantManager(
+        service, verified(service, request.headers, request.state.principal), tenant
+    )
+
+
+async def _as_member(request: Request) -> accounts.PersonalKeys:
+    return accounts.PersonalKeys(service_of(request), request.state.principal)
 
 
 Admin = Annotated[accounts.ServerAdmin, Depends(_as_admin)]
 # Routes with a second path parameter name `tenant` too, so that OpenAPI lists the two in order.
 Manager = Annotated[accounts.TenantManager, Depends(_as_manager)]
+Owner = Annotated[accounts.PersonalKeys, Depends(_as_member)]
 
 
 @router.get("/whoami")
@@ -87,6 +96,34 @@ def change_api_key(manager: Manager, tenant: str, id: str, change: models.ApiKey
     return manager.change_key(id, change)
 
 
+@router.post("/tenants/{tenant}/api-keys/{id}/rotate", status_code=201)
+def rotate_api_key(
+    manager: Manager, tenant: str, id: str, rotation: models.KeyRotation | None = None
+) -> models.ApiKey:
+    """Makes a key with the same rights. The old one works until the grace has passed."""
+    return manager.rotate_key(id, rotation or models.KeyRotation())
+
+
 @router.delete("/tenants/{tenant}/api-keys/{id}", status_code=204)
 def revoke_api_key(manager: Manager, tenant: str, id: str) -> None:
     manager.revoke_key(id)
+
+
+@router.get("/personal-keys")
+def list_personal_keys(owner: Owner) -> models.ApiKeyList:
+    return models.ApiKeyList(api_keys=owner.keys())
+
+
+@router.post("/personal-keys", status_code=201)
+def create_personal_key(owner: Owner, new: models.NewPersonalKey) -> models.ApiKey:
+    return owner.create_key(new)
+
+
+@router.post("/personal-keys/{id}/rotate", status_code=201)
+def rotate_personal_key(owner: Owner, id: str, rotation: models.KeyRotation | None = None) -> models.ApiKey:
+    return owner.rotate_key(id, rotation or models.KeyRotation())
+
+
+@router.delete("/personal-keys/{id}", status_code=204)
+def revoke_personal_key(owner: Owner, id: str) -> None:
+    owner.revoke_key(id)

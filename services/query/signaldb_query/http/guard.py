@@ -12,6 +12,7 @@ from fastapi.security import HTTPBearer
 
 from signaldb_core.errors import BadData
 from signaldb_query.auth.api_keys import context_of, identify
+from signaldb_query.auth.sessions import is_secure
 from signaldb_query.http.bodies import MAX_JSON_BYTES, read_body, replaying
 from signaldb_query.operations.context import Context, Permission, Service
 
@@ -66,6 +67,13 @@ def api_router(tag: str) -> APIRouter:
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
+
+
+def base_url(request: Request) -> str:
+    """The address of this server, for a link that a browser is to follow."""
+    if public_url := service_of(request).public_url:
+        return public_url
+    return f"{'https' if is_secure(request) else 'http'}://{request.url.netloc}"
 
 
 async def _with_bounded_body(request: Request) -> Request:

@@ -18,14 +18,24 @@ from signaldb_core.models.query import choices
 from signaldb_query.http.mcp import MAX_UPLOAD_BYTES
 from signaldb_query.http.mcp_files import FILE_ARGUMENT
 from signaldb_query.http.refusals import error_body
-from signaldb_query.mcp import cases, comparisons, decisions, diagnosis, eval_sets, processors, queries, runs
+from signaldb_query.mcp import (
+    audit,
+    cases,
+    comparisons,
+    decisions,
+    diagnosis,
+    eval_sets,
+    processors,
+    queries,
+    runs,
+)
 from signaldb_query.mcp.tool import Tool
 from signaldb_query.mcp.truncation import DEFAULT_BYTES, Page, fit
 from signaldb_query.operations.context import Context
 
 TOOLS = {
     tool.name: tool
-    for module in (runs, diagnosis, comparisons, decisions, cases, eval_sets, queries, processors)
+    for module in (runs, diagnosis, comparisons, decisions, cases, eval_sets, queries, processors, audit)
     for tool in vars(module).values()
     if isinstance(tool, Tool)
 }

@@ -49,6 +49,8 @@ class Service:
     admin_key: str | None
     # Besides the server's own, the origins of browser pages that may call /mcp.
     mcp_allowed_origins: tuple[str, ...] = ()
+    # Where browsers reach this server. Without it, each request's own address stands in.
+    public_url: str | None = None
     # Whether there are acceptors in other processes, which learn of a change from the database.
     is_one_of_many: bool = False
     lanes: Lanes = field(default_factory=Lanes)

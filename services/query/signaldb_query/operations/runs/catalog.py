@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from uuid import uuid4
 
 from signaldb_core.compare.warnings import still_waiting
-from signaldb_core.errors import BadData, Conflict
+from signaldb_core.errors import BadData
 from signaldb_core.models.base import Window
 from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCoverage
@@ -182,9 +182,7 @@ def pin_run(context: Context, run_id: str, *, pinned: bool = True, if_newer: boo
 def delete_run(context: Context, run_id: str, *, force: bool = False) -> None:
     """The pinned run is refused, unless `force` is given."""
     run = _to_change(context, run_id, ending=True)
-    if run.pinned_ns is not None and not force:
-        raise Conflict(f"the run {run.run_id!r} is the pinned baseline: pin another, or give `force`")
-    deleted_ns = context.store.deletions.delete_run(run)
+    deleted_ns = context.store.deletions.delete_run(run, force=force, by=context.actor)
     # Or a failover could undo the deletion, and the run would mix with one that is sent under its id.
     note = Batch(
         dataset_key=run.dataset_key,
