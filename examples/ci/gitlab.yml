@@ -1,4 +1,5 @@
 # Add to .gitlab-ci.yml. Set SIGNALDB_URL and, masked, SIGNALDB_API_KEY in the project's CI/CD variables.
+# The key needs only the scope evals:upload.
 # Do not protect them: a merge request's pipeline gets no protected variables.
 .evals:
   image: python:3.12
