@@ -23,6 +23,7 @@ from signaldb_store import tables, versions
 from signaldb_store.engines.database import Database, arrow_schema, driver_error
 from signaldb_store.engines.duckdb_texts import SAFE_SETTINGS, LongTexts
 from signaldb_store.engines.span_locator import SpanLocator
+from signaldb_store.engines.statements import compiled
 from signaldb_store.engines.tenant_locks import TenantLocks
 
 FILE_NAME = "store.duckdb"
@@ -142,7 +143,6 @@ class DuckDatabase(Database):
         self._writing = threading.Lock()
         self._caching = threading.Lock()
         self._tenants = TenantLocks()
-        self._views = count()
         self._locator = SpanLocator(self)
 
     def fetch(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
@@ -174,9 +174,15 @@ class DuckDatabase(Database):
 
     @contextmanager
     def staged(self, connection: sa.Connection, rows: pa.Table) -> Iterator[FromClause]:
-        name = f"staged_{next(self._views)}"
+        # Each connection has views of its own. A name that is used again lets its statements be cached.
+        taken = connection.info.setdefault("staged", set())
+        name = next(name for name in map("staged_{}".format, count()) if name not in taken)
         _driver(connection).register(name, rows)
-        yield sa.table(name, *(sa.column(f.name, tables.SQL_TYPES[f.type]) for f in rows.schema))
+        taken.add(name)
+        try:
+            yield sa.table(name, *(sa.column(f.name, tables.SQL_TYPES[f.type]) for f in rows.schema))
+        finally:
+            taken.remove(name)
         # After a failure the rollback drops the view.
         _driver(connection).unregister(name)
 
@@ -225,11 +231,10 @@ class DuckDatabase(Database):
 def _run(
     connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], *, on_one_thread: bool = False
 ) -> Any:
-    compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
-    values = [compiled.params[name] for name in compiled.positiontup or ()]
+    sql = compiled(connection, query)
     # Each thread would hold texts of its own. A limit this large leaves the last step to one.
-    text = f"FROM ({compiled.string}) LIMIT {1 << 60}" if on_one_thread else compiled.string
-    return _driver(connection).sql(text, params=values)
+    text = f"FROM ({sql.statement}) LIMIT {1 << 60}" if on_one_thread else sql.statement
+    return _driver(connection).sql(text, params=list(sql.positional_parameters))
 
 
 def _table(batches: list[pa.RecordBatch], query: sa.Select[*tuple[Any, ...]]) -> pa.Table:

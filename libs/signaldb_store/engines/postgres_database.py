@@ -22,6 +22,7 @@ from signaldb_store import tables, versions
 from signaldb_store.engines import postgres_tls
 from signaldb_store.engines.database import Database, arrow_schema, driver_error
 from signaldb_store.engines.sql import among
+from signaldb_store.engines.statements import compiled
 from signaldb_store.engines.tenant_locks import TenantsBusy, may_wait
 
 _STREAM_BYTES = 8 << 20
@@ -145,10 +146,9 @@ class PostgresDatabase(Database):
             yield bool(connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(key))))
 
     def stream(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[pa.Table]:
-        compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
-        schema = arrow_schema(query)
-        statement = f"COPY ({compiled.string}) TO STDOUT (FORMAT csv)".encode()
-        with _driver(connection).cursor() as cursor, cursor.copy(statement, compiled.params) as rows:
+        sql, schema = compiled(connection, query), arrow_schema(query)
+        statement = f"COPY ({sql.statement}) TO STDOUT (FORMAT csv)".encode()
+        with _driver(connection).cursor() as cursor, cursor.copy(statement, sql.parameters) as rows:
             lines = bytearray()
             for line in rows:
                 lines += line
