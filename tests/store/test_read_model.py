@@ -323,6 +323,23 @@ def test_the_job_works_in_bounded_steps_and_leaves_a_growing_run_alone(dataset, 
 
 
 @on_one_engine
+def test_the_job_rests_between_its_steps_during_a_burst_and_catches_up_after_it(dataset, monkeypatch):
+    monkeypatch.setattr(rollups, "RESULTS_AT_ONCE", 12)
+    dataset.put(tidy_runs(6, 2))
+    now = SimpleNamespace(seconds=0, burst=True)
+
+    def clock():
+        now.seconds += 0.001
+        return now.seconds
+
+    job = Backlog(dataset.store.database, dataset.model, clock, lambda: now.burst)
+    steps = []
+    for now.seconds, now.burst in ((0, True), (1, True), (2, False)):
+        steps.append(len(list(job.steps(dataset.key))))
+    assert steps == [0, 1, 2]
+
+
+@on_one_engine
 def test_a_read_makes_up_only_what_is_behind(dataset):
     dataset.put(tidy_runs(5, 4), spans=spans_of(4, 4))
     dataset.run_job()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -87,8 +88,10 @@ class Lineup:
 
     @lazy
     def changes(self) -> RunChanges:
-        hidden = set(self.aliases.values())
-        return RunChanges(self.pair, self.activities(), self.explained, hidden, self.remembered)
+        pair, hidden = self.pair, set(self.aliases.values())
+        # This one's own methods would make a cycle, and keep both runs in memory until a rare collection.
+        source = copy(self)
+        return RunChanges(pair, self.activities(), source.explained, hidden, source.remembered)
 
     def remembered(self, find: Callable[[], list[Found]]) -> list[Found]:
         return find()

@@ -28,7 +28,7 @@ _MOST_SUBJECTS, _MOST_STEPS = 5000, 20
 _QUIET_SECONDS, _QUIET_SECONDS_PER_RESULT, _PATIENCE = 0.9, 1e-5, 60
 # Commits announce their datasets. A search finds changed settings, and what other processes left.
 _SEARCH_SECONDS = 30.0
-# Each piece of work whose cost grows with the store takes at most this share of the time.
+# The share of the time for each piece of work whose cost grows with the store, and for building in a burst.
 _SHARE = 0.05
 _RETRY_SECONDS = 300.0
 
@@ -53,9 +53,13 @@ class Backlog:
     """For one thread. It remembers nothing that matters, so a process may die at any point."""
 
     def __init__(
-        self, database: Database, model: ReadModel, clock: Callable[[], float] = time.monotonic
+        self,
+        database: Database,
+        model: ReadModel,
+        clock: Callable[[], float] = time.monotonic,
+        in_burst: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._database, self._model, self._clock = database, model, clock
+        self._database, self._model, self._clock, self._in_burst = database, model, clock, in_burst
         self._unfinished: set[DatasetKey] = set()
         self._watched: dict[DatasetKey, dict[object, _Watch]] = {}
         self._resting: dict[object, float] = {}  # Until when each piece of work is left alone.
@@ -90,7 +94,11 @@ class Backlog:
         if not (behind or spans_left):
             self._unfinished.discard(dataset_key)
         for step in islice(_steps(self._due(dataset_key, behind)), _MOST_STEPS):
-            self._build(dataset_key, step)
+            # Senders are waiting, and a reader makes up whatever it finds behind.
+            if self._in_burst() and self._rests(("build", dataset_key)):
+                return
+            with self._paced(("build", dataset_key)):
+                self._build(dataset_key, step)
             yield
 
     def _due(self, dataset_key: DatasetKey, behind: Sequence[_Behind]) -> list[_Behind]:

@@ -23,6 +23,7 @@ from signaldb_store.write.retention import keep_origins
 
 # DuckDB holds their ids in memory.
 MAX_EXPORTS_KNOWN = 250_000
+_BURST_RECORDS, _BURST_SECONDS = 10_000, 2.0
 
 _INGESTS = pa.schema(
     [
@@ -39,7 +40,11 @@ class Commits:
     """Writes batches to the store, and keeps track of how far each writer's log is stored."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._burst_until = database, 0.0
+
+    def in_burst(self) -> bool:
+        """Whether this process has just made a large commit."""
+        return time.monotonic() < self._burst_until
 
     def commit(self, batches: Sequence[Batch], position: WalPosition | None) -> int:
         """Store the rows, their ingest ids and the WAL position in one transaction.
@@ -65,6 +70,8 @@ class Commits:
             if self._database.refuses_data(cause) or isinstance(cause, ValueError | KeyError | TypeError):
                 raise Unstorable(f"the store refused the batch ({type(cause).__name__})") from error
             raise Unavailable(f"the store cannot be written to ({type(cause).__name__})") from error
+        if sum(batch.results.num_rows + batch.spans.num_rows for batch in fresh) >= _BURST_RECORDS:
+            self._burst_until = time.monotonic() + _BURST_SECONDS
         return len(resent)
 
     def set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:

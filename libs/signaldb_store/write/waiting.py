@@ -58,7 +58,7 @@ class Waiting:
         for batch in batches:
             if batch.spans.num_rows:
                 touched.setdefault(batch.dataset_key, []).append(batch.spans.select(["trace_id"]))
-            if "awaited_span_id" in batch.results.column_names:
+            if batch.results.schema.get_field_index("awaited_span_id") >= 0:
                 touched.setdefault(batch.dataset_key, []).append(batch.results.select(["trace_id"]))
         for dataset_key, traces in touched.items():
             if self.has_any(dataset_key):

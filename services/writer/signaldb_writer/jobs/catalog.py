@@ -12,7 +12,7 @@ _ROOM_FOR_COMMITS = 0.05
 
 def shared_jobs(store: Store) -> list[Job | LocalJob]:
     database = store.database
-    backlog = Backlog(database, store.read_model)
+    backlog = Backlog(database, store.read_model, in_burst=store.commits.in_burst)
     return [
         Job(
             name="read_model",

@@ -34,7 +34,7 @@ from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.read.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
-_BYTES_PER_ROW = 200  # What scoring adds to a result's columns.
+_BYTES_PER_ROW = 280  # What scoring adds to a result's columns.
 _BYTES_PER_FLIP = 500
 
 
