@@ -1,5 +1,7 @@
 """What changed between two stored runs."""
 
+import json
+
 import pytest
 
 from signaldb_core.models.eval_sets import EvalSetSpec
@@ -35,6 +37,18 @@ def test_settings_come_from_spans_which_are_read_once(tenant, monkeypatch):
     ]
     monkeypatch.setattr(TraceSpans, "_sources", None)
     assert tenant.get("/evals/compare", **SIDES)["changes"] == changes
+
+
+def test_a_setting_that_changes_in_a_single_case_is_found(tenant):
+    for run_id in ("old", "new"):
+        run = planted.run(run_id, 1, cases=100, flake=0)
+        odd = run.spans[-1]["trace_id"] if run_id == "new" else None
+        for span in run.spans:
+            own = {"gen_ai.request.temperature": 0.9 if span["trace_id"] == odd else 0}
+            span["attributes"] = json.dumps(json.loads(span.get("attributes") or "{}") | own)
+        planted.put(tenant, run_id, run)
+    found = tenant.get("/evals/compare", **SIDES)["changes"]["settings"]
+    assert found == [{"name": "temperature", "baseline": "0", "candidate": "0.9", "cases": 1}]
 
 
 def test_spans_that_come_late_count(tenant):

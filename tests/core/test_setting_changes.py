@@ -2,21 +2,35 @@
 
 import json
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
-from signaldb_core.changes.settings import AgentSettings, differences, values_in
+from signaldb_core.changes import setting_values
+from signaldb_core.changes.setting_values import NUMBER_MARKS, TEXT_MARKS, AgentSettings, ValueReader
+from signaldb_core.changes.settings import differences
 
 PROMPT, TOOLS = "gen_ai.system_instructions", "gen_ai.tool.definitions"
 
 
+def settings_of(spans):
+    """`spans` gives a case's number the attributes of its spans."""
+    reader, cases = ValueReader(), np.arange(10)
+    for number in cases[::-1].tolist():
+        for text in map(json.dumps, spans(number)):
+            row = {
+                name: text[text.index(mark) :] if mark in text else None
+                for name, mark in NUMBER_MARKS.items()
+            }
+            row["attributes"] = text if any(mark in text for mark in TEXT_MARKS) else None
+            reader.read(
+                pa.Table.from_pylist([row], pa.schema(dict.fromkeys(row, pa.string()))), cases[[number]]
+            )
+    return AgentSettings(called=cases, values=reader.values())
+
+
 def changed(before, after):
-    """Each side gives a case's number the attributes of its spans."""
-    sides = AgentSettings(), AgentSettings()
-    for side, spans in zip(sides, (before, after), strict=True):
-        for number in range(10):
-            for attributes in spans(number):
-                side.add(f"c{number}", values_in(attributes))
-    return {each.name: each for each in differences(*sides)}
+    return {each.name: each for each in differences(settings_of(before), settings_of(after))}
 
 
 def always(**attributes):
@@ -34,7 +48,7 @@ def always(**attributes):
     ],
 )
 def test_a_system_prompt_is_found_in_each_form(attributes):
-    assert values_in(attributes) == {"system_prompt": "Be brief."}
+    assert changed(always(), always(**attributes))["system_prompt"].candidate == "Be brief."
 
 
 def test_a_prompt_that_is_filled_in_is_compared_within_a_case():
@@ -51,6 +65,15 @@ def test_a_step_that_one_run_happened_to_take_is_no_change():
         return [{PROMPT: "Main."}] + [{PROMPT: "Helper."}] * (number == 3)
 
     assert changed(always(**{PROMPT: "Main."}), with_helper) == {}
+
+
+def test_a_change_in_one_case_is_found_even_if_its_texts_were_not_kept(monkeypatch):
+    def filled(odd):
+        return lambda number: [{PROMPT: f"You serve customer {number}." + " Hurry." * (number == odd)}]
+
+    monkeypatch.setattr(setting_values, "MAX_TEXTS", setting_values.MAX_TEXT + 50)
+    early, late = (changed(filled(None), filled(odd))["system_prompt"] for odd in (1, 9))
+    assert (early.cases, early.diff, late.cases, late.diff) == (1, ["+ Hurry."], 1, [])
 
 
 def test_numbers_are_compared_by_value():

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from signaldb_core.changes.activity import AgentSpans, cut_off
-from signaldb_core.changes.settings import AgentSettings
 from signaldb_core.compare.lineup import Lineup, line_up
 from signaldb_core.records.columns import TASK_ERROR
 from signaldb_core.scoring.cells import Rows
@@ -106,7 +105,7 @@ def lineup(baseline, candidate):
             "text", pa.array([s.get("attributes") for s in own.spans], pa.string())
         )
         agent = AgentSpans(Rows(table(own.results), {}), outlines)
-        return agent.activity(cut_off(texts), AgentSettings())
+        return agent.activity(cut_off(texts), {})
 
     class Traced(Lineup):
         def activities(self):

@@ -1,6 +1,6 @@
 """What the agent did in each case of one run. It is small enough to keep, in place of the run's spans."""
 
-import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -9,16 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core import semconv
-from signaldb_core.changes.settings import AgentSettings
+from signaldb_core.changes.setting_values import AgentSettings, Values
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.records.columns import CACHED, JUDGE, SPAN_OUTLINES, complete
 from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.usage import MODEL_CALLS, STATUS_ERROR, trial_of_spans
 from signaldb_core.traces.span_tree import SpanTree
-
-# Prompts and sampling settings are read from so many cases, and from the first so many calls of each.
-SAMPLED_CASES, SAMPLED_CALLS = 24, 6
 
 # Where a span's attributes say why a reply ended: the conventions' key, else a message or an older key.
 ENDING_MARKS = (f'"{semconv.FINISH_REASONS}":', "finish_reason")
@@ -71,25 +68,17 @@ class AgentSpans:
             self._own & (operation < 0) & arrays.present(spans, "model")
         )
 
-    def sample(self) -> pa.Table:
-        """The `case_id` and ids of the spans to read settings from. Runs of one set choose the same cases."""
-        rows, calls = self._rows, np.flatnonzero(self._calls)
-        case = rows.trial_case[self._trial[calls]]
-        chosen = sorted(np.unique(case).tolist(), key=lambda at: zlib.crc32(rows.cases[at].encode()))
-        own = [(rows.cases[at], calls[case == at][:SAMPLED_CALLS]) for at in chosen[:SAMPLED_CASES]]
-        ids = self._spans.select(["trace_id", "span_id"]).take(
-            np.concatenate([calls[:0], *(spans for _, spans in own)])
-        )
-        return ids.append_column(
-            "case_id", pa.array([name for name, spans in own for _ in spans], pa.string())
-        )
+    def case_of_calls(self, spans: pa.Table) -> Ints:
+        """For each of these spans' ids, its case if it is one of the agent's model calls, else -1."""
+        at = self._tree.find(spans, "span_id")
+        return np.where((at >= 0) & self._calls[at], self._rows.trial_case[self._trial[at]], -1)
 
-    def used(self, column: str) -> list[str]:
+    def _used(self, column: str) -> list[str]:
         """The models or providers that the agent called."""
         return arrays.encode(self._spans.select([column]).filter(self._calls), column)[0]
 
-    def activity(self, endings: pa.Table, settings: AgentSettings) -> Activity:
-        """`endings` is what `cut_off` gives."""
+    def activity(self, endings: pa.Table, values: Mapping[str, Values]) -> Activity:
+        """`endings` is what `cut_off` gives, and `values` what a `ValueReader` does."""
         rows, spans = self._rows, self._spans
         tools, tool = arrays.encode(
             pa.table({"tool": pc.coalesce(spans["tool_name"], spans["name"])}), "tool"
@@ -118,7 +107,12 @@ class AgentSpans:
             event=event,
             case=keys % rows.units,
             trials=trials,
-            settings=settings,
+            settings=AgentSettings(
+                models=self._used("model"),
+                providers=self._used("provider"),
+                called=np.unique(rows.trial_case[self._trial[self._calls]]),
+                values=values,
+            ),
         )
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core.changes.activity import Activity, Event
-from signaldb_core.changes.settings import AgentSettings
+from signaldb_core.changes.setting_values import AgentSettings
 from signaldb_core.compare.alignment import Alignment, Side
 from signaldb_core.compare.pairing import BY_ID
 from signaldb_core.models.changes import ToolChange
@@ -31,19 +31,14 @@ class SideActivity(NamedTuple):
     @classmethod
     def of(cls, pair: Alignment, side: Side, own: Activity) -> Self:
         pairing = pair.pairing if side is pair.before else BY_ID
-
-        def renamed(ids: list[str]) -> pa.ChunkedArray:
-            return pairing.applied_to(pa.table({"case_id": pa.array(ids, pa.string())}))["case_id"]
-
         place = np.arange(len(own.cases))
         if pairing.renamed or own.cases != pair.cases:
-            found = pc.index_in(renamed(own.cases), pa.array(pair.cases, pa.string()))
+            renamed = pairing.applied_to(pa.table({"case_id": pa.array(own.cases, pa.string())}))
+            found = pc.index_in(renamed["case_id"], pa.array(pair.cases, pa.string()))
             place = found.fill_null(-1).to_numpy().astype(np.int64)
         traced = np.zeros(len(pair.cases), dtype=np.int64)
         traced[place[place >= 0]] = own.traced[place >= 0]
-        kept, sampled = place[own.case] >= 0, own.settings.by_case
-        by_case = dict(zip(renamed(list(sampled)).to_pylist(), sampled.values(), strict=True))
-        settings = own.settings.model_copy(update={"by_case": by_case})
+        kept, settings = place[own.case] >= 0, own.settings.renumbered(place)
         return cls(traced, own.events, own.event[kept], place[own.case[kept]], own.trials[kept], settings)
 
     def trials_with(self, event: Event) -> Ints:

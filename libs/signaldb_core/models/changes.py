@@ -29,6 +29,7 @@ class SettingChange(Answer):
     )
     baseline: str | None = Field(description="Shortened. Null if the run does not record it.")
     candidate: str | None
+    cases: Omittable[int | None] = Field(default=None, description="If it differs in only some: how many.")
     diff: Omittable[list[str]] = Field(
         default=[], description="Of a long text: each sentence or line that went (`- `) or came (`+ `)."
     )

@@ -30,6 +30,10 @@ def setting_label(setting: SettingChange) -> str:
 
 def setting_values(setting: SettingChange) -> str:
     """A long text's own change is in its `diff`."""
+    return _values(setting) + (f" in {count(setting.cases, 'case')}" if setting.cases else "")
+
+
+def _values(setting: SettingChange) -> str:
     if setting.name in _LONG_TEXTS and setting.baseline and setting.candidate:
         return "changed"
     if setting.name in _LONG_TEXTS:

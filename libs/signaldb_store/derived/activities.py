@@ -5,53 +5,59 @@ import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import orjson
-import pyarrow as pa
 from pydantic import Field
 
 from signaldb_core.changes.activity import ENDING_MARKS, Activity, AgentSpans, Event, cut_off
-from signaldb_core.changes.settings import AgentSettings, values_in
-from signaldb_core.records import columns
+from signaldb_core.changes.setting_values import NUMBER_MARKS, TEXT_MARKS, AgentSettings, ValueReader, Values
 from signaldb_core.scoring.cells import Rows
 from signaldb_store.derived import saving
 from signaldb_store.derived.rollups import Rollup, Rollups
 from signaldb_store.derived.run_records import RunRecords
 from signaldb_store.derived.stamps import RunStamp
-from signaldb_store.read.trace_spans import TraceSpans
 
-_ENDING_CHARACTERS = 80
+_PIECE_CHARACTERS = 80
 
 
 class _SavedActivity(Rollup):
     cases: list[str] = Field(default_factory=list)  # Empty for a run without spans.
     events: list[Event] = Field(default_factory=list)
-    numbers: str = ""  # `traced`, `event`, `case` and `trials`, end to end and compressed.
-    settings: AgentSettings = AgentSettings()
+    models: list[str] = Field(default_factory=list)
+    providers: list[str] = Field(default_factory=list)
+    texts: dict[str, dict[int, str]]  # Each setting's.
+    # `traced`, `event`, `case`, `trials`, `called`, and each setting's two columns: end to end, compressed.
+    numbers: str = ""
+    lengths: list[int] = Field(default_factory=list)
 
 
 def _packed(activity: Activity) -> _SavedActivity:
-    numbers = np.concatenate([activity.traced, activity.event, activity.case, activity.trials]).astype("<i4")
+    settings = activity.settings
+    columns = [activity.traced, activity.event, activity.case, activity.trials, settings.called]
+    columns += [column for own in settings.values.values() for column in (own.case, own.digest)]
     return _SavedActivity(
         cases=activity.cases,
         events=activity.events,
-        numbers=base64.b64encode(zlib.compress(numbers.tobytes(), 1)).decode(),
-        settings=activity.settings,
+        models=list(settings.models),
+        providers=list(settings.providers),
+        texts={name: dict(own.texts) for name, own in settings.values.items()},
+        numbers=base64.b64encode(zlib.compress(np.concatenate(columns).astype("<i8").tobytes(), 1)).decode(),
+        lengths=list(map(len, columns)),
     )
 
 
 def _unpacked(saved: _SavedActivity) -> Activity | None:
     if not saved.cases:
         return None
-    numbers = np.frombuffer(zlib.decompress(base64.b64decode(saved.numbers)), "<i4").astype(np.int64)
-    event, case, trials = np.split(numbers[len(saved.cases) :], 3)
+    numbers = np.frombuffer(zlib.decompress(base64.b64decode(saved.numbers)), "<i8").astype(np.int64)
+    traced, event, case, trials, called, *rest = np.split(numbers, np.cumsum(saved.lengths)[:-1])
+    values = dict(zip(saved.texts, map(Values, rest[::2], rest[1::2], saved.texts.values()), strict=True))
     return Activity(
         cases=saved.cases,
-        traced=numbers[: len(saved.cases)],
+        traced=traced,
         events=saved.events,
         event=event,
         case=case,
         trials=trials,
-        settings=saved.settings,
+        settings=AgentSettings(models=saved.models, providers=saved.providers, called=called, values=values),
     )
 
 
@@ -68,7 +74,7 @@ class Activities:
             step: list[RunStamp], _: Mapping[int, _SavedActivity]
         ) -> tuple[list[_SavedActivity], list[saving.Rows]]:
             found = _read(records, step)
-            made = [_packed(found[run]) if run in found else _SavedActivity() for run in step]
+            made = [_packed(found[run]) if run in found else _SavedActivity(texts={}) for run in step]
             for run, each in zip(step, made, strict=True):
                 each.stamp(run)
             return made, []
@@ -85,23 +91,10 @@ def _read(records: RunRecords, runs: Sequence[RunStamp]) -> dict[RunStamp, Activ
     }
     if not agents:
         return {}
-    traces, samples = records.traces(list(agents)), {run: own.sample() for run, own in agents.items()}
-    endings = cut_off(traces.around(ENDING_MARKS, _ENDING_CHARACTERS))
-    values, found = _settings_of_spans(traces, columns.stack(samples.values())), {}
-    for run, own in agents.items():
-        settings = AgentSettings(models=own.used("model"), providers=own.used("provider"))
-        for span in samples[run].to_pylist():
-            settings.add(span["case_id"], values.get((span["trace_id"], span["span_id"]), {}))
-        if (activity := own.activity(endings, settings)).traced.any():
-            found[run] = activity
-    return found
-
-
-def _settings_of_spans(traces: TraceSpans, wanted: pa.Table) -> dict[tuple[str, str], dict[str, str]]:
-    found = {}
-    texts: dict[str, str] = {}  # Most spans have the same prompt, which is then held once.
-    for part in traces.attribute(wanted, None) if wanted.num_rows else ():
-        for trace_id, span_id, attributes in zip(*part.to_pydict().values(), strict=True):
-            values = values_in(orjson.loads(attributes))
-            found[trace_id, span_id] = {name: texts.setdefault(text, text) for name, text in values.items()}
-    return found
+    traces, readers = records.traces(list(agents)), {run: ValueReader() for run in agents}
+    endings = cut_off(traces.around(ENDING_MARKS, _PIECE_CHARACTERS))
+    for part in traces.pieces(NUMBER_MARKS, _PIECE_CHARACTERS, TEXT_MARKS):
+        for run, own in agents.items():
+            readers[run].read(part, own.case_of_calls(part))
+    made = {run: own.activity(endings, readers[run].values()) for run, own in agents.items()}
+    return {run: activity for run, activity in made.items() if activity.traced.any()}

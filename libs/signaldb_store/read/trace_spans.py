@@ -1,6 +1,6 @@
 """Reads the spans of many traces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -57,13 +57,32 @@ class TraceSpans:
             parts.append(self._database.table(query).drop_null())
         return pa.concat_tables(parts)
 
-    def attribute(self, wanted: pa.Table, key: str | None) -> Iterator[pa.Table]:
-        """One attribute or all, as JSON in `value`, of at least the spans with the wanted ids, in parts."""
+    def pieces(self, marks: Mapping[str, str], characters: int, whole: Sequence[str]) -> Iterator[pa.Table]:
+        """Of all but tools' spans, in parts: their ids, and under each name the attributes from its mark on.
+
+        Those that hold one of the marks in `whole` also have all their `attributes`.
+        """
+        for spans in self._sources(self._hashes):
+            held = spans.c.attributes
+            starts = (
+                sa.func.nullif(sa.func.strpos(held, mark, type_=sa.Integer), 0) for mark in marks.values()
+            )
+            found = (sa.func.substr(held, start, characters, type_=sa.Text) for start in starts)
+            is_wanted = sa.or_(*(sa.func.strpos(held, mark) > 0 for mark in whole))
+            query = sa.select(
+                spans.c.trace_id,
+                spans.c.span_id,
+                *map(sa.label, marks, found),
+                sa.case((is_wanted, held)).label("attributes"),
+            )
+            with self._database.read() as connection:
+                yield from self._database.stream(connection, query.where(spans.c.tool_name.is_(None)))
+
+    def attribute(self, wanted: pa.Table, key: str) -> Iterator[pa.Table]:
+        """One attribute, as JSON in `value`, of at least the spans with the wanted ids, in parts."""
         span_ids = wanted["span_id"].unique().to_pylist()
         for spans in self._sources(hashes_of(wanted["trace_id"].unique().to_pylist())):
-            value = (spans.c.attributes if key is None else Member(spans.c.attributes, bound(key))).label(
-                "value"
-            )
+            value = Member(spans.c.attributes, bound(key)).label("value")
             query = sa.select(spans.c.trace_id, spans.c.span_id, value).where(
                 among(spans.c.span_id, span_ids)
             )

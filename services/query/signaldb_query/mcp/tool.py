@@ -33,8 +33,12 @@ class Arguments(Request):
 
 # For an argument whose full schema would take kilobytes. It is checked in full all the same.
 AS_OBJECT = WithJsonSchema({"type": "object"})
-# Of an input schema. A refusal names any limit that a call breaks.
+# Of an input schema. A limit may be 0.
 _KEPT_WORDS = ("type", "description", "enum", "const", "default", "required")
+_LIMITS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    *("minLength", "maxLength", "minItems", "maxItems", "pattern"),
+)
 
 
 class _Brief(GenerateJsonSchema):
@@ -50,6 +54,7 @@ def _lean(schema: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
         named = shared[schema["$ref"].rpartition("/")[2]]
         return _lean({key: value for key, value in named.items() if key != "description"}, shared)
     lean = {key: schema[key] for key in _KEPT_WORDS if schema.get(key)}
+    lean |= {key: schema[key] for key in _LIMITS if key in schema}
     if forms := [_lean(each, shared) for each in schema.get("anyOf", ()) if each != {"type": "null"}]:
         lean = (forms[0] if len(forms) == 1 else {"anyOf": forms}) | lean
     if "items" in schema:
