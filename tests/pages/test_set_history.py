@@ -43,6 +43,34 @@ def test_a_break_is_found_beyond_the_runs_shown_and_only_among_one_agents(tenant
     assert breaks("broken") == {"skipped": ("r11", "r13")}
 
 
+def test_a_break_is_a_regression_on_compare_whatever_the_other_evaluators_say(tenant):
+    verdicts = {
+        "again": {"A": "+---", "B": "++--"},
+        "errored": {"A": "--?-", "B": "++++"},
+        "new judge": {"A": "++++", "B": "  --"},
+        "half mended": {"A": "+---", "B": "++-+"},
+        "crashes": {"A": "++ !"},
+    }
+    marks = {"+": {"score": 1}, "-": {"score": 0}, "?": {"error": "timeout"}, "!": {"task_error": "boom"}}
+    eval_sets.create(tenant, list(map(eval_sets.case, verdicts)))
+    for at in range(4):
+        cells = ((case, name, own[at]) for case, judged in verdicts.items() for name, own in judged.items())
+        tenant.upload(
+            f"r{at}", [{"case_id": c, "name": n} | marks[mark] for c, n, mark in cells if mark != " "]
+        )
+    found = {
+        each["case"]["id"]: (each["last_passed_in"], each["broke_in"])
+        for each in tenant.get("/eval-sets/golden/history", runs=2)["cases"]
+        if each["broke_in"]
+    }
+    assert found == {"again": ("r1", "r2"), "half mended": ("r0", "r1"), "crashes": ("r1", "r3")}
+    for case_id, (baseline, run) in found.items():
+        assert (
+            tenant.get("/evals/case", run=run, baseline=baseline, case=case_id)["change"]["outcome"]
+            == "regression"
+        )
+
+
 @in_a_browser
 def test_history_is_paged_by_agent_and_leads_to_the_comparison_that_shows_a_break(browser, tenant):
     put_history(tenant)

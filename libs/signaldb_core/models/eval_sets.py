@@ -282,7 +282,7 @@ class CaseHistory(Answer):
 
     case: EvalCase
     outcomes: list[CaseOutcome | None] = Field(description="One for each run; null if it left the case out.")
-    broke_in: str | None = Field(description="If the case is failing: the run that ended its last pass.")
+    broke_in: str | None = Field(description="If the case is failing: the run in which it last broke.")
     broke_in_version: Omittable[str | None] = None
     last_passed_in: Omittable[str | None] = Field(default=None, description="The baseline for `broke_in`.")
 

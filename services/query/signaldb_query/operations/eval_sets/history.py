@@ -1,31 +1,34 @@
 """How each case of a set did over the set's last runs."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from hashlib import sha256
 
 import numpy as np
 import pyarrow as pa
 
+from signaldb_core.gate.policy import settings_under
+from signaldb_core.models.decisions import StoredPolicy
 from signaldb_core.models.eval_sets import (
     CaseHistory,
-    CaseOutcome,
     HistoryFilter,
     HistoryRun,
     SavedFrom,
     SetHistory,
 )
 from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.models.gate import Policy
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
-from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES
+from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context
+from signaldb_query.operations.decisions.policies import find_policy
+from signaldb_query.operations.eval_sets.outcomes import Outcomes, breaks
 from signaldb_query.operations.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.operations.eval_sets.sets import find_version
 from signaldb_query.operations.runs.catalog import is_running
-from signaldb_store.derived.rollups import Rollup
 from signaldb_store.derived.summaries import RunSummary
 from signaldb_store.read.runs import RunFilter, StoredRun
 
@@ -33,37 +36,6 @@ DEFAULT_RUNS, MAX_RUNS = 20, 100
 MAX_RUN_OFFSET = 10_000
 # A break is looked for in this many runs before those that are shown, so many at a time.
 _RUNS_SEARCHED, _SEARCHED_AT_ONCE = 200, 20
-
-
-class _Outcomes(Rollup):
-    """One run's cases, as columns."""
-
-    case_ids: list[str]
-    evaluators: list[int]
-    passed: list[int]
-    failed: list[int]
-    crashed: list[bool]
-
-    @cached_property
-    def verdicts(self) -> Ints:
-        failing = (np.array(self.failed) > 0) | np.array(self.crashed, np.bool_)
-        return np.select([failing, np.array(self.passed) > 0], [FAIL, PASS], NO_VERDICT)
-
-    def positions(self, case_ids: Sequence[str]) -> Ints:
-        """-1 for a case that the run left out."""
-        known = {case_id: at for at, case_id in enumerate(self.case_ids)}
-        return np.array([known.get(case_id, -1) for case_id in case_ids], np.int64)
-
-    def outcome(self, at: int) -> CaseOutcome | None:
-        if at < 0:
-            return None
-        return CaseOutcome(
-            verdict=VERDICT_NAMES[self.verdicts[at]],
-            evaluators=self.evaluators[at],
-            passed=self.passed[at],
-            failed=self.failed[at],
-            crashed=self.crashed[at],
-        )
 
 
 def slice_names(context: Context, name: str, version: str | None) -> list[str]:
@@ -109,7 +81,8 @@ def set_history(
         run_offset:reach
     ]
     last, earlier = listed[:runs][::-1], listed[runs:]
-    outcomes, case_ids = _outcomes(context, last, last), list(shown.outlines)
+    read = partial(_outcomes, context, last, find_policy(context, [agent]))
+    outcomes, case_ids = read(last), list(shown.outlines)
     # A row for each run, and a column for each case.
     positions = np.full((len(last), len(case_ids)), -1)
     verdicts = np.full_like(positions, NO_VERDICT)
@@ -126,7 +99,7 @@ def set_history(
     ]
     page = chosen[offset : offset + limit]
     cases = store.eval_sets.cases(revision, [shown.outlines[case_ids[at]] for at in page])
-    breaks = _breaks(context, last, earlier, [case_ids[at] for at in page], verdicts[:, page])
+    broken = _breaks(read, last, outcomes, earlier, [case_ids[at] for at in page])
     summaries = store.read_model.summaries.of(
         key, [run.stamp for run in last], store.read_model.settings(key)
     )
@@ -146,12 +119,12 @@ def set_history(
         cases=[
             CaseHistory(
                 case=case,
-                outcomes=list(map(_Outcomes.outcome, outcomes, positions[:, at].tolist())),
+                outcomes=list(map(Outcomes.outcome, outcomes, positions[:, at].tolist())),
                 broke_in=broke.run_id if broke else None,
                 broke_in_version=broke.version if broke else None,
                 last_passed_in=passed.run_id if passed else None,
             )
-            for at, case, (passed, broke) in zip(page, cases, breaks, strict=True)
+            for at, case, (passed, broke) in zip(page, cases, broken, strict=True)
         ],
     )
 
@@ -160,8 +133,10 @@ def _newest_first(runs: Iterable[StoredRun]) -> list[StoredRun]:
     return sorted(runs, key=lambda run: (-run.started_ns, run.run_id))
 
 
-def _outcomes(context: Context, runs: Sequence[StoredRun], shown: Sequence[StoredRun]) -> list[_Outcomes]:
-    """As in a comparison, all are read by the direction that the newest of the `shown` runs sent."""
+def _outcomes(
+    context: Context, shown: Sequence[StoredRun], policy: StoredPolicy | None, runs: Sequence[StoredRun]
+) -> list[Outcomes]:
+    """As on Compare, all are read under the agent's policy, and by the newest direction that `shown` sent."""
     model, dataset_key = context.store.read_model, context.dataset_key
     settings, stamps = model.settings(dataset_key), [run.stamp for run in runs]
     sent = {
@@ -170,35 +145,20 @@ def _outcomes(context: Context, runs: Sequence[StoredRun], shown: Sequence[Store
         for name, facts in summary.facts.items()
         if facts.observed.direction and not settings.parsed.get(name, EvaluatorSettings()).direction
     }
-    common = settings.with_directions(sent)
+    common = settings_under(policy.policy if policy else Policy(), settings.with_directions(sent).parsed)
 
-    def outcomes(results: pa.Table) -> _Outcomes:
-        scored = ScoredRun.alone(results, common.parsed)
-        cells, size = scored.cells, len(scored.rows.cases)
-
-        def per_case(which: Flags) -> list[int]:
-            counts: list[int] = arrays.tally(cells.case, size, cells.has_case & which).tolist()
-            return counts
-
-        return _Outcomes(
-            case_ids=scored.rows.cases,
-            evaluators=per_case(cells.has_case),
-            passed=per_case(cells.verdict == PASS),
-            failed=per_case(cells.verdict == FAIL),
-            crashed=(scored.rows.crashes[:size] > 0).tolist(),
-        )
+    def outcomes(results: pa.Table) -> Outcomes:
+        return Outcomes.of(ScoredRun.alone(results, common))
 
     # Only the settings of a run's own evaluators bear on it.
     depends_on = {
-        stamp: sha256(
-            repr([(name, common.texts.get(name)) for name in sorted(summary.facts)]).encode()
-        ).hexdigest()
+        stamp: sha256(repr([(name, common.get(name)) for name in sorted(summary.facts)]).encode()).hexdigest()
         for stamp, summary in zip(stamps, model.summaries.of(dataset_key, stamps, settings), strict=True)
     }
     return model.rollups.cached(
         dataset_key,
         "outcomes",
-        _Outcomes,
+        Outcomes,
         depends_on,
         lambda own: list(map(outcomes, model.records(dataset_key).results(own))),
     )
@@ -217,24 +177,21 @@ def _matching(only: HistoryFilter, verdicts: Ints, ran: Flags) -> Flags:
 
 
 def _breaks(
-    context: Context, shown: list[StoredRun], earlier: list[StoredRun], case_ids: list[str], verdicts: Ints
+    read: Callable[[Sequence[StoredRun]], list[Outcomes]],
+    shown: list[StoredRun],
+    outcomes: list[Outcomes],
+    earlier: list[StoredRun],
+    case_ids: list[str],
 ) -> list[tuple[StoredRun, StoredRun] | tuple[None, None]]:
-    """For each case that is failing: the last run that passed it, and the next that failed it."""
-    runs = shown
+    """For each case that is failing: the last run that passed what broke, and the next that failed it."""
+    runs, (failing, found) = shown, breaks(outcomes, case_ids)
     for start in range(0, len(earlier), _SEARCHED_AT_ONCE):
-        if not ((verdicts == FAIL).any(axis=0) & ~(verdicts == PASS).any(axis=0)).any():
+        if all(pair or not is_failing for pair, is_failing in zip(found, failing, strict=True)):
             break
         more = earlier[start : start + _SEARCHED_AT_ONCE][::-1]
-        rows = [
-            arrays.pick(each.verdicts, each.positions(case_ids)) for each in _outcomes(context, more, shown)
-        ]
-        runs, verdicts = more + runs, np.vstack([*rows, verdicts])
-    found: list[tuple[StoredRun, StoredRun] | tuple[None, None]] = []
-    for own in verdicts.T:
-        passes, fails = np.flatnonzero(own == PASS), np.flatnonzero(own == FAIL)
-        since = fails[fails > passes[-1]].tolist() if len(passes) else []
-        found.append((runs[passes[-1]], runs[since[0]]) if since else (None, None))
-    return found
+        runs, outcomes = more + runs, read(more) + outcomes
+        _, found = breaks(outcomes, case_ids)
+    return [(runs[pair[0]], runs[pair[1]]) if pair else (None, None) for pair in found]
 
 
 def _column(run: StoredRun, replayed: Replayed | None, verdicts: Ints, summary: RunSummary) -> HistoryRun:
