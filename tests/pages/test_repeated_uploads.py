@@ -1,9 +1,12 @@
 """A file counts once, however often it is chosen, retried or cancelled."""
 
+import pytest
 from playwright.sync_api import expect
 
 from signaldb_client import Client
+from signaldb_query.operations.runs import cancelling, uploads
 from support.browser import choose_file, in_a_browser
+from support.visitor import words
 
 FILE = "case_id,name,score\na,Correctness,1\nb,Correctness,0\n"
 RUN = {"agent": "triage", "version": "1", "set": "golden"}
@@ -32,6 +35,22 @@ def test_a_retry_with_a_corrected_version_is_not_added_to_the_first_attempt(tena
         for more in ({}, {"version": "2"})
     ]
     assert [each.status_code for each in answers] == [201, 409] and stored(tenant) == [("1", 2)]
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "postgres"])
+def test_a_cancel_holds_however_far_the_upload_has_come(tenant, visitor, monkeypatch):
+    def upload(run_id):
+        return words(visitor.send_file("/evals/upload", FILE, file="r.csv", run_id=run_id, **RUN))
+
+    def cancel(run_id):
+        assert visitor.submit("/evals/upload/undo", run_id=run_id).status_code == 204
+
+    cancel("early")
+    assert "was cancelled" in upload("early")
+    # Just after the upload has looked, and before it hands its results over.
+    monkeypatch.setattr(uploads, "refuse_if_cancelled", cancelling.cancel_upload)
+    upload("between")
+    assert stored(tenant) == []
 
 
 @in_a_browser

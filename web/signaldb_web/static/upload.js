@@ -64,6 +64,7 @@ on("input", "#upload-form :is([name], [data-instance-ids])", ({ form }) => {
 // Removes the last attempt's run. Gives a refusal if that may still be stored.
 async function undo(form) {
   const { runId, answer } = attempt;
+  attempt.sent = null; // Whatever comes of this, its id may be spent.
   await answer;
   const body = new URLSearchParams({ csrf: form.elements.csrf.value, run_id: runId });
   const headers = { "X-CSRF-Token": body.get("csrf") };

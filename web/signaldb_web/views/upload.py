@@ -1,16 +1,13 @@
 """The upload dialog's steps. The preview and the upload use the API's own reader."""
 
-from contextlib import suppress
-
 from starlette.responses import Response
 
-from signaldb_core.errors import NotFound
 from signaldb_core.files import ReadOptions
 from signaldb_core.files.options import format_of_name
 from signaldb_core.files.tables.cells import STRICT
 from signaldb_query.operations.context import Permission
 from signaldb_query.operations.eval_sets import sets
-from signaldb_query.operations.runs import catalog, uploads
+from signaldb_query.operations.runs import cancelling, catalog, uploads
 from signaldb_web.page_request import PageRequest
 
 FIELDS = {
@@ -19,7 +16,12 @@ FIELDS = {
     "--case-column and --score-column": "the fields `Case column` and `Score columns`",
     "--case-column": "the field `Case column`",
     "--score-column": "the field `Score columns`",
-    "--system": "the field `System`",
+    **{f"--{name}": f"the field `{name.capitalize()}`" for name in ("system", "agent", "version")},
+    "--set": "the field `Eval set`",
+    " (over HTTP, in the query)": "",
+    "send it as text/csv or application/x-ndjson, or give `format`": (
+        "end a table's name in .csv or .jsonl, or choose a file in another format that is read"
+    ),
     "with --instance-ids FILE, under Instance ids in the upload dialog,": "in the field `Instance ids`,",
 }
 
@@ -44,10 +46,8 @@ def upload(page: PageRequest) -> Response:
 
 
 def undo(page: PageRequest) -> Response:
-    """Removes the run of an attempt that was cancelled or corrected, if that got as far as making one."""
-    page.context.require(Permission.WRITE_EVALS)
-    with suppress(NotFound):
-        catalog.delete_run(page.context, f"id:{page.required('run_id')}")
+    """Takes back an attempt that was cancelled or corrected."""
+    cancelling.cancel_upload(page.context, page.required("run_id"))
     return Response(status_code=204)
 
 

@@ -33,6 +33,7 @@ from signaldb_ingest.upload import UploadedRun, ingest_id_of
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.lanes import moved_to, standing_aside
 from signaldb_query.operations.processors import chain_of
+from signaldb_query.operations.runs.cancelling import refuse_if_cancelled
 from signaldb_query.operations.runs.reused_runs import (
     added_to_run,
     refuse_if_settled,
@@ -76,6 +77,8 @@ def upload_results(context: Context, request: UploadRequest) -> Upload:
         batch, run, file = _batch_of(context, file, run, ingest_id)
         refuse_if_settled(context, run.run_id, ingest_id)
 
+        if request.new_run_id:
+            refuse_if_cancelled(context, request.new_run_id)
         durable = context.service.writer.submit(for_writer(batch))
         summary = _summarize(batch.results, settings, file)
     try:
