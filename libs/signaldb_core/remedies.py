@@ -13,6 +13,15 @@ _INSTALL = dict.fromkeys(_LOCAL.split(), f"{INSTALL_LOCAL}, as with `pip install
 _INSTALL |= {"grpc": "run `pip install grpcio`", "mcp": "run `pip install mcp`"}
 _INSTALL |= {"openai": "run `pip install openai`"}
 
+# An upload's flags, and the API's words for them.
+UPLOAD_PARAMETERS = {
+    f"--{name}": f"the parameter `{name.replace('-', '_')}`"
+    for name in ("agent", "version", "set", "encoding", "case-column", "score-column", "system")
+} | {
+    "with --instance-ids FILE, under Instance ids": "under Instance ids",
+    " (over HTTP, in the query)": " (in the query)",
+}
+
 
 def with_remedy(error: SignalDBError, remedy: str) -> SignalDBError:
     """An error of the same type whose message ends in this remedy, in place of any earlier one."""

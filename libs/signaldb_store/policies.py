@@ -1,14 +1,16 @@
 """Each agent's stored gate policy."""
 
 import hashlib
+import json
 import time
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from signaldb_core.access import DatasetKey
+from signaldb_core.access import SERVER, Actor, DatasetKey
 from signaldb_core.errors import Conflict, Invalid
+from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql
 from signaldb_store.tables import place_values, policies, within
@@ -46,7 +48,13 @@ class Policies:
         return [row.agent for row in self._database.rows(query)]
 
     def replace(
-        self, dataset_key: DatasetKey, agent: str, policy: str, replaces: str | None = None
+        self,
+        dataset_key: DatasetKey,
+        agent: str,
+        policy: str,
+        replaces: str | None = None,
+        *,
+        by: Actor = SERVER,
     ) -> PolicyRow:
         """Raises `Conflict` if `replaces` is given, and is not the stored revision, or `none` for none."""
         row = PolicyRow(agent=agent, policy=policy, updated_ns=time.time_ns())
@@ -64,17 +72,30 @@ class Policies:
             latest = {"policy": policy, "updated_ns": row.updated_ns}
             new = insert(policies).values(agent=agent, **place_values(dataset_key), **latest)
             connection.execute(new.on_conflict_do_update(index_elements=policies.primary_key, set_=latest))
+            if stored != policy:
+                detail = f"revision {_revision(stored)} to {row.revision}: {_changed_keys(stored, policy)}"
+                audit.record(connection, dataset_key, by, "policy.set", agent, detail)
         return row
 
-    def delete(self, dataset_key: DatasetKey, agent: str) -> bool:
+    def delete(self, dataset_key: DatasetKey, agent: str, *, by: Actor = SERVER) -> bool:
         """False if there was none."""
         with self._database.write([dataset_key.tenant]) as connection:
-            deletion = policies.delete().where(_of(dataset_key, agent)).returning(policies.c.agent)
-            return bool(connection.execute(deletion).all())
+            deletion = policies.delete().where(_of(dataset_key, agent)).returning(policies.c.policy)
+            if (deleted := connection.scalar(deletion)) is not None:
+                audit.record(
+                    connection, dataset_key, by, "policy.delete", agent, f"revision {_revision(deleted)}"
+                )
+        return deleted is not None
 
 
 def _revision(policy: str | None) -> str:
     return hashlib.sha256(policy.encode()).hexdigest()[:8] if policy else "none"
+
+
+def _changed_keys(before: str | None, after: str) -> str:
+    """Not their values, which may name cases."""
+    old, new = json.loads(before or "{}"), json.loads(after)
+    return ", ".join(key for key in old | new if old.get(key) != new.get(key)) or "all defaults"
 
 
 def _of(dataset_key: DatasetKey, agent: str) -> Sql:

@@ -8,6 +8,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from support.browser import choose_file, in_a_browser
+from support.moved_runs import more_toxic, put_pair
 from support.visitor import words
 
 WIDE = "question,tone\nCafé?,1\n".encode("cp1252")
@@ -17,6 +18,19 @@ def test_advice_names_the_dialogs_fields_and_no_flag(visitor):
     for fields, advice in (({}, "the field Encoding"), ({"encoding": "cp1252"}, "Case column")):
         said = words(visitor.send_file("/evals/upload/preview", WIDE, file="wide.csv", **fields))
         assert advice in said and "--" not in said
+
+
+def test_no_message_of_the_dialog_the_api_or_compare_names_a_flag(tenant, visitor):
+    graded = "case_id,name,score\na,Tone,1\nb,Tone,5\n"
+    said = words(visitor.send_file("/evals/upload/preview", graded, file="r.csv"))
+    assert "give Tone these settings on Evaluators: Direction higher; Scores from" in said
+    said += words(visitor.send_file("/evals/upload", graded, file="r.csv", agent=" ", version="1", set="s"))
+    assert "give the field Agent" in said
+    said += tenant.http.post("/evals/results", params={"format": "csv", "dry_run": True}, content=WIDE).text
+    assert "the parameter `encoding`" in said
+    put_pair(tenant, more_toxic())
+    said += words(visitor.get("/evals/compare", baseline="old", candidate="new"))
+    assert "give Toxicity these settings on Evaluators: Direction lower." in said and "--" not in said
 
 
 @in_a_browser

@@ -21,6 +21,7 @@ from signaldb_web.views import (
     eval_sets,
     evaluators,
     health,
+    policies,
     runs,
     settings,
     sign_in,
@@ -63,6 +64,7 @@ _GET = {
     "/evals/sets/{name}": as_page(eval_sets.show),
     "/evals/sets/{name}/export": as_page(eval_sets.export),
     "/evals/evaluators": as_page(evaluators.show),
+    "/evals/policy": as_page(policies.show, Permission.READ_RESULTS),
     "/evals/ingest": as_page(health.show, Permission.READ_RESULTS),
     "/evals/{rest:path}": as_page(_unknown),
 }
@@ -92,6 +94,8 @@ _POST = {
     "/evals/sets/{name}/traces": as_form(eval_sets.add_traces),
     "/evals/sets/{name}/file": as_file(eval_sets.add_file),
     "/evals/sets/{name}/delete": as_form(eval_sets.delete),
+    "/evals/policy": as_form(policies.save),
+    "/evals/policy/delete": as_form(policies.delete),
     "/evals/evaluators": as_form(evaluators.save),
     "/evals/evaluators/preview": as_form(evaluators.preview),
 }

@@ -27,7 +27,7 @@ from signaldb_core.models.ingests import (
     UploadPreview,
     UploadSummary,
 )
-from signaldb_core.remedies import INSTALL_LOCAL, with_remedy
+from signaldb_core.remedies import INSTALL_LOCAL, UPLOAD_PARAMETERS, reworded, with_remedy
 
 if TYPE_CHECKING:
     from signaldb_core.files import ResultsFile
@@ -144,11 +144,16 @@ class UploadCalls(Connection):
             post(body, {**given, **how}, progress, hint and MEDIA_TYPES[hint][0])
             return None
         except (BadData, TooLarge) as error:
-            refusal = error  # Nothing was stored. Our own limits are higher, and a faulty file fails again.
+            refusal: SignalDBError = (
+                error  # Nothing was stored. Our own limits are higher, and a faulty file fails again.
+            )
         try:
             from signaldb_core.files import read_results
             from signaldb_core.files.writing import upload_parts
         except ModuleNotFoundError:
+            refusal = reworded(
+                refusal, {words: flag for flag, words in UPLOAD_PARAMETERS.items()}
+            )  # As our own.
             # Unless it is compressed, each result takes a byte or more.
             if content.is_zip or len(data) > UPLOAD_LIMITS.rows:
                 raise with_remedy(refusal, f". To send a large file in parts, {INSTALL_LOCAL}") from None

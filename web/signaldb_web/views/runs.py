@@ -11,6 +11,7 @@ from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_query.http.runs import export_run
 from signaldb_query.operations import ingests
 from signaldb_query.operations.comparisons import cases, comparisons
+from signaldb_query.operations.decisions import records
 from signaldb_query.operations.runs import catalog
 from signaldb_query.operations.runs.exports import ExportFormat
 from signaldb_web import charts
@@ -62,6 +63,7 @@ def show(page: PageRequest) -> Response:
         run=side.run,
         reference=as_reference(side.run.run_id),
         doubts=sides.doubts,
+        decisions=records.list_decisions(context, f"id:{side.run.run_id}").decisions,
         previous_id=previous_id,
         pinned_id=pinned_id,
         histograms={name: _histogram(side.scored, name) for name in names},

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from signaldb_core.models.decisions import MAX_COMMITS, CommitRun, DecisionList, PolicyList, StoredPolicy
 from signaldb_core.models.gate import Policy
-from signaldb_query.http.guard import Editor, Reader, api_router
+from signaldb_query.http.guard import Editor, Gater, Reader, api_router
 from signaldb_query.http.runs import Reference
 from signaldb_query.operations.decisions import commits, policies, records
 from signaldb_query.operations.runs.references import Lookup
@@ -21,7 +21,7 @@ def list_policies(context: Reader) -> PolicyList:
 
 
 @router.get("/evals/policy")
-def get_policy(context: Reader, agent: str) -> StoredPolicy:
+def get_policy(context: Gater, agent: str) -> StoredPolicy:
     """404 if the agent has none."""
     return policies.get_policy(context, agent)
 
@@ -46,7 +46,7 @@ def delete_policy(context: Editor, agent: str) -> None:
 
 @router.get("/evals/run/of-commits")
 def find_run_of_commits(
-    context: Reader,
+    context: Gater,
     commit: Annotated[
         list[Annotated[str, Field(pattern="^[0-9a-f]{7,64}$")]], Query(min_length=1, max_length=MAX_COMMITS)
     ],

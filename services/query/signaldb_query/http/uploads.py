@@ -9,6 +9,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.files import FORMATS, MAX_FILE_BYTES, ReadOptions
 from signaldb_core.files.options import MEDIA_TYPES
 from signaldb_core.models.ingests import Upload, UploadPreview
+from signaldb_core.remedies import UPLOAD_PARAMETERS, reworded
 from signaldb_query.http.bodies import read_body
 from signaldb_query.http.guard import Uploader, api_router, in_turn
 from signaldb_query.operations.runs import uploads
@@ -88,5 +89,8 @@ async def upload_results(
         hint=_HINTS.get(content_type.get_content_type()),
     )
     handle = uploads.preview_upload if dry_run else uploads.upload_results
-    answer = await in_turn(handle, context, wanted)
+    try:
+        answer = await in_turn(handle, context, wanted)
+    except BadData as error:
+        raise reworded(error, UPLOAD_PARAMETERS) from None
     return Response(answer.model_dump_json(), 200 if dry_run else 201, media_type="application/json")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from signaldb_core.errors import BadData
 from signaldb_core.models.decisions import SHORTEST_COMMIT, CommitRun
-from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
+from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context
 from signaldb_query.operations.runs.catalog import describe_all
 from signaldb_store.read.runs import RunFilter
 
@@ -13,7 +13,7 @@ _RUNS_READ, _RUNS_TRIED = 10_000, 10
 
 def find_run_of(context: Context, commits: Sequence[str], *, agent: str | None, set: str | None) -> CommitRun:
     """Of the first commit that has whole runs, the newest finished one, or else the newest."""
-    context.require(Permission.READ_RESULTS)
+    context = context.for_gate()
     context.catch_up(DECISION_WAIT_SECONDS)
     place: dict[str, int] = {}
     for at, commit in enumerate(commits):

@@ -26,7 +26,7 @@ def find_policy(context: Context, agents: Iterable[str | None]) -> StoredPolicy 
 
 
 def get_policy(context: Context, agent: str) -> StoredPolicy:
-    if (found := find_policy(context, [agent])) is None:
+    if (found := find_policy(context.for_gate(), [agent])) is None:
         raise _none_for(agent)
     return found
 
@@ -37,12 +37,14 @@ def replace_policy(context: Context, agent: str, policy: Policy, replaces: str |
     if not (name := check_run_values({"agent": agent.strip() or None})["agent"]):
         raise BadData("`agent` is empty: name the agent that the policy is for")
     text = policy.model_dump_json(exclude_defaults=True)
-    return _described(context.store.policies.replace(context.dataset_key, name, text, replaces))
+    return _described(
+        context.store.policies.replace(context.dataset_key, name, text, replaces, by=context.actor)
+    )
 
 
 def delete_policy(context: Context, agent: str) -> None:
     context.require(Permission.WRITE_EVALS)
-    if not context.store.policies.delete(context.dataset_key, agent):
+    if not context.store.policies.delete(context.dataset_key, agent, by=context.actor):
         raise _none_for(agent)
 
 

@@ -26,7 +26,7 @@ class _Body(BaseModel):
 
 def record(context: Context, baseline: StoredRun, candidate: StoredRun, gate: Gate) -> bool:
     """Later gates trust the record, so it takes the right to write. False if the run is gone."""
-    context.require(Permission.WRITE_EVALS)
+    context.require(Permission.UPLOAD)
     assert gate.policy is not None and gate.policy_source is not None
     counts = gate.comparison.counts if gate.comparison else None
     told = RecordedDecision(
