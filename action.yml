@@ -5,7 +5,7 @@ inputs:
   results:
     description: The candidate's results file. Leave it out to gate a run that was sent over OTLP as `run-id`.
   baseline:
-    description: A results file, a run id, `latest:VERSION`, `@previous` or `@pinned`. Empty only uploads.
+    description: A results file, a run id, `latest:VERSION`, `@previous`, `@pinned` or `@merge-base`. Empty only uploads.
     default: "@pinned"
   url:
     description: The server. Leave it out to gate two files.
@@ -23,9 +23,12 @@ inputs:
   run-id:
     description: By default made from the agent, set, job, workflow run and attempt.
   policy:
-    description: A policy file, in TOML or JSON.
+    description: A policy file, in TOML or JSON. By default the agent's stored policy, if the server has one.
   strict:
     description: "`true` lets no case regress."
+    default: "false"
+  pin-if-pass:
+    description: "`true` pins the candidate if it passes, unless a newer run is pinned. It needs `evals:write`."
     default: "false"
   expect-cases:
     description: A candidate with fewer cases is an error.
@@ -112,6 +115,7 @@ runs:
         RUN_ID: ${{ inputs.run-id }}
         POLICY: ${{ inputs.policy }}
         STRICT: ${{ inputs.strict }}
+        PIN_IF_PASS: ${{ inputs.pin-if-pass }}
         EXPECT_CASES: ${{ inputs.expect-cases }}
         WAIT: ${{ inputs.wait }}
         ALLOW_INCONCLUSIVE: ${{ inputs.allow-inconclusive }}
@@ -126,9 +130,11 @@ runs:
           printf '\n## 🚫 Eval gate: error\n\n%s\n' "$*" >> "$GITHUB_STEP_SUMMARY"
           exit 2
         }
-        for flag in "$STRICT" "$ALLOW_INCONCLUSIVE" "$COMMENT"; do
-          [[ $flag == true || $flag == false ]] || refuse "strict, allow-inconclusive and comment are true or false."
+        for flag in "$STRICT" "$PIN_IF_PASS" "$ALLOW_INCONCLUSIVE" "$COMMENT"; do
+          [[ $flag == true || $flag == false ]] ||
+            refuse "strict, pin-if-pass, allow-inconclusive and comment are true or false."
         done
+        [[ $PIN_IF_PASS == false || -n $BASELINE ]] || refuse "pin-if-pass needs a baseline to pass against."
         [[ -n $RESULTS$RUN_ID ]] || refuse "Give results, or the run-id of a run sent over OTLP."
         if [[ -z $SIGNALDB_API_KEY && ( -n $SIGNALDB_URL || -z $RESULTS || ! -e $BASELINE ) ]]; then
           refuse "Nothing was gated, because api-key is empty. Pull requests from forks and from Dependabot get" \
@@ -145,6 +151,7 @@ runs:
           ${POLICY:+"--policy=$POLICY"} ${EXPECT_CASES:+"--expect-cases=$EXPECT_CASES"}
         )
         if [[ $STRICT == true ]]; then rules+=(--strict); fi
+        if [[ $PIN_IF_PASS == true ]]; then rules+=(--pin-if-pass); fi
         if [[ -z $RESULTS ]]; then
           words=(gate "${named[@]}" "${rules[@]}" ${EXPECT_CASES:+"--wait=$WAIT"} -- "$BASELINE" "id:$run_id")
         elif [[ -z $SIGNALDB_URL ]]; then

@@ -51,7 +51,7 @@ def test_actionlint_accepts_the_steps_in_the_manual(tmp_path):
     snippets = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
     jobs = {f"j{n}": {"runs-on": "ubuntu-latest", "steps": yaml.safe_load(s)} for n, s in enumerate(snippets)}
     linted = actionlint(tmp_path, yaml.dump({"on": "pull_request", "jobs": jobs}))
-    assert (len(jobs), linted.returncode, linted.stdout) == (2, 0, "")
+    assert (len(jobs), linted.returncode, linted.stdout) == (3, 0, "")
 
 
 def test_actionlint_accepts_the_actions_own_steps(tmp_path):
@@ -119,6 +119,22 @@ def test_the_action_gates_a_run_that_is_already_stored(action, tenant):
         "wait": "0",
     }
     assert [action(**given, expect_cases=cases)[1]["decision"] for cases in ("20", "21")] == ["pass", "error"]
+
+
+@pytest.mark.slow
+def test_the_action_moves_the_pin_on_a_pass_under_the_stored_policy(action, tenant, tmp_path):
+    tenant.upload("first", GOOD)
+    tenant.http.put("/evals/run/pin", params={"id": "first"}).raise_for_status()
+    tenant.http.put(
+        "/evals/policy", params={"agent": "triage"}, json={"max_regressions": 0}
+    ).raise_for_status()
+    given = {"url": tenant.server.api_url, "api_key": tenant.key, "pin_if_pass": "true", **RUN}
+    for run_id, rows, code, pinned in (
+        ("worse", scores([0] + [1] * 19), 1, "first"),
+        ("good", GOOD, 0, "good"),
+    ):
+        assert action(results=save(tmp_path / "a.jsonl", rows), run_id=run_id, **given)[0] == code
+        assert tenant.get("/evals/run", id="@pinned")["run_id"] == pinned
 
 
 @pytest.mark.parametrize("given", [{}, {"results": "a.csv", "strict": "yes"}, {"run_id": "a\ndecision=pass"}])
