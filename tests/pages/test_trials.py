@@ -2,12 +2,16 @@
 
 import re
 import time
+from pathlib import Path
 
 from playwright.sync_api import expect
 
 from signaldb_cli.main import run
+from signaldb_client import Client
 from support.browser import in_a_browser
 from support.scenario import agent_spans, span_id, trace_id
+from support.scored import case, scores
+from support.visitor import listed_cases, words
 
 PASS, FAIL, ERROR = {"score": 1.0}, {"score": 0.0}, {"error": "timeout"}
 CRASH = {"name": None, "kind": 1, "task_error": "boom"}
@@ -78,6 +82,30 @@ def test_a_case_shows_its_worst_trial_whole_and_any_other_on_request(tenant, cap
     assert re.search(r"Trial +3 \(fail\).*Wrong", capsys.readouterr().out, re.S)
 
 
+def test_a_list_gives_the_trace_and_tools_of_the_trial_that_the_case_opens_on(tenant):
+    put_flaky(tenant)
+    [change] = tenant.get("/evals/compare", baseline="old", candidate="new", tools=True)["regressions"]
+    traces = [change[f"{side}_trace_id"] for side in ("baseline", "candidate")]
+    assert traces == [trace_id(run_id, "refund/2") for run_id in ("old", "new")]
+    assert [call["kind"] for call in change["tools"]] == ["skipped"]
+    for baseline in ({}, {"baseline": "old"}):
+        assert tenant.get("/evals/cases", run="new", **baseline)["cases"][0]["trace_id"] == traces[1]
+
+
+def test_a_reason_opens_all_its_cases_and_a_case_walks_only_those(tenant, visitor):
+    tenant.upload("old", scores([1] * 140))
+    tenant.upload("new", scores([0] * 130 + [1] * 10))
+    pair = {"baseline": "old", "candidate": "new"}
+    walked = visitor.get("/evals/compare/case", **pair, only="all", reason=1, case=case(129))
+    assert "130 of 130" in words(walked)
+    assert len(listed_cases(visitor.get("/evals/compare", **pair, only="all", reason=1, offset=100))) == 30
+    named = [
+        tenant.http.post("/evals/gate", json=pair | {"limit": n}).json()["reasons"][0]["cases"]
+        for n in (0, 500)
+    ]
+    assert list(map(len, named)) == [100, 130]
+
+
 def test_repeats_without_numbers_are_counted_in_order(tenant):
     rows = [
         {"case_id": "a", "name": "Tone", "score": score, "output": str(score)} for score in (0.9, 0.6, 0.8)
@@ -85,6 +113,20 @@ def test_repeats_without_numbers_are_counted_in_order(tenant):
     tenant.upload("r", rows)
     shown = tenant.get("/evals/case", run="r", case="a")["candidate"]
     assert (shown["trial"], shown["output"], len(shown["trials"])) == (2, "0.6", 3)
+
+
+@in_a_browser
+def test_the_readmes_inspect_samples_show_the_trial_that_failed(browser, tenant):
+    samples, page = Path(__file__).parents[1] / "samples/files/inspect", browser.page
+    with Client(tenant.server.api_url, tenant.key) as client:
+        for name in ("baseline.eval", "candidate.json"):
+            client.upload((samples / name).read_bytes(), file_name=name)
+    page.goto("/evals/compare")
+    expect(page.locator("[data-row]").last).to_contain_text("(50.0% of trials pass)")
+    page.locator("[data-row]").get_by_role("link", name="6", exact=True).click()
+    expect(page.get_by_label("Candidate's trials").locator("[aria-current]")).to_contain_text("Trial 2")
+    expect(page.locator(".answer.candidate")).to_contain_text("Unsure")
+    expect(page.locator(".answer.baseline")).to_contain_text("Done: size")
 
 
 @in_a_browser

@@ -12,9 +12,9 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from signaldb_core.changes.traits import MIN_CASES, Finding, Trait
+from signaldb_core.changes.traits import Finding, Trait
 from signaldb_core.compare.run_pair import RunPair
-from signaldb_core.models.changes import CauseKind
+from signaldb_core.models.changes import MIN_CASES, CauseKind
 from signaldb_core.records.arrays import Flags
 from signaldb_core.stats import statistics
 

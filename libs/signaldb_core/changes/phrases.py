@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from signaldb_core.changes.quoting import quoted
-from signaldb_core.changes.traits import MIN_CASES, Finding, Outcomes, Trait
+from signaldb_core.changes.traits import Finding, Outcomes, Trait
 from signaldb_core.compare.alignment import Side
 from signaldb_core.compare.run_pair import BETTER, WORSE, RunPair
+from signaldb_core.models.changes import MIN_CASES
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.scoring.pass_rule import FAIL, verdicts

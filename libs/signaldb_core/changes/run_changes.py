@@ -11,7 +11,7 @@ from signaldb_core.changes.paired_activity import PairedActivity, SideActivity
 from signaldb_core.compare.run_pair import RunPair
 from signaldb_core.compare.warnings import texts_by_evaluator
 from signaldb_core.lazy import lazy
-from signaldb_core.models.changes import Cause, Changes, SettingChange
+from signaldb_core.models.changes import MIN_CASES, Cause, Changes, SettingChange
 from signaldb_core.models.runs import Run
 from signaldb_core.present.formatting import count
 
@@ -54,7 +54,7 @@ class RunChanges:
 
     def _find_causes(self) -> list[Found]:
         outcomes = traits.Outcomes(self._pair)
-        if outcomes.regressed.sum() < traits.MIN_CASES:
+        if outcomes.regressed.sum() < MIN_CASES:
             return []
         found = chain(
             traits.of_activity(outcomes, self._activity) if self._activity else (),

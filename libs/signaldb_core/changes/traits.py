@@ -12,13 +12,10 @@ from signaldb_core.changes.paired_activity import PairedActivity
 from signaldb_core.changes.quoting import quoted
 from signaldb_core.compare.alignment import Side
 from signaldb_core.compare.run_pair import BETTER, FAILING, REGRESSION, RunPair
-from signaldb_core.models.changes import CauseKind
+from signaldb_core.models.changes import MIN_CASES, CauseKind
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.scoring.pass_rule import FAIL
-
-# Fewer cases than this can all fall the same way by chance.
-MIN_CASES = 5
 
 # What differs between two crashes of one kind: quoted values, and words with a digit or a slash.
 _PARTICULARS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|\S*[\d/]\S*""")

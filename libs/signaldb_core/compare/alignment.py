@@ -102,8 +102,8 @@ class Side:
         known = (self.cell[wanted] >= 0) | (self.cell_crashes[wanted] > 0)
         return [cell if is_known else None for cell, is_known in zip(found, known.tolist(), strict=True)]
 
-    def texts(self, column: str, cases: Ints) -> list[str | None]:
-        return self.run.rows.texts_of(column, self.case[cases])
+    def texts(self, column: str, cases: Ints, rows: Flags) -> list[str | None]:
+        return self.run.rows.texts_of(column, self.case[cases], rows)
 
 
 class Alignment:

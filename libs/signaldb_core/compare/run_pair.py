@@ -27,6 +27,7 @@ from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.records.names import composed
 from signaldb_core.scoring.pass_rule import FAIL
+from signaldb_core.scoring.shown_trials import shown_trials
 
 # Both are numbered in the order in which they are listed.
 REGRESSION, IMPROVEMENT, UNCHANGED, BASELINE_ONLY = range(4)
@@ -165,6 +166,16 @@ class RunPair(Alignment):
         """Of some of `cases`."""
         return self._changes(np.array([arrays.position(self.cases, each) for each in case_ids], np.int64))
 
+    def shown(self, side: Side, cases: Ints) -> Flags:
+        """The rows of each case's worst trial; but beside a regression, of the baseline's best."""
+        rows, cells, worse = side.run.rows, side.run.cells, None
+        if rows.trials > rows.units:
+            fell = np.zeros(len(cells.name) + 1, dtype=np.bool_)
+            fell[side.cell[self.moves == WORSE]] = True
+            worse = np.zeros(len(rows.case), dtype=np.bool_)
+            worse[cells.row] = fell[cells.of_row]
+        return shown_trials(rows, side.run.rules, side.case[cases], worse, best=side is self.before)
+
     def _changes(self, cases: Ints) -> list[CaseChange]:
         if not len(cases):
             return []
@@ -187,7 +198,8 @@ class RunPair(Alignment):
                     "candidate": new,
                 }
             )
-        earlier_ids = {now: then for then, now in self.pairing.renamed.items()}
+        then, now = self.shown(before, cases), self.shown(after, cases)
+        earlier_ids = {new: old for old, new in self.pairing.renamed.items()}
         return [
             CaseChange(
                 case_id=self.cases[case],
@@ -204,9 +216,9 @@ class RunPair(Alignment):
             for case, outcome, has_baseline, delta, task_error, old_trace, new_trace in zip(
                 cases.tolist(),
                 *(column[cases].tolist() for column in (self.outcomes, before.ran, self.deltas)),
-                after.texts("task_error", cases),
-                before.texts("trace_id", cases),
-                after.texts("trace_id", cases),
+                after.texts("task_error", cases, now),
+                before.texts("trace_id", cases, then),
+                after.texts("trace_id", cases, now),
                 strict=True,
             )
         ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.reasons import p_is
-from signaldb_core.models.gate import MAX_REASON_CASES, Decision, Policy, Reason
+from signaldb_core.models.gate import Decision, Policy, Reason
 from signaldb_core.present.formatting import count as counted
 from signaldb_core.stability.assessment import Assessment
 from signaldb_core.stability.counts import BETTER, WORSE
@@ -54,8 +54,7 @@ def _regressed(found: Assessment) -> list[str]:
 
 
 def _reason(decision: Decision, detail: str, cases: list[str]) -> Reason:
-    shown = cases[:MAX_REASON_CASES]
-    return Reason(gate="broken_cases", decision=decision, detail=detail, cases=shown, total_cases=len(cases))
+    return Reason(gate="broken_cases", decision=decision, detail=detail, cases=cases, total_cases=len(cases))
 
 
 def stability_notes(found: Assessment, *, held: bool) -> Iterator[str]:

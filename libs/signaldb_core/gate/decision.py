@@ -13,7 +13,7 @@ from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, dro
 from signaldb_core.gate.must_call import must_call
 from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.comparison import Comparison
-from signaldb_core.models.gate import Gate, Policy, Reason
+from signaldb_core.models.gate import MAX_REASON_CASES, Gate, Policy, Reason
 from signaldb_core.models.stability import Rerun
 from signaldb_core.present.formatting import count as counted
 from signaldb_core.records import arrays
@@ -29,12 +29,14 @@ def gate(
     reruns: Sequence[Rerun] = (),
     limit: int = 50,
     offset: int = 0,
+    every_case: bool = False,
 ) -> Gate:
     """Decide whether the candidate may be released. Line the runs up under `policy.settings_under`.
 
     `removed_cases` were taken out of the stored eval set, so the candidate need not run them. `exported`
     has the state of each run that was read from an export. `limit` and `offset` page the comparison's lists.
-    `reruns` and the lineup's history can only add a reason: no other check sees them.
+    `reruns` and the lineup's history can only add a reason: no other check sees them. A reason names its
+    first `limit` cases, but at least `MAX_REASON_CASES`, or with `every_case` all.
     """
     pair, (baseline, candidate) = lineup.pair, lineup.runs[-2:]
     sides = {"baseline": baseline, "candidate": candidate}
@@ -111,6 +113,8 @@ def gate(
         *usage_notes,
         *warnings.direction_note(pair),
     ]
+    for reason in () if every_case else reasons:
+        reason.cases = reason.cases[: max(limit, MAX_REASON_CASES)]
     answer = Gate.decide(reasons, notes, policy, comparison)
     answer.reruns = None if answer.decision == "error" else stability.plan
     return answer

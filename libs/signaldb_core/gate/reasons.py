@@ -3,7 +3,7 @@
 import numpy as np
 
 from signaldb_core.compare.alignment import Alignment
-from signaldb_core.models.gate import MAX_REASON_CASES, Decision, Reason
+from signaldb_core.models.gate import Decision, Reason
 from signaldb_core.records.arrays import Ints
 
 # For lost cases, latency and cost, which at 5% each would use up the chance of a false alarm.
@@ -22,6 +22,6 @@ def reason(pair: Alignment, decision: Decision, gate: str, detail: str, cases: I
         gate=gate,
         decision=decision,
         detail=detail,
-        cases=pair.ids(cases[:MAX_REASON_CASES]),
+        cases=pair.ids(cases),
         total_cases=len(cases),
     )

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from signaldb_core.models.base import Answer, Omittable
 
+# A cause has at least so many: fewer can all fall the same way by chance.
+MIN_CASES = 5
+
 # Of two that fit the same cases, the earlier is nearer the root: a tool's error stops later calls.
 CauseKind = Literal[
     "tool_error",

@@ -38,36 +38,50 @@ Count = Annotated[int, Field(ge=0, lt=2**63), _NUMBER]
 class Policy(Request):
     """What a gate lets through. Sizes of drops are shares of the evaluator's scale."""
 
-    alpha: Annotated[float, Field(ge=1e-9, lt=1), _NUMBER] = 0.05
-    min_effect: Share = 0.01
-    review_drop: Share = 0.05
-    min_cases: Count = 5
-    max_error_rate: Share = 0.10
-    max_missing_cases: Count = 0
+    alpha: Annotated[float, Field(ge=1e-9, lt=1), _NUMBER] = Field(
+        default=0.05, description="The level of the tests."
+    )
+    min_effect: Share = Field(
+        default=0.01, description="The smallest drop that fails, as a share of the scale."
+    )
+    review_drop: Share = Field(
+        default=0.05, description="The drop that needs a review even if it may be noise."
+    )
+    min_cases: Count = Field(default=5, description="The judged cases that the runs must share.")
+    max_error_rate: Share = Field(
+        default=0.10, description="The share of an evaluator's trials that may be lost."
+    )
+    max_missing_cases: Count = Field(
+        default=0, description="How many of the baseline's cases may be left out."
+    )
     max_broken_cases: Count = Field(
         default=0, description="How many more cases history or reruns may show to be broken than fixed."
     )
     max_p95_latency_increase_pct: Percent | None = Field(
-        default=None, description="A hard limit. Null is 50, with an allowance for noise."
+        default=None, description="A hard limit. Left unset it is 50, with an allowance for noise."
     )
     max_cost_increase_pct: Percent | None = Field(
-        default=None, description="A hard limit. Null is 25, with an allowance for noise."
+        default=None, description="A hard limit. Left unset it is 25, with an allowance for noise."
     )
-    max_tokens_increase_pct: Percent | None = None
-    max_pass_rate_drop: Share | None = None
-    max_regressions: Count | None = None
+    max_tokens_increase_pct: Percent | None = Field(default=None, description="A hard limit.")
+    max_pass_rate_drop: Share | None = Field(default=None, description="A hard limit for each evaluator.")
+    max_regressions: Count | None = Field(default=None, description="A hard limit on cases that regress.")
     must_pass: list[Annotated[Text, BeforeValidator(_as_id)]] = Field(
-        default=[], max_length=10_000, description="Case ids, categories or tags."
+        default=[],
+        max_length=10_000,
+        description="Case ids, categories or tags that must pass in every trial.",
     )
     must_call: dict[Text, Annotated[list[Text], Field(min_length=1, max_length=100)]] = Field(
         default={}, max_length=1_000, description="By case id, category or tag, the tools that it must call."
     )
-    require_same_versions: StrictBool = False
+    require_same_versions: StrictBool = Field(
+        default=False, description="Refuse runs whose sets or evaluators differ in version."
+    )
     check_inputs: StrictBool = Field(
         default=True, description="Refuse runs whose inputs show that the same ids are different cases."
     )
     evaluators: dict[Text, EvaluatorSettings] = Field(
-        default={}, max_length=1_000, description="Settings for this gate alone, laid over the stored ones."
+        default={}, max_length=1_000, description="Evaluators' settings, laid over the dataset's."
     )
 
     @model_validator(mode="before")
@@ -117,7 +131,7 @@ class GateRequest(Request):
     candidate: Text
     policy: Policy | None = Field(default=None, description="In place of the agent's stored policy.")
     strict: StrictBool = Field(default=False, description="Whatever the policy, let no case regress.")
-    record: StrictBool = Field(default=True, description="Keep the decision, if the key has `evals:write`.")
+    record: StrictBool = Field(default=True, description="Keep the decision, if the key may upload.")
     reasons: list[OwnReason] = Field(default=[], max_length=1_000)
     agent: Text | None = Field(default=None, description="With `set`, narrows a side that is not an id.")
     set: Text | None = None
@@ -137,7 +151,9 @@ class Reason(Answer):
     gate: str = Field(description="The check that tripped: a policy key where there is one.")
     decision: Decision = Field(description="What this reason alone would decide.")
     detail: str
-    cases: list[str] = Field(default=[], description=f"The first {MAX_REASON_CASES}, worst first.")
+    cases: list[str] = Field(
+        default=[], description=f"Worst first: up to `limit`, or {MAX_REASON_CASES} if that is more."
+    )
     total_cases: int = 0
 
 

@@ -1,6 +1,6 @@
 """A comparison's `changes` in words, the same for the terminal, reports and pages."""
 
-from signaldb_core.models.changes import Cause, Changes, SettingChange, ToolChange
+from signaldb_core.models.changes import MIN_CASES, Cause, Changes, SettingChange, ToolChange
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.present.formatting import count
 
@@ -20,6 +20,8 @@ def no_cause(comparison: Comparison) -> str | None:
     """What to say where cases regressed and nothing explains it."""
     if comparison.changes.causes or not comparison.counts.regressions:
         return None
+    if comparison.counts.regressions < MIN_CASES:
+        return f"No cause stands out: it takes {MIN_CASES} regressed cases to tell one from chance."
     return "No cause stands out: nothing sets the regressed cases apart by more than chance."
 
 

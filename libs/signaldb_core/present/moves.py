@@ -135,7 +135,7 @@ def cell_remark(cell: Cell) -> str:
     if only_crashed(cell):
         return formatting.count(cell.task_errors, "trial") if cell.task_errors > 1 else ""
     remarks = []
-    if cell.pass_rate and cell.pass_rate < 1 and not math.isclose(cell.pass_rate, cell.mean or 0):
+    if cell.pass_rate and cell.pass_rate < 1:
         remarks.append(f"{formatting.percent(cell.pass_rate)} of trials pass")
     if cell.task_errors:
         remarks.append(formatting.crashes(cell.task_errors))

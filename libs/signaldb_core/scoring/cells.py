@@ -56,7 +56,6 @@ class Rows:
         self.trial_crashed = arrays.tally(self.trial, self.trials, self.crashed) > 0
         self.crashes = arrays.tally(self.trial_case, self.units, self.trial_crashed)  # Per case.
         self.survived = ~self.trial_crashed[self.trial]
-        self._case_texts: dict[str, tuple[list[str], Ints]] = {}
 
     @lazy
     def traces(self) -> tuple[list[str], Ints]:
@@ -106,24 +105,16 @@ class Rows:
         texts = zip(self.time_ns[chosen].tolist(), self.table[column].take(chosen).to_pylist(), strict=True)
         return min((each for each in texts if each[1] is not None), default=(0, None))[1]
 
-    def texts_of(self, column: str, cases: Ints) -> list[str | None]:
-        """As `case_text` of each, without reading the other cases' texts. A case of -1 has none."""
+    def texts_of(self, column: str, cases: Ints, among: Flags) -> list[str | None]:
+        """Each case's earliest text among these rows. A case of -1 has none."""
         if column not in self.table.column_names:
             return [None] * len(cases)
         wanted = np.zeros(self.units + 1, dtype=np.bool_)
         wanted[cases] = True
-        rows = np.flatnonzero(wanted[self.case])
+        rows = np.flatnonzero(wanted[self.case] & among)
         texts, codes = arrays.encode(self.table.select([column]).take(rows), column)
         first = arrays.firsts(self.case[rows], self.units + 1, codes >= 0, self.time_ns[rows], codes)
         return [texts[code] if code >= 0 else None for code in arrays.pick(codes, first[cases]).tolist()]
-
-    def case_text(self, column: str, case: int) -> str | None:
-        """As `first_text` of the case's rows. Found for all cases at once, since a list asks for each."""
-        if column not in self._case_texts:
-            texts, codes = self.traces if column == "trace_id" else arrays.encode(self.table, column)
-            self._case_texts[column] = texts, self.earliest(codes, self.case, self.units)
-        texts, codes = self._case_texts[column]
-        return texts[int(codes[case])] if codes[case] >= 0 else None
 
 
 def spelt_once(names: list[str]) -> tuple[list[str], Ints]:

@@ -27,6 +27,7 @@ from signaldb_core.scoring.pass_rule import (
     rules_for,
 )
 from signaldb_core.scoring.scales import Scale, WidenedScale, assumed_scale
+from signaldb_core.scoring.shown_trials import shown_trials
 from signaldb_core.scoring.usage import Usage, judging_of, percentile, usage_of
 from signaldb_core.stats import statistics
 
@@ -56,6 +57,7 @@ class ScoredRun:
         self.rows = Rows(results, rules)
         self.cells = Cells(self.rows)
         self._spans = spans
+        self._shown_texts: dict[str, tuple[list[str], Ints]] = {}
 
     @classmethod
     def alone(
@@ -267,9 +269,25 @@ class ScoredRun:
             cells=dict(
                 zip((self.rows.names[at] for at in self.cells.name[own]), self.cells.cells(own), strict=True)
             ),
-            trace_id=self.rows.case_text("trace_id", case),
-            task_error=self.rows.case_text("task_error", case),
+            trace_id=self._shown_text("trace_id", case),
+            task_error=self._shown_text("task_error", case),
         )
+
+    @lazy
+    def _shown(self) -> Flags:
+        return shown_trials(self.rows, self.rules, np.arange(len(self.rows.cases)))
+
+    def _shown_text(self, column: str, case: int) -> str | None:
+        """That of the case's worst trial. Found for all cases at once, since a list asks for each."""
+        if column not in self._shown_texts:
+            rows = self.rows
+            texts, codes = rows.traces if column == "trace_id" else arrays.encode(rows.table, column)
+            self._shown_texts[column] = (
+                texts,
+                rows.earliest(np.where(self._shown, codes, -1), rows.case, rows.units),
+            )
+        texts, codes = self._shown_texts[column]
+        return texts[int(codes[case])] if codes[case] >= 0 else None
 
     def case_ids(
         self, only: RunFilter = "all", evaluator: str | None = None, category: str | None = None

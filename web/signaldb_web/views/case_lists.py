@@ -31,6 +31,7 @@ def search_of(page: PageRequest, sides: StoredLineup | FoundRuns) -> CaseSearch:
         evaluator=page.text("evaluator"),
         category=page.text("slice"),
         cause=page.text("cause"),
+        reason=page.number("reason") if sides.baseline else 0,
         text=(page.text("q") or "").strip() or None,
     )
 

@@ -13,6 +13,7 @@ from signaldb_core.present import changes as told
 from signaldb_core.present.moves import clearly_rose
 from signaldb_query.operations.comparisons import cases, comparisons, gates
 from signaldb_query.operations.context import Permission
+from signaldb_query.operations.decisions import records
 from signaldb_query.operations.eval_sets import regressions
 from signaldb_query.operations.runs import catalog
 from signaldb_query.operations.runs.references import DEFAULT_START, Lookup
@@ -39,12 +40,11 @@ def show(page: PageRequest) -> Response:
         return page.render("compare_choice.html", status=error.status, error=error, offered=offered)
     assert sides.baseline is not None
     before, after = sides.baseline.stored, sides.candidate.stored
-    gate = gates.decide(context, sides, limit=warnings.MAX_NAMED, explained=False)
+    gate = gates.decide(context, sides, limit=warnings.MAX_NAMED, explained=False, every_case=True)
     wanted = case_lists.search_of(page, sides)
     if wanted.cause and sides.changes.cases_of(wanted.cause) is None:  # As after the runs were swapped.
         wanted = replace(wanted, cause=None)
-    reason = next(iter(gate.reasons[page.number("reason") - 1 :]), None) if page.number("reason") else None
-    wanted = replace(wanted, among=frozenset(reason.cases)) if reason else wanted
+    wanted = cases.of_reason(wanted, gate)
     listed = cases.list_cases(
         context,
         sides,
@@ -55,6 +55,7 @@ def show(page: PageRequest) -> Response:
     )
     rows = changes.evaluator_rows(gate.comparison, sides.candidate.scored.rule) if gate.comparison else []
     slices = changes.slice_rows(gate.comparison) if gate.comparison else []
+    decided = records.list_decisions(context, f"id:{after.run_id}").decisions
     offered = [*catalog.newest_runs(context, _RUNS_OFFERED, after.agent), before, after]
     return page.render(
         "compare.html",
@@ -64,7 +65,11 @@ def show(page: PageRequest) -> Response:
         candidate=sides.candidate.run,
         offered=list({run.run_id: run for run in offered}.values()),
         gate=gate,
-        chosen_reason=reason,
+        # It may differ from this page's, which has neither that gate's own policy nor its reruns.
+        recorded=next(
+            (each for each in decided if each.baseline == before.run_id and not each.baseline_deleted), None
+        ),
+        chosen_reason=gate.reasons[wanted.reason - 1] if wanted.reason else None,
         evaluators=rows,
         reach=changes.reach(rows),
         slices=slices,
@@ -76,9 +81,9 @@ def show(page: PageRequest) -> Response:
         counts=case_lists.tab_counts(page, sides, wanted),
         listed=listed,
         # A search or a cause does not narrow what is saved.
-        savable=case_lists.tab_counts(page, sides, replace(wanted, text=None, cause=None, among=None))[
-            "regressions"
-        ],
+        savable=case_lists.tab_counts(
+            page, sides, replace(wanted, text=None, cause=None, reason=0, among=None)
+        )["regressions"],
         set_is_stored=sides.candidate.replayed is not None,
         proposed_name=regressions.proposed_name(after),
     )

@@ -7,7 +7,7 @@ from fastapi import Depends, Query
 from signaldb_core.models.cases import Case, CaseFilter, CaseList, Trace
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import Gate, GateRequest
-from signaldb_query.http.guard import End, Limit, Offset, Reader, Start, api_router, needs
+from signaldb_query.http.guard import End, Gater, Limit, Offset, Reader, Start, api_router, needs
 from signaldb_query.http.runs import Reference
 from signaldb_query.operations.comparisons import cases, comparisons, gates, traces
 from signaldb_query.operations.context import Context, Permission
@@ -40,10 +40,10 @@ def compare_runs(
 
 
 @router.post("/evals/gate")
-def gate_runs(context: Reader, request: GateRequest) -> Gate:
+def gate_runs(context: Gater, request: GateRequest) -> Gate:
     """May the candidate be released? Only `decision: "pass"` says so.
 
-    With `evals:write` the decision is recorded, unless `record` is false.
+    With `evals:write` or `evals:upload` the decision is recorded, unless `record` is false.
     """
     return gates.gate(context, request)
 

@@ -1,7 +1,7 @@
 """The cases of a run or a comparison, and one case in full."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,11 +12,12 @@ from signaldb_core.errors import BadData, NotFound
 from signaldb_core.harness_facts import strands_text
 from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, CaseRow, Span
 from signaldb_core.models.eval_sets import EvalCase
+from signaldb_core.models.gate import Gate
 from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.records.names import composed, folded
 from signaldb_core.traces.conversation import conversation, first_difference
 from signaldb_core.traces.trajectory import agent_spans, case_spans, diff_tools, message_text, tool_calls
-from signaldb_query.operations.comparisons import traces, trials
+from signaldb_query.operations.comparisons import gates, traces, trials
 from signaldb_query.operations.comparisons.comparisons import (
     FoundRuns,
     StoredLineup,
@@ -42,7 +43,8 @@ class CaseSearch:
     evaluator: str | None = None
     category: str | None = None  # Or a tag.
     cause: str | None = None  # The id of one of the comparison's causes.
-    among: frozenset[str] | None = None
+    reason: int = 0  # The place, from 1, of one of the gate's reasons.
+    among: frozenset[str] | None = field(default=None, compare=False)  # Its cases: see `of_reason`.
     # Looked for in case ids, and in the candidate's explanations, labels, errors, inputs and answers.
     text: str | None = None
 
@@ -51,6 +53,13 @@ class _Wanted(NamedTuple):
     trial: int | None
     worse: Sequence[str]  # The evaluators by which the case regressed.
     best: bool = False
+
+
+def of_reason(wanted: CaseSearch, gate: Gate) -> CaseSearch:
+    """With the cases of its `reason`, which the gate must name whole; or without a reason that is gone."""
+    if not 0 < wanted.reason <= len(gate.reasons):
+        return replace(wanted, reason=0)
+    return replace(wanted, among=frozenset(gate.reasons[wanted.reason - 1].cases))
 
 
 def _case_ids(sides: StoredLineup, wanted: CaseSearch, category: str | None) -> list[str]:
@@ -100,14 +109,16 @@ def list_cases(
             f"these runs have no cause {wanted.cause[:60]!r}: take an id from their comparison's causes"
         )
     case_ids = find_cases(context, sides, wanted)
-    context.store.read_model.lists.put((sides.version, wanted), case_ids, _size(case_ids))
+    context.store.read_model.lists.put(
+        (sides.version, sides.policy and sides.policy.revision, wanted), case_ids, _size(case_ids)
+    )
     page = case_ids[offset : offset + limit]
     rows, changes = (
         [_row(sides, case_id) for case_id in page],
         sides.pair.changes(page) if sides.baseline else [],
     )
     for row, change in zip(rows, changes, strict=False):
-        row.change = change
+        row.change, row.trace_id, row.task_error = change, change.candidate_trace_id, change.task_error
     if sides.history:
         sides.stability(sides.alpha).mark(changes)
     explain(context, sides, changes)
@@ -149,10 +160,17 @@ def list_holding(
     version = found.version(context, stamps, found.settings(model.settings(dataset_key).parsed))
 
     def make(search: CaseSearch) -> list[str]:
-        return find_cases(context, load_found(context, found, with_spans=False), search)
+        sides = load_found(context, found, with_spans=bool(search.reason))
+        if search.reason:
+            search = of_reason(
+                search, gates.decide(context, sides, limit=0, explained=False, every_case=True)
+            )
+        return find_cases(context, sides, search)
 
     for search in (wanted, CaseSearch()):
-        case_ids = model.lists.get((version, search), partial(make, search), _size)
+        case_ids = model.lists.get(
+            (version, found.policy and found.policy.revision, search), partial(make, search), _size
+        )
         if case_id in case_ids:
             return search, case_ids
     return CaseSearch(), [case_id]  # The runs have changed during this request.
@@ -220,8 +238,8 @@ def _case_in_run(
     results = traces.describe_results(stored, rules)
     trace_ids = {result.trace_id for result in results if result.trace_id}
     spans = records.outlines(context.dataset_key, trace_ids) if trace_ids else NO_ROWS
-    tried = trials.trials_of(side, case_id, stored, spans, wanted.worse)
-    trial = trials.choose(tried, wanted.trial, best=wanted.best)
+    tried = trials.trials_of(side, case_id, stored, spans, wanted.worse, best=wanted.best)
+    trial = trials.choose(tried, wanted.trial)
     trace_id, its_results = trial.told.trace_id, stored.take(trial.rows)
     trace, marked, shown, called = None, None, [], None
     if spans.num_rows and trace_id and context.can(Permission.READ_TRACES):

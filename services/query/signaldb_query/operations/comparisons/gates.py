@@ -16,7 +16,7 @@ from signaldb_query.operations.runs.references import ANYWHERE, Lookup
 
 def gate(context: Context, request: GateRequest) -> Gate:
     """Decide, and record that if the principal may write. Raises NotFound for a side that names no run."""
-    context.require(Permission.READ_RESULTS)
+    context = context.for_gate()
     start, end = request.start or ANYWHERE.start, request.end or ANYWHERE.end
     lookup = Lookup(agent=request.agent, set=request.set, start=start, end=end)
     found = comparisons.find_runs(context, request.baseline, request.candidate, lookup)
@@ -34,7 +34,7 @@ def gate(context: Context, request: GateRequest) -> Gate:
     ).with_reasons(request.reasons)
     answer.policy_source = source
     # A store that is behind may be unable to write, and the answer then says why.
-    if request.record and found.caught_up and context.can(Permission.WRITE_EVALS):
+    if request.record and found.caught_up and context.can(Permission.UPLOAD):
         answer.recorded = records.record(context, found.runs[0], found.candidate, answer)
     return answer
 
@@ -50,6 +50,7 @@ def decide(
     offset: int = 0,
     tools: bool = False,
     explained: bool = True,
+    every_case: bool = False,
 ) -> Gate:
     """Gate two runs that were loaded with their spans, and under the policy's evaluator settings if any.
 
@@ -64,6 +65,7 @@ def decide(
         reruns=reruns,
         limit=limit,
         offset=offset,
+        every_case=every_case,
     )
     answer.policy_source = source
     for reason in answer.reasons:

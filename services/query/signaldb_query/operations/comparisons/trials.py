@@ -12,6 +12,7 @@ from signaldb_core.models.cases import TrialOutcome
 from signaldb_core.records import arrays, columns
 from signaldb_core.scoring.pass_rule import FAIL, PASS
 from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.scoring.shown_trials import shown_trials
 from signaldb_query.operations.comparisons.comparisons import StoredSide
 
 
@@ -24,13 +25,13 @@ class Trial:
     shares_trace: bool  # With another trial or case.
     latency_ms: float | None
     tokens: float | None
-    badness: tuple[float, ...]
+    is_shown: bool  # Unless another is asked for.
 
 
 def trials_of(
-    side: StoredSide, case_id: str, stored: pa.Table, spans: pa.Table, worse: Sequence[str]
+    side: StoredSide, case_id: str, stored: pa.Table, spans: pa.Table, worse: Sequence[str], *, best: bool
 ) -> list[Trial]:
-    """`stored` are the case's results. A failure of one of the `worse` evaluators weighs most."""
+    """`stored` are the case's results. `worse` names the evaluators by which it regressed."""
     # Other cases' results say which spans of a shared trace are this case's.
     linked = pc.field("trace_id").isin(stored["trace_id"].drop_null().unique())
     beside = columns.complete(side.results.filter(linked & (pc.field("case_id") != case_id)), columns.SCORING)
@@ -46,16 +47,14 @@ def trials_of(
         key=lambda at: (rows.stated_trial[members[at][0]], rows.time_ns[members[at]].min()),
     )
     is_numbered = all(rows.stated_trial[members[at][0]] >= 0 for at in order)
-    rules = [*map(scored.rule, rows.names), scored.rule("")]
-    weight = np.array([rule.sign / arrays.finite(rule.scale[1] - rule.scale[0]) for rule in rules])[rows.name]
     got_worse = np.array([*(name in worse for name in rows.names), False])[rows.name]
+    shown = shown_trials(rows, scored.rules, rows.case[place == 0], got_worse, best=best)
     found = []
     for number, at in enumerate(order, 1):
         its = members[at]
-        failed = rows.verdict[its] == FAIL
         signs = {
             "crashed": rows.trial_crashed[at],
-            "fail": failed.any(),
+            "fail": (rows.verdict[its] == FAIL).any(),
             "error": rows.errored[its].any(),
             "pass": (rows.verdict[its] == PASS).any(),
         }
@@ -64,8 +63,6 @@ def trials_of(
             "outcome": next((name for name, shows in signs.items() if shows), None),
             "trace_id": trace_ids[first_trace[at]] if first_trace[at] >= 0 else None,
         }
-        with np.errstate(all="ignore"):
-            gain = float(np.nansum(rows.score[its] * weight[its]))
         found.append(
             Trial(
                 told=TrialOutcome.model_validate(told),
@@ -73,22 +70,15 @@ def trials_of(
                 shares_trace=bool(((trace == first_trace[at]) & (rows.trial != at)).any()),
                 latency_ms=arrays.mean(usage.latency_ms[at : at + 1]),
                 tokens=arrays.mean(usage.tokens[at : at + 1]),
-                badness=(
-                    signs["crashed"],
-                    (failed & got_worse[its]).sum(),
-                    failed.sum(),
-                    signs["error"],
-                    -gain,
-                ),
+                is_shown=bool(shown[its[0]]),
             )
         )
     return found
 
 
-def choose(trials: Sequence[Trial], wanted: int | None, *, best: bool) -> Trial:
-    """By default the worst; of equals, the first."""
+def choose(trials: Sequence[Trial], wanted: int | None) -> Trial:
     if wanted is None:
-        return (min if best else max)(trials, key=lambda each: each.badness)
+        return next(each for each in trials if each.is_shown)
     if found := [each for each in trials if each.told.trial == wanted]:
         return found[0]
     numbers = ", ".join(str(each.told.trial) for each in trials[:20]) + ", …" * (len(trials) > 20)

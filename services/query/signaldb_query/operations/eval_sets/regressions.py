@@ -41,11 +41,12 @@ def save_regressions(context: Context, wanted: models.FromRegressions) -> models
             if regressed
             else "no case regressed, so there is nothing to save"
         )
-    cases, traces = context.store.eval_sets.cases(replayed.revision, held), sides.candidate.case_traces()
+    cases = context.store.eval_sets.cases(replayed.revision, held)
+    traces = {each.case_id: each.candidate_trace_id for each in sides.pair.changes(regressed)}
     for case in cases:
         if TAG not in case.tags and len(case.tags) < models.MAX_TAGS:
             case.tags.append(TAG)
-        if case.id in traces:
+        if traces[case.id]:
             case.source = models.CaseSource(kind="trace", trace_id=traces[case.id])
     spec = models.EvalSetSpec(
         name=wanted.name or proposed_name(after),
