@@ -8,11 +8,13 @@ from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.gate import Policy
 from signaldb_query.operations.context import Permission
 from signaldb_query.operations.decisions import policies
+from signaldb_query.operations.runs import catalog
 from signaldb_web.page_request import PageRequest
 
 
 def show(page: PageRequest) -> Response:
-    agent = page.required("agent")
+    if (agent := page.text("agent")) is None:
+        return _show_list(page)
     stored = policies.find_policy(page.context, [agent])
     policy = stored.policy if stored else Policy()
     own = policy.model_dump(mode="json", exclude_defaults=True)
@@ -28,6 +30,12 @@ def show(page: PageRequest) -> Response:
     )
 
 
+def _show_list(page: PageRequest) -> Response:
+    stored = set(policies.list_policies(page.context).agents)
+    agents = stored | {run.agent for run in catalog.newest_of_each(page.context) if run.agent}
+    return page.render("policies.html", agents=sorted(agents), stored=stored)
+
+
 def save(page: PageRequest) -> Response:
     page.context.require(Permission.WRITE_EVALS)
     agent, policy = page.required("agent"), read_policy(page.required("policy").encode())
@@ -36,6 +44,7 @@ def save(page: PageRequest) -> Response:
 
 
 def delete(page: PageRequest) -> Response:
+    page.context.require(Permission.WRITE_EVALS)
     policies.delete_policy(page.context, page.required("agent"))
     return page.go("/evals/policy", agent=page.text("agent"), done="deleted")
 

@@ -47,6 +47,7 @@ def upload(page: PageRequest) -> Response:
 
 def undo(page: PageRequest) -> Response:
     """Takes back an attempt that was cancelled or corrected."""
+    page.context.require(Permission.WRITE_EVALS)
     cancelling.cancel_upload(page.context, page.required("run_id"))
     return Response(status_code=204)
 
