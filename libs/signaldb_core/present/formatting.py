@@ -6,11 +6,12 @@ UNKNOWN = "–"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    plural = "es" if noun.endswith(("ch", "sh")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
 def crashes(number: int) -> str:
-    return f"{number:,} crash{'' if number == 1 else 'es'}"
+    return count(number, "crash")
 
 
 def percent(share: float | None) -> str:

@@ -42,7 +42,7 @@ def load_settings(config: Path | None, flags: Mapping[str, object]) -> Settings:
     from_file = _read_file(config) if config else {}
     from_flags = {name: value for name, value in flags.items() if value not in (None, [])}
 
-    class Layered(Settings, BaseSettings):  # type: ignore[misc]
+    class Layered(Settings, BaseSettings):
         @classmethod
         def settings_customise_sources(
             cls, settings_cls: type[BaseSettings], *_: Any, **__: Any
@@ -99,9 +99,6 @@ def _explain(error: ErrorDetails, config: Path | None) -> str:
 
 
 def _advice(name: str, known: Iterable[str]) -> str:
-    def bare(text: str) -> str:
-        return text.removeprefix(_PREFIX)
-
-    spelt = {bare(candidate): candidate for candidate in known}
-    close = difflib.get_close_matches(bare(name), spelt, n=1, cutoff=0.7)
+    spelt = {candidate.removeprefix(_PREFIX): candidate for candidate in known}
+    close = difflib.get_close_matches(name.removeprefix(_PREFIX), spelt, n=1, cutoff=0.7)
     return f"did you mean {spelt[close[0]]}?" if close else "remove it, or see docs/configuration.md"

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 import grpc
@@ -21,22 +22,24 @@ _KEY_CHECK_SECONDS = 5
 _log = logging.getLogger(__name__)
 
 
-def open_store(settings: Settings, stack: ExitStack, *, own_folder: bool, migrate: bool = False) -> Store:
-    """Open the store, and lock the data folder if this process writes there."""
+@contextmanager
+def open_store(settings: Settings, *, uses_log: bool = False, migrate: bool = False) -> Iterator[Store]:
+    """Open the store, and lock the data folder if the store is there or this process `uses_log`."""
     # A folder in use stops the start before the store is touched, and a wrong URL before one is made.
-    lock_first = own_folder and (settings.database_url is None or settings.data_dir.exists())
-    if lock_first:
-        stack.enter_context(lock_folder(settings.data_dir))
-    store = Store.open(
-        data_dir=settings.data_dir,
-        database_url=settings.database_url,
-        migrate=migrate,
-        duckdb_memory_limit=f"{int(settings.duckdb_memory_bytes)}B",
-    )
-    stack.callback(store.close)
-    if own_folder and not lock_first:
-        stack.enter_context(lock_folder(settings.data_dir))
-    return store
+    lock_first = settings.database_url is None or (uses_log and settings.data_dir.exists())
+    with ExitStack() as stack:
+        if lock_first:
+            stack.enter_context(lock_folder(settings.data_dir))
+        store = Store.open(
+            data_dir=settings.data_dir,
+            database_url=settings.database_url,
+            migrate=migrate,
+            duckdb_memory_limit=f"{int(settings.duckdb_memory_bytes)}B",
+        )
+        stack.callback(store.close)
+        if uses_log and not lock_first:
+            stack.enter_context(lock_folder(settings.data_dir))
+        yield store
 
 
 def _authenticator(store: Store, stack: ExitStack) -> Authenticator:
@@ -101,7 +104,7 @@ class Server:
         with ExitStack() as stack:
             check_certificates(settings.tls)
             sockets = {name: stack.enter_context(take_port(settings, name)) for name in settings.ports}
-            self.store = open_store(settings, stack, own_folder="writer" in settings.roles)
+            self.store = stack.enter_context(open_store(settings, uses_log="writer" in settings.roles))
             # For the writer, or else for probes, so that readers cannot use up their connections.
             self._own_store = stack.enter_context(self.store.with_own_connections())
             membership = Membership(cluster_key=settings.cluster_key or "", store_id=self.store.uuid)

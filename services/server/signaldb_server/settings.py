@@ -1,6 +1,7 @@
 """Every setting of `signaldb`. docs/configuration.md is the reference."""
 
 import re
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar, get_args
@@ -11,7 +12,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ByteSize,
-    ConfigDict,
     Field,
     FilePath,
     model_validator,
@@ -24,7 +24,6 @@ Role = Literal["acceptor", "writer", "query"]
 Listener = Literal["api", "otlp_http", "otlp_grpc", "writer"]
 
 _T = TypeVar("_T")
-_STRICT = ConfigDict(extra="forbid", frozen=True)
 
 
 def _split(value: object) -> object:
@@ -32,18 +31,12 @@ def _split(value: object) -> object:
 
 
 def _writer_url(url: str) -> str:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
-        if (
-            "@" not in url
-            and parts.hostname
-            and parts.port
-            and url.rstrip("/") in (f"{s}://{parts.netloc}" for s in _SCHEMES)
-        ):
+        is_bare = url.rstrip("/") in (f"grpc://{parts.netloc}", f"grpcs://{parts.netloc}")
+        if is_bare and "@" not in url and parts.hostname and parts.port:
             parts.hostname.encode("idna")
             return url
-    except ValueError:
-        pass
     raise ValueError("write each like grpc://writer:4319, or grpcs://writer:4319 for TLS")
 
 
@@ -62,23 +55,18 @@ def _key(key: str) -> str:
     return key
 
 
-_SCHEMES = ("grpc", "grpcs")
 _List = Annotated[tuple[_T, ...], NoDecode, BeforeValidator(_split)]
 _Port = Annotated[int, Field(ge=0, le=65535)]
 
 
-class AcceptorSettings(BaseModel):
+class AcceptorSettings(BaseModel, extra="forbid", frozen=True):
     """The `[acceptor]` section of the configuration."""
-
-    model_config = _STRICT
 
     max_request_body_bytes: ByteSize = Field(default=ByteSize(64 << 20), gt=0, le=1 << 30)
 
 
-class TlsSettings(BaseModel):
+class TlsSettings(BaseModel, extra="forbid", frozen=True):
     """The `[tls]` section: our certificate, the listeners that use it, and whom to trust."""
-
-    model_config = _STRICT
 
     cert_file: FilePath | None = None
     key_file: FilePath | None = None
@@ -95,10 +83,8 @@ class TlsSettings(BaseModel):
         return self.cert_file is not None and listener in self.listeners
 
 
-class Settings(BaseModel):
+class Settings(BaseModel, extra="forbid", frozen=True):
     """Holds only what it is given. `load_settings` is what reads the environment and a file."""
-
-    model_config = _STRICT
 
     roles: _List[Role] = Field(default=get_args(Role), min_length=1)
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path("signaldb-data")

@@ -3,12 +3,14 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from signaldb_cli.flags.options import flag
+from signaldb_cli.output import transfer_bar
 from signaldb_core.errors import BadData
 from signaldb_core.present.formatting import count
 from signaldb_core.remedies import reworded
@@ -20,13 +22,10 @@ if TYPE_CHECKING:
 
 def backup(
     file: Annotated[str, typer.Argument(help="A file or s3://BUCKET/KEY. Replaced only by a whole backup.")],
-    url: Annotated[
-        str, typer.Option(envvar="SIGNALDB_URL", help="The running server.")
-    ] = "http://localhost:3000",
+    url: str = flag(None, "The running server.", default="http://localhost:3000", envvar="SIGNALDB_URL"),
     admin_key: Annotated[str | None, typer.Option(envvar="SIGNALDB_ADMIN_KEY", metavar="KEY")] = None,
 ) -> None:
     """Save a snapshot of a running server: every tenant, key and result."""
-    from signaldb_cli.output import transfer_bar
     from signaldb_client import Client, s3
     from signaldb_store.backups import check_backup
 
@@ -66,10 +65,10 @@ def restore(
 
     settings = load_store_settings(config, data_dir=data_dir, database_url=database_url)
     configure_logs(settings)
-    with _on_disk(file) as path, ExitStack() as stack:
+    with _on_disk(file) as path:
         backups.check_backup(path)
-        store = open_store(settings, stack, own_folder=settings.database_url is None)
-        manifest = backups.restore(store.database, path)
+        with open_store(settings) as store:
+            manifest = backups.restore(store.database, path)
     typer.echo(f"Restored {_contents(manifest)}, as of {manifest.created_at:%Y-%m-%d %H:%M:%S} UTC.")
 
 

@@ -6,10 +6,11 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from signaldb_cli.flags.options import flag
 from signaldb_core.errors import CannotStart, SignalDBError
 from signaldb_server.commands.options import Config, DatabaseUrl, DataDir
 
@@ -22,47 +23,27 @@ _LABELS = {"api": "API", "otlp_http": "OTLP/HTTP", "otlp_grpc": "OTLP/gRPC", "wr
 _FOR_COMMITS = ("pyarrow.acero", "scipy.special")
 
 
-def _port(purpose: str, default: int) -> Any:
-    return typer.Option(metavar="PORT", help=purpose, show_default=str(default))
-
-
 def serve(
     config: Config = None,
     data_dir: DataDir = None,
     database_url: DatabaseUrl = None,
-    host: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", help="Where every listener binds.", show_default="127.0.0.1"),
-    ] = None,
-    port: Annotated[int | None, _port("The HTTP API.", 3000)] = None,
-    otlp_http_port: Annotated[int | None, _port("OTLP over HTTP.", 4318)] = None,
-    otlp_grpc_port: Annotated[int | None, _port("OTLP over gRPC.", 4317)] = None,
-    role: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--role", metavar="ROLE", help="acceptor, writer or query. Repeatable.", show_default="all"
-        ),
-    ] = None,
-    writer_port: Annotated[int | None, _port("Where a writer takes other processes' batches.", 4319)] = None,
-    writer_url: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="Writers, as grpc://host:port. Repeatable.")
-    ] = None,
+    host: str | None = flag("ADDRESS", "Where every listener binds.", show_default="127.0.0.1"),
+    port: int | None = flag("PORT", "The HTTP API.", show_default="3000"),
+    otlp_http_port: int | None = flag("PORT", "OTLP over HTTP.", show_default="4318"),
+    otlp_grpc_port: int | None = flag("PORT", "OTLP over gRPC.", show_default="4317"),
+    roles: list[str] | None = flag(
+        "ROLE", "acceptor, writer or query. Repeatable.", "--role", show_default="all"
+    ),
+    writer_port: int | None = flag(
+        "PORT", "Where a writer takes other processes' batches.", show_default="4319"
+    ),
+    writer_urls: list[str] | None = flag("URL", "Writers, as grpc://host:port. Repeatable.", "--writer-url"),
 ) -> None:
     """Take eval results and answer questions about them, until stopped.
 
     Every setting also has a SIGNALDB_* variable: see docs/configuration.md.
     """
-    flags = {
-        "data_dir": data_dir,
-        "database_url": database_url,
-        "host": host,
-        "port": port,
-        "otlp_http_port": otlp_http_port,
-        "otlp_grpc_port": otlp_grpc_port,
-        "roles": role,
-        "writer_port": writer_port,
-        "writer_urls": writer_url,
-    }
+    flags = {name: value for name, value in locals().items() if name != "config"}  # Each names its setting.
     with ExitStack() as stack:
         with _kept_from_collection():
             from signaldb_ingest.preload import preload
@@ -102,13 +83,11 @@ def migrate(
     configure_logs(settings)
     if distribute and settings.database_url is None:
         raise CannotStart("--distribute needs Postgres with Citus: give --database-url")
-    with ExitStack() as stack:
-        store = open_store(settings, stack, own_folder=settings.database_url is None, migrate=True)
+    with open_store(settings, migrate=True) as store:
         typer.echo(f"Store {store.uuid} is up to date.")
         if distribute:
-            typer.echo(
-                f"Its data is sharded by tenant ({len(citus.distribute(store.database))} tables newly)."
-            )
+            sharded = citus.distribute(store.database)
+            typer.echo(f"Its data is sharded by tenant ({len(sharded)} tables newly).")
 
 
 @contextmanager

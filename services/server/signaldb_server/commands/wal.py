@@ -1,11 +1,12 @@
 """`signaldb wal`: look at a writer's log, and recover from what goes wrong with it."""
 
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from signaldb_core.errors import CannotStart, NotFound
+from signaldb_core.present.formatting import count
+from signaldb_core.times import to_datetime
 from signaldb_server.commands.options import Config, DatabaseUrl, DataDir
 
 if TYPE_CHECKING:
@@ -24,14 +25,9 @@ def _settings_with_log(config: Config, **flags: object) -> "Settings":
     return settings
 
 
-def _batches(count: int) -> str:
-    return f"{count:,} batch{'' if count == 1 else 'es'}"
-
-
 @app.command()
 def inspect(config: Config = None, data_dir: DataDir = None) -> None:
     """Check every byte of the log, and list set-aside batches. Changes nothing; exits 2 on damage."""
-    from signaldb_core.times import to_datetime
     from signaldb_writer.quarantine import Quarantine
     from signaldb_writer.wal.segment import first_sequence
     from signaldb_writer.wal.survey import survey
@@ -42,7 +38,7 @@ def inspect(config: Config = None, data_dir: DataDir = None) -> None:
         typer.echo(f"Log {found.identity.wal_id} of store {found.identity.store_id}")
     for segment in found.segments:
         numbers = f" ({first_sequence(segment.path)} to {segment.last_sequence})" if segment.records else ""
-        typer.echo(f"{segment.path.name}  {segment.size:,} bytes, {_batches(segment.records)}{numbers}")
+        typer.echo(f"{segment.path.name}  {segment.size:,} bytes, {count(segment.records, 'batch')}{numbers}")
         for fault in segment.faults:
             typer.echo(f"  DAMAGED: {fault}")
         if segment.torn_at is not None:
@@ -68,13 +64,13 @@ def salvage(config: Config = None, data_dir: DataDir = None, database_url: Datab
     from signaldb_writer.wal.salvage import salvage
 
     settings = _settings_with_log(config, data_dir=data_dir, database_url=database_url)
-    with ExitStack() as stack:
-        outcome = salvage(settings.data_dir / "wal", open_store(settings, stack, own_folder=True))
+    with open_store(settings, uses_log=True) as store:
+        outcome = salvage(settings.data_dir / "wal", store)
     if outcome.copies:
         typer.echo(f"The damaged files are kept in {outcome.copies}.")
     if outcome.lost:
         numbers = ", ".join(f"{r[0]} to {r[-1]}" if len(r) > 1 else str(r[0]) for r in outcome.lost)
-        typer.echo(f"Lost {_batches(sum(map(len, outcome.lost)))}: {numbers}. Send recent runs again.")
+        typer.echo(f"Lost {count(sum(map(len, outcome.lost)), 'batch')}: {numbers}. Send recent runs again.")
     else:
         typer.echo("No batch was lost.")
     typer.echo("The log is sound: start the writer.")
@@ -85,10 +81,9 @@ def replay(config: Config = None, data_dir: DataDir = None) -> None:
     """Have the writer try its set-aside batches again: now if it runs, else when it starts."""
     from signaldb_writer.quarantine import Quarantine
 
-    count = Quarantine(_settings_with_log(config, data_dir=data_dir).data_dir).ask_replay()
-    if count:
+    if n := Quarantine(_settings_with_log(config, data_dir=data_dir).data_dir).ask_replay():
         typer.echo(
-            f"The writer will try {_batches(count)} again. `signaldb wal inspect` lists any that stay."
+            f"The writer will try {count(n, 'batch')} again. `signaldb wal inspect` lists any that stay."
         )
     else:
         typer.echo("No batch is set aside.")
@@ -105,10 +100,8 @@ def forget(
     from signaldb_server.configuration import load_store_settings
     from signaldb_server.process import open_store
 
-    settings = load_store_settings(config, data_dir=data_dir, database_url=database_url)
-    with ExitStack() as stack:
-        commits = open_store(settings, stack, own_folder=settings.database_url is None).commits
-        if wal_id not in (awaited := commits.open_wals()):
+    with open_store(load_store_settings(config, data_dir=data_dir, database_url=database_url)) as store:
+        if wal_id not in (awaited := store.commits.open_wals()):
             raise NotFound(f"the store awaits no such log; it awaits {', '.join(sorted(awaited)) or 'none'}")
-        commits.close_wal(wal_id)
+        store.commits.close_wal(wal_id)
     typer.echo(f"Comparisons no longer wait for the log {wal_id}.")
