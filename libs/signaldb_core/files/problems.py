@@ -17,9 +17,8 @@ def quoted(value: object) -> str:
 def in_brief(problems: Sequence[Problem], total: int, unit: str) -> str:
     """The first problem and where it is. `unit` is what its `row` is called."""
     first = problems[0]
-    where = ", ".join(
-        filter(None, (first.row and f"{unit} {first.row}", first.column and f"`{first.column}`"))
-    )
+    parts = (first.row and f"{unit} {first.row}", first.column and f"`{first.column}`")
+    where = ", ".join(part for part in parts if part)
     return f"{where}{': ' if where else ''}{first.reason}" + f" ({total:,} problems in all)" * (total > 1)
 
 
