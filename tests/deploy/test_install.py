@@ -208,7 +208,7 @@ def test_the_local_extra_gates_files_and_runs_the_harness(light_wheel, tmp_path,
 
 def check_the_pytest_plugin(folder):
     """pytest finds it by itself."""
-    run(folder / "venv/bin/pip", "install", "--quiet", "--no-compile", "pytest", cwd=folder)
+    install(folder, "--no-compile", "pytest")
     (folder / "test_agent.py").write_text(
         "import pytest\n@pytest.mark.parametrize('n', range(9))\ndef test_it(evals, n): evals.score('n', 1)"
     )

@@ -79,6 +79,7 @@ def test_a_subset_can_fail_a_gate_but_never_passes_one(bare_cli):
     assert "case_subset" not in Path("all.jsonl").read_text()
     ended = bare_cli(*command("--sample", 38, "--out", "some.jsonl", *gate, "all.jsonl"))
     assert (ended.code, reasons()) == (3, [("case_subset", "inconclusive")])
+    assert "2 left out" in ended.out and "issing" not in ended.out
     assert {row["case_subset"] for row in rows_in("some.jsonl")} == {"38 of 40 cases: --sample 38 --seed 0"}
     assert bare_cli(*command(*gate, "some.jsonl")).code == 3
     assert "The baseline is a subset run" in bare_cli("evals", "compare", "some.jsonl", "all.jsonl").err

@@ -153,7 +153,9 @@ def tally(comparison: Comparison) -> list[tuple[str, str]]:
     ]
     if counts.unjudged:
         parts.append((f"{counts.unjudged:,} unjudged", CAUTION))
-    if counts.baseline_only:
+    if counts.baseline_only and comparison.candidate.case_subset:
+        parts.append((f"{counts.baseline_only:,} left out", ""))
+    elif counts.baseline_only:
         parts.append((f"{counts.baseline_only:,} missing", CAUTION))
     return parts
 
@@ -209,9 +211,10 @@ def _show_lost(comparison: Comparison) -> None:
     counts = comparison.counts
     unjudged = [(case.case_id, _why_unjudged(case)) for case in comparison.unjudged]
     missing = [(case_id, "") for case_id in comparison.baseline_only]
+    unexplained = 0 if comparison.candidate.case_subset else counts.baseline_only
     for title, meaning, total, cases in (
         ("Unjudged", "judged in the baseline, but not now", counts.unjudged, unjudged[:_LISTED_IDS]),
-        ("Missing", "run by the baseline only", counts.baseline_only, missing[:_LISTED_IDS]),
+        ("Missing", "run by the baseline only", unexplained, missing[:_LISTED_IDS]),
     ):
         if not total:
             continue
