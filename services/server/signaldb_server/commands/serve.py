@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _LABELS = {"api": "API", "otlp_http": "OTLP/HTTP", "otlp_grpc": "OTLP/gRPC", "writer": "Writer"}
-# The first commit, and the summaries that follow it, would import these while senders wait.
-_FOR_COMMITS = ("pyarrow.acero", "scipy.special")
+# The first commit would import it while senders wait.
+_FOR_COMMITS = ("pyarrow.acero",)
 
 
 def serve(
