@@ -19,7 +19,6 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 if not find_spec("dateutil"):
     sys.modules["dateutil"] = None
 
-SERVER_FIXTURES = {"service", "duckdb_service", "database_url", "postgres_url", "signaldb"}
 SERVER_IMPORTS = {"Job", "Server", "ServerProcess", "Store", "postgres", "subprocess"}
 
 
@@ -29,14 +28,17 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     form = "full" if config.getoption("full") else "quick"
-    settings.register_profile(form, derandomize=True, deadline=None, database=None)
+    count = 100 if form == "full" else 25
+    settings.register_profile(form, derandomize=True, deadline=None, database=None, max_examples=count)
     settings.load_profile(form)
     config.addinivalue_line("markers", "sampled(count): without --full, only so many of its variants run")
     config.addinivalue_line("markers", "fast: an example that needs no server or database; set by conftest")
 
 
 def pytest_itemcollected(item):
-    needs_more = SERVER_FIXTURES & set(item.fixturenames) or SERVER_IMPORTS & vars(item.module).keys()
+    needs_more = (
+        quick_forms.COSTLY_FIXTURES & set(item.fixturenames) or SERVER_IMPORTS & vars(item.module).keys()
+    )
     may_ask = "request" in inspect.signature(item.obj).parameters  # For any fixture, while it runs.
     if not (needs_more or may_ask or is_hypothesis_test(item.obj) or item.get_closest_marker("slow")):
         item.add_marker("fast")
@@ -61,6 +63,11 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(20_000)  # As in `signaldb serve`.
         gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish():
+    gc.freeze()  # Or pytest would walk all that the servers have built, five times over, as it exits.
 
 
 @pytest.fixture(scope="session")

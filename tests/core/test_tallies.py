@@ -44,6 +44,7 @@ def own(table, **values):
     return table
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("production", [False, True])
 @pytest.mark.parametrize("seed", range(2))
 def test_each_subject_has_the_figures_that_it_has_alone(seed, production):

@@ -39,6 +39,7 @@ def worse(baseline):
     return candidate, {old.question for old, new in pairs if old.passed and not new.passed}
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("name", "engine"), [("span-events-json", "postgres"), ("evals-run", "duckdb")])
 def test_a_cost_that_only_spans_hold_fails_by_every_route(user, baseline, name):
     old = user.send(costing(baseline, "cheap", 0.003), FORMATS[name])
@@ -67,6 +68,7 @@ def test_exports_carry_what_spans_hold_but_their_texts_take_the_scope_for_traces
         assert not any(row.get("input") or row.get("output") for row in narrow.values())
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("format", "engine"),
     [

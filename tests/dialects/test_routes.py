@@ -27,6 +27,7 @@ def stored_gate(tenant, baseline, candidate):
     return tenant.http.post("/evals/gate", json={"baseline": baseline, "candidate": candidate}).json()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("captured", "saved"),
     [("promptfoo", "promptfoo"), ("pydantic-evals-offline", "pydantic-evals"), ("strands-evals",) * 2],

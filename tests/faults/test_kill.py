@@ -9,13 +9,14 @@ import httpx
 import pytest
 
 from signaldb_store import Authenticator, Store
+from support.quick_forms import examples
 from support.servers import Sender, ServerProcess, await_progress, stored_cases
 
 LONG = int(os.environ.get("SIGNALDB_TEST_KILL_ROUNDS", 200))
 ROUNDS_A_RUN = 10  # Each round recounts the growing runs, so endless ones would slow it to a crawl.
 
 
-@pytest.mark.parametrize("rounds", [2, pytest.param(LONG, marks=pytest.mark.slow, id="long")])
+@pytest.mark.parametrize("rounds", [examples(2), pytest.param(LONG, marks=pytest.mark.slow, id="long")])
 def test_every_acknowledged_result_is_there_exactly_once(tmp_path, database_url, rounds):
     chance, where = random.Random(rounds), {"data_dir": tmp_path / "data", "database_url": database_url}
     with ServerProcess(tmp_path / "log", writer__commit_interval="100ms", **where) as server:

@@ -32,6 +32,7 @@ def client(tenant):
         yield made
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("served", [False, True])
 @pytest.mark.parametrize(
     ("agent", "code", "reason"),

@@ -17,6 +17,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.reading import read_results
 from signaldb_harness import SKIP, Case, Contains, Interrupted, Output, Score, ToolsCalled, cancelled, run
 from support.harness import echo, eventually, has_ended, numbered, rows_in, score_of, spans_of, unruly, write
+from support.quick_forms import examples
 
 
 def test_results_keep_the_order_of_the_cases_whatever_finishes_first():
@@ -233,7 +234,7 @@ _ANYTHING = st.recursive(
 )
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=examples(40), suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(_ANYTHING, st.text() | st.just("a\0\ud83d"))
 def test_any_input_and_output_give_a_file_that_uploads(value, words):
     checks = [lambda case, output: Score(1, explanation=words, label=words)]

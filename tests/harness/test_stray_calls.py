@@ -151,6 +151,7 @@ def test_without_the_sdk_what_a_task_states_still_counts_and_judges_still_judge(
     )
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("variables", "isolation", "cause"),
     [

@@ -43,7 +43,7 @@ def export(client, format):
         yield file.name
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(1)
 @BOTH_ENGINES
 @pytest.mark.parametrize("situation", SITUATIONS)
 @pytest.mark.parametrize("tagged", ["results", "set", "both"])

@@ -85,7 +85,7 @@ def test_senders_at_once_each_get_their_own_answer(pool):
     assert len(workers()) == 2
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("copies", "answer"),
     [(1, b""), (100, b""), (1, struct.pack("!i", 1000) + b"half")],

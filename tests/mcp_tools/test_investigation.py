@@ -29,6 +29,7 @@ def put_versions(tenant):
         tenant.http.post("/evals/run/close", params={"id": f"run-{version}"}).raise_for_status()
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("engine", "connect", "mode"),
     [("postgres", over_http, "auto"), ("duckdb", over_stdio, "auto")],

@@ -115,6 +115,7 @@ def plant(tenant, acceptor, planter):
     return b"".join(answers).decode(errors="replace")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("engine", "split"), [("duckdb", False), ("postgres", True)])
 def test_a_planted_secret_is_in_no_stored_row_log_record_or_log_line(
     tmp_path, database_url, split, caplog, monkeypatch

@@ -15,6 +15,7 @@ from signaldb_store.read.exported import everything
 from signaldb_store.read.runs import RunFilter
 from signaldb_store.write import commits
 from support.batches import make_batch, new_caller
+from support.quick_forms import examples
 
 TRACE, OTHER_TRACE = "ab" * 16, "cd" * 16
 LONG_AGO = 1_600_000_000 * 10**9
@@ -99,7 +100,7 @@ results = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=examples(25), suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(rows=st.lists(results, min_size=1, max_size=20), prefix=awkward)
 def test_values_come_back_exactly(store, dataset_key, rows, prefix):
     run_id = f"{prefix}{time.time_ns()}"

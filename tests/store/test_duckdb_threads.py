@@ -5,6 +5,7 @@ import pytest
 from signaldb_store import Store
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("cpus", "memory", "threads"),
     [(64, "128MiB", 1), (64, "512MiB", 4), (64, "2GiB", 17), (3, "2GiB", 3), (64, "100MB", 1)],

@@ -110,6 +110,7 @@ def work_of(plans):
     return {plan["Query Text"]: visited(plan["Plan"]) for plan in list(plans)}
 
 
+@pytest.mark.sampled(1)
 def test_no_statement_multiplies_a_new_tenants_rows(new_tenant):
     tenant, plans = new_tenant
     use(tenant)

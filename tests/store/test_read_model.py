@@ -37,6 +37,7 @@ from signaldb_store.engines.database import Database
 from signaldb_store.read.runs import RunFilter
 from support import random_runs
 from support.batches import make_batch, new_caller
+from support.quick_forms import examples
 
 # Both engines give the same rows and take the same statements.
 on_one_engine = pytest.mark.parametrize("engine", ["duckdb"])
@@ -253,7 +254,7 @@ def play(dataset, seed, turns):
 
 
 def test_derived_answers_are_those_of_the_records(dataset):
-    play(dataset, 0, 14)
+    play(dataset, 0, examples(14))
 
 
 @pytest.mark.slow

@@ -7,12 +7,13 @@ from zlib import crc32
 from hypothesis import settings
 
 ENGINES = ("duckdb", "postgres")
-# These test what is built on the API. Its SQL is tested on both engines elsewhere.
-ABOVE_THE_API = {"cli", "client", "decisions", "harness", "mcp_tools", "pages", "test_captures.py"}
+# Each variant of a test that takes one of these costs a tenant or a database, and many statements.
+COSTLY_FIXTURES = {"service", "duckdb_service", "database_url", "postgres_url", "signaldb"}
+COSTLY_VARIANTS = 3
 
 
 def examples(count):
-    """For a property test's `max_examples`. The quick form takes a quarter."""
+    """For a property test's `max_examples`, or a loop's rounds. The quick form takes a quarter."""
     return count if settings.get_current_profile_name() == "full" else -(-count // 4)
 
 
@@ -36,12 +37,13 @@ def left_out(items):
     for name, by_scenario in tests.items():
         scenarios = list(by_scenario.values())
         first = scenarios[0][0]
+        count = COSTLY_VARIANTS if COSTLY_FIXTURES & set(first.fixturenames) else len(scenarios)
         if marker := first.get_closest_marker("sampled"):
             [count] = marker.args
-            kept = [scenarios[round(n * (len(scenarios) - 1) / (count - 1))] for n in range(count)]
+        if count < len(scenarios):
+            kept = [scenarios[round(n * (len(scenarios) - 1) / max(count - 1, 1))] for n in range(count)]
             yield from (item for scenario in scenarios if scenario not in kept for item in scenario)
             scenarios = kept
-        if len(scenarios) > 1 or ABOVE_THE_API & {first.path.parent.name, first.path.name}:
-            # The scenarios take the engines in turn.
-            for turn, twins in enumerate(scenarios, crc32(name.encode())):
-                yield from (item for item in twins if item is not twins[turn % len(twins)])
+        # The scenarios take the engines in turn.
+        for turn, twins in enumerate(scenarios, crc32(name.encode())):
+            yield from (item for item in twins if item is not twins[turn % len(twins)])
