@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,13 +19,16 @@ import sqlalchemy as sa
 from pydantic import BaseModel, ValidationError
 
 from signaldb_core import __version__
-from signaldb_core.errors import BadData, Conflict
+from signaldb_core.errors import BadData, Conflict, Unavailable
 from signaldb_core.models.base import Moment
 from signaldb_core.times import to_datetime
 from signaldb_store import tables
 from signaldb_store.engines.database import Database, arrow_schema
+from signaldb_store.engines.sql import among, is_owned
 from signaldb_store.versions import STORE_FORMAT
 from signaldb_store.write import backfill
+from signaldb_store.write.counting import merge
+from signaldb_store.write.deletions import Deletions
 
 BACKUP_FORMAT = 1
 _MANIFEST = "manifest.json"
@@ -88,7 +91,7 @@ def write_backup(database: Database) -> Generator[bytes, None, None]:
         connection.execute(sa.select(sa.func.count()).select_from(tables.evaluator_settings)).all()
         deleted = connection.scalars(sa.select(tables.deleted_datasets.c.dataset)).all()
         for name, table in _backed_up().items():
-            alive = [table.c.dataset.not_in(deleted)] if deleted and "dataset" in table.c else []
+            alive = [is_owned(table), ~among(table.c.dataset, deleted)] if "dataset" in table.c else []
             for number, part in enumerate(database.stream(connection, table.select().where(*alive))):
                 parquet = pa.BufferOutputStream()
                 pq.write_table(part, parquet, compression="zstd")
@@ -133,37 +136,52 @@ def check_backup(path: Path) -> Manifest:
 
 
 def restore(database: Database, path: Path) -> Manifest:
-    """Load a backup into an empty store: all of it, or nothing that anyone can see.
-
-    DuckDB commits long texts as they come. They belong to no tenant until the accounts follow, in the last
-    transaction, and the next restore clears them away.
-    """
-    with _opened(path) as (archive, manifest), database.write() as connection:
-        # Changing the store's id first also makes a second restore wait, and then find it filled.
-        connection.execute(tables.store_info.update().values(uuid=str(uuid.uuid4())))
-        _require_empty(connection)
-        # So that no tenant that is made after a failed restore gets the id of its rows.
-        unused = max(manifest.next_id, *database.new_ids(connection, 1))
-        connection.execute(sa.select(sa.func.setval(tables.ids.name, unused))).all()
-        known, data, loaded = _backed_up(), tables.data_tables(), Counter[str]()
-        for table in data:
-            connection.execute(table.delete())
-        members = [
-            (name, known[name.partition("/")[0]]) for name in archive.namelist() if name.endswith(".parquet")
-        ]
-        for member, table in sorted(members, key=lambda each: each[1] not in data):
-            for part in _parts(archive, member):
-                wanted = arrow_schema(sa.select(*(table.c[name] for name in part.column_names)))
-                database.append(connection, table, part.cast(wanted))
-                loaded[table.name] += part.num_rows
-                if table in data:
-                    database.commit_early(connection)
-        if loaded != Counter(manifest.rows):
-            raise zipfile.BadZipFile("it holds other rows than its manifest lists")
-        connection.execute(tables.store_info.update().values(first_key_issued=True))
-        connection.execute(tables.wal_positions.delete())
+    """Load a backup into an empty store: all of it, or nothing."""
+    try:
+        with _opened(path) as (archive, manifest), database.write() as connection:
+            _load(database, connection, archive, manifest)
+    except Conflict:
+        raise
+    except Exception:
+        deletions = Deletions(database)
+        with suppress(Unavailable):  # Then a server's job does it, as after a kill.
+            for dataset_key in deletions.unfinished():
+                list(deletions.finish(dataset_key))
+        raise
     backfill.run(database)
     return manifest
+
+
+def _load(
+    database: Database, connection: sa.Connection, archive: zipfile.ZipFile, manifest: Manifest
+) -> None:
+    """DuckDB commits long texts as they come, so their datasets count as deleted until the end."""
+    # Changing the store's id first also makes a second restore wait, and then find it filled.
+    connection.execute(tables.store_info.update().values(uuid=str(uuid.uuid4())))
+    _require_empty(connection)
+    # So that no tenant that is made after a failed restore gets the id of its rows.
+    unused = max(manifest.next_id, *database.new_ids(connection, 1))
+    connection.execute(sa.select(sa.func.setval(tables.ids.name, unused))).all()
+    known, data, loaded = _backed_up(), tables.data_tables(), Counter[str]()
+    for table in dict.fromkeys([*data, *known.values()]):  # Deleted tenants may have left rows.
+        connection.execute(table.delete())
+    members = [
+        (name, known[name.partition("/")[0]]) for name in archive.namelist() if name.endswith(".parquet")
+    ]
+    for member, table in sorted(members, key=lambda each: each[1] not in data):
+        for part in _parts(archive, member):
+            wanted = arrow_schema(sa.select(*(table.c[name] for name in part.column_names)))
+            database.append(connection, table, part.cast(wanted))
+            loaded[table.name] += part.num_rows
+            if table in data:
+                owners = part.group_by(["tenant", "dataset"]).aggregate([])
+                merge(database, connection, tables.deleted_datasets, owners)
+                database.commit_early(connection)
+    if loaded != Counter(manifest.rows):
+        raise zipfile.BadZipFile("it holds other rows than its manifest lists")
+    connection.execute(tables.store_info.update().values(first_key_issued=True))
+    for table in (tables.deleted_datasets, tables.wal_positions):
+        connection.execute(table.delete())
 
 
 def _parts(archive: zipfile.ZipFile, member: str) -> Iterator[pa.Table]:

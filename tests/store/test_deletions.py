@@ -155,6 +155,16 @@ def test_a_deleted_tenant_is_in_no_backup_and_its_rows_go_in_steps_that_survive_
     assert (store.deletions.unfinished(), rows(store, kept)) == (set(), [3, 3])
 
 
+def test_a_tenant_that_is_restored_before_its_rows_were_removed_is_not_emptied(store, tmp_path):
+    caller = new_caller(store)[1]
+    store.commits.commit(batches(caller.dataset_key, "run", 2), None)
+    (tmp_path / "backup.zip").write_bytes(b"".join(backups.write_backup(store.database)))
+    store.accounts.delete_tenant(caller.tenant_id)
+    backups.restore(store.database, tmp_path / "backup.zip")
+    finish(store, caller.dataset_key)
+    assert rows(store, caller.dataset_key) == [2, 2]
+
+
 def test_a_server_empties_a_deleted_dataset_by_itself(tenant):
     store = tenant.server.store
     store.commits.commit(batches(tenant.dataset_key, "run", 2), None)

@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from contextlib import ExitStack, closing
+from contextlib import closing
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -49,6 +49,10 @@ def longest_row_group(store):
         return max(connection.scalars(sa.text(f"{groups} GROUP BY row_group_id")).all())
 
 
+def count_results(store):
+    return store.database.rows(sa.select(sa.func.count()).select_from(tables.results))[0][0]
+
+
 def test_an_export_comes_in_order_in_parts_of_bounded_size_and_holds_no_connection(store, run):
     rows = []
     for part in exported.everything(store.database, run):
@@ -84,6 +88,7 @@ def test_a_backup_has_parts_of_bounded_size_and_restores_whole_or_not_at_all(sto
             backups.restore(restored.database, tmp_path / "short.zip")
         with restored.database.read() as connection:
             assert connection.execute(tables.tenants.select()).all() == []
+            assert count_results(restored) == 0
             assert restored.database.new_ids(connection, 1)[0] > run.last_batch
         backups.restore(restored.database, path)
         before, after = (
@@ -119,20 +124,48 @@ def test_a_stream_keeps_its_order_beside_long_texts(store, run):
 
 
 @pytest.mark.parametrize("engine", ["duckdb"])
-def test_a_commit_of_long_texts_waits_for_a_reader_that_would_keep_its_row_group_open(
-    store, run, monkeypatch
-):
-    results, pauses = [{"run_id": "r", "output": "y" * TEXT}] * (ROWS // 3), []
-    with ExitStack() as reading:
-        reading.enter_context(store.database.snapshot()).execute(tables.runs.select()).all()
+def test_long_texts_that_arrive_during_a_backup_are_never_read_together(store, tmp_path):
+    key, results = new_caller(store)[1].dataset_key, [{"run_id": "r", "output": "y" * TEXT}] * 10
+    with closing(backups.write_backup(store.database)) as backup:
+        next(backup)
+        for _ in range(4):
+            store.commits.commit([make_batch(key, results)], None)
+    store.close()
 
-        def pause(seconds):
-            pauses.append(seconds)
-            if len(pauses) == 3:
-                reading.close()
+    with closing(Store.open(data_dir=tmp_path / "data")) as opened, opened.database.read() as connection:
+        assert longest_row_group(opened) > duckdb_texts.VECTOR_ROWS
+        vectors = connection.scalars(sa.text("SELECT count(*) FROM results GROUP BY rowid // 2048")).all()
+        assert vectors == [10] * 4
+        assert connection.scalar(sa.text("SELECT current_setting('max_vacuum_tasks')")) == 0
 
-        monkeypatch.setattr(duckdb_texts, "time", SimpleNamespace(sleep=pause))
-        store.commits.commit([make_batch(run.dataset_key, results)], None)
-    assert len(pauses) == 3
-    store.commits.commit([make_batch(run.dataset_key, results)], None)
-    assert longest_row_group(store) == ROWS / 3
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+def test_a_gap_that_a_kill_left_unfinished_is_in_no_backup_and_goes_at_the_next_start(store, run, tmp_path):
+    with store.database.write() as connection:
+        inserting = SimpleNamespace(execute=lambda sql: connection.exec_driver_sql(sql.replace("= 0", "< 0")))
+        duckdb_texts._leave_gap(inserting, tables.results, run.last_batch)
+    assert count_results(store) == ROWS + duckdb_texts.VECTOR_ROWS
+    (path := tmp_path / "backup.zip").write_bytes(b"".join(backups.write_backup(store.database)))
+    assert backups.check_backup(path).rows["results"] == ROWS
+    store.close()
+    with closing(Store.open(data_dir=tmp_path / "data")) as opened:
+        assert count_results(opened) == ROWS
+
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+def test_a_server_clears_away_what_a_killed_restore_had_loaded(store, run, tmp_path, monkeypatch):
+    (path := tmp_path / "backup.zip").write_bytes(b"".join(backups.write_backup(store.database)))
+    with closing(Store.open(data_dir=tmp_path / "restored")) as restored:
+        commit = restored.database.commit_early
+
+        def kill(connection):
+            commit(connection)
+            if count_results(restored):
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(restored.database, "commit_early", kill)
+        with pytest.raises(KeyboardInterrupt):
+            backups.restore(restored.database, path)
+        assert restored.deletions.unfinished() == {run.dataset_key}
+        list(restored.deletions.finish(run.dataset_key))
+        assert count_results(restored) == 0

@@ -29,8 +29,8 @@ from signaldb_store.engines.sql import Sql, among
 from signaldb_store.tables import results, runs, span_marks, trace_arrivals, within
 from signaldb_store.write.waiting import Waiting
 
-# In one row of `trace_arrivals`, and in one step.
-_TRACES_IN_ROW, _TRACES_AT_ONCE, _ROWS_AT_ONCE = 2000, 100_000, 5000
+# In one row of `trace_arrivals`, which DuckDB must not take for a long text, and in one step.
+_TRACES_IN_ROW, _TRACES_AT_ONCE, _ROWS_AT_ONCE = 1000, 100_000, 5000
 
 
 def note_traces(database: Database, connection: sa.Connection, *records: pa.Table) -> None:

@@ -168,7 +168,7 @@ class DuckDatabase(Database):
     def append(self, connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
         if table is tables.spans and rows.num_rows:
             self._locator.before_adding(connection, pc.min(rows["batch"]).as_py(), rows.num_rows)
-        self._texts.before_adding(connection, rows)
+        self._texts.before_adding(connection, table, rows)
         with self.staged(connection, rows) as source:
             connection.execute(table.insert().from_select(rows.column_names, source.select()))
 

@@ -3,10 +3,11 @@
 DuckDB reads and rewrites a column 2,048 rows at a time, whatever their size, but never across row groups.
 So row groups of long texts are kept short: a checkpoint ends each one early, and DuckDB's merging of short
 row groups is off while the store holds such texts. A merge that ran out of memory would stop the store.
+
+An open reader, such as a backup, makes DuckDB refuse a checkpoint. Then a *gap* of 2,048 deleted rows is left
+after the long texts instead, which parts them from the next just as well.
 """
 
-import time
-from contextlib import suppress
 from typing import Any
 
 import duckdb
@@ -15,6 +16,7 @@ import sqlalchemy as sa
 from sqlalchemy.sql.util import find_tables
 
 from signaldb_store import tables
+from signaldb_store.engines.sql import is_owned
 
 VECTOR_ROWS = 2048
 # Rows count as long from this mean size.
@@ -26,15 +28,19 @@ SAFE_SETTINGS = {"max_vacuum_tasks": 0}
 
 _USUAL_VACUUM_TASKS = 100
 _MIN_ROWS = 8
-_TRIES, _PAUSE_SECONDS = 20, 0.05
 
 
 class LongTexts:
     """Counts the bytes in long rows. Its caller lets only one thread at a time change it."""
 
     def __init__(self, connection: sa.Connection) -> None:
-        self._stored = sum(_long_bytes(connection, table) for table in tables.data_tables())
-        self._in_open_groups, self._has_grown = 0, False
+        stored = {table: size for table in tables.data_tables() if (size := _long_bytes(connection, table))}
+        for table in stored:  # A kill may have come while a gap was being left.
+            connection.execute(table.delete().where(~is_owned(table)))
+        connection.commit()
+        self._stored = sum(stored.values())
+        self._in_open_groups = 0
+        self._grown: dict[sa.Table, int] = {}  # The tables that hold those, each with its last batch.
         if not self.are_stored:
             connection.exec_driver_sql(f"SET max_vacuum_tasks = {_USUAL_VACUUM_TASKS}")
 
@@ -46,30 +52,26 @@ class LongTexts:
     def fill_a_group(self) -> bool:
         return self._in_open_groups >= GROUP_BYTES
 
-    def before_adding(self, connection: sa.Connection, rows: pa.Table) -> None:
+    def before_adding(self, connection: sa.Connection, table: sa.Table, rows: pa.Table) -> None:
         # The first is quicker, but counts all of a buffer that the rows are only a part of.
         most = rows.num_rows * LONG_ROW_BYTES
         if rows.get_total_buffer_size() > most and rows.nbytes > most:
             self._stored += rows.nbytes
             self._in_open_groups += rows.nbytes
-            self._has_grown = True
+            self._grown[table] = rows["batch"][-1].as_py() if "batch" in table.c else 0
             if self.are_stored:
                 connection.exec_driver_sql("SET max_vacuum_tasks = 0")
 
     def end_groups(self, connection: sa.Connection) -> None:
-        """Between transactions. Any older one that is still open, even a read, stands in DuckDB's way.
-
-        A commit that added long texts waits a moment for those. After that, each later commit tries once.
-        """
+        """Between transactions."""
         driver: Any = connection.connection.driver_connection
-        tries, self._has_grown = _TRIES if self._has_grown else 1, False
-        for attempt in range(tries):
-            time.sleep(_PAUSE_SECONDS if attempt else 0)
+        grown, self._grown, self._in_open_groups = self._grown, {}, 0
+        try:
             # On the driver, so that no transaction is begun which a refusal would spoil.
-            with suppress(duckdb.TransactionException):
-                driver.execute("CHECKPOINT").fetchall()
-                self._in_open_groups = 0
-                return
+            driver.execute("CHECKPOINT").fetchall()
+        except duckdb.TransactionException:
+            for table, batch in grown.items():
+                _leave_gap(driver, table, batch)
 
     def rows_at_once(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> int:
         """How many of a query's rows may be taken from DuckDB before their size is known."""
@@ -78,6 +80,16 @@ class LongTexts:
         read = {each for each in find_tables(query) if isinstance(each, sa.Table)}
         longest = sum(_longest_row(connection, table) for table in read)
         return max(_MIN_ROWS, min(VECTOR_ROWS, 2 * GROUP_BYTES // max(longest, 1)))
+
+
+def _leave_gap(driver: Any, table: sa.Table, batch: int) -> None:
+    """It takes two transactions, between which the table has rows that no tenant owns."""
+    # Each row has a key of its own. The last batch's number keeps the row group's range of batches narrow.
+    values = {f'"{column.name}"': "0" for column in table.c if not column.nullable}
+    values |= {'"dataset"': "-range"} | ({'"batch"': str(batch)} if "batch" in table.c else {})
+    filler = f"SELECT {', '.join(values.values())} FROM range({VECTOR_ROWS})"
+    driver.execute(f"INSERT INTO {table.name} ({', '.join(values)}) {filler}").fetchall()
+    driver.execute(f"DELETE FROM {table.name} WHERE tenant = 0").fetchall()
 
 
 def _longest_row(connection: sa.Connection, table: sa.Table) -> int:
@@ -93,9 +105,12 @@ def _long_bytes(connection: sa.Connection, table: sa.Table) -> int:
         return 0
     segments = sa.text(
         "SELECT sum(size) FROM ("
-        " SELECT count, TRY_CAST(regexp_extract(stats, :size, 1) AS BIGINT) AS size"
+        " SELECT count, TRY_CAST(regexp_extract(stats, :size, 1) AS BIGINT) AS size,"
+        " bool_or(column_name = 'tenant' AND regexp_matches(stats, :no_tenant))"
+        " OVER (PARTITION BY row_group_id) AS has_gap"
         " FROM pragma_storage_info(:table)"
-        ") WHERE size > count * :long"
+        ") WHERE size > count * :long OR has_gap"
     )
-    values = {"size": r"'total_string_length': (\d+)", "table": table.name, "long": LONG_ROW_BYTES}
+    values: dict[str, object] = {"size": r"'total_string_length': (\d+)", "no_tenant": r"'min': 0\b"}
+    values |= {"table": table.name, "long": LONG_ROW_BYTES}
     return connection.execute(segments, values).all()[0][0] or 0

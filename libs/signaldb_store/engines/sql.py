@@ -114,6 +114,11 @@ def number(constant: int) -> Sql:
     return sa.literal_column(str(int(constant)), sa.BigInteger)
 
 
+def is_owned(table: sa.Table) -> Sql:
+    """For a read across tenants. It leaves out the rows with which `duckdb_texts` makes its gaps."""
+    return table.c.tenant > number(0)
+
+
 def join_by_hash(connection: sa.Connection) -> None:
     """For the rest of the transaction. Postgres would read a new tenant's origins or runs for each record."""
     if connection.dialect.name == "postgresql":

@@ -24,7 +24,7 @@ from signaldb_core.records.stand_ins import stand_ins
 from signaldb_core.times import MINUTE
 from signaldb_store import tables
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import among
+from signaldb_store.engines.sql import among, is_owned
 from signaldb_store.read.removed import last_deletion
 from signaldb_store.tables import datasets, deleted_runs, spans, within
 from signaldb_store.tables import waiting_results as waiting
@@ -109,7 +109,9 @@ class Waiting:
 
     def dataset_keys(self, *conditions: ColumnElement[bool]) -> list[DatasetKey]:
         """The datasets in which results wait."""
-        query = sa.select(waiting.c.tenant, waiting.c.dataset).where(*conditions).distinct()
+        query = (
+            sa.select(waiting.c.tenant, waiting.c.dataset).where(is_owned(waiting), *conditions).distinct()
+        )
         with self._database.read() as connection:
             return [DatasetKey(*row) for row in connection.execute(query)]
 
