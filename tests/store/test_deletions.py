@@ -68,10 +68,10 @@ def test_a_large_run_is_gone_at_once_and_its_rows_go_in_steps_that_survive_a_sto
     assert (store.runs.get(key, "doomed"), seen(store, key), rows(store, key)) == (None, (0, 0), [10, 10])
 
     assert [rows(store, key) for _ in islice(store.deletions.finish(key), 2)] == [[10, 9], [10, 8]]
-    finish(store, key)
-    assert rows(store, key) == [0, 0]
     with pytest.raises(Conflict, match="deleted while"):
         list(exported.everything(store.database, run))
+    finish(store, key)
+    assert rows(store, key) == [0, 0]
 
 
 def test_removing_a_runs_results_holds_up_none_of_its_tenants_commits(store):

@@ -126,6 +126,7 @@ def test_a_stream_keeps_its_order_beside_long_texts(store, run):
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_long_texts_that_arrive_during_a_backup_are_never_read_together(store, tmp_path):
     key, results = new_caller(store)[1].dataset_key, [{"run_id": "r", "output": "y" * TEXT}] * 10
+    store.commits.commit([make_batch(key, [{"run_id": "r"}])], None)
     with closing(backups.write_backup(store.database)) as backup:
         next(backup)
         for _ in range(4):
@@ -134,7 +135,9 @@ def test_long_texts_that_arrive_during_a_backup_are_never_read_together(store, t
 
     with closing(Store.open(data_dir=tmp_path / "data")) as opened, opened.database.read() as connection:
         assert longest_row_group(opened) > duckdb_texts.VECTOR_ROWS
-        vectors = connection.scalars(sa.text("SELECT count(*) FROM results GROUP BY rowid // 2048")).all()
+        vectors = connection.scalars(
+            sa.text("SELECT count(output) FROM results GROUP BY rowid // 2048")
+        ).all()
         assert vectors == [10] * 4
         assert connection.scalar(sa.text("SELECT current_setting('max_vacuum_tasks')")) == 0
 

@@ -14,6 +14,7 @@ from sqlalchemy.sql import ColumnElement, FromClause
 from signaldb_core.errors import Conflict
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import ByteLength, among, number
+from signaldb_store.read.removed import not_removed
 from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.tables import origins, results, within
 
@@ -34,9 +35,10 @@ def everything(database: Database, run: StoredRun) -> Iterator[pa.Table]:
     Raises:
         Conflict: Some results were deleted meanwhile.
     """
-    keys = database.table(
-        sa.select(*(results.c[name] for name in (*_ORDER, "origin")), _size(results)).where(of_run(run)),
-    ).sort_by(_IN_ORDER)
+    query = sa.select(*(results.c[name] for name in (*_ORDER, "origin")), _size(results))
+    keys = database.table(query.where(of_run(run), not_removed(run.dataset_key, results.c.run))).sort_by(
+        _IN_ORDER
+    )
     if keys.num_rows < run.results:
         raise deleted_meanwhile(run)
     sizes = database.table(sa.select(origins.c.origin, _size(origins)).where(_origins_of(run, keys)))

@@ -87,6 +87,10 @@ class TraceSpans:
                 among(spans.c.span_id, span_ids)
             )
             with self._database.read() as connection:
+                if not self._database.is_server:  # Or DuckDB would read the attributes of all recent spans.
+                    extent = query.with_only_columns(sa.func.min(spans.c.batch), sa.func.max(spans.c.batch))
+                    first, last = connection.execute(extent).all()[0]
+                    query = query.where(spans.c.batch.between(first or 0, last or 0))
                 yield from (part.drop_null() for part in self._database.stream(connection, query))
 
     def _sources(self, hashes: Sequence[int]) -> Iterator[FromClause]:
