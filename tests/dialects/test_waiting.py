@@ -99,6 +99,20 @@ def test_a_run_with_waiting_results_cannot_pass_a_gate_until_it_is_closed(tenant
     assert "waiting_results" not in gate(tenant, "old", "new")[1]
 
 
+def test_a_result_waits_on_while_a_writer_that_is_away_may_hold_its_span(store, monkeypatch):
+    monkeypatch.setattr(resolver, "_GRACE_SECONDS", 0)
+    dataset_key, now = new_caller(store)[1].dataset_key, time.time_ns()
+    store.commits.commit([batch(dataset_key, logs(result(1)), now)], None)
+    for wal_id in ("here", "away"):
+        store.commits.open_wal(wal_id)
+    job = resolver.Resolver(store).job("here", lambda: now + DAY)
+    job.run()
+    assert store.waiting.has_any(dataset_key)
+    store.commits.all_stored_until("away", now + DAY)
+    job.run()
+    assert not store.waiting.has_any(dataset_key)
+
+
 def test_a_run_whose_results_all_wait_says_so_and_can_be_closed(tenant):
     send(tenant, logs(result(1, {RUN: "r"}), result(2, {RUN: "other"})))
     answer = tenant.http.get("/evals/run", params={"id": "r"})

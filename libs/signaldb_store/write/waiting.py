@@ -93,7 +93,7 @@ class Waiting:
         What `seconds` are not enough for is left to the next sweep.
         """
         deadline, before_ns = time.monotonic() + seconds, now_ns - QUIET_NS
-        dataset_keys = self.dataset_keys(waiting.c.arrived_ns <= before_ns)
+        dataset_keys = self.overdue(now_ns)
         random.shuffle(dataset_keys)  # So that a busy dataset cannot use up every sweep.
         for dataset_key in dataset_keys:
             for hashes in _parts(self._traces(dataset_key, waiting.c.arrived_ns <= before_ns)):
@@ -106,6 +106,10 @@ class Waiting:
                     )
                 if time.monotonic() > deadline:
                     return
+
+    def overdue(self, now_ns: int) -> list[DatasetKey]:
+        """The datasets in which results have waited for ten minutes."""
+        return self.dataset_keys(waiting.c.arrived_ns <= now_ns - QUIET_NS)
 
     def dataset_keys(self, *conditions: ColumnElement[bool]) -> list[DatasetKey]:
         """The datasets in which results wait."""

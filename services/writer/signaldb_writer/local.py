@@ -91,7 +91,7 @@ class LocalWriter:
         )
         own_jobs = [
             *self._upkeep.jobs(),
-            resolver.job(self._backlog.stored_until_ns),
+            resolver.job(self.wal_id, self._backlog.stored_until_ns),
             LocalJob("replay_set_aside", 1, lambda: self._replay_set_aside(quarantine)),
         ]
         self._flusher = threading.Thread(target=self._flush, name="signaldb-wal", daemon=True)

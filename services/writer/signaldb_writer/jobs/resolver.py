@@ -22,7 +22,7 @@ class Resolver:
     """The job that gives waiting results the identity that their spans have brought."""
 
     def __init__(self, store: Store) -> None:
-        self._waiting = store.waiting
+        self._waiting, self._commits = store.waiting, store.commits
         self.note_trouble()  # A crash may have come between a commit and its resolving.
 
     def note_trouble(self) -> None:
@@ -39,11 +39,11 @@ class Resolver:
             _log.warning("cannot resolve waiting results; they stay stored", exc_info=error)
             self._behind = True
 
-    def job(self, stored_until_ns: Callable[[], int]) -> LocalJob:
-        return LocalJob("resolve_waiting", _EVERY_SECONDS, lambda: self._on_timer(stored_until_ns()))
+    def job(self, wal_id: str, stored_until_ns: Callable[[], int]) -> LocalJob:
+        return LocalJob("resolve_waiting", _EVERY_SECONDS, lambda: self._on_timer(wal_id, stored_until_ns()))
 
-    def _on_timer(self, stored_until_ns: int) -> None:
-        """Quiet is measured up to `stored_until_ns`, as later arrivals are not in the store yet."""
+    def _on_timer(self, wal_id: str, stored_until_ns: int) -> None:
+        """Quiet is measured only as far as every log is stored: one that is behind may hold the span."""
         if self._behind:
             self._behind = False  # First, as the commit loop may set it again meanwhile.
             try:
@@ -52,5 +52,6 @@ class Resolver:
             except Exception:
                 self._behind = True
                 raise
-        if time.monotonic() >= self._calm_from:
-            self._waiting.sweep(stored_until_ns, _TURN_SECONDS)
+        # All writers see the same overdue results, so all of them say how far they are.
+        if time.monotonic() >= self._calm_from and self._waiting.overdue(stored_until_ns):
+            self._waiting.sweep(self._commits.all_stored_until(wal_id, stored_until_ns), _TURN_SECONDS)

@@ -200,8 +200,8 @@ def _to_change(
 ) -> StoredRun:
     """Only an id will do: a retried `latest:` could name another run than it did at first."""
     context.require(permission)
-    context.catch_up(DECISION_WAIT_SECONDS)
-    if ending:  # No more spans are coming, so its results stop waiting for them.
+    # No more spans are coming, so its results stop waiting for them; unless some may be in a writer's log.
+    if context.catch_up(DECISION_WAIT_SECONDS) and ending:
         context.store.waiting.release(context.dataset_key, run_id.removeprefix("id:"))
     return find_by_id(context, run_id)
 
