@@ -185,6 +185,12 @@ def complete(table: pa.Table, schema: pa.Schema) -> pa.Table:
     )
 
 
+def subset(table: pa.Table, names: Iterable[str]) -> pa.Table:
+    """Those of these columns that the table has."""
+    present = set(table.column_names)
+    return table.select([name for name in names if name in present])
+
+
 def stack(tables: Iterable[pa.Table]) -> pa.Table:
     """Join tables end to end, whichever columns each left out."""
     filled = [table for table in tables if table.num_rows]

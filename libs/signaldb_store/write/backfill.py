@@ -82,15 +82,15 @@ def _plan(database: Database, table: sa.Table) -> Iterator[_Step]:
 def _identify(database: Database, connection: sa.Connection, step: _Step) -> None:
     table = step.table
     parts = [
-        (record_ids.content_of(part), part.select([*rows.PLACE, *_present(part, "run", "run_id")]))
+        (record_ids.content_of(part), columns.subset(part, [*rows.PLACE, "run", "run_id"]))
         for part in database.stream(connection, _with_run_ids(table).where(step.chosen))
     ]
     if not parts:  # Another process has taken this step.
         return
     contents, places = (pa.concat_tables(each) for each in zip(*parts, strict=True))
     found = record_ids.ids_and_times(contents)
-    for source, names in ((contents, ("batch", "position", "source")), (places, places.column_names)):
-        for name in _present(source, *names):
+    for source in (columns.subset(contents, ("batch", "position", "source")), places):
+        for name in source.column_names:
             found = found.append_column(name, source[name])
     found = found.sort_by([("batch", "ascending"), ("position", "ascending")])
 
@@ -139,7 +139,3 @@ def _recount(
             .where(within(runs, dataset_key), runs.c.run_id == values.pop("run_id"))
             .values({name: value for name, value in values.items() if name not in rows.PLACE})
         )
-
-
-def _present(table: pa.Table, *names: str) -> list[str]:
-    return [name for name in names if name in table.column_names]

@@ -1,6 +1,7 @@
 """What ingest health is told of records that were refused, changed or dropped: rows of `rejections`."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import orjson
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from signaldb_core.models.ingests import DUPLICATE as DUPLICATE_REASON
+from signaldb_core.records import columns
 from signaldb_core.records.arrays import Flags
 from signaldb_core.records.batch import Batch
 from signaldb_core.records.record_ids import EARLIEST_NS
@@ -33,13 +35,12 @@ def save(database: Database, connection: sa.Connection, *notices: list[Notice]) 
 
 def of_batches(batches: Sequence[Batch]) -> list[Notice]:
     """What their senders were told."""
-    return [
-        _about(batch)
-        | {"reason": rejection.reason, "detail": rejection.detail, "count": rejection.count}
-        | {"run_ids": runs_among(batch.results)}
-        for batch in batches
-        for rejection in batch.rejections
-    ]
+    found = []
+    for batch in batches:
+        if batch.rejections:
+            about = _about(batch) | {"run_ids": runs_among(batch.results)}
+            found += [about | asdict(rejection) for rejection in batch.rejections]
+    return found
 
 
 def of_resent(batches: Sequence[Batch]) -> list[Notice]:
@@ -49,8 +50,8 @@ def of_resent(batches: Sequence[Batch]) -> list[Notice]:
 
 def of_records(records: pa.Table, chosen: Flags, signal: str, reason: str, detail: str) -> list[Notice]:
     """One notice for each dataset among the chosen rows. A result drawn from a span came as `traces`."""
-    names = [name for name in ("tenant", "dataset", "source") if name in records.column_names]
-    groups = records.select([*names, "arrived_ns"]).filter(chosen).group_by(names, use_threads=False)
+    own = columns.subset(records, ("tenant", "dataset", "source", "arrived_ns")).filter(chosen)
+    groups = own.group_by(own.column_names[:-1], use_threads=False)
     return [
         {"tenant": row["tenant"], "dataset": row["dataset"], "arrived_ns": row["arrived_ns_max"]}
         | {"signal": "traces" if row.get("source") in ("span", "span_event") else signal}
@@ -62,13 +63,7 @@ def of_records(records: pa.Table, chosen: Flags, signal: str, reason: str, detai
 def of_impossible_times(records: pa.Table) -> list[Notice]:
     if "sent_ns" not in records.column_names:
         return []
-    wrong = records.select(
-        [
-            name
-            for name in ("tenant", "dataset", "source", "arrived_ns", "sent_ns")
-            if name in records.column_names
-        ]
-    )
+    wrong = columns.subset(records, ("tenant", "dataset", "source", "arrived_ns", "sent_ns"))
     wrong = wrong.filter(pc.field("sent_ns") != 0)
     found = []
     for dataset in wrong["dataset"].unique():

@@ -13,6 +13,8 @@ _ROOM_FOR_COMMITS = 0.05
 def shared_jobs(store: Store) -> list[Job | LocalJob]:
     database = store.database
     backlog = Backlog(database, store.read_model, in_burst=store.commits.in_burst)
+    # Opening the store has given all records their ids. A writer of format 1 that was left running adds more.
+    late_records = LocalJob("backfill", 60, lambda: backfill.run(database), at_start=False)
     return [
         Job(
             name="read_model",
@@ -36,6 +38,5 @@ def shared_jobs(store: Store) -> list[Job | LocalJob]:
             pause_seconds=_ROOM_FOR_COMMITS,
         ),
         LocalJob("index_spans", 1, database.index_spans),
-        # A writer of format 1 may go on storing records for a while after the migration.
-        LocalJob("backfill", 60, lambda: backfill.run(database)),
+        *([late_records] if database.is_server else []),
     ]

@@ -34,3 +34,4 @@ class LocalJob:
     name: str
     every_seconds: float
     run: Callable[[], object]
+    at_start: bool = True

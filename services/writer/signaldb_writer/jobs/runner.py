@@ -67,11 +67,11 @@ class _LocalWorker(_Worker):
         self._job = job
 
     def run(self) -> None:
-        while True:
+        delay = 0.0 if self._job.at_start else self._job.every_seconds
+        while not (delay and self.stopping.wait(delay)):
             with self._reporting_failure():
                 self._job.run()
-            if self.stopping.wait(self._job.every_seconds):
-                return
+            delay = self._job.every_seconds
 
 
 class _SharedWorker(_Worker):
