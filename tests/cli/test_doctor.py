@@ -50,6 +50,14 @@ def test_a_sound_setup_passes_and_the_checks_store_nothing(doctor, tenant):
     assert doctor()["received"].startswith("ok")
 
 
+def test_a_store_that_cannot_commit_is_a_problem_with_its_cause(doctor, tenant, monkeypatch):
+    assert "store" not in doctor()
+    monkeypatch.setattr(tenant.server.writer, "trouble", lambda _: "the store's disk is full")
+    assert doctor()["store"].startswith(
+        "problem: acknowledged results wait in the log, as the store's disk is"
+    )
+
+
 def test_records_that_an_exporter_lost_quietly_are_shown_with_the_reason(doctor, cli, tenant):
     export = otlp.logs(*[otlp.result({otlp.CASE: "c" * 300})] * 3)
     assert otlp.post(tenant.server, export.SerializeToString(), tenant.headers).status_code == 200

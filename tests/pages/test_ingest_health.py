@@ -12,6 +12,7 @@ from support import otlp
 from support.batches import make_batch
 from support.browser import in_a_browser
 from support.servers import eventually
+from support.visitor import words
 
 RUN, CASE = {"signaldb.eval.run_id": "nightly"}, {"signaldb.eval.case_id": "a"}
 
@@ -102,11 +103,18 @@ def test_the_page_has_true_times_and_counts(browser, tenant):
 def test_the_page_names_the_cause_the_run_and_the_remedy(browser, tenant):
     make_mistakes(tenant)
     browser.page.goto("/evals/ingest")
-    for row, words in {
+    for row, said in {
         "unknown_event": "gen_ai.evaluation.results.*Name the event.*nightly",
         "unknown_attribute": "signaldb.eval.runid.*Rename the attribute.*nightly",
         "forbidden": "dataset stagin.*X-Dataset-ID",
         "/v1/logs/v1/logs": "Send to /v1/logs",
         otlp.TRACE_ID.hex(): "nightly",
     }.items():
-        expect(browser.page.get_by_role("row", name=row)).to_contain_text(re.compile(words, re.S))
+        expect(browser.page.get_by_role("row", name=row)).to_contain_text(re.compile(said, re.S))
+
+
+def test_a_store_that_cannot_commit_shows_with_its_cause(tenant, visitor, monkeypatch):
+    assert "Writers Caught up" in words(visitor.get("/evals/ingest"))
+    monkeypatch.setattr(tenant.server.writer, "trouble", lambda _: "the store is out of memory")
+    tile = "Writers Cannot store Acknowledged results wait in the log, as the store is out of memory"
+    assert tile in words(visitor.get("/evals/ingest"))

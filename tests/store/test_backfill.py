@@ -115,3 +115,16 @@ def test_it_keeps_equal_records_without_a_time_which_may_be_real_repeats(store, 
     old = format_1([otlp.logs(scored("a")), otlp.logs(scored("a"), scored("b"))])
     backfill.run(store.database)
     assert store.records.scoring(store.runs.get(old, "r")).num_rows == 3
+
+
+def test_it_drops_copies_among_more_waiting_results_than_a_step_holds(store, format_1, monkeypatch):
+    waits = [otlp.result({RUN: "r"}, time_unix_nano=EARLIER + n, **SPAN) for n in range(5)]
+    old = format_1([otlp.logs(RESENT, *waits), otlp.logs(waits[0], waits[-1])])
+    for module, limit in (
+        (backfill, "ROWS_AT_ONCE"),
+        (backfill, "_BATCHES_TOGETHER"),
+        (duplicates, "_FEW_RECORDS"),
+    ):
+        monkeypatch.setattr(module, limit, 1)
+    backfill.run(store.database)
+    assert store.waiting.by_run(old) == {"r": 5}
