@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from signaldb_core.times import DAY, HOUR, SECOND
+from signaldb_core.times import DAY, HOUR, MINUTE, SECOND
 from signaldb_store.write import duplicates
 from support import otlp
 from support.otlp import CASE, NAME, RUN, SCORE
+from support.seeds import seeds
 from support.tenant import Tenant
 
 FAULTS = Path(__file__).parents[1] / "samples" / "faults"
@@ -84,7 +85,7 @@ def figures(tenant):
     return run["results"], run["pass_rate"], run["evaluators"], sorted(row["id"] for row in exported(tenant))
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))])
+@pytest.mark.parametrize("seed", seeds(quick=2, in_ci=12, soak=30))
 def test_a_run_has_the_same_figures_and_ids_however_its_records_travel(tenant, seed, monkeypatch):
     draw = random.Random(seed)
     monkeypatch.setattr(duplicates, "_FEW_RECORDS", 4096 * (seed % 2))  # Each way to look records up.
@@ -216,6 +217,13 @@ def test_an_impossible_time_never_orders_runs(tenant, wrong):
     [noted] = health(tenant)["rejections"]
     assert (noted["reason"], noted["count"]) == ("impossible_time", 1) and str(wrong) in noted["detail"]
     assert [row.get("sent_ns") for row in exported(tenant, "odd")] == [None, wrong]
+
+
+@pytest.mark.parametrize("waits", [(0, 5), (5, 0)])
+def test_a_time_that_is_possible_for_only_one_of_two_copies_makes_no_new_result(tenant, waits):
+    for minutes in waits:
+        tenant.put([{"run_id": "r", "time_ns": EARLIER + 12 * MINUTE}], arrived_ns=EARLIER + minutes * MINUTE)
+    assert tenant.server.store.runs.get(tenant.dataset_key, "r").results == 1
 
 
 def test_a_result_whose_root_has_not_come_counts_at_once_and_moves_to_the_run_that_claims_it(tenant):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import sqlalchemy as sa
 
-from signaldb_core.errors import BadData, Conflict
+from signaldb_core.errors import BadData, Conflict, Unavailable
 from signaldb_store import Store, backups, tables
 from signaldb_store.engines import duckdb_database, duckdb_texts, postgres_database
 from signaldb_store.read import exported
@@ -140,6 +140,13 @@ def test_long_texts_that_arrive_during_a_backup_are_never_read_together(store, t
         ).all()
         assert vectors == [10] * 4
         assert connection.scalar(sa.text("SELECT current_setting('max_vacuum_tasks')")) == 0
+
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+def test_a_read_that_runs_out_of_memory_says_so(store):
+    with pytest.raises(Unavailable, match="duckdb_memory_bytes"), store.database.read() as connection:
+        connection.exec_driver_sql("SET memory_limit = '16MB'")
+        connection.exec_driver_sql("SELECT len(list(range)) FROM range(100000000)").all()
 
 
 @pytest.mark.parametrize("engine", ["duckdb"])

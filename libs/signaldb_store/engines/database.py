@@ -109,7 +109,11 @@ class Database(ABC):
         except PoolTimeout as error:
             raise Unavailable("the database is busy; try again shortly") from error
         except Exception as error:
-            if self._is_outage(driver_error(error)):
+            if self._is_outage(cause := driver_error(error)):
+                if type(cause).__name__ == "OutOfMemoryException":
+                    raise Unavailable(
+                        "the store is out of memory: its operator can raise duckdb_memory_bytes"
+                    ) from error
                 raise Unavailable("the database is unavailable; try again shortly") from error
             raise
 

@@ -8,6 +8,7 @@ An open reader, such as a backup, makes DuckDB refuse a checkpoint. Then a *gap*
 after the long texts instead, which parts them from the next just as well.
 """
 
+import time
 from typing import Any
 
 import duckdb
@@ -86,7 +87,9 @@ def _leave_gap(driver: Any, table: sa.Table, batch: int) -> None:
     """It takes two transactions, between which the table has rows that no tenant owns."""
     # Each row has a key of its own. The last batch's number keeps the row group's range of batches narrow.
     values = {f'"{column.name}"': "0" for column in table.c if not column.nullable}
-    values |= {'"dataset"': "-range"} | ({'"batch"': str(batch)} if "batch" in table.c else {})
+    values |= {'"dataset"': f"-range - {time.time_ns()}"} | (
+        {'"batch"': str(batch)} if "batch" in table.c else {}
+    )
     filler = f"SELECT {', '.join(values.values())} FROM range({VECTOR_ROWS})"
     driver.execute(f"INSERT INTO {table.name} ({', '.join(values)}) {filler}").fetchall()
     driver.execute(f"DELETE FROM {table.name} WHERE tenant = 0").fetchall()

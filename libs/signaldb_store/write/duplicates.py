@@ -46,8 +46,8 @@ def take_turns(connection: sa.Connection, *records: pa.Table) -> None:
         return
     locks = set()
     for each in filter(len, records):
-        names = [name for name in ("dataset", "run_id") if name in each.column_names]
-        for row in each.select(names).group_by(names).aggregate([]).to_pylist():
+        places = columns.subset(each, ("dataset", "run_id"))
+        for row in places.group_by(places.column_names).aggregate([]).to_pylist():
             locks.add(zlib.crc32(f"{row['dataset']} {row.get('run_id')}".encode()) % _LOCKS)
     lock = sa.func.unnest(sa.literal(sorted(locks), sa.ARRAY(sa.Integer))).column_valued()
     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.cast(_LOCK_SPACE, sa.Integer), lock)))
@@ -123,6 +123,10 @@ class _Lookup:
         # A record whose own time cannot be used is stored under another, which its copy does not have.
         query = self._ids(table).where(table.c.sent_ns.is_not(None))
         yield from self._if_few(query, keys) or self._with_any(query, table.c.record_id, keys["record_id"])
+
+        if keys["sent_ns"].null_count < len(keys):  # Its time may have been possible when the original came.
+            ahead = keys["sent_ns"].filter(pc.greater_equal(keys["sent_ns"], record_ids.EARLIEST_NS))
+            yield from self._with_any(self._ids(table), table.c.time_ns, ahead)
 
         timed = keys.filter(keys["sent_ns"].is_null()) if keys["sent_ns"].null_count < len(keys) else keys
         if not timed.num_rows:
