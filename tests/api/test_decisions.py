@@ -88,6 +88,20 @@ def test_only_a_key_that_writes_records_and_a_retry_counts_once(client, tenant):
     assert client.decisions("new").decisions == []
 
 
+def test_a_key_that_only_uploads_gates_under_the_stored_policy_but_changes_neither_it_nor_the_pin(
+    client, tenant
+):
+    client.set_policy("triage", CAREFUL)
+    tenant.upload("base", GOOD, version="abcdef0")
+    with client_of(tenant, "evals:upload") as job:
+        base = job.run_of_commits(["1" * 40, "abcdef0" + "1" * 33], agent="triage").run
+        answer = job.gate(base.run_id, "new")
+        assert (answer.decision, answer.recorded, job.policy("triage").policy) == ("fail", True, CAREFUL)
+        for change in (lambda: job.delete_policy("triage"), lambda: job.pin_run("new", if_newer=True)):
+            with pytest.raises(Forbidden):
+                change()
+
+
 def test_in_a_race_the_pin_ends_on_the_newest_run(client, tenant):
     tenant.upload("newest", GOOD)
     with ThreadPoolExecutor(3) as pool:

@@ -74,7 +74,7 @@ def test_each_version_has_its_series_and_row_and_every_tile_keeps_to_the_range(b
     page.locator(".range [name=to]").fill("now-2d")
     browser.follow("button", "Apply")
     expect(page.locator(".figures > div", has_text="Newest run")).to_contain_text(
-        re.compile(r"rate0\.0%.*on v1\.9\.0")
+        re.compile(r"rate0\.0%.*against v1\.9\.0")
     )
 
     page.goto("/evals?source=production")

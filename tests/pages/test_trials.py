@@ -89,7 +89,21 @@ def test_a_list_gives_the_trace_and_tools_of_the_trial_that_the_case_opens_on(te
     assert traces == [trace_id(run_id, "refund/2") for run_id in ("old", "new")]
     assert [call["kind"] for call in change["tools"]] == ["skipped"]
     for baseline in ({}, {"baseline": "old"}):
-        assert tenant.get("/evals/cases", run="new", **baseline)["cases"][0]["trace_id"] == traces[1]
+        assert (
+            tenant.get("/evals/cases", run="new", tools=True, **baseline)["cases"][0]["trace_id"] == traces[1]
+        )
+
+
+def test_trials_that_share_a_trace_do_not_lend_each_other_their_tools(tenant):
+    put_trials(tenant, "old", {"refund": [PASS, PASS]})
+    shared = {"trace_id": trace_id("new", "all"), "start_ns": time.time_ns(), "end_ns": time.time_ns()}
+    spans = [shared | {"span_id": span_id(number), "operation": "invoke_agent"} for number in (1, 2)]
+    call = {"span_id": span_id(3), "parent_span_id": span_id(1), "operation": "execute_tool"}
+    about = {"run_id": "new", "case_id": "refund", "name": "Correctness", "trace_id": shared["trace_id"]}
+    results = [about | {"trial": n, "span_id": span_id(n)} | each for n, each in enumerate((PASS, FAIL), 1)]
+    tenant.put(results, spans=[*spans, shared | call | {"tool_name": "policy"}])
+    [change] = tenant.get("/evals/compare", baseline="old", candidate="new", tools=True)["regressions"]
+    assert [each["kind"] for each in change["tools"]] == ["skipped"]
 
 
 def test_a_reason_opens_all_its_cases_and_a_case_walks_only_those(tenant, visitor):

@@ -8,6 +8,6 @@ def policy_name(source: PolicySource) -> str:
     name = {
         "default": "the default policy",
         "stored": f"the stored policy of {source.agent} (revision {source.revision})",
-        "request": "a policy given for this gate",
+        "request": "a policy that the caller gave",
     }[source.kind]
     return name + ", made strict" * source.strict

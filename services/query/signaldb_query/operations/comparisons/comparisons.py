@@ -4,13 +4,16 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from signaldb_core.changes.activity import Activity
 from signaldb_core.changes.causes import Found
 from signaldb_core.compare import explanations
 from signaldb_core.compare.alignment import Side, tags_by_case
 from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up
+from signaldb_core.compare.run_pair import RunPair
 from signaldb_core.errors import NotFound
 from signaldb_core.gate.policy import policy_in_force, settings_under
 from signaldb_core.lazy import lazy
@@ -44,13 +47,6 @@ class StoredSide(LinedUpRun):
 
     stored: StoredRun
     replayed: Replayed | None  # None unless the run's eval set is stored.
-
-    def case_traces(self) -> dict[str, str]:
-        """The trace of each case that has one."""
-        rows = self.scored.rows
-        trace_ids, trace = rows.traces
-        earliest = rows.earliest(trace, rows.case, rows.units).tolist()
-        return {case_id: trace_ids[at] for case_id, at in zip(rows.cases, earliest, strict=False) if at >= 0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -331,8 +327,14 @@ def explain(context: Context, sides: StoredLineup, changes: Sequence[CaseChange]
 def mark_tools(context: Context, sides: StoredLineup, changes: Sequence[CaseChange]) -> None:
     """Add the candidate's tool calls, marked against the baseline's."""
     context.require(Permission.READ_TRACES)
-    before = _tool_calls(context, sides.baseline, {each.case_id: each.baseline_trace_id for each in changes})
-    after = _tool_calls(context, sides.candidate, {each.case_id: each.candidate_trace_id for each in changes})
+    if not changes:  # As for a single run.
+        return
+    before = _tool_calls(
+        context, sides.pair, sides.pair.before, {each.case_id: each.baseline_trace_id for each in changes}
+    )
+    after = _tool_calls(
+        context, sides.pair, sides.pair.after, {each.case_id: each.candidate_trace_id for each in changes}
+    )
     for change in changes:
         # A trace that never arrived must not read as one in which every tool was skipped.
         if change.case_id in after:
@@ -340,11 +342,15 @@ def mark_tools(context: Context, sides: StoredLineup, changes: Sequence[CaseChan
 
 
 def _tool_calls(
-    context: Context, side: StoredSide | None, traces: Mapping[str, str | None]
+    context: Context, pair: RunPair, side: Side, traces: Mapping[str, str | None]
 ) -> dict[str, list[str]]:
     linked = {case_id: trace_id for case_id, trace_id in traces.items() if trace_id}
-    if side is None or not linked:
+    if not linked:
         return {}
     spans = context.store.records.outlines(context.dataset_key, set(linked.values()))
-    links = side.results.select(["case_id", "trace_id", "span_id"])
+    # A case's other trials may share the trace, and must be told apart as another case would be.
+    rows = side.run.rows
+    shown = pair.shown(side, np.array([arrays.position(pair.cases, each) for each in linked], np.int64))
+    owners = pc.if_else(shown | (rows.case >= len(rows.cases)), rows.table["case_id"], "\0")
+    links = rows.table.select(["trace_id", "span_id"]).append_column("case_id", owners)
     return trajectory.tool_calls_of_cases(spans, links, linked)
