@@ -10,7 +10,7 @@ inputs:
   url:
     description: The server. Leave it out to gate two files.
   api-key:
-    description: A key with `evals:read`, and `evals:write` to upload.
+    description: A key with `evals:upload`. To pin, it also needs `evals:write`.
   dataset:
     description: By default the tenant's own.
   agent:

@@ -25,7 +25,7 @@ jobs:
       - uses: your-org/signaldb-evals@main
         with:
           url: ${{ vars.SIGNALDB_URL }}
-          api-key: ${{ secrets.SIGNALDB_API_KEY }}
+          api-key: ${{ secrets.SIGNALDB_API_KEY }} # With the scope evals:upload.
           results: results.jsonl
           agent: support-triage
           set: triage-golden

@@ -1,14 +1,17 @@
 """What the audit log holds, and how it is read. `test_access.py` checks that every change writes to it."""
 
 import time
+from contextlib import closing
 
 import pytest
 
 from signaldb_core.models.accounts import TenantChange
+from signaldb_core.models.members import NewInvitation
 from signaldb_core.times import DAY
-from signaldb_store import audit, tables
+from signaldb_store import Authenticator, Store, audit, backups, tables
 from signaldb_store.write import retention
 from support import eval_sets
+from support.batches import new_caller
 from support.eval_sets import as_key
 from support.scenario import put_both
 from support.tenant import ADMIN_KEY, Tenant
@@ -111,3 +114,17 @@ def test_entries_outlive_their_dataset_and_go_with_their_tenant(tenant):
         ("tenant.delete", "admin"),
         ("tenant.create", "server"),
     ]
+
+
+def test_a_backup_holds_the_members_their_keys_and_the_log(store, tmp_path):
+    def log_of(each):
+        return each.audit.page(caller.dataset_key.tenant, audit.AuditFilter(window=(0, 2**62)), 50, 0)
+
+    _, caller = new_caller(store)
+    _, token = store.accounts.invite(caller.tenant_id, NewInvitation(email="ana@example.com", role="editor"))
+    _, key = store.accounts.join(token)
+    (file := tmp_path / "backup.zip").write_bytes(b"".join(backups.write_backup(store.database)))
+    with closing(Store.open(data_dir=tmp_path / "restored")) as restored:
+        backups.restore(restored.database, file)
+        assert Authenticator(restored.accounts).authenticate(f"Bearer {key.key}", None, None).role == "editor"
+        assert log_of(restored) == log_of(store) and log_of(store).total == 4

@@ -189,6 +189,16 @@ def test_a_key_that_only_uploads_adds_to_no_run_that_is_done(tenant, connect):
     tenant.upload("closed", [{"case_id": "late", "name": "E", "score": 1}])
 
 
+def test_a_key_that_only_uploads_gets_the_gates_whole_decision(tenant, connect):
+    put_both(tenant)
+    cases = [{"id": name, "input": "?", "tags": ["critical"]} for name in ("refund", "never-run")]
+    tenant.http.post(
+        "/eval-sets", json={"name": "golden", "agent": "triage", "cases": cases}
+    ).raise_for_status()
+    narrow, wide = (connect(tenant.new_key(s)).gate("old", "new") for s in ("evals:upload", "evals:read"))
+    assert narrow.decision != "pass" and narrow.reasons == wide.reasons
+
+
 def test_the_pinned_run_is_deleted_only_when_forced(tenant, connect):
     put_both(tenant)
     client = connect()

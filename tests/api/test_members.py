@@ -63,13 +63,18 @@ def test_a_link_ends_when_it_expires_is_replaced_or_its_maker_loses_their_rights
         connection.execute(own.values(invitation_expires_ns=time.time_ns()))
     assert invite(tenant, expires_at="2099-01-01T00:00:00Z").status_code == 422
 
-    _, (removed, one), (demoted, two) = (tenant.new_member("admin", f"{n}@example.com") for n in "abc")
-    made = [token_in(invite(tenant, f"{n}@x.example", key)) for n, key in enumerate((one, two, tenant.key))]
+    (robbed, three), (removed, one), (demoted, two) = (
+        tenant.new_member("admin", f"{n}@example.com") for n in "abc"
+    )
+    made = [
+        token_in(invite(tenant, f"{n}@x.example", key)) for n, key in enumerate((one, two, three, tenant.key))
+    ]
     assert all(map(accounts.invitation, made))
     accounts.remove_member(tenant.id, removed.id)
     accounts.change_role(tenant.id, demoted.id, "editor")
     accounts.revoke_key(tenant.id, tenant.caller.key_id)
-    assert [accounts.join(token) for token in (replaced, expired, *made)] == [None] * 5
+    accounts.revoke_key(tenant.id, accounts.keys(tenant.id, owner=robbed.id)[0].id)
+    assert [accounts.join(token) for token in (replaced, expired, *made)] == [None] * 6
 
 
 def test_a_link_does_not_gain_a_role_that_its_maker_could_not_give(tenant):

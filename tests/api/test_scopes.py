@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from signaldb_client import Client
-from signaldb_core.access import DATA_SCOPES, MANAGE_SCOPE, READ_RESULTS
+from signaldb_core.access import MANAGE_SCOPE, READ_RESULTS, SCOPES, UPLOAD_SCOPE
 from signaldb_core.models.accounts import NewApiKey
 from signaldb_core.models.runs import Run
 from signaldb_core.records.batch import Rejection
@@ -20,8 +20,8 @@ from support.visitor import Visitor
 
 # Each word, and the scopes of which any one may see it.
 READERS = {
-    "Correctness": READ_RESULTS,
-    "skipped the policy": READ_RESULTS,
+    "Correctness": (*READ_RESULTS, UPLOAD_SCOPE, MANAGE_SCOPE),  # In a gate's answer, and in the audit log.
+    "skipped the policy": (*READ_RESULTS, UPLOAD_SCOPE),
     "hush-label": READ_RESULTS,
     "hush-bad-score": READ_RESULTS,
     "hush-lost-run": READ_RESULTS,
@@ -33,7 +33,7 @@ READERS = {
     "hush-input": ("evals:read",),
     "hush-reference": ("evals:read",),
     "hush-tool": ("evals:read",),
-    "hush-tag": ("evals:read",),
+    "hush-tag": ("evals:read", UPLOAD_SCOPE),
     "hush-set-agent": ("evals:read",),
     "hush-processor": ("processors:read",),
     "hush-key": (MANAGE_SCOPE,),
@@ -115,7 +115,7 @@ def routes(tenant, key):
 @pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "scope",
-    [*(each for each in DATA_SCOPES if each.startswith(("evals", "logs", "traces", "proc"))), MANAGE_SCOPE],
+    [*(each for each in SCOPES if each.startswith(("evals", "logs", "traces", "proc"))), MANAGE_SCOPE],
 )
 def test_a_key_sees_what_its_scope_allows_and_nothing_else(planted, scope):
     key = planted.new_key(scope)

@@ -32,3 +32,18 @@ def test_a_sender_learns_what_went_wrong_but_not_what_others_sent(cli, tenant, m
     shown = cli("doctor", "--api-key", tenant.new_key("evals:write")).words
     assert "identity_too_long (1)" in shown and "hush" not in shown
     assert "1 value removed as a statement failed" in shown and "statement 0 of the processor p" in shown
+
+
+def test_a_ci_key_uploads_and_gates_but_neither_pins_nor_deletes(cli, tenant, tmp_path):
+    tenant.upload("main", [{"case_id": f"c{n}", "name": "E", "score": 1} for n in range(20)])
+    tenant.http.put("/evals/run/pin", params={"id": "main"}).raise_for_status()
+    key, file = ("--api-key", tenant.new_key("evals:upload")), tmp_path / "results.csv"
+    for run_id, score, code in (("worse", 0, 1), ("same", 1, 0)):
+        file.write_text("case_id,name,score\n" + "".join(f"c{n},E,{score}\n" for n in range(20)))
+        run = ("--agent", "triage", "--set", "golden", "--version", run_id, "--run-id", run_id)
+        assert cli("evals", "upload", file, *run, "--compare-to", "@pinned", "--gate", *key).code == code
+        assert tenant.get("/evals/run/decisions", id=run_id)["decisions"]
+    assert cli("evals", "close", "same", *key).code == cli("evals", "gate", "@pinned", "same", *key).code == 0
+    for refused in (("gate", "@pinned", "same", "--pin-if-pass"), ("delete", "main", "--force", "-y")):
+        assert "evals:write" in cli("evals", *refused, *key).err
+    assert tenant.get("/evals/run", id="@pinned")["run_id"] == "main"

@@ -19,7 +19,7 @@ from support.tenant import ADMIN_KEY
 
 SECONDS = os.environ.get("SIGNALDB_TEST_FUZZ_SECONDS", "60")
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-ADMIN_PATHS = "/(tenants|backup|whoami)"
+ADMIN_PATHS = "/(tenants|backup|whoami|audit)"
 
 
 @pytest.fixture

@@ -66,6 +66,15 @@ def test_every_tool_works_with_its_scope_and_its_hints_are_true(tenant, agent):
     assert all(secret in said for secret in SECRETS)
 
 
+def test_a_tool_is_listed_only_to_those_who_may_call_it(tenant):
+    for scope, expected in [
+        ("evals:upload", {"upload_eval_results", "gate_eval_run"}),
+        ("traces:read", {"get_trace", "query_ir"}),
+    ]:
+        with connect(tenant, tenant.new_key(scope)) as narrow:
+            assert set(narrow.tools()) == expected
+
+
 def test_spans_need_their_scope_in_every_tool_that_can_show_them(tenant):
     with connect(tenant, tenant.new_key(*set(DATA_SCOPES) - {"traces:read"})) as agent:
         for name, arguments in [

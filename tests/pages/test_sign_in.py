@@ -150,7 +150,9 @@ def test_a_sign_in_link_holds_no_key_and_works_once(tenant):
 def test_no_write_works_without_the_forms_token_or_from_another_site(filled, visitor):
     before, others = stored(filled), Visitor(filled.server.api_url, filled.key).csrf
     for csrf, site in (("", "same-origin"), (others, "same-origin"), (visitor.csrf, "same-site")):
-        for path in (*WRITES, "/sign-in", *["/sign-out"] * (site != "same-origin")):
+        for path in (each.replace("{name}", "golden") for each in routes._POST):
+            if (path, site) == ("/sign-out", "same-origin"):
+                continue
             for in_header in ({}, {"X-CSRF-Token": csrf}):
                 headers = {"Sec-Fetch-Site": site, **in_header}
                 answer = visitor.http.post(path, params=NAMES, data={"csrf": csrf}, headers=headers)

@@ -15,7 +15,7 @@ from signaldb_core.models import accounts as models
 from signaldb_core.present.formatting import moment
 from signaldb_core.times import MINUTE, SECOND, from_datetime, to_datetime
 from signaldb_store import audit, tables
-from signaldb_store.accounts.grants import WHOLE_ROLE, as_key, grantable_by, hash_key
+from signaldb_store.accounts.grants import WHOLE_ROLE, as_key, grantable_by, hash_key, member_credential
 from signaldb_store.accounts.tenants import Tenants, dataset_keys, find_tenant
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.tenant_locks import TenantsBusy, without_waiting
@@ -102,7 +102,7 @@ class Keys(Tenants):
             changed = _find(connection, tenant, key_id, None)
             require_grantable(grantable_by(changed, None), grantable, "this key")
             if not grantable_by(changed, None) >= grantable_by(row, None):
-                void_invitations_by(connection, tenant, f"key:{key_id}")
+                _void_invitations_of(connection, tenant, row)
             key = as_key(changed, None)
             audit.record(connection, tenant.tenant, by, "api_key.change", key_id, _outline(key))
         self.keys_changed[row.key_hash] = time.monotonic_ns()
@@ -132,7 +132,7 @@ class Keys(Tenants):
             ending = {"expires_ns": min(ends_ns, old.expires_ns or ends_ns), "replaced_by": new.id}
             connection.execute(api_keys.update().where(api_keys.c.key_hash == old.key_hash).values(ending))
             if not rotation.grace_seconds:
-                void_invitations_by(connection, tenant, f"key:{key_id}")
+                _void_invitations_of(connection, tenant, old)
             until = moment(to_datetime(min(ends_ns, old.expires_ns or ends_ns)))
             detail = f"{_outline(new)}; replaced by {new.id}, and works until {until} UTC"
             audit.record(connection, tenant.tenant, by, "api_key.rotate", key_id, detail)
@@ -145,7 +145,7 @@ class Keys(Tenants):
         with self._changing(tenant_id) as (connection, tenant):
             row = _find(connection, tenant, key_id, owner)
             connection.execute(api_keys.delete().where(api_keys.c.key_hash == row.key_hash))
-            void_invitations_by(connection, tenant, f"key:{key_id}")
+            _void_invitations_of(connection, tenant, row)
             audit.record(connection, tenant.tenant, by, "api_key.revoke", key_id, row.name)
         self.keys_changed[row.key_hash] = time.monotonic_ns()
 
@@ -183,6 +183,13 @@ def void_invitations_by(connection: sa.Connection, tenant: Any, actor_id: str) -
     """Else whoever loses their rights could come back by a link that they made beforehand."""
     theirs = members.update().where(members.c.tenant == tenant.tenant, members.c.invited_by == actor_id)
     connection.execute(theirs.values(NO_INVITATION))
+
+
+def _void_invitations_of(connection: sa.Connection, tenant: Any, key: Any) -> None:
+    """A link that a personal key made is known only as its member's."""
+    if {WHOLE_ROLE, MANAGE_SCOPE} & set(key.scopes.split()):
+        maker = member_credential(key.member_id) if key.member_id else f"key:{key.id}"
+        void_invitations_by(connection, tenant, maker)
 
 
 def add_key(

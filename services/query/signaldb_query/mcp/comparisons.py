@@ -80,7 +80,7 @@ class _GateEvalRun(RunLookup):
     limit: Limit = 5
 
 
-@tool("Gate a release", Gate, Permission.READ_RESULTS)
+@tool("Gate a release", Gate, Permission.GATE)
 def gate_eval_run(context: Context, given: _GateEvalRun) -> Page:
     """Decide a release. Only `pass` allows one.
 
