@@ -46,7 +46,7 @@ def content_of(records: pa.Table) -> pa.Table:
     content = _sum(records, _CONTENT)
     if not anchored.all():
         content += _sum(records, _CIRCUMSTANCES) * ~anchored
-    kept = records.select([name for name in _KEPT if name in records.column_names])
+    kept = columns.subset(records, _KEPT)
     return kept.append_column("content", [content]).append_column("anchored", [anchored])
 
 
