@@ -57,6 +57,7 @@ def test_first_failures_are_no_news_where_every_run_has_some():
 
 
 ODD_PASTS = {
+    "many fixes in the baseline": past(9, *range(10, 40)),
     "a fix": [*past(4, 7, 8), *past(6)],
     "other branches' broken runs": [*past(3), run(1, 11, 12), *past(3), run(2, *range(20, 26)), *past(3)],
     "runs that failed everything": [*past(4), run(*range(100)), run(*range(100)), *past(4)],
@@ -101,6 +102,11 @@ NO_EVIDENCE = {
     ),
     "copies of one run": ([timed(run(), 0)] * 9, timed(run(), 0), timed(run(1, 2, 3), 1)),
     "a baseline that broke cases itself": (past(), run(7, 8), run(1, 2, 3, 7, 8)),
+    "a far better agent": (
+        [run(cases=1000)] * 4,
+        run(*range(500, 700), cases=1000),
+        run(1, 2, 3, *range(500, 700), cases=1000),
+    ),
     "a baseline that is flakier than its past": (past(), run(7), run(1, 2, 3)),
     "a burst of crashes": (past(), run(), scores([1] * 97, first=3) + crashes(range(3))),
     "one case, however many evaluators": tuple(

@@ -16,7 +16,7 @@ from signaldb_core.stability.history import History, runs_to_read
 from signaldb_core.stats import statistics
 
 _SAMPLE = 200
-_UNLIKE_SHARE, _UNLIKE_P = 0.1, 0.001
+_BETTER_SHARE, _WORSE_SHARE, _UNLIKE_P = 0.1, 0.5, 0.001
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,12 +80,17 @@ def _own(pair: Alignment) -> list[Counts]:
 
 
 def _is_unlike(pair: Alignment, run: Counts, baseline: Counts, sample: Flags) -> bool:
-    """Far better or worse than the baseline: another agent, or a run with a wrong key that failed it all."""
+    """A better agent than the baseline, or a run that failed most of what that passes, as with a wrong key.
+
+    A run that is only somewhat worse does no harm: it is from before some fixes.
+    """
     both = np.flatnonzero((run.trials > 0) & (baseline.trials > 0) & sample[pair.case])
     gains = run.passes[both] / run.trials[both] - baseline.passes[both] / baseline.trials[both]
     by_case = np.bincount(pair.case[both], gains).round(9)
     down, up = int((by_case < 0).sum()), int((by_case > 0).sum())
-    return abs(down - up) > _UNLIKE_SHARE * sample.sum() and statistics.mcnemar(down, up) < _UNLIKE_P
+    passed = len(np.unique(pair.case[both][baseline.passes[both] > 0]))
+    is_far = up - down > _BETTER_SHARE * sample.sum() or down - up > _WORSE_SHARE * passed
+    return is_far and statistics.mcnemar(down, up) < _UNLIKE_P
 
 
 def _fingerprint(counter: Counter, rows: Rows, sample: Flags) -> Hashable:

@@ -28,6 +28,8 @@ _HISTORY = (
     (SaferAnswers(), 5 * DAY),
     (FasterRefunds(), HOUR),
 )
+# The versions that were tested once more, and when. The gate needs a few runs to tell flaky from broken.
+_NIGHTLY = {WiderRouting.version: 7 * DAY}
 _CUSTOMERS_PER_DAY = 16
 # A release is a canary at first: the one before it serves beside it for this long.
 _CANARY_NS = 2 * DAY
@@ -83,15 +85,18 @@ def fill(
                 retired_ns = min(now_ns - until + _CANARY_NS, now_ns - HOUR)
                 live = _serve_customers(agent, now_ns - age + HOUR, retired_ns)
                 production += live.send(otlp_http_url, api_key)
-            run_id = f"triage-{agent.version}"
-            sent = _replay(agent, cases, stored_set.version, run_id, now_ns - age).send(
-                otlp_http_url, api_key
-            )
-            run = client.close_run(run_id)
-            _check_stored(run.results, sent, run_id)
-            run_ids.append(run_id)
-            offline += sent
-            report(f"{agent.version}: {run.cases} cases, {run.results:,} results stored")
+            tests = {agent.version: age}
+            if agent.version in _NIGHTLY:
+                tests[f"{agent.version}-nightly"] = _NIGHTLY[agent.version]
+            for name, ago in tests.items():
+                run_id = f"triage-{name}"
+                telemetry = _replay(agent, cases, stored_set.version, run_id, now_ns - ago)
+                sent = telemetry.send(otlp_http_url, api_key)
+                run = client.close_run(run_id)
+                _check_stored(run.results, sent, run_id)
+                run_ids.append(run_id)
+                offline += sent
+                report(f"{name}: {run.cases} cases, {run.results:,} results stored")
         agents = client.agents(source="production", agent=AGENT, start=SINCE).agents
         _check_stored(sum(found.results for found in agents), production, "production traffic")
         report(f"production traffic: {production:,} results stored")
