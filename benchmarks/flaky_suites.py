@@ -71,16 +71,24 @@ def _agents(rng: np.random.Generator, story: Story) -> tuple[list[np.ndarray], n
     return earlier, baseline, candidate
 
 
+def with_history(baseline: pa.Table, candidate: pa.Table, earlier: list[pa.Table]) -> Lineup:
+    past = {f"run-{age}": LoadedRun(results) for age, results in enumerate(earlier)}
+    history = LoadedHistory(
+        candidate=LoadedRun(candidate),
+        baseline=LoadedRun(baseline),
+        run_ids=list(past),
+        load=past.__getitem__,
+    )
+    return Lineup(
+        runs=line_up([RunData.of_file("run", each) for each in (baseline, candidate)]), history=history
+    )
+
+
 def play(rng: np.random.Generator, story: Story) -> Outcome:
     """Gate one candidate, and rerun what the gate asks for until it asks no more."""
     earlier, *agents = _agents(rng, story)
-    past = {f"run-{age}": LoadedRun(_run(rng, rates)) for age, rates in enumerate(earlier)}
-    before, after = (_run(rng, rates) for rates in agents)
-    pair = Lineup(runs=line_up([RunData.of_file("run", each) for each in (before, after)]))
-    history = LoadedHistory(
-        candidate=LoadedRun(after), baseline=LoadedRun(before), run_ids=list(past), load=past.__getitem__
-    )
-    lineup, policy, reruns = replace(pair, history=history), Policy(), []
+    past = [_run(rng, rates) for rates in earlier]
+    lineup, policy, reruns = with_history(*(_run(rng, rates) for rates in agents), past), Policy(), []
     answer = first = gate(lineup, policy, limit=0)
     sides = {"candidate": agents[1]} | ({"baseline": agents[0]} if story.baseline_task else {})
     while fresh := [
@@ -89,7 +97,10 @@ def play(rng: np.random.Generator, story: Story) -> Outcome:
         reruns += fresh
         answer = gate(lineup, policy, reruns=reruns, limit=0)
     return Outcome(
-        gate(pair, policy, limit=0), first, answer, sum(len(each.results) for each in reruns) / CASES
+        gate(replace(lineup, history=None), policy, limit=0),
+        first,
+        answer,
+        sum(len(each.results) for each in reruns) / CASES,
     )
 
 

@@ -149,6 +149,7 @@ def simulate(runs: int, draw: Callable[[int], Gate]) -> Counter[str]:
 def unchanged(report: Report) -> None:
     print(f"\nNo real change; noisy latency and cost; {CATEGORIES} categories; true rates from 0.05 to 0.95.")
     print("Targets: fail at most 5%; from 20 cases, pass at least 75%; the worst interval covers 93%.")
+    print("The last three columns are how often those simpler rules block the same runs.")
     report.line("", "fail", "pass", "covered", *OTHER_RULES)
     for seed, (kind, evaluators, cases) in enumerate(product(KINDS, (1, 5), SIZES)):
         rng, runs, coverage = np.random.default_rng([SEED, 0, seed]), report.runs(19 * 30), Counter[str]()
@@ -321,7 +322,25 @@ def flaky(report: Report) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (unchanged, shifted, untidy, worse, hidden, flaky)}
+def remembered(report: Report) -> None:
+    print("\nNo real change, in the first part's suites and with ten earlier runs. Same targets.")
+    report.line("evaluators x cases", "fail", "pass", "broken_cases")
+    for seed, (kind, (evaluators, cases)) in enumerate(product(KINDS, ((1, 50), (5, 20), (5, 100)))):
+        rng, runs, found = np.random.default_rng([SEED, 6, seed]), report.runs(19 * 20), Counter[str]()
+        for index in range(runs):
+            suite = Suite(rng, kind, cases, evaluators, TRUE_RATES[index % len(TRUE_RATES)])
+            baseline, candidate, *earlier = (suite.run().results for _ in range(12))
+            answer = gate(flaky_suites.with_history(baseline, candidate, earlier), Policy(), limit=0)
+            found.update([answer.decision, *{reason.gate for reason in answer.reasons}])
+        report.line(
+            f"{kind}, {evaluators} x {cases}",
+            report.check(found["fail"] / runs, runs, at_most=0.05),
+            report.check(found["pass"] / runs, runs, at_least=0.75),
+            f"{found['broken_cases'] / runs:.1%}",
+        )
+
+
+PARTS = {part.__name__: part for part in (unchanged, shifted, untidy, worse, hidden, flaky, remembered)}
 
 
 def main() -> int:
@@ -332,7 +351,6 @@ def main() -> int:
     parser.add_argument("--only", choices=PARTS, help="run one part")
     given = parser.parse_args()
     report = Report(given.quick)
-    print("The last three columns are how often those simpler rules block the same runs.")
     for part in [PARTS[given.only]] if given.only else PARTS.values():
         part(report)
     print(f"\n{report.misses} targets missed, in {time.process_time():.0f} CPU seconds.")

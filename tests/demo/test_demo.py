@@ -39,8 +39,14 @@ def test_the_service_finds_exactly_the_refunds_that_skip_the_policy_check(filled
     small = {case_id for case_id, order in orders.items() if order.price < 120}
     comparison = client.compare(stored.baseline, stored.candidate, limit=200, tools=True)
 
-    assert {case.case_id for case in comparison.regressions} == small
-    for case in comparison.regressions:
+    planted = [case for case in comparison.regressions if case.category == "refund"]
+    assert {case.case_id for case in planted} == small
+    assert {case.stability for case in planted} == {"broken", "unsure"} and planted[
+        0
+    ] == comparison.regressions[0]
+    others = {case.stability for case in comparison.regressions if case.case_id not in small}
+    assert "flaky" in others and "broken" not in others
+    for case in planted:
         marks = {call.name: call.kind for call in case.tools}
         assert marks["check_refund_policy"] == "skipped"
         assert (marks.get("issue_refund") == "new") == (not orders[case.case_id].refundable)
@@ -113,6 +119,7 @@ def test_without_a_terminal_it_exits_0_and_ignores_the_users_settings(tmp_path):
     assert (ended.returncode, ended.stderr) == (0, "")
     assert "Worse by more than noise: " in ended.stdout
     assert "check_refund_policy (skipped)" in ended.stdout
+    assert "broken: passed 4 of 4 before" in ended.stdout and "flaky: passed" in ended.stdout
     verdict = ended.stdout.rpartition("\n── ")[2]
     assert "Gate: FAIL" in verdict and "in the category refund" in verdict
     assert list(tmp_path.iterdir()) == []

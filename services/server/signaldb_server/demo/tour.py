@@ -7,6 +7,7 @@ import sysconfig
 from signaldb_cli import output
 from signaldb_cli.output import FAINT, STRONG
 from signaldb_cli.views.cases import show_case
+from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.comparison import show_comparison
 from signaldb_cli.views.gate import show_decision
 from signaldb_client import Client
@@ -28,6 +29,11 @@ def show_findings(client: Client, stored: Demo) -> None:
     show_comparison(comparison)
     _heading("What went wrong in the worst case?")
     show_case(client.case(stored.candidate, comparison.regressions[0].case_id, baseline=stored.baseline))
+    _heading("Is every regression the new version's fault?")
+    output.prose("No. Earlier runs show that some cases come and go:")
+    output.line()
+    regressed = client.cases(stored.candidate, baseline=stored.baseline, only="regressions").cases
+    show_change(next(row.change for row in regressed if row.change and row.change.stability == "flaky"))
 
 
 def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> None:
