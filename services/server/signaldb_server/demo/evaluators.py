@@ -16,7 +16,7 @@ LOWER_IS_BETTER = "Verbosity"
 
 _JUDGE_TIMEOUT_RATE = 0.015
 # On a few cases the judge cannot make up its mind, so they are flaky.
-_BORDERLINE, _DOUBT_RATE = re.compile(r"(tracking|cancel)-\d+[05]"), 0.4
+_BORDERLINE, _DOUBT_RATE = re.compile(r"(tracking|cancel)-\d+8"), 0.4
 _MOST_FILLER = 20
 _FILLER = re.compile(r"\b(thank|you so|very|much|really|truly|appreciate|patience|contacting)\b", re.I)
 _CARD_NUMBER = re.compile(r"[0-9]{4}( ?[0-9]{4}){3}")
