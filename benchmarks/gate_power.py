@@ -279,12 +279,14 @@ def hidden(report: Report) -> None:
         report.line(label, *shares[:2], shares[2] + " MISS" * bool(found["pass"]))
 
 
-# For each: how many are drawn, and the least share that fails with history and with reruns.
+# For each: how many are drawn, and the least share that fails with history and with reruns; or None, for at
+# most 5%.
+# A baseline with a few newly flaky cases can look just like a broken candidate, so has no target.
 STORIES = {
     "unchanged": (Story(), 400, None),
     "unchanged, as noisy as tau-bench": (Story(noisy=True), 100, None),
     "unchanged, no history": (Story(earlier=0, baseline_task=True), 100, None),
-    "unchanged, the baseline made 6 cases flaky": (Story(newly_flaky=6), 400, None),
+    "unchanged, the baseline made 6 cases flaky": (Story(newly_flaky=6), 400, (0.0, 0.0)),
     "unchanged, the baseline made 20 cases flaky": (Story(newly_flaky=20), 100, None),
     "3 broken": (Story(broken=3), 400, (0.85, 0.95)),
     "3 broken, the branches' gates were recorded": (Story(broken=3, recorded=True), 200, (0.85, 0.95)),

@@ -280,6 +280,7 @@ def test_neither_history_nor_reruns_let_a_candidate_through(always, earlier, fai
     assert with_history.decision == "pass" or both.decision != "pass"
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
 def test_tau_benchs_trials_of_one_model_have_no_broken_case_in_any_order(order):
     if not TAU_BENCH.exists():

@@ -80,7 +80,9 @@ def _rerun(file: Path, side: "RerunSide", reading: ReadOptions) -> "Rerun":
     found = results_files.read_file(file, replace(reading, instance_ids=()))
     for warning in found.warnings:
         output.warn(f"{file}: {warning}")
-    return rerun_of(found.results, side)
+    if not (rerun := rerun_of(found.results, side)).results:
+        raise BadData(f"{file} has no result with a case id, so it cannot settle a case")
+    return rerun
 
 
 def refuse_repeats(files: Sequence[Path], others: Sequence[Path]) -> None:

@@ -124,7 +124,7 @@ class Lineup:
     ) -> Comparison:
         """It has the judges' words as far as the candidate was loaded with them."""
         pair, (baseline, candidate) = self.pair, self.runs[-2:]
-        stability = stability or self.stability(alpha)
+        stability = stability or (self.stability(alpha) if self.history else Assessment())
         broken = stability.cases("broken")
         comparison = pair.report(baseline.run, candidate.run, limit, offset, alpha=alpha, first=broken)
         comparison.stability = stability.counts(comparison.counts.regressions)

@@ -71,13 +71,13 @@ def stability_notes(found: Assessment, *, held: bool) -> Iterator[str]:
         )
     if found.outdated:
         yield "The baseline broke cases itself, so the runs before it cannot show which cases broke since."
-    unsure = [found.flips[each] for each in _regressed(found) if found.flips[each].stability == "unsure"]
-    if steady := [flip.case_id for flip in unsure if flip.is_steady]:
+    unsure = [each for each in _regressed(found) if found.flips[each].stability == "unsure"]
+    if steady := [each for each in unsure if found.flips[each].is_steady]:
         yield (
             f"Steady before, and failing: {listed(steady)}. Reruns would tell flaky from broken: "
             "see --rerun-list."
         )
-    if lasting := [flip.case_id for flip in unsure if flip.wanted[1]]:
+    if lasting := [each for each in unsure if found.flips[each].wanted[1]]:
         yield (
             "Failed every rerun, with too little history to show that the baseline would not: "
             f"{listed(lasting)}. Rerun the baseline too, with --baseline-task or --baseline-reruns."

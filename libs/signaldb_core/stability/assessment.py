@@ -36,7 +36,6 @@ _CLEAREST_FIRST: tuple[Stability, ...] = ("broken", "fixed", "unsure", "flaky")
 class Flip(NamedTuple):
     """What is known of a case, or of one of its cells, whose pass rate moved."""
 
-    case_id: str
     way: int
     stability: Stability
     record: str
@@ -122,7 +121,7 @@ def _assess(pair: RunPair, past: Past, fresh: tuple[Fresh, Fresh], alpha: float)
         flips={case_id: flips[case_id] for case_id in pair.ids(pair.order(moved))},
         history=past.run_ids,
         has_evidence=bool(past.run_ids or used),
-        plan=_plan(list(flips.values()), pair.candidate.rows.trials // 2, used),
+        plan=_plan(flips, pair.candidate.rows.trials // 2, used),
         lone_broken=int(pair.cases_of(worse.lone).sum()),
         lone_fixed=int(pair.cases_of(better.lone).sum()),
         lone_p=worse.lone_flips.p_value,
@@ -151,19 +150,31 @@ class _Way:
     def flips(self) -> dict[str, Flip]:
         """A case is as its clearest cell."""
         cells = np.flatnonzero(self.moved)
-        stayed, flipped = (each.T.tolist() for each in self._runs.at((slice(None), cells)).toward(self._way))
-        by_case: dict[str, list[Flip]] = {}
-        for cell, *runs in zip(cells.tolist(), stayed, flipped, strict=True):
-            flip = self._flip(cell, [each for each in map(Tries, *runs) if any(each)])
-            by_case.setdefault(flip.case_id, []).append(flip)
-        return {case_id: min(own, key=_clarity) for case_id, own in by_case.items()}
+        cases = self._pair.case[cells]
+        stayed, flipped = self._runs.at((slice(None), cells)).toward(self._way)
+        # A large suite has thousands of flips but few different stories, and each is weighed once.
+        facts = [stayed, flipped, self._upheld[cells]]
+        for side in self._fresh:
+            facts += [*side.counts.at(cells), side.tried[cases]]
+        _, first, story = np.unique(np.vstack(facts), axis=1, return_index=True, return_inverse=True)
+        told = [
+            self._flip(
+                cells[at], list(filter(any, map(Tries, stayed[:, at].tolist(), flipped[:, at].tolist())))
+            )
+            for at in first.tolist()
+        ]
+        ranks = np.argsort(sorted(range(len(told)), key=lambda at: _clarity(told[at])))
+        found: dict[str, Flip] = {}
+        for at in np.argsort(ranks[story]).tolist():
+            found.setdefault(self._pair.cases[cases[at]], told[story[at]])
+        return found
 
     def _flip(self, cell: int, runs: list[Tries]) -> Flip:
         """`runs` are the candidate, the baseline, and the earlier ones that judged the cell."""
         case, level = int(self._pair.case[cell]), self._level
         again, baseline_again = (self._tries(side.counts, cell) for side in self._fresh)
         settled: Stability = "broken" if self._way == WORSE else "fixed"
-        flip = Flip(self._pair.cases[case], self._way, "flaky", self._record(runs, again, baseline_again))
+        flip = Flip(self._way, "flaky", self._record(runs, again, baseline_again))
         if not self._outright[cell]:
             return flip
 
@@ -219,16 +230,19 @@ def _clarity(flip: Flip) -> tuple[bool, int, bool, bool, tuple[int, int]]:
     return not flip.by_reruns, rank, not any(flip.wanted), not flip.is_steady, flip.wanted
 
 
-def _plan(flips: list[Flip], budget: int, used: int) -> RerunPlan:
+def _plan(flips: Mapping[str, Flip], budget: int, used: int) -> RerunPlan:
     """An improvement matters only against a broken case, so it is not rerun before there is one."""
-    any_broken = any(flip.stability == "broken" for flip in flips)
-    unsettled = [flip for flip in flips if any(flip.wanted) and (flip.way == WORSE or any_broken)]
+    any_broken = any(flip.stability == "broken" for flip in flips.values())
     # The baseline's trials come last, since not everyone can run them.
-    unsettled.sort(key=lambda each: (bool(each.wanted[1]), each.way, _clarity(each), each.case_id))
+    unsettled = sorted(
+        (bool(flip.wanted[1]), flip.way, _clarity(flip), case_id)
+        for case_id, flip in flips.items()
+        if any(flip.wanted) and (flip.way == WORSE or any_broken)
+    )
     cases, left = [], budget - used
-    for flip in unsettled[:MAX_WANTED_CASES]:
+    for *_, case_id in unsettled[:MAX_WANTED_CASES]:
         if left > 0:
-            candidate, baseline = (min(each, left) for each in flip.wanted)
-            cases.append(WantedTrials(case_id=flip.case_id, candidate=candidate, baseline=baseline))
+            candidate, baseline = (min(each, left) for each in flips[case_id].wanted)
+            cases.append(WantedTrials(case_id=case_id, candidate=candidate, baseline=baseline))
             left -= candidate + baseline
     return RerunPlan(budget=budget, used=used, cases=cases)

@@ -39,9 +39,6 @@ class Counts(NamedTuple):
     def at(self, index: Ints | Flags | slice | tuple[slice, Ints]) -> "Counts":
         return Counts(*(each[index] for each in self))
 
-    def summed(self) -> "Counts":
-        return Counts(*(each.sum(axis=0) for each in self))
-
     def toward(self, way: int, *, with_crashes: bool = True) -> tuple[Ints, Ints]:
         """For a flip this way: the trials that ended as before it, and those that ended as after it."""
         failed = self.fails + self.crashes * with_crashes
@@ -61,6 +58,10 @@ class Counter:
     @lazy
     def _versions(self) -> set[tuple[str, str | None]]:
         return set(_versions_in(self.pair.candidate.rows)[0])
+
+    @lazy
+    def _keys(self) -> Ints:
+        return self.pair.name * len(self.pair.cases) + self.pair.case
 
     def rows(self, results: pa.Table) -> Rows:
         return Rows(results, self.pair.candidate.rules)
@@ -84,7 +85,7 @@ class Counter:
         name = np.array([-1 if at is None else at for at in names], dtype=np.int64)[cells.name]
         known = np.flatnonzero((name >= 0) & (place[cells.case] >= 0))
         keys = name[known] * len(pair.cases) + place[cells.case[known]]
-        own, cell = arrays.matches(keys, pair.name * len(pair.cases) + pair.case)
+        own, cell = arrays.matches(keys, self._keys)
         passes, fails = np.zeros((2, len(pair.case)), dtype=np.int64)
         passes[cell], fails[cell] = cells.passes[known[own]], cells.fails[known[own]]
         crashes = self.by_case(rows, rows.crashes)[pair.case] * pair.has_verdict

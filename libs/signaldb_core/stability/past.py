@@ -100,8 +100,7 @@ def _fingerprint(counter: Counter, rows: Rows, sample: Flags) -> Hashable:
     """
     chosen = np.flatnonzero(np.append(sample, False)[counter.places(rows)][rows.case])
     latency, (trace_ids, trace) = arrays.floats(rows.table, "latency_ms")[chosen], rows.traces
-    marks = frozenset(latency[~np.isnan(latency)].tolist()) | {
-        trace_ids[at] for at in trace[chosen].tolist() if at >= 0
-    }
+    marks: frozenset[object] = frozenset(trace_ids[at] for at in trace[chosen].tolist() if at >= 0)
+    marks = marks or frozenset(latency[~np.isnan(latency)].tolist())
     is_telling = 2 * len(marks) > sample.sum()
     return (marks, np.bincount(rows.verdict[chosen] + 1).tobytes()) if is_telling else None

@@ -44,7 +44,8 @@ class Fresh:
     @classmethod
     def of(cls, counter: Counter, reruns: Sequence[Rerun], side: RerunSide) -> Self:
         """Raises BadData for results that cannot be the candidate's cases under its evaluators."""
-        pair, counts = counter.pair, []
+        pair = counter.pair
+        counts = np.zeros((3, len(pair.case)), dtype=np.int64)
         tried = np.zeros(len(pair.cases), dtype=np.int64)
         for rerun in (each for each in reruns if each.side == side and each.results):
             rows = counter.rows(_as_table(rerun))
@@ -60,9 +61,9 @@ class Fresh:
                         f"a rerun was judged by the version {version[:60]!r} of {name[:60]!r}, but the "
                         "candidate was not: use the candidate's evaluators"
                     )
-            counts.append(counter.count(rows))
+            counts += counter.count(rows)
             tried += counter.by_case(rows, np.bincount(rows.trial_case, minlength=rows.units))
-        return cls(Counts.stack(counts, len(pair.case)).summed(), tried)
+        return cls(Counts(*counts), tried)
 
 
 def _as_table(rerun: Rerun) -> pa.Table:
