@@ -7,11 +7,11 @@ from unittest.mock import Mock
 
 import httpx
 import pytest
-from support.access_rules import VIEWER
 
 from signaldb_core.errors import Conflict, Unauthorized, Unavailable
 from signaldb_store import Authenticator, tables
 from signaldb_store.accounts.accounts import Accounts
+from support.access_rules import VIEWER
 from support.eval_sets import as_key
 from support.tenant import ADMIN_KEY
 from support.visitor import Visitor, words

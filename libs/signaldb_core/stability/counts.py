@@ -61,7 +61,8 @@ class Counter:
 
     @lazy
     def _keys(self) -> Ints:
-        return self.pair.name * len(self.pair.cases) + self.pair.case
+        keys: Ints = self.pair.name * len(self.pair.cases) + self.pair.case
+        return keys
 
     def rows(self, results: pa.Table) -> Rows:
         return Rows(results, self.pair.candidate.rules)
