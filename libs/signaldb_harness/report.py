@@ -199,7 +199,8 @@ def outcomes_in(file: Path) -> dict[str, bool]:
 
 
 def _scored(file: Path, run_id: str | None = None) -> "ScoredRun":
-    from signaldb_core.files import format_of_name, read_results
+    from signaldb_core.files.options import format_of_name
+    from signaldb_core.files.reading import read_results
     from signaldb_core.scoring.scored_run import ScoredRun
 
     content = file.read_bytes()

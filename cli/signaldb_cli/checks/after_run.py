@@ -15,7 +15,7 @@ from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.options import flag, switch
 from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData, Forbidden, NotFound, SignalDBError
-from signaldb_core.files import ReadOptions
+from signaldb_core.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_cli.checks.confirming import Confirmation

@@ -68,7 +68,7 @@ class Confirmation:
                     yield side, self.cases.only(ids, "reruns"), repeat
 
     def _rerun(self, side: "RerunSide", cases: "Cases", repeat: int) -> "Rerun | None":
-        from signaldb_core.files import read_results
+        from signaldb_core.files.reading import read_results
         from signaldb_core.stability.reruns import rerun_of
         from signaldb_harness.execution.targets import Elsewhere
 

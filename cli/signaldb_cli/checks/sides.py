@@ -21,7 +21,7 @@ from signaldb_cli.checks.merge_base import MergeBase, is_merge_base
 from signaldb_cli.checks.publishing import published
 from signaldb_cli.flags import results_files
 from signaldb_cli.flags.connection import connect
-from signaldb_cli.flags.options import Lookup
+from signaldb_cli.flags.options import LookupFlags
 from signaldb_cli.flags.results_files import ReadingFlags
 from signaldb_core.errors import BadData, Forbidden, NotFound, Unauthorized
 from signaldb_core.files.options import EXPORT_MARK, ReadOptions
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from signaldb_cli.checks.local_side import LocalSide
     from signaldb_client import Client
     from signaldb_core.compare.lineup import Lineup
-    from signaldb_core.files import ResultsFile
+    from signaldb_core.files.tables.table import ResultsFile
     from signaldb_core.models.comparison import Comparison
     from signaldb_core.models.decisions import StoredPolicy
     from signaldb_core.models.gate import Gate, OwnReason, Policy, PolicySource
@@ -70,7 +70,7 @@ class Sides:
     connect: Callable[[], "Client"]
     reading: ReadOptions = field(default_factory=ReadOptions)
     baseline_system: str | None = None  # By default that of `reading`.
-    lookup: Lookup = Lookup()
+    lookup: LookupFlags = LookupFlags()
     history: Sequence[Path] = ()  # Oldest first. A stored baseline has its own.
     _earlier: dict[str, "LoadedRun"] = field(
         default_factory=dict
@@ -83,7 +83,7 @@ class Sides:
         ctx: typer.Context,
         baseline: str,
         candidate: str,
-        lookup: Lookup,
+        lookup: LookupFlags,
         reading: ReadingFlags,
         history: Sequence[Path] = (),
     ) -> Self:

@@ -24,7 +24,7 @@ def compare(
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=options.SIDES)],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Likewise.")],
     *,
-    lookup: options.Lookup,
+    lookup: options.LookupFlags,
     limit: options.Limit = 50,
     offset: options.Offset = 0,
     tools: options.Tools = False,

@@ -38,7 +38,7 @@ def gate(
     reports: Reports,
     limit: int = flag("N", "Details of at most this many cases.", default=50, min=0, max=10_000),
     tools: options.Tools = False,
-    lookup: options.Lookup,
+    lookup: options.LookupFlags,
     reading: results_files.ReadingFlags,
 ) -> None:
     """Decide whether the candidate may be released.

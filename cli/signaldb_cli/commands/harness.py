@@ -20,7 +20,7 @@ from signaldb_cli.flags.groups import with_flag_groups
 from signaldb_cli.flags.options import flag, switch
 from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData, SignalDBError
-from signaldb_core.files import ReadOptions
+from signaldb_core.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_client import Client

@@ -29,7 +29,7 @@ RunReference = Annotated[str, typer.Argument(metavar="RUN", help="A run id, late
 
 
 @dataclass(frozen=True)
-class Lookup:
+class LookupFlags:
     """Where a run that is named by `latest:` or `@pinned` is looked for."""
 
     agent: Agent = None

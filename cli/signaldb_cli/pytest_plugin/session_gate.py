@@ -15,7 +15,7 @@ from signaldb_cli.reports import Reports
 from signaldb_client import Client
 from signaldb_core.compare.warnings import listed
 from signaldb_core.errors import BadData, SignalDBError
-from signaldb_core.files import ReadOptions
+from signaldb_core.files.options import ReadOptions
 from signaldb_core.models.gate import OwnReason
 
 

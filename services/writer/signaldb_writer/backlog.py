@@ -42,7 +42,7 @@ class Logged(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class CommitTurn:
     """What one transaction is to store, and where the log then stands."""
 
     by_tenant: dict[int, list[Location]]
@@ -189,7 +189,7 @@ class Backlog:
                 self._work.notify()
             return self._progress.wait_for(lambda: not self.in_doubt and not any(awaited()), timeout)
 
-    def next_turn(self, linger: float) -> Turn | None:
+    def next_turn(self, linger: float) -> CommitTurn | None:
         """Wait until a commit is worth its cost. None if the backlog is in doubt, or closing.
 
         The small queues go together. Every other turn, a large one goes alone, so none waits for more than
@@ -211,7 +211,7 @@ class Backlog:
                 self._work.wait(min(due_at.values()) - now if due_at else None)
             return None
 
-    def note_stored(self, turn: Turn) -> None:
+    def note_stored(self, turn: CommitTurn) -> None:
         with self._lock:
             self.position = WalPosition(turn.position.wal_id, turn.position.sequence, turn.position.ahead)
             for tenant, locations in turn.by_tenant.items():
@@ -224,7 +224,7 @@ class Backlog:
                         queue.since = self._turn_began
             self._progress.notify_all()
 
-    def split(self, turn: Turn) -> None:
+    def split(self, turn: CommitTurn) -> None:
         """After a failure: its tenants go alone next, and one that was alone with half as many batches."""
         with self._lock:
             for tenant, locations in turn.by_tenant.items():
@@ -256,7 +256,7 @@ class Backlog:
         is_urgent = queue.wanted >= queue.sequence_after(0) or queue.most or self._size >= self._enough
         return queue.rest_until if is_urgent else max(queue.since + linger, queue.rest_until)
 
-    def _turn_of(self, tenants: list[int]) -> Turn:
+    def _turn_of(self, tenants: list[int]) -> CommitTurn:
         recently = time.monotonic() - _ACTIVE_SECONDS
         self._active = {tenant: at for tenant, at in self._active.items() if at > recently}
         is_shared = len(self._active.keys() | self._queues.keys()) > 1
@@ -274,7 +274,7 @@ class Backlog:
         reached = {**self.position.ahead, **{tenant: own[-1].sequence for tenant, own in taken.items()}}
         ahead = {tenant: at for tenant, at in reached.items() if at > sequence}
         self._logged_at_turn = self.logged
-        return Turn(taken, WalPosition(self.position.wal_id, sequence, ahead, previous=self.position))
+        return CommitTurn(taken, WalPosition(self.position.wal_id, sequence, ahead, previous=self.position))
 
 
 def _queue_of(queues: dict[int, _Queue], tenant: int) -> _Queue:

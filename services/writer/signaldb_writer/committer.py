@@ -13,7 +13,7 @@ from signaldb_core.records.batch import Batch
 from signaldb_ingest.codec import NewerBatch, decode_all, owner_and_arrival
 from signaldb_store import PositionMoved, Store, TenantsBusy, Unstorable, WalPosition, without_waiting
 from signaldb_writer import metrics
-from signaldb_writer.backlog import NOBODY, Backlog, Logged, Turn
+from signaldb_writer.backlog import NOBODY, Backlog, CommitTurn, Logged
 from signaldb_writer.jobs.resolver import Resolver
 from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.trouble import DISK_FULL, Troubles
@@ -123,7 +123,7 @@ class Committer:
             if location.sequence > position.of(dataset_key.tenant):
                 yield Logged(dataset_key, location, arrived_ns)
 
-    def _take(self, turn: Turn) -> None:
+    def _take(self, turn: CommitTurn) -> None:
         batches = self._read(turn)
         for batch in batches:
             if batch.deleted_run_id is not None:
@@ -144,7 +144,7 @@ class Committer:
         self.troubles.clear(turn.by_tenant)
         self._backlog.note_stored(turn)
 
-    def _read(self, turn: Turn) -> list[Batch]:
+    def _read(self, turn: CommitTurn) -> list[Batch]:
         locations = turn.locations
         payloads = self._wal.read(locations)
         try:
@@ -157,7 +157,7 @@ class Committer:
                 f"({type(error).__name__}); they are kept: start again"
             ) from error
 
-    def _is_hopeless(self, turn: Turn, error: Exception) -> bool:
+    def _is_hopeless(self, turn: CommitTurn, error: Exception) -> bool:
         """Whether the turn is one batch that will never be stored. If not, it arranges the next try."""
         # It may be the size that the store cannot take, or something in one batch.
         self._backlog.split(turn)
@@ -182,7 +182,7 @@ class Committer:
             return False
         return True
 
-    def _reason(self, turn: Turn, error: Exception) -> str:
+    def _reason(self, turn: CommitTurn, error: Exception) -> str:
         if isinstance(error, Unstorable):
             return str(error)
         return f"the store kept failing on this batch: {self.troubles.text(*turn.by_tenant)}"

@@ -91,11 +91,11 @@ class FromSpans:
             results = results.set_column(at, column, pc.coalesce(results[column], values))
         return results
 
-    def _read(self, dataset_key: tuple[int, int] | None) -> str | None:
-        if dataset_key is None:
+    def _read(self, extent: tuple[int, int] | None) -> str | None:
+        if extent is None:
             return None
-        self._spool.seek(dataset_key[0])
-        return self._spool.read(dataset_key[1]).decode()
+        self._spool.seek(extent[0])
+        return self._spool.read(extent[1]).decode()
 
 
 def _keys(results: pa.Table) -> pa.Array:
