@@ -15,9 +15,9 @@ _ANY_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _CONNECT_SECONDS, _REQUEST_SECONDS = 10, 60
 
 
-def is_url(place: str) -> bool:
+def is_url(place: str | os.PathLike[str]) -> bool:
     """Also for another scheme than `s3`, which `Location` refuses: it is no folder's name."""
-    return bool(_ANY_URL.match(place))
+    return bool(_ANY_URL.match(os.fspath(place)))
 
 
 class Location:
