@@ -10,6 +10,7 @@ import pytest
 
 from signaldb_core.files.writing import to_parquet
 from signaldb_core.records.columns import ORIGINS, RESULTS
+from signaldb_query.operations.runs import exported_trials
 from signaldb_store.read import exported
 from support.files import sample
 from support.scenario import put_both
@@ -142,6 +143,7 @@ def test_an_export_in_small_parts_is_the_same_file(tenant, monkeypatch):
     whole = export(tenant, "new", "jsonl").content
     assert b'"output":' in whole  # From the spans.
     monkeypatch.setattr(exported, "PART_BYTES", 1)
+    monkeypatch.setattr(exported_trials, "_KEPT_BYTES", 0)
     assert export(tenant, "new", "jsonl").content == whole
 
 

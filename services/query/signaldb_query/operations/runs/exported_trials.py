@@ -1,7 +1,6 @@
 """What spans say of a run's trials, laid into its export so that the file stands alone."""
 
 from collections.abc import Iterable, Iterator
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -13,23 +12,51 @@ from signaldb_core.records.columns import RESULTS
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.traces.span_tree import SpanTree
 from signaldb_query.operations.context import Context, Permission
-from signaldb_store.derived.trial_texts import INPUT, OUTPUT, spans_with_text, texts_of
+from signaldb_store.derived.trial_texts import INPUT, OUTPUT, TrialText, spans_with_text, texts_of
 from signaldb_store.read import exported
 from signaldb_store.read.runs import StoredRun
+from signaldb_store.read.trace_spans import TraceSpans
 
 _USAGE = ("latency_ms", "tokens_in", "tokens_out", "cost_usd")
+_KEPT_BYTES = 8 << 20
+
+
+class _Texts:
+    """One text of each trial. They can be far larger than memory, so all but the first are read twice."""
+
+    def __init__(self, run: StoredRun, traces: TraceSpans, chosen: pa.Table, text: TrialText) -> None:
+        self._run, self._traces, self._chosen, self._text = run, traces, chosen, text
+        self.sizes: dict[int, int] = {}
+        self._kept: dict[int, str] = {}
+        total = 0
+        for trial, words in self._read(chosen):
+            self.sizes[trial] = len(words.encode())
+            if (total := total + self.sizes[trial]) <= _KEPT_BYTES:
+                self._kept[trial] = words
+
+    def of(self, trials: list[int]) -> pa.Array:
+        found: dict[int, str] = {}
+        if lacking := [each for each in trials if each in self.sizes and each not in self._kept]:
+            found = dict(self._read(self._chosen.filter(pc.field("trial").isin(lacking))))
+            if len(found) < len(lacking):
+                raise exported.deleted_meanwhile(self._run)
+        return pa.array([found.get(each, self._kept.get(each)) for each in trials], pa.string())
+
+    def _read(self, chosen: pa.Table) -> Iterator[tuple[int, str]]:
+        for part in texts_of(self._traces, chosen, self._text):
+            yield from zip(part["trial"].to_pylist(), part[self._text.column].to_pylist(), strict=True)
 
 
 class FromSpans:
     """Each trial's usage and texts that its results do not state. They go on the trial's first result.
 
-    The texts can be far larger than memory, so they wait in `spool`. They take the scope `traces:read`.
+    The texts take the scope `traces:read`.
     """
 
-    def __init__(self, context: Context, run: StoredRun, spool: IO[bytes]) -> None:
-        records, self._spool = context.store.records, spool
+    def __init__(self, context: Context, run: StoredRun) -> None:
+        records = context.store.records
         self._usage: dict[str, arrays.Floats] = {}
-        self._texts: dict[str, dict[int, tuple[int, int]]] = {}
+        self._texts: dict[str, _Texts] = {}
         self.inputs_withheld = False
         traces = records.traces_of(run)
         if not (spans := traces.outlines()).num_rows:
@@ -53,19 +80,15 @@ class FromSpans:
             if not context.can(Permission.READ_TRACES):
                 self.inputs_withheld = bool(holders.num_rows) and not stated.all()
                 return
-            places = self._texts[text.column] = {}
-            for part in texts_of(traces, spans_with_text(rows, tree, holders, text, ~stated), text):
-                for trial, words in zip(
-                    part["trial"].to_pylist(), part[text.column].to_pylist(), strict=True
-                ):
-                    places[trial] = spool.tell(), spool.write(words.encode())
+            chosen = spans_with_text(rows, tree, holders, text, ~stated)
+            self._texts[text.column] = _Texts(run, traces, chosen, text)
 
     def in_parts(self, parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Cut the parts of `exported.everything` further, so that the texts that `fill` adds fit one too."""
         for results in parts:
             added = np.zeros(results.num_rows, np.int64)
-            for places in self._texts.values():
-                added += [places.get(each, (0, 0))[1] for each in self._trials(results).tolist()]
+            for texts in self._texts.values():
+                added += [texts.sizes.get(each, 0) for each in self._trials(results).tolist()]
             for start, end in exported.cuts(added, exported.PART_BYTES, exported.PART_ROWS):
                 yield results.slice(start, end - start)
 
@@ -84,18 +107,11 @@ class FromSpans:
             )
             for column, values in self._usage.items()
         }
-        for column, places in self._texts.items():
-            added[column] = pa.array([self._read(places.get(each)) for each in trial.tolist()], pa.string())
+        added |= {column: texts.of(trial.tolist()) for column, texts in self._texts.items()}
         for column, values in added.items():
             at = results.schema.get_field_index(column)
             results = results.set_column(at, column, pc.coalesce(results[column], values))
         return results
-
-    def _read(self, extent: tuple[int, int] | None) -> str | None:
-        if extent is None:
-            return None
-        self._spool.seek(extent[0])
-        return self._spool.read(extent[1]).decode()
 
 
 def _keys(results: pa.Table) -> pa.Array:

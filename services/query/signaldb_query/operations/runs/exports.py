@@ -2,8 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from tempfile import SpooledTemporaryFile
-from typing import IO, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +26,6 @@ from signaldb_store.read.runs import StoredRun
 
 ExportFormat = Literal["jsonl", "csv", "parquet"]
 
-_TEXT_IN_MEMORY = 16 << 20
 _WRITERS = {"jsonl": writing.to_jsonl, "csv": writing.to_csv, "parquet": writing.to_parquet}
 
 
@@ -48,7 +46,7 @@ def export_run(
 
 
 def _pieces(context: Context, run: StoredRun, format: ExportFormat) -> Generator[bytes, None, None]:
-    with SpooledTemporaryFile(_TEXT_IN_MEMORY) as spool, closing(_tables(context, run, spool)) as tables:
+    with closing(_tables(context, run)) as tables:
         yield from _WRITERS[format](tables)
 
 
@@ -76,9 +74,9 @@ def _about(context: Context, run: StoredRun) -> tuple[SetLabels, RunState]:
     return SetLabels(side.data.set_labels, side.as_sent), state
 
 
-def _tables(context: Context, run: StoredRun, spool: IO[bytes]) -> Generator[pa.Table, None, None]:
+def _tables(context: Context, run: StoredRun) -> Generator[pa.Table, None, None]:
     labels, state = _about(context, run)
-    from_spans = FromSpans(context, run, spool)
+    from_spans = FromSpans(context, run)
     state.inputs_withheld = from_spans.inputs_withheld
     unsaid: str | None = state.model_dump_json(exclude_defaults=True)
     for stored in from_spans.in_parts(everything(context.store.database, run)):
