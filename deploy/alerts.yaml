@@ -66,7 +66,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The database lost commits, which {{ $labels.instance }} replayed"
-          action: Results are back. Repeat the last changes to keys, tenants, settings and eval sets.
+          action: Results are back, and revoked keys stay revoked. See docs/recovery.md.
+
+      - alert: SignalDBChangesUndone
+        expr: increase(signaldb_changes_undone_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A failover undid changes to accounts or settings, as {{ $labels.instance }} found"
+          action: Repeat those that the audit logs list as failover.undo. See docs/recovery.md.
 
       - alert: SignalDBLogKeptShort
         expr: increase(signaldb_wal_early_trims_total[10m]) > 0

@@ -64,6 +64,7 @@ def encode(batch: Batch, plain_rows: PlainRows | None = None) -> bytes:
             "rows": plain_rows or {},
         }
         | ({} if batch.deleted_run_id is None else {"deleted_run_id": batch.deleted_run_id})
+        | ({} if batch.change is None else {"change": batch.change})
     )
     # Arrow reads its buffers in place, and wants them on 8-byte boundaries.
     description += b" " * (-(_PREFIX.size + len(description)) % 8)
@@ -99,6 +100,7 @@ def decode_all(payloads: Sequence[bytes | memoryview]) -> list[Batch]:
             arrived_ns=description["arrived_ns"],
             upload_run_id=description["upload_run_id"],
             deleted_run_id=description.get("deleted_run_id"),
+            change=description.get("change"),
             rejections=tuple(Rejection(**fields) for fields in description["rejections"]),
             **tables,
         )

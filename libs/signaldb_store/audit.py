@@ -3,7 +3,8 @@
 import secrets
 import time
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
+from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
@@ -32,6 +33,7 @@ Action = Literal[
     "eval_set.remove_cases",
     "eval_set.replace",
     "evaluator.change",
+    "failover.undo",
     "member.change",
     "member.invite",
     "member.join",
@@ -58,6 +60,8 @@ Action = Literal[
 
 KINDS = tuple(dict.fromkeys(action.partition(".")[0] for action in get_args(Action)))
 
+_recorded = WeakKeyDictionary[sa.Connection, list[dict[str, Any]]]()
+
 
 def record(
     connection: sa.Connection,
@@ -78,20 +82,25 @@ def record(
         dataset_id = connection.scalar(sa.select(datasets.c.id).where(within(datasets, place)))
     if detail and len(detail) > MAX_DETAIL_CHARACTERS:
         detail = detail[: MAX_DETAIL_CHARACTERS - 1] + "…"
-    connection.execute(
-        audit_log.insert().values(
-            tenant=tenant,
-            time_ns=time.time_ns(),
-            id=secrets.token_hex(8),
-            actor=by.id,
-            actor_name=by.name,
-            key_id=by.key_id,
-            action=action,
-            target=target,
-            dataset_id=dataset_id,
-            detail=detail or None,
-        )
-    )
+    entry = {
+        "tenant": tenant,
+        "time_ns": time.time_ns(),
+        "id": secrets.token_hex(8),
+        "actor": by.id,
+        "actor_name": by.name,
+        "key_id": by.key_id,
+        "action": action,
+        "target": target,
+        "dataset_id": dataset_id,
+        "detail": detail or None,
+    }
+    connection.execute(audit_log.insert().values(entry))
+    _recorded.setdefault(connection, []).append(entry)
+
+
+def recorded_in(connection: sa.Connection) -> list[dict[str, Any]]:
+    """The entries of this transaction."""
+    return _recorded.get(connection, [])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -58,6 +58,7 @@ def test_the_rules_use_only_metrics_that_a_server_has(duckdb_service):
         ({'signaldb_commit_failing_seconds{cause="out_of_memory"}': "0+0x15 30+60x5"}, ["CommitsFailing"]),
         ({'signaldb_commit_failing_seconds{cause="unreachable"}': "0+0x16 20+0x4"}, []),
         ({"signaldb_store_went_back_total": "0+0x5 1+0x15"}, ["StoreWentBack"]),
+        ({"signaldb_changes_undone_total": "0+0x5 1+0x15"}, ["ChangesUndone"]),
         ({"signaldb_wal_early_trims_total": "0+3x20"}, ["LogKeptShort"]),
         ({"signaldb_writer_call_failures_total": "0+1x20"}, ["WriterUnreachable"]),
         (

@@ -4,7 +4,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from signaldb_core.access import SCOPES
 from signaldb_core.errors import CannotStart
+from signaldb_core.models.accounts import ApiKeyChange, NewApiKey
+from signaldb_core.models.members import NewInvitation
 from signaldb_ingest.pipeline import for_writer
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
@@ -128,12 +131,54 @@ def test_deleted_runs_stay_deleted_and_one_that_was_sent_anew_has_only_the_new_r
         assert [cases(tenant, run_id) for run_id in ("early", "late", "replaced")] == [[], [], ["new"]]
 
 
+def test_access_that_was_taken_away_stays_away_and_other_lost_changes_are_reported(pair, caplog):
+    undone = metric("changes_undone_total")
+    with two_writers(pair) as (_, server):
+        accounts, tenant, deleted = server.store.accounts, Tenant(server), Tenant(server)
+        revoked, narrowed, widened = (
+            accounts.create_key(tenant.id, NewApiKey(scopes=["evals:read", "logs:write"])) for _ in range(3)
+        )
+        (removed, link), (demoted, _) = (
+            accounts.invite(tenant.id, NewInvitation(email=f"{name}@example.com", role="editor"))
+            for name in "ab"
+        )
+        pair.replica.fall_behind()
+        accounts.revoke_key(tenant.id, revoked.id)
+        accounts.change_key(tenant.id, narrowed.id, ApiKeyChange(scopes=["evals:read"]))
+        accounts.change_key(tenant.id, widened.id, ApiKeyChange(scopes=list(SCOPES)))
+        accounts.remove_member(tenant.id, removed.id)
+        accounts.change_role(tenant.id, demoted.id, "viewer")
+        accounts.delete_tenant(deleted.id)
+        accounts.create_dataset(tenant.id, "staging")
+        pair.fail_over()
+        assert server.writer.wait_until_stored(30)
+
+        scopes = {key.id: key.scopes for key in accounts.keys(tenant.id)}
+        assert [scopes.get(key.id) for key in (revoked, narrowed, widened)] == [
+            None,
+            ["evals:read"],
+            widened.scopes,
+        ]
+        assert tenant.get("/whoami")["scopes"] == sorted(SCOPES)
+        for key in (revoked.key, deleted.key):
+            assert post(server.otlp_http_url, key, export("run", "a")).status_code == 401
+        assert accounts.invitation(link) is None
+        assert pair.replica.sql("SELECT role, removed_ns > 0 FROM members ORDER BY email") == [
+            ("editor", True),
+            ("viewer", None),
+        ]
+    told = pair.replica.sql("SELECT target FROM audit_log WHERE action = 'failover.undo' ORDER BY time_ns")
+    assert (len(told), told[-1]) == (7, ("dataset.create staging",))
+    assert metric("changes_undone_total") - undone == caplog.text.count("a failover undid a change") == 7
+
+
 def test_a_store_that_goes_back_further_than_the_log_stops_the_writer(pair, tmp_path):
     with pair.server(writer={"keep_stored_log": "0s"}) as server:
         tenant = Tenant(server)
+        tenant.settle()
         pair.replica.fall_behind()
         send(tenant, "run", "a")
-    assert segment_paths(tmp_path / "data" / "wal")[0].stem.endswith("2")
+    lost = int(segment_paths(tmp_path / "data" / "wal")[0].stem) - 1
     pair.fail_over()
-    with pytest.raises(CannotStart, match="the store lacks batches 1 to 1"), pair.server():
+    with pytest.raises(CannotStart, match=f"the store lacks batches {lost} to {lost}"), pair.server():
         pass

@@ -35,6 +35,8 @@ class Batch:
     upload_run_id: str | None = None
     # Set on a batch without records, which notes in the log that this run was deleted at `arrived_ns`.
     deleted_run_id: str | None = None
+    # Set on a batch without records, which notes a change to accounts or settings, as JSON.
+    change: str | None = None
     rejections: tuple[Rejection, ...] = ()
     origins: pa.Table = field(default_factory=_no_rows)
     results: pa.Table = field(default_factory=_no_rows)

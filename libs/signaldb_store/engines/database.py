@@ -1,7 +1,7 @@
 """What the store needs from an engine beyond portable SQL."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -25,6 +25,8 @@ class Database(ABC):
 
     engine: sa.Engine
     is_server = False  # Other processes use it too, and it may fail over to a replica.
+    # Called as each `write` ends. What it returns is called once the transaction is committed.
+    before_commit: Callable[[sa.Connection], Callable[[], None]] | None = None
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -43,6 +45,9 @@ class Database(ABC):
         """One durable transaction. With `alone`, no other writes to those tenants run meanwhile."""
         with self._outages_as_unavailable(), self._write(sorted(tenants), alone) as connection:
             yield connection
+            afterwards = self.before_commit and self.before_commit(connection)
+        if afterwards:
+            afterwards()
 
     @contextmanager
     def removing(self, tenant: int) -> Iterator[sa.Connection]:

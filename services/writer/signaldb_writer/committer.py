@@ -12,6 +12,7 @@ from signaldb_core.errors import CannotStart, Unavailable
 from signaldb_core.records.batch import Batch
 from signaldb_ingest.codec import NewerBatch, decode_all, owner_and_arrival
 from signaldb_store import PositionMoved, Store, TenantsBusy, Unstorable, WalPosition, without_waiting
+from signaldb_store.write import changes
 from signaldb_writer import metrics
 from signaldb_writer.backlog import NOBODY, Backlog, CommitTurn, Logged
 from signaldb_writer.jobs.resolver import Resolver
@@ -41,7 +42,7 @@ class Committer:
         on_commit: Callable[[Collection[DatasetKey]], None],
         on_failure: Callable[[str], None],
     ) -> None:
-        self._commits, self._deletions = store.commits, store.deletions
+        self._commits, self._deletions, self._database = store.commits, store.deletions, store.database
         self._wal, self._backlog, self._quarantine, self._resolver = wal, backlog, quarantine, resolver
         self._linger, self._on_commit, self._on_failure = linger, on_commit, on_failure
         self.troubles = Troubles()
@@ -128,7 +129,9 @@ class Committer:
         for batch in batches:
             if batch.deleted_run_id is not None:
                 self._deletions.delete_run_again(batch.dataset_key, batch.deleted_run_id, batch.arrived_ns)
-        batches = [batch for batch in batches if batch.deleted_run_id is None]
+            elif batch.change is not None:
+                self._check(changes.Change.model_validate_json(batch.change))
+        batches = [batch for batch in batches if batch.deleted_run_id is None and batch.change is None]
         try:
             self._commit(batches, turn.position)
         except (PositionMoved, TenantsBusy):
@@ -143,6 +146,15 @@ class Committer:
             del self._lone_failures[tenant]
         self.troubles.clear(turn.by_tenant)
         self._backlog.note_stored(turn)
+
+    def _check(self, change: changes.Change) -> None:
+        if changes.make_up_for(self._database, change):
+            metrics.CHANGES_UNDONE.inc()
+            _log.error(
+                "a failover undid a change: any access that it took away is gone again, and the rest must be"
+                " repeated. See `failover.undo` in the audit log",
+                extra={name: change.entry[name] for name in ("action", "tenant")},
+            )
 
     def _read(self, turn: CommitTurn) -> list[Batch]:
         locations = turn.locations

@@ -15,6 +15,7 @@ FAILING_SECONDS = Gauge("signaldb_commit_failing_seconds", "How long commits hav
 STORE_WENT_BACK = Counter(
     "signaldb_store_went_back", "Times that the store lost commits, which were replayed."
 )
+CHANGES_UNDONE = Counter("signaldb_changes_undone", "Changes to accounts and settings that a failover undid.")
 EARLY_TRIMS = Counter("signaldb_wal_early_trims", "Times that stored batches left the log early, for room.")
 STORED = Counter("signaldb_stored_batches", "Batches that were stored.")
 DUPLICATES = Counter("signaldb_duplicate_batches", "Resent batches that were dropped.")

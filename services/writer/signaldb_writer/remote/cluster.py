@@ -3,18 +3,22 @@
 import logging
 import queue
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import grpc
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import TooLarge, Unavailable
+from signaldb_core.records.batch import Batch
 from signaldb_ingest.codec import EncodedBatch
+from signaldb_ingest.pipeline import for_writer
 from signaldb_store import Store
+from signaldb_store.write import changes
 from signaldb_writer import metrics
 from signaldb_writer.local import SUBMIT_SECONDS, LocalWriter
 from signaldb_writer.remote.peers import Peer, Peers
@@ -44,6 +48,8 @@ class Cluster:
         self._commits, self._local = store.commits, local
         self._headers = tuple(membership.headers.items())
         self._peers = Peers(urls, trusted)
+        self._database = store.database
+        self._database.before_commit = self._note_changes
 
     def submit(self, batch: EncodedBatch) -> Future[None]:
         if self._local:
@@ -93,7 +99,23 @@ class Cluster:
         return next((answer.trouble for answer in self._answers(0, dataset_key) if answer.trouble), None)
 
     def close(self) -> None:
+        self._database.before_commit = None
         self._peers.close()
+
+    def _note_changes(self, connection: Any) -> Callable[[], None]:
+        """Every writer's log gets a note of each, so that a failover cannot undo one unnoticed."""
+        return partial(self._submit_notes, changes.made_in(connection))
+
+    def _submit_notes(self, made: list[changes.Change]) -> None:
+        for change in made:
+            note = Batch(
+                dataset_key=DatasetKey(change.entry["tenant"], 0),
+                ingest_id=uuid4().hex,
+                signal="change",
+                arrived_ns=change.entry["time_ns"],
+                change=change.model_dump_json(),
+            )
+            self.submit_to_all(for_writer(note))
 
     def _offer(
         self, payload: bytes, peers: Iterator[Peer], durable: Future[None], refusal: str = _NO_WRITER
