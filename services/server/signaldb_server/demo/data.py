@@ -29,7 +29,7 @@ _HISTORY = (
     (FasterRefunds(), HOUR),
 )
 # The versions that were tested once more, and when. The gate needs a few runs to tell flaky from broken.
-_NIGHTLY = {WiderRouting.version: 7 * DAY}
+_NIGHTLY = {WiderRouting.version: 8 * DAY}
 _CUSTOMERS_PER_DAY = 16
 # A release is a canary at first: the one before it serves beside it for this long.
 _CANARY_NS = 2 * DAY
