@@ -28,6 +28,21 @@ secrets:
   clusterKey: {name: "", key: cluster-key}
   # Enables the admin routes.
   adminKey: {name: "", key: admin-key}
+  # For `oidc`, unless the provider knows this server as a public client.
+  oidcClientSecret: {name: "", key: oidc-client-secret}
+
+# Where browsers reach the pages, like https://evals.example.com: for invitation links and single sign-on.
+publicUrl: ""
+# Single sign-on, as in docs/single-sign-on.md. What is left empty keeps the server's default.
+oidc:
+  issuer: ""
+  clientId: ""
+  name: ""
+  scopes: []
+  groupsClaim: ""
+  # Like group:ml-team=default:editor. Without a rule, nobody gets in.
+  rules: []
+  recheckAfter: ""
 
 # Where every listener binds. Use "::" on an IPv6 or dual-stack cluster.
 host: 0.0.0.0

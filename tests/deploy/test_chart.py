@@ -4,6 +4,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from signaldb_server.configuration import load_settings
 from support.containers import DEPLOY, POSTGRES, PRIVATE_CA, helm, of_kind, render, selects, workloads
 
 pytestmark = pytest.mark.slow
@@ -78,6 +79,24 @@ def test_secrets_are_only_ever_references(manifests):
     for pod in pods(manifests):
         plain = {entry["name"] for entry in pod["spec"]["containers"][0]["env"] if "value" in entry}
         assert not plain & {"SIGNALDB_DATABASE_URL", "SIGNALDB_CLUSTER_KEY", "SIGNALDB_ADMIN_KEY"}
+
+
+def test_single_sign_on_reaches_only_the_pods_that_serve_pages_and_reads_as_it_was_given(monkeypatch):
+    rules = ["group:cn=ml,ou=groups=default:editor", "domain:example.com=default:viewer"]
+    oidc = {"issuer": "https://id.example", "clientId": "evals", "groupsClaim": "roles", "rules": rules}
+    secrets = POSTGRES["secrets"] | {"oidcClientSecret": {"name": "sso"}}
+    manifests = render(POSTGRES | {"publicUrl": "https://evals.example", "oidc": oidc, "secrets": secrets})
+    found = (
+        {each["name"]: each for each in pod["spec"]["containers"][0]["env"] if "OIDC" in each["name"]}
+        for pod in pods(manifests)
+    )
+    [variables] = filter(None, found)
+    assert variables.pop("SIGNALDB_OIDC__CLIENT_SECRET")["valueFrom"]["secretKeyRef"]["name"] == "sso"
+    for name, entry in variables.items():
+        monkeypatch.setenv(name, entry["value"])
+    read = load_settings(None, {}).oidc
+    assert (read.client_id, read.groups_claim) == ("evals", "roles")
+    assert [rule.value for rule in read.rules] == ["cn=ml,ou=groups", "example.com"]
 
 
 def test_services_ingresses_and_monitors_lead_to_ports_that_pods_open(manifests):

@@ -55,6 +55,12 @@ def nodes():
 
 def npm_program(name, version, least_node):
     """The command that runs an npm package's program."""
+    node, modules = npm_package(name, version, least_node)
+    return [node, modules / ".bin" / name]
+
+
+def npm_package(name, version, least_node):
+    """Node.js, and the `node_modules` folder that holds the package."""
     newest, node = max(nodes().items())
     if newest < least_node:
         missing(f"{name} needs a newer Node.js on PATH: install it, as .ci/install does")
@@ -63,7 +69,7 @@ def npm_program(name, version, least_node):
             quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
             env = os.environ | {"PATH": f"{node.parent}{os.pathsep}{os.environ['PATH']}"}
             run("npm", "install", "--prefix", folder, *quiet, f"{name}@{version}", env=env)
-    return [node, folder / "node_modules/.bin" / name]
+    return node, folder / "node_modules"
 
 
 def scenario(name, folder):

@@ -31,6 +31,20 @@
   {{- $_ := set $secret "SIGNALDB_ADMIN_KEY" $values.secrets.adminKey -}}
 {{- end -}}
 
+{{- if has .role (list "server" "query") -}}
+  {{- with $values.publicUrl -}}
+    {{- $_ := set $plain "SIGNALDB_PUBLIC_URL" . -}}
+  {{- end -}}
+  {{- range $name, $value := $values.oidc -}}
+    {{- if $value -}}
+      {{- $_ := set $plain (printf "SIGNALDB_OIDC__%s" (snakecase $name | upper)) (join "," $value) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- if ($values.secrets.oidcClientSecret).name -}}
+    {{- $_ := set $secret "SIGNALDB_OIDC__CLIENT_SECRET" $values.secrets.oidcClientSecret -}}
+  {{- end -}}
+{{- end -}}
+
 {{- if has .role (list "acceptor" "query") -}}
   {{- $writers := include "signaldb.address" (dict "root" .root "role" "writer") -}}
   {{- $_ := set $plain "SIGNALDB_WRITER_URLS" (printf "grpc%s://%s:%v" (include "signaldb.s" (list .root "writer")) $writers $listeners.writer.port) -}}

@@ -14,7 +14,7 @@ from signaldb_server.settings import Settings
 
 _HIDDEN = "***"
 _SECRET_SHAPES = re.compile(
-    r"(?<=://)[^/\s@]*:[^\s]*(?=@)|(?<=Bearer )\S+|(?<=password=)[^&\s]+|\bsk-[\w-]{16,}"
+    r"(?<=://)[^/\s@]*:[^\s]*(?=@)|(?<=Bearer )\S+|(?<=password=)[^&\s]+|\b(?:sk|inv)-[\w-]{16,}"
 )
 _URL_PASSWORD = re.compile(r"://[^:/@]*:(.+)@|password=([^&\s]+)")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
@@ -39,7 +39,13 @@ class LogFormatter(logging.Formatter):
         super().__init__()
         self._as_text = as_text
         passwords = ["".join(groups) for groups in _URL_PASSWORD.findall(settings.database_url or "")]
-        secrets = {settings.admin_key, settings.cluster_key, *passwords, *map(unquote, passwords)}
+        secrets = {
+            settings.admin_key,
+            settings.cluster_key,
+            settings.oidc.client_secret,
+            *passwords,
+            *map(unquote, passwords),
+        }
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
 
     def format(self, record: logging.LogRecord) -> str:

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import grpc
 from starlette.types import ASGIApp
@@ -13,9 +13,12 @@ from signaldb_core.errors import Unavailable
 from signaldb_ingest import RateLimiter, Writer
 from signaldb_server.listeners import GrpcListener, HttpListener, check_certificates, take_port
 from signaldb_server.monitoring import Fault, Monitored, timed
-from signaldb_server.settings import Listener, Settings
+from signaldb_server.settings import Listener, OidcSettings, Settings
 from signaldb_store import Authenticator, Store
 from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, shared_jobs, writer_service
+
+if TYPE_CHECKING:
+    from signaldb_query.auth.sso_rules import SingleSignOn
 
 _KEY_CHECK_SECONDS = 5
 
@@ -66,6 +69,16 @@ def _authenticator(store: Store, stack: ExitStack) -> Authenticator:
     stack.callback(thread.join, timeout=1)
     stack.callback(closing.set)
     return authenticator
+
+
+def _single_sign_on(oidc: OidcSettings) -> "SingleSignOn | None":
+    from signaldb_query.auth.sso_rules import SingleSignOn
+
+    if not oidc.issuer:
+        return None
+    if not oidc.rules:
+        _log.warning("single sign-on lets nobody in until oidc.rules says who")
+    return SingleSignOn(**dict(oidc))
 
 
 class Server:
@@ -165,11 +178,12 @@ class Server:
                 authenticator=authenticator,
                 limiter=limiter,
                 admin_key=settings.admin_key,
+                public_url=settings.public_url,
                 mcp_allowed_origins=settings.mcp_allowed_origins,
                 is_one_of_many=bool(settings.writer_urls) or "acceptor" not in settings.roles,
             )
             app = create_app(service)
-            add_pages(app, self._otlp_ports)
+            add_pages(app, self._otlp_ports, _single_sign_on(settings.oidc))
             services["api"] = self._monitored(timed(app))
         elif "api" in settings.ports:
             services["api"] = self._monitored(None)

@@ -1,5 +1,6 @@
 """Every setting of `signaldb`. docs/configuration.md is the reference."""
 
+import ipaddress
 import re
 from contextlib import suppress
 from datetime import timedelta
@@ -18,6 +19,7 @@ from pydantic import (
 )
 from pydantic_settings import NoDecode
 
+from signaldb_core.access import ROLES, AccessRule
 from signaldb_writer.settings import Duration, WriterSettings
 
 Role = Literal["acceptor", "writer", "query"]
@@ -55,6 +57,52 @@ def _key(key: str) -> str:
     return key
 
 
+def _public_url(url: str) -> str:
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("write it like https://evals.example.com")
+    return _origin(url)
+
+
+def _issuer(url: str) -> str:
+    """Over plain HTTP, anyone on the way could stand in for the provider."""
+    parts = urlsplit(url)
+    try:
+        is_local = parts.hostname == "localhost" or ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        is_local = False
+    if parts.scheme not in ("https", *["http"] * is_local) or not parts.hostname or set(url) & set("?#@ "):
+        raise ValueError(
+            "write it as the provider does, like https://login.example.com; http is for loopback"
+        )
+    return url
+
+
+def _split_rules(value: object) -> object:
+    """A group's name may hold commas, so only one after a role separates two rules."""
+    if not isinstance(value, str):
+        return value
+    return [
+        rule for rule in re.sub(rf"(:(?:{'|'.join(ROLES)}))\s*,", "\\1\n", value).splitlines() if rule.strip()
+    ]
+
+
+def _rule(rule: object) -> object:
+    if not isinstance(rule, str):
+        return rule
+    value = r"(?:(?!,\s*(?:group|domain|email):).)+"  # Else a misspelt rule would swallow the next.
+    form = rf"(group|domain|email):({value})=([A-Za-z0-9_-]{{1,64}}):({'|'.join(ROLES)})"
+    found = re.fullmatch(form, rule.strip())
+    if not found or (
+        found[1] != "group" and ("*" in found[2] or found[2].count("@") != (found[1] == "email"))
+    ):
+        raise ValueError(
+            "write each like group:ml-team=TENANT:editor, domain:example.com=TENANT:viewer"
+            f" or email:ana@example.com=TENANT:admin, with one of the roles {', '.join(ROLES)}"
+        )
+    value = found[2] if found[1] == "group" else found[2].encode().lower().decode()
+    return {"kind": found[1], "value": value, "tenant": found[3], "role": found[4]}
+
+
 _List = Annotated[tuple[_T, ...], NoDecode, BeforeValidator(_split)]
 _Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -83,6 +131,27 @@ class TlsSettings(BaseModel, extra="forbid", frozen=True):
         return self.cert_file is not None and listener in self.listeners
 
 
+class OidcSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[oidc]` section: single sign-on through an OpenID Connect provider."""
+
+    issuer: Annotated[str, AfterValidator(_issuer)] | None = None
+    client_id: str | None = None
+    client_secret: Annotated[str, AfterValidator(_key)] | None = Field(default=None, repr=False)
+    name: str = "single sign-on"
+    scopes: _List[str] = ("email", "profile")
+    groups_claim: str = "groups"
+    rules: Annotated[
+        tuple[Annotated[AccessRule, BeforeValidator(_rule)], ...], NoDecode, BeforeValidator(_split_rules)
+    ] = ()
+    recheck_after: Annotated[Duration, Field(ge=timedelta(minutes=1))] = timedelta(days=7)
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if (self.issuer or self.client_id or self.rules) and not (self.issuer and self.client_id):
+            raise ValueError("give both issuer and client_id")
+        return self
+
+
 class Settings(BaseModel, extra="forbid", frozen=True):
     """Holds only what it is given. `load_settings` is what reads the environment and a file."""
 
@@ -100,6 +169,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     cluster_key: Annotated[str, Field(min_length=16), AfterValidator(_key)] | None = Field(
         default=None, repr=False
     )
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = None
     mcp_allowed_origins: _List[Annotated[str, AfterValidator(_origin)]] = ()
     drain_timeout: Duration = timedelta(seconds=20)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -107,6 +177,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     acceptor: AcceptorSettings = AcceptorSettings()
     writer: WriterSettings = WriterSettings()
     tls: TlsSettings = TlsSettings()
+    oidc: OidcSettings = OidcSettings()
 
     @model_validator(mode="after")
     def _roles_can_work(self) -> Self:
