@@ -91,7 +91,7 @@ def test_a_postgres_database_opens_after_migrate(release, tmp_path, database_url
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_backup_restores(release, tmp_path, database_url):
-    restore(GOLDEN / release / "backup.zip", data_dir=tmp_path, database_url=database_url)
+    restore(str(GOLDEN / release / "backup.zip"), data_dir=tmp_path, database_url=database_url)
     assert_same_answers(release, tmp_path, database_url)
 
 

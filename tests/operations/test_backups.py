@@ -178,5 +178,5 @@ def test_a_failed_backup_leaves_the_last_one_in_place(duckdb_service, tmp_path, 
     monkeypatch.setattr(duckdb_service.writer, "wait_until_stored", lambda *_: False)
     monkeypatch.setattr("signaldb_client.Client", lambda url, key: Client(url, key, retry=False))
     with pytest.raises(Unavailable, match="would miss acknowledged results"):
-        backup(file, duckdb_service.api_url, ADMIN_KEY)
+        backup(str(file), duckdb_service.api_url, ADMIN_KEY)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"last night's"]
