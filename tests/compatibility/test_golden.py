@@ -68,6 +68,12 @@ def assert_same_answers(release, data_dir, database_url=None):
             )
             assert client.run(upload.run_id).results == 1
 
+            # Its key still manages the tenant, in every way.
+            tenant = client.whoami().tenant.id
+            assert client.create_api_key(tenant, scopes=["evals:upload"]).key
+            assert client.invite(tenant, "ana@example.com", role="admin").link
+            assert all(each.expires_at is None for each in client.api_keys(tenant).api_keys)
+
 
 def test_every_format_before_the_current_one_has_a_golden_folder():
     earlier = {f"format-{number}" for number in range(1, STORE_FORMAT)}
