@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from signaldb_core.times import DAY, HOUR
 from signaldb_store import Store, tables
-from signaldb_store.derived.backlog import Backlog
+from signaldb_store.derived.backlog import ReadModelBacklog
 
 # Each copy lies an hour before the last, and all before the time that lists and overviews cover by default.
 _FIRST_SHIFT, _NEXT_SHIFT = 15 * DAY, HOUR
@@ -38,7 +38,7 @@ def fill(data_dir: str, results: int) -> int:
                     connection.exec_driver_sql(statement)
         with database.write() as connection:
             connection.execute(sa.select(sa.func.setval(tables.ids.name, (copies + 1) * top)))
-        if Backlog(database, store.read_model).datasets():
+        if ReadModelBacklog(database, store.read_model).datasets():
             raise SystemExit("the copies' derived data is not as the job would leave it")
         with database.read() as connection:
             return _count(connection)

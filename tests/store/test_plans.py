@@ -59,7 +59,7 @@ def use(tenant):
     tenant.get("/evals/compare", baseline="run-0", candidate="large")
     tenant.get("/evals/case", baseline="run-0", run="large", case="case-0")
     now = 0
-    job = backlog.Backlog(store.database, store.read_model, lambda: now)
+    job = backlog.ReadModelBacklog(store.database, store.read_model, lambda: now)
     assert tenant.dataset_key in job.datasets()
     list(job.steps(tenant.dataset_key))
     now = 10

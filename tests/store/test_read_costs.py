@@ -17,7 +17,7 @@ from signaldb_query.operations.overviews.agents import list_agents
 from signaldb_query.operations.overviews.evaluators import list_evaluators
 from signaldb_query.operations.runs import catalog
 from signaldb_store.derived import backlog, rollups
-from signaldb_store.derived.backlog import Backlog
+from signaldb_store.derived.backlog import ReadModelBacklog
 from signaldb_store.derived.recent import Recent
 from support import random_runs
 from support.batches import make_batch
@@ -81,7 +81,7 @@ def test_the_job_works_in_bounded_steps_and_leaves_a_growing_run_alone(dataset, 
     monkeypatch.setattr(rollups, "RESULTS_AT_ONCE", 12)
     dataset.put(tidy_runs(6, 2))
     now = SimpleNamespace(seconds=0)
-    job, read = Backlog(dataset.store.database, dataset.model, lambda: now.seconds), []
+    job, read = ReadModelBacklog(dataset.store.database, dataset.model, lambda: now.seconds), []
     for now.seconds in (0, 1):
         dataset.put(tidy_runs(1, 1, first=9))
         steps = job.steps(dataset.key)
@@ -103,7 +103,7 @@ def test_the_job_rests_between_its_steps_during_a_burst_and_catches_up_after_it(
         now.seconds += 0.001
         return now.seconds
 
-    job = Backlog(dataset.store.database, dataset.model, clock, lambda: now.burst)
+    job = ReadModelBacklog(dataset.store.database, dataset.model, clock, lambda: now.burst)
     steps = []
     for now.seconds, now.burst in ((0, True), (1, True), (2, False)):
         steps.append(len(list(job.steps(dataset.key))))
@@ -220,7 +220,7 @@ def test_a_run_that_cannot_be_built_does_not_hold_up_the_older_ones(dataset, mon
 
     monkeypatch.setattr(dataset.model, "build_runs", failing)
     now = SimpleNamespace(seconds=0)
-    job = Backlog(dataset.store.database, dataset.model, lambda: now.seconds)
+    job = ReadModelBacklog(dataset.store.database, dataset.model, lambda: now.seconds)
     for now.seconds in range(4):
         with suppress(ZeroDivisionError):
             list(job.steps(dataset.key))

@@ -16,7 +16,7 @@ from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.runs import catalog
 from signaldb_store import tables
-from signaldb_store.derived.backlog import Backlog
+from signaldb_store.derived.backlog import ReadModelBacklog
 from signaldb_store.engines.database import Database
 from signaldb_store.read.runs import RunFilter
 from support import random_runs
@@ -44,7 +44,7 @@ class Dataset:
     def run_job(self):
         """Returns how many steps it took."""
         now = SimpleNamespace(seconds=0)
-        job, steps = Backlog(self.store.database, self.model, lambda: now.seconds), 0
+        job, steps = ReadModelBacklog(self.store.database, self.model, lambda: now.seconds), 0
         while self.key in job.datasets():
             steps += sum(1 for _ in job.steps(self.key))
             now.seconds += 5

@@ -12,7 +12,7 @@ from signaldb_store import WalPosition
 from signaldb_writer.backlog import Backlog, Logged
 from signaldb_writer.jobs import log_upkeep
 from signaldb_writer.wal import log
-from signaldb_writer.wal.log import Location
+from signaldb_writer.wal.log import LogLocation
 from signaldb_writer.wal.segment import segment_paths
 from support.batches import new_caller
 from support.servers import eventually, stored_cases
@@ -28,7 +28,7 @@ def neighbour(store):
 
 def add(queues, tenant, size):
     queues.reserve(tenant, size)
-    queues.note_logged([Logged(DatasetKey(tenant, tenant), Location(queues.logged + 1, 0, size), 1)])
+    queues.note_logged([Logged(DatasetKey(tenant, tenant), LogLocation(queues.logged + 1, 0, size), 1)])
 
 
 def test_a_small_tenant_waits_for_one_short_commit_however_many_others_flood():

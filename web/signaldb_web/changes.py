@@ -17,7 +17,7 @@ _VISIBLE_GAP = 0.005
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Change:
+class ShownChange:
     """One figure of one evaluator, on the cases that both runs judged."""
 
     figure: Figure
@@ -46,7 +46,7 @@ class EvaluatorRow:
     """How one evaluator moved, as a row of the compare page."""
 
     found: EvaluatorComparison
-    changes: dict[Figure, Change]
+    changes: dict[Figure, ShownChange]
     move: int
 
     def values(self, figure: Figure) -> tuple[float | None, float | None]:
@@ -77,7 +77,7 @@ class SliceRow:
     """How the cases of one category or tag moved, as a row of the compare page."""
 
     found: Slice
-    clear: list[tuple[str, Change]]  # For each evaluator that moved by more than noise; the worse first.
+    clear: list[tuple[str, ShownChange]]  # For each evaluator that moved by more than noise; the worse first.
 
 
 def evaluator_rows(comparison: Comparison, rule: Callable[[str], Rule]) -> list[EvaluatorRow]:
@@ -115,7 +115,7 @@ def slice_rows(comparison: Comparison) -> list[SliceRow]:
     )
 
 
-def _changes(found: EvaluatorComparison, stats: Stats, scale: float = 1) -> dict[Figure, Change]:
+def _changes(found: EvaluatorComparison, stats: Stats, scale: float = 1) -> dict[Figure, ShownChange]:
     changes = {}
     for figure in _FIGURES:
         if test := getattr(stats, figure):
@@ -123,7 +123,7 @@ def _changes(found: EvaluatorComparison, stats: Stats, scale: float = 1) -> dict
             shares = tuple(
                 min(max(at / width, -1), 1) for at in (test.interval[0], test.delta, test.interval[1])
             )
-            changes[figure] = Change(
+            changes[figure] = ShownChange(
                 figure=figure, test=test, move=moves.move(found, figure, stats), shares=shares
             )
     return changes

@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar, Unpack
 
 from signaldb_client.connection import Body, Connection, Params, Progress, segment
 from signaldb_core.errors import BadData, SignalDBError, TooLarge
-from signaldb_core.files import MAX_FILE_BYTES, ReadOptions, format_of_name, json_text
+from signaldb_core.files import json_text
 from signaldb_core.files.content import Content
-from signaldb_core.files.options import LOCAL_LIMITS, MEDIA_TYPES, UPLOAD_LIMITS
+from signaldb_core.files.options import (
+    LOCAL_LIMITS,
+    MAX_FILE_BYTES,
+    MEDIA_TYPES,
+    UPLOAD_LIMITS,
+    ReadOptions,
+    format_of_name,
+)
 from signaldb_core.files.run_values import (
     Values,
     check_run_values,
@@ -30,7 +37,7 @@ from signaldb_core.models.ingests import (
 from signaldb_core.remedies import INSTALL_LOCAL, UPLOAD_PARAMETERS, reworded, with_remedy
 
 if TYPE_CHECKING:
-    from signaldb_core.files import ResultsFile
+    from signaldb_core.files.tables.table import ResultsFile
 
 _Summary = TypeVar("_Summary", bound=UploadSummary)
 
@@ -148,7 +155,7 @@ class UploadCalls(Connection):
                 error  # Nothing was stored. Our own limits are higher, and a faulty file fails again.
             )
         try:
-            from signaldb_core.files import read_results
+            from signaldb_core.files.reading import read_results
             from signaldb_core.files.writing import upload_parts
         except ModuleNotFoundError:
             refusal = reworded(

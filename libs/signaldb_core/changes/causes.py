@@ -12,7 +12,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from signaldb_core.changes.traits import Finding, Trait
+from signaldb_core.changes.traits import SharedTrait, Trait
 from signaldb_core.compare.run_pair import RunPair
 from signaldb_core.models.changes import MIN_CASES, CauseKind
 from signaldb_core.records.arrays import Flags
@@ -35,7 +35,7 @@ class Found:
 
     id: str
     kind: CauseKind
-    finding: Finding
+    finding: SharedTrait
     p_adjusted: float
     explains: int  # Its cases that no cause found before it has.
 

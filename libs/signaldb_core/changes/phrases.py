@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from signaldb_core.changes.quoting import quoted
-from signaldb_core.changes.traits import Finding, Outcomes, Trait
+from signaldb_core.changes.traits import Outcomes, SharedTrait, Trait
 from signaldb_core.compare.alignment import Side
 from signaldb_core.compare.run_pair import BETTER, WORSE, RunPair
 from signaldb_core.models.changes import MIN_CASES
@@ -125,12 +125,12 @@ def _describe(
     said: Mapping[int, str],
     unread: Ints,
     cases: Ints,
-) -> Finding:
+) -> SharedTrait:
     [(example, _)] = Counter(said[case] for case in cases.tolist()).most_common(1)
     others = _said(pair, pair.after, read, {name: unread})[name]
     search = re.compile(r"[\W\d]*".join(map(re.escape, phrase))).search
     more = np.array([case for case, text in others.items() if search(text[:MAX_READ].casefold())], np.int64)
-    return Finding(
+    return SharedTrait(
         subject=name,
         predicate=f"have like explanations from `{name}`, such as “{quoted(example, 200)}”",
         cases=np.union1d(cases, more),

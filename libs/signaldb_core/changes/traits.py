@@ -22,7 +22,7 @@ _PARTICULARS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|\S*[\d/]\S*""")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Finding:
+class SharedTrait:
     """A trait in words, and all the regressed cases that have it."""
 
     subject: str | None
@@ -41,7 +41,7 @@ class Trait:
     mirrored: Ints
     regressed: Flags  # The regressed cases that were looked at,
     rest: Flags  # and those that they are set against.
-    describe: Callable[[Ints], Finding]  # Takes its regressed cases.
+    describe: Callable[[Ints], SharedTrait]  # Takes its regressed cases.
 
 
 class Outcomes:
@@ -57,7 +57,7 @@ class Outcomes:
         self.held: Flags = (could_regress | ~before.ran) & pair.after.ran & (pair.outcomes != REGRESSION)
 
     def trait(
-        self, kind: CauseKind, key: str, cases: Ints, mirrored: Ints, describe: Callable[[Ints], Finding]
+        self, kind: CauseKind, key: str, cases: Ints, mirrored: Ints, describe: Callable[[Ints], SharedTrait]
     ) -> Iterator[Trait]:
         """Nothing, if too few cases moved to tell."""
         mirrored = mirrored[self.improved[mirrored]]
@@ -73,8 +73,8 @@ class Outcomes:
             )
 
 
-def _plain(subject: str | None, predicate: str, cases: Ints) -> Finding:
-    return Finding(subject=subject, predicate=predicate.format(f"`{subject}`"), cases=cases)
+def _plain(subject: str | None, predicate: str, cases: Ints) -> SharedTrait:
+    return SharedTrait(subject=subject, predicate=predicate.format(f"`{subject}`"), cases=cases)
 
 
 def of_cases(outcomes: Outcomes, hidden: Collection[str]) -> Iterator[Trait]:
@@ -94,7 +94,9 @@ def of_activity(outcomes: Outcomes, activity: PairedActivity) -> Iterator[Trait]
     pair, case = outcomes.pair, activity.case
     moved = np.flatnonzero(activity.before != activity.after)
 
-    def describe(name: str, own: Ints, other: arrays.Floats, words: Sequence[str], cases: Ints) -> Finding:
+    def describe(
+        name: str, own: Ints, other: arrays.Floats, words: Sequence[str], cases: Ints
+    ) -> SharedTrait:
         in_part = (other[own][pair.among(cases)[case[own]]] > 0).any()
         return _plain(name, words[bool(in_part)], cases)
 
@@ -128,7 +130,7 @@ def of_crashes(outcomes: Outcomes) -> Iterator[Trait]:
         return
     old, new = _crashes(pair.before), _crashes(pair.after)
 
-    def describe(key: str, cases: Ints) -> Finding:
+    def describe(key: str, cases: Ints) -> SharedTrait:
         errors = Counter(sorted(new[key][case] for case in cases.tolist()))
         words = "newly crash with {}" if len(errors) == 1 else "newly crash with an error like {}"
         return _plain(quoted(errors.most_common(1)[0][0], 160), words, cases)

@@ -49,7 +49,7 @@ class _Watch(NamedTuple):
     changed: float
 
 
-class Backlog:
+class ReadModelBacklog:
     """For one thread. It remembers nothing that matters, so a process may die at any point."""
 
     def __init__(

@@ -41,7 +41,7 @@ def _spell(element: _Spelt, compiler: SQLCompiler, **options: Any) -> str:
     return template.format(*used)
 
 
-class Member(_Spelt):
+class JsonMember(_Spelt):
     """The JSON text of an object's member. The key is a plain value on both engines, never a path."""
 
     inherit_cache, type = True, sa.Text()

@@ -11,7 +11,7 @@ from sqlalchemy.sql import FromClause
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import MAX_FIELDS, Predicate, fault
 from signaldb_store import tables
-from signaldb_store.engines.sql import Member, Sql, Unindexed, Unquoted, among, number
+from signaldb_store.engines.sql import JsonMember, Sql, Unindexed, Unquoted, among, number
 from signaldb_store.query_ir.relation import Select
 from signaldb_store.query_ir.values import EXACT_FROM, Kind, Value, split, typed
 from signaldb_store.tables import origins, runs, spans, within
@@ -224,7 +224,7 @@ def _first_copy(dataset_key: DatasetKey) -> Sql:
 def _member(attributes: Sql, key: str) -> Sql:
     """Null for an attribute that is absent or has no value."""
     bound = sa.literal(key, sa.Text)
-    json = sa.func.nullif(Member(attributes, bound), sa.literal_column("'null'"), type_=sa.Text)
+    json = sa.func.nullif(JsonMember(attributes, bound), sa.literal_column("'null'"), type_=sa.Text)
     if not re.fullmatch(r"[\w.-]+", key, re.ASCII):
         return json
     # JSON never escapes such a key, and searching for it costs far less than parsing.

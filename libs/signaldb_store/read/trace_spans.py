@@ -10,7 +10,7 @@ from sqlalchemy.sql import FromClause
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import Member, among, bound
+from signaldb_store.engines.sql import JsonMember, among, bound
 from signaldb_store.read.older_spans import with_token_details
 from signaldb_store.write.rows import hashes_of
 
@@ -82,7 +82,7 @@ class TraceSpans:
         """One attribute, as JSON in `value`, of at least the spans with the wanted ids, in parts."""
         span_ids = wanted["span_id"].unique().to_pylist()
         for spans in self._sources(hashes_of(wanted["trace_id"].unique().to_pylist())):
-            value = Member(spans.c.attributes, bound(key)).label("value")
+            value = JsonMember(spans.c.attributes, bound(key)).label("value")
             query = sa.select(spans.c.trace_id, spans.c.span_id, value).where(
                 among(spans.c.span_id, span_ids)
             )

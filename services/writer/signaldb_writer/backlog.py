@@ -14,7 +14,7 @@ from signaldb_core.access import DatasetKey
 from signaldb_core.errors import Unavailable
 from signaldb_store import WalPosition
 from signaldb_writer import metrics
-from signaldb_writer.wal.log import Location
+from signaldb_writer.wal.log import LogLocation
 
 # One transaction's limits. The smaller holds while other tenants are active, who wait for it to end.
 COMMIT_BYTES, SHARED_COMMIT_BYTES = 48 << 20, 8 << 20
@@ -37,7 +37,7 @@ class Logged(NamedTuple):
     """One batch in the log."""
 
     dataset_key: DatasetKey
-    location: Location
+    location: LogLocation
     arrived_ns: int
 
 
@@ -45,11 +45,11 @@ class Logged(NamedTuple):
 class CommitTurn:
     """What one transaction is to store, and where the log then stands."""
 
-    by_tenant: dict[int, list[Location]]
+    by_tenant: dict[int, list[LogLocation]]
     position: WalPosition
 
     @property
-    def locations(self) -> list[Location]:
+    def locations(self) -> list[LogLocation]:
         return sorted(location for own in self.by_tenant.values() for location in own)
 
 
@@ -70,8 +70,8 @@ class _Queue:
         self.size += logged.location.size
         self.newest[logged.dataset_key.dataset] = logged.location.sequence
 
-    def locations(self) -> Iterator[Location]:
-        return (Location(*self.numbers[at : at + 3]) for at in range(0, len(self.numbers), 4))
+    def locations(self) -> Iterator[LogLocation]:
+        return (LogLocation(*self.numbers[at : at + 3]) for at in range(0, len(self.numbers), 4))
 
     def sequence_after(self, count: int) -> float:
         return self.numbers[4 * count] if 4 * count < len(self.numbers) else math.inf
@@ -261,7 +261,7 @@ class Backlog:
         self._active = {tenant: at for tenant, at in self._active.items() if at > recently}
         is_shared = len(self._active.keys() | self._queues.keys()) > 1
         room, slots = min(COMMIT_BYTES, SHARED_COMMIT_BYTES) if is_shared else COMMIT_BYTES, COMMIT_BATCHES
-        taken: dict[int, list[Location]] = {}
+        taken: dict[int, list[LogLocation]] = {}
         for tenant in tenants:
             queue = self._queues[tenant]
             for location in islice(queue.locations(), min(queue.most or slots, slots)):

@@ -2,8 +2,7 @@
 
 from starlette.responses import Response
 
-from signaldb_core.files import ReadOptions
-from signaldb_core.files.options import format_of_name
+from signaldb_core.files.options import ReadOptions, format_of_name
 from signaldb_core.files.tables.cells import STRICT
 from signaldb_query.operations.context import Permission
 from signaldb_query.operations.eval_sets import sets

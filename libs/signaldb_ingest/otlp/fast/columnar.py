@@ -23,7 +23,7 @@ from signaldb_ingest.limits import Refused
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.fast.pivot import Pivot, bits, lengths, valid
 from signaldb_ingest.otlp.fast.scan import Mask, Numbers, Wire, WireFields, nullable
-from signaldb_ingest.otlp.fast.values import EMPTY, STRING, NeedsMending, Values, as_text
+from signaldb_ingest.otlp.fast.values import EMPTY, STRING, AnyValues, NeedsMending, as_text
 from signaldb_ingest.otlp.from_protobuf import ProtobufReader
 from signaldb_ingest.otlp.messages import MESSAGES
 from signaldb_ingest.otlp.records import REMOTE_PARENT, SPAN_ID_BYTES, TRACE_ID_BYTES
@@ -98,7 +98,7 @@ class _Piece:
     def _body(self) -> pa.Array | None:
         if not self._fields.has("body"):
             return None
-        values = Values(self._fields.wire, *self._fields.content("body"))
+        values = AnyValues(self._fields.wire, *self._fields.content("body"))
         body = as_text(values.contents.copy(only=values.is_text))
         self._needs_row_path |= values.needs_row_path | ((values.kinds != STRING) & (values.kinds != EMPTY))
         self._needs_row_path |= _is_true(pc.match_substring(body, BODY_MARK))

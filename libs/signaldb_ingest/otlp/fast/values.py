@@ -29,7 +29,7 @@ def as_text(binary: pa.Array) -> pa.Array:
     return text
 
 
-class Values:
+class AnyValues:
     """AnyValue messages. One that needs the row path is of the kind `EMPTY`."""
 
     def __init__(self, wire: Wire, starts: Numbers, ends: Numbers) -> None:
@@ -64,7 +64,7 @@ class Values:
         return ((digits & 127) << (7 * place).astype(np.uint64)).sum(axis=0).view(np.int64), whole
 
 
-def key_values(wire: Wire, at: Numbers) -> tuple[pa.Array, Values]:
+def key_values(wire: Wire, at: Numbers) -> tuple[pa.Array, AnyValues]:
     """The KeyValue fields that start here. One that is not just a key and then a value needs the row path."""
     starts, ends = wire.delimited(at)
     key_starts, key_ends = wire.delimited(starts)
@@ -76,6 +76,6 @@ def key_values(wire: Wire, at: Numbers) -> tuple[pa.Array, Values]:
         key_starts, key_ends, value_starts = (
             np.where(usual, each, ends) for each in (key_starts, key_ends, value_starts)
         )
-    values = Values(wire, value_starts, ends)
+    values = AnyValues(wire, value_starts, ends)
     values.needs_row_path |= ~usual
     return wire.stretches(key_starts, key_ends).copy(), values

@@ -6,8 +6,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from signaldb_core.errors import BadData
-from signaldb_core.files import FORMATS, MAX_FILE_BYTES, ReadOptions
-from signaldb_core.files.options import MEDIA_TYPES
+from signaldb_core.files.options import FORMATS, MAX_FILE_BYTES, MEDIA_TYPES, ReadOptions
 from signaldb_core.models.ingests import Upload, UploadPreview
 from signaldb_core.remedies import UPLOAD_PARAMETERS, reworded
 from signaldb_query.http.bodies import read_body

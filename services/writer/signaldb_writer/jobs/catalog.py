@@ -3,7 +3,7 @@
 import time
 
 from signaldb_store import Store
-from signaldb_store.derived.backlog import Backlog
+from signaldb_store.derived.backlog import ReadModelBacklog
 from signaldb_store.write import backfill, retention
 from signaldb_writer.jobs.job import Job, LocalJob
 
@@ -12,7 +12,7 @@ _ROOM_FOR_COMMITS = 0.05
 
 def shared_jobs(store: Store) -> list[Job | LocalJob]:
     database = store.database
-    backlog = Backlog(database, store.read_model, in_burst=store.commits.in_burst)
+    backlog = ReadModelBacklog(database, store.read_model, in_burst=store.commits.in_burst)
     # Opening the store has given all records their ids. A writer of format 1 that was left running adds more.
     late_records = LocalJob("backfill", 60, lambda: backfill.run(database), at_start=False)
     return [

@@ -36,7 +36,7 @@ class WalFailed(Exception):
     """What is on the disk is no longer known. Only a restart, which reads it again, may append."""
 
 
-class Location(NamedTuple):
+class LogLocation(NamedTuple):
     """Where one record is: its frame starts at `offset` in the file that holds its sequence number."""
 
     sequence: int
@@ -102,7 +102,7 @@ class Wal:
     def id(self) -> str:
         return str(self._identity.wal_id)
 
-    def append(self, payloads: Sequence[bytes]) -> list[Location]:
+    def append(self, payloads: Sequence[bytes]) -> list[LogLocation]:
         """Make the payloads durable with one fsync, and say where they are.
 
         Raises:
@@ -114,11 +114,11 @@ class Wal:
                 raise self._failure
             if self._files[-1].size >= SEGMENT_BYTES:
                 self._start_file()
-            file, parts, locations = self._files[-1], [], list[Location]()
+            file, parts, locations = self._files[-1], [], list[LogLocation]()
             for sequence, payload in enumerate(payloads, self.last_sequence + 1):
                 parts += [self._identity.frame(sequence, payload), payload]
                 locations.append(
-                    Location(sequence, locations[-1].end if locations else file.size, len(payload))
+                    LogLocation(sequence, locations[-1].end if locations else file.size, len(payload))
                 )
             data = b"".join(parts)
             self._write(data)
@@ -128,7 +128,7 @@ class Wal:
             self._mark()
             return locations
 
-    def records(self, after: int, through: int) -> Iterator[tuple[Location, Payload]]:
+    def records(self, after: int, through: int) -> Iterator[tuple[LogLocation, Payload]]:
         """The records in this range of sequences, in order, with one file in memory at a time."""
         if after + 1 < (first := self._files[0].first):
             raise _lacking(self._folder, after, first)
@@ -138,14 +138,14 @@ class Wal:
             while after < through and (frame := self._identity.read(data, offset)):
                 if frame.payload is not None and frame.sequence == after + 1:
                     after += 1
-                    yield Location(after, offset, len(frame.payload)), frame.payload
+                    yield LogLocation(after, offset, len(frame.payload)), frame.payload
                 offset = frame.end
             if after == before:
                 raise DamagedLog(file.path, f"bad checksum at byte {offset}, after batch {after}")
 
-    def read(self, locations: Sequence[Location]) -> list[Payload]:
+    def read(self, locations: Sequence[LogLocation]) -> list[Payload]:
         """The payloads at these locations, which are in order. Neighbours share a read."""
-        stretches: list[list[Location]] = []
+        stretches: list[list[LogLocation]] = []
         for location in locations:
             # A file's first record lies at a lower offset than the end of the record before it.
             last = stretches[-1][-1] if stretches else None

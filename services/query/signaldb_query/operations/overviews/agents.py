@@ -26,7 +26,7 @@ from signaldb_core.scoring.scored_run import VerdictCounts
 from signaldb_core.scoring.tallies import VERDICT_COUNTS
 from signaldb_core.times import HOUR, parse_window, to_datetime
 from signaldb_query.operations.context import Context, Permission
-from signaldb_query.operations.overviews.history import History, read_history
+from signaldb_query.operations.overviews.history import Timeline, read_history
 from signaldb_query.operations.overviews.totals import Total, newest_of, rule_of, top_label, totals
 from signaldb_query.operations.overviews.versions import by_version
 
@@ -106,7 +106,7 @@ def _agent(
 
 
 def _evaluators(
-    history: History, start_ns: int, step: int, points: int
+    history: Timeline, start_ns: int, step: int, points: int
 ) -> dict[str | None, list[AgentEvaluator]]:
     """By agent. A *line* is one evaluator on one agent."""
     tallies = history.tallies

@@ -11,7 +11,7 @@ from signaldb_core.records.arrays import Ints
 from signaldb_core.scoring.pass_rule import rule_for
 from signaldb_core.times import parse_window, to_datetime
 from signaldb_query.operations.context import Context, Permission
-from signaldb_query.operations.overviews.history import History, read_history
+from signaldb_query.operations.overviews.history import Timeline, read_history
 from signaldb_query.operations.overviews.totals import Total, newest_of, rule_of, texts_in, totals
 
 # By whether there are scores and labels, and offline and production results.
@@ -44,7 +44,7 @@ def list_evaluators(context: Context, *, start: str = "now-30d", end: str = "now
 
 
 def _evaluator(
-    history: History, saved: dict[str, EvaluatorSettings], name: str, rows: Ints, total: Total
+    history: Timeline, saved: dict[str, EvaluatorSettings], name: str, rows: Ints, total: Total
 ) -> Evaluator:
     tallies, settings = history.tallies, saved.get(name, EvaluatorSettings())
     newest = newest_of(tallies, rows) if len(rows) else None

@@ -27,7 +27,7 @@ _OF_RUN = {"time_ns": "started_ns", "end_ns": "last_result_ns"} | {
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class Timeline:
     """Rows of `scoring.tallies`, oldest first, with the `time_ns`, `end_ns`, `run_id` and `set` of each.
 
     A run or an hour is never cut: it counts in the window that holds its end. An hour has no `run_id`.
@@ -40,7 +40,7 @@ class History:
 
 def read_history(
     context: Context, source: Source, window: tuple[int, int], more: tuple[str, ...], agent: str | None = None
-) -> History:
+) -> Timeline:
     """`more` names the columns that are wanted beside those of `Totals`."""
     settings = context.store.read_model.settings(context.dataset_key)
     rows = _read(context, source, window, more, agent, settings)
@@ -53,7 +53,7 @@ def read_history(
     tallies = rows.filter(pc.field("name").is_valid())
     if shared := _shared_crashes(parts, tallies):
         tallies = pa.concat_tables([tallies, *shared])
-    return History(parts, _in_order(tallies), settings)
+    return Timeline(parts, _in_order(tallies), settings)
 
 
 def _subjects(rows: pa.Table) -> Ints:

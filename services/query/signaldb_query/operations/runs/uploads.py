@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 
 from signaldb_core.compare.warnings import scale_warnings
 from signaldb_core.errors import BadData, TimedOut, TooLarge, Unavailable
-from signaldb_core.files import FORMATS, MAX_FILE_BYTES, ReadOptions, ResultsFile
 from signaldb_core.files.content import Content
-from signaldb_core.files.options import TABLE_FORMATS, UPLOAD_LIMITS
+from signaldb_core.files.options import FORMATS, MAX_FILE_BYTES, TABLE_FORMATS, UPLOAD_LIMITS, ReadOptions
 from signaldb_core.files.reading import read_as, recognise
 from signaldb_core.files.run_values import (
     check_run_values,
@@ -21,6 +20,7 @@ from signaldb_core.files.run_values import (
     run_id_of_file,
     run_values,
 )
+from signaldb_core.files.tables.table import ResultsFile
 from signaldb_core.models.base import Link
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.ingests import Upload, UploadedEvaluator, UploadPreview, UploadSummary
