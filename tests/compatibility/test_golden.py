@@ -2,19 +2,24 @@
 
 import json
 import lzma
+import signal
 import subprocess
 import sys
 import tarfile
+from contextlib import closing, nullcontext
 
 import psycopg
 import pytest
+import sqlalchemy as sa
 
 from signaldb_client import Client
 from signaldb_server.commands.backups import restore
 from signaldb_server.commands.serve import migrate
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
+from signaldb_store import Store, tables
 from signaldb_store.versions import STORE_FORMAT
+from support import postgres
 from support.golden import GOLDEN, ask, close_runs, send
 from support.servers import ANY_PORTS
 
@@ -101,30 +106,56 @@ def test_a_backup_restores(release, tmp_path, database_url):
     assert_same_answers(release, tmp_path, database_url)
 
 
-KILLED_MIDWAY = """
-import os, sys
+# Migrates a batch at a time, and sends itself SIGKILL just after a function has returned so many times.
+KILLED = """
+import os, pkgutil, signal, sys
 from pathlib import Path
-from alembic import op
 from signaldb_store import Store
+from signaldb_store.write import backfill
 
-def add_column(table, column, plain=op.add_column):
-    plain(table, column)
-    if table == "results":
-        os._exit(9)
+data_dir, database_url, holder, name, calls = sys.argv[1:]
+holder, left = pkgutil.resolve_name(holder), iter(range(int(calls) - 1))
 
-op.add_column = add_column
-Store.open(data_dir=Path(sys.argv[1]), database_url=sys.argv[2] or None, migrate=True)
+def dying(*arguments, plain=getattr(holder, name), **named):
+    found = plain(*arguments, **named)
+    if next(left, None) is None:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return found
+
+setattr(holder, name, dying)
+backfill.ROWS_AT_ONCE = backfill._BATCHES_TOGETHER = 1
+Store.open(data_dir=Path(data_dir), database_url=database_url or None, migrate=True)
 """
+IN_THE_TABLES = [("alembic.op", "add_column", 6), ("signaldb_migrations", "upgrade", 1)]
+AROUND_DUCKDBS_COPY = [("shutil", "copyfile", 1), ("pathlib:Path", "replace", 1)]
+IN_THE_BACKFILL = [
+    ("signaldb_store.write.backfill", "_identify", 1),  # Before its first step is committed.
+    ("signaldb_store.write.backfill", "join_by_hash", 2),  # Between two steps.
+    ("signaldb_store.write.backfill", "_identify", 1),  # Before the next is committed.
+]
+
+
+def ids_and_times(data_dir, database_url=None):
+    with closing(Store.open(data_dir=data_dir, database_url=database_url, migrate=True)) as store:
+        return [
+            sorted(store.database.rows(sa.select(table.c.record_id, table.c.time_ns)))
+            for table in (tables.results, tables.waiting_results, tables.logs)
+        ]
 
 
 @pytest.mark.slow
-def test_a_migration_that_is_killed_midway_can_be_run_again(tmp_path, database_url):
+def test_a_migration_that_is_killed_again_and_again_ends_as_one_that_is_not(tmp_path, database_url):
+    killed, unharmed, points = tmp_path / "killed", tmp_path / "unharmed", IN_THE_TABLES
     if database_url:
         load_dump("format-1", database_url)
     else:
-        unpack_folder("format-1", tmp_path)
-    killed = subprocess.run([sys.executable, "-c", KILLED_MIDWAY, tmp_path / "data", database_url or ""])
-    assert killed.returncode == 9
-    if database_url:
-        migrate(database_url=database_url)
-    assert_same_answers("format-1", tmp_path / "data", database_url)
+        unpack_folder("format-1", killed)
+        points = [AROUND_DUCKDBS_COPY[0], *points, AROUND_DUCKDBS_COPY[1]]
+    for point in points + IN_THE_BACKFILL:
+        command = [sys.executable, "-c", KILLED, killed / "data", database_url or "", *map(str, point)]
+        assert subprocess.run(command).returncode == -signal.SIGKILL, point
+
+    with postgres.database(database_url) if database_url else nullcontext() as other_url:
+        load_dump("format-1", other_url) if other_url else unpack_folder("format-1", unharmed)
+        assert ids_and_times(killed / "data", database_url) == ids_and_times(unharmed / "data", other_url)
+    assert_same_answers("format-1", killed / "data", database_url)

@@ -15,7 +15,7 @@ from signaldb_core.models.accounts import TenantChange
 from signaldb_core.models.query import read_query
 from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.times import DAY
-from signaldb_store import Store, backups, tables, without_waiting
+from signaldb_store import Store, audit, backups, tables, without_waiting
 from signaldb_store.query_ir.sources import ResultLayout
 from signaldb_store.read import exported
 from signaldb_store.write import retention, stretches
@@ -141,7 +141,8 @@ def test_a_deleted_tenant_is_in_no_backup_and_its_rows_go_in_steps_that_survive_
 
     archive = zipfile.ZipFile(io.BytesIO(b"".join(backups.write_backup(store.database))))
     parts = [pq.read_table(archive.open(name)) for name in archive.namelist() if name.endswith(".parquet")]
-    assert {tenant for part in parts for tenant in part["tenant"].to_pylist()} == {kept.tenant}
+    owners = {tenant for part in parts for tenant in part["tenant"].to_pylist()}
+    assert owners == {kept.tenant, audit.NO_TENANT}
 
     left = [10]
     for _ in store.deletions.finish(key):
