@@ -97,10 +97,9 @@ def check_pair(dataset, settings, chance):
         case = cases.get_case(context, comparisons.find_runs(context, *ids), case_id)
         for each in case.change.evaluators:
             each.explanation = None
-        of_a_trial = {"tools", "baseline_trace_id", "candidate_trace_id"}  # A case shows its worst.
         expected = plain.pair.change(case_id)
         plain.stability(0.05).mark([expected] if plain.history else [])
-        assert case.change.model_dump(exclude=of_a_trial) == expected.model_dump(exclude=of_a_trial)
+        assert case.change.model_dump(exclude={"tools"}) == expected.model_dump(exclude={"tools"})
         for side, whole in zip((case.baseline, case.candidate), plain.runs, strict=True):
             row = whole.scored.case_row(case_id)
             assert (side and side.cells) == (row and row.cells)
