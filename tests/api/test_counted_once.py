@@ -131,6 +131,13 @@ def test_the_order_of_attributes_and_a_collectors_additions_make_no_new_result(t
     assert shown["id"] == row["id"] and len(row["id"]) == 16
 
 
+def test_the_order_of_a_resources_attributes_makes_no_new_result(tenant):
+    record, pairs = scored("a", time_unix_nano=time.time_ns()), [("host.name", "h"), ("env", "ci")]
+    for in_order in (pairs, pairs[::-1]):
+        send(tenant, record, resource=dict(in_order))
+    assert len(exported(tenant)) == 1
+
+
 def test_equal_results_from_two_processes_with_a_coarse_clock_both_count(tenant):
     for pod in "abab":
         send(tenant, otlp.result(time_unix_nano=EARLIER), resource=RESOURCE | {"service.instance.id": pod})

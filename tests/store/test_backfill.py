@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 from signaldb_core.times import HOUR
@@ -60,6 +61,8 @@ def stored(store, dataset_key):
 def format_1(store, monkeypatch):
     """Stores exports as format 1 did: every record, under the time that it came with, and without an id."""
 
+    todays_hashes = rows.origin_hashes
+
     def fill(exports):
         dataset_key = new_caller(store)[1].dataset_key
         with monkeypatch.context() as patch:
@@ -70,6 +73,7 @@ def format_1(store, monkeypatch):
                     records.append_column("record_id", [np.arange(len(records))]) if len(records) else records
                 ),
             )
+            patch.setattr(rows, "origin_hashes", lambda origins: pc.negate(todays_hashes(origins)))
             patch.setattr(duplicates, "copies", lambda *given: np.zeros(len(given[-1]), bool))
             commit(store, dataset_key, exports)
         with store.database.write() as connection:

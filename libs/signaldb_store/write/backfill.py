@@ -20,7 +20,7 @@ from signaldb_store import tables
 from signaldb_store.derived.saving import forget_runs
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among, join_by_hash
-from signaldb_store.tables import logs, results, runs, waiting_results, within
+from signaldb_store.tables import logs, origins, results, runs, waiting_results, within
 from signaldb_store.write import counting, duplicates, rows
 
 ROWS_AT_ONCE = 100_000
@@ -81,8 +81,17 @@ def _plan(database: Database, table: sa.Table) -> Iterator[_Step]:
 
 def _identify(database: Database, connection: sa.Connection, step: _Step) -> None:
     table = step.table
+    # Format 1 hashed an origin's attributes in the order in which they were sent.
+    used = origins.c.origin.in_(sa.select(table.c.origin).where(step.chosen))
+    known = database.fetch(connection, origins.select().where(within(origins, step.dataset_key), used))
+    hashes = rows.origin_hashes(known)
+
+    def content_of(part: pa.Table) -> pa.Table:
+        rehashed = hashes.take(pc.index_in(part["origin"], known["origin"]))
+        return record_ids.content_of(part.drop_columns("origin").append_column("origin", rehashed))
+
     parts = [
-        (record_ids.content_of(part), columns.subset(part, [*rows.PLACE, "run", "run_id"]))
+        (content_of(part), columns.subset(part, [*rows.PLACE, "run", "run_id"]))
         for part in database.stream(connection, _with_run_ids(table).where(step.chosen))
     ]
     if not parts:  # Another process has taken this step.

@@ -1,6 +1,7 @@
 """Lays many batches out as rows of the store's tables."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from hashlib import blake2b
 
 import numpy as np
@@ -38,6 +39,21 @@ def hashes_of(trace_ids: Collection[str]) -> list[int]:
     return hashes
 
 
+def origin_hashes(origins: pa.Table) -> pa.Array:
+    """Of each one's content, whatever the order of its attributes. Record ids rest on it."""
+
+    @cache
+    def digest(*content: str | None) -> bytes:
+        values = [
+            orjson.loads(value) if value and name.endswith("_attributes") else value
+            for name, value in zip(_ORIGIN_CONTENT, content, strict=True)
+        ]
+        return blake2b(orjson.dumps(values, option=orjson.OPT_SORT_KEYS), digest_size=8).digest()
+
+    digests = map(digest, *(origins[name].to_pylist() for name in _ORIGIN_CONTENT))
+    return pa.array(np.frombuffer(b"".join(digests), "<i8"))
+
+
 class BatchRows:
     """`numbers` are the batches' internal ids."""
 
@@ -60,9 +76,7 @@ class BatchRows:
     def _hash_origins(self) -> tuple[pa.Table, pa.Array, pa.Array]:
         parts = [batch.origins for batch in self._batches]
         origins, owners = columns.complete(columns.stack(parts), columns.ORIGINS), self._owners(parts)
-        contents = zip(*(origins[name].to_pylist() for name in _ORIGIN_CONTENT), strict=True)
-        digests = b"".join(blake2b(orjson.dumps(content), digest_size=8).digest() for content in contents)
-        hashes = pa.array(np.frombuffer(digests, "<i8"))
+        hashes = origin_hashes(origins)
         keys = {name: self._per_batch[name][owners] for name in PLACE} | {"origin": hashes}
         rows = pa.table(keys | {name: origins[name] for name in _ORIGIN_CONTENT})
         distinct = rows.group_by(rows.column_names).aggregate([])
