@@ -183,7 +183,7 @@ def main() -> int:
     targets.at_least("scores, against the faster peer", own.scores / max(f.scores for f in theirs), 30)
     targets.at_least("spans, against the faster peer", own.spans / max(f.spans for f in theirs), 20)
     fastest = min(f.comparison for f in theirs)
-    targets.at_least("comparison, against the faster peer", fastest / own.comparison, 10)
+    targets.at_least("comparison, against the faster peer", fastest / own.comparison, 15)
     return targets.exit_code
 
 

@@ -80,7 +80,7 @@ class LongTexts:
             return VECTOR_ROWS
         read = {each for each in find_tables(query) if isinstance(each, sa.Table)}
         longest = sum(_longest_row(connection, table) for table in read)
-        return max(_MIN_ROWS, min(VECTOR_ROWS, 2 * GROUP_BYTES // max(longest, 1)))
+        return max(_MIN_ROWS, min(VECTOR_ROWS, GROUP_BYTES // max(longest, 1)))
 
 
 def _leave_gap(driver: Any, table: sa.Table, batch: int) -> None:
