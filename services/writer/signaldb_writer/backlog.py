@@ -19,6 +19,8 @@ from signaldb_writer.wal.log import LogLocation
 # One transaction's limits. The smaller holds while other tenants are active, who wait for it to end.
 COMMIT_BYTES, SHARED_COMMIT_BYTES = 48 << 20, 8 << 20
 COMMIT_BATCHES = 4096
+# So much is committed without lingering, which lets a burst be stored while the rest of it is decoded.
+_DUE_BYTES = 16 << 20
 _ACTIVE_SECONDS = 60
 # Tenants with no more than this share a transaction.
 _SMALL_BYTES = 1 << 20
@@ -244,7 +246,7 @@ class Backlog:
 
     @property
     def _enough(self) -> int:
-        return min(COMMIT_BYTES, self._limit // 2)
+        return min(_DUE_BYTES, COMMIT_BYTES, self._limit // 2)
 
     def _hold(self, tenant: int, size: int) -> None:
         self._size += size
