@@ -11,6 +11,7 @@ from signaldb_client.calls.eval_sets import EvalSetCalls
 from signaldb_client.calls.members import MemberCalls
 from signaldb_client.calls.overviews import OverviewCalls
 from signaldb_client.calls.processors import ProcessorCalls
+from signaldb_client.calls.reviews import ReviewCalls
 from signaldb_client.calls.runs import RunCalls
 from signaldb_client.calls.uploads import UploadCalls
 from signaldb_client.connection import MCP_PATH, Body
@@ -38,6 +39,7 @@ class Client(
     MemberCalls,
     OverviewCalls,
     ProcessorCalls,
+    ReviewCalls,
     RunCalls,
     UploadCalls,
 ):

@@ -24,6 +24,7 @@ from signaldb_store.read.ingests import Ingests
 from signaldb_store.read.records import Records
 from signaldb_store.read.runs import Runs
 from signaldb_store.read.trace_search import TraceSearch
+from signaldb_store.reviews import Reviews
 from signaldb_store.write import backfill
 from signaldb_store.write.commits import Commits
 from signaldb_store.write.deletions import Deletions
@@ -48,6 +49,7 @@ class Store:
         self.processors = Processors(database, self.accounts.processors_changed)
         self.queries = Queries(database)
         self.records = Records(database)
+        self.reviews = Reviews(database)
         self.runs = Runs(database)
         self.waiting = Waiting(database)
         self.read_model = ReadModel(database, self.waiting)

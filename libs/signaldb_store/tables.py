@@ -326,6 +326,42 @@ decisions = Table(
     _required("body", TEXT),  # JSON.
 )
 
+# People's verdicts on a judgement: one evaluator on one trial of a run's case, or on a production trace.
+reviews = Table(
+    "reviews",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("id", TEXT),
+    Column("run", BigInteger),
+    *(Column(name, TEXT, quote=True) for name in ("run_id", "set", "case_id")),
+    Column("trial", BigInteger),
+    # Only in production: the trace, and the hours that its results are in.
+    Column("trace_id", TEXT),
+    *(Column(name, BigInteger) for name in ("first_hour", "last_hour")),
+    _required("name", TEXT),  # The evaluator.
+    Column("result", BigInteger),  # In a run, the `record_id` of the judgement's first result.
+    Column("answer", BigInteger),  # The hash by which it carries over, if it can: see `derived.answers`.
+    _required("topic"),  # Reviews that must agree share it: the answer, else a hash of the judgement.
+    _required("verdict", TEXT),
+    Column("note", TEXT),
+    _required("settles", Boolean),
+    # What the judge had said at the time, and its implementation.
+    Column("judge_verdict", TEXT),
+    Column("judge_score", Double),
+    Column("judge", TEXT),
+    # The item of a queue that it answers, if any.
+    Column("queue", TEXT),
+    Column("item", BigInteger),
+    *(_required(name, TEXT) for name in ("author", "author_name")),
+    _required("created_ns"),
+    Column("withdrawn_ns", BigInteger),
+    Column("withdrawn_by", TEXT),
+)
+
+# A dataset's `mark` changes with its reviews, which tells whether what was worked out from them is behind.
+review_changes = Table("review_changes", metadata, _key("tenant"), _key("dataset"), _required("mark"))
+
 eval_sets = Table(
     "eval_sets",
     metadata,
@@ -398,6 +434,7 @@ tallies = _derived(
     *_columns(TALLIES, without=("subject",)),
     *(Column(name, BigInteger) for name in ("changes", "spans", "program")),
     Column("settings", TEXT),
+    Column("reviews", BigInteger),
 )
 trial_usage = _derived(
     "trial_usage",
@@ -406,9 +443,10 @@ trial_usage = _derived(
     Column("priced", Boolean),
 )
 case_inputs = _derived("case_inputs", *map(_required, ("subject", "version", "case_hash", "input_hash")))
+result_answers = _derived("result_answers", *map(_required, ("subject", "result", "answer")))
 span_marks = _derived("span_marks", *map(_required, ("subject", "mark")))
 trace_arrivals = _derived("trace_arrivals", *map(_required, ("token", "size")), _required("traces", TEXT))
-DERIVED = (rollups, tallies, trial_usage, case_inputs, span_marks, trace_arrivals)
+DERIVED = (rollups, tallies, trial_usage, case_inputs, result_answers, span_marks, trace_arrivals)
 
 
 def data_tables() -> list[Table]:

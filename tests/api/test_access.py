@@ -75,6 +75,10 @@ class Stage:
         self.own.put([run | {"case_id": "a", "name": "E", "score": 1.0}])
         return run_id
 
+    def spare_review(self):
+        review = rules.A_REVIEW | {"run": self.spare_run()}
+        return self.own.http.post("/evals/reviews", json={"reviews": [review]}).json()["reviews"][0]["id"]
+
     def spare_set(self):
         spec = EvalSetSpec(name=self.fresh(), agent="triage", cases=[{"id": "a", "input": "?"}])
         return self.store.eval_set_edits.create(self.place, spec).name

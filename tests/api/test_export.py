@@ -122,9 +122,9 @@ def test_every_format_carries_every_stored_column(tenant):
     expected |= {"time_ns": 77, "sent_ns": 5, "id": lines(tenant, "text")[0]["id"]}
     del expected["origin"]
     parquet = pyarrow.parquet.read_table(pa.BufferReader(export(tenant, "text", "parquet").content))
-    assert parquet.to_pylist() == [expected]
+    assert parquet.to_pylist() == [expected | {"review": None}]
     assert list(csv.DictReader(io.StringIO(export(tenant, "text", "csv").text))) == [
-        {name: str(value) for name, value in expected.items()}
+        {name: str(value) for name, value in expected.items()} | {"review": ""}
     ]
     assert lines(tenant, "text") == [
         {name: {"k": [1]} if name.endswith("attributes") else value for name, value in expected.items()}

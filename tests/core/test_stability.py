@@ -232,6 +232,9 @@ class Watched:
         self.reads.append(sum(map(len, tables)))
         return tables
 
+    def has_reviews(self, run_ids):
+        return self._history.has_reviews(run_ids)
+
 
 @pytest.mark.parametrize(
     ("failing", "reads"), [((), []), ((1, 2), [20 * 202]), ((1, 2, 3), [20 * 203, 20 * 1000])]

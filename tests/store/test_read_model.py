@@ -174,7 +174,7 @@ def test_derived_answers_are_those_of_the_records_at_length(dataset, seed):
 def test_nothing_is_kept_of_a_run_that_is_deleted_while_it_is_being_built(dataset):
     dataset.put(tidy_runs(2, 2, input="question"), spans=spans_of(2, 2))
     dataset.run_job()
-    assert sum(map(bool, dataset.derived_rows().values())) == len(tables.DERIVED) - 1
+    assert sum(map(bool, dataset.derived_rows().values())) == len(tables.DERIVED) - 2
     dataset.put(tidy_runs(2, 1, trial=1))
     stamps = dataset.model.with_spans(dataset.key, [run.stamp for run in dataset.runs()])
     records, settings = dataset.model.records(dataset.key), dataset.model.settings(dataset.key)

@@ -17,7 +17,7 @@ from support.scenario import trace_id
 ANYONE, MEMBER, ADMIN_KEY = [{"anyone"}], [{"member"}], [{"admin-key"}]
 READ = [{"evals:read", "logs:read"}]
 SETS, TRACES, LOGS = [{"evals:read"}], [{"traces:read"}], [{"logs:read"}]
-WRITE = [{"evals:write"}]
+WRITE, REVIEW = [{"evals:write"}], [{"evals:write", "evals:review"}]
 UPLOAD = [{"evals:write", "evals:upload"}]
 GATE = [{"evals:read", "logs:read", "evals:upload"}]
 SEND = [{"evals:read", "logs:read", "evals:write", "evals:upload", "logs:write", "traces:write"}]
@@ -58,6 +58,7 @@ NEW, CASE = {"id": "new"}, {"case": "refund"}
 TRACE = trace_id("new", "refund")
 SPARE_SET, SPARE_RUN = _set("{spare_set}"), {"id": "{spare_run}"}
 EVALUATOR, AGENT = {"name": "Correctness"}, {"agent": "triage"}
+A_REVIEW = {"run": "{spare_run}", "case": "a", "evaluator": "E", "verdict": "fail"}
 OWN = {"tenant": "{tenant}"}
 A_KEY, A_MEMBER, A_PERSONAL_KEY = {"id": "{spare_key}"}, {"id": "{spare_member}"}, {"id": "{spare_own_key}"}
 REMOVED, INVITED = {"id": "{spare_removed_member}"}, {"email": "{fresh}@example.com", "role": "viewer"}
@@ -80,6 +81,10 @@ API = {
     "GET /evals/cases": Rule(READ, {"run": "new"}),
     "GET /evals/case": Rule(READ, {"run": "new"} | CASE),
     "GET /traces/{trace_id}": Rule(TRACES, {"trace_id": TRACE}),
+    "GET /evals/reviews": Rule(READ, {"run": "new"}),
+    "POST /evals/reviews": Rule(REVIEW, body={"reviews": [A_REVIEW]}, audit="review.add"),
+    # Another's. A reviewer may withdraw their own.
+    "DELETE /evals/reviews": Rule(WRITE, {"id": "{spare_review}"}, audit="review.withdraw"),
     "GET /evals/policies": Rule(READ),
     "GET /evals/policy": Rule(GATE, {"agent": "{spare_policy}"}),
     "PUT /evals/policy": Rule(WRITE, {"agent": "{fresh}"}, {"alpha": 0.1}, "policy.set"),
@@ -168,6 +173,8 @@ PAGES = {
     "POST /evals/run/pin": Rule(WRITE, SPARE_RUN, audit="run.pin"),
     "POST /evals/run/close": Rule(UPLOAD, SPARE_RUN, audit="run.close"),
     "POST /evals/run/delete": Rule(WRITE, SPARE_RUN, audit="run.delete"),
+    "POST /evals/reviews": Rule(REVIEW, A_REVIEW, audit="review.add"),
+    "POST /evals/reviews/withdraw": Rule(WRITE, {"id": "{spare_review}"}, audit="review.withdraw"),
     "POST /evals/upload": Rule(WRITE, NEW_RUN | {"version": "{fresh}", "file": "r.csv"}, CSV, adds_data=True),
     "POST /evals/upload/preview": Rule(WRITE, RUN | {"file": "r.csv"}, CSV),
     "POST /evals/upload/undo": Rule(WRITE, {"run_id": "{spare_run}"}, audit="run.delete"),

@@ -18,6 +18,7 @@ CALLS = {
     "gate_eval_run": (SIDES, READ_RESULTS),
     "get_gate_policy": ({"agent": "triage"}, READ_RESULTS),
     "list_gate_decisions": ({"run": "new"}, READ_RESULTS),
+    "list_reviews": ({"run": "new"}, READ_RESULTS),
     "list_eval_cases": ({"run": "new"}, READ_RESULTS),
     "get_eval_case": ({"run": "new", "case_id": "refund"}, READ_RESULTS),
     "get_trace": ({"trace_id": trace_id("new", "refund")}, ("traces:read",)),

@@ -35,4 +35,5 @@ def cell(found: Cell | None) -> Markup:
     kind = "crashed" if only_crashed(found) else found.verdict or ("error" if found.errors else None)
     shown = Markup('<span class="cell">%s%s</span>') % (mark(kind), cell_score(found) or kind or "no verdict")
     remark, tone = cell_remark(found), "hint warn" if found.errors or found.task_errors else "hint"
+    remark = ", ".join(filter(None, (remark, None if found.review == "confirmed" else found.review)))
     return shown + Markup(' <span class="%s">(%s)</span>') % (tone, remark) if remark else shown

@@ -16,7 +16,7 @@ from signaldb_core.files.tables.table import ResultsFile
 from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.runs import Run
 from signaldb_core.records import arrays
-from signaldb_core.records.columns import SCORING
+from signaldb_core.records.columns import REVIEW, SCORING
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.set_versions import case_digest
 from signaldb_core.stability.history import LoadedRun
@@ -36,7 +36,8 @@ class LocalSide:
 
     @classmethod
     def of_file(cls, name: str, file: ResultsFile) -> Self:
-        data = RunData.of_file(name, file.results, file.agent, file.version, file.set)
+        results = file.results if file.reviews is None else file.results.append_column(REVIEW, file.reviews)
+        data = RunData.of_file(name, results, file.agent, file.version, file.set)
         about: dict[str, object] = {"set_version": _first(file.results, "set_version")}
         try:
             state = RunState.model_validate_json(file.run_state) if file.run_state else None
@@ -54,7 +55,8 @@ class LocalSide:
         export = io.BytesIO()
         client.export_run(run.run_id, export, format="parquet")
         read = [name for name in SCORING.names if name != "batch"]
-        results = pyarrow.parquet.read_table(export, columns=[*read, "input", "explanation", RUN_STATE])
+        # It passes over a column that an older server does not write.
+        results = pyarrow.parquet.ParquetFile(export).read([*read, "input", "explanation", RUN_STATE, REVIEW])
         data = RunData(results=results, describe=lambda figures: run.model_copy(update=dict(figures)))
         return cls(data, RunState.model_validate_json(_first(results, RUN_STATE) or "{}"))
 

@@ -18,6 +18,7 @@ from signaldb_cli.commands import (
     overviews,
     processors,
     query,
+    reviews,
     runs,
     upload,
 )
@@ -28,6 +29,7 @@ evals.add_typer(upload.commands)
 evals.add_typer(compare.commands)
 evals.add_typer(gate.commands)
 evals.add_typer(decisions.commands)
+evals.add_typer(reviews.commands)
 evals.add_typer(drift.commands)
 evals.add_typer(cases.commands)
 evals.add_typer(runs.commands)

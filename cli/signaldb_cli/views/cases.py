@@ -3,7 +3,7 @@
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, GOOD, STRONG, Part
 from signaldb_cli.tables import Field, facts, table
-from signaldb_cli.views import changes, traces
+from signaldb_cli.views import changes, reviews, traces
 from signaldb_core.models.cases import Case, CaseInRun, CaseList, CaseRow, Result
 from signaldb_core.models.comparison import CaseChange
 from signaldb_core.present import formatting
@@ -102,6 +102,8 @@ def show_case(case: Case) -> None:
     _show_conversation(shown, before, case.first_different_turn)
     output.line()
     _show_evaluators(shown, before, case.change)
+    for side in filter(None, (before, shown)):
+        reviews.show_reviewed(side)
     if shown.trace:
         output.line()
         traces.show_trace(shown.trace, explain=False)

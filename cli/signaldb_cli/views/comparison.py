@@ -15,6 +15,7 @@ from signaldb_core.models.runs import Figures, as_reference
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count
 from signaldb_core.present.moves import BETTER, UNDIRECTED, WORSE, clearly_rose, stability_tally
+from signaldb_core.present.reviews import of_both
 
 _LISTED_IDS = 8
 
@@ -34,6 +35,8 @@ class UsageLine:
 def show_comparison(comparison: Comparison, offset: int = 0) -> None:
     show_figures(comparison)
     show_cases(comparison, offset)
+    for sentence in of_both(comparison):
+        output.prose(sentence)
     for warning in comparison.warnings:
         output.warn(warning)
 

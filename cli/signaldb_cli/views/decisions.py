@@ -38,7 +38,7 @@ def show_decisions(found: DecisionList) -> None:
             f" against {each.baseline}{' (deleted)' * each.baseline_deleted}",
             f", under {policy_name(each.policy_source)}",
             (f", {formatting.moment(each.decided_at)} UTC", FAINT),
-            (". The run has gained results since" * each.outdated, CAUTION),
+            (". The run has gained results or reviews since" * each.outdated, CAUTION),
             lead=(f"{mark} ", colour),
         )
         for reason in each.reasons:

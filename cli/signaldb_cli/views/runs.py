@@ -11,6 +11,7 @@ from signaldb_core.models.runs import EvaluatorFigures, Run, RunList
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count, percent
 from signaldb_core.present.moves import NO_DIRECTION
+from signaldb_core.present.reviews import summary
 from signaldb_core.present.run_states import gaps_of, state_of
 
 
@@ -101,6 +102,7 @@ def show_run(run: Run) -> None:
             ("Subset", (run.case_subset, CAUTION) if run.case_subset else ""),
             ("Of its set", coverage(run)),
             ("Pass rate", percent(run.pass_rate) + counting(run.task_errors)),
+            ("Reviews", summary(run.reviews) if run.reviews else ""),
             ("Judging", ", ".join(spent(run.judge_tokens, run.judge_cost_usd))),
             ("Status", output.text(status(run), reasons)),
         ]

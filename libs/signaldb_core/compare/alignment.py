@@ -75,6 +75,7 @@ class Side:
         self.passes, self.fails = self.by_cell(run.cells.passes, 0), self.by_cell(run.cells.fails, 0)
         self.crashes = self.by_case(run.rows.crashes, 0)
         self.cell_crashes = self.crashes[cell_case]
+        self.review = self.by_cell(run.cells.review, -1)
         self.trial_counts: TrialCounts | None = None  # Kept by `losses.tally`, which many checks call.
 
     def count_crashes(self, cells: Flags) -> None:
@@ -98,7 +99,7 @@ class Side:
     def cells(self, wanted: Ints) -> list[dict[str, object] | None]:
         """As `cell_fields`. None for a cell for which this run has neither a result nor a crash."""
         errors = self.by_cell(self.run.cells.errors, 0)
-        found = cell_fields(self.mean, self.pass_rate, errors, self.cell_crashes, wanted)
+        found = cell_fields(self.mean, self.pass_rate, errors, self.cell_crashes, self.review, wanted)
         known = (self.cell[wanted] >= 0) | (self.cell_crashes[wanted] > 0)
         return [cell if is_known else None for cell, is_known in zip(found, known.tolist(), strict=True)]
 
@@ -143,6 +144,22 @@ class Alignment:
         self.shared = self.before.ran & self.after.ran
         ends = np.searchsorted(self.name, np.arange(len(self.names) + 1)).tolist()
         self.cells_of = [slice(ends[index], ends[index + 1]) for index in range(len(self.names))]
+
+    @lazy
+    def corrected(self) -> Flags:
+        """The cells in which a review changed a verdict of either run."""
+        found = np.zeros(len(self.case), dtype=np.bool_)
+        for side in (self.before, self.after):
+            if side.run.rows.reviews:
+                found |= side.count(side.run.rows.corrected) > 0
+        return found
+
+    def means_say_nothing(self, cells: slice = slice(None)) -> Flags:
+        """A corrected score only stands for its verdict, so beside an equal pass rate it is no change."""
+        before, after = self.before, self.after
+        found: Flags = self.corrected[cells] & (before.pass_rate[cells] == after.pass_rate[cells])
+        found &= before.mean[cells] != after.mean[cells]
+        return found
 
     def other(self, side: Side) -> Side:
         return self.after if side is self.before else self.before

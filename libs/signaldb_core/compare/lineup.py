@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,12 +27,13 @@ from signaldb_core.models.stability import Rerun
 from signaldb_core.records import arrays
 from signaldb_core.scoring.facts import Doubts
 from signaldb_core.scoring.pass_rule import Rule, rules_for
+from signaldb_core.scoring.reviews import as_earlier, disputes_in, without_reviews
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
 from signaldb_core.stability.assessment import Assessment, assess
-from signaldb_core.stability.history import History
+from signaldb_core.stability.history import History, UnreviewedHistory
 
 # Below this many results in a run, a second thread costs more than it saves.
 _THREADED_FROM = 5000
@@ -61,6 +62,13 @@ class LinedUpRun:
     def still_open(self) -> bool:
         """An upload is whole when it arrives, so only results sent over OTLP leave a run open."""
         return self.run.status == "running" and arrays.encode(self.results, "source")[0] != ["upload"]
+
+    def unreviewed(self) -> Self:
+        if not self.scored.rows.reviews:
+            return self
+        scored = ScoredRun(without_reviews(self.results), self.scored.rules)
+        scored.usage = self.scored.usage
+        return replace(self, scored=scored)
 
     def stored_ids(self, case_ids: Collection[str]) -> list[str]:
         """The ids under which these cases of the lineup were sent."""
@@ -92,6 +100,11 @@ class Lineup:
         # This one's own methods would make a cycle, and keep both runs in memory until a rare collection.
         source = copy(self)
         return RunChanges(pair, self.activities(), source.explained, hidden, source.remembered)
+
+    def unreviewed(self) -> Self:
+        """As it would be on the judges' verdicts alone."""
+        history = self.history and UnreviewedHistory(self.history)
+        return replace(self, runs=[each.unreviewed() for each in self.runs], history=history)
 
     def remembered(self, find: Callable[[], list[Found]]) -> list[Found]:
         return find()
@@ -148,6 +161,8 @@ def line_up(
     Parts of runs need the `rules` of the whole ones, which then stand in for the settings.
     """
     tables = [with_trial_verdicts_applied(run.results.combine_chunks()) for run in runs]
+    disputes = disputes_in(tables[-1])
+    tables[:-1] = [as_earlier(table, disputes) for table in tables[:-1]]
     shared = rules_for(tables, settings or {}) if rules is None else rules
     if pairings is None:
         last = inputs_of(tables[-1:]) if len(runs) > 1 else {}

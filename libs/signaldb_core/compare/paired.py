@@ -148,7 +148,7 @@ def _evaluator_tests(pair: Alignment, index: int) -> list[PairedTest]:
             )
         )
 
-    scored = ~np.isnan(before.mean[own]) & ~np.isnan(after.mean[own])
+    scored = ~np.isnan(before.mean[own]) & ~np.isnan(after.mean[own]) & ~pair.means_say_nothing(own)
     if scored.any():
         old, new = before.mean[own][scored], after.mean[own][scored]
         scale = WidenedScale.covering(rule.scale, old, new)

@@ -63,6 +63,7 @@ class RunPair(Alignment):
         least = np.array([rule.min_change for rule in self.rules])[self.name]
         width = np.array([arrays.finite(rule.scale[1] - rule.scale[0]) for rule in self.rules])[self.name]
         change, rate_change = arrays.difference(after.mean, before.mean), after.pass_rate - before.pass_rate
+        change = np.where(self.means_say_nothing(), np.nan, change)
         flip = np.where(np.isnan(rate_change), 0, after.verdict - before.verdict)
         new_crashes = (after.cell_crashes > before.cell_crashes) & (rate_change < 0)
         with np.errstate(over="ignore"):
@@ -275,6 +276,7 @@ class RunPair(Alignment):
             *warnings.scale_warnings(self.baseline, self.candidate),
             *warnings.threshold_warnings(self.baseline, self.candidate),
             *warnings.left_out_warnings(self),
+            *warnings.dispute_warnings(baseline, candidate),
         ]
         if (tested := len(self.slice_tests)) < len(self.slices):
             found.append(

@@ -11,6 +11,7 @@ from signaldb_core.compare.pairing import Pairing
 from signaldb_core.models.base import Direction
 from signaldb_core.models.runs import Run
 from signaldb_core.present.formatting import count as counted
+from signaldb_core.present.reviews import DISAGREEMENTS
 from signaldb_core.records import arrays
 from signaldb_core.scoring.doubts import is_about_unit
 from signaldb_core.scoring.pass_rule import Rule
@@ -207,3 +208,12 @@ def still_waiting(run_id: str, results: int) -> str:
         f"{counted(results, 'result')} of {run_id!r} cannot count yet, for want of the spans above: "
         "flush the harness's spans, or close the run to stop waiting"
     )
+
+
+def dispute_warnings(baseline: Run, candidate: Run) -> list[str]:
+    sides = [
+        f"{counted(run.reviews.disputed, 'verdict')} of the {role}"
+        for role, run in (("baseline", baseline), ("candidate", candidate))
+        if run.reviews and run.reviews.disputed
+    ]
+    return [f"Reviewers disagree on {' and '.join(sides)}. {DISAGREEMENTS}"] if sides else []

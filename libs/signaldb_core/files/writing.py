@@ -14,7 +14,7 @@ import pyarrow.csv
 from signaldb_core.files.options import EXPORT_MARK, EXPORT_VERSION, MAX_FILE_BYTES, UPLOAD_LIMITS
 from signaldb_core.files.tables.cells import KINDS, RUN_COLUMNS, RUN_STATE
 from signaldb_core.files.tables.spreadsheet import guard
-from signaldb_core.records.columns import ORIGINS, RESULTS, complete
+from signaldb_core.records.columns import ORIGINS, RESULTS, REVIEW, complete
 
 _READ_BACK = (*KINDS, "run_id", *(name for name in RUN_COLUMNS if name != RUN_STATE))
 EXPORTED = pa.schema(
@@ -27,6 +27,7 @@ EXPORTED = pa.schema(
         (EXPORT_MARK, pa.int64()),
         ("id", pa.string()),
         ("sent_ns", pa.int64()),
+        (REVIEW, pa.string()),
     ]
 )
 _ROWS_AT_ONCE = 1024

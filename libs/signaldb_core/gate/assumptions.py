@@ -173,7 +173,9 @@ def unread_labels(pair: RunPair, policy: Policy) -> Iterator[Reason]:
 
 def _has_unread_label(side: Side) -> Flags:
     rows = side.run.rows
-    return side.count(arrays.present(rows.table, "label") & ~rows.stated & ~rows.errored) > 0
+    return (
+        side.count(arrays.present(rows.table, "label") & ~(rows.stated | rows.errored | rows.corrected)) > 0
+    )
 
 
 def _labels(side: Side) -> np.ndarray:

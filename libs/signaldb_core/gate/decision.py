@@ -1,6 +1,7 @@
 """The gate: every check on two runs, and the notes that go with its decision."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 from signaldb_core.compare import warnings
 from signaldb_core.compare.lineup import LinedUpRun, Lineup
@@ -11,6 +12,7 @@ from signaldb_core.gate.broken_cases import broken_cases, stability_notes
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
 from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
 from signaldb_core.gate.must_call import must_call
+from signaldb_core.gate.reviews import tell_reviews
 from signaldb_core.gate.run_state import RunState
 from signaldb_core.models.comparison import Comparison
 from signaldb_core.models.gate import MAX_REASON_CASES, Gate, Policy, Reason
@@ -38,6 +40,34 @@ def gate(
     `reruns` and the lineup's history can only add a reason: no other check sees them. A reason names its
     first `limit` cases, but at least `MAX_REASON_CASES`, or with `every_case` all.
     """
+    decide = partial(
+        _decide,
+        policy=policy,
+        removed_cases=removed_cases,
+        exported=exported,
+        expect_cases=expect_cases,
+        reruns=reruns,
+    )
+    answer = decide(lineup, limit=limit, offset=offset, every_case=every_case)
+    stability = answer.comparison and answer.comparison.stability
+    in_history = stability and lineup.history and lineup.history.has_reviews(stability.history)
+    is_changed = answer.comparison and (lineup.pair.corrected.any() or in_history)
+    tell_reviews(answer, decide(lineup.unreviewed(), limit=0) if is_changed else None)
+    return answer
+
+
+def _decide(
+    lineup: Lineup,
+    policy: Policy,
+    *,
+    removed_cases: Collection[str],
+    exported: tuple[RunState | None, RunState | None],
+    expect_cases: int | None,
+    reruns: Sequence[Rerun],
+    limit: int,
+    offset: int = 0,
+    every_case: bool = False,
+) -> Gate:
     pair, (baseline, candidate) = lineup.pair, lineup.runs[-2:]
     sides = {"baseline": baseline, "candidate": candidate}
     reasons = list(_incomplete(sides, lineup.caught_up, expect_cases))

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 from signaldb_core.models.base import Answer, Moment, Omittable, Verdict
 from signaldb_core.models.comparison import CaseChange, Cell, ToolCall
 from signaldb_core.models.eval_sets import EvalCase
+from signaldb_core.models.reviews import ReviewedJudgement
 
 # The first five need a baseline.
 CaseFilter = Literal[
@@ -46,7 +47,10 @@ class Result(Answer):
     id: str | None = Field(default=None, description="Made from its content, so a resent copy has the same.")
     name: str | None = Field(description="The evaluator; null for a task error.")
     time: Moment
-    verdict: Verdict | None = Field(description="Under the pass rule.")
+    verdict: Verdict | None = Field(description="The judge's, under the pass rule.")
+    corrected_to: Omittable[Verdict | None] = Field(
+        default=None, description="By a review. It is what counts."
+    )
     score: Omittable[float | None] = None
     label: Omittable[str | None] = None
     error: Omittable[str | None] = None
@@ -132,6 +136,7 @@ class CaseInRun(Answer):
     cells: dict[str, Cell]
     total_results: int
     results: list[Result]
+    reviewed: Omittable[list[ReviewedJudgement]] = Field(default=[], description="Of all trials.")
     trace_id: str | None
     trace: Omittable[Trace | None] = None
     expected_tools: Omittable[list[ToolCall] | None] = Field(

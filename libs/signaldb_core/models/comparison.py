@@ -7,6 +7,7 @@ from pydantic import Field
 
 from signaldb_core.models.base import Answer, Direction, Omittable, Verdict
 from signaldb_core.models.changes import Changes
+from signaldb_core.models.reviews import ReviewOutcome
 from signaldb_core.models.runs import Figures, Interval, Run, as_reference
 from signaldb_core.models.stability import Stability, StabilityCounts
 
@@ -27,6 +28,7 @@ class Cell(Answer):
     verdict: Verdict | None
     errors: int
     task_errors: int = Field(default=0, description="Trials of the case in which the agent crashed.")
+    review: Omittable[ReviewOutcome | None] = Field(default=None, description="Its figures include this.")
 
 
 class Delta(Answer):

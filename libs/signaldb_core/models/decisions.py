@@ -51,7 +51,7 @@ class RecordedDecision(Answer):
     total_reasons: int
     regressions: Omittable[int | None] = None
     improvements: Omittable[int | None] = None
-    outdated: bool = Field(default=False, description="The candidate has gained results since.")
+    outdated: bool = Field(default=False, description="The candidate has gained results or reviews.")
 
 
 class DecisionList(Answer):

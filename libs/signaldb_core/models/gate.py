@@ -15,6 +15,7 @@ Decision = Literal["error", "fail", "inconclusive", "pass"]
 # In the order in which they decide.
 EXIT_CODES: Mapping[Decision, int] = {"error": 2, "fail": 1, "inconclusive": 3, "pass": 0}
 MAX_REASON_CASES = 100
+CHANGED_BY_REVIEWS = "Reviews changed the decision"  # How that note starts.
 _DECIDED = ("decision", "exit_code", "reasons")
 
 
@@ -187,6 +188,9 @@ class Gate(Answer):
     link: Omittable[str | None] = Field(
         default=None, description="Two stored runs' page. The server gives a path, and the client a full URL."
     )
+    decision_without_reviews: Omittable[Decision | None] = Field(
+        default=None, description="On the judges' verdicts alone. Left out if reviews changed none."
+    )
     reruns: Omittable[RerunPlan | None] = Field(default=None, description="Left out if no verdict flipped.")
 
     @classmethod
@@ -207,7 +211,13 @@ class Gate(Answer):
     def with_reasons(self, own: Sequence[OwnReason]) -> Self:
         """Decided anew, so that no report says `pass` beside a check that failed."""
         whole = self.decide([*self.reasons, *(Reason(**dict(each)) for each in own)], [], None, None)
-        return self.model_copy(update={name: getattr(whole, name) for name in _DECIDED})
+        update = {name: getattr(whole, name) for name in _DECIDED}
+        if by_judges := self.decision_without_reviews:
+            worst = min([by_judges, *(each.decision for each in own)], key=list(EXIT_CODES).index)
+            update["decision_without_reviews"] = worst
+            if worst == whole.decision:
+                update["notes"] = [note for note in self.notes if not note.startswith(CHANGED_BY_REVIEWS)]
+        return self.model_copy(update=update)
 
     @classmethod
     def refusal(cls, gate: str, detail: str, policy: Policy | None = None) -> Self:

@@ -16,6 +16,20 @@ def as_reference(run_id: str) -> str:
     return f"id:{run_id}" if run_id.startswith(("id:", "latest:", "@")) else run_id
 
 
+class ReviewCounts(Answer):
+    """What people made of the judges' verdicts. Each is one evaluator's, on one trial."""
+
+    reviewed: int
+    corrected: int
+    carried: int = Field(
+        description="Of the reviewed, those that have the review of the same answer elsewhere."
+    )
+    disputed: int = Field(
+        description="Reviewers disagree, so they count as fails, or in a baseline as passes."
+    )
+    reviewers: list[str] = Field(description="Those who corrected any.")
+
+
 class Figures(Answer):
     """One evaluator's results in one run. Unknown is null, never 0."""
 
@@ -38,6 +52,7 @@ class Figures(Answer):
     mean_interval: Interval | None = None
     flake: Omittable[float | None] = None
     pass_hat_k: Omittable[dict[str, float] | None] = None
+    reviews: Omittable[ReviewCounts | None] = None
 
 
 class EvaluatorFigures(Figures):
@@ -70,6 +85,7 @@ class RunFigures(Answer):
     cost_source: Omittable[str | None] = None
     judge_tokens: Omittable[int | None] = Field(default=None, description="What all its evaluators used.")
     judge_cost_usd: Omittable[float | None] = Field(default=None, description="What they cost in all.")
+    reviews: Omittable[ReviewCounts | None] = Field(default=None, description="The figures include them.")
 
 
 class SetCoverage(Answer):

@@ -173,6 +173,9 @@ SCORING = pa.schema(
     ]
 )
 
+# Never stored with a result: what people's reviews say of it, as a `scoring.reviews.Mark`.
+REVIEW = "review"
+
 NO_ROWS = pa.table({})
 
 

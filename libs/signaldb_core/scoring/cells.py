@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from signaldb_core.lazy import lazy
 from signaldb_core.models.comparison import Cell
@@ -22,6 +23,7 @@ from signaldb_core.scoring.pass_rule import (
     usable_scores,
     verdicts_and_sources,
 )
+from signaldb_core.scoring.reviews import OUTCOMES, AppliedReviews, has_reviews
 from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
 
 
@@ -29,18 +31,20 @@ class Rows:
     """A results table as arrays. Cases and evaluators are positions in `cases` and `names`.
 
     A result without a case id is a case of its own, numbered from `len(cases)` up to `units`.
+    `verdict`, `score` and `errored` are as people's reviews leave them.
     """
 
     def __init__(self, results: pa.Table, rules: Mapping[str, Rule]) -> None:
         # Many chunks are slow to pick from.
         self.table = results = with_trial_verdicts_applied(with_composed_ids(results.combine_chunks()))
-        self.verdict, self.stated = verdicts_and_sources(results, rules)
+        self.judge_verdict, self.stated = verdicts_and_sources(results, rules)
         self.names, self.name = arrays.encode(results, "name")
         self.cases, self.case = arrays.encode(results, "case_id")
         self.is_result = arrays.ints(results, "kind", 0) != TASK_ERROR
         self.errored = arrays.present(results, "error") & self.is_result
         self.crashed = arrays.present(results, "task_error") | ~self.is_result
-        self.score = usable_scores(results)
+        self.judge_score = usable_scores(results)
+        self.verdict, self.score = self.judge_verdict, self.judge_score
 
         loose = np.flatnonzero(self.case < 0)
         self.units = len(self.cases) + len(loose)
@@ -56,6 +60,16 @@ class Rows:
         self.trial_crashed = arrays.tally(self.trial, self.trials, self.crashed) > 0
         self.crashes = arrays.tally(self.trial_case, self.units, self.trial_crashed)  # Per case.
         self.survived = ~self.trial_crashed[self.trial]
+
+        # Last, so that no review moves a result to another trial.
+        self.corrected = np.zeros(results.num_rows, dtype=np.bool_)
+        self.reviews = AppliedReviews(self, rules) if has_reviews(results) else None
+        if reviews := self.reviews:
+            self.verdict, self.score = self.verdict.copy(), self.score.copy()
+            self.verdict[reviews.changed] = reviews.new_verdict
+            self.score[reviews.changed] = reviews.new_scores(self)
+            self.corrected[reviews.changed] = True
+            self.errored = self.errored & ~self.corrected
 
     @lazy
     def traces(self) -> tuple[list[str], Ints]:
@@ -155,6 +169,10 @@ class Cells:
         self.judged = self.has_verdict | ~np.isnan(self.mean)
         self.pass_rate = pass_rates(self.passes, self.fails, self.crashes * self.has_verdict)
         self.verdict = pooled_verdicts(self.pass_rate)
+        self.review = np.full(len(keys), -1, dtype=np.int8)  # The most telling of `reviews.OUTCOMES`.
+        if rows.reviews:
+            cell = self.of_row[np.searchsorted(self.row, rows.reviews.row)]
+            np.maximum.at(self.review, cell, rows.reviews.outcome.astype(np.int8))
 
     def count(self, rows: Flags) -> Ints:
         """How many of each cell's results are among `rows`."""
@@ -169,7 +187,7 @@ class Cells:
         return list(
             map(
                 Cell.model_validate,
-                cell_fields(self.mean, self.pass_rate, self.errors, self.crashes, indexes),
+                cell_fields(self.mean, self.pass_rate, self.errors, self.crashes, self.review, indexes),
             )
         )
 
@@ -186,7 +204,7 @@ def pooled_verdicts(rates: Floats) -> Ints:
 
 
 def cell_fields(
-    means: Floats, rates: Floats, errors: Ints, crashes: Ints, wanted: Ints
+    means: Floats, rates: Floats, errors: Ints, crashes: Ints, reviews: NDArray[np.int8], wanted: Ints
 ) -> list[dict[str, object]]:
     """Each is a `Cell` as a dict, since pydantic makes thousands of those faster than of calls."""
     return [
@@ -196,13 +214,15 @@ def cell_fields(
             "verdict": VERDICT_NAMES[verdict],
             "errors": errored,
             "task_errors": crashed,
+            "review": OUTCOMES[review] if review >= 0 else None,
         }
-        for mean, rate, verdict, errored, crashed in zip(
+        for mean, rate, verdict, errored, crashed, review in zip(
             arrays.all_known(means[wanted]),
             arrays.all_known(rates[wanted]),
             pooled_verdicts(rates[wanted]).tolist(),
             errors[wanted].tolist(),
             crashes[wanted].tolist(),
+            reviews[wanted].tolist(),
             strict=True,
         )
     ]

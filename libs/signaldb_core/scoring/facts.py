@@ -25,7 +25,7 @@ class EvaluatorFacts(NamedTuple):
 def facts_of(run: ScoredRun, observed: Mapping[str, Observed] | None = None) -> dict[str, EvaluatorFacts]:
     """`observed` saves looking again, where the run's rules came from it."""
     rows, found = run.rows, {}
-    bare = (rows.verdict != NO_VERDICT) & ~rows.stated
+    bare = (rows.judge_verdict != NO_VERDICT) & ~rows.stated
     says, has_bare = (
         (arrays.tally(rows.name, len(rows.names), where & (rows.name >= 0)) > 0).tolist()
         for where in (rows.yes_or_no, bare)

@@ -42,6 +42,7 @@ class Rule:
     # Set by a user, so what the harness sends does not matter.
     direction_set: bool = False
     scale_set: bool = False
+    has_scores: bool = False  # Some of its results do.
 
     @property
     def sign(self) -> int:
@@ -84,6 +85,7 @@ def rule_for(
         threshold_assumed=threshold is None,
         direction_set=settings.direction is not None,
         scale_set=settings.scale is not None,
+        has_scores=seen is not None,
     )
 
 

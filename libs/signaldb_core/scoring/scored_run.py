@@ -88,14 +88,15 @@ class ScoredRun:
     def score_ranges(self) -> dict[str, Scale]:
         names = self.rows.names
         return {
-            names[at]: ends for at, ends in arrays.ranges(self.rows.name, len(names), self.rows.score).items()
+            names[at]: ends
+            for at, ends in arrays.ranges(self.rows.name, len(names), self.rows.judge_score).items()
         }
 
     @lazy
     def decided_by_score(self) -> list[str]:
         """The evaluators with a verdict that rests on a default, and not on what a harness or label said."""
         rows = self.rows
-        bare = (rows.verdict != NO_VERDICT) & ~rows.stated & (rows.name >= 0)
+        bare = (rows.judge_verdict != NO_VERDICT) & ~rows.stated & (rows.name >= 0)
         return sorted(
             {rows.names[index] for index in np.unique(rows.name[bare]).tolist()} | self.answered_yes_or_no
         )
@@ -113,14 +114,14 @@ class ScoredRun:
     def scored_rows(self) -> dict[str, Ints]:
         """Each evaluator's rows that have a score."""
         rows = self.rows
-        scored = np.flatnonzero(~np.isnan(rows.score) & (rows.name >= 0))
+        scored = np.flatnonzero(~np.isnan(rows.judge_score) & (rows.name >= 0))
         members = arrays.members(rows.name[scored], len(rows.names))
         return {name: scored[own] for name, own in zip(rows.names, members, strict=True)}
 
     def scores_and_verdicts(self, name: str) -> tuple[Floats, Ints]:
         """An evaluator's scores, and the verdict that a harness or label stated with each."""
         rows, own = self.rows, self.scored_rows[name]
-        return rows.score[own], np.where(rows.stated[own], rows.verdict[own], NO_VERDICT)
+        return rows.judge_score[own], np.where(rows.stated[own], rows.judge_verdict[own], NO_VERDICT)
 
     @lazy
     def verdict_counts(self) -> VerdictCounts:
@@ -161,6 +162,7 @@ class ScoredRun:
             cost_source=usage.cost_source,
             judge_tokens=judge_tokens,
             judge_cost_usd=judge_cost,
+            reviews=rows.reviews.counts() if rows.reviews else None,
         )
 
     @lazy
@@ -210,6 +212,8 @@ class ScoredRun:
             mean=arrays.mean(scores),
             pass_rate=None,
         )
+        if reviews := self.rows.reviews:
+            figures.reviews = reviews.counts(arrays.position(self.rows.names, name))
         if figures.judged:
             figures.pass_rate = int((verdict == PASS).sum()) / figures.judged
             verdicts = np.bincount(self.rows.case[rows[verdict != NO_VERDICT]])
@@ -227,7 +231,7 @@ class ScoredRun:
         if figures.mean is not None:
             # An assumed scale is taken from this run alone, so that a comparison shows its usual interval.
             rule = self.rule(name)
-            figures.scale = assumed_scale(self.score_ranges[name]) if rule.scale_assumed else rule.scale
+            figures.scale = assumed_scale(self.score_ranges.get(name)) if rule.scale_assumed else rule.scale
             scale = WidenedScale.covering(figures.scale, scores)
             figures.mean_interval = self._mean_interval(
                 scale, figures.mean, own[cells.scores[own] > 0], scores

@@ -160,14 +160,19 @@ class _Stack:
         self._seen = arrays.bounds(named_use, len(self._uses), usable_scores(results))
 
         # An evaluator's verdicts depend on its subject only through the direction that was sent there.
-        ways = len(DIRECTIONS) + 1
-        variants, variant = arrays.group((name + 1) * ways + self._directions[use] + 1)
+        # A corrected score also depends on the scale, so a use that has reviews gets a rule of its own.
+        ways, reviewed = len(DIRECTIONS) + 1, arrays.present(results, columns.REVIEW)
+        key = (name + 1) * ways + self._directions[use] + 1
+        if reviewed.any():
+            is_own = (arrays.tally(use, len(self._uses), reviewed) > 0)[use]
+            key = np.where(is_own, (len(self._names) + 1) * ways + use, key)
+            self._tangled = np.union1d(self._tangled, self._subjects[subject[reviewed]])
+        variants, variant = arrays.group(key)
+        uses, names = (_of_groups(variant, len(variants), each).tolist() for each in (use, name))
         self._rules: dict[str, Rule] = {
-            str(at): rule_for(
-                settings.get(self._names[key // ways - 1]), direction=[None, *DIRECTIONS][key % ways]
-            )
-            for at, key in enumerate(variants.tolist())
-            if key >= ways
+            str(at): self._rule(settings.get(self._names[own]), uses[at])
+            for at, own in enumerate(names)
+            if own >= 0
         }
         renamed = {"name": pa.array(variant, mask=name < 0).cast(_TEXT)}
         if len(self._wholes) > 1:
@@ -201,6 +206,15 @@ class _Stack:
         self._cell_tally = of_key[: len(cells.name)]
         self._crashes = _sums(of_key, len(self._keys), np.concatenate([cells.crashes, shared]))
         self._tally = self._cell_tally[cells.of_row]  # Of each of `cells.row`.
+
+    def _rule(self, settings: EvaluatorSettings | None, use: int) -> Rule:
+        scale, seen = ((float(low[use]), float(high[use])) for low, high in (self._scales, self._seen))
+        return rule_for(
+            settings,
+            direction=(*DIRECTIONS, None)[self._directions[use]],
+            scale=scale if scale[0] < scale[1] else None,
+            seen=seen if seen[0] <= seen[1] else None,
+        )
 
     def _shared_crashes(self) -> tuple[Ints, Ints]:
         """As `cells.crashes_by_evaluator`: the tallies that get the cases that only ever crashed."""
@@ -286,7 +300,7 @@ class _Stack:
         last_ns = np.zeros(size, dtype=np.int64)
         np.maximum.at(last_ns, self._tally, rows.time_ns[own])
         labels, label = arrays.encode(rows.table, "label")
-        label = np.where(rows.errored, -1, label)
+        label = np.where(arrays.present(rows.table, "error"), -1, label)
         numbers = {
             "mean": arrays.exact_means(self._tally, size, rows.score[own]),
             "scale_min": self._scales[0][use],
@@ -316,10 +330,10 @@ class _Stack:
         if unsure.any():
             unsure &= arrays.tally(evaluation, size, rows.yes_or_no[own]) > 0
         assumed = np.array([rule.direction_assumed for rule in rules], np.bool_)[variant]
-        scores = np.where(assumed[evaluation], rows.score[own], np.nan)
-        stated = np.where(rows.stated, rows.verdict, NO_VERDICT)[own]
+        scores = np.where(assumed[evaluation], rows.judge_score[own], np.nan)
+        stated = np.where(rows.stated, rows.judge_verdict, NO_VERDICT)[own]
         by_scores = doubts.directions_in_doubt(names, variant, evaluation, scores, stated)
-        bare = (rows.verdict != NO_VERDICT) & ~rows.stated
+        bare = (rows.judge_verdict != NO_VERDICT) & ~rows.stated
         return unsure | by_scores, unsure | (arrays.tally(evaluation, size, bare[own]) > 0)
 
     def _count(self, rows: Flags) -> Ints:

@@ -198,6 +198,8 @@ class _Way:
         wanted = _more(needed, again.flipped, tried), 0
         if not steady and again.flipped >= needed:
             wanted = 0, _more(needed, baseline_again.stayed, baseline_tried)
+        if self._pair.corrected[cell]:
+            wanted = 0, 0
         stability = settled if self._upheld[cell] else "flaky" if is_flaky else "unsure"
         return flip._replace(stability=stability, wanted=wanted, is_steady=bool(steady))
 

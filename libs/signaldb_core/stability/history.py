@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from signaldb_core.compare.pairing import inputs_of
 from signaldb_core.lazy import lazy
+from signaldb_core.scoring import reviews
 
 MAX_RUNS = 20
 MIN_RUNS = 3  # With fewer, a case's history shows that it is flaky, but never that it is broken.
@@ -66,6 +67,29 @@ class History(Protocol):
     def contents(self, runs: int, case_ids: Collection[str]) -> list[CaseContent]:
         """The candidate's, the baseline's, and those of the newest `runs`; at least for these cases."""
 
+    def has_reviews(self, run_ids: Collection[str]) -> bool:
+        """Whether any of these earlier runs has."""
+
+
+@dataclass(frozen=True)
+class UnreviewedHistory:
+    """A `History` with only the judges' verdicts."""
+
+    history: History
+
+    @property
+    def run_ids(self) -> Sequence[str]:
+        return self.history.run_ids
+
+    def results(self, runs: int, case_ids: Collection[str] | None) -> list[pa.Table]:
+        return list(map(reviews.without_reviews, self.history.results(runs, case_ids)))
+
+    def contents(self, runs: int, case_ids: Collection[str]) -> list[CaseContent]:
+        return self.history.contents(runs, case_ids)
+
+    def has_reviews(self, run_ids: Collection[str]) -> bool:
+        return False
+
 
 @dataclass(frozen=True)
 class LoadedRun:
@@ -101,3 +125,6 @@ class LoadedHistory:
 
     def contents(self, runs: int, case_ids: Collection[str]) -> list[CaseContent]:
         return [run.content for run in (self.candidate, self.baseline, *map(self.load, self.run_ids[:runs]))]
+
+    def has_reviews(self, run_ids: Collection[str]) -> bool:
+        return any(reviews.has_reviews(self.load(run_id).results) for run_id in run_ids)

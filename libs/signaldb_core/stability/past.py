@@ -10,6 +10,7 @@ from signaldb_core.compare.alignment import Alignment
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags
 from signaldb_core.scoring.cells import Rows
+from signaldb_core.scoring.reviews import as_earlier, disputes_in
 from signaldb_core.stability import lone_flips
 from signaldb_core.stability.counts import Counter, Counts
 from signaldb_core.stability.history import History, runs_to_read
@@ -47,12 +48,12 @@ def read_past(counter: Counter, history: History, flipped: Flags | None, alpha: 
         return Past.none(pair, hidden_edits=True)
 
     spellings = None if is_whole else {*case_ids, *(unicodedata.normalize("NFD", each) for each in case_ids)}
-    own, earlier = _own(pair), {}
+    own, earlier, disputes = _own(pair), {}, disputes_in(pair.candidate.rows.table)
     seen = {_fingerprint(counter, run.rows, sample) for run in (pair.candidate, pair.baseline)}
     for run_id, results, content in zip(
         history.run_ids, history.results(depth, spellings), contents, strict=False
     ):
-        rows = counter.rows(results)
+        rows = counter.rows(as_earlier(results, disputes))
         if (fingerprint := _fingerprint(counter, rows, sample)) and fingerprint in seen:
             continue
         seen.add(fingerprint)
@@ -103,4 +104,4 @@ def _fingerprint(counter: Counter, rows: Rows, sample: Flags) -> Hashable:
     marks: frozenset[object] = frozenset(trace_ids[at] for at in trace[chosen].tolist() if at >= 0)
     marks = marks or frozenset(latency[~np.isnan(latency)].tolist())
     is_telling = 2 * len(marks) > sample.sum()
-    return (marks, np.bincount(rows.verdict[chosen] + 1).tobytes()) if is_telling else None
+    return (marks, np.bincount(rows.judge_verdict[chosen] + 1).tobytes()) if is_telling else None

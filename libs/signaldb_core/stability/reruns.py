@@ -63,7 +63,8 @@ class Fresh:
                     )
             counts += counter.count(rows)
             tried += counter.by_case(rows, np.bincount(rows.trial_case, minlength=rows.units))
-        return cls(Counts(*counts), tried)
+        by_judge = ~pair.corrected  # Only the judge saw the reruns, and people have found it wrong there.
+        return cls(Counts(*(counts * by_judge)), tried)
 
 
 def _as_table(rerun: Rerun) -> pa.Table:

@@ -9,6 +9,7 @@ from signaldb_store.derived import arrivals
 from signaldb_store.derived.activities import Activities
 from signaldb_store.derived.inputs import Inputs
 from signaldb_store.derived.recent import Recent
+from signaldb_store.derived.reviewed import Reviewed
 from signaldb_store.derived.rollups import Rollups
 from signaldb_store.derived.run_records import RunRecords
 from signaldb_store.derived.sharing import Claims
@@ -26,8 +27,9 @@ class ReadModel:
     def __init__(self, database: Database, waiting: Waiting) -> None:
         self._database, self._waiting, claims = database, waiting, Claims()
         self.rollups = Rollups(database, claims)
-        self.tallies = Tallies(database, claims)
-        self.summaries = Summaries(database, self.rollups, self.tallies)
+        self.reviewed = Reviewed(database, claims)
+        self.tallies = Tallies(database, claims, self.reviewed)
+        self.summaries = Summaries(database, self.rollups, self.tallies, self.reviewed)
         self.inputs = Inputs(database, self.rollups)
         self.activities = Activities(self.rollups)
         self.lineups = Recent(most_bytes=112 << 20, most_entries=64)
@@ -62,7 +64,7 @@ class ReadModel:
     def build_runs(self, dataset_key: DatasetKey, runs: Sequence[RunStamp]) -> None:
         """All that is kept of a few runs, from one read of their records."""
         runs, settings = self.with_spans(dataset_key, runs), self.settings(dataset_key)
-        records = self.records(dataset_key)
+        runs, records = self.reviewed.runs(dataset_key, runs), self.records(dataset_key)
         self.summaries.of(dataset_key, runs, settings, records)
         self.inputs.of(records, runs)
         self.activities.of(records, runs)

@@ -1,6 +1,7 @@
 """The records of many runs, read many to a statement."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from signaldb_core.compare.lineup import side_by_side
 from signaldb_core.records import arrays, columns
 from signaldb_core.records.arrays import Ints
 from signaldb_store.derived.saving import listed
-from signaldb_store.derived.stamps import RunStamp
+from signaldb_store.derived.stamps import Marks, RunStamp, reviews_in
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among
 from signaldb_store.read.trace_spans import TraceSpans
@@ -35,6 +36,14 @@ def of_evaluators(table: FromClause, names: Collection[str]) -> Sql:
     return among(table.c.name, sorted(names)) | crashed
 
 
+def read_marked(database: Database, query: sa.Select[*tuple[Any, ...]], runs: Sequence[RunStamp]) -> pa.Table:
+    """A query of these runs' `results`, with the column `review` if their stamps have any."""
+    if not (marks := Marks.joined(each.reviews for each in runs)).digest:
+        return database.table(query)
+    found = database.table(query.add_columns(results.c.record_id.label("marked_id")))
+    return marks.applied_to(found, found["marked_id"]).drop_columns("marked_id")
+
+
 def by_run(stacked: pa.Table, runs: Sequence[RunStamp]) -> list[pa.Table]:
     """Each run's rows of a table with a `subject`."""
     if len(runs) == 1:
@@ -46,40 +55,43 @@ def by_run(stacked: pa.Table, runs: Sequence[RunStamp]) -> list[pa.Table]:
     return [stacked.slice(start, end - start) for start, end in zip(*ends, strict=True)]
 
 
+def _key(run: RunStamp) -> tuple[int, int]:
+    return run.run, reviews_in(run)
+
+
 class RunRecords:
     """Keeps what it has read, so that all that is made of some runs in one step reads them once."""
 
-    def __init__(self, database: Database, dataset_key: DatasetKey) -> None:
+    def __init__(self, database: Database, dataset_key: DatasetKey, *, with_ids: bool = False) -> None:
         self._database, self.dataset_key = database, dataset_key
-        self._results: dict[int, pa.Table] = {}
+        self._names = [*columns.SCORING.names, *["record_id"] * with_ids]
+        self._results: dict[tuple[int, int], pa.Table] = {}
         self._spans: dict[int, pa.Table] = {}
         self._traces: dict[int, Ints] = {}
 
     def stacked(self, runs: Sequence[RunStamp], evaluators: Collection[str] | None = None) -> pa.Table:
         """Their results as `columns.SCORING`, with the run in `subject`."""
-        if evaluators is None and all(each.run in self._results for each in runs):
-            own = [self._results[each.run] for each in runs]
+        if evaluators is None and all(_key(each) in self._results for each in runs):
+            own = [self._results[_key(each)] for each in runs]
             subject = np.repeat([each.run for each in runs], [table.num_rows for table in own])
-            return pa.concat_tables(own).append_column("subject", [subject])
-        query = sa.select(
-            *(results.c[name] for name in columns.SCORING.names), results.c.run.label("subject")
-        )
+            return pa.concat_tables(own, promote_options="default").append_column("subject", [subject])
+        query = sa.select(*(results.c[name] for name in self._names), results.c.run.label("subject"))
         query = query.where(of_runs(self.dataset_key, runs))
         if evaluators is not None:
             query = query.where(of_evaluators(results, evaluators))
-        return self._database.table(query)
+        return read_marked(self._database, query, runs)
 
     def results(self, runs: Sequence[RunStamp]) -> list[pa.Table]:
         """Each one's, as `columns.SCORING`, in no order."""
-        unread = [each for each in runs if each.run not in self._results]
+        unread = [each for each in runs if _key(each) not in self._results]
         small = [each for each in unread if each.results < _LARGE]
         if groups := [[each] for each in unread if each.results >= _LARGE] + [small] * bool(small):
             found = side_by_side(
                 lambda at: by_run(self.stacked(groups[at]), groups[at]), [each[0].results for each in groups]
             )
             for group, tables in zip(groups, found, strict=True):
-                self._results |= {each.run: table for each, table in zip(group, tables, strict=True)}
-        return [self._results[each.run] for each in runs]
+                self._results |= {_key(each): table for each, table in zip(group, tables, strict=True)}
+        return [self._results[_key(each)] for each in runs]
 
     def spans(self, runs: Sequence[RunStamp]) -> list[pa.Table]:
         """For each, the spans of every trace that its results refer to, as `columns.SPAN_OUTLINES`."""

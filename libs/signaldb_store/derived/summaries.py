@@ -22,9 +22,10 @@ from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
 from signaldb_core.scoring.usage import Usage
 from signaldb_store.derived import saving
 from signaldb_store.derived.arrivals import with_marks
+from signaldb_store.derived.reviewed import Reviewed
 from signaldb_store.derived.rollups import Rollup, Rollups
 from signaldb_store.derived.run_records import RunRecords, by_run
-from signaldb_store.derived.stamps import RunStamp, Settings
+from signaldb_store.derived.stamps import RunStamp, Settings, reviews_in
 from signaldb_store.derived.tallies import Tallies
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import trial_usage
@@ -38,6 +39,7 @@ class RunSummary(Rollup):
     figures: RunFigures
     facts: dict[str, EvaluatorFacts]
     settings: dict[str, str]  # Of those of its evaluators that had any.
+    reviews: int = 0  # The digest of the `Marks` that count in it.
     rows: int  # The stored results that it was made of.
     trials: int
     usage: int | None  # The `version` of its rows in `trial_usage`. None if it has no spans.
@@ -57,8 +59,9 @@ class RunSummary(Rollup):
 class Summaries:
     """Each call gives what is up to date with its stamps, and saves what it had to make."""
 
-    def __init__(self, database: Database, rollups: Rollups, tallies: Tallies) -> None:
+    def __init__(self, database: Database, rollups: Rollups, tallies: Tallies, reviewed: Reviewed) -> None:
         self._database, self._rollups, self._tallies = database, rollups, tallies
+        self._reviewed = reviewed
 
     def of(
         self,
@@ -69,13 +72,16 @@ class Summaries:
         *,
         judged: bool = True,
     ) -> list[RunSummary]:
-        """With `records`, the stamps must have `spans`. Unless `judged`, any settings will do."""
+        """With `records`, the stamps must have `spans`. Unless `judged`, any settings or reviews will do."""
+        runs = self._reviewed.runs(dataset_key, runs) if judged else runs
 
         def make(
             step: list[RunStamp], stored: Mapping[int, RunSummary]
         ) -> tuple[list[RunSummary], Sequence[saving.Rows]]:
+            step = self._reviewed.runs(dataset_key, step)
             reader = records or RunRecords(self._database, dataset_key)
             kept = {run: own for run in step if (own := stored.get(run.run)) and own.is_current(run)}
+            kept = {run: own for run, own in kept.items() if not (own.reviews or reviews_in(run))}
             made = self._rejudged(reader, kept, settings) if kept else {}
             anew, usage = [run for run in step if run.run not in made], []
             if anew and anew[0].spans is None:
@@ -92,7 +98,7 @@ class Summaries:
             RunSummary,
             runs,
             make,
-            lambda _, own: not (judged and own.changed(settings)),
+            lambda run, own: not (judged and (own.changed(settings) or own.reviews != reviews_in(run))),
         )
 
     def usage(self, records: RunRecords, runs: Sequence[RunStamp], settings: Settings) -> list[Usage | None]:
@@ -186,6 +192,7 @@ def _summarize(
         figures=scored.figures(),
         facts=facts,
         settings=_texts(facts, settings),
+        reviews=reviews_in(run),
         rows=results.num_rows,
         trials=rows.trials,
         usage=secrets.randbits(63) if spans.num_rows else None,

@@ -15,9 +15,10 @@ from signaldb_core.scoring.tallies import TALLIES, as_production, retally, tally
 from signaldb_core.times import HOUR
 from signaldb_store import tables
 from signaldb_store.derived import saving
+from signaldb_store.derived.reviewed import Reviewed, with_production_marks
 from signaldb_store.derived.run_records import RunRecords, of_evaluators
 from signaldb_store.derived.sharing import Claims, steps
-from signaldb_store.derived.stamps import HourStamp, RunStamp, Settings, program
+from signaldb_store.derived.stamps import HourStamp, RunStamp, Settings, program, reviews_in
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import number
 from signaldb_store.read.records import production_in
@@ -29,7 +30,7 @@ RUN = "run"
 SUBJECTS_AT_ONCE, RESULTS_AT_ONCE = 5000, 200_000
 # Which kinds of span a production evaluator scores is read off two of its traces an hour.
 _SAMPLED_TRACES = 2000
-_STAMP = ("changes", "spans", "program", "settings")
+_STAMP = ("changes", "spans", "program", "settings", "reviews")
 
 _Stamp = TypeVar("_Stamp", RunStamp, HourStamp)
 # Gives some subjects' results, or only some evaluators' and the crashes; and the spans that they score.
@@ -42,8 +43,8 @@ class Tallies:
     `span_types` are only right for stamps that have `spans`.
     """
 
-    def __init__(self, database: Database, claims: Claims) -> None:
-        self._database, self._claims = database, claims
+    def __init__(self, database: Database, claims: Claims, reviewed: Reviewed) -> None:
+        self._database, self._claims, self._reviewed = database, claims, reviewed
 
     def of_runs(
         self,
@@ -58,7 +59,7 @@ class Tallies:
             spans = reader.spans(own) if evaluators is None and own[0].spans is not None else []
             return reader.stacked(own, evaluators), columns.stack(spans)
 
-        return self._current(dataset_key, RUN, runs, settings, names, read)
+        return self._current(dataset_key, RUN, self._reviewed.runs(dataset_key, runs), settings, names, read)
 
     def of_hours(
         self,
@@ -69,9 +70,11 @@ class Tallies:
     ) -> pa.Table:
         def read(own: Sequence[HourStamp], evaluators: Collection[str] | None) -> tuple[pa.Table, pa.Table]:
             results = self._production(dataset_key, [each.hour for each in own], evaluators)
+            results = with_production_marks(results, (each.reviews for each in own))
             sample = evaluators is None and own[0].spans is not None
             return results, self._sampled_spans(dataset_key, results) if sample else columns.NO_ROWS
 
+        hours = self._reviewed.hours(dataset_key, hours)
         return self._current(dataset_key, saving.HOURLY, hours, settings, names, read)
 
     def _current(
@@ -125,7 +128,7 @@ class Tallies:
         if not made:
             return stored
         rows = pa.concat_tables(made)
-        rows = rows.drop_columns("settings").append_column("settings", _settings_of(rows, settings))
+        rows = rows.set_column(rows.column_names.index("settings"), "settings", _settings_of(rows, settings))
         subjects = {each[0]: each.results for each in _only(stamps, arrays.ints(rows, "subject", 0))}
         if settings.are_stored:
             saving.save(self._database, dataset_key, subjects, saving.Rows(tables.tallies, rows, kind))
@@ -170,20 +173,25 @@ def _only(stamps: Sequence[_Stamp], subjects: Ints, *, invert: bool = False) -> 
     return [each for each in stamps if (each[0] in known) != invert]
 
 
-def _of_rows(rows: pa.Table, stamps: Sequence[_Stamp]) -> tuple[Ints, Ints]:
-    """The results and spans of each row's stamp. The stamps are sorted."""
+def _of_rows(rows: pa.Table, stamps: Sequence[_Stamp]) -> tuple[Ints, Ints, Ints]:
+    """The results, spans and reviews of each row's stamp. The stamps are sorted."""
     at = np.searchsorted([each[0] for each in stamps], arrays.ints(rows, "subject", 0))
     spans = [-1 if each.spans is None else each.spans for each in stamps]
-    return np.array([each.results for each in stamps])[at], np.array(spans)[at]
+    return (
+        np.array([each.results for each in stamps])[at],
+        np.array(spans)[at],
+        np.array(list(map(reviews_in, stamps)))[at],
+    )
 
 
 def _are_current(rows: pa.Table, stamps: Sequence[_Stamp]) -> Flags:
     """Apart from their settings. Counters only grow, so rows that are newer than the stamp will do."""
-    results, spans = _of_rows(rows, stamps)
+    results, spans, reviews = _of_rows(rows, stamps)
     current: Flags = (arrays.ints(rows, "changes", 0) >= results) & (
         arrays.ints(rows, "program", 0) == program()
     )
     current &= (spans < 0) | (arrays.ints(rows, "spans", -1) == spans)
+    current &= arrays.ints(rows, "reviews", 0) == reviews
     return current
 
 
@@ -202,7 +210,9 @@ def _stamped(rows: pa.Table, stamps: Sequence[_Stamp]) -> pa.Table:
     if empty := _only(stamps, arrays.ints(rows, "subject", 0), invert=True):
         blank = columns.complete(pa.table({"subject": [each[0] for each in empty]}), TALLIES)
         rows = pa.concat_tables([rows, blank])
-    results, spans = _of_rows(rows, stamps)
+    results, spans, reviews = _of_rows(rows, stamps)
     rows = rows.append_column("changes", [results]).append_column("spans", pa.array(spans, mask=spans < 0))
     rows = rows.append_column("program", [np.full(len(spans), program())])
-    return rows.append_column("settings", pa.nulls(len(spans), pa.string()))
+    return rows.append_column("settings", pa.nulls(len(spans), pa.string())).append_column(
+        "reviews", [reviews]
+    )

@@ -1,5 +1,6 @@
 """Reads eval sets. A set points at a revision, and a revision lists the numbers of its cases."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
@@ -67,6 +68,13 @@ class CaseOutline(NamedTuple):
 
 _REVISION = [revisions.c[field.name] for field in fields(Revision) if field.name != "dataset_key"]
 _SET = [eval_sets.c[field.name] for field in fields(StoredSet) if field.name != "current"]
+
+
+def replayed_revision(history: Sequence[Revision], set_version: str | None, started_ns: int) -> Revision:
+    """The version that a run names, else the one at its start, else the first one with cases."""
+    named = [each for each in history if each.version == set_version]
+    choices = named or [each for each in history if each.case_count] or history
+    return choices[max(bisect_right(choices, started_ns, key=lambda each: each.created_ns) - 1, 0)]
 
 
 def no_such_set(name: str) -> NotFound:

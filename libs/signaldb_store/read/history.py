@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from signaldb_core.access import DatasetKey
 from signaldb_core.stability.history import COLUMNS, MAX_RUNS
 from signaldb_store.decisions import was_failed
-from signaldb_store.derived.run_records import by_run, of_runs
+from signaldb_store.derived.run_records import by_run, of_runs, read_marked
 from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
@@ -47,4 +47,4 @@ def results_of(
     query = query.where(of_runs(dataset_key, wanted))
     if case_ids is not None:
         query = query.where(among(results.c.case_id, sorted(case_ids)))
-    return by_run(database.table(query), wanted)
+    return by_run(read_marked(database, query, wanted), wanted)

@@ -16,7 +16,7 @@ from sqlalchemy.dialects.postgresql import insert
 from signaldb_core.access import SERVER, Actor, DatasetKey
 from signaldb_core.errors import Conflict, Unavailable
 from signaldb_core.times import HOUR
-from signaldb_store import audit, tables
+from signaldb_store import audit, reviews, tables
 from signaldb_store.derived.saving import forget_runs
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among
@@ -136,6 +136,7 @@ def cut_off(
     ):
         connection.execute(table.delete().where(within(table, dataset_key), condition))
     forget_runs(connection, dataset_key, numbers, [tables.tallies])
+    reviews.forget_runs(connection, dataset_key, numbers)
     return cutoff
 
 

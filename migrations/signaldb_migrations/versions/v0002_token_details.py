@@ -34,6 +34,7 @@ def upgrade() -> None:
     _add_read_model()
     _add_people()
     _add_decisions()
+    _add_reviews()
 
 
 def _add_record_ids() -> None:
@@ -75,6 +76,7 @@ def _add_read_model() -> None:
         *columns(sa.Boolean, "direction_in_doubt pass_rate_in_doubt"),
         *columns(sa.BigInteger, "changes spans program"),
         *columns(TEXT, "settings"),
+        *columns(sa.BigInteger, "reviews"),
     )
     op.create_table(
         "trial_usage",
@@ -83,13 +85,14 @@ def _add_read_model() -> None:
         *columns(sa.Boolean, "priced"),
     )
     op.create_table("case_inputs", *required("tenant dataset subject version case_hash input_hash"))
+    op.create_table("result_answers", *required("tenant dataset subject result answer"))
     op.create_table("span_marks", *required("tenant dataset subject mark"))
     op.create_table(
         "trace_arrivals", *required("tenant dataset token size"), *columns(TEXT, "traces", nullable=False)
     )
     if op.get_bind().dialect.name == "postgresql":
         op.create_index("tallies_by_subject", "tallies", ["tenant", "dataset", "kind", "subject"])
-        for table in ("trial_usage", "case_inputs", "span_marks"):
+        for table in ("trial_usage", "case_inputs", "result_answers", "span_marks"):
             op.create_index(f"{table}_by_subject", table, ["tenant", "dataset", "subject"])
         op.create_index("trace_arrivals_by_token", "trace_arrivals", ["tenant", "dataset", "token"])
         op.create_index("eval_cases_by_id", "eval_cases", ["eval_set", "case_id"])
@@ -165,4 +168,40 @@ def _add_people() -> None:
         *columns(TEXT, "id", **key),
         *columns(TEXT, "actor actor_name action target", nullable=False),
         *columns(TEXT, "key_id dataset_id detail"),
+    )
+
+
+def _add_reviews() -> None:
+    def columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
+        return [sa.Column(name, kind, quote=True, **options) for name in names.split()]
+
+    key = {"primary_key": True, "autoincrement": False}
+    op.create_table(
+        "reviews",
+        *columns(sa.BigInteger, "tenant dataset", **key),
+        *columns(TEXT, "id", **key),
+        *columns(sa.BigInteger, "run"),
+        *columns(TEXT, "run_id set case_id"),
+        *columns(sa.BigInteger, "trial"),
+        *columns(TEXT, "trace_id"),
+        *columns(sa.BigInteger, "first_hour last_hour"),
+        *columns(TEXT, "name", nullable=False),
+        *columns(sa.BigInteger, "result answer"),
+        *columns(sa.BigInteger, "topic", nullable=False),
+        *columns(TEXT, "verdict", nullable=False),
+        *columns(TEXT, "note"),
+        *columns(sa.Boolean, "settles", nullable=False),
+        *columns(TEXT, "judge_verdict"),
+        *columns(sa.Double, "judge_score"),
+        *columns(TEXT, "judge queue"),
+        *columns(sa.BigInteger, "item"),
+        *columns(TEXT, "author author_name", nullable=False),
+        *columns(sa.BigInteger, "created_ns", nullable=False),
+        *columns(sa.BigInteger, "withdrawn_ns"),
+        *columns(TEXT, "withdrawn_by"),
+    )
+    op.create_table(
+        "review_changes",
+        *columns(sa.BigInteger, "tenant dataset", **key),
+        *columns(sa.BigInteger, "mark", nullable=False),
     )

@@ -19,6 +19,7 @@ from signaldb_query.http import (
     processors,
     queries,
     refusals,
+    reviews,
     runs,
     uploads,
 )
@@ -29,6 +30,7 @@ _API = (
     runs,
     comparisons,
     decisions,
+    reviews,
     eval_sets,
     overviews,
     queries,

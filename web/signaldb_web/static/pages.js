@@ -112,7 +112,8 @@ document.addEventListener("keydown", (event) => {
   const step = { j: 1, k: -1 }[event.key];
   if (wanted) {
     event.preventDefault();
-    wanted.matches("a") ? wanted.click() : wanted.select();
+    if (event.repeat && wanted.matches("button")) return;
+    wanted.matches("a, button") ? wanted.click() : wanted.select();
     wanted.focus();
   } else if (step) {
     const rows = [...document.querySelectorAll("[data-row]")];

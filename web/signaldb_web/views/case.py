@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
+from signaldb_core.models.base import Verdict
 from signaldb_core.models.cases import Case, CaseInRun, Result
 from signaldb_core.models.comparison import Cell
 from signaldb_core.present.moves import scores_moved
@@ -27,6 +28,7 @@ class _Card:
     undirected: str | None  # Its scores, in place of a change whose direction is in doubt.
     cells: dict[str, Cell | None]
     results: dict[str, list[Result]]
+    reviewable: dict[str, Verdict | None]  # The judge's verdict, where it judged the trial that is shown.
 
 
 def in_comparison(page: PageRequest) -> Response:
@@ -59,7 +61,7 @@ def _show(page: PageRequest, found: FoundRuns) -> Response:
     before, after = (side.output if side else None for side in (case.baseline, case.candidate))
 
     wanted, listed = cases.list_holding(page.context, found, case_lists.search_of(page, found), case.case_id)
-    at = listed.index(case.case_id)
+    at, cards, last = listed.index(case.case_id), _cards(case, ran), list(shown)[-1]
     return page.render(
         "case.html",
         case=case,
@@ -77,7 +79,8 @@ def _show(page: PageRequest, found: FoundRuns) -> Response:
         total_ms=total_ms,
         against_baseline=against_baseline,
         diff=word_diff(before, after) if before and after and before != after else None,
-        cards=_cards(case, ran),
+        cards=cards,
+        reversed_by_key=next(((card.name, last) for card in cards if card.reviewable.get(last)), None),
         wanted=wanted,
         tab=case_lists.tabs_of(found)[wanted.only],
         position=at + 1,
@@ -86,6 +89,19 @@ def _show(page: PageRequest, found: FoundRuns) -> Response:
         previous=listed[at - 1] if at else None,
         following=listed[at + 1] if at + 1 < len(listed) else None,
     )
+
+
+def _judged(side: CaseInRun, name: str) -> list[Verdict | None]:
+    """The judge's verdict on the trial that is shown, unless there is nothing to review."""
+    own = [each for each in side.results if each.name == name]
+    if any(each.trial is not None for each in own):
+        own = [each for each in own if side.trial in (None, each.trial)]
+    elif side.trials:
+        own = [each for each in own if each.trace_id == side.trace_id]
+    # A score without a verdict is a neutral evaluator's.
+    if side.task_error or not any(each.verdict or each.error or each.score is None for each in own):
+        return []
+    return [min((each.verdict for each in own if each.verdict), default=None)]
 
 
 def _cards(case: Case, ran: dict[str, CaseInRun]) -> list[_Card]:
@@ -110,6 +126,7 @@ def _cards(case: Case, ran: dict[str, CaseInRun]) -> list[_Card]:
             results={
                 role: [each for each in side.results if each.name == name] for role, side in ran.items()
             },
+            reviewable={role: own for role, side in ran.items() for own in _judged(side, name)},
         )
         for name in dict.fromkeys([*moved, *names])
     ]

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from signaldb_core import semconv
 from signaldb_core.files.problems import quoted
 from signaldb_core.limits import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
+from signaldb_core.records.columns import REVIEW
 from signaldb_core.scoring.pass_rule import DEFAULT_RULE, FAIL, PASS, VERDICT_NAMES
 from signaldb_core.text import clean, fits
 
@@ -270,6 +271,7 @@ KINDS: dict[str, Kind] = {
 # An export also says what these were, which then serve as defaults, and has a `RunState`.
 RUN_STATE = "run_state"
 RUN_COLUMNS = ("agent", "version", "set", RUN_STATE)
+EXPORT_COLUMNS = (*RUN_COLUMNS, REVIEW)
 
 # The attribute that each column becomes, which is accepted as its name too.
 ATTRIBUTES = {

@@ -14,7 +14,7 @@ from signaldb_core.files.json_text import MAX_BLANK_LINES
 from signaldb_core.files.options import EXPORT_MARK, MAX_COLUMNS, MIB, FileLimits, ReadOptions
 from signaldb_core.files.problems import refusal, too_many_rows
 from signaldb_core.files.tables import spreadsheet
-from signaldb_core.files.tables.cells import KINDS, RUN_COLUMNS, Text
+from signaldb_core.files.tables.cells import EXPORT_COLUMNS, KINDS, Text
 from signaldb_core.files.tables.headings import QUESTION, QUESTIONS, Layout, layout_of
 from signaldb_core.files.tables.table import ParsedTable
 from signaldb_core.present.formatting import count
@@ -47,7 +47,7 @@ def read_cells(data: bytes, options: ReadOptions, limits: FileLimits) -> ParsedT
     cells.is_ragas = header.is_ragas
     if EXPORT_MARK in cells.columns:
         for name, column in cells.columns.items():
-            if name in RUN_COLUMNS or isinstance(KINDS.get(name), Text):
+            if name in EXPORT_COLUMNS or isinstance(KINDS.get(name), Text):
                 cells.columns[name] = spreadsheet.unguard(column)
     return cells
 

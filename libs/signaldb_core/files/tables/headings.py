@@ -10,7 +10,7 @@ from signaldb_core.errors import Problem
 from signaldb_core.files.options import EXPORT_MARK, MAX_COLUMNS, MAX_SCORE_COLUMNS, ReadOptions
 from signaldb_core.files.problems import MAX_LISTED, invalid, quoted, refusal
 from signaldb_core.files.tables import ragas
-from signaldb_core.files.tables.cells import ATTRIBUTES, KINDS, OF_THE_TRIAL, RUN_COLUMNS
+from signaldb_core.files.tables.cells import ATTRIBUTES, EXPORT_COLUMNS, KINDS, OF_THE_TRIAL
 from signaldb_core.text import clean
 
 # Read as `verdict`, where there is none.
@@ -127,7 +127,7 @@ def layout_of(
     stand_ins = _WIDE_STAND_INS | (_RAGAS_STAND_INS if is_ragas else {}) if is_wide else {PASSED: "verdict"}
     stand_ins |= SYSTEMS
     if EXPORT_MARK in found.values():
-        stand_ins = {name: name for name in RUN_COLUMNS}
+        stand_ins = {name: name for name in EXPORT_COLUMNS}
     for theirs, name in stand_ins.items():
         if theirs in keys and name not in found.values() and not (name == "case_id" and options.case_column):
             found.setdefault(keys.index(theirs), name)

@@ -11,10 +11,10 @@ from signaldb_core.errors import Problem
 from signaldb_core.files import json_text
 from signaldb_core.files.options import EXPORT_MARK, MAX_COLUMNS, MIB, FileLimits, ReadOptions
 from signaldb_core.files.problems import refusal
-from signaldb_core.files.tables.cells import ATTRIBUTES, KINDS, RUN_COLUMNS, is_blank
+from signaldb_core.files.tables.cells import ATTRIBUTES, EXPORT_COLUMNS, KINDS, is_blank
 from signaldb_core.files.tables.headings import PASSED, SYSTEMS, layout_of, refuse_misspelt
 from signaldb_core.files.tables.table import OUTCOMES, ParsedTable, listed
-from signaldb_core.records.columns import RESULTS
+from signaldb_core.records.columns import RESULTS, REVIEW
 
 _TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _MAX_CELLS_PER_ROW = 100
@@ -27,7 +27,7 @@ def read_cells(
     if options.score_columns or layout_of(list(first), options, key=str).is_guessed:
         return _wide(data, options, limits)
     is_export = EXPORT_MARK in first
-    names = {name: name for name in (*KINDS, *((EXPORT_MARK, *RUN_COLUMNS) if is_export else ()))}
+    names = {name: name for name in (*KINDS, *((EXPORT_MARK, *EXPORT_COLUMNS) if is_export else ()))}
     keys = names | ATTRIBUTES | {PASSED: PASSED} | ({} if is_export else SYSTEMS)
     if options.case_column:
         keys = {theirs: ours for theirs, ours in keys.items() if ours != "case_id"}
@@ -117,6 +117,8 @@ def by_column(
 
 def _type_of(column: str, example: object) -> pa.DataType:
     stored = RESULTS.field(column).type if column in RESULTS.names else pa.float64()
+    if column == REVIEW:
+        stored = pa.string()
     if pa.types.is_floating(stored) and type(example) is int:
         return stored
     return _TYPES.get(type(example), stored)

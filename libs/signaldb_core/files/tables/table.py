@@ -23,8 +23,8 @@ from signaldb_core.files.tables.cells import (
 )
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.records.arrays import Flags
-from signaldb_core.records.columns import NO_SCORE, RESULTS, SCORE, TASK_ERROR
-from signaldb_core.text import cut
+from signaldb_core.records.columns import NO_SCORE, RESULTS, REVIEW, SCORE, TASK_ERROR
+from signaldb_core.text import clean, cut
 
 # A row needs one of these, unless the agent crashed.
 OUTCOMES = ("score", "label", "error", "verdict")
@@ -42,6 +42,7 @@ class ResultsFile:
     version: str | None = None
     set: str | None = None
     run_state: str | None = None  # An export's `RunState`, as JSON.
+    reviews: pa.Array | None = None  # An export's column `review`. It stays apart, so no upload stores it.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -108,8 +109,15 @@ def check(cells: ParsedTable, format: str, limits: FileLimits) -> ResultsFile:
         results=pa.table({"kind": kinds, **filled}),
         columns=tuple(filled),
         warnings=(*cells.warnings, *warnings),
+        reviews=_marks(cells) if exported.any() else None,
         **run,
     )
+
+
+def _marks(cells: ParsedTable) -> pa.Array | None:
+    column = cells.columns.get(REVIEW, [])
+    marks = [None if is_blank(each) else clean(as_text(each)) for each in listed(column)]
+    return pa.array(marks, pa.string()) if any(marks) else None
 
 
 def _has_cell_for_a_score(cells: ParsedTable) -> Flags:

@@ -27,6 +27,7 @@ from signaldb_query.mcp import (
     eval_sets,
     processors,
     queries,
+    reviews,
     runs,
 )
 from signaldb_query.mcp.tool import Tool
@@ -35,7 +36,18 @@ from signaldb_query.operations.context import Context
 
 TOOLS = {
     tool.name: tool
-    for module in (runs, diagnosis, comparisons, decisions, cases, eval_sets, queries, processors, audit)
+    for module in (
+        runs,
+        diagnosis,
+        comparisons,
+        decisions,
+        reviews,
+        cases,
+        eval_sets,
+        queries,
+        processors,
+        audit,
+    )
     for tool in vars(module).values()
     if isinstance(tool, Tool)
 }

@@ -13,8 +13,10 @@ from signaldb_core.harness_facts import strands_text
 from signaldb_core.models.cases import Case, CaseFilter, CaseInRun, CaseList, CaseRow, Span
 from signaldb_core.models.eval_sets import EvalCase
 from signaldb_core.models.gate import Gate
-from signaldb_core.records.columns import NO_ROWS
+from signaldb_core.records.columns import NO_ROWS, REVIEW
 from signaldb_core.records.names import composed, folded
+from signaldb_core.scoring.cells import Rows
+from signaldb_core.scoring.reviews import has_reviews
 from signaldb_core.traces.conversation import conversation, first_difference
 from signaldb_core.traces.trajectory import agent_spans, case_spans, diff_tools, message_text, tool_calls
 from signaldb_query.operations.comparisons import gates, traces, trials
@@ -30,6 +32,7 @@ from signaldb_query.operations.comparisons.comparisons import (
 from signaldb_query.operations.comparisons.one_case import load_case
 from signaldb_query.operations.comparisons.search import cases_mentioning
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.reviews.described import reviewed_judgements
 from signaldb_store.derived.trial_texts import INPUT, OUTPUT, TrialText
 
 _BYTES_PER_ID = 64  # What a string in a list takes beside its characters.
@@ -235,7 +238,10 @@ def _case_in_run(
         return None, None
     records, rules = context.store.records, side.scored.rules
     stored = records.of_cases(side.stored, side.stored_ids([case_id]), limit=traces.MAX_RESULTS)
-    results = traces.describe_results(stored, rules)
+    if side.scored.rows.reviews:
+        at = pc.index_in(stored["record_id"], side.results["record_id"].combine_chunks())
+        stored = stored.append_column(REVIEW, side.results[REVIEW].take(at))
+    results = traces.describe_results(stored, rules, [stored])
     trace_ids = {result.trace_id for result in results if result.trace_id}
     spans = records.outlines(context.dataset_key, trace_ids) if trace_ids else NO_ROWS
     tried = trials.trials_of(side, case_id, stored, spans, wanted.worse, best=wanted.best)
@@ -270,6 +276,9 @@ def _case_in_run(
         cells=row.cells,
         total_results=side.results.filter(pc.field("case_id") == case_id).num_rows,
         results=results,
+        reviewed=reviewed_judgements(context, side.stored, Rows(stored, rules))
+        if has_reviews(stored)
+        else [],
         trace_id=trace_id,
         trace=trace,
         expected_tools=marked,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +58,13 @@ class StoredLineup(Lineup):
     candidate: StoredSide
     version: Hashable = None  # `FoundRuns.version`, if the runs are whole.
     policy: StoredPolicy | None = None  # As in `FoundRuns`.
+
+    def unreviewed(self) -> Self:
+        plain = super().unreviewed()
+        baseline = plain.runs[0] if self.baseline else None
+        return replace(
+            plain, baseline=baseline, candidate=plain.runs[-1], version=(self.version, "unreviewed")
+        )  # type: ignore[arg-type]
 
     @lazy
     def tags(self) -> dict[str, list[str]]:
@@ -121,6 +129,7 @@ class FoundRuns:
     # Of two runs: the candidate's agent's, else the baseline's, so that a misspelt name does not escape it.
     policy: StoredPolicy | None
     earlier: Sequence[StoredRun]  # The baseline's history.
+    reviews: int  # The dataset's `Reviewed.last_change`.
 
     @property
     def baseline(self) -> StoredRun | None:
@@ -158,8 +167,13 @@ class FoundRuns:
     ) -> Hashable:
         """All that their lists of cases depend on. Spans can change how two runs' cases are paired."""
         earlier = [run.stamp for run in self.earlier]
+        if self.reviews and stamps[0].spans is None:  # Spans can also hold the answers that were reviewed.
+            stamps = context.store.read_model.with_spans(context.dataset_key, stamps)
         return (
-            tuple(stamps if self.baseline else (each._replace(spans=None) for each in stamps)),
+            self.reviews,
+            tuple(
+                stamps if self.baseline or self.reviews else (each._replace(spans=None) for each in stamps)
+            ),
             tuple(each and each.revision for each in self.replays),
             tuple(sorted((name, each.model_dump_json()) for name, each in settings.items())),
             tuple(context.store.read_model.with_spans(context.dataset_key, earlier) if earlier else ()),
@@ -195,6 +209,7 @@ def find_runs(context: Context, baseline: str | None, candidate: str, lookup: Lo
         set_aside=store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs]),
         policy=find_policy(context, (run.agent for run in runs[::-1])) if runs[1:] else None,
         earlier=earlier_runs(context, *runs) if runs[1:] else [],
+        reviews=store.read_model.reviewed.last_change(dataset_key),
     )
 
 
@@ -225,10 +240,10 @@ def load_found(
         stamps = model.with_spans(dataset_key, stamps)
 
     def score() -> tuple[list[LinedUpRun], dict[str, str]]:
-        records = model.records(dataset_key)
-        tables = records.results(stamps)
+        records, marked = model.records(dataset_key), model.reviewed.runs(dataset_key, stamps, found.reviews)
+        tables = records.results(marked)
         aliases = aliases_for(context, found.replays, tables)
-        usages = model.summaries.usage(records, stamps, stored) if with_spans else [None] * len(stamps)
+        usages = model.summaries.usage(records, marked, stored) if with_spans else [None] * len(stamps)
         loaded = [
             replace(
                 found.data(run, None, results),
@@ -237,7 +252,7 @@ def load_found(
             )
             for run, replayed, results, usage in zip(found.runs, found.replays, tables, usages, strict=True)
         ]
-        pairings = [model.inputs.pairing(records, *stamps)] if found.baseline else []
+        pairings = [model.inputs.pairing(records, *marked)] if found.baseline else []
         return line_up(loaded, settings, pairings), aliases
 
     version = found.version(context, stamps, settings)

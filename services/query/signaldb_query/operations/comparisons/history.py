@@ -9,7 +9,7 @@ from signaldb_core.lazy import lazy
 from signaldb_core.stability.history import CaseContent
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.eval_sets.replays import find_replayed
-from signaldb_store.derived.stamps import RunStamp
+from signaldb_store.derived.stamps import RunStamp, reviews_in
 from signaldb_store.read import history
 from signaldb_store.read.runs import StoredRun
 
@@ -41,8 +41,18 @@ class StoredHistory:
         return self.context.store.read_model.with_spans(self.context.dataset_key, stamps)
 
     def results(self, runs: int, case_ids: Collection[str] | None) -> list[pa.Table]:
-        stamps = [run.stamp for run in self.earlier[:runs]]
-        return history.results_of(self.context.store.database, self.context.dataset_key, stamps, case_ids)
+        store, dataset_key = self.context.store, self.context.dataset_key
+        stamps = store.read_model.reviewed.runs(dataset_key, self.stamps[2 : 2 + runs])
+        return history.results_of(store.database, dataset_key, stamps, case_ids)
+
+    def has_reviews(self, run_ids: Collection[str]) -> bool:
+        reviewed, dataset_key = self.context.store.read_model.reviewed, self.context.dataset_key
+        if not run_ids or not (change := reviewed.last_change(dataset_key)):
+            return False
+        own = [
+            stamp for stamp, run_id in zip(self.stamps[2:], self.run_ids, strict=True) if run_id in run_ids
+        ]
+        return any(map(reviews_in, reviewed.runs(dataset_key, own, change)))
 
     def contents(self, runs: int, case_ids: Collection[str]) -> list[CaseContent]:
         model, chosen = self.context.store.read_model, [self.candidate, self.baseline, *self.earlier[:runs]]

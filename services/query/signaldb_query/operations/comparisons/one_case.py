@@ -15,7 +15,7 @@ from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import FoundRuns, StoredLineup
 from signaldb_query.operations.context import Context, Permission
 from signaldb_store.derived.rollups import Rollup
-from signaldb_store.derived.stamps import Settings
+from signaldb_store.derived.stamps import NO_MARKS, Settings
 from signaldb_store.derived.summaries import RunSummary
 from signaldb_store.read.runs import StoredRun
 
@@ -28,7 +28,8 @@ def load_case(context: Context, found: FoundRuns, case_id: str) -> StoredLineup:
     """Only what it says of this case is right. It also holds other cases' results on the same traces."""
     model, dataset_key = context.store.read_model, context.dataset_key
     settings = model.settings(dataset_key)
-    summaries = model.summaries.of(dataset_key, [run.stamp for run in found.runs], settings)
+    marked = model.reviewed.runs(dataset_key, [run.stamp for run in found.runs], found.reviews)
+    summaries = model.summaries.of(dataset_key, marked, settings)
     rules = rules_from(
         [{name: facts.observed for name, facts in summary.facts.items()} for summary in summaries],
         found.settings(settings.parsed),
@@ -38,16 +39,15 @@ def load_case(context: Context, found: FoundRuns, case_id: str) -> StoredLineup:
         stamps = model.with_spans(dataset_key, [run.stamp for run in found.runs])
         pairings = [model.inputs.pairing(model.records(dataset_key), *stamps)]
     loaded = []
-    for run, replayed, summary, pairing in zip(
-        found.runs, found.replays, summaries, [*pairings, BY_ID], strict=True
+    for run, stamp, replayed, summary, pairing in zip(
+        found.runs, marked, found.replays, summaries, [*pairings, BY_ID], strict=True
     ):
         sent_as = [case_id, *(then for then, now in pairing.renamed.items() if now == case_id)]
         spellings = {each for own in sent_as for each in summary.spellings(own)}
         # An alias for the set's category would take all of the set and the runs to number.
         labels = replayed.labels_of(spellings) if replayed and context.can(Permission.READ_SETS) else {}
-        loaded.append(
-            replace(found.data(run, None, _results(context, run, summary, spellings)), set_labels=labels)
-        )
+        results = (stamp.reviews or NO_MARKS).applied_to(_results(context, run, summary, spellings))
+        loaded.append(replace(found.data(run, None, results), set_labels=labels))
     sides = found.lineup(line_up(loaded, pairings=pairings, rules=rules))
     if not found.baseline:
         return sides
@@ -57,11 +57,13 @@ def load_case(context: Context, found: FoundRuns, case_id: str) -> StoredLineup:
 
 def _results(context: Context, run: StoredRun, summary: RunSummary, case_ids: Collection[str]) -> pa.Table:
     records = context.store.records
-    own = records.of_cases(run, case_ids, columns.SCORING.names)
+    own = records.of_cases(run, case_ids, [*columns.SCORING.names, "record_id"])
     if not summary.shares_traces or not (trace_ids := own["trace_id"].unique().drop_null().to_pylist()):
         return own
     beside = records.on_traces(run, trace_ids)
-    return pa.concat_tables([own, beside.filter(~pc.field("case_id").isin(list(case_ids)))])
+    return pa.concat_tables(
+        [own, beside.filter(~pc.field("case_id").isin(list(case_ids)))], promote_options="default"
+    )
 
 
 def _doubts(

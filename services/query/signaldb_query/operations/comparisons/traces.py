@@ -2,18 +2,25 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from signaldb_core.errors import BadData, NotFound
+from signaldb_core.models.base import Verdict
 from signaldb_core.models.cases import Result, Span, SpanEvent, Trace
-from signaldb_core.records import record_ids
+from signaldb_core.records import arrays, record_ids
+from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import VERDICT_NAMES, Rule, rules_for, verdicts
+from signaldb_core.scoring.reviews import has_reviews
+from signaldb_core.scoring.tallies import as_production
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context, Permission
+from signaldb_store.derived.reviewed import with_production_marks
+from signaldb_store.derived.stamps import NO_MARKS
 
 DEFAULT_SPANS = 1000
 MAX_RESULTS = 10_000
@@ -29,13 +36,18 @@ def get_trace(context: Context, trace_id: str, *, limit: int = DEFAULT_SPANS, of
     outlines, results = store.records.outlines(dataset_key, [trace_id]), []
     if context.can(Permission.READ_RESULTS):
         stored = store.records.of_trace(dataset_key, trace_id, MAX_RESULTS)
-        results = describe_results(stored, rules_for([stored], store.evaluators.settings(dataset_key)))
+        rules = rules_for([stored], store.evaluators.settings(dataset_key))
+        results = describe_results(stored, rules, _with_reviews(context, trace_id, stored))
     if not outlines.num_rows and not results:
         raise NotFound(f"there is no trace {trace_id} in the dataset {context.principal.dataset_id}")
     return build(context, trace_id, outlines, results, limit=limit, offset=offset)
 
 
-def describe_results(results: pa.Table, rules: Mapping[str, Rule]) -> list[Result]:
+def describe_results(
+    results: pa.Table, rules: Mapping[str, Rule], marked: Iterable[pa.Table]
+) -> list[Result]:
+    """`marked` are the same results with their reviews, a run at a time."""
+    corrected = {key: verdict for own in marked for key, verdict in _corrections(own, rules).items()}
     return [
         Result.model_validate(
             row
@@ -43,10 +55,35 @@ def describe_results(results: pa.Table, rules: Mapping[str, Rule]) -> list[Resul
                 "id": record_ids.shown(row["record_id"]),
                 "time": to_datetime(row["time_ns"]),
                 "verdict": VERDICT_NAMES[verdict],
+                "corrected_to": corrected.get(row["record_id"]),
             }
         )
         for row, verdict in zip(results.to_pylist(), verdicts(results, rules).tolist(), strict=True)
     ]
+
+
+def _corrections(results: pa.Table, rules: Mapping[str, Rule]) -> dict[int, Verdict | None]:
+    """By record id, the verdicts that reviews have changed."""
+    if not has_reviews(results):
+        return {}
+    rows = Rows(results, rules)
+    ids = arrays.ints(rows.table, "record_id", 0)[rows.corrected].tolist()
+    return dict(
+        zip(ids, (VERDICT_NAMES[each] for each in rows.verdict[rows.corrected].tolist()), strict=True)
+    )
+
+
+def _with_reviews(context: Context, trace_id: str, results: pa.Table) -> Iterator[pa.Table]:
+    """A trace's results in production, and those of each run, with their marks."""
+    store, dataset_key = context.store, context.dataset_key
+    reviewed = store.read_model.reviewed
+    for run_id in results["run_id"].unique().to_pylist() if reviewed.last_change(dataset_key) else ():
+        if run_id is None:
+            own = as_production(results.filter(pc.field("run_id").is_null()))
+            yield with_production_marks(own, [reviewed.traces(dataset_key, [trace_id])])
+        elif run := store.runs.get(dataset_key, run_id):
+            [stamp] = reviewed.runs(dataset_key, [run.stamp])
+            yield (stamp.reviews or NO_MARKS).applied_to(results.filter(pc.field("run_id") == run_id))
 
 
 def build(

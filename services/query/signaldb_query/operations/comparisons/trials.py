@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from signaldb_core.errors import NotFound
 from signaldb_core.models.cases import TrialOutcome
 from signaldb_core.records import arrays, columns
+from signaldb_core.records.columns import REVIEW
 from signaldb_core.scoring.pass_rule import FAIL, PASS
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.scoring.shown_trials import shown_trials
@@ -37,6 +38,8 @@ def trials_of(
     beside = columns.complete(side.results.filter(linked & (pc.field("case_id") != case_id)), columns.SCORING)
     own = stored.drop_columns("case_id").append_column("case_id", pa.repeat(case_id, stored.num_rows))
     table = pa.concat_tables([columns.complete(own, columns.SCORING), beside])
+    if REVIEW in own.column_names:
+        table = table.append_column(REVIEW, [*own[REVIEW].chunks, pa.nulls(beside.num_rows, pa.string())])
     scored = ScoredRun(table.append_column("row", [np.arange(table.num_rows)]), side.scored.rules, spans)
     rows, usage = scored.rows, scored.usage
     place, (trace_ids, trace) = arrays.ints(rows.table, "row", 0), rows.traces

@@ -11,6 +11,7 @@ from signaldb_core.text import excerpt
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup, find
+from signaldb_store.derived.stamps import reviews_in
 from signaldb_store.read.runs import StoredRun
 
 _REASONS_KEPT, _DETAIL_CHARACTERS = 20, 1000
@@ -21,6 +22,7 @@ _SHOW_MORE = (Permission.READ_SETS, Permission.READ_TRACES)
 class _Body(BaseModel):
     told: RecordedDecision
     results: int  # The candidate's.
+    reviews: int = 0  # The digest of those that counted in it.
     permissions: list[str]  # Those of `_SHOW_MORE` that the gate's caller had.
 
 
@@ -51,6 +53,7 @@ def record(context: Context, baseline: StoredRun, candidate: StoredRun, gate: Ga
     body = _Body(
         told=told,
         results=candidate.results,
+        reviews=_reviews(context, candidate),
         permissions=[each.name for each in _SHOW_MORE if context.can(each)],
     )
     timeless = body.model_dump_json(exclude={"told": {"decided_at"}})
@@ -64,12 +67,17 @@ def list_decisions(context: Context, reference: str, lookup: Lookup = ANYWHERE) 
     context.require(Permission.READ_RESULTS)
     context.catch_up()
     run, decisions = find(context, reference, lookup), []
+    now = run.results, _reviews(context, run)
     for row in context.store.decisions.of(run):
         body = _Body.model_validate_json(row.body)
         told = body.told
-        told.baseline_deleted, told.outdated = row.baseline_deleted, body.results != run.results
+        told.baseline_deleted, told.outdated = row.baseline_deleted, (body.results, body.reviews) != now
         if not all(context.can(each) for each in _SHOW_MORE if each.name in body.permissions):
             for reason in told.reasons:
                 reason.detail = None
         decisions.append(told)
     return DecisionList(run_id=run.run_id, decisions=decisions)
+
+
+def _reviews(context: Context, run: StoredRun) -> int:
+    return reviews_in(context.store.read_model.reviewed.runs(context.dataset_key, [run.stamp])[0])

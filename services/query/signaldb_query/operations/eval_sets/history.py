@@ -29,6 +29,7 @@ from signaldb_query.operations.eval_sets.outcomes import Outcomes, breaks
 from signaldb_query.operations.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.operations.eval_sets.sets import find_version
 from signaldb_query.operations.runs.catalog import is_running
+from signaldb_store.derived.stamps import reviews_in
 from signaldb_store.derived.summaries import RunSummary
 from signaldb_store.read.runs import RunFilter, StoredRun
 
@@ -138,7 +139,10 @@ def _outcomes(
 ) -> list[Outcomes]:
     """As on Compare, all are read under the agent's policy, and by the newest direction that `shown` sent."""
     model, dataset_key = context.store.read_model, context.dataset_key
-    settings, stamps = model.settings(dataset_key), [run.stamp for run in runs]
+    settings, stamps = (
+        model.settings(dataset_key),
+        model.reviewed.runs(dataset_key, [run.stamp for run in runs]),
+    )
     sent = {
         name: facts.observed.direction
         for summary in model.summaries.of(dataset_key, [run.stamp for run in shown], settings)
@@ -153,6 +157,7 @@ def _outcomes(
     # Only the settings of a run's own evaluators bear on it.
     depends_on = {
         stamp: sha256(repr([(name, common.get(name)) for name in sorted(summary.facts)]).encode()).hexdigest()
+        + f" {reviews_in(stamp)}"
         for stamp, summary in zip(stamps, model.summaries.of(dataset_key, stamps, settings), strict=True)
     }
     return model.rollups.cached(

@@ -4,7 +4,6 @@ A gate's decision must not depend on who asks, so categories and tags count for 
 run. One that may not read eval sets sees aliases in their place.
 """
 
-from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 
 import orjson
@@ -20,7 +19,7 @@ from signaldb_core.scoring.set_labels import Labels
 from signaldb_query.operations.context import Context, Permission
 from signaldb_store.derived.rollups import Rollup
 from signaldb_store.derived.stamps import RunStamp
-from signaldb_store.eval_sets.reading import CaseOutline, Revision
+from signaldb_store.eval_sets.reading import CaseOutline, Revision, replayed_revision
 from signaldb_store.read.runs import StoredRun
 
 
@@ -108,16 +107,14 @@ def find_replayed(context: Context, runs: Sequence[StoredRun]) -> list[Replayed 
     histories = (
         {each.name: sets.revisions(each) for each in sets.all(context.dataset_key, names)} if names else {}
     )
-    chosen = [_revision(run, histories[run.set]) if run.set in histories else None for run in runs]
+    chosen = [
+        replayed_revision(histories[run.set], run.set_version, run.started_ns)
+        if run.set in histories
+        else None
+        for run in runs
+    ]
     shared = {revision: Replayed(context, revision) for revision in set(chosen) if revision}
     return [shared[revision] if revision else None for revision in chosen]
-
-
-def _revision(run: StoredRun, history: Sequence[Revision]) -> Revision:
-    """The version that the run names, else the one at its start, else the first one with cases."""
-    named = [each for each in history if each.version == run.set_version]
-    choices = named or [each for each in history if each.case_count] or history
-    return choices[max(bisect_right(choices, run.started_ns, key=lambda each: each.created_ns) - 1, 0)]
 
 
 class _SavedCoverage(Rollup):

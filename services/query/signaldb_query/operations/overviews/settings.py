@@ -113,7 +113,7 @@ def _samples(context: Context, name: str) -> Iterator[_Sample]:
     runs, room = store.runs.matching(key, RunFilter(), _RUNS_SEARCHED), _RESULTS_READ
     having = holders(model.tallies.of_runs(key, [run.stamp for run in runs], settings, ()))
     for run in [run for run in runs if run.run in having][:_RUNS_READ]:
-        yield run.run_id, model.records(key).results([run.stamp])[0]
+        yield run.run_id, model.records(key).results(model.reviewed.runs(key, [run.stamp]))[0]
         if (room := room - run.results) <= 0:
             break
     now_ns, parts, room = time.time_ns(), [], _RESULTS_READ

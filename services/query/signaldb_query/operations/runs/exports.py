@@ -19,6 +19,7 @@ from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.history import earlier_runs
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
+from signaldb_query.operations.reviews.described import exported_marks
 from signaldb_query.operations.runs.exported_trials import FromSpans
 from signaldb_query.operations.runs.references import Lookup, find
 from signaldb_store.read.exported import everything
@@ -76,7 +77,7 @@ def _about(context: Context, run: StoredRun) -> tuple[SetLabels, RunState]:
 
 def _tables(context: Context, run: StoredRun) -> Generator[pa.Table, None, None]:
     labels, state = _about(context, run)
-    from_spans = FromSpans(context, run)
+    from_spans, marks = FromSpans(context, run), exported_marks(context, run)
     state.inputs_withheld = from_spans.inputs_withheld
     unsaid: str | None = state.model_dump_json(exclude_defaults=True)
     for stored in from_spans.in_parts(everything(context.store.database, run)):
@@ -88,5 +89,5 @@ def _tables(context: Context, run: StoredRun) -> Generator[pa.Table, None, None]
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)
         ids = pa.array(map(record_ids.shown, table["record_id"].to_pylist()), pa.string())
-        table = table.drop_columns("record_id").append_column("id", ids)
+        table = marks.applied_to(table).drop_columns("record_id").append_column("id", ids)
         yield table.append_column("run_id", pa.repeat(run.run_id, table.num_rows))

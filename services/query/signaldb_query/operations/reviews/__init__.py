@@ -1,0 +1,1 @@
+"""People's reviews of what the judges said."""
