@@ -8,6 +8,7 @@ from signaldb_client.calls.accounts import AccountCalls
 from signaldb_client.calls.comparisons import ComparisonCalls
 from signaldb_client.calls.decisions import DecisionCalls
 from signaldb_client.calls.eval_sets import EvalSetCalls
+from signaldb_client.calls.judging import JudgingCalls
 from signaldb_client.calls.members import MemberCalls
 from signaldb_client.calls.overviews import OverviewCalls
 from signaldb_client.calls.processors import ProcessorCalls
@@ -36,6 +37,7 @@ class Client(
     ComparisonCalls,
     DecisionCalls,
     EvalSetCalls,
+    JudgingCalls,
     MemberCalls,
     OverviewCalls,
     ProcessorCalls,

@@ -45,6 +45,8 @@ Action = Literal[
     "processor.create",
     "processor.delete",
     "processor.replace",
+    "queue.create",
+    "queue.delete",
     "records.expire",
     "review.add",
     "review.settle",

@@ -20,6 +20,7 @@ from signaldb_store.evaluator_settings import Evaluators
 from signaldb_store.policies import Policies
 from signaldb_store.processors import Processors
 from signaldb_store.query_ir.queries import Queries
+from signaldb_store.queues import Queues
 from signaldb_store.read.ingests import Ingests
 from signaldb_store.read.records import Records
 from signaldb_store.read.runs import Runs
@@ -48,6 +49,7 @@ class Store:
         self.policies = Policies(database)
         self.processors = Processors(database, self.accounts.processors_changed)
         self.queries = Queries(database)
+        self.queues = Queues(database)
         self.records = Records(database)
         self.reviews = Reviews(database)
         self.runs = Runs(database)

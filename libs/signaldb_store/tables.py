@@ -362,6 +362,19 @@ reviews = Table(
 # A dataset's `mark` changes with its reviews, which tells whether what was worked out from them is behind.
 review_changes = Table("review_changes", metadata, _key("tenant"), _key("dataset"), _required("mark"))
 
+# Answers for people to review. `run` and `baseline` are null where there is none.
+review_queues = Table(
+    "review_queues",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("name", TEXT),
+    *(_required(name, TEXT) for name in ("kind", "evaluator")),
+    *(Column(name, BigInteger) for name in ("run", "baseline")),
+    _required("created_ns"),
+    *(_required(name, TEXT) for name in ("contents", "turns")),  # JSON.
+)
+
 eval_sets = Table(
     "eval_sets",
     metadata,

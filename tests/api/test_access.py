@@ -29,6 +29,7 @@ from signaldb_store.accounts.grants import hash_key, member_credential
 from signaldb_web import add_pages
 from support import access_rules as rules
 from support import eval_sets
+from support.judged_runs import draw
 from support.scenario import agent_spans, put_both
 from support.tenant import ADMIN_KEY, Tenant
 
@@ -42,7 +43,7 @@ SECRETS = ("skipped the policy", "about refund", "invoke_agent", "hush-descripti
 # A visit changes these, and is no change to the tenant.
 PASSING = {"last_used_ns", "seen_ns"}
 # What storing results or decisions may change without an audit entry.
-DATA = {"results", "origins", "ingests", "runs", "decisions"}
+DATA = {"results", "origins", "ingests", "runs", "decisions", "review_queues"}
 
 
 class Stage:
@@ -85,6 +86,9 @@ class Stage:
 
     def spare_policy(self):
         return self.store.policies.replace(self.place, self.fresh(), "{}").agent
+
+    def spare_queue(self):
+        return draw(self.own, self.fresh(), run=self.spare_run(), evaluator="E")["name"]
 
     def spare_processor(self):
         return self.store.processors.create(

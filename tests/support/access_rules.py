@@ -62,6 +62,8 @@ A_REVIEW = {"run": "{spare_run}", "case": "a", "evaluator": "E", "verdict": "fai
 OWN = {"tenant": "{tenant}"}
 A_KEY, A_MEMBER, A_PERSONAL_KEY = {"id": "{spare_key}"}, {"id": "{spare_member}"}, {"id": "{spare_own_key}"}
 REMOVED, INVITED = {"id": "{spare_removed_member}"}, {"email": "{fresh}@example.com", "role": "viewer"}
+REVIEW_READ = [{"evals:write", "evals:review"}, *READ]
+NEW_QUEUE, A_QUEUE = {"name": "{fresh}", "run": "new", "evaluator": "Correctness"}, {"name": "{spare_queue}"}
 RECENT = {"range": {"from": "now-1d", "to": "now"}}
 
 API = {
@@ -89,6 +91,12 @@ API = {
     "GET /evals/policy": Rule(GATE, {"agent": "{spare_policy}"}),
     "PUT /evals/policy": Rule(WRITE, {"agent": "{fresh}"}, {"alpha": 0.1}, "policy.set"),
     "DELETE /evals/policy": Rule(WRITE, {"agent": "{spare_policy}"}, audit="policy.delete"),
+    "GET /evals/review-queues": Rule(READ),
+    "POST /evals/review-queues": Rule(REVIEW_READ, body=NEW_QUEUE, audit="queue.create"),
+    "GET /evals/review-queue": Rule(READ, A_QUEUE),
+    "DELETE /evals/review-queue": Rule(WRITE, A_QUEUE, audit="queue.delete"),
+    "POST /evals/review-queue/next": Rule(REVIEW_READ, A_QUEUE, adds_data=True),
+    "GET /evals/judge": Rule(READ, EVALUATOR | {"run": "new"}),
     "GET /eval-sets": Rule(SETS),
     "POST /eval-sets": Rule(WRITE, body=NEW_SET, audit="eval_set.create"),
     "POST /eval-sets/from-regressions": Rule(
@@ -191,6 +199,15 @@ PAGES = {
         WRITE, {"agent": "{fresh}", "replaces": "none"}, {"policy": "{}"}, "policy.set"
     ),
     "POST /evals/policy/delete": Rule(WRITE, {"agent": "{spare_policy}"}, audit="policy.delete"),
+    "GET /evals/queues": Rule(READ),
+    "POST /evals/queues": Rule(REVIEW_READ, body=NEW_QUEUE, audit="queue.create"),
+    "GET /evals/queue": Rule(REVIEW_READ, A_QUEUE, adds_data=True),
+    "POST /evals/queue/answer": Rule(
+        REVIEW_READ, A_QUEUE | {"position": 1}, {"verdict": "pass"}, "review.add"
+    ),
+    "POST /evals/queue/skip": Rule(REVIEW_READ, A_QUEUE | {"position": 1}, adds_data=True),
+    "POST /evals/queue/delete": Rule(WRITE, A_QUEUE, audit="queue.delete"),
+    "GET /evals/judge": Rule(READ, EVALUATOR | {"run": "new"}),
     "GET /settings": Rule(ANYONE),
     "GET /settings/members": Rule(MANAGE),
     "POST /settings/members/invite": Rule(INVITE, body=INVITED, audit="member.invite"),

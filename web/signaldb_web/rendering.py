@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from signaldb_core.models.runs import as_reference
-from signaldb_core.present import formatting, moves, reviews, run_states
+from signaldb_core.present import formatting, judges, moves, reviews, run_states
 from signaldb_core.present.policies import policy_name
 from signaldb_core.text import clean
 from signaldb_query.operations.context import Permission
@@ -103,6 +103,6 @@ def _templates() -> "Environment":
     templates.filters |= {"advised": advised, "policy_name": policy_name, "reviewed": reviews.summary}
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
     templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves, "Permission": Permission}
-    templates.globals |= {"word_diff": word_diff, "notes_on_reviews": reviews.notes_of}
+    templates.globals |= {"word_diff": word_diff, "judges": judges, "notes_on_reviews": reviews.notes_of}
     templates.globals["static"] = lambda name: f"/static/{_static_version()}/{name}"
     return templates

@@ -21,6 +21,7 @@ from signaldb_web.views import (
     eval_sets,
     evaluators,
     health,
+    judging,
     policies,
     reviews,
     runs,
@@ -66,6 +67,9 @@ _GET = {
     "/evals/sets/{name}/export": as_page(eval_sets.export),
     "/evals/evaluators": as_page(evaluators.show),
     "/evals/policy": as_page(policies.show, Permission.READ_RESULTS),
+    "/evals/queues": as_page(judging.show_list),
+    "/evals/queue": as_page(judging.show),
+    "/evals/judge": as_page(judging.show_report, Permission.READ_RESULTS),
     "/evals/ingest": as_page(health.show, Permission.READ_RESULTS),
     "/evals/{rest:path}": as_page(_unknown),
 }
@@ -99,6 +103,10 @@ _POST = {
     "/evals/sets/{name}/delete": as_form(eval_sets.delete),
     "/evals/policy": as_form(policies.save),
     "/evals/policy/delete": as_form(policies.delete),
+    "/evals/queues": as_form(judging.create),
+    "/evals/queue/answer": as_form(judging.answer),
+    "/evals/queue/skip": as_form(judging.skip),
+    "/evals/queue/delete": as_form(judging.delete),
     "/evals/evaluators": as_form(evaluators.save),
     "/evals/evaluators/preview": as_form(evaluators.preview),
 }

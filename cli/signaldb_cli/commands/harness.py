@@ -71,7 +71,7 @@ def run(
     client = connect(ctx) if is_configured(ctx) and not no_upload else None
     if client:
         span_sender(client, otlp_url)  # Refuses a bad URL before the run.
-    cases = subset.of(_cases(ctx, source, encoding), source)
+    cases = subset.of(cases_named(ctx, source, encoding), source)
     if not len(cases):
         output.note(f"Every case passed in {subset.only_unresolved}: there is nothing to run.")
         raise typer.Exit(exits.TROUBLE if checks.gate or checks.conditions else exits.OK)
@@ -152,7 +152,7 @@ def _check_run_id(client: "Client", run_id: str, cases: "Cases") -> None:
         raise BadData(f"the run {run_id!r} already has results for these cases: give another --run-id")
 
 
-def _cases(ctx: typer.Context, source: str, encoding: str | None) -> "Cases":
+def cases_named(ctx: typer.Context, source: str, encoding: str | None) -> "Cases":
     from signaldb_harness import load_cases, stored_cases
 
     if source.startswith(_STORED):

@@ -13,11 +13,13 @@ from signaldb_cli.commands import (
     eval_sets,
     gate,
     harness,
+    judges,
     mcp,
     members,
     overviews,
     processors,
     query,
+    queues,
     reviews,
     runs,
     upload,
@@ -34,6 +36,8 @@ evals.add_typer(drift.commands)
 evals.add_typer(cases.commands)
 evals.add_typer(runs.commands)
 evals.add_typer(overviews.commands)
+evals.add_typer(queues.commands)
+evals.add_typer(judges.commands)
 
 admin = typer.Typer(help="Manage tenants, datasets, members and API keys.")
 admin.add_typer(accounts.tenants, name="tenant")

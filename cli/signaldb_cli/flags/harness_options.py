@@ -111,13 +111,15 @@ class ModelFlags:
             raise BadData("--system-prompt needs --model")
         system = read_text(self.system_prompt, None).decode() if self.system_prompt else None
         patience = {"timeout": timeout} if timeout else {}
-        return _model("", self.model, self.provider, self.base_url, system=system, **patience) or named or ""
+        return (
+            model_of("", self.model, self.provider, self.base_url, system=system, **patience) or named or ""
+        )
 
     def judge(self) -> "OpenAIModel | None":
-        return _model("judge-", self.judge_model, self.judge_provider, self.judge_base_url)
+        return model_of("judge-", self.judge_model, self.judge_provider, self.judge_base_url)
 
 
-def _model(
+def model_of(
     prefix: str, model: str | None, provider: str | None, base_url: str | None, **settings: Any
 ) -> "OpenAIModel | None":
     from signaldb_harness import OpenAIModel

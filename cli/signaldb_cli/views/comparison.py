@@ -14,6 +14,7 @@ from signaldb_core.models.comparison import CaseChange, Comparison
 from signaldb_core.models.runs import Figures, as_reference
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count
+from signaldb_core.present.judges import corrected_change
 from signaldb_core.present.moves import BETTER, UNDIRECTED, WORSE, clearly_rose, stability_tally
 from signaldb_core.present.reviews import of_both
 
@@ -47,6 +48,7 @@ def show_figures(comparison: Comparison) -> None:
         _show_headline,
         _show_changes,
         show_evaluator_tables,
+        _show_corrected,
         show_slices,
         _show_usage,
     ):
@@ -106,6 +108,13 @@ def _show_headline(comparison: Comparison) -> None:
         output.prose((f"Judged nothing in the candidate: {', '.join(lost)}", CAUTION), lead=("! ", CAUTION))
     counted = [(words, "" if undirected else style) for words, style in tally(comparison)]
     output.prose(output.joined([*counted]), lead="  ")
+
+
+def _show_corrected(comparison: Comparison) -> None:
+    for each in comparison.evaluators:
+        if each.corrected:
+            output.line()
+            output.prose((each.name, STRONG), f" by people's verdicts: {corrected_change(each.corrected)}")
 
 
 def _show_changes(comparison: Comparison) -> None:

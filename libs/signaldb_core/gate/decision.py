@@ -11,6 +11,7 @@ from signaldb_core.gate import assumptions, completeness, limits, usage
 from signaldb_core.gate.broken_cases import broken_cases, stability_notes
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
 from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
+from signaldb_core.gate.judges import StoredTables, doubted_judges
 from signaldb_core.gate.must_call import must_call
 from signaldb_core.gate.reviews import tell_reviews
 from signaldb_core.gate.run_state import RunState
@@ -32,13 +33,15 @@ def gate(
     limit: int = 50,
     offset: int = 0,
     every_case: bool = False,
+    judges: StoredTables | None = None,
 ) -> Gate:
     """Decide whether the candidate may be released. Line the runs up under `policy.settings_under`.
 
     `removed_cases` were taken out of the stored eval set, so the candidate need not run them. `exported`
     has the state of each run that was read from an export. `limit` and `offset` page the comparison's lists.
     `reruns` and the lineup's history can only add a reason: no other check sees them. A reason names its
-    first `limit` cases, but at least `MAX_REASON_CASES`, or with `every_case` all.
+    first `limit` cases, but at least `MAX_REASON_CASES`, or with `every_case` all. `judges` is for
+    `min_judge_kappa`, where a store has reviews of other runs.
     """
     decide = partial(
         _decide,
@@ -49,6 +52,10 @@ def gate(
         reruns=reruns,
     )
     answer = decide(lineup, limit=limit, offset=offset, every_case=every_case)
+    if answer.comparison:
+        doubts, notes = doubted_judges(lineup, policy, judges or {})
+        answer = answer.with_reasons(doubts)
+        answer.notes += notes
     stability = answer.comparison and answer.comparison.stability
     in_history = stability and lineup.history and lineup.history.has_reviews(stability.history)
     is_changed = answer.comparison and (lineup.pair.corrected.any() or in_history)

@@ -57,6 +57,14 @@ class Stats(Answer):
     mean: PairedStats | None = None
 
 
+class CorrectedChange(Answer):
+    """The change of the pass rate by people's verdicts, from the reviews of random queues. Crashes aside."""
+
+    delta: float
+    interval: Interval
+    reviewed: int
+
+
 class EvaluatorComparison(Answer):
     """One evaluator's figures in both runs, and their change."""
 
@@ -73,6 +81,7 @@ class EvaluatorComparison(Answer):
     worse: int
     better: int
     stats: Stats = Field(default_factory=Stats)
+    corrected: Omittable[CorrectedChange | None] = None
 
 
 class SliceEvaluator(Answer):

@@ -67,6 +67,9 @@ class Policy(Request):
     max_tokens_increase_pct: Percent | None = Field(default=None, description="A hard limit.")
     max_pass_rate_drop: Share | None = Field(default=None, description="A hard limit for each evaluator.")
     max_regressions: Count | None = Field(default=None, description="A hard limit on cases that regress.")
+    min_judge_kappa: Share | None = Field(
+        default=None, description="The kappa with people's reviews under which a judge cannot be trusted."
+    )
     must_pass: list[Annotated[Text, BeforeValidator(_as_id)]] = Field(
         default=[],
         max_length=10_000,

@@ -94,7 +94,7 @@ def run(
     if isinstance(cases, str | os.PathLike):
         cases = load_cases(cases)
     cases = cases if isinstance(cases, Cases) else Cases(cases)
-    _check_numbers(len(cases), repeat, concurrency, timeout, retries)
+    check_numbers(len(cases), repeat, concurrency, timeout, retries)
     if isolation not in ("thread", "process"):
         raise BadData("isolation must be thread or process")
     if record is not None and replay is not None:
@@ -209,7 +209,7 @@ def _stop_requests() -> Iterator[list[int]]:
         yield noted
 
 
-def _check_numbers(cases: int, repeat: int, concurrency: int, timeout: float | None, retries: int) -> None:
+def check_numbers(cases: int, repeat: int, concurrency: int, timeout: float | None, retries: int) -> None:
     for name, value, low, high in (
         ("repeat", repeat, 1, MAX_TRIALS // max(cases, 1)),
         ("concurrency", concurrency, 1, MAX_CONCURRENCY),

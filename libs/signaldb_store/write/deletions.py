@@ -32,6 +32,7 @@ from signaldb_store.tables import (
     spans,
     within,
 )
+from signaldb_store.tables import review_queues as queues
 from signaldb_store.tables import waiting_results as waiting
 from signaldb_store.write.stretches import everything, rows_a_step, stretches
 
@@ -132,6 +133,7 @@ def cut_off(
         (ingests, ingests.c.upload_run_id.in_(run_ids)),
         (held, held.c.run_id.in_(run_ids)),
         (tables.decisions, tables.decisions.c.run.in_(numbers)),
+        (queues, queues.c.run.in_(numbers) | queues.c.baseline.in_(numbers)),
         (runs, chosen),
     ):
         connection.execute(table.delete().where(within(table, dataset_key), condition))

@@ -34,6 +34,7 @@ def upgrade() -> None:
     _add_read_model()
     _add_people()
     _add_decisions()
+    _add_review_queues()
     _add_reviews()
 
 
@@ -118,6 +119,21 @@ def _add_decisions() -> None:
         sa.Column("decision", TEXT, nullable=False),
         sa.Column("decided_ns", sa.BigInteger, nullable=False),
         sa.Column("body", TEXT, nullable=False),
+    )
+
+
+def _add_review_queues() -> None:
+    op.create_table(
+        "review_queues",
+        *(
+            sa.Column(name, sa.BigInteger, primary_key=True, autoincrement=False)
+            for name in ("tenant", "dataset")
+        ),
+        sa.Column("name", TEXT, primary_key=True),
+        *(sa.Column(name, TEXT, nullable=False) for name in ("kind", "evaluator")),
+        *(sa.Column(name, sa.BigInteger) for name in ("run", "baseline")),
+        sa.Column("created_ns", sa.BigInteger, nullable=False),
+        *(sa.Column(name, TEXT, nullable=False) for name in ("contents", "turns")),
     )
 
 

@@ -259,8 +259,8 @@ def _case_in_run(
             shown = [span for span in trace.spans if span.span_id in by_agent]
         if trace and expected and expected.expected_tools:
             marked = diff_tools(expected.expected_tools, tool_calls(own))
-    given = _text(its_results, shown, INPUT) or _first(stored, INPUT.column)
-    answer = _text(its_results, shown[::-1], OUTPUT)
+    given = text_of(its_results, shown, INPUT) or _first(stored, INPUT.column)
+    answer = text_of(its_results, shown[::-1], OUTPUT)
     described = CaseInRun(
         run_id=side.stored.run_id,
         version=side.stored.version,
@@ -286,7 +286,7 @@ def _case_in_run(
     return described, called
 
 
-def _text(results: pa.Table, spans: Sequence[Span], text: TrialText) -> str | None:
+def text_of(results: pa.Table, spans: Sequence[Span], text: TrialText) -> str | None:
     return (
         _first(results, text.column)
         or _stated(spans, text.stated)
@@ -295,7 +295,7 @@ def _text(results: pa.Table, spans: Sequence[Span], text: TrialText) -> str | No
 
 
 def _first(results: pa.Table, column: str) -> str | None:
-    values = results[column].drop_null()
+    values = results[column].drop_null() if results.num_rows else []
     return values[0].as_py() if len(values) else None
 
 

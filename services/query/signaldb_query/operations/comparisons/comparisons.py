@@ -32,6 +32,7 @@ from signaldb_query.operations.comparisons.history import StoredHistory, earlier
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.decisions.policies import find_policy
 from signaldb_query.operations.eval_sets.replays import Replayed, aliases_for, find_replayed
+from signaldb_query.operations.judging.corrections import corrected_changes
 from signaldb_query.operations.runs.catalog import describe
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup, find, find_pair
 from signaldb_store.derived.stamps import RunStamp
@@ -323,7 +324,11 @@ def compare(
 def complete(
     context: Context, sides: StoredLineup, comparison: Comparison, *, tools: bool, explained: bool = True
 ) -> None:
-    """Add what only the store knows: the judges' words and tool calls."""
+    """Add what only the store knows: the judges' words, tool calls, and what random reviews show."""
+    if sides.baseline and any(side.scored.rows.reviews for side in sides.runs):
+        corrected = corrected_changes(context, sides.baseline, sides.candidate, sides.version)
+        for each in comparison.evaluators:
+            each.corrected = corrected.get(each.name)
     if explained:
         explain(context, sides, [*comparison.regressions, *comparison.unjudged])
     if tools:

@@ -11,6 +11,7 @@ from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import StoredLineup
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.decisions import records
+from signaldb_query.operations.judging.corrections import stored_tables
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup
 
 
@@ -66,6 +67,7 @@ def decide(
         limit=limit,
         offset=offset,
         every_case=every_case,
+        judges=None if policy.min_judge_kappa is None else stored_tables(context),
     )
     answer.policy_source = source
     for reason in answer.reasons:

@@ -64,7 +64,7 @@ def test_a_gain_by_the_judge_can_be_a_loss_by_people():
 
 
 def test_a_verdict_without_reviews_could_be_right_or_wrong_throughout():
-    value, (low, high) = agreement.corrected(sample_of([[20, 0], [0, 0]], [100, 900]))
+    value, (low, _) = agreement.corrected(sample_of([[20, 0], [0, 0]], [100, 900]))
     assert value == 0.9
     assert low < 0.02
 

@@ -1,0 +1,50 @@
+"""A judge that people disagree with cannot vouch for a release."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from signaldb_core.compare.lineup import Lineup
+from signaldb_core.judging.verdicts import table_of, verdicts_of
+from signaldb_core.models.gate import OwnReason, Policy
+from signaldb_core.present.formatting import count
+from signaldb_core.records.arrays import Ints
+from signaldb_core.stats.agreement import kappa
+
+# With fewer reviews in the two runs, all that are stored of the judge count.
+ENOUGH_REVIEWS = 20
+
+# The confusion tables of all stored reviews, by evaluator and then by its version.
+StoredTables = Mapping[str, Mapping[str | None, Ints]]
+
+
+def doubted_judges(lineup: Lineup, policy: Policy, stored: StoredTables) -> tuple[list[OwnReason], list[str]]:
+    """The reasons and the notes of `min_judge_kappa`."""
+    if policy.min_judge_kappa is None:
+        return [], []
+    sides, reasons, measured = (lineup.pair.baseline.rows, lineup.pair.candidate.rows), [], False
+    reviewed = {
+        rows.names[at] for rows in sides if rows.reviews for at in np.unique(rows.name[rows.reviews.row])
+    }
+    for name in sorted(reviewed.union(stored).intersection(sides[1].names)):
+        old, new = (verdicts_of(rows, name) for rows in sides)
+        versions = set(new.versions)
+        same = np.array([each in versions for each in old.versions], dtype=np.bool_)
+        table, place = (
+            table_of(new.judge, new.people) + table_of(old.judge[same], old.people[same]),
+            "these runs",
+        )
+        more = [each for version, each in stored.get(name, {}).items() if version in versions]
+        if table.sum() < min(ENOUGH_REVIEWS, np.sum(more)):
+            table, place = np.sum(more, axis=0), "all runs"
+        measured |= bool(table.any())
+        if (found := kappa(table)) is not None and found < policy.min_judge_kappa:
+            reviews = count(int(table.sum()), "reviewed answer")
+            detail = (
+                f"People agree with {name} on {table.trace():,} of {reviews} in {place}:"
+                f" a kappa of {found:.2f}, where the policy asks for {policy.min_judge_kappa:g}."
+                " Improve the judge. If only its mistakes were reviewed, review a random queue too."
+            )
+            reasons.append(OwnReason(gate="min_judge_kappa", decision="inconclusive", detail=detail))
+    unmeasured = "No judge of these runs has a review, so min_judge_kappa had nothing to check."
+    return reasons, [] if measured else [unmeasured]

@@ -1,0 +1,1 @@
+"""A judge beside people: random samples of its verdicts, and what their reviews show."""

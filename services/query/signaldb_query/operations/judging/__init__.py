@@ -1,0 +1,1 @@
+"""Review queues, and the judge's report."""
