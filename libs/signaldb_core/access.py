@@ -1,6 +1,5 @@
 """Who is calling, and what they may touch."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -20,7 +19,7 @@ SCOPE_USES = {
     "traces:read": "read traces",
     "logs:write": "send results and logs over OTLP",
     "traces:write": "send traces over OTLP",
-    MANAGE_SCOPE: "manage members and keys",
+    MANAGE_SCOPE: "manage members and keys, and so give any scope",
 }
 
 Role = Literal["viewer", "reviewer", "editor", "admin"]
@@ -33,14 +32,6 @@ ROLE_SCOPES: dict[Role, frozenset[str]] = {
     "editor": frozenset(SCOPES) - {"processors:write", MANAGE_SCOPE},
     "admin": frozenset(SCOPES),
 }
-
-
-def covered_by(scopes: Collection[str]) -> frozenset[str]:
-    """The scopes, and the narrow ones that allow nothing more than they do."""
-    covered = frozenset(scopes)
-    if "evals:write" not in covered:
-        return covered
-    return covered | ({REVIEW_SCOPE, UPLOAD_SCOPE} if "evals:read" in covered else {REVIEW_SCOPE})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,7 +74,6 @@ class Principal:
     tenant_id: str
     dataset_id: str
     scopes: frozenset[str]
-    grantable: frozenset[str] = frozenset()  # The scopes that they may give to a key or a member.
     # Only a member has these.
     member_id: str | None = None
     role: Role | None = None

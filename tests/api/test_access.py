@@ -151,7 +151,7 @@ class Stage:
         if who in rules.ROLES:
             member, key = self.own.new_member(who)
             self.member_id, credential = member.id, member_credential(member.id)
-            actor, rights = credential, {"member", "viewer", *rules.ROLES[who]}
+            actor, rights = credential, {"member", *rules.ROLES[who]}
         else:
             made = self.accounts.create_key(
                 self.tenant, NewApiKey(scopes=who.split(), dataset_ids=dataset_ids)

@@ -7,14 +7,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from signaldb_client import Client
-from signaldb_core.access import DATA_SCOPES, SCOPES
+from signaldb_core.access import SCOPES
 from signaldb_core.errors import Conflict, Forbidden, Invalid, Unauthorized
 from signaldb_core.times import DAY
 from signaldb_store import Authenticator, tables
 from signaldb_store.accounts.accounts import Accounts
 from support.scenario import put_both
-
-KEYS = tables.api_keys
 
 
 @pytest.fixture
@@ -97,40 +95,15 @@ def test_rotation_leaves_no_gap_and_keeps_the_rights(tenant, connect):
         connect(third.key).whoami()
 
 
-def test_nobody_makes_changes_or_rotates_a_key_into_more_than_their_own(tenant, connect):
-    narrow = connect(tenant.new_key("tenant:manage", "evals:read"))
-    reader = narrow.create_api_key(tenant.id, scopes=["evals:read"])
-    for attempt in (
-        lambda: narrow.create_api_key(tenant.id, scopes=["evals:upload"]),
-        lambda: narrow.change_api_key(tenant.id, reader.id, scopes=["traces:read"]),
-        lambda: narrow.change_api_key(
-            tenant.id, narrow.whoami().key_id, scopes=["tenant:manage", "logs:read"]
-        ),
-        lambda: narrow.change_api_key(tenant.id, tenant.caller.key_id, expires_at=None),
-        lambda: narrow.rotate_api_key(tenant.id, tenant.caller.key_id),
-        lambda: narrow.invite(tenant.id, "friend@example.com", role="viewer"),
-    ):
-        with pytest.raises(Forbidden, match="more than they have"):
-            attempt()
-    assert listed(narrow, tenant, reader.id).scopes == ["evals:read"]
-    earlier = connect(tenant.new_key(*DATA_SCOPES, "tenant:manage"))
-    assert earlier.invite(tenant.id, "boss@example.com", role="admin").member.role == "admin"
-
-
-def test_a_managing_key_of_format_1_still_gives_any_scope_but_no_other_gains_that(tenant, connect):
-    manager, reader = (
-        connect().create_api_key(tenant.id, scopes=[s]) for s in ("tenant:manage", "logs:read")
-    )
-    rewrite(tenant, KEYS, KEYS.c.id.in_([manager.id, reader.id]), created_by=None)
-    successor = connect().rotate_api_key(tenant.id, manager.id)
-    for key in (manager.key, successor.key):
-        assert connect(key).create_api_key(tenant.id, scopes=["evals:write"]).key
-    narrow = connect(tenant.new_key("tenant:manage"))
-    with pytest.raises(Forbidden):
-        narrow.rotate_api_key(tenant.id, successor.id)
-    narrow.change_api_key(tenant.id, reader.id, scopes=["tenant:manage"])
-    with pytest.raises(Forbidden):
-        connect(reader.key).create_api_key(tenant.id, scopes=["evals:write"])
+def test_a_key_that_only_manages_gives_any_scope_or_role_and_is_named_for_it(tenant, connect):
+    manager = connect(tenant.new_key("tenant:manage"))
+    made = manager.create_api_key(tenant.id, scopes=["evals:write"])
+    manager.change_api_key(tenant.id, made.id, scopes=["evals:read"])
+    successor = manager.rotate_api_key(tenant.id, made.id)
+    assert connect(successor.key).whoami().scopes == ["evals:read"]
+    assert manager.invite(tenant.id, "boss@example.com", role="admin").member.role == "admin"
+    actors = {entry.actor for entry in manager.audit_log(limit=4).entries}
+    assert actors == {successor.created_by} == {manager.whoami().actor}
 
 
 def test_a_key_that_another_process_revoked_cannot_make_its_successor(tenant, connect):
@@ -144,7 +117,7 @@ def test_a_key_that_another_process_revoked_cannot_make_its_successor(tenant, co
 def test_a_personal_key_is_its_members_alone_and_a_limited_one_makes_no_other(tenant, connect):
     (_, key), (_, colleague) = tenant.new_member("reviewer"), tenant.new_member("admin")
     own = connect(key)
-    with pytest.raises(Forbidden, match="more than they have"):
+    with pytest.raises(Forbidden, match="your role, which lacks evals:write"):
         own.create_personal_key(scopes=["evals:write"])
     with pytest.raises(Invalid, match="name its scopes"):
         own.create_personal_key(dataset_ids=["default"])

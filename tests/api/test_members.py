@@ -11,7 +11,6 @@ import pytest
 from signaldb_core.errors import Conflict, Unauthorized, Unavailable
 from signaldb_store import Authenticator, tables
 from signaldb_store.accounts.accounts import Accounts
-from support.access_rules import VIEWER
 from support.eval_sets import as_key
 from support.tenant import ADMIN_KEY
 from support.visitor import Visitor, words
@@ -77,14 +76,11 @@ def test_a_link_ends_when_it_expires_is_replaced_or_its_maker_loses_their_rights
     assert [accounts.join(token) for token in (replaced, expired, *made)] == [None] * 6
 
 
-def test_a_link_does_not_gain_a_role_that_its_maker_could_not_give(tenant):
-    narrow = tenant.new_key("tenant:manage", *VIEWER)
-    invited = invite(tenant, key=narrow)
-    path = f"/tenants/{tenant.id}/members/{invited.json()['member']['id']}"
-    assert tenant.http.patch(path, json={"role": "editor"}, headers=as_key(narrow)).status_code == 403
-    tenant.http.patch(path, json={"role": "admin"}).raise_for_status()
-    assert tenant.server.store.accounts.join(token_in(invited)) is None
-    assert invite(tenant, key=narrow).status_code == 403
+def test_a_keys_links_end_when_it_can_no_longer_manage(tenant):
+    token, path = token_in(invite(tenant)), f"/tenants/{tenant.id}/api-keys/{tenant.caller.key_id}"
+    for scope, is_live in (("tenant:manage", True), ("evals:read", False)):
+        tenant.http.patch(path, json={"scopes": [scope]}).raise_for_status()
+        assert bool(tenant.server.store.accounts.invitation(token)) == is_live
 
 
 def test_a_new_role_and_a_removal_hold_at_once_in_every_process(tenant, monkeypatch):

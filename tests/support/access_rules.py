@@ -12,8 +12,7 @@ from support.queries import document
 from support.scenario import trace_id
 
 # Who may: a list of conditions, each met by any one of its words. Besides scopes, a caller may be `anyone`
-# with a key or sign-in of the tenant, a `member`, or the server's `admin-key`; and
-# each member is at least a `viewer`.
+# with a key or sign-in of the tenant, a `member`, or the server's `admin-key`.
 ANYONE, MEMBER, ADMIN_KEY = [{"anyone"}], [{"member"}], [{"admin-key"}]
 READ = [{"evals:read", "logs:read"}]
 SETS, TRACES, LOGS = [{"evals:read"}], [{"traces:read"}], [{"logs:read"}]
@@ -23,8 +22,6 @@ GATE = [{"evals:read", "logs:read", "evals:upload"}]
 SEND = [{"evals:read", "logs:read", "evals:write", "evals:upload", "logs:write", "traces:write"}]
 PROCESSORS, WRITE_PROCESSORS = [{"processors:read"}], [{"processors:write"}]
 MANAGE = [{"tenant:manage", "admin-key"}]
-# To give a role, one must have all that it has.
-INVITE = [*MANAGE, {"viewer", "admin-key"}]
 VIEWER = {f"{area}:read" for area in ("evals", "logs", "traces", "metrics", "profiles", "schema")}
 ROLES = {
     "viewer": VIEWER,
@@ -155,10 +152,10 @@ API = {
     "POST /personal-keys/{id}/rotate": Rule(MEMBER, A_PERSONAL_KEY, audit="api_key.rotate"),
     "DELETE /personal-keys/{id}": Rule(MEMBER, A_PERSONAL_KEY, audit="api_key.revoke"),
     "GET /tenants/{tenant}/members": Rule(MANAGE, OWN),
-    "POST /tenants/{tenant}/invitations": Rule(INVITE, OWN, INVITED, "member.invite"),
-    "PATCH /tenants/{tenant}/members/{id}": Rule(INVITE, OWN | A_MEMBER, {"role": "viewer"}, "member.change"),
+    "POST /tenants/{tenant}/invitations": Rule(MANAGE, OWN, INVITED, "member.invite"),
+    "PATCH /tenants/{tenant}/members/{id}": Rule(MANAGE, OWN | A_MEMBER, {"role": "viewer"}, "member.change"),
     "DELETE /tenants/{tenant}/members/{id}": Rule(MANAGE, OWN | A_MEMBER, audit="member.remove"),
-    "POST /tenants/{tenant}/members/{id}/restore": Rule(INVITE, OWN | REMOVED, audit="member.restore"),
+    "POST /tenants/{tenant}/members/{id}/restore": Rule(MANAGE, OWN | REMOVED, audit="member.restore"),
     "GET /audit": Rule(MANAGE),
     "GET /backup": Rule(ADMIN_KEY, audit="backup.download"),
 }
@@ -210,10 +207,10 @@ PAGES = {
     "GET /evals/judge": Rule(READ, EVALUATOR | {"run": "new"}),
     "GET /settings": Rule(ANYONE),
     "GET /settings/members": Rule(MANAGE),
-    "POST /settings/members/invite": Rule(INVITE, body=INVITED, audit="member.invite"),
-    "POST /settings/members/role": Rule(INVITE, A_MEMBER, {"role": "viewer"}, "member.change"),
+    "POST /settings/members/invite": Rule(MANAGE, body=INVITED, audit="member.invite"),
+    "POST /settings/members/role": Rule(MANAGE, A_MEMBER, {"role": "viewer"}, "member.change"),
     "POST /settings/members/remove": Rule(MANAGE, A_MEMBER, audit="member.remove"),
-    "POST /settings/members/restore": Rule(INVITE, REMOVED, audit="member.restore"),
+    "POST /settings/members/restore": Rule(MANAGE, REMOVED, audit="member.restore"),
     "GET /settings/keys": Rule(MANAGE),
     "POST /settings/keys/create": Rule(MANAGE, body={"tenant:manage": "on"}, audit="api_key.create"),
     "POST /settings/keys/rotate": Rule(MANAGE, A_KEY, {"grace_seconds": "60"}, "api_key.rotate"),

@@ -158,7 +158,6 @@ def principal_of(grant: Grant, tenant_id: str | None, dataset_id: str | None) ->
         tenant_id=tenant.id,
         dataset_id=dataset_id,
         scopes=grant.scopes,
-        grantable=grant.grantable,
         member_id=member.id if member else None,
         role=member.role if member else None,
         is_whole_member=grant.is_whole_member,

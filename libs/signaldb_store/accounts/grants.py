@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from signaldb_core.access import ROLE_SCOPES, SCOPES, Actor, DatasetKey, covered_by
+from signaldb_core.access import ROLE_SCOPES, SCOPES, Actor, DatasetKey
 from signaldb_core.models.accounts import ApiKey, Tenant
 from signaldb_core.models.members import Member
 from signaldb_core.present.formatting import moment
@@ -39,7 +39,6 @@ class Grant:
     member: Member | None
     actor: Actor
     scopes: frozenset[str]
-    grantable: frozenset[str]
     is_whole_member: bool
     expires_ns: int | None
     tenant: Tenant
@@ -80,13 +79,11 @@ def read_grants(connection: sa.Connection, credentials: Collection[str]) -> dict
         holder = member if credential in member_ids else key
         if holder is None or holder.tenant not in owners:
             continue
-        scopes = scopes_of(key, member)
         grants[credential] = Grant(
             key=as_key(key, member) if key else None,
             member=as_member(member) if member else None,
             actor=actor_of(key, member),
-            scopes=scopes,
-            grantable=grantable_by(key, member),
+            scopes=scopes_of(key, member),
             is_whole_member=key is None
             or (key.scopes == WHOLE_ROLE and key.dataset_ids is None and key.expires_ns is None),
             expires_ns=key.expires_ns if key else None,
@@ -105,13 +102,6 @@ def scopes_of(key: Any, member: Any) -> frozenset[str]:
     """A personal key has no more than its member's present role."""
     own = frozenset(SCOPES if key is None or key.scopes == WHOLE_ROLE else key.scopes.split())
     return own & ROLE_SCOPES[member.role] if member else own
-
-
-def grantable_by(key: Any, member: Any) -> frozenset[str]:
-    """The scopes that it may give to others. In format 1, `tenant:manage` could give any."""
-    scopes = scopes_of(key, member)
-    is_unbounded = key is not None and key.created_by is None and "tenant:manage" in scopes
-    return frozenset(SCOPES) if is_unbounded else covered_by(scopes)
 
 
 def actor_of(key: Any, member: Any) -> Actor:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -15,7 +15,7 @@ from signaldb_core.models import accounts as models
 from signaldb_core.present.formatting import moment
 from signaldb_core.times import MINUTE, SECOND, from_datetime, to_datetime
 from signaldb_store import audit, tables
-from signaldb_store.accounts.grants import WHOLE_ROLE, as_key, grantable_by, hash_key, member_credential
+from signaldb_store.accounts.grants import WHOLE_ROLE, as_key, hash_key, member_credential
 from signaldb_store.accounts.tenants import Tenants, dataset_keys, find_tenant
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.tenant_locks import TenantsBusy, without_waiting
@@ -30,8 +30,7 @@ _NOTE_AFTER_NS = MINUTE
 class Keys(Tenants):
     """The part of `Accounts` that reads and changes keys.
 
-    `grantable` are the scopes that the actor may give. With `owner`, a member's id, a method concerns that
-    member's personal keys alone.
+    With `owner`, a member's id, a method concerns that member's personal keys alone.
     """
 
     def __init__(self, database: Database) -> None:
@@ -60,10 +59,8 @@ class Keys(Tenants):
         new: models.NewApiKey | models.NewPersonalKey,
         *,
         by: Actor = SERVER,
-        grantable: Collection[str] = SCOPES,
         owner: str | None = None,
     ) -> models.ApiKey:
-        require_grantable(new.scopes or (), grantable, "this key")
         with self._changing(tenant_id) as (connection, tenant):
             return add_key(connection, tenant, new, by, owner)
 
@@ -80,13 +77,7 @@ class Keys(Tenants):
         return keys
 
     def change_key(
-        self,
-        tenant_id: str,
-        key_id: str,
-        change: models.ApiKeyChange,
-        *,
-        by: Actor = SERVER,
-        grantable: Collection[str] = SCOPES,
+        self, tenant_id: str, key_id: str, change: models.ApiKeyChange, *, by: Actor = SERVER
     ) -> models.ApiKey:
         with self._changing(tenant_id) as (connection, tenant):
             row = _find_current(connection, tenant, key_id, None)
@@ -94,16 +85,10 @@ class Keys(Tenants):
             values = _values(connection, tenant, as_key(row, None).model_copy(update=wanted))
             if change.expires_at:
                 future_ns(change.expires_at)
-            if row.created_by is None and MANAGE_SCOPE not in row.scopes.split():
-                values["created_by"] = (
-                    by.id if MANAGE_SCOPE in wanted["scopes"] else None
-                )  # See `grantable_by`.
             connection.execute(api_keys.update().where(api_keys.c.key_hash == row.key_hash).values(values))
-            changed = _find(connection, tenant, key_id, None)
-            require_grantable(grantable_by(changed, None), grantable, "this key")
-            if not grantable_by(changed, None) >= grantable_by(row, None):
+            key = as_key(_find(connection, tenant, key_id, None), None)
+            if MANAGE_SCOPE not in key.scopes:
                 _void_invitations_of(connection, tenant, row)
-            key = as_key(changed, None)
             audit.record(connection, tenant.tenant, by, "api_key.change", key_id, _outline(key))
         self.keys_changed[row.key_hash] = time.monotonic_ns()
         return key
@@ -115,18 +100,15 @@ class Keys(Tenants):
         rotation: models.KeyRotation,
         *,
         by: Actor = SERVER,
-        grantable: Collection[str] = SCOPES,
         owner: str | None = None,
     ) -> models.ApiKey:
         """Make a key with the same rights, and have the old one expire after the grace."""
         with self._changing(tenant_id) as (connection, tenant):
             old, now_ns = _find_current(connection, tenant, key_id, owner), time.time_ns()
-            if owner is None:
-                require_grantable(grantable_by(old, None), grantable, "this key")
             renewed_ns = old.expires_ns and now_ns + old.expires_ns - old.created_ns
             values = {name: getattr(old, name) for name in ("name", "scopes", "dataset_ids", "member_id")}
             values["expires_ns"] = future_ns(rotation.expires_at) if rotation.expires_at else renewed_ns
-            values["created_by"] = old.created_by and by.id
+            values["created_by"] = by.id
             new = _insert(connection, tenant, values)
             ends_ns = now_ns + rotation.grace_seconds * SECOND
             ending = {"expires_ns": min(ends_ns, old.expires_ns or ends_ns), "replaced_by": new.id}
@@ -166,11 +148,6 @@ class Keys(Tenants):
         for key_hash in done:
             if self.keys_used.get(key_hash) == used[key_hash]:
                 self.keys_used.pop(key_hash, None)
-
-
-def require_grantable(scopes: Collection[str], grantable: Collection[str], what: str) -> None:
-    if lacking := sorted(set(scopes).difference(grantable)):
-        raise Forbidden(f"nobody may give more than they have, and {what} would have {', '.join(lacking)}")
 
 
 def future_ns(expires_at: datetime) -> int:

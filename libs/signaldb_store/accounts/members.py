@@ -2,27 +2,21 @@
 
 import secrets
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from signaldb_core.access import ADMIN, ROLE_SCOPES, SCOPES, SERVER, Actor, Role
+from signaldb_core.access import ADMIN, SERVER, Actor, Role
 from signaldb_core.errors import Conflict, Invalid, NotFound
 from signaldb_core.models.accounts import ApiKey, NewPersonalKey, Tenant
 from signaldb_core.models.members import Member, NewInvitation
 from signaldb_core.times import DAY
 from signaldb_store import audit
 from signaldb_store.accounts.grants import actor_of, as_member, as_tenant, hash_key, member_credential
-from signaldb_store.accounts.keys import (
-    NO_INVITATION,
-    add_key,
-    future_ns,
-    require_grantable,
-    void_invitations_by,
-)
+from signaldb_store.accounts.keys import NO_INVITATION, add_key, future_ns, void_invitations_by
 from signaldb_store.accounts.tenants import Tenants, find_tenant
 from signaldb_store.tables import api_keys, members, sign_ins, tenants
 
@@ -42,16 +36,14 @@ class Identity:
 
 
 class Members(Tenants):
-    """The part of `Accounts` that reads and changes members. `grantable` is as in `Keys`."""
+    """The part of `Accounts` that reads and changes members."""
 
     def members(self, tenant_id: str) -> list[Member]:
         with self._database.read() as connection:
             found = _all(connection, find_tenant(connection, tenant_id))
         return [as_member(row) for row in sorted(found, key=lambda row: (bool(row.removed_ns), row.email))]
 
-    def invite(
-        self, tenant_id: str, new: NewInvitation, *, by: Actor = SERVER, grantable: Collection[str] = SCOPES
-    ) -> tuple[Member, str]:
+    def invite(self, tenant_id: str, new: NewInvitation, *, by: Actor = SERVER) -> tuple[Member, str]:
         """The member, and the token for their link. It replaces any earlier one of theirs."""
         now_ns, token = time.time_ns(), f"inv-{secrets.token_urlsafe(32)}"
         expires_ns = future_ns(new.expires_at) if new.expires_at else now_ns + INVITATION_DAYS * DAY
@@ -66,7 +58,6 @@ class Members(Tenants):
             role = new.role or (known.role if known and is_present else "viewer")
             if known and is_present and known.signed_in_ns and role != known.role:
                 raise Conflict(f"{new.email} is a member already, as {known.role}: change their role instead")
-            require_grantable(ROLE_SCOPES[role], grantable, f"the role {role}")
             values = {"role": role, "name": new.name or (known and known.name), "invited_by": by.id}
             values |= {"invitation_hash": hash_key(token), "invitation_expires_ns": expires_ns}
             if known is None:
@@ -95,24 +86,13 @@ class Members(Tenants):
             _record(connection, by := actor_of(None, row), "member.join", row, row.role)
             return as_member(row), add_key(connection, tenant, NewPersonalKey(name="sign-in key"), by, row.id)
 
-    def change_role(
-        self,
-        tenant_id: str,
-        member_id: str,
-        role: Role,
-        *,
-        by: Actor = SERVER,
-        grantable: Collection[str] = SCOPES,
-    ) -> Member:
-        require_grantable(ROLE_SCOPES[role], grantable, f"the role {role}")
+    def change_role(self, tenant_id: str, member_id: str, role: Role, *, by: Actor = SERVER) -> Member:
         with self._changing(tenant_id) as (connection, tenant):
             row = _find(connection, tenant, member_id)
             if row.issuer:
                 raise Conflict(f"the role of {row.email} comes from the server's rules for single sign-on")
             if role != "admin":
                 _keep_an_admin(connection, tenant, row, by)
-            if row.invited_by != by.id and not ROLE_SCOPES[role] <= ROLE_SCOPES[row.role]:
-                _update(connection, row, NO_INVITATION)  # Its maker may have no right to the new role.
             return as_member(_set_role(connection, tenant, row, role, by))
 
     def remove_member(self, tenant_id: str, member_id: str, *, by: Actor = SERVER) -> None:
@@ -123,13 +103,10 @@ class Members(Tenants):
             _update(connection, row, {**NO_INVITATION, "removed_ns": time.time_ns()})
             _record(connection, by, "member.remove", row, row.role)
 
-    def restore_member(
-        self, tenant_id: str, member_id: str, *, by: Actor = SERVER, grantable: Collection[str] = SCOPES
-    ) -> Member:
+    def restore_member(self, tenant_id: str, member_id: str, *, by: Actor = SERVER) -> Member:
         """Let a removed member in again, by single sign-on or a new link. Their old keys stay revoked."""
         with self._changing(tenant_id) as (connection, tenant):
             row = _find(connection, tenant, member_id, removed=True)
-            require_grantable(ROLE_SCOPES[row.role], grantable, f"the role {row.role}")
             row = _update(connection, row, _returning(row))
             _record(connection, by, "member.restore", row, row.role)
         return as_member(row)

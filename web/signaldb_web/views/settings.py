@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from signaldb_core.access import ROLE_SCOPES, ROLES, SCOPE_USES, SCOPES
+from signaldb_core.access import ROLES, SCOPE_USES, SCOPES
 from signaldb_core.errors import Invalid
 from signaldb_core.files.eval_sets import checked
 from signaldb_core.models.accounts import KeyRotation, NewApiKey, NewPersonalKey
@@ -25,14 +25,13 @@ def show(page: PageRequest) -> Response:
 
 
 def show_members(page: PageRequest) -> Response:
-    manager, wanted = _manager(page), (page.text("q") or "").lower()
-    members = manager.members()
+    members, wanted = _manager(page).members(), (page.text("q") or "").lower()
     return page.render(
         "settings/members.html",
         members=[each for each in members if wanted in f"{each.email} {each.name or ''}".lower()],
         offset=page.number("offset"),
         now=datetime.now(UTC),
-        roles=[role for role in ROLES if ROLE_SCOPES[role] <= manager.grantable],
+        roles=ROLES,
         **_edited(page, members),
     )
 
@@ -76,9 +75,7 @@ def show_keys(page: PageRequest) -> Response:
 
 def create_key(page: PageRequest) -> Response:
     holder = _key_holder(page)
-    is_personal, scopes = isinstance(holder, PersonalKeys), [each for each in SCOPES if page.text(each)]
-    if not (scopes or is_personal):
-        raise Invalid("choose at least one scope")
+    scopes = [each for each in SCOPES if page.text(each)]
     days, confined = min(page.number("days"), _MAX_DAYS), page.text("only_in")
     fields = {
         "name": page.text("name"),
@@ -86,8 +83,13 @@ def create_key(page: PageRequest) -> Response:
         "dataset_ids": confined and [confined],
         "expires_at": datetime.now(UTC) + timedelta(days=days) if days else None,
     }
-    new = checked(NewPersonalKey, fields) if is_personal else checked(NewApiKey, fields)
-    return page.render("settings/new_key.html", key=holder.create_key(new))
+    if isinstance(holder, PersonalKeys):
+        key = holder.create_key(checked(NewPersonalKey, fields))
+    elif scopes:
+        key = holder.create_key(checked(NewApiKey, fields))
+    else:
+        raise Invalid("choose at least one scope")
+    return page.render("settings/new_key.html", key=key)
 
 
 def rotate_key(page: PageRequest) -> Response:

@@ -64,22 +64,22 @@ class TenantManager:
                 raise Forbidden("this API key belongs to another tenant")
             principal.require(MANAGE_SCOPE)
         accounts = service.store.accounts
-        by, grantable = (principal.actor, principal.grantable) if principal else (ADMIN, frozenset(SCOPES))
-        self.grantable = grantable
+        by = principal.actor if principal else ADMIN
+        self.grantable = frozenset(SCOPES)  # The scopes that a new key may have.
         self.tenant = partial(accounts.tenant, tenant)
         self.datasets = partial(accounts.datasets, tenant)
         self.create_dataset = partial(accounts.create_dataset, tenant, by=by)
         self.delete_dataset = partial(accounts.delete_dataset, tenant, by=by)
         self.keys = partial(accounts.keys, tenant)
-        self.create_key = partial(accounts.create_key, tenant, by=by, grantable=grantable)
-        self.change_key = partial(accounts.change_key, tenant, by=by, grantable=grantable)
-        self.rotate_key = partial(accounts.rotate_key, tenant, by=by, grantable=grantable)
+        self.create_key = partial(accounts.create_key, tenant, by=by)
+        self.change_key = partial(accounts.change_key, tenant, by=by)
+        self.rotate_key = partial(accounts.rotate_key, tenant, by=by)
         self.revoke_key = partial(accounts.revoke_key, tenant, by=by)
         self.members = partial(accounts.members, tenant)
-        self.change_role = partial(accounts.change_role, tenant, by=by, grantable=grantable)
+        self.change_role = partial(accounts.change_role, tenant, by=by)
         self.remove_member = partial(accounts.remove_member, tenant, by=by)
-        self.restore_member = partial(accounts.restore_member, tenant, by=by, grantable=grantable)
-        self._invite = partial(accounts.invite, tenant, by=by, grantable=grantable)
+        self.restore_member = partial(accounts.restore_member, tenant, by=by)
+        self._invite = partial(accounts.invite, tenant, by=by)
 
     def invite(self, new: NewInvitation, base_url: str) -> Invitation:
         member, token = self._invite(new)
@@ -98,8 +98,13 @@ class PersonalKeys:
             )
         accounts, tenant = service.store.accounts, principal.tenant_id
         owner, by = principal.member_id, principal.actor
-        self.grantable = grantable = principal.grantable
+        self.grantable = principal.scopes
         self.keys = partial(accounts.keys, tenant, owner=owner)
-        self.create_key = partial(accounts.create_key, tenant, owner=owner, by=by, grantable=grantable)
+        self._create_key = partial(accounts.create_key, tenant, owner=owner, by=by)
         self.rotate_key = partial(accounts.rotate_key, tenant, owner=owner, by=by)
         self.revoke_key = partial(accounts.revoke_key, tenant, owner=owner, by=by)
+
+    def create_key(self, new: models.NewPersonalKey) -> models.ApiKey:
+        if lacking := sorted(set(new.scopes or ()) - self.grantable):
+            raise Forbidden(f"a personal key has no more than your role, which lacks {', '.join(lacking)}")
+        return self._create_key(new)
