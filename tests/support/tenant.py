@@ -8,7 +8,7 @@ from signaldb_core.models.accounts import NewApiKey
 from signaldb_core.models.members import NewInvitation
 from support.batches import make_batch, new_caller
 
-ADMIN_KEY = "admin-key-for-the-test-suite"
+ADMIN_KEY = "long-admin-key-for-the-test-suite"
 
 
 class Tenant:

@@ -1,5 +1,7 @@
 """What a key, or a member's own sign-in, allows at this moment."""
 
+import re
+import secrets
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -19,6 +21,15 @@ from signaldb_store.tables import api_keys, datasets, members, tenants
 # In place of a personal key's scopes: whatever its member's role allows.
 WHOLE_ROLE = "*"
 _MEMBER = "member:"
+
+
+def issue_key() -> str:
+    return f"sk-sdb-{secrets.token_hex(32)}"
+
+
+def is_issued_key(key: str) -> bool:
+    """Whether it has the form that `issue_key` gives."""
+    return re.fullmatch("sk-sdb-[0-9a-f]{64}", key) is not None
 
 
 def hash_key(key: str) -> str:

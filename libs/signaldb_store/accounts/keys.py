@@ -15,7 +15,7 @@ from signaldb_core.models import accounts as models
 from signaldb_core.present.formatting import moment
 from signaldb_core.times import MINUTE, SECOND, from_datetime, to_datetime
 from signaldb_store import audit, tables
-from signaldb_store.accounts.grants import WHOLE_ROLE, as_key, hash_key, member_credential
+from signaldb_store.accounts.grants import WHOLE_ROLE, as_key, hash_key, issue_key, member_credential
 from signaldb_store.accounts.tenants import Tenants, dataset_keys, find_tenant
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.tenant_locks import TenantsBusy, without_waiting
@@ -192,7 +192,7 @@ def _insert(connection: sa.Connection, tenant: Any, values: Mapping[str, Any]) -
             raise Forbidden("this member was removed")
         if len(connection.execute(_keys_of(tenant, owner)).all()) >= MAX_PERSONAL_KEYS:
             raise Invalid(f"a member may have {MAX_PERSONAL_KEYS} personal keys: revoke one first")
-    secret, key_id = f"sk-sdb-{secrets.token_hex(32)}", secrets.token_hex(8)
+    secret, key_id = issue_key(), secrets.token_hex(8)
     identity = {"key_hash": hash_key(secret), "tenant": tenant.tenant, "id": key_id}
     connection.execute(api_keys.insert().values(**values, **identity, created_ns=time.time_ns()))
     return as_key(_find(connection, tenant, key_id, None), member).model_copy(update={"key": secret})

@@ -1,7 +1,5 @@
 """Turns a request's headers into a principal."""
 
-import hmac
-
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 
@@ -16,7 +14,7 @@ async def identify(service: Service, headers: Headers) -> Principal | None:
     """None stands for the admin key."""
     authorization, *rest = map(headers.get, ("authorization", "x-tenant-id", "x-dataset-id"))
     key = bearer_key(authorization)
-    if service.admin_key and hmac.compare_digest(key.encode(), service.admin_key.encode()):
+    if service.admin_key and service.admin_key_check.matches(key, service.admin_key):
         return None
     return service.authenticator.remembered(authorization, *rest) or await run_in_threadpool(
         service.authenticator.authenticate, authorization, *rest

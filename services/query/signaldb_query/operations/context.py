@@ -13,6 +13,7 @@ from signaldb_core.access import (
     Principal,
 )
 from signaldb_ingest import RateLimiter, Writer
+from signaldb_query.operations.admin_key import AdminKeyCheck
 from signaldb_query.operations.lanes import Lanes, standing_aside
 from signaldb_store import Authenticator, Store
 
@@ -47,6 +48,7 @@ class Service:
     authenticator: Authenticator
     limiter: RateLimiter
     admin_key: str | None
+    admin_key_check: AdminKeyCheck = field(default_factory=AdminKeyCheck)
     # Besides the server's own, the origins of browser pages that may call /mcp.
     mcp_allowed_origins: tuple[str, ...] = ()
     # Where browsers reach this server. Without it, each request's own address stands in.
