@@ -143,7 +143,7 @@ class OidcSettings(BaseModel, extra="forbid", frozen=True):
     rules: Annotated[
         tuple[Annotated[AccessRule, BeforeValidator(_rule)], ...], NoDecode, BeforeValidator(_split_rules)
     ] = ()
-    recheck_after: Annotated[Duration, Field(ge=timedelta(minutes=1))] = timedelta(days=7)
+    recheck_after: Annotated[Duration, Field(ge=timedelta(minutes=1))] = timedelta(days=1)
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
