@@ -25,6 +25,7 @@ Action = Literal[
     "api_key.revoke",
     "api_key.rotate",
     "backup.download",
+    "backup.restore",
     "dataset.create",
     "dataset.delete",
     "eval_set.append",

@@ -19,10 +19,12 @@ import sqlalchemy as sa
 from pydantic import BaseModel, ValidationError
 
 from signaldb_core import __version__
+from signaldb_core.access import SERVER
 from signaldb_core.errors import BadData, Conflict, Unavailable
 from signaldb_core.models.base import Moment
+from signaldb_core.present.formatting import moment
 from signaldb_core.times import to_datetime
-from signaldb_store import tables
+from signaldb_store import audit, tables
 from signaldb_store.engines.database import Database, arrow_schema
 from signaldb_store.engines.sql import among, is_owned
 from signaldb_store.versions import STORE_FORMAT
@@ -180,6 +182,9 @@ def _load(
     if loaded != Counter(manifest.rows):
         raise zipfile.BadZipFile("it holds other rows than its manifest lists")
     connection.execute(tables.store_info.update().values(first_key_issued=True))
+    made, lost = f"backup of {moment(manifest.created_at)} UTC", "later changes and their entries are gone"
+    for tenant in (audit.NO_TENANT, *connection.scalars(sa.select(tables.tenants.c.tenant)).all()):
+        audit.record(connection, tenant, SERVER, "backup.restore", made, lost)
     for table in (tables.deleted_datasets, tables.wal_positions):
         connection.execute(table.delete())
 

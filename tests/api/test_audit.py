@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from signaldb_core.errors import NotFound
 from signaldb_core.models.accounts import TenantChange
 from signaldb_core.models.members import NewInvitation
 from signaldb_core.times import DAY
@@ -116,6 +117,20 @@ def test_entries_outlive_their_dataset_and_go_with_their_tenant(tenant):
     ]
 
 
+@pytest.mark.parametrize("engine", ["duckdb"])
+def test_a_run_that_is_stored_while_its_upload_is_cancelled_is_deleted_in_the_callers_name(
+    tenant, monkeypatch
+):
+    def arrive_late(*_):
+        tenant.put([{"run_id": "late", "name": "E", "score": 1.0}])
+        raise NotFound("not yet")
+
+    monkeypatch.setattr("signaldb_query.operations.runs.catalog.delete_run", arrive_late)
+    Visitor(tenant.server.api_url, tenant.key).submit("/evals/upload/undo", run_id="late").raise_for_status()
+    [entry] = tenant.get("/audit", action="run.delete")["entries"]
+    assert (entry["actor"], entry["target"]) == (tenant.caller.actor.id, "late")
+
+
 def test_a_backup_holds_the_members_their_keys_and_the_log(store, tmp_path):
     def log_of(each):
         return each.audit.page(caller.dataset_key.tenant, audit.AuditFilter(window=(0, 2**62)), 50, 0)
@@ -127,4 +142,5 @@ def test_a_backup_holds_the_members_their_keys_and_the_log(store, tmp_path):
     with closing(Store.open(data_dir=tmp_path / "restored")) as restored:
         backups.restore(restored.database, file)
         assert Authenticator(restored.accounts).authenticate(f"Bearer {key.key}", None, None).role == "editor"
-        assert log_of(restored) == log_of(store) and log_of(store).total == 4
+        newest, *earlier = log_of(restored).entries
+        assert newest.action == "backup.restore" and earlier == log_of(store).entries and len(earlier) == 4

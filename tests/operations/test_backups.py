@@ -123,7 +123,10 @@ def test_a_backup_is_one_moment_and_restores_row_for_row(saved, store, tmp_path)
     file, expected = saved
     target = Store.open(data_dir=tmp_path / "target")
     backups.restore(target.database, file)
-    assert every_row(target) == expected
+    found = every_row(target)
+    told = [row for row in found["audit_log"] if "backup.restore" in row]
+    assert len(told) == 2  # In the tenant's log, and in the server's.
+    assert found == expected | {"audit_log": sorted(expected["audit_log"] + told)}
     target.close()
 
     target = Store.open(data_dir=tmp_path / "target")

@@ -65,7 +65,15 @@ class Deletions:
                 list(remove_rows(database, dataset_key, cutoff))
         return deleted_ns
 
-    def delete_run_again(self, dataset_key: DatasetKey, run_id: str, deleted_ns: int) -> None:
+    def delete_run_again(
+        self,
+        dataset_key: DatasetKey,
+        run_id: str,
+        deleted_ns: int,
+        *,
+        by: Actor = SERVER,
+        why: str = "again, after a failover",
+    ) -> None:
         """Make up for a deletion if a failover has undone it. A run that has since gained results stays."""
         done = deleted_runs.select().where(
             within(deleted_runs, dataset_key),
@@ -79,7 +87,7 @@ class Deletions:
         with self._database.removing(dataset_key.tenant) as connection:
             older = (runs.c.run_id == run_id) & (runs.c.last_arrival_ns <= deleted_ns)
             if cut_off(self._database, connection, dataset_key, older):
-                audit.record(connection, dataset_key, SERVER, "run.delete", run_id, "again, after a failover")
+                audit.record(connection, dataset_key, by, "run.delete", run_id, why)
             _leave_tombstone(connection, dataset_key, run_id, deleted_ns)
 
     def unfinished(self) -> set[DatasetKey]:

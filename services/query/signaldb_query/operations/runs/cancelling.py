@@ -19,7 +19,9 @@ def cancel_upload(context: Context, run_id: str) -> None:
     cancelled_uploads.mark(context.store.database, context.dataset_key, run_id)
     with suppress(NotFound):
         catalog.delete_run(context, f"id:{run_id}")
-    context.store.deletions.delete_run_again(context.dataset_key, run_id, time.time_ns())
+    context.store.deletions.delete_run_again(
+        context.dataset_key, run_id, time.time_ns(), by=context.actor, why="its upload was cancelled"
+    )
 
 
 def refuse_if_cancelled(context: Context, run_id: str) -> None:
