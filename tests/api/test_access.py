@@ -14,6 +14,7 @@ from unittest.mock import MagicMock
 import httpx
 import pytest
 import sqlalchemy as sa
+from fastapi.routing import iter_route_contexts
 
 from signaldb_core import access
 from signaldb_core.models.accounts import NewApiKey, NewPersonalKey, NewTenant
@@ -224,18 +225,14 @@ def stage(tenant):
 def test_every_route_page_and_tool_states_its_rule():
     app = create_app(MagicMock())
     add_pages(app, dict)
+    # Not from OpenAPI, which a route can stay out of. MCP takes any method.
     routes = {
-        f"{method.upper()} {path}" for path, methods in app.openapi()["paths"].items() for method in methods
-    }
-    assert {route.replace("/api/v1", "") for route in routes} == set(rules.API)
-    # The API's own routes are in routers, which have no path. MCP takes any method.
-    others = {
         f"{method} {route.path}"
-        for route in app.routes
-        if not getattr(route, "path", "/api/v1/").startswith(("/api/v1/", "/mcp"))
+        for route in iter_route_contexts(app.routes)
+        if route.path not in ("/mcp", "/mcp/")
         for method in route.methods - {"HEAD"}
     }
-    assert others == {*rules.PAGES, *rules.PUBLIC}
+    assert routes == {*(name.replace(" ", " /api/v1") for name in rules.API), *rules.PAGES, *rules.PUBLIC}
     assert set(mcp.TOOLS) == set(rules.TOOLS)
     assert rules.ROLES == access.ROLE_SCOPES
     assert {rule.audit for rule in RULES.values()} - {None} <= set(audit.Action.__args__)
