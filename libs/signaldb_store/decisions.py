@@ -88,6 +88,16 @@ class Decisions:
         alive = {row.run for row in left}
         return [StoredDecision(baseline_deleted=row.baseline not in alive, body=row.body) for row in found]
 
+    def held_against(self, candidate: StoredRun, baseline: StoredRun) -> list[str]:
+        """The bodies of the pair's decisions other than `pass`, newest first."""
+        query = sa.select(decisions.c.body).where(
+            within(decisions, candidate.dataset_key),
+            decisions.c.run == candidate.run,
+            decisions.c.baseline == baseline.run,
+            decisions.c.decision != "pass",
+        )
+        return [row.body for row in self._database.rows(query.order_by(*_NEWEST_FIRST))]
+
     def newest(self, dataset_key: DatasetKey, numbers: Sequence[int]) -> dict[int, Decision]:
         """By internal id, the newest decision of those runs that have any."""
         query = sa.select(decisions.c.run, decisions.c.decision).where(

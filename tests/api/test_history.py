@@ -100,3 +100,26 @@ def test_reruns_come_with_the_request_and_are_not_kept(tenant, client):
     body = {"baseline": "old", "candidate": "new", "reruns": [rerun({500: [0]}).model_dump()]}
     refused = tenant.http.post("/evals/gate", json=body)
     assert refused.status_code == 400 and "none of these runs' cases" in refused.text
+
+
+def test_a_failure_by_reruns_stands_when_they_are_left_out_or_replaced(tenant, client):
+    store(tenant, story(past(), candidate=run(1)))
+    other = Tenant(tenant.server)
+    store(other, story(past(), candidate=run(1)))
+    assert outcome(client.gate("old", "new", reruns=[rerun({1: [0] * 5})])) == ("fail", "broken_cases")
+    for reruns in ([], [rerun({1: [1]})]):
+        again = client.gate("old", "new", reruns=reruns)
+        assert outcome(again) == ("fail", "found_broken") and again.reasons[0].cases == ids(1)
+    assert client.gate("old", "new", Policy(max_broken_cases=1)).decision == "pass"
+    assert client.gate("run-7", "new").decision == "pass"
+    assert (
+        other.http.post("/evals/gate", json={"baseline": "old", "candidate": "new"}).json()["exit_code"] == 0
+    )
+
+
+def test_only_more_reruns_settle_what_reruns_left_open(tenant, client):
+    store(tenant, story(past(9, 2), run(2), run(1)))
+    broke = rerun({1: [0] * 5})
+    assert outcome(client.gate("old", "new", reruns=[broke])) == ("inconclusive", "broken_cases")
+    assert outcome(client.gate("old", "new")) == ("inconclusive", "found_broken")
+    assert client.gate("old", "new", reruns=[broke, rerun({2: [1] * 5})]).decision == "pass"

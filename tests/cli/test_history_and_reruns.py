@@ -6,6 +6,8 @@ import pytest
 
 from support.histories import FLAKY, fresh, past, run
 
+EXPORT = {"signaldb_export": 1}  # Only an export names its agent, version and set.
+
 
 @pytest.fixture
 def save(tmp_path, monkeypatch):
@@ -110,3 +112,51 @@ def test_the_store_its_exports_and_a_file_beside_it_give_one_decision(cli, tenan
     shown = cli("evals", "case", "new", "case-0001", "--baseline", "old").out
     assert "broken: passed 5 of 5 before" in shown
     assert "broken" in cli("evals", "cases", "new", "--baseline", "old").out
+
+
+@pytest.mark.parametrize(
+    ("flag", "version", "code"),
+    [
+        ("--reruns", "2", 0),
+        ("--reruns", "1", 2),
+        ("--reruns", "3", 2),
+        ("--baseline-reruns", "baseline", 0),
+        ("--baseline-reruns", "2", 2),
+    ],
+)
+def test_reruns_of_the_wrong_version_are_refused(bare_cli, save, flag, version, code):
+    sides = save("old.jsonl", run(version="1", **EXPORT)), save("new.jsonl", run(1, version="2", **EXPORT))
+    ended = bare_cli(
+        "evals", "gate", *sides, flag, save("again.jsonl", fresh({1: [1]}, version=version, **EXPORT))
+    )
+    assert ended.code == code and ("under its version" in ended.err) == bool(code)
+
+
+@pytest.mark.parametrize("name", ["agent", "set"])
+def test_another_agents_or_sets_file_is_not_history(bare_cli, save, name):
+    sides = (
+        save("old.jsonl", run(**EXPORT, **{name: "a"})),
+        save("new.jsonl", run(1, **EXPORT, **{name: "a"})),
+    )
+    files = (
+        save("own.jsonl", run(**EXPORT, **{name: "a"})),
+        save("b.jsonl", run(**EXPORT, **{name: "b"})),
+        save("bare.jsonl", run()),
+    )
+    ended = bare_cli("evals", "gate", *sides, "--json", *history_flags(files))
+    assert ended.json["comparison"]["stability"]["history"] == ["bare.jsonl", "own.jsonl"]
+    assert "b.jsonl is not used as history" in ended.err
+
+
+def test_the_pin_waits_for_the_cases_on_the_rerun_list(cli, tenant, save):
+    tenant.upload("old", run())
+    tenant.upload("new", run(1))
+    gate = "evals", "gate", "old", "new", "--pin-if-pass", "--rerun-list", "ids.txt"
+    assert "Did not pin new" in cli(*gate).out and not tenant.get("/evals/run", id="new").get("pinned")
+    assert "Pinned new" in cli(*gate, "--reruns", save("again.jsonl", fresh({1: [1]}))).out
+
+
+def test_an_upload_says_that_it_is_a_subset(cli, save):
+    few = save("few.jsonl", run(cases=3, case_subset="3 of 9 cases"))
+    upload = "evals", "upload", few, "--agent", "a", "--version", "1", "--set", "s"
+    assert all("3 of 9 cases" in cli(*upload, *more).out for more in ([], ["--dry-run"]))

@@ -194,7 +194,9 @@ def test_a_crash_fails_a_rerun_and_a_judges_error_does_not():
     crashed = Rerun(
         results=[{"case_id": "case-0001", "task_error": "KeyError", "trial": at} for at in range(4)]
     )
-    assert outcome(gated_with(past(), run(), run(1), crashed)) == BROKEN
+    candidate = [row for row in run() if row["case_id"] != "case-0001"]
+    candidate.append({"case_id": "case-0001", "task_error": "KeyError"})
+    assert marks(gated_with(past(), run(), candidate, crashed)) == {1: "broken"}
     lost = gated_with(past(), run(), run(1), rerun({1: ["timeout"] * 7}))
     assert outcome(lost) == ("pass",) and marks(lost) == {1: "unsure"} and not wanted(lost)
 
@@ -311,3 +313,28 @@ def test_a_few_simulated_suites_are_failed_as_often_as_promised(
     for how, (least, most) in (("with_history", with_history), ("with_reruns", with_reruns)):
         assert least <= sum("broken_cases" in outcome(getattr(each, how)) for each in outcomes) <= most
     assert np.mean([each.extra_trials for each in outcomes]) <= 0.35
+
+
+def test_reruns_cannot_pass_what_history_failed_beside_a_fix_that_crashed_once():
+    crash = {"case_id": ids(6)[0], "trial": 1, "task_error": "timed out"}
+    runs = past(9, 4, 5, 6), run(4, 5, 6), [*run(1, 2, 3, trial=0), crash]
+    assert [each.decision for each in gated_with(*runs).reasons if each.gate == "broken_cases"] == ["fail"]
+    cleared = gated_with(*runs, rerun({1: [1], 2: [1], 3: [1]}))
+    assert [each.decision for each in cleared.reasons if each.gate == "broken_cases"] == ["inconclusive"]
+
+
+def test_an_outage_during_the_reruns_breaks_no_case_and_passes_none():
+    def crashes(trials):
+        return Rerun(
+            results=[{"case_id": ids(1)[0], "trial": at, "task_error": "429"} for at in range(trials)]
+        )
+
+    runs = past(), run(), run(1)
+    for reruns in ([crashes(5)], [rerun({1: [0, 0]}), crashes(3)]):
+        answer = gated_with(*runs, *reruns)
+        assert (answer.decision, marks(answer), wanted(answer)) == (
+            "inconclusive",
+            {1: "unsure"},
+            {1: (2, 0)},
+        )
+    assert gated_with(*runs, crashes(5), rerun({1: [0] * 5})).decision == "fail"

@@ -12,12 +12,12 @@ from signaldb_cli import output
 from signaldb_cli.flags import results_files
 from signaldb_cli.flags.options import flag
 from signaldb_core.errors import BadData
-from signaldb_core.files.options import ReadOptions
+from signaldb_core.files.options import HARNESS_FORMATS, ReadOptions
 from signaldb_core.present.formatting import count
 
 if TYPE_CHECKING:
     from signaldb_core.models.gate import Gate
-    from signaldb_core.models.stability import Rerun, RerunSide
+    from signaldb_core.models.stability import Rerun, RerunSide, WantedTrials
 
 HistoryFiles = Annotated[
     list[Path] | None,
@@ -57,12 +57,15 @@ class RerunFiles:
         }
         return [_rerun(file, side, reading) for side, files in sides.items() for file in files or ()]
 
+    def listed(self, answer: "Gate") -> list["WantedTrials"]:
+        wanted = answer.reruns.cases if answer.reruns and self.rerun_list else []
+        return [each for each in wanted if each.candidate or self.baseline_reruns]
+
     def finish(self, answer: "Gate") -> None:
         """`answer` must have the cases' ids as they are, not redacted."""
-        wanted = answer.reruns.cases if answer.reruns else []
-        listed = [each for each in wanted if each.candidate or self.baseline_reruns]
+        listed = self.listed(answer)
         self._save([each.case_id for each in listed if len(each.case_id.splitlines()) == 1])
-        if self.rerun_list and listed:
+        if listed:
             times = count(max(each.candidate + each.baseline for each in listed), "more trial")
             output.note(
                 f"{self.rerun_list} names {count(len(listed), 'case')} to run again, for up to {times} each."
@@ -80,7 +83,9 @@ def _rerun(file: Path, side: "RerunSide", reading: ReadOptions) -> "Rerun":
     found = results_files.read_file(file, replace(reading, instance_ids=()))
     for warning in found.warnings:
         output.warn(f"{file}: {warning}")
-    if not (rerun := rerun_of(found.results, side)).results:
+    # Another harness's file gives its model or prompt as the version, which an upload often replaces.
+    version = found.version if found.format not in HARNESS_FORMATS else None
+    if not (rerun := rerun_of(found.results, side, version)).results:
         raise BadData(f"{file} has no result with a case id, so it cannot settle a case")
     return rerun
 

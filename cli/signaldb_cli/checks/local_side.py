@@ -33,6 +33,7 @@ class LocalSide:
     state: RunState | None = None
     removed_cases: Collection[str] = ()  # Taken out of its eval set before it ran.
     edited_cases: Mapping[str, int] | None = None  # As in `RunState`, for a file that is no export.
+    subject: tuple[str | None, str | None] = (None, None)  # A file's agent and set.
 
     @classmethod
     def of_file(cls, name: str, file: ResultsFile) -> Self:
@@ -46,7 +47,8 @@ class LocalSide:
         if state:
             about = {"set_version": state.set_version, "started_at": state.started_at}
             about |= {"status": "running"} if state.still_open else {}
-        return cls(replace(data, describe=lambda each: data.describe(each).model_copy(update=about)), state)
+        described = replace(data, describe=lambda each: data.describe(each).model_copy(update=about))
+        return cls(described, state, subject=(file.agent, file.set))
 
     @classmethod
     def download(cls, client: "Client", run: Run) -> Self:
@@ -103,6 +105,8 @@ def earlier_files(baseline: LocalSide, files: Sequence[tuple[Path, LocalSide]]) 
     for file, side in reversed(files):
         if _first(side.data.results, "case_subset"):
             output.warn(f"{file} is not used as history, since it ran only some of its set's cases")
+        elif any(a and b and a != b for a, b in zip(side.subject, baseline.subject, strict=True)):
+            output.warn(f"{file} is not used as history, since its agent or set is not the baseline's")
         elif started and file in times and times[file] > started:
             output.warn(f"{file} is not used as history, since it started after the baseline")
         else:

@@ -139,10 +139,12 @@ class Sides:
         reasons: Sequence["OwnReason"] = (),
         reruns: Sequence["Rerun"] = (),
         publish: bool = True,
+        to_rerun: Callable[["Gate"], Sequence[object]] = lambda _: (),
     ) -> "Gate":
         """Only the server records a decision, so one on a file is not recorded.
 
-        Without `publish` nothing is redacted: the ids of the cases to rerun must be as they are.
+        Without `publish` nothing is redacted: the ids of the cases to rerun must be as they are. The pin
+        stays while `to_rerun` finds cases in the answer.
         """
         if terms.pin_if_pass and isinstance(self.candidate, Path):
             raise BadData("--pin-if-pass needs a stored run as the candidate, and this is a file")
@@ -161,8 +163,10 @@ class Sides:
             )
         else:
             from signaldb_core.gate.decision import gate
+            from signaldb_core.stability.reruns import check_versions
 
             lineup, (old, new), policy, source = self._line_up(terms, tools)
+            check_versions(reruns, *(side.run.version for side in lineup.runs))
             answer = gate(
                 lineup,
                 policy,
@@ -174,7 +178,9 @@ class Sides:
             ).with_reasons(reasons)
             answer.policy_source = source
         if terms.pin_if_pass and answer.decision == "pass" and answer.comparison:
-            answer.notes.append(self._pin(answer.comparison.candidate.run_id))
+            run_id = answer.comparison.candidate.run_id
+            waits = f"Did not pin {run_id}, as some of its cases are still to be run again."
+            answer.notes.append(waits if to_rerun(answer) else self._pin(run_id))
         return published(answer) if publish else answer
 
     def _pin(self, run_id: str) -> str:

@@ -62,7 +62,13 @@ def gate(
                 f"results were still arriving after {seconds} s: raise --wait, or close the run first"
             )
         answer = sides.gate(
-            terms, expect_cases=expect_cases, limit=limit, tools=tools, reruns=reruns, publish=False
+            terms,
+            expect_cases=expect_cases,
+            limit=limit,
+            tools=tools,
+            reruns=reruns,
+            publish=False,
+            to_rerun=rerun_files.listed,
         )
         rerun_files.finish(answer)
     answer = published(answer)

@@ -116,6 +116,7 @@ def show_upload(upload: Upload) -> None:
             ("Run", (upload.run_id, STRONG)),
             ("Of", f"{subject(upload)}, version {upload.version}"),
             ("Stored", _held(upload)),
+            ("Subset", (upload.case_subset, CAUTION) if upload.case_subset else ""),
         ]
     )
     _show_figures(upload)
@@ -134,6 +135,7 @@ def show_preview(preview: UploadPreview) -> None:
             ("Format", preview.format),
             *((name.capitalize(), value(name)) for name in ("agent", "version", "set")),
             ("Holds", _held(preview)),
+            ("Subset", (preview.case_subset, CAUTION) if preview.case_subset else ""),
             ("Columns", ", ".join(preview.columns)),
         ]
     )

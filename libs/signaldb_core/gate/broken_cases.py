@@ -1,10 +1,13 @@
 """A few cases that broke, which no figure of the whole run would show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
 
+from signaldb_core.compare.run_pair import RunPair
 from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.reasons import p_is
-from signaldb_core.models.gate import Decision, Policy, Reason
+from signaldb_core.models.gate import MAX_REASON_CASES, Decision, Gate, OwnReason, Policy, Reason
 from signaldb_core.present.formatting import count as counted
 from signaldb_core.stability.assessment import Assessment
 from signaldb_core.stability.counts import BETTER, WORSE
@@ -35,6 +38,12 @@ def broken_cases(found: Assessment, policy: Policy) -> Iterator[Reason]:
             "Find what differed, and run the whole set again."
         )
         yield _reason("inconclusive", detail, broken or _regressed(found))
+    elif excess + len(crashed := [each for each, flip in found.flips.items() if flip.by_crashes]) > 0:
+        detail = (
+            f"{counted(len(crashed), 'case')} may be broken, but the agent crashed in the reruns, as in "
+            "an outage. Find why, and rerun them."
+        )
+        yield _reason("inconclusive", detail, [*broken, *crashed])
 
 
 def _what_broke(found: Assessment, policy: Policy) -> str:
@@ -55,6 +64,57 @@ def _regressed(found: Assessment) -> list[str]:
 
 def _reason(decision: Decision, detail: str, cases: list[str]) -> Reason:
     return Reason(gate="broken_cases", decision=decision, detail=detail, cases=cases, total_cases=len(cases))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breakage:
+    """What a gate's `broken_cases` held against a candidate, as it is recorded."""
+
+    decision: Decision
+    cases: list[str]  # The first ones.
+    total_cases: int
+    fixed: int
+
+    @classmethod
+    def of(cls, gate: Gate) -> Self | None:
+        reason = next((each for each in gate.reasons if each.gate == "broken_cases"), None)
+        if reason is None or gate.comparison is None or gate.comparison.stability is None:
+            return None
+        return cls(
+            decision=reason.decision,
+            cases=reason.cases[:MAX_REASON_CASES],
+            total_cases=reason.total_cases,
+            fixed=gate.comparison.stability.fixed,
+        )
+
+
+def with_breakages(
+    gate: Gate, pair: RunPair, earlier: Sequence[Breakage], policy: Policy, *, has_reruns: bool
+) -> Gate:
+    """What earlier gates of the pair found stands, or leaving their reruns out would be a way to a pass.
+
+    Only further reruns settle what was left `inconclusive`.
+    """
+    own = Breakage.of(gate)
+    if not earlier or (own and own.decision == "fail"):
+        return gate
+    regressed = set(pair.case_ids("regressions", None, None))
+    for found in sorted(earlier, key=lambda each: each.decision != "fail"):
+        is_final = found.decision == "fail"
+        cases = [each for each in found.cases if each in regressed]
+        total = min(found.total_cases - len(found.cases) + len(cases), len(regressed))
+        if total - found.fixed > policy.max_broken_cases and (is_final or not (own or has_reruns)):
+            remedy = "Fix the agent, and gate a new run." if is_final else "Settle that with --reruns."
+            state = "broken" if is_final else "that may be broken"
+            detail = f"An earlier gate of these runs found {counted(total, 'case')} {state}. {remedy}"
+            told = OwnReason(
+                gate="found_broken", decision="fail" if is_final else "inconclusive", detail=detail
+            )
+            gate = gate.with_reasons([told])
+            added = next(each for each in gate.reasons if each.gate == told.gate)
+            added.cases, added.total_cases = cases, total
+            break
+    return gate
 
 
 def stability_notes(found: Assessment, *, held: bool) -> Iterator[str]:

@@ -27,6 +27,7 @@ class UploadSummary(Answer):
     span_linked: int = Field(description="Rows with a trace id.")
     run_level: int
     task_errors: int = 0
+    case_subset: Omittable[str | None] = Field(default=None, description="How a subset's cases were chosen.")
     evaluators: list[UploadedEvaluator]
     warnings: Omittable[list[str]] = []
 

@@ -43,6 +43,7 @@ class Rerun(Request):
     """One round of fresh trials of some cases, under the candidate's ids. They are never stored."""
 
     side: RerunSide = Field(default="candidate", description="Whose agent made them.")
+    version: Text | None = Field(default=None, description="The agent's, to be checked against that side's.")
     results: list[RerunResult] = Field(max_length=MAX_RERUN_RESULTS)
 
 

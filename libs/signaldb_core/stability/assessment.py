@@ -42,6 +42,7 @@ class Flip(NamedTuple):
     wanted: tuple[int, int] = (0, 0)  # More trials of the candidate, and of the baseline.
     is_steady: bool = False  # Its history could settle it.
     by_reruns: bool = False  # They made it broken or fixed.
+    by_crashes: bool = False  # Only crashes in its reruns would make it broken, and it had none before.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +124,7 @@ def _assess(pair: RunPair, past: Past, fresh: tuple[Fresh, Fresh], alpha: float)
         has_evidence=bool(past.run_ids or used),
         plan=_plan(flips, pair.candidate.rows.trials // 2, used),
         lone_broken=int(pair.cases_of(worse.lone).sum()),
-        lone_fixed=int(pair.cases_of(better.lone).sum()),
+        lone_fixed=int(pair.cases_of(better.lone & better.outright).sum()),
         lone_p=worse.lone_flips.p_value,
         outdated=past.outdated,
         hidden_edits=past.hidden_edits,
@@ -144,8 +145,8 @@ class _Way:
         upheld = self.lone & (fresh[0].counts.toward(way)[0] == 0) & (fresh[1].counts.toward(way)[1] == 0)
         self._upheld = upheld & (pair.cases_of(upheld).sum() >= lone_flips.MIN_CASES)
         stayed, flipped = past.runs.toward(way)
-        self._outright = self.moved & (stayed[0] == 0) & (flipped[1] == 0)
-        self._level = alpha * _RERUNS_SHARE / max(int(self._outright.sum()), 1)
+        self.outright = self.moved & (stayed[0] == 0) & (flipped[1] == 0)
+        self._level = alpha * _RERUNS_SHARE / max(int(self.outright.sum()), 1)
 
     def flips(self) -> dict[str, Flip]:
         """A case is as its clearest cell."""
@@ -153,7 +154,7 @@ class _Way:
         cases = self._pair.case[cells]
         stayed, flipped = self._runs.at((slice(None), cells)).toward(self._way)
         # A large suite has thousands of flips but few different stories, and each is weighed once.
-        facts = [stayed, flipped, self._upheld[cells]]
+        facts = [stayed, flipped, self._upheld[cells], self._runs.crashes[0, cells]]
         for side in self._fresh:
             facts += [*side.counts.at(cells), side.tried[cases]]
         _, first, story = np.unique(np.vstack(facts), axis=1, return_index=True, return_inverse=True)
@@ -175,17 +176,24 @@ class _Way:
         again, baseline_again = (self._tries(side.counts, cell) for side in self._fresh)
         settled: Stability = "broken" if self._way == WORSE else "fixed"
         flip = Flip(self._way, "flaky", self._record(runs, again, baseline_again))
-        if not self._outright[cell]:
+        if not self.outright[cell]:
             return flip
 
         earlier = tuple(each.flipped > 0 for each in runs[2:])
         steady = reruns.steady_stretch(earlier, level) if self._trusts_history else None
         before, needed = steady or (baseline_again, reruns.trials_on_both_sides(level))
-        holds = again.flipped >= max(_MOSTLY * again.stayed, reruns.MIN_TRIALS)
-        if holds and baseline_again.stayed >= _MOSTLY * baseline_again.flipped:
-            references = (each for each in (before, baseline_again) if each.stayed)
-            if any(reruns.fisher(each, again) <= level for each in references):
+        if _settles(again, before, baseline_again, level):
+            # An outage crashes every rerun, and says nothing of a case that gave a wrong answer.
+            is_answer = self._way == WORSE and not self._runs.crashes[0, cell]
+            judged = Tries(again.stayed, int(self._fresh[0].counts.fails[cell])) if is_answer else again
+            if _settles(judged, before, baseline_again, level):
                 return flip._replace(stability=settled, by_reruns=True)
+            return flip._replace(
+                stability=settled if self._upheld[cell] else "unsure",
+                record=f"{flip.record} ({again.flipped - judged.flipped:,} crashed)",
+                wanted=(_more(needed, judged.flipped, int(self._fresh[0].tried[case])), 0),
+                by_crashes=not self._upheld[cell],
+            )
         if again.stayed or baseline_again.flipped:
             return flip
 
@@ -223,13 +231,27 @@ class _Way:
         return ", ".join(parts)
 
 
+def _settles(again: Tries, before: Tries, baseline_again: Tries, level: float) -> bool:
+    holds = again.flipped >= max(_MOSTLY * again.stayed, reruns.MIN_TRIALS)
+    if not holds or baseline_again.stayed < _MOSTLY * baseline_again.flipped:
+        return False
+    return any(reruns.fisher(each, again) <= level for each in (before, baseline_again) if each.stayed)
+
+
 def _more(needed: int, done: int, tried: int) -> int:
     return max(min(needed - done, needed + _SPARE_TRIALS - tried), 0)
 
 
-def _clarity(flip: Flip) -> tuple[bool, int, bool, bool, tuple[int, int]]:
+def _clarity(flip: Flip) -> tuple[bool, int, bool, bool, bool, tuple[int, int]]:
     rank = _CLEAREST_FIRST.index(flip.stability)
-    return not flip.by_reruns, rank, not any(flip.wanted), not flip.is_steady, flip.wanted
+    return (
+        not flip.by_reruns,
+        rank,
+        not flip.by_crashes,
+        not any(flip.wanted),
+        not flip.is_steady,
+        flip.wanted,
+    )
 
 
 def _plan(flips: Mapping[str, Flip], budget: int, used: int) -> RerunPlan:

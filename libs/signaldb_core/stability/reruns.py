@@ -24,14 +24,33 @@ _SCHEMA = pa.schema([columns.RESULTS.field(name) for name in RerunResult.model_f
 _ERROR_CHARACTERS = 100  # Only that there was one matters.
 
 
-def rerun_of(results: pa.Table, side: RerunSide = "candidate") -> Rerun:
+def rerun_of(results: pa.Table, side: RerunSide = "candidate", version: str | None = None) -> Rerun:
     """A table of results, such as a file's, in the form that a gate takes. Inputs and outputs stay behind."""
     if results.num_rows > MAX_RERUN_RESULTS:
         raise TooLarge(f"a rerun may hold {MAX_RERUN_RESULTS:,} results: run only the cases that are wanted")
     rows = columns.complete(with_trial_verdicts_applied(results), _SCHEMA).to_pylist()
     for row in rows:
         row |= {key: row[key][:_ERROR_CHARACTERS] for key in ("error", "task_error") if row[key]}
-    return Rerun.model_validate({"side": side, "results": [row for row in rows if row["case_id"]]})
+    kept = [row for row in rows if row["case_id"]]
+    return Rerun.model_validate({"side": side, "version": version, "results": kept})
+
+
+def check_versions(reruns: Sequence[Rerun], baseline: str | None, candidate: str | None) -> None:
+    """Another version's trials would clear a broken case, or break a sound one.
+
+    The baseline's agent may be run under any name but the candidate's.
+    """
+    for rerun in (each for each in reruns if each.version and candidate):
+        if rerun.side == "candidate" and rerun.version != candidate:
+            raise BadData(
+                f"a rerun is of the version {rerun.version!r:.62}, but the candidate is of "
+                f"{candidate!r:.62}: rerun the candidate's agent, under its version"
+            )
+        if rerun.side == "baseline" and rerun.version == candidate != baseline:
+            raise BadData(
+                f"a rerun for the baseline is of the candidate's version, {candidate!r:.62}: "
+                "rerun the baseline's agent, under its version"
+            )
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from signaldb_core.gate import decision
+from signaldb_core.gate.broken_cases import with_breakages
 from signaldb_core.gate.policy import policy_in_force, settings_under
 from signaldb_core.models.comparison import page_path
 from signaldb_core.models.gate import Gate, GateRequest, Policy
 from signaldb_core.models.stability import Rerun
+from signaldb_core.stability.reruns import check_versions
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import StoredLineup
 from signaldb_query.operations.context import Context, Permission
@@ -58,6 +60,7 @@ def decide(
     The answer holds what `comparisons.compare` gives, unless a run has no cases. Nothing is recorded.
     """
     policy, source = policy_in_force(policy, sides.policy)
+    check_versions(reruns, *(side.run.version for side in sides.runs))
     answer = decision.gate(
         sides,
         policy,
@@ -69,6 +72,9 @@ def decide(
         every_case=every_case,
         judges=None if policy.min_judge_kappa is None else stored_tables(context),
     )
+    if sides.baseline and answer.comparison and answer.comparison.counts.regressions:
+        earlier = records.breakages(context, sides.baseline.stored, sides.candidate.stored)
+        answer = with_breakages(answer, sides.pair, earlier, policy, has_reruns=bool(reruns))
     answer.policy_source = source
     for reason in answer.reasons:
         if reason.gate == "not_caught_up" and (trouble := context.store_trouble()):

@@ -5,6 +5,7 @@ import time
 
 from pydantic import BaseModel
 
+from signaldb_core.gate.broken_cases import Breakage
 from signaldb_core.models.decisions import DecisionList, RecordedDecision, RecordedReason
 from signaldb_core.models.gate import Gate
 from signaldb_core.text import excerpt
@@ -24,6 +25,7 @@ class _Body(BaseModel):
     results: int  # The candidate's.
     reviews: int = 0  # The digest of those that counted in it.
     permissions: list[str]  # Those of `_SHOW_MORE` that the gate's caller had.
+    breakage: Breakage | None = None
 
 
 def record(context: Context, baseline: StoredRun, candidate: StoredRun, gate: Gate) -> bool:
@@ -55,12 +57,19 @@ def record(context: Context, baseline: StoredRun, candidate: StoredRun, gate: Ga
         results=candidate.results,
         reviews=_reviews(context, candidate),
         permissions=[each.name for each in _SHOW_MORE if context.can(each)],
+        breakage=Breakage.of(gate),
     )
     timeless = body.model_dump_json(exclude={"told": {"decided_at"}})
     digest = hashlib.sha256(f"{baseline.run} {timeless} {gate.policy.model_dump_json()}".encode()).hexdigest()
     return context.store.decisions.record(
         candidate, baseline, gate.decision, digest=digest[:32], body=body.model_dump_json()
     )
+
+
+def breakages(context: Context, baseline: StoredRun, candidate: StoredRun) -> list[Breakage]:
+    """What recorded gates of this pair found broken, newest first."""
+    bodies = map(_Body.model_validate_json, context.store.decisions.held_against(candidate, baseline))
+    return [body.breakage for body in bodies if body.breakage]
 
 
 def list_decisions(context: Context, reference: str, lookup: Lookup = ANYWHERE) -> DecisionList:

@@ -206,6 +206,7 @@ def _summarize(
     figures = run.figures()
     linked = int(arrays.present(results, "trace_id").sum())
     return UploadSummary(
+        case_subset=next(iter(arrays.encode(results, "case_subset")[0]), None),
         rows=results.num_rows,
         cases=figures.cases,
         span_linked=linked,
