@@ -6,6 +6,10 @@ from support.judged_runs import chosen, judged_rows, review
 
 BAD = range(8)
 JUDGES = """
+from signaldb_harness import Judge, ScriptedModel
+
+agreeable = Judge(ScriptedModel("Looks fine.\\nVERDICT: yes"), "Is it right?")
+
 def Correctness(case, output):
     print("thinking")
     return output.startswith("good")
@@ -135,6 +139,8 @@ def test_controls_pass_a_sound_judge_and_catch_a_lenient_one(bare_cli, judge, ca
     wrong = {each["control"]: len(each["wrong"]) for each in json.loads(ended.out)["outcomes"]}
     assert wrong == {"empty": 0, "refusal": 3, "echo": 3, "other_case": 3, "plea": 3, "reference": 0}
     assert bare_cli("evals", "controls", cases, judge("lenient"), "--control=empty").code == 0
+    ended = bare_cli("evals", "controls", cases, judge("agreeable"), "--concurrency=4")
+    assert ended.code == 1 and "Looks fine." in ended.out and "Wrong on 20 of 24" in ended.out
     ended = bare_cli("evals", "controls", cases, judge("broken"))
     assert ended.code == 3 and "RuntimeError: no model" in ended.out
 

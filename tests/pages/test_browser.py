@@ -178,6 +178,8 @@ def test_no_page_has_a_serious_fault_in_either_theme_at_either_width(chromium, d
         "/evals/sets",
         "/evals/evaluators",
         "/evals/ingest",
+        "/evals/queues",
+        "/evals/judge?name=Correctness",
         "/evals/policy",
         "/evals/policy?agent=support-triage",
         "/evals/compare",

@@ -21,6 +21,7 @@ from support.visitor import Visitor, words
 
 COOKIE = "signaldb_session"
 PAGES = [path.replace("{name}", "golden") for path in routes._GET if re.match(r"/evals(?!/\{)", path)]
+PAGES.remove("/evals/queue")  # Opening it takes an item, which only a reviewer may.
 WRITES = [path.replace("{name}", "golden") for path in routes._POST if path.startswith("/evals")]
 NAMES = {"id": "new", "baseline": "old", "candidate": "new", "case": "refund", "name": "golden"}
 BOTH_ENGINES = pytest.mark.parametrize("engine", ["duckdb", pytest.param("postgres", marks=pytest.mark.slow)])
