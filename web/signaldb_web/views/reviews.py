@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from signaldb_core.errors import BadData
 from signaldb_core.models.reviews import NewReview
+from signaldb_query.operations.context import Permission
 from signaldb_query.operations.reviews import reviews
 from signaldb_web.page_request import PageRequest, redirect
 
@@ -14,6 +15,7 @@ _CASE_PAGE = re.compile(r"/evals/(run|compare)/case\?[!-~]*")
 
 
 def add(page: PageRequest) -> Response:
+    page.context.require(Permission.REVIEW)
     given = {name: page.required(name) for name in ("run", "case", "evaluator", "verdict")}
     try:
         review = NewReview.model_validate(given | {name: page.text(name) for name in ("trial", "note")})
@@ -25,6 +27,7 @@ def add(page: PageRequest) -> Response:
 
 
 def withdraw(page: PageRequest) -> Response:
+    page.context.require(Permission.REVIEW)
     reviews.withdraw_review(page.context, page.required("id"))
     return _back(page)
 
