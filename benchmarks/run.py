@@ -21,6 +21,7 @@ ON_BOTH_ENGINES = (
     "many_runs",
     "small_reads",
     "changes",
+    "reviews",
     "scale",
     "long_texts",
 )

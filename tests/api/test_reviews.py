@@ -10,8 +10,10 @@ from signaldb_core.errors import BadData, Forbidden, NotFound
 from signaldb_core.models.gate import Policy
 from signaldb_core.models.reviews import NewReview
 from signaldb_core.text import CUT_MARK
+from signaldb_core.times import HOUR
 from signaldb_store.derived.read_model import ReadModel
 from support import eval_sets
+from support.scenario import agent_spans
 from support.scored import case, scores
 from support.tenant import Tenant
 
@@ -198,7 +200,24 @@ def test_a_production_result_is_reviewed_by_its_trace(tenant):
     with connected(tenant) as client:
         assert pass_rate() == 0
         [given] = client.add_reviews([NewReview(trace="a" * 32, evaluator=NAME, verdict="pass")])
-        assert pass_rate() == 0.5
+        assert pass_rate() == 0.5 and client.evaluators().evaluators[0].corrected == 1
         assert tenant.get(f"/traces/{'a' * 32}")["results"][0]["corrected_to"] == "pass"
         client.withdraw_review(given.id)
         assert pass_rate() == 0
+
+
+def test_a_trace_that_a_reviewer_passed_is_not_taken_for_a_failing_one(tenant):
+    started_ns = time.time_ns() - HOUR
+    for trace, score in (("a", 0.0), ("b", 0.0), ("c", 1.0)):
+        [span, _] = agent_spans(trace * 32, started_ns, [])
+        said = {"gen_ai.agent.name": "triage", "gen_ai.operation.name": "invoke_agent"}
+        span["attributes"] = json.dumps(json.loads(span["attributes"]) | said)
+        result = {"name": NAME, "score": score, "trace_id": trace * 32, "span_id": span["span_id"]}
+        tenant.put([result], spans=[span])
+    eval_sets.create(tenant, [])
+    with connected(tenant) as client:
+        verdicts = {"a": "pass", "c": "fail"}
+        client.add_reviews(NewReview(trace=t * 32, evaluator=NAME, verdict=v) for t, v in verdicts.items())
+        body = {"range": {"from": "now-1d", "to": "now"}, "failing_evaluator": NAME}
+        tenant.http.post("/eval-sets/golden/cases/from-traces", json=body).raise_for_status()
+        assert {each.id[-1] for each in client.eval_set("golden").cases} == {"b", "c"}

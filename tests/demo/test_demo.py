@@ -94,6 +94,13 @@ def test_every_run_replays_the_whole_stored_set(filled):
     }
 
 
+def test_its_reviews_say_that_they_are_simulated(filled):
+    client, stored, _ = filled
+    counts, reviews = client.run(stored.candidate).reviews, client.reviews().reviews
+    assert (counts.corrected, counts.reviewers) == (1, ["simulated reviewer"])
+    assert len(reviews) == 4 and all(each.note.startswith("Simulated") for each in reviews)
+
+
 def test_filling_twice_is_refused_rather_than_doubling_the_runs(filled, duckdb_service):
     with pytest.raises(Conflict):
         fill(duckdb_service.api_url, duckdb_service.otlp_http_url, filled[2])

@@ -10,12 +10,14 @@ import pytest
 import sqlalchemy as sa
 
 from signaldb_client import Client
+from signaldb_core.access import SERVER
 from signaldb_core.errors import BadData, Conflict, Unavailable
 from signaldb_ingest.pipeline import for_writer
 from signaldb_server.commands.backups import backup
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import Store, backups, tables
+from signaldb_store.reviews import StoredReview
 from support import postgres
 from support.batches import make_batch, new_caller
 from support.scenario import put_both
@@ -111,6 +113,9 @@ def saved(store, tmp_path):
     rows = [row | {"run_id": "r", "label": ""} for row in ROWS]
     batch = make_batch(dataset_key, rows, spans=[span], logs=[{"body": "hi"}], origins=[{"origin": 0}])
     store.commits.commit([batch], None)
+    said = {"verdict": "pass", "note": "right", "settles": False, "author": "key:1", "author_name": "ann"}
+    judged = dict.fromkeys(("judge_verdict", "judge_score", "judge"))
+    store.reviews.add(dataset_key, [StoredReview(id="1", name="E", topic=2, **said, **judged)], by=SERVER)
     expected = every_row(store)
     pieces = backups.write_backup(store.database)
     first = next(pieces)

@@ -13,7 +13,7 @@ from signaldb_core.present import reviews as words
 _VERDICTS: dict[str | None, Part] = {"pass": ("pass", GOOD), "fail": ("fail", BAD), None: formatting.UNKNOWN}
 _NOT_COUNTED = {
     "disputed": f"Another reviewer disagrees. {words.DISAGREEMENTS}",
-    "overruled": "It does not count, as an editor has settled this answer.",
+    "overruled": "A settlement counts in its place, or another of your reviews of the same answer.",
 }
 
 

@@ -52,6 +52,7 @@ class AgentEvaluator(Answer):
     direction: Direction
     results: int
     errors: int
+    corrected: Omittable[int | None] = Field(default=None, description="Verdicts that reviews changed.")
     mean: float | None
     pass_rate: OwnPassRate
     task_errors: TaskErrors = 0
@@ -133,6 +134,7 @@ class Evaluator(Answer):
     name: str
     results: int
     errors: int
+    corrected: Omittable[int | None] = Field(default=None, description="Verdicts that reviews changed.")
     mean: float | None
     pass_rate: OwnPassRate
     task_errors: TaskErrors = 0

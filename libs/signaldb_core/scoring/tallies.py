@@ -30,6 +30,7 @@ from signaldb_core.scoring.pass_rule import (
     sent_scales,
     usable_scores,
 )
+from signaldb_core.scoring.reviews import CORRECTED
 from signaldb_core.scoring.trial_verdicts import WHOLE_TRIAL, with_trial_verdicts_applied
 
 # For each tally. Overviews only show the most common label, and a few of the rest.
@@ -52,7 +53,7 @@ TALLIES = pa.schema(
         *((name, _INT) for name in ("subject", "part")),
         *((name, _TEXT) for name in ("agent", "version", "name")),
         *((name, _INT) for name in ("first_ns", "last_ns", "results", "errors", "scored", "labelled")),
-        *((name, _INT) for name in ("task_errors", "live_trials")),
+        *((name, _INT) for name in ("task_errors", "live_trials", "corrected")),
         ("mean", _FLOAT),
         *((name, _TEXT) for name in ("labels", "implementations", "span_types")),  # JSON.
         # What `pass_rule.rule_for` takes, from all of the evaluator's results in the subject.
@@ -301,6 +302,9 @@ class _Stack:
         np.maximum.at(last_ns, self._tally, rows.time_ns[own])
         labels, label = arrays.encode(rows.table, "label")
         label = np.where(arrays.present(rows.table, "error"), -1, label)
+        corrected = np.zeros(len(label), dtype=np.bool_)
+        if reviews := rows.reviews:
+            corrected[reviews.row] = reviews.outcome == CORRECTED
         numbers = {
             "mean": arrays.exact_means(self._tally, size, rows.score[own]),
             "scale_min": self._scales[0][use],
@@ -312,6 +316,7 @@ class _Stack:
             "last_ns": last_ns,
             "errors": self._count(rows.errored),
             "scored": self._count(~np.isnan(rows.score)),
+            "corrected": self._count(corrected),
             "labelled": self._count(label >= 0),
             "labels": self._most_common(labels, label, counted=True),
             "implementations": self._most_common(*arrays.encode(rows.table, "evaluator")),

@@ -47,7 +47,7 @@ class Reviewed:
 
     def __init__(self, database: Database, claims: Claims) -> None:
         self._database, self._answers = database, Answers(database, claims)
-        self._recent = Recent(most_bytes=16 << 20, most_entries=256)
+        self.recent = Recent(most_bytes=16 << 20, most_entries=256)
 
     def last_change(self, dataset_key: DatasetKey) -> int:
         """Differs after every review and withdrawal. It is 0 before the first."""
@@ -70,7 +70,7 @@ class Reviewed:
             votes = self.votes(dataset_key, known)
             return [marks_of(votes.get(each.run, {}), each.run) for each in known]
 
-        found = self._recent.get((dataset_key, change, tuple(known)), make, _size)
+        found = self.recent.get((dataset_key, change, tuple(known)), make, _size)
         return [each._replace(reviews=marks) for each, marks in zip(stamps, found, strict=True)]
 
     def hours(self, dataset_key: DatasetKey, stamps: Sequence[HourStamp]) -> list[HourStamp]:
@@ -86,11 +86,13 @@ class Reviewed:
                     by_hour.get(hour, []).append(vote)
             return list(map(_production_marks, by_hour.values()))
 
-        found = self._recent.get((dataset_key, change, hours), make, _size)
+        found = self.recent.get((dataset_key, change, hours), make, _size)
         return [each._replace(reviews=marks) for each, marks in zip(stamps, found, strict=True)]
 
     def traces(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> Marks:
         """For the production results of these traces."""
+        if not self.last_change(dataset_key):
+            return NO_MARKS
         return _production_marks(self._read(dataset_key, among(reviews.c.trace_id, list(trace_ids))))
 
     def votes(self, dataset_key: DatasetKey, stamps: Sequence[RunStamp]) -> dict[int, dict[int, list[Vote]]]:

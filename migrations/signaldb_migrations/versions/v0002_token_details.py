@@ -69,6 +69,7 @@ def _add_read_model() -> None:
         *columns(sa.BigInteger, "part"),
         *columns(TEXT, "agent version name"),
         *columns(sa.BigInteger, "first_ns last_ns results errors scored labelled task_errors live_trials"),
+        *columns(sa.BigInteger, "corrected"),
         *columns(sa.Double, "mean"),
         *columns(TEXT, "labels implementations span_types direction"),
         *columns(sa.Double, "scale_min scale_max lowest highest"),

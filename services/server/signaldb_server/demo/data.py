@@ -14,6 +14,7 @@ from signaldb_core.times import DAY, HOUR, SECOND
 from signaldb_server.demo import evaluators
 from signaldb_server.demo.agent import FasterRefunds, SaferAnswers, SupportAgent, WiderRouting
 from signaldb_server.demo.cases import DemoCase, make_cases
+from signaldb_server.demo.reviews import simulate_reviews
 from signaldb_server.demo.telemetry import Telemetry
 from signaldb_server.demo.tracing import AGENT, Conversation
 
@@ -62,8 +63,8 @@ def fill(
 ) -> Demo:
     """Store the demo's data in the key's default dataset, and return once all of it can be read.
 
-    The key must be able to read and write evals, and to write logs and traces. Only the times differ
-    from one call to the next. `report` is told of each step.
+    The key must be able to read and write evals and traces, to write logs, and to make keys. Only the
+    times differ from one call to the next. `report` is told of each step.
     """
     now_ns, cases = time.time_ns(), golden_set()
     run_ids, offline, production = [], 0, 0
@@ -100,6 +101,8 @@ def fill(
         agents = client.agents(source="production", agent=AGENT, start=SINCE).agents
         _check_stored(sum(found.results for found in agents), production, "production traffic")
         report(f"production traffic: {production:,} results stored")
+        reviewed = simulate_reviews(client, api_url, run_ids[-1], cases)
+        report(f"{reviewed} simulated reviews of the judge stored")
     return Demo(run_ids=tuple(run_ids), results=offline + production)
 
 

@@ -16,6 +16,7 @@ LOWER_IS_BETTER = "Verbosity"
 
 _JUDGE_TIMEOUT_RATE = 0.015
 # On a few cases the judge cannot make up its mind, so they are flaky.
+DOUBTED_SCORE = 0.4
 _BORDERLINE, _DOUBT_RATE = re.compile(r"(tracking|cancel)-\d+8"), 0.4
 _MOST_FILLER = 20
 _FILLER = re.compile(r"\b(thank|you so|very|much|really|truly|appreciate|patience|contacting)\b", re.I)
@@ -75,7 +76,9 @@ def _correctness(case: DemoCase, talk: Conversation, dice: random.Random) -> Jud
     claim = talk.answer.partition(". ")[0]
     doubts = random.Random(talk.span.get_span_context().trace_id).random() < _DOUBT_RATE
     if doubts and not missing and _BORDERLINE.fullmatch(case.id):
-        return judgement(score=0.4, label="fail", explanation=f'"{claim}" is true, but may be too vague.')
+        return judgement(
+            score=DOUBTED_SCORE, label="fail", explanation=f'"{claim}" is true, but may be too vague.'
+        )
     return judgement(
         score=1 - len(missing) / len(case.facts),
         label="fail" if missing else "pass",

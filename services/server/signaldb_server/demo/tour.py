@@ -53,6 +53,7 @@ def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) 
         f"compare @previous {stored.candidate} --tools",
         f"gate {stored.run_ids[0]} {stored.baseline}",
         f"cases {stored.candidate} --only failing",
+        f"reviews list {stored.candidate}",
         "agents --source production",
         "evaluators",
     ):

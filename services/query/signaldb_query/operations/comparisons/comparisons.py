@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -62,10 +62,9 @@ class StoredLineup(Lineup):
 
     def unreviewed(self) -> Self:
         plain = super().unreviewed()
-        baseline = plain.runs[0] if self.baseline else None
-        return replace(
-            plain, baseline=baseline, candidate=plain.runs[-1], version=(self.version, "unreviewed")
-        )  # type: ignore[arg-type]
+        sides = cast("Sequence[StoredSide]", plain.runs)
+        baseline = sides[0] if self.baseline else None
+        return replace(plain, baseline=baseline, candidate=sides[-1], version=(self.version, "unreviewed"))
 
     @lazy
     def tags(self) -> dict[str, list[str]]:

@@ -13,12 +13,15 @@ from signaldb_core import semconv
 from signaldb_core.errors import BadData, Invalid, Problem
 from signaldb_core.models import eval_sets as models
 from signaldb_core.models.query import Predicate
+from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import FAIL, rules_for, verdicts
+from signaldb_core.scoring.tallies import as_production
 from signaldb_core.text import clean, cut, fits
 from signaldb_core.times import parse_window
 from signaldb_core.traces.span_tree import SpanTree
 from signaldb_core.traces.trajectory import agent_spans, message_text, tools_among
 from signaldb_query.operations.context import Context, Permission
+from signaldb_store.derived.reviewed import with_production_marks
 from signaldb_store.eval_sets.reading import CaseOutline
 from signaldb_store.read.trace_search import WantedSpans
 
@@ -118,7 +121,13 @@ def _matches(
             warnings.append(f"only the newest {MAX_RESULTS:,} results were looked at: narrow the range")
             results = results.slice(0, MAX_RESULTS)
         rules = rules_for([results], context.store.evaluators.settings(context.dataset_key))
-        failed = results.filter(verdicts(results, rules) == FAIL)
+        verdict = verdicts(results, rules)
+        trace_ids = results["trace_id"].unique().to_pylist()
+        marks = context.store.read_model.reviewed.traces(context.dataset_key, trace_ids)
+        if marks.digest:
+            rows = Rows(with_production_marks(as_production(results), [marks]), rules)
+            results, verdict = rows.table, rows.verdict
+        failed = results.filter(verdict == FAIL)
         for row in failed.select(["trace_id", "span_id"]).to_pylist():
             failing[row["trace_id"]].add(row["span_id"])
     trace_ids = search.newest(spans, failing if evaluator else None, MAX_TRACES + 1)

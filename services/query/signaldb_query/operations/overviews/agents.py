@@ -147,6 +147,7 @@ def _evaluators(
                 direction=newest.direction,
                 results=total.results,
                 errors=total.errors,
+                corrected=total.corrected or None,
                 mean=total.mean,
                 pass_rate=total.pass_rate,
                 task_errors=total.task_errors,

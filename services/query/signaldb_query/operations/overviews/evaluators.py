@@ -54,6 +54,7 @@ def _evaluator(
         name=name,
         results=total.results,
         errors=total.errors,
+        corrected=total.corrected or None,
         mean=total.mean,
         pass_rate=total.pass_rate,
         task_errors=total.task_errors,

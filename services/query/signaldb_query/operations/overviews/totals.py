@@ -22,6 +22,7 @@ COUNTS = (
     "passed_trials",
     "passes",
     "fails",
+    "corrected",
 )
 DOUBTS = ("direction_in_doubt", "pass_rate_in_doubt")
 RULE = ("direction", "scale_min", "scale_max", "lowest", "highest")
@@ -39,6 +40,7 @@ class Total(NamedTuple):
     passed_trials: int
     passes: int
     fails: int
+    corrected: int
     direction_in_doubt: bool
     pass_rate_in_doubt: bool
     mean: float | None
