@@ -97,8 +97,11 @@ def test_every_run_replays_the_whole_stored_set(filled):
 def test_its_reviews_say_that_they_are_simulated(filled):
     client, stored, _ = filled
     counts, reviews = client.run(stored.candidate).reviews, client.reviews().reviews
-    assert (counts.corrected, counts.reviewers) == (1, ["simulated reviewer"])
-    assert len(reviews) == 4 and all(each.note.startswith("Simulated") for each in reviews)
+    assert (counts.corrected, counts.reviewers) == (2, ["simulated reviewer"])
+    assert len(reviews) > 20 and all(each.note.startswith("Simulated") for each in reviews)
+    [queue], report = client.queues().queues, client.judge_report("Correctness", run=stored.candidate)
+    assert queue.name.startswith("Simulated") and queue.done < queue.total
+    assert report.corrected.reviewed >= 20 and 0.6 < report.kappa < 1
 
 
 def test_filling_twice_is_refused_rather_than_doubling_the_runs(filled, duckdb_service):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from signaldb_client import Client
+from signaldb_core.models.judging import NewQueue
 from signaldb_core.models.reviews import NewReview
 from signaldb_server.demo.cases import DemoCase
 from signaldb_server.demo.evaluators import DOUBTED_SCORE
@@ -10,18 +11,22 @@ from signaldb_server.demo.evaluators import DOUBTED_SCORE
 REVIEWER, EVALUATOR = "simulated reviewer", "Correctness"
 # Of the judge's fails. The rest are left, so that there is still something to find.
 _CORRECTED, _CONFIRMED = 1, 3
+# The rest of the queue is left for the visitor.
+QUEUE, _DRAWN, _DONE = "Simulated spot check", 30, 20
 
 
 def simulate_reviews(client: Client, api_url: str, run_id: str, cases: Sequence[DemoCase]) -> int:
-    """Review a few of the run's failures under a key of their own, and return how many."""
+    """Review a few failures and the start of a queue, under a key of their own. Returns how many."""
     facts, wrong, right = {case.id: case.facts for case in cases}, list[str](), list[str]()
     for row in client.cases(run_id, only="failing", evaluator=EVALUATOR, limit=len(cases)).cases:
         # The judge's score is the share of the facts, except where it merely doubts an answer.
         is_doubted = row.cells[EVALUATOR].mean == DOUBTED_SCORE
         (wrong if is_doubted else right).append(row.case_id)
+    queue = client.create_queue(NewQueue(name=QUEUE, run=run_id, evaluator=EVALUATOR, sample=_DRAWN, seed=0))
+    chosen = [(case_id, None) for case_id in (*wrong[:_CORRECTED], *right[:_CONFIRMED])]
     reviews = []
-    for case_id in [*wrong[:_CORRECTED], *right[:_CONFIRMED]]:
-        if not (shown := client.case(run_id, case_id).candidate) or not shown.output:
+    for case_id, trial in [*chosen, *((each.case or "", each.trial) for each in queue.items[:_DONE])]:
+        if not (shown := client.case(run_id, case_id, trial=trial).candidate) or not shown.output:
             continue
         missing = [fact for fact in facts[case_id] if fact not in shown.output]
         why = f"the answer never says {missing[0]!r}" if missing else "the answer has every fact"
@@ -40,4 +45,4 @@ def simulate_reviews(client: Client, api_url: str, run_id: str, cases: Sequence[
     with Client(api_url, key.key) as reviewer:
         reviewer.add_reviews(reviews)
     client.revoke_api_key(tenant, key.id)
-    return len(reviews)
+    return len({(each.case, each.trial) for each in reviews})

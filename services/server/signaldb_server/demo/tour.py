@@ -54,6 +54,7 @@ def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) 
         f"gate {stored.run_ids[0]} {stored.baseline}",
         f"cases {stored.candidate} --only failing",
         f"reviews list {stored.candidate}",
+        f"judge Correctness --run {stored.candidate}",
         "agents --source production",
         "evaluators",
     ):
