@@ -15,10 +15,14 @@ import zstandard
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from signaldb_acceptor import Receiver, grpc_server, http_app, receiver
+from signaldb_acceptor import receiver
+from signaldb_acceptor.grpc_transport import grpc_server
+from signaldb_acceptor.http_transport import HttpApp
+from signaldb_acceptor.receiver import Receiver
 from signaldb_core.access import SCOPES, SERVER, DatasetKey, Principal
 from signaldb_core.errors import Unavailable
-from signaldb_ingest import RateLimiter, admission
+from signaldb_ingest import admission
+from signaldb_ingest.rate_limiter import RateLimiter
 from signaldb_server.listeners import GrpcListener, HttpListener, take_port
 from signaldb_server.settings import Settings
 from support.otlp import METHODS, call, log, logs, post
@@ -66,7 +70,7 @@ def running():
         patch.setattr(admission, "ORDINARY_BODY_BYTES", LIMIT // 2)
         shared = Receiver(harness, harness, RateLimiter(), LIMIT)
         listeners = [
-            HttpListener(http_app(shared), take_port(settings, "otlp_http"), settings, "otlp_http"),
+            HttpListener(HttpApp(shared), take_port(settings, "otlp_http"), settings, "otlp_http"),
             GrpcListener(grpc_server(shared), take_port(settings, "otlp_grpc"), settings, "otlp_grpc"),
         ]
         harness.otlp_http_url, harness.otlp_grpc_target = (listener.address for listener in listeners)

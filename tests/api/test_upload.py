@@ -11,7 +11,7 @@ import pytest
 
 from signaldb_core.errors import RateLimited, TimedOut, Unavailable
 from signaldb_core.files.options import MAX_FILE_BYTES
-from signaldb_ingest import RateLimiter
+from signaldb_ingest.rate_limiter import RateLimiter
 from signaldb_query.operations.context import Context, Service
 from signaldb_query.operations.runs import uploads
 from support.files import FAULTS, jsonl, sample, xlsx

@@ -24,8 +24,8 @@ from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.models.query import read_query
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
-from signaldb_ingest import codec, read_export
-from signaldb_ingest.otlp.export import MIN_COLUMNAR_RECORDS
+from signaldb_ingest import codec
+from signaldb_ingest.otlp.export import MIN_COLUMNAR_RECORDS, read_export
 from signaldb_ingest.processors.chain import Chain, Processing
 from signaldb_ingest.processors.ottl.differences import refuse_differences
 from signaldb_ingest.processors.ottl.syntax import BadStatement

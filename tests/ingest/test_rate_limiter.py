@@ -2,7 +2,7 @@ import pytest
 
 from signaldb_core.access import SERVER, DatasetKey, Principal
 from signaldb_core.errors import RateLimited
-from signaldb_ingest import RateLimiter
+from signaldb_ingest.rate_limiter import RateLimiter
 
 
 def caller(tenant=1, dataset=1, rate=100):

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from signaldb_core.errors import Unavailable
 from signaldb_core.models.processors import ProcessorSpec
-from signaldb_ingest import read_export
 from signaldb_ingest.codec import encode
+from signaldb_ingest.otlp.export import read_export
 from signaldb_ingest.processors.chain import Chain, Processing
 from signaldb_ingest.processors.trial import try_out
 from signaldb_query import create_app

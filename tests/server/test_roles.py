@@ -17,8 +17,9 @@ from signaldb_server import process
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store.accounts import authenticator
-from signaldb_writer import Cluster, Membership
 from signaldb_writer.remote import cluster, peers, protocol
+from signaldb_writer.remote.cluster import Cluster
+from signaldb_writer.remote.protocol import Membership
 from support import postgres
 from support.batches import new_caller
 from support.servers import ANY_PORTS, CLUSTER_KEY, call, eventually, export, post, stored_cases

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import make_url
 
 from signaldb_store import Store, tables
-from signaldb_writer import lock_folder
+from signaldb_writer.disk import lock_folder
 from support.disks import contents
 from support.postgres import free_port
 

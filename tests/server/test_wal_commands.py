@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from signaldb_store import Store
-from signaldb_writer import lock_folder
+from signaldb_writer.disk import lock_folder
 from signaldb_writer.quarantine import Quarantine
 from signaldb_writer.wal.segment import segment_paths
 from support.batches import new_caller

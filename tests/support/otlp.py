@@ -14,7 +14,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from signaldb_core.access import DatasetKey
-from signaldb_ingest import read_export
+from signaldb_ingest.otlp.export import read_export
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "otlp"
 EVENT = "gen_ai.evaluation.result"

@@ -9,7 +9,8 @@ from prometheus_client import REGISTRY
 from signaldb_core.errors import Unavailable
 from signaldb_ingest.pipeline import for_writer
 from signaldb_store.write import retention
-from signaldb_writer import LocalWriter, WriterSettings
+from signaldb_writer.local import LocalWriter
+from signaldb_writer.settings import WriterSettings
 from support.batches import make_batch
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from signaldb_core.access import DatasetKey
 from signaldb_ingest.pipeline import for_writer
-from signaldb_writer import Job, LocalJob
 from signaldb_writer.jobs import runner
+from signaldb_writer.jobs.job import Job, LocalJob
 from support.servers import eventually
 from support.writers import batch_of, metric, writing
 

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from signaldb_acceptor import receiver as shared
 from signaldb_acceptor.receiver import Receiver, Submitted
@@ -37,12 +37,9 @@ _Headers = dict[str, str]
 _Answer = tuple[int, Message, _Headers]
 
 
-def http_app(receiver: Receiver) -> ASGIApp:
-    """For one event loop."""
-    return _App(receiver)
+class HttpApp:
+    """The ASGI app of the OTLP port, for one event loop."""
 
-
-class _App:
     def __init__(self, receiver: Receiver) -> None:
         self._receiver, self._waiters = receiver, _Waiters()
         # Threads of its own, so that a flood of exports never holds up queries.

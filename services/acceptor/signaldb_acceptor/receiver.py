@@ -18,10 +18,11 @@ from signaldb_acceptor import metrics
 from signaldb_core.access import Principal
 from signaldb_core.errors import BadData, Forbidden, SignalDBError, Unavailable
 from signaldb_core.records.batch import Rejection
-from signaldb_ingest import RateLimiter, Writer
 from signaldb_ingest.admission import Admission
 from signaldb_ingest.pipeline import Export
+from signaldb_ingest.rate_limiter import RateLimiter
 from signaldb_ingest.refusals import Refusals
+from signaldb_ingest.writer import Writer
 
 # Seconds. Exporters give up after ten by default.
 BODY_TIMEOUT = 30.0

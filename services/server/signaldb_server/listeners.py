@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from signaldb_core.errors import CannotStart
 from signaldb_server.connections import BoundedProtocol
 from signaldb_server.settings import Listener, Settings, TlsSettings
-from signaldb_writer import host_port
+from signaldb_writer.remote.peers import host_port
 
 _FLAGS: dict[Listener, str] = {
     "api": "--port",

@@ -10,12 +10,18 @@ import grpc
 from starlette.types import ASGIApp
 
 from signaldb_core.errors import Unavailable
-from signaldb_ingest import RateLimiter, Writer
+from signaldb_ingest.rate_limiter import RateLimiter
+from signaldb_ingest.writer import Writer
 from signaldb_server.listeners import GrpcListener, HttpListener, check_certificates, take_port
 from signaldb_server.monitoring import Fault, Monitored, timed
 from signaldb_server.settings import Listener, OidcSettings, Settings
 from signaldb_store import Authenticator, Store
-from signaldb_writer import Cluster, LocalWriter, Membership, lock_folder, shared_jobs, writer_service
+from signaldb_writer.disk import lock_folder
+from signaldb_writer.jobs.catalog import shared_jobs
+from signaldb_writer.local import LocalWriter
+from signaldb_writer.remote.cluster import Cluster
+from signaldb_writer.remote.protocol import Membership
+from signaldb_writer.remote.service import writer_service
 
 if TYPE_CHECKING:
     from signaldb_query.auth.sso_rules import SingleSignOn
@@ -188,10 +194,12 @@ class Server:
         elif "api" in settings.ports:
             services["api"] = self._monitored(None)
         if "acceptor" in settings.roles:
-            from signaldb_acceptor import Receiver, grpc_server, http_app
+            from signaldb_acceptor.grpc_transport import grpc_server
+            from signaldb_acceptor.http_transport import HttpApp
+            from signaldb_acceptor.receiver import Receiver
 
             receiver = Receiver(self.writer, authenticator, limiter, settings.acceptor.max_request_body_bytes)
-            services["otlp_http"] = self._monitored(http_app(receiver))
+            services["otlp_http"] = self._monitored(HttpApp(receiver))
             services["otlp_grpc"] = grpc_server(receiver)
             self._after_listeners.callback(receiver.admission.pool.close)
         return services

@@ -46,7 +46,7 @@ class _Append:
 
 
 class LocalWriter:
-    """Implements `signaldb_ingest.Writer`. The caller holds `lock_folder(data_dir)` until it is closed."""
+    """Implements ingest's `Writer`. The caller holds `lock_folder(data_dir)` until it is closed."""
 
     def __init__(
         self, store: Store, data_dir: Path, settings: WriterSettings, jobs: Sequence[Job | LocalJob] = ()

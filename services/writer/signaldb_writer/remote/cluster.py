@@ -1,4 +1,4 @@
-"""All the writers of one store, as one `signaldb_ingest.Writer`."""
+"""All the writers of one store, as one `signaldb_ingest.writer.Writer`."""
 
 import logging
 import queue
