@@ -13,8 +13,7 @@ from multiprocessing.connection import Connection
 
 from signaldb_core.errors import SignalDBError
 from signaldb_ingest.codec import EncodedBatch
-from signaldb_ingest.pipeline import Export, prepare_export
-from signaldb_ingest.preload import preload
+from signaldb_ingest.pipeline import Export, preload, prepare_export
 
 _PIPE_BYTES = 1 << 20
 

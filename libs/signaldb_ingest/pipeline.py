@@ -4,9 +4,12 @@ Exports and uploads are decoded and processed each in their own way, and both en
 that every record must pass belongs there. All of this may run in a worker of the decode pool.
 """
 
+import sys
 import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 
 import pyarrow as pa
 
@@ -33,6 +36,18 @@ class Export:
     is_json: bool = False
     encoding: str | None = None  # The body's compression.
     arrived_ns: int = field(default_factory=time.time_ns)
+
+
+def preload(*also: str) -> None:
+    """Do at a process's start what its first exports would otherwise wait for.
+
+    Only for our own processes, since it changes how a missing library fails to import.
+    """
+    # Arrow tries this import at most conversions, and each failure searches the whole path.
+    if "dateutil" not in sys.modules and not find_spec("dateutil"):
+        sys.modules["dateutil"] = None  # type: ignore[assignment]
+    for name in ("numpy.ma", *also):
+        import_module(name)
 
 
 def prepare_export(export: Export, max_bytes: int) -> EncodedBatch | None:

@@ -46,7 +46,7 @@ def serve(
     flags = {name: value for name, value in locals().items() if name != "config"}  # Each names its setting.
     with ExitStack() as stack:
         with _kept_from_collection():
-            from signaldb_ingest.preload import preload
+            from signaldb_ingest.pipeline import preload
             from signaldb_server.configuration import load_settings
             from signaldb_server.logs import configure_logs
             from signaldb_server.process import Server
