@@ -132,24 +132,12 @@ class JsonReader(Reader):
         try:
             for resource in get(document, resources_key, list):
                 self.tally.add_origin()
-                attributes: Attributes | Refused
-                try:
-                    attributes = self.read(self._attributes, get(resource, "resource", dict))
-                except Refused as refusal:
-                    attributes = refusal
+                attributes = self.attempt(lambda raw: self._attributes(get(raw, "resource", dict)), resource)
                 for scope in get(resource, scopes_key, list):
                     self.tally.add_origin()
                     records = get(scope, records_key, list)
-                    self.tally.add_records(len(records))
-                    if isinstance(attributes, Refused):
-                        self.tally.reject(attributes, len(records))
-                        continue
-                    try:
-                        origin = self.read(self._origin, (attributes, resource, scope))
-                    except Refused as refusal:
-                        self.tally.reject(refusal, len(records))
-                        continue
-                    yield Scope(origin, records)
+                    if origin := self.origin_of(len(records), attributes, self._origin, resource, scope):
+                        yield Scope(origin, records)
         except Refused as refusal:
             raise BadData(f"the body is not OTLP/JSON: {refusal}") from None
 

@@ -75,24 +75,14 @@ class ProtobufReader(Reader):
 
     def _scopes_of_resource(self, data: memoryview) -> Iterator[Scope[bytes]]:
         header, scopes, resource_url = self._level(data)
-        resource: Attributes | Refused
-        try:
-            resource = self.read(self._resource, header)
-        except Refused as refusal:
-            resource = refusal
+        resource = self.attempt(self._resource, header)
         for scope in scopes:
             self.tally.add_origin()
             header, records, scope_url = self._level(scope)
-            self.tally.add_records(len(records))
-            if isinstance(resource, Refused):
-                self.tally.reject(resource, len(records))
-                continue
-            try:
-                origin = self.read(self._origin, (resource, resource_url, header, scope_url))
-            except Refused as refusal:
-                self.tally.reject(refusal, len(records))
-                continue
-            yield Scope(origin, list(map(bytes, records)))
+            if origin := self.origin_of(
+                len(records), resource, self._origin, resource_url, header, scope_url
+            ):
+                yield Scope(origin, list(map(bytes, records)))
 
     def _level(self, data: bytes | memoryview) -> tuple[bytes, Sequence[bytes | memoryview], bytes]:
         """Split a resource's or a scope's message into its header, its items and its schema URL."""

@@ -110,6 +110,24 @@ class Reader:
         self._values = self._text_bytes = 0
         return decode(raw)
 
+    def attempt(self, decode: Callable[[Raw], Record], raw: Raw) -> Record | Refused:
+        """As `read`, but a refusal is returned."""
+        try:
+            return self.read(decode, raw)
+        except Refused as refusal:
+            return refusal
+
+    def origin_of(
+        self, records: int, resource: Attributes | Refused, decode: Callable[[Any], Origin], *parts: object
+    ) -> Origin | None:
+        """Count a scope's records. None if they are rejected with their resource or scope."""
+        self.tally.add_records(records)
+        origin = resource if isinstance(resource, Refused) else self.attempt(decode, (resource, *parts))
+        if isinstance(origin, Refused):
+            self.tally.reject(origin, records)
+            return None
+        return origin
+
     def count(self, values: int, depth: int = 0) -> None:
         self._values += values
         if depth > limits.MAX_DEPTH:

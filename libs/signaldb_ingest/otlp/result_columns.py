@@ -1,18 +1,15 @@
 """One result's attributes become its columns: a score, an evaluator error or a task error."""
 
-from typing import Any
-
 from signaldb_core import semconv
 from signaldb_core.records import columns
 from signaldb_core.records.attributes import to_json
+from signaldb_ingest.layouts import Row
 from signaldb_ingest.limits import Tally, quoted
 from signaldb_ingest.otlp import attributes as known
 from signaldb_ingest.otlp.records import Attributes
 
-_Row = dict[str, Any]
 
-
-def read_columns(attributes: Attributes, tally: Tally) -> _Row | None:
+def read_columns(attributes: Attributes, tally: Tally) -> Row | None:
     """None if the attributes name neither an evaluator nor a task error."""
     result, rest = _sort_attributes(attributes)
     if "name" not in result and "task_error" not in result:
@@ -43,7 +40,7 @@ def read_columns(attributes: Attributes, tally: Tally) -> _Row | None:
     return result
 
 
-def _sort_attributes(attributes: Attributes) -> tuple[_Row, Attributes]:
+def _sort_attributes(attributes: Attributes) -> tuple[Row, Attributes]:
     """Part a result's attributes into columns, and the rest. A value that its column cannot hold stays."""
     result, rest = {}, {}
     for key, value in attributes.items():
@@ -58,5 +55,5 @@ def _sort_attributes(attributes: Attributes) -> tuple[_Row, Attributes]:
     return result, rest
 
 
-def _decided(result: _Row) -> bool:
+def _decided(result: Row) -> bool:
     return "error" in result or "verdict" in result or known.verdict(result.get("label", "")) is not None
