@@ -48,8 +48,7 @@ class Ingests:
         query = sa.select(quarantined.c.run_id).where(
             within(quarantined, dataset_key), quarantined.c.run_id.in_(run_ids)
         )
-        with self._database.read() as connection:
-            return set(connection.scalars(query))
+        return {row.run_id for row in self._database.rows(query)}
 
     def health(self, dataset_key: DatasetKey) -> IngestHealth:
         def total(value: sa.ColumnElement[Any], table: sa.Table, *more: sa.ColumnElement[bool]) -> int:

@@ -6,7 +6,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
-from sqlalchemy.sql import ColumnElement, FromClause
 
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import columns
@@ -111,7 +110,8 @@ class Records:
             found = found.select().where(found.c.span_id.in_(span_ids)).subquery()
         once = once_each(found, [*_SPAN_NAMES, "tenant", "dataset", "origin"]).subquery()
         query = sa.select(*(once.c[name] for name in _SPAN_NAMES), *_ORIGIN)
-        return self._database.table(query.outerjoin_from(once, origins, _its_origin(once)))
+        its_origin = same_dataset(origins, once) & (origins.c.origin == once.c.origin)
+        return self._database.table(query.outerjoin_from(once, origins, its_origin))
 
 
 def production_in(dataset_key: DatasetKey, first_hour: int, last_hour: int) -> sa.Select[*tuple[Any, ...]]:
@@ -123,7 +123,3 @@ def production_in(dataset_key: DatasetKey, first_hour: int, last_hour: int) -> s
 
 def _results(names: Sequence[str]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*(results.c[name] for name in names))
-
-
-def _its_origin(records: FromClause) -> ColumnElement[bool]:
-    return same_dataset(origins, records) & (origins.c.origin == records.c.origin)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
-from sqlalchemy.sql import ColumnElement, FromClause
+from sqlalchemy.sql import ColumnElement
 
 from signaldb_core.access import SERVER, Actor, DatasetKey
 from signaldb_store import audit, tables
@@ -63,10 +63,10 @@ _NEWEST_FIRST = (runs.c.started_ns.desc(), runs.c.run_id)
 _WHOLE = runs.c.case_subset.is_(None)
 
 
-def of_run(run: StoredRun, table: FromClause = results) -> ColumnElement[bool]:
+def of_run(run: StoredRun) -> ColumnElement[bool]:
     """Selects a run's results. Its range of batches lets DuckDB skip the rest of the table."""
-    batches = table.c.batch.between(run.first_batch, run.last_batch)
-    return within(table, run.dataset_key) & (table.c.run == run.run) & batches
+    batches = results.c.batch.between(run.first_batch, run.last_batch)
+    return within(results, run.dataset_key) & (results.c.run == run.run) & batches
 
 
 class Runs:

@@ -20,7 +20,7 @@ from signaldb_store import tables
 from signaldb_store.derived.saving import forget_runs
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among, join_by_hash
-from signaldb_store.tables import logs, origins, results, runs, waiting_results, within
+from signaldb_store.tables import logs, origins, results, runs, same_dataset, waiting_results, within
 from signaldb_store.write import counting, duplicates, rows
 
 ROWS_AT_ONCE = 100_000
@@ -129,9 +129,7 @@ def _identify(database: Database, connection: sa.Connection, step: _Step) -> Non
 def _with_run_ids(table: sa.Table) -> sa.Select[*tuple[object, ...]]:
     if table is not results:
         return table.select()
-    its_run = (
-        (runs.c.tenant == table.c.tenant) & (runs.c.dataset == table.c.dataset) & (runs.c.run == table.c.run)
-    )
+    its_run = same_dataset(runs, table) & (runs.c.run == table.c.run)
     return sa.select(table, runs.c.run_id).outerjoin_from(table, runs, its_run)
 
 

@@ -7,7 +7,6 @@ time. Each writer resolves after its own commit: of two that hold a result and i
 import random
 import time
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -46,11 +45,8 @@ class Waiting:
     def by_run(self, dataset_key: DatasetKey) -> dict[str, int]:
         """How many wait, for each run that waiting results name so far."""
         query = sa.select(waiting.c.run_id, sa.func.count()).group_by(waiting.c.run_id)
-        with self._database.read() as connection:
-            found = connection.execute(
-                query.where(within(waiting, dataset_key), waiting.c.run_id.is_not(None))
-            )
-            return dict(found.all())
+        query = query.where(within(waiting, dataset_key), waiting.c.run_id.is_not(None))
+        return {row[0]: row[1] for row in self._database.rows(query)}
 
     def resolve_after(self, batches: Sequence[Batch]) -> None:
         """Resolve what these batches, now committed, may have completed."""
@@ -116,14 +112,10 @@ class Waiting:
         query = (
             sa.select(waiting.c.tenant, waiting.c.dataset).where(is_owned(waiting), *conditions).distinct()
         )
-        with self._database.read() as connection:
-            return [DatasetKey(*row) for row in connection.execute(query)]
+        return [DatasetKey(*row) for row in self._database.rows(query)]
 
     def has_any(self, dataset_key: DatasetKey) -> bool:
-        with self._database.read() as connection:
-            return bool(
-                connection.scalar(sa.select(waiting.c.id).where(within(waiting, dataset_key)).limit(1))
-            )
+        return bool(self._database.rows(sa.select(waiting.c.id).where(within(waiting, dataset_key)).limit(1)))
 
     def _resolve(self, dataset_key: DatasetKey, trace_hashes: list[int]) -> None:
         for hashes in _parts(trace_hashes):
@@ -151,30 +143,26 @@ class Waiting:
                     for table, name in ((waiting, "awaited_span_id"), (spans, "span_id"))
                 )
             ).subquery()
-            due += self._fetch(sa.select(met.c.trace_hash).distinct())["trace_hash"].to_pylist()
+            due += self._database.table(sa.select(met.c.trace_hash).distinct())["trace_hash"].to_pylist()
         return due
 
     def _traces(self, dataset_key: DatasetKey, condition: ColumnElement[bool]) -> list[int]:
         query = sa.select(waiting.c.trace_hash).where(within(waiting, dataset_key), condition).distinct()
-        return list(self._fetch(query)["trace_hash"].to_pylist())
+        return list(self._database.table(query)["trace_hash"].to_pylist())
 
     def _index(
         self, dataset_key: DatasetKey, hashes: list[int], *conditions: ColumnElement[bool]
     ) -> pa.Table:
         names = ("id", "size", "arrived_ns", "trace_hash", "trace_id", "awaited_span_id")
         query = sa.select(*(waiting.c[name] for name in names)).order_by(waiting.c.id)
-        return self._fetch(
+        return self._database.table(
             query.where(within(waiting, dataset_key), among(waiting.c.trace_hash, hashes), *conditions)
         )
 
     def _spans(self, dataset_key: DatasetKey, hashes: Collection[int]) -> pa.Table:
         found = self._database.spans_by_hash(dataset_key, hashes)
         query = sa.select(*(found.c[name] for name in (*ancestry.SPAN_COLUMNS, "arrived_ns")))
-        return self._fetch(query.order_by(found.c.batch, found.c.position))
-
-    def _fetch(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
-        with self._database.read() as connection:
-            return self._database.fetch(connection, query)
+        return self._database.table(query.order_by(found.c.batch, found.c.position))
 
     def _move(self, dataset_key: DatasetKey, index: pa.Table, found: pa.Table, *, give_up: bool) -> None:
         if not index.num_rows:
