@@ -22,12 +22,12 @@ from signaldb_core.models.eval_sets import EvalSetSpec
 from signaldb_core.models.members import NewInvitation
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.times import HOUR
-from signaldb_query import create_app
+from signaldb_query.app import create_app
 from signaldb_query.auth import sessions
 from signaldb_query.mcp import server as mcp
 from signaldb_store import audit, tables
 from signaldb_store.accounts.grants import hash_key, member_credential
-from signaldb_web import add_pages
+from signaldb_web.routes import add_pages
 from support import access_rules as rules
 from support import eval_sets
 from support.judged_runs import draw

@@ -16,7 +16,7 @@ from signaldb_ingest.codec import encode
 from signaldb_ingest.otlp.export import read_export
 from signaldb_ingest.processors.chain import Chain, Processing
 from signaldb_ingest.processors.trial import try_out
-from signaldb_query import create_app
+from signaldb_query.app import create_app
 from signaldb_query.operations import processors as operations
 from signaldb_query.operations.context import Service
 from signaldb_store import Authenticator, tables

@@ -113,7 +113,7 @@ def _settings(model, prefix):
 
 
 def _routes():
-    from signaldb_query import create_app
+    from signaldb_query.app import create_app
 
     document = create_app(None).openapi()
     for path, methods in document["paths"].items():
@@ -147,7 +147,7 @@ def _tools():
 def _pages():
     from starlette.applications import Starlette
 
-    from signaldb_web import add_pages
+    from signaldb_web.routes import add_pages
 
     add_pages(app := Starlette(), otlp_ports=dict)
     return [line("page", route.path) for route in app.routes if "GET" in route.methods]

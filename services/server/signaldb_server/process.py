@@ -174,9 +174,9 @@ class Server:
         if self._local and "writer" in settings.ports:
             services["writer"] = writer_service(self._local, membership)
         if "query" in settings.roles:
-            from signaldb_query import create_app
+            from signaldb_query.app import create_app
             from signaldb_query.operations.context import Service
-            from signaldb_web import add_pages
+            from signaldb_web.routes import add_pages
 
             service = Service(
                 store=self.store,

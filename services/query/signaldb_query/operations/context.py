@@ -12,7 +12,8 @@ from signaldb_core.access import (
     DatasetKey,
     Principal,
 )
-from signaldb_ingest import RateLimiter, Writer
+from signaldb_ingest.rate_limiter import RateLimiter
+from signaldb_ingest.writer import Writer
 from signaldb_query.operations.admin_key import AdminKeyCheck
 from signaldb_query.operations.lanes import Lanes, standing_aside
 from signaldb_store import Authenticator, Store
