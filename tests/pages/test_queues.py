@@ -1,5 +1,9 @@
 import html
 import re
+import subprocess
+import sys
+
+import pytest
 
 from support.browser import PHONE, in_a_browser
 from support.judged_runs import draw, judged_rows, review
@@ -54,7 +58,7 @@ def test_a_queue_is_drawn_and_reviewed_by_keyboard(tenant, browser):
     page.goto("/evals/run?id=new")
     browser.follow("link", "Check this judge")
     browser.follow("link", "Draw a queue")
-    page.get_by_label("Name").fill("week 1")
+    page.get_by_label("Name", exact=True).fill("week 1")
     faults += browser.faults()
     press("Enter")
     press("s")
@@ -78,3 +82,33 @@ def test_a_queue_is_drawn_and_reviewed_by_keyboard(tenant, browser):
     page.set_viewport_size(PHONE)
     faults += browser.faults()
     assert (faults, browser.errors) == ([], [])
+
+
+TAKER = """
+import sys
+from signaldb_core.access import DatasetKey
+from signaldb_store import Store
+
+url, tenant, dataset, who = sys.argv[1:]
+store = Store.open(data_dir=None, database_url=url)
+print(flush=True)
+input()
+for n in range(20):
+    print(store.queues.take(DatasetKey(int(tenant), int(dataset)), "q", f"{who}:{n}")[2].subject)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_two_processes_never_hand_out_the_same_item(tenant):
+    tenant.upload("new", judged_rows("new"))
+    draw(tenant, run="new", sample=40)
+    url = tenant.server.store.database.engine.url.set(drivername="postgresql").render_as_string(False)
+    place = [url, str(tenant.dataset_key.tenant), str(tenant.dataset_key.dataset)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    takers = [subprocess.Popen([sys.executable, "-c", TAKER, *place, who], **pipes) for who in "ab"]
+    for taker in takers:
+        taker.stdout.readline()
+    for taker in takers:  # Both start at once.
+        print(file=taker.stdin, flush=True)
+    assert len({case for taker in takers for case in taker.communicate(timeout=60)[0].split()}) == 40
