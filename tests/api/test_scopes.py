@@ -108,8 +108,10 @@ def routes(tenant, key):
         for method in ("get", "post", "patch", "put", "delete"):
             for path in sorted((path for path in paths if method in paths[path]), reverse=True):
                 url = re.sub(r"{(\w+)}", lambda name: in_path.get(name[1], "golden"), path)
+                # A queue that is not found is named in the answer.
+                asked = PARAMETERS | ({"name": "golden"} if "queue" in path else {})
                 for body in BODIES.get(path.removeprefix("/api/v1"), [{}]):
-                    yield f"{method} {path}", client.request(method, url, params=PARAMETERS, json=body).text
+                    yield f"{method} {path}", client.request(method, url, params=asked, json=body).text
 
 
 @pytest.mark.sampled(3)

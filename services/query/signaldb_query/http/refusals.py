@@ -59,7 +59,11 @@ def install(app: FastAPI) -> None:
 
 def let_go(error: Exception) -> None:
     """Its frames hold the request's body and itself, so all would stay until a full garbage collection."""
-    error.__traceback__ = error.__context__ = error.__cause__ = None
+    each: BaseException | None = error
+    while each is not None:
+        earlier = each.__context__
+        each.__traceback__ = each.__context__ = each.__cause__ = None
+        each = earlier
 
 
 def _explain(error: RequestValidationError) -> SignalDBError:
