@@ -148,3 +148,16 @@ def test_controls_pass_a_sound_judge_and_catch_a_lenient_one(bare_cli, judge, ca
 def test_a_control_is_never_the_right_answer(bare_cli, judge, written):
     rows = [{"id": n, "input": "Yes", "expected": answer} for n, answer in enumerate(("Yes", "Yes", "No"))]
     assert bare_cli("evals", "controls", written("same.jsonl", rows), judge("by_reference")).code == 0
+
+
+def test_a_doubted_judge_holds_a_gate_on_files_as_on_stored_runs(cli, tenant, written, tmp_path):
+    for run in ("reviewed", "a", "b"):
+        tenant.upload(run, judged_rows(run, 20, bad=BAD, wrong=range(4)))
+    review(tenant, chosen("reviewed", *range(20)), BAD)
+    (policy := tmp_path / "policy.toml").write_text("min_judge_kappa = 0.6")
+    for run, name in (("a", "a.csv"), ("b", "b.jsonl")):
+        assert cli("evals", "export", run, "-o", tmp_path / name).code == 0
+    plain = written("plain.jsonl", judged_rows("c", 20, bad=BAD, wrong=range(4)))
+    for sides in (("a", "b"), (tmp_path / "a.csv", tmp_path / "b.jsonl"), ("a", plain)):
+        ended = cli("evals", "gate", *sides, "--policy", policy)
+        assert ended.code == 3 and "16 of 20 reviewed answers in all runs" in " ".join(ended.out.split())

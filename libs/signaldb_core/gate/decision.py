@@ -11,7 +11,7 @@ from signaldb_core.gate import assumptions, completeness, limits, usage
 from signaldb_core.gate.broken_cases import broken_cases, stability_notes
 from signaldb_core.gate.drops import doubtful_slices, drop_reasons, find_drops
 from signaldb_core.gate.hidden_drops import broad_drop, drops_behind_losses, drops_behind_wild_scores
-from signaldb_core.gate.judges import StoredTables, doubted_judges
+from signaldb_core.gate.judges import StoredTables, doubted_judges, from_exports
 from signaldb_core.gate.must_call import must_call
 from signaldb_core.gate.reviews import tell_reviews
 from signaldb_core.gate.run_state import RunState
@@ -41,7 +41,7 @@ def gate(
     has the state of each run that was read from an export. `limit` and `offset` page the comparison's lists.
     `reruns` and the lineup's history can only add a reason: no other check sees them. A reason names its
     first `limit` cases, but at least `MAX_REASON_CASES`, or with `every_case` all. `judges` is for
-    `min_judge_kappa`, where a store has reviews of other runs.
+    `min_judge_kappa`, where a store has reviews of other runs. Exports bring their own.
     """
     decide = partial(
         _decide,
@@ -53,7 +53,7 @@ def gate(
     )
     answer = decide(lineup, limit=limit, offset=offset, every_case=every_case)
     if answer.comparison:
-        doubts, notes = doubted_judges(lineup, policy, judges or {})
+        doubts, notes = doubted_judges(lineup, policy, from_exports(exported) if judges is None else judges)
         answer = answer.with_reasons(doubts)
         answer.notes += notes
     stability = answer.comparison and answer.comparison.stability

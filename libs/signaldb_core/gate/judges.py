@@ -1,10 +1,11 @@
 """A judge that people disagree with cannot vouch for a release."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from signaldb_core.compare.lineup import Lineup
+from signaldb_core.gate.run_state import JudgeReviews, RunState
 from signaldb_core.judging.verdicts import table_of, verdicts_of
 from signaldb_core.models.gate import OwnReason, Policy
 from signaldb_core.present.formatting import count
@@ -16,6 +17,23 @@ ENOUGH_REVIEWS = 20
 
 # The confusion tables of all stored reviews, by evaluator and then by its version.
 StoredTables = Mapping[str, Mapping[str | None, Ints]]
+
+
+def for_export(stored: StoredTables) -> list[JudgeReviews]:
+    return [
+        JudgeReviews(name=name, version=version, confusion=table.tolist())
+        for name in sorted(stored)
+        for version, table in sorted(stored[name].items(), key=lambda each: each[0] or "")
+    ]
+
+
+def from_exports(states: Iterable[RunState | None]) -> StoredTables:
+    """Two exports may be of different days, so for each judge the one with more reviews counts."""
+    found: dict[str, dict[str | None, Ints]] = {}
+    told = (each for state in states if state for each in state.judges)
+    for each in sorted(told, key=lambda each: int(np.sum(each.confusion))):
+        found.setdefault(each.name, {})[each.version] = np.array(each.confusion, dtype=np.int64)
+    return found
 
 
 def doubted_judges(lineup: Lineup, policy: Policy, stored: StoredTables) -> tuple[list[OwnReason], list[str]]:

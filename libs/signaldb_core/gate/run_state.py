@@ -6,6 +6,16 @@ from signaldb_core.models.base import Answer, Moment
 from signaldb_core.models.evaluators import EvaluatorSettings
 
 
+class JudgeReviews(Answer):
+    """All of a dataset's reviews of one version of an evaluator."""
+
+    name: str
+    version: str | None
+    confusion: tuple[tuple[int, int], tuple[int, int]] = Field(
+        description="A row for the judge's fail and pass, and a column for people's."
+    )
+
+
 class RunState(Answer):
     """All else that the server's gate knew of a run when it was exported. The first row holds it as JSON."""
 
@@ -21,6 +31,7 @@ class RunState(Answer):
         default=None, description="Of a stored set: those edited by then, each with a number for its content."
     )
     history: list[str] = Field(default=[], description="The runs that count as its history, newest first.")
+    judges: list[JudgeReviews] = Field(default=[], description="For `min_judge_kappa`.")
     inputs_withheld: bool = Field(
         default=False, description="Spans hold them, and the key may not read those."
     )

@@ -13,12 +13,14 @@ from signaldb_core.compare.losses import uploaded_twice
 from signaldb_core.errors import Unavailable
 from signaldb_core.files import writing
 from signaldb_core.files.tables.cells import RUN_STATE
+from signaldb_core.gate.judges import for_export
 from signaldb_core.gate.run_state import RunState
 from signaldb_core.records import record_ids
 from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.history import earlier_runs
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
+from signaldb_query.operations.judging.corrections import stored_tables
 from signaldb_query.operations.reviews.described import exported_marks
 from signaldb_query.operations.runs.exported_trials import FromSpans
 from signaldb_query.operations.runs.references import Lookup, find
@@ -70,6 +72,7 @@ def _about(context: Context, run: StoredRun) -> tuple[SetLabels, RunState]:
         else [],
         edited_cases=edited and {case_id: edited[case_id] for case_id in alone.cases if case_id in edited},
         history=[each.run_id for each in earlier_runs(context, run)],
+        judges=for_export(stored_tables(context)),
         labels_withheld=bool(lineup.aliases),
     )
     return SetLabels(side.data.set_labels, side.as_sent), state
