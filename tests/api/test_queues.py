@@ -130,6 +130,19 @@ def test_a_judge_that_people_disagree_with_holds_the_gate_even_on_runs_without_r
     assert doubts("new", "rejudged", 0.6)[1] == []
 
 
+def test_a_carried_review_counts_once_towards_the_gates_kappa_and_unchecked_judges_are_named(lenient):
+    review(lenient, chosen("new", *range(40)), BAD)
+    rows = [*judged_rows("same", bad=BAD, wrong=WRONG), {"case_id": "c00", "name": "Tone", "score": 1}]
+    for run in ("a", "b"):
+        lenient.upload(run, rows)
+    review(lenient, chosen("a", *range(5), *range(30, 35)), BAD)  # The judge is right on these ten.
+    body = {"baseline": "a", "candidate": "b", "policy": {"min_judge_kappa": 0.7}}
+    answer = lenient.http.post("/evals/gate", json=body).json()
+    assert answer["decision"] == "inconclusive"
+    assert "42 of 50 reviewed answers in all runs" in answer["reasons"][0]["detail"]
+    assert any(note.endswith("had nothing to check for Tone.") for note in answer["notes"])
+
+
 def test_each_person_gets_an_item_of_their_own_until_they_let_go(lenient, monkeypatch):
     items, (ann, bob, cy) = draw(lenient, run="new", sample=2)["items"], [person(lenient) for _ in range(3)]
     first = take(lenient, ann)

@@ -1,15 +1,17 @@
 """A judge that people disagree with cannot vouch for a release."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 from signaldb_core.compare.lineup import Lineup
+from signaldb_core.compare.warnings import listed
 from signaldb_core.gate.run_state import JudgeReviews, RunState
-from signaldb_core.judging.verdicts import table_of, verdicts_of
+from signaldb_core.judging.verdicts import Verdicts, table_of, verdicts_of
 from signaldb_core.models.gate import OwnReason, Policy
 from signaldb_core.present.formatting import count
 from signaldb_core.records.arrays import Ints
+from signaldb_core.scoring.pass_rule import NO_VERDICT
 from signaldb_core.stats.agreement import kappa
 
 # With fewer reviews in the two runs, all that are stored of the judge count.
@@ -40,22 +42,19 @@ def doubted_judges(lineup: Lineup, policy: Policy, stored: StoredTables) -> tupl
     """The reasons and the notes of `min_judge_kappa`."""
     if policy.min_judge_kappa is None:
         return [], []
-    sides, reasons, measured = (lineup.pair.baseline.rows, lineup.pair.candidate.rows), [], False
+    sides, reasons, measured = (lineup.pair.baseline.rows, lineup.pair.candidate.rows), [], set()
     reviewed = {
         rows.names[at] for rows in sides if rows.reviews for at in np.unique(rows.name[rows.reviews.row])
     }
     for name in sorted(reviewed.union(stored).intersection(sides[1].names)):
         old, new = (verdicts_of(rows, name) for rows in sides)
         versions = set(new.versions)
-        same = np.array([each in versions for each in old.versions], dtype=np.bool_)
-        table, place = (
-            table_of(new.judge, new.people) + table_of(old.judge[same], old.people[same]),
-            "these runs",
-        )
+        table, place = _table_in((old, new), versions), "these runs"
         more = [each for version, each in stored.get(name, {}).items() if version in versions]
         if table.sum() < min(ENOUGH_REVIEWS, np.sum(more)):
             table, place = np.sum(more, axis=0), "all runs"
-        measured |= bool(table.any())
+        if table.any():
+            measured.add(name)
         if (found := kappa(table)) is not None and found < policy.min_judge_kappa:
             reviews = count(int(table.sum()), "reviewed answer")
             detail = (
@@ -64,5 +63,21 @@ def doubted_judges(lineup: Lineup, policy: Policy, stored: StoredTables) -> tupl
                 " Improve the judge. If only its mistakes were reviewed, review a random queue too."
             )
             reasons.append(OwnReason(gate="min_judge_kappa", decision="inconclusive", detail=detail))
-    unmeasured = "No judge of these runs has a review, so min_judge_kappa had nothing to check."
-    return reasons, [] if measured else [unmeasured]
+    rows = sides[1]
+    judging = np.unique(rows.name[(rows.judge_verdict != NO_VERDICT) & (rows.name >= 0)]).tolist()
+    unmeasured = sorted({rows.names[at] for at in judging} - measured)
+    note = f"For lack of reviews, min_judge_kappa had nothing to check for {listed(unmeasured)}."
+    return reasons, [note] * bool(unmeasured)
+
+
+def _table_in(sides: Iterable[Verdicts], versions: Collection[str | None]) -> Ints:
+    """A review counts once, however many trials of the two runs it carries over to."""
+    own: list[tuple[str, int, int]] = []
+    carried: set[tuple[str, int, int]] = set()
+    for side in sides:
+        for at in np.flatnonzero(side.people != NO_VERDICT).tolist():
+            if side.versions[at] in versions:
+                said = side.cases[at], int(side.judge[at]), int(side.people[at])
+                (carried.add if side.carried[at] else own.append)(said)
+    counted = [said[1:] for said in (*own, *carried.difference(own))]
+    return table_of(*np.array(counted, dtype=np.int64).reshape(-1, 2).T)

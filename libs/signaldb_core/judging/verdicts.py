@@ -6,7 +6,7 @@ import numpy as np
 
 from signaldb_core.models.judging import Agreement, Confusion
 from signaldb_core.records import arrays
-from signaldb_core.records.arrays import Ints
+from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.judgements import Judgements
 from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS
@@ -20,6 +20,7 @@ class Verdicts(NamedTuple):
     trials: list[int]
     judge: Ints
     people: Ints  # None where reviewers differ.
+    carried: Flags  # People saw the same answer elsewhere.
     disputed: int
     rows: Ints  # Each one's first result.
     versions: list[str | None]
@@ -43,6 +44,7 @@ def verdicts_of(rows: Rows, name: str) -> Verdicts:
         trials=found.trial[own].tolist(),
         judge=found.judge_verdict[own],
         people=np.where(found.disputed[own], NO_VERDICT, found.review[own]),
+        carried=found.carried[own],
         disputed=int(found.disputed[own].sum()),
         rows=found.row[own],
         versions=[versions[at] if at >= 0 else None for at in version[found.row[own]].tolist()],

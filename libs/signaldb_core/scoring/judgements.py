@@ -28,10 +28,12 @@ class Judgements:
         self.judge_score = arrays.group_means(entry, size, rows.judge_score[own])
         self.review: Ints = np.full(size, NO_VERDICT)
         self.outcome: Ints = np.full(size, -1)  # A place in `reviews.OUTCOMES`.
+        self.carried: Flags = np.zeros(size, dtype=np.bool_)
         if reviews := rows.reviews:
             at, reviewed = arrays.matches(reviews.row, own)
             self.review[entry[reviewed]] = reviews.verdict[at]
             self.outcome[entry[reviewed]] = reviews.outcome[at]
+            self.carried[entry[reviewed]] = reviews.carried[at]
         self.disputed: Flags = self.outcome == DISPUTED
 
 

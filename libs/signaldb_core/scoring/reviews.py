@@ -129,6 +129,7 @@ class AppliedReviews:
         self.row: Ints = marked[first]
         self._mark, self._name = text[self.row], rows.name[self.row]
         self.verdict: Ints = said[self._mark]
+        self.carried: Flags = np.array([each.carried for each in self._marks])[self._mark]
 
         near = np.flatnonzero(
             counts & (np.bincount(rows.trial[self.row], minlength=rows.trials) > 0)[rows.trial]
@@ -162,7 +163,7 @@ class AppliedReviews:
         return ReviewCounts(
             reviewed=int(own.sum()),
             corrected=len(corrected),
-            carried=int(np.array([each.carried for each in self._marks])[self._mark[own]].sum()),
+            carried=int(self.carried[own].sum()),
             disputed=int((self.outcome[own] == DISPUTED).sum()),
             reviewers=sorted({by for at in np.unique(corrected).tolist() for by in self._marks[at].by}),
         )
