@@ -230,3 +230,20 @@ def test_bad_queues_are_refused_with_their_cause_and_a_queue_goes_with_its_run(l
         assert cause in draw(lenient, status=status, **fields)["error"]
     assert lenient.http.delete("/evals/run", params={"id": "new"}).status_code == 204
     assert lenient.get("/evals/review-queues") == {"queues": [], "total": 0}
+
+
+def test_every_report_follows_a_dispute_and_a_settlement_from_another_run(lenient):
+    lenient.upload("again", judged_rows("new", bad=BAD, wrong=WRONG))
+    review(lenient, draw(lenient, run="new", sample=40)["items"], BAD, headers=person(lenient))
+
+    def seen():
+        of_run, of_queue, of_all = report(lenient, run="new"), report(lenient, queue="q"), report(lenient)
+        for field in ("confusion", "corrected", "disputed"):
+            assert of_run[field] == of_queue[field]
+        assert of_all["confusion"]["only_judge_passes"] == of_run["confusion"]["only_judge_passes"]
+        return of_run["confusion"]["only_judge_passes"], of_run["disputed"]
+
+    other = {"run": "again", "case": "c08", "evaluator": "Correctness", "verdict": "pass"}
+    for settle, expected in ((False, (7, 1)), (True, (7, 0))):
+        lenient.http.post("/evals/reviews", json={"reviews": [other], "settle": settle}).raise_for_status()
+        assert seen() == expected

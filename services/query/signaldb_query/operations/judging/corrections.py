@@ -26,14 +26,18 @@ if TYPE_CHECKING:
 _BYTES_PER_CHANGE = 500
 _CODES: Mapping[str | None, int] = {"pass": PASS, "fail": FAIL}
 
-# Each answer's reviews, newest first.
+# Each answer's own reviews, newest first, and then those that carry over to it.
 Reviews = dict[Item, list[StoredReview]]
 
 
 def by_answer(reviews: Iterable[StoredReview]) -> Reviews:
-    found = defaultdict(list)
+    found, by_topic = defaultdict(list), defaultdict(list)
     for each in reviews:
         found[item_of(each.run, each.case_id, each.trial, each.trace_id)].append(each)
+        by_topic[each.topic].append(each)
+    for own in found.values():
+        ids = {each.id for each in own}
+        own += [each for each in by_topic[own[0].topic] if each.id not in ids]
     return dict(found)
 
 
@@ -49,11 +53,15 @@ def judge_and_people(reviews: Reviews) -> tuple[Ints, Ints]:
 
 
 def stored_tables(context: Context) -> StoredTables:
-    grouped: dict[str, dict[str | None, list[StoredReview]]] = defaultdict(lambda: defaultdict(list))
+    by_name = defaultdict(list)
     for each in context.store.reviews.matching(context.dataset_key, ReviewFilter()):
-        grouped[each.name][each.judge].append(each)
+        by_name[each.name].append(each)
+    grouped: dict[str, dict[str | None, Reviews]] = defaultdict(lambda: defaultdict(dict))
+    for name, reviews in by_name.items():
+        for item, own in by_answer(reviews).items():
+            grouped[name][own[0].judge][item] = own
     return {
-        name: {version: table_of(*judge_and_people(by_answer(own))) for version, own in versions.items()}
+        name: {version: table_of(*judge_and_people(own)) for version, own in versions.items()}
         for name, versions in grouped.items()
     }
 
