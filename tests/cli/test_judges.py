@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from support.judged_runs import chosen, judged_rows, review
+from support.judged_runs import chosen, draw, judged_rows, review
 
 BAD = range(8)
 JUDGES = """
@@ -161,3 +161,11 @@ def test_a_doubted_judge_holds_a_gate_on_files_as_on_stored_runs(cli, tenant, wr
     for sides in (("a", "b"), (tmp_path / "a.csv", tmp_path / "b.jsonl"), ("a", plain)):
         ended = cli("evals", "gate", *sides, "--policy", policy)
         assert ended.code == 3 and "16 of 20 reviewed answers in all runs" in " ".join(ended.out.split())
+
+
+def test_a_pull_request_comment_has_the_corrected_change(cli, tenant, tmp_path):
+    tenant.upload("old", judged_rows("old", 20))
+    tenant.upload("new", judged_rows("new", 20, bad=BAD, wrong=BAD))
+    review(tenant, draw(tenant, run="new", baseline="old")["items"], {"old": (), "new": BAD})
+    cli("evals", "gate", "old", "new", "--markdown", tmp_path / "comment.md")
+    assert "Correctness by people's verdicts: -40.0 points" in (tmp_path / "comment.md").read_text()

@@ -15,6 +15,7 @@ from signaldb_core.models.runs import Run
 from signaldb_core.present import changes as told
 from signaldb_core.present import formatting
 from signaldb_core.present.formatting import UNKNOWN, count, shortened
+from signaldb_core.present.judges import corrected_change
 from signaldb_core.present.moves import BETTER, CRASHES_COUNT, UNDIRECTED, WORSE
 from signaldb_core.present.policies import policy_name
 
@@ -72,6 +73,9 @@ def _blocks(answer: Gate) -> Iterator[str]:
         yield rest
     if comparison:
         yield from _figures(comparison)
+        for each in comparison.evaluators:
+            if each.corrected:
+                yield f"{_text(each.name)} by people's verdicts: {corrected_change(each.corrected)}."
         yield " · ".join(words for words, _ in tally(comparison))
         counts, worst = comparison.counts, content.worst_regressions(answer, _LISTED_CASES)
         yield from _cases("Worst regressions", worst, counts.regressions, folded=answer.decision == "pass")
