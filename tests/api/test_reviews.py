@@ -160,6 +160,31 @@ def test_an_answer_in_late_spans_carries_over_if_the_tool_calls_are_the_same(ten
     assert tenant.get(f"/traces/{'b' * 32}")["spans"][0]["results"][0]["corrected_to"] == "pass"
 
 
+def test_other_arguments_or_another_order_of_turns_are_another_answer(tenant):
+    first = ({"amount": 10, "order": 7}, "Yes", "No")
+    trials = {
+        "1": first,
+        "2": ({"order": 7, "amount": 10}, "Yes", "No"),
+        "3": ({"amount": 1000, "order": 7}, "Yes", "No"),
+        "4": (first[0], "No", "Yes"),
+        "5": ({"to": "[REDACTED]"}, "Yes", "No"),
+    }
+    now = time.time_ns()
+    for run, (arguments, *turns) in trials.items():
+        root = {"trace_id": run * 32, "span_id": "a" * 16, "operation": "invoke_agent", "start_ns": now}
+        steps = [
+            {"tool_name": "refund", "attributes": json.dumps({"gen_ai.tool.call.arguments": arguments})},
+            *({"attributes": json.dumps({"gen_ai.output.messages": each})} for each in turns),
+        ]
+        below = {"trace_id": run * 32, "parent_span_id": "a" * 16}
+        spans = [below | {"span_id": f"{n}" * 16, "start_ns": now + n} | s for n, s in enumerate(steps, 1)]
+        tenant.put(scores([0], run_id=run, trace_id=run * 32, span_id="a" * 16), spans=[root, *spans])
+    with connected(tenant) as client:
+        given = client.add_reviews(review([0], "pass", "1") + review([0], "fail", "5"))
+        assert [each.carries_over for each in given] == [True, False]
+        assert [client.run(run).pass_rate for run in trials] == [1, 1, 0, 0, 0]
+
+
 def test_trials_errors_and_scales(tenant):
     tenant.upload("old", scores([5, 5], trial=0))
     tenant.upload("new", scores([4, "timeout"], trial=0) + scores([2, 5], trial=1))

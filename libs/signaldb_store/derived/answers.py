@@ -5,6 +5,7 @@ Hashes are stored with reviews: nothing that goes into one may change.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from xxhash import xxh3_64_intdigest
 
+from signaldb_core import semconv
 from signaldb_core.access import DatasetKey
 from signaldb_core.records import arrays, columns
 from signaldb_core.records.arrays import Flags
@@ -140,7 +142,8 @@ class _Trials:
         self._rows, self._ids = rows, arrays.ints(rows.table, "record_id", 0)
         self._inputs: _Texts = defaultdict(set)
         self._outputs: _Texts = defaultdict(set)
-        self._tools: defaultdict[int, list[str]] = defaultdict(list)
+        self._tools: defaultdict[int, list[tuple[str, int | None]]] = defaultdict(list)
+        self._turns: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # A span's place, its text.
         for texts, hashes in ((self._inputs, stated[INPUT.column]), (self._outputs, stated[OUTPUT.column])):
             for trial, record_id in zip(rows.trial.tolist(), self._ids.tolist(), strict=True):
                 if record_id in hashes:
@@ -151,9 +154,11 @@ class _Trials:
         spans = tree.spans
         by_judge = tree.nearest(arrays.equal_to(spans, "role", columns.JUDGE)) >= 0
         trial = np.where(by_judge, -1, trial_of_spans(self._rows, tree)[0])
-        for at, tool in zip(trial.tolist(), spans["tool_name"].to_pylist(), strict=True):
-            if tool:
-                self._tools[at].append(tool)
+        is_call = arrays.present(spans, "tool_name") & (trial >= 0)
+        calls = spans.select(["trace_id", "span_id", "tool_name"]).filter(is_call)
+        arguments = _arguments(traces, calls)
+        for at, call in zip(trial[is_call].tolist(), calls.to_pylist(), strict=True):
+            self._tools[at].append((call["tool_name"], arguments.get((call["trace_id"], call["span_id"]))))
         for text, texts in ((INPUT, self._inputs), (OUTPUT, self._outputs)):
             lacking: Flags = ~np.isin(np.arange(self._rows.trials), list(texts))
             if not lacking.any() or not (holders := traces.holding(text.keys)).num_rows:
@@ -167,8 +172,12 @@ class _Trials:
                 )
                 chosen = chosen.filter((of_trial >= 0) & lacking[of_trial])
             for part in texts_of(traces, chosen, text):
-                for at, words in zip(part["trial"].to_pylist(), part[text.column].to_pylist(), strict=True):
-                    texts[at].add(_text_hash(words))
+                places = tree.find(part, "span_id").tolist()
+                hashes = map(_text_hash, part[text.column].to_pylist())
+                for at, place, hashed in zip(part["trial"].to_pylist(), places, hashes, strict=True):
+                    texts[at].add(hashed)
+                    if text is OUTPUT:
+                        self._turns[at].append((place, hashed))
 
     def answers(self, run: Any, edited: Mapping[str, int]) -> list[tuple[int, int]]:
         """The id of each judgement whose answer is known in full, and its hash."""
@@ -176,15 +185,27 @@ class _Trials:
         edited = {composed(case_id): revision for case_id, revision in edited.items()}
         entries = (self._ids[judgements.row], rows.trial[judgements.row], judgements.case, judgements.name)
         for record_id, trial, case, name in zip(*(each.tolist() for each in entries), strict=True):
-            if (said := self._outputs.get(trial)) and _INCOMPLETE not in said:
+            said, tools = self._outputs.get(trial), self._tools[trial]
+            if said and _INCOMPLETE not in said and all(given != _INCOMPLETE for _, given in tools):
                 asked, case_id = self._inputs[trial], rows.cases[case]
                 # Without its input, only the same version of the same agent's set is sure to mean this case.
                 version = None if asked and _INCOMPLETE not in asked else (run.agent, run.set_version)
                 question = run.set, version, case_id, edited.get(case_id), sorted(asked)
-                found.append(
-                    (record_id, hash_of(question, sorted(said), self._tools[trial], rows.names[name]))
-                )
+                # Several spans may hold one message, so only a change of text is a turn.
+                turns = [each for each, _ in groupby(text for _, text in sorted(self._turns[trial]))]
+                found.append((record_id, hash_of(question, turns or sorted(said), tools, rows.names[name])))
         return found
+
+
+def _arguments(traces: TraceSpans, calls: pa.Table) -> dict[tuple[str, str], int]:
+    """Hashes, by trace and span. The engines spell JSON differently, so it is written anew."""
+    found = {}
+    for part in traces.attribute(calls, semconv.TOOL_CALL_ARGUMENTS):
+        for trace_id, span_id, value in zip(*(each.to_pylist() for each in part.columns), strict=True):
+            if not isinstance(given := orjson.loads(value), str):
+                given = orjson.dumps(given, option=orjson.OPT_SORT_KEYS).decode()
+            found[trace_id, span_id] = _text_hash(given)
+    return found
 
 
 def _text_hash(text: str) -> int:
