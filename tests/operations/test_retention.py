@@ -8,6 +8,7 @@ from signaldb_ingest.pipeline import for_writer
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store import tables
+from signaldb_store.write.retention import expire
 from support.batches import make_batch, new_caller
 from support.scenario import put_run, span_id, trace_id
 from support.tenant import Tenant
@@ -60,6 +61,23 @@ def test_old_production_records_go_and_the_overview_follows(tenant):
     )
     assert values(tenant, tables.spans.c.trace_id) == {"b" * 32}
     assert values(tenant, tables.logs.c.body) == values(tenant, tables.origins.c.service_name) == {"29"}
+
+
+def test_a_review_of_production_expires_but_not_before_its_result_nor_one_of_a_pinned_run(tenant):
+    store, unlimited, now = tenant.server.store, Tenant(tenant.server), time.time_ns()
+    said = {"evaluator": "E", "verdict": "pass"}
+    for each in (tenant, unlimited):
+        each.put([{"name": "E", "score": 0.0, "trace_id": "a" * 32, "time_ns": now}], arrived_ns=now)
+        each.upload("kept", [{"case_id": "c", "name": "E", "score": 0}])
+        reviews = [said | {"trace": "a" * 32}, said | {"run": "kept", "case": "c"}]
+        each.http.post("/evals/reviews", json={"reviews": reviews}).raise_for_status()
+    tenant.http.put("/evals/run/pin", params={"id": "kept"}).raise_for_status()
+    store.accounts.change_tenant(tenant.id, TenantChange(retention_days=300))
+    for days, left in ((299, {None, "kept"}), (301, {"kept"})):
+        list(expire(store.database, tenant.dataset_key, now + days * DAY))
+        assert values(tenant, tables.reviews.c.run_id) == left
+        assert tenant.get("/evals/judge", name="E")["reviewed"] == len(left)
+    assert values(unlimited, tables.reviews.c.run_id) == {None, "kept"}
 
 
 def test_a_writer_applies_retention_by_itself(tmp_path):
