@@ -65,9 +65,11 @@ def _copying(runs: str, copy: int, top: int) -> list[str]:
         f"trace_hash - CAST('0x' || right(trace_id, 4) AS BIGINT) + {copy} AS trace_hash",
         f"xor(record_id, {copy}) AS record_id",
     )
+    # Of another set, or they would be the originals' history, and change their comparison.
+    names = (f"run_id || '-copy-{copy}' AS run_id", "'copies' AS \"set\"")
     return [
         statement(tables.results, "run", "batch", *traces, where=f"results.batch < {top}"),
-        statement(tables.runs, "run", "first_batch last_batch", f"run_id || '-copy-{copy}' AS run_id"),
+        statement(tables.runs, "run", "first_batch last_batch", *names),
         statement(tables.tallies, "subject", "", where="kind = 'run'"),
         statement(tables.rollups, "subject", "", where="kind IN ('summary', 'inputs')"),
     ]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -148,18 +149,22 @@ def marks_of(votes: Mapping[int, Sequence[Vote]] | Mapping[str, Sequence[Vote]],
     if not votes:
         return NO_MARKS
     keys, texts = [], []
-    known: dict[Mark, str] = {}
+
+    @cache
+    def lone(verdict: str, by: str, carried: bool) -> str:
+        return Mark(verdict, (by,), carried).text
+
     for key, own in sorted(votes.items()):
-        carried = run is not None and all(each.run != run or each.result != key for each in own)
-        if own[1:]:
+        carried = run is not None and (run, key) not in [(each.run, each.result) for each in own]
+        keys.append(key)
+        if len(own) == 1:
+            texts.append(lone(own[0].verdict, own[0].author_name, carried))
+        else:
             verdict, counted = standing(own)
             mark = Mark(verdict, tuple(sorted({each.author_name for each in counted})), carried)
             if verdict == "disputed":
                 mark = mark._replace(verdict="fail", dispute=f"{hash_of(sorted(v.id for v in counted)):x}")
-        else:
-            mark = Mark(own[0].verdict, (own[0].author_name,), carried)
-        keys.append(key)
-        texts.append(known.get(mark) or known.setdefault(mark, mark.text))
+            texts.append(mark.text)
     return Marks(hash_of(keys, texts), pa.array(keys), pa.array(texts))
 
 

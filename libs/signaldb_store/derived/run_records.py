@@ -15,19 +15,25 @@ from signaldb_core.records.arrays import Ints
 from signaldb_store.derived.saving import listed
 from signaldb_store.derived.stamps import Marks, RunStamp, reviews_in
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import Sql, among
+from signaldb_store.engines.sql import Sql, among, number
 from signaldb_store.read.trace_spans import TraceSpans
 from signaldb_store.tables import results, within
 from signaldb_store.write.rows import trace_hashes
 
 # From this many results, a statement of its own costs less than parting a run's rows from the others'.
 _LARGE = 5000
+_MOST_RANGES = 24
 
 
 def of_runs(dataset_key: DatasetKey, runs: Sequence[RunStamp]) -> Sql:
     first, last = min(each.first_batch for each in runs), max(each.last_batch for each in runs)
     own = listed(results.c.run, [each.run for each in runs])
-    return within(results, dataset_key) & own & results.c.batch.between(first, last)
+    own &= within(results, dataset_key) & results.c.batch.between(first, last)
+    if not 1 < len(runs) <= _MOST_RANGES:
+        return own
+    # Runs that came months apart have much between them, which DuckDB can then skip.
+    ranges = (results.c.batch.between(number(each.first_batch), number(each.last_batch)) for each in runs)
+    return own & sa.or_(*ranges)
 
 
 def of_evaluators(table: FromClause, names: Collection[str]) -> Sql:
