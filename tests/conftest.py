@@ -4,6 +4,7 @@ import gc
 import inspect
 import os
 import shutil
+import signal
 import sys
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
@@ -27,6 +28,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A background job starts with it ignored, and so would every process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     form = "full" if config.getoption("full") else "quick"
     count = 100 if form == "full" else 25
     settings.register_profile(form, derandomize=True, deadline=None, database=None, max_examples=count)

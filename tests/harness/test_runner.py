@@ -246,7 +246,6 @@ def test_any_input_and_output_give_a_file_that_uploads(value, words):
 
 
 def test_ctrl_c_keeps_what_has_finished_even_behind_a_slow_case():
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 
     def task(case):
         if case.id == "c3":
