@@ -6,7 +6,6 @@ import pytest
 from signaldb_core.stats import agreement
 from signaldb_core.stats.agreement import CHANGES, VERDICTS, Sample, Stratum
 from support.files import public
-from support.quick_forms import examples
 
 
 def grades(*columns):
@@ -95,7 +94,7 @@ def test_a_sample_follows_the_shares_but_holds_the_rare_verdict(sizes, sample, d
 
 def coverage(joint, values, cases, reviews, skip=(0, 0, 0)):
     """`joint` has the chance of each pair of values: the judge's by row, and people's by column."""
-    random, joint, runs = np.random.default_rng(1), np.array(joint), examples(1200)
+    random, joint, runs = np.random.default_rng(1), np.array(joint), 1200
     truth = joint.sum(axis=0) @ values
     covered = 0
     for run in random.multinomial(cases, joint.ravel(), runs).reshape(runs, *joint.shape):

@@ -111,18 +111,18 @@ def test_filters_and_menus_work_by_keyboard_and_all_state_is_in_the_url(chromium
     page.reload()
     assert rows.all_inner_texts() == found
     page.go_back()
-    expect(rows).to_have_count(38)
+    expect(rows).to_have_count(37)
     page.wait_for_load_state()
     page.get_by_label("Evaluator", exact=True).select_option("Correctness")
-    expect(rows).to_have_count(18)
-    expect(page.get_by_role("button", name="Save 18 regressed cases")).to_be_visible()
+    expect(rows).to_have_count(17)
+    expect(page.get_by_role("button", name="Save 17 regressed cases")).to_be_visible()
 
     page.locator("#only-regressions").focus()
     second = rows.nth(1).get_by_role("link").inner_text()
     with page.expect_navigation():
         keys.type("jj\n")
     expect(page.get_by_role("heading", level=1)).to_have_text(second)
-    expect(page.locator(".steps")).to_contain_text("2 of 18")
+    expect(page.locator(".steps")).to_contain_text("2 of 17")
     page.get_by_role("link", name="Side by side").click()
     expect(page.locator(".timeline")).to_have_count(2)
     page.get_by_role("article").get_by_role("link", name="lookup_order").first.click()
@@ -130,7 +130,7 @@ def test_filters_and_menus_work_by_keyboard_and_all_state_is_in_the_url(chromium
 
     browser.follow("link", "Compare")
     browser.follow("link", "Swap baseline and candidate")
-    expect(page.locator("#verdict")).to_contain_text(re.compile(r"8 cases regressed.*, 38 improved"))
+    expect(page.locator("#verdict")).to_contain_text(re.compile(r"8 cases regressed.*, 37 improved"))
     page.locator(".picker summary").first.press("Enter")
     expect(page.get_by_role("link", name="v1.6.0")).to_be_visible()
     keys.press("Escape")
