@@ -375,6 +375,42 @@ review_queues = Table(
     *(_required(name, TEXT) for name in ("contents", "turns")),  # JSON.
 )
 
+# Where a dataset's alerts are sent. `url` and the secrets are never shown again.
+webhooks = Table(
+    "webhooks",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("name", TEXT),
+    *(_required(name, TEXT) for name in ("url", "format", "secret")),
+    _required("events", TEXT),  # Separated by spaces.
+    _required("agents", TEXT),  # JSON; an empty list for all.
+    _required("enabled", Boolean),
+    # After a rotation, messages are signed with this one too for a while.
+    Column("old_secret", TEXT),
+    Column("old_secret_until_ns", BigInteger),
+    *map(_required, ("last_number", "created_ns", "updated_ns")),
+)
+
+# The outbox: one row for each event and webhook, which gets them in the order of `number`.
+webhook_deliveries = Table(
+    "webhook_deliveries",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("id", TEXT),
+    _required("webhook", TEXT),
+    _required("number"),
+    _required("event", TEXT),
+    Column("alert", TEXT),  # JSON; null for a test.
+    _required("state", TEXT),
+    *map(_required, ("attempts", "created_ns", "queued_ns", "due_ns")),
+    # The attempt that is under way. If its writer dies, another takes over at `due_ns`.
+    Column("claim", TEXT),
+    *(Column(name, BigInteger) for name in ("attempted_ns", "status")),
+    Column("error", TEXT),
+)
+
 eval_sets = Table(
     "eval_sets",
     metadata,

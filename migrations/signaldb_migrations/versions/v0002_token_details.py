@@ -36,6 +36,7 @@ def upgrade() -> None:
     _add_decisions()
     _add_review_queues()
     _add_reviews()
+    _add_webhooks()
 
 
 def _add_record_ids() -> None:
@@ -222,3 +223,37 @@ def _add_reviews() -> None:
         *columns(sa.BigInteger, "tenant dataset", **key),
         *columns(sa.BigInteger, "mark", nullable=False),
     )
+
+
+def _add_webhooks() -> None:
+    def columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
+        return [sa.Column(name, kind, **options) for name in names.split()]
+
+    key = {"primary_key": True, "autoincrement": False}
+    op.create_table(
+        "webhooks",
+        *columns(sa.BigInteger, "tenant dataset", **key),
+        *columns(TEXT, "name", **key),
+        *columns(TEXT, "url format secret events agents", nullable=False),
+        *columns(sa.Boolean, "enabled", nullable=False),
+        *columns(TEXT, "old_secret"),
+        *columns(sa.BigInteger, "old_secret_until_ns"),
+        *columns(sa.BigInteger, "last_number created_ns updated_ns", nullable=False),
+    )
+    op.create_table(
+        "webhook_deliveries",
+        *columns(sa.BigInteger, "tenant dataset", **key),
+        *columns(TEXT, "id", **key),
+        *columns(TEXT, "webhook", nullable=False),
+        *columns(sa.BigInteger, "number", nullable=False),
+        *columns(TEXT, "event", nullable=False),
+        *columns(TEXT, "alert"),
+        *columns(TEXT, "state", nullable=False),
+        *columns(sa.BigInteger, "attempts created_ns queued_ns due_ns", nullable=False),
+        *columns(TEXT, "claim"),
+        *columns(sa.BigInteger, "attempted_ns status"),
+        *columns(TEXT, "error"),
+    )
+    if op.get_bind().dialect.name == "postgresql":
+        in_order, pending = ["tenant", "dataset", "webhook", "number"], sa.text("state = 'pending'")
+        op.create_index("pending_deliveries", "webhook_deliveries", in_order, postgresql_where=pending)
