@@ -177,6 +177,30 @@ def test_one_case_reads_only_its_own_records(store):
     assert cost_of(60) == cost_of(3)
 
 
+def test_a_comparisons_stability_outlasts_the_process_until_its_history_changes(dataset):
+    def put(run, failing=()):
+        common = {"run_id": f"run-{run}", "agent": "triage", "name": "Tone", "time_ns": started + run}
+        dataset.put([common | {"case_id": f"case-{n}", "score": float(n not in failing)} for n in range(40)])
+
+    def in_another_process():
+        dataset.model.lists, dataset.model.lineups = Recent(1 << 20, 9), Recent(1 << 20, 9)
+        with counting(dataset.store.database) as cost:
+            found = comparisons.find_runs(dataset.context, "run-8", "run-9")
+            change = cases.get_case(dataset.context, found, "case-2").change
+        return change.stability, change.record, cost.results
+
+    started = time.time_ns()
+    dataset.set("Tone", pass_threshold=0.5)
+    for run in range(2, 10):
+        put(run, failing=range(6) if run == 9 else ())
+    dataset.run_job()
+    assert comparisons.compare(dataset.context, "run-8", "run-9").stability.broken == 6
+    stability, record, results_read = in_another_process()
+    assert (stability, record) == ("broken", "passed 7 of 7 before") and results_read < 10
+    put(1, failing=[2])
+    assert in_another_process()[1] == "passed 7 of 8 before"
+
+
 @on_one_engine
 def test_a_list_that_was_shown_gives_a_cases_neighbours_until_it_changes(dataset):
     dataset.put(tidy_runs(2, 6))

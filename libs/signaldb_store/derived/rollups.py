@@ -15,7 +15,7 @@ from signaldb_store.derived.stamps import RunStamp, program
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import rollups
 
-Kind = Literal["summary", "inputs", "activity", "pairing", "doubts", "coverage", "outcomes"]
+Kind = Literal["summary", "inputs", "activity", "pairing", "doubts", "stability", "coverage", "outcomes"]
 
 # What one step holds in memory, with its spans. A run is never cut, so a step may hold a single larger one.
 SUBJECTS_AT_ONCE, RESULTS_AT_ONCE = 100, 20_000

@@ -28,7 +28,7 @@ from signaldb_core.records.names import with_composed_ids
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.stability.assessment import Assessment
 from signaldb_core.traces import trajectory
-from signaldb_query.operations.comparisons.history import StoredHistory, earlier_runs
+from signaldb_query.operations.comparisons.history import StoredHistory, earlier_runs, remembered_stability
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.decisions.policies import find_policy
 from signaldb_query.operations.eval_sets.replays import Replayed, aliases_for, find_replayed
@@ -40,7 +40,6 @@ from signaldb_store.read.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
 _BYTES_PER_ROW = 280  # What scoring adds to a result's columns.
-_BYTES_PER_FLIP = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +102,10 @@ class _WholeRuns(StoredLineup):
 
     def stability(self, alpha: float, reruns: Sequence[Rerun] = ()) -> Assessment:
         assess = partial(super().stability, alpha, reruns)
-        return assess() if reruns else _remembered_stability(self.context, self.version, alpha, assess)
+        if reruns:
+            return assess()
+        saved_with = self.candidate.stored if isinstance(self.history, StoredHistory) else None
+        return remembered_stability(self.context, (self.version, alpha), assess, saved_with)
 
     def activities(self) -> Sequence[Activity | None] | None:
         if not self.context.can(Permission.READ_TRACES):
@@ -272,21 +274,16 @@ def load_found(
 
 
 def stability_of(context: Context, found: FoundRuns) -> Assessment:
-    """It rests on all of both runs' cases, which are loaded unless they were compared lately."""
+    """It rests on all of both runs' cases, so they are loaded if they have yet to be compared as they are."""
     model, dataset_key = context.store.read_model, context.dataset_key
     stamps = model.with_spans(dataset_key, [run.stamp for run in found.runs])
     version = found.version(context, stamps, found.settings(model.settings(dataset_key).parsed))
     alpha = policy_in_force(None, found.policy)[0].alpha
-    return _remembered_stability(
-        context, version, alpha, lambda: Lineup.stability(load_found(context, found, with_spans=False), alpha)
-    )
-
-
-def _remembered_stability(
-    context: Context, version: Hashable, alpha: float, assess: Callable[[], Assessment]
-) -> Assessment:
-    return context.store.read_model.lists.get(
-        (version, "stability", alpha), assess, lambda made: _BYTES_PER_FLIP * (len(made.flips) + 1)
+    return remembered_stability(
+        context,
+        (version, alpha),
+        lambda: Lineup.stability(load_found(context, found, with_spans=False), alpha),
+        found.candidate,
     )
 
 

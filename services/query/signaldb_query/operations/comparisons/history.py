@@ -1,17 +1,26 @@
-"""A stored baseline's history, read as the gate asks for it."""
+"""A stored baseline's history, read as the gate asks for it, and what it showed."""
 
-from collections.abc import Collection, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from signaldb_core.lazy import lazy
+from signaldb_core.stability.assessment import Assessment
 from signaldb_core.stability.history import CaseContent
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.eval_sets.replays import find_replayed
+from signaldb_store.derived.rollups import Rollup
 from signaldb_store.derived.stamps import RunStamp, reviews_in
 from signaldb_store.read import history
 from signaldb_store.read.runs import StoredRun
+
+_BYTES_PER_FLIP = 500
+
+
+class _SavedStability(Rollup):
+    assessment: Assessment
 
 
 def earlier_runs(
@@ -68,3 +77,25 @@ class StoredHistory:
                 strict=True,
             )
         ]
+
+
+def remembered_stability(
+    context: Context, version: Hashable, assess: Callable[[], Assessment], saved_with: StoredRun | None
+) -> Assessment:
+    """`version` is all that it depends on. A candidate's last one is saved, for whoever opens it after CI."""
+    model = context.store.read_model
+
+    def load() -> Assessment:
+        if saved_with is None:
+            return assess()
+        depends_on = {saved_with.stamp: hashlib.sha256(repr(version).encode()).hexdigest()}
+        [saved] = model.rollups.cached(
+            context.dataset_key,
+            "stability",
+            _SavedStability,
+            depends_on,
+            lambda _: [_SavedStability(assessment=assess())],
+        )
+        return saved.assessment
+
+    return model.lists.get((version, "stability"), load, lambda made: _BYTES_PER_FLIP * (len(made.flips) + 1))
