@@ -14,6 +14,7 @@ from signaldb_query.operations.context import Permission
 from signaldb_web.guard import answering, as_file, as_form, as_page
 from signaldb_web.page_request import PageRequest, redirect
 from signaldb_web.rendering import static_file
+from signaldb_web.trace_links import TraceViewer
 from signaldb_web.views import (
     agents,
     case,
@@ -113,13 +114,17 @@ _POST = {
 
 
 def add_pages(
-    app: Starlette, otlp_ports: Callable[[], Mapping[str, int]], single_sign_on: SingleSignOn | None = None
+    app: Starlette,
+    otlp_ports: Callable[[], Mapping[str, int]],
+    single_sign_on: SingleSignOn | None = None,
+    trace_viewer: TraceViewer | None = None,
 ) -> None:
     """Serve the pages from the query service's app. They stay out of its OpenAPI document.
 
     `otlp_ports` gives those of `otlp_http` and `otlp_grpc`, which may be chosen only as the server starts.
     """
     app.state.otlp_ports, app.state.sign_in_failures = otlp_ports, Failures()
+    app.state.trace_viewer = trace_viewer
     app.state.provider = sign_in.ProviderCalls(single_sign_on) if single_sign_on else None
     for method, endpoints in (("GET", _GET), ("POST", _POST)):
         app.router.routes += [Route(path, endpoint, methods=[method]) for path, endpoint in endpoints.items()]

@@ -177,6 +177,7 @@ class Server:
             from signaldb_query.app import create_app
             from signaldb_query.operations.context import Service
             from signaldb_web.routes import add_pages
+            from signaldb_web.trace_links import TraceViewer
 
             service = Service(
                 store=self.store,
@@ -189,7 +190,8 @@ class Server:
                 is_one_of_many=bool(settings.writer_urls) or "acceptor" not in settings.roles,
             )
             app = create_app(service)
-            add_pages(app, self._otlp_ports, _single_sign_on(settings.oidc))
+            viewer = TraceViewer(**dict(settings.trace_link)) if settings.trace_link.url else None
+            add_pages(app, self._otlp_ports, _single_sign_on(settings.oidc), viewer)
             services["api"] = self._monitored(timed(app))
         elif "api" in settings.ports:
             services["api"] = self._monitored(None)

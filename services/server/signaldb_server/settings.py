@@ -63,6 +63,12 @@ def _public_url(url: str) -> str:
     return _origin(url)
 
 
+def _trace_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^/\s{}]+/\S*", url) or "{trace_id}" not in url:
+        raise ValueError("write it like https://jaeger.example.com/trace/{trace_id}")
+    return url
+
+
 def _issuer(url: str) -> str:
     """Over plain HTTP, anyone on the way could stand in for the provider."""
     parts = urlsplit(url)
@@ -152,6 +158,13 @@ class OidcSettings(BaseModel, extra="forbid", frozen=True):
         return self
 
 
+class TraceLinkSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[trace_link]` section: where else people can open a trace, such as in Jaeger or Tempo."""
+
+    url: Annotated[str, AfterValidator(_trace_url)] | None = None
+    name: str = Field(default="the trace viewer", min_length=1, max_length=40)
+
+
 class Settings(BaseModel, extra="forbid", frozen=True):
     """Holds only what it is given. `load_settings` is what reads the environment and a file."""
 
@@ -178,6 +191,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     writer: WriterSettings = WriterSettings()
     tls: TlsSettings = TlsSettings()
     oidc: OidcSettings = OidcSettings()
+    trace_link: TraceLinkSettings = TraceLinkSettings()
 
     @model_validator(mode="after")
     def _roles_can_work(self) -> Self:
