@@ -411,6 +411,41 @@ webhook_deliveries = Table(
     Column("error", TEXT),
 )
 
+# What watches one agent's evaluator in production. An empty `evaluator` is the agent itself, and an empty
+# `agent` stands for results that name none.
+monitors = Table(
+    "monitors",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("agent", TEXT),
+    _key("evaluator", TEXT),
+    # JSON: what people have set, the state after the closed hours, and the state after all results.
+    *(_required(name, TEXT) for name in ("settings", "settled", "latest")),
+)
+
+# How far a dataset's monitors have read. Whoever changes them or their alerts raises `revision` first.
+monitor_progress = Table(
+    "monitor_progress",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _required("revision"),
+    _required("body", TEXT),  # JSON.
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    _key("tenant"),
+    _key("dataset"),
+    _key("id", TEXT),
+    *(_required(name, TEXT) for name in ("agent", "evaluator", "figure", "state")),
+    _required("muted", Boolean),
+    _required("fired_ns"),
+    _required("body", TEXT),  # JSON.
+)
+
 eval_sets = Table(
     "eval_sets",
     metadata,

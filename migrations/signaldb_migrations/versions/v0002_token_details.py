@@ -36,6 +36,7 @@ def upgrade() -> None:
     _add_decisions()
     _add_review_queues()
     _add_reviews()
+    _add_monitors()
     _add_webhooks()
 
 
@@ -257,3 +258,31 @@ def _add_webhooks() -> None:
     if op.get_bind().dialect.name == "postgresql":
         in_order, pending = ["tenant", "dataset", "webhook", "number"], sa.text("state = 'pending'")
         op.create_index("pending_deliveries", "webhook_deliveries", in_order, postgresql_where=pending)
+
+
+def _add_monitors() -> None:
+    def columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
+        return [sa.Column(name, kind, nullable=False, **options) for name in names.split()]
+
+    key = {"primary_key": True, "autoincrement": False}
+    op.create_table(
+        "monitors",
+        *columns(sa.BigInteger, "tenant dataset", **key),
+        *columns(TEXT, "agent evaluator", **key),
+        *columns(TEXT, "settings settled latest"),
+    )
+    op.create_table(
+        "monitor_progress",
+        *columns(sa.BigInteger, "tenant dataset", **key),
+        *columns(sa.BigInteger, "revision"),
+        *columns(TEXT, "body"),
+    )
+    op.create_table(
+        "alerts",
+        *columns(sa.BigInteger, "tenant dataset", **key),
+        *columns(TEXT, "id", **key),
+        *columns(TEXT, "agent evaluator figure state"),
+        *columns(sa.Boolean, "muted"),
+        *columns(sa.BigInteger, "fired_ns"),
+        *columns(TEXT, "body"),
+    )
