@@ -12,6 +12,7 @@ from signaldb_client.calls.judging import JudgingCalls
 from signaldb_client.calls.members import MemberCalls
 from signaldb_client.calls.overviews import OverviewCalls
 from signaldb_client.calls.processors import ProcessorCalls
+from signaldb_client.calls.production import ProductionCalls
 from signaldb_client.calls.reviews import ReviewCalls
 from signaldb_client.calls.runs import RunCalls
 from signaldb_client.calls.uploads import UploadCalls
@@ -41,6 +42,7 @@ class Client(
     MemberCalls,
     OverviewCalls,
     ProcessorCalls,
+    ProductionCalls,
     ReviewCalls,
     RunCalls,
     UploadCalls,

@@ -7,15 +7,16 @@ from signaldb_core.errors import Forbidden
 
 _AREAS = ("traces", "logs", "metrics", "profiles", "evals", "processors", "schema")
 MANAGE_SCOPE = "tenant:manage"
-UPLOAD_SCOPE, REVIEW_SCOPE = "evals:upload", "evals:review"
+UPLOAD_SCOPE, REVIEW_SCOPE, SCORE_SCOPE = "evals:upload", "evals:review", "evals:score"
 DATA_SCOPES = tuple(f"{area}:{right}" for area in _AREAS for right in ("read", "write"))
-SCOPES = (*DATA_SCOPES, UPLOAD_SCOPE, REVIEW_SCOPE, MANAGE_SCOPE)
+SCOPES = (*DATA_SCOPES, UPLOAD_SCOPE, REVIEW_SCOPE, SCORE_SCOPE, MANAGE_SCOPE)
 READ_RESULTS = ("evals:read", "logs:read")
 # The scopes that most keys need, and what for.
 SCOPE_USES = {
     UPLOAD_SCOPE: "for CI: upload, close and gate runs",
     "evals:read": "read runs and sets",
     "evals:write": "upload, pin, delete, and change sets and settings",
+    SCORE_SCOPE: "only attach scores to production traces",
     "traces:read": "read traces",
     "logs:write": "send results and logs over OTLP",
     "traces:write": "send traces over OTLP",

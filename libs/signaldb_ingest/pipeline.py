@@ -6,20 +6,23 @@ that every record must pass belongs there. All of this may run in a worker of th
 
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.util import find_spec
 
 import pyarrow as pa
 
 from signaldb_core.access import Principal
+from signaldb_core.models.scores import NewScore
 from signaldb_core.records.batch import RECORDS, Batch
 from signaldb_ingest.codec import EncodedBatch, PlainRows, encode
 from signaldb_ingest.otlp.compression import inflate
 from signaldb_ingest.otlp.export import read_export
 from signaldb_ingest.processors.chain import Chain, Processing, load
 from signaldb_ingest.processors.upload import process_upload
+from signaldb_ingest.scores import as_export, awaiting_traces
 from signaldb_ingest.upload import UploadedRun, upload_batch
 
 # About a dozen results. Setting up Arrow tables for so few would cost more than all else.
@@ -76,6 +79,20 @@ def read_upload(
     )
     with _processing(principal, chain) as processing:
         return process_upload(batch, processing) if processing else batch
+
+
+def read_scores(scores: Sequence[NewScore], principal: Principal, chain: Chain) -> Batch:
+    """Run every stage but `for_writer`."""
+    with _processing(principal, chain) as processing:
+        batch = read_export(
+            as_export(scores),
+            signal="logs",
+            is_json=True,
+            dataset_key=principal.dataset_key,
+            arrived_ns=time.time_ns(),
+            processing=processing,
+        ).batch
+    return replace(batch, results=awaiting_traces(batch.results)) if batch.results.num_rows else batch
 
 
 def for_writer(batch: Batch, plain_rows: PlainRows | None = None, rejected: int = 0) -> EncodedBatch:

@@ -7,7 +7,7 @@ tenant: see `Stage` there. Names that start with `spare` are made anew for each 
 
 from dataclasses import dataclass, field
 
-from support.mcp_calls import CALLS, CASES, PAYLOAD, RUN, SIDES
+from support.mcp_calls import CALLS, CASES, PAYLOAD, RUN, SCORES, SIDES
 from support.queries import document
 from support.scenario import trace_id
 
@@ -18,6 +18,7 @@ READ = [{"evals:read", "logs:read"}]
 SETS, TRACES, LOGS = [{"evals:read"}], [{"traces:read"}], [{"logs:read"}]
 WRITE, REVIEW = [{"evals:write"}], [{"evals:write", "evals:review"}]
 UPLOAD = [{"evals:write", "evals:upload"}]
+SCORE = [{"evals:write", "evals:score", "logs:write"}]
 GATE = [{"evals:read", "logs:read", "evals:upload"}]
 SEND = [{"evals:read", "logs:read", "evals:write", "evals:upload", "logs:write", "traces:write"}]
 PROCESSORS, WRITE_PROCESSORS = [{"processors:read"}], [{"processors:write"}]
@@ -27,7 +28,7 @@ ROLES = {
     "viewer": VIEWER,
     "reviewer": VIEWER | {"evals:review"},
     "editor": VIEWER
-    | {"evals:review", "evals:upload", "processors:read"}
+    | {"evals:review", "evals:upload", "evals:score", "processors:read"}
     | {scope.replace("read", "write") for scope in VIEWER},
 }
 ROLES["admin"] = ROLES["editor"] | {"processors:write", "tenant:manage"}
@@ -80,6 +81,7 @@ API = {
     "GET /evals/cases": Rule(READ, {"run": "new"}),
     "GET /evals/case": Rule(READ, {"run": "new"} | CASE),
     "GET /traces/{trace_id}": Rule(TRACES, {"trace_id": TRACE}),
+    "POST /evals/scores": Rule(SCORE, body=SCORES, adds_data=True),
     "GET /evals/reviews": Rule(READ, {"run": "new"}),
     "POST /evals/reviews": Rule(REVIEW, body={"reviews": [A_REVIEW]}, audit="review.add"),
     # Another's. A reviewer may withdraw their own.
@@ -235,6 +237,7 @@ TOOLS = {
     "gate_eval_run": Rule(GATE, SIDES),
     "get_gate_policy": Rule(READ, {"agent": "{spare_policy}"}),
     "upload_eval_results": Rule(UPLOAD, NEW_RUN | {"content": CSV}, adds_data=True),
+    "add_trace_scores": Rule(SCORE, SCORES, adds_data=True),
     "create_eval_set": Rule(WRITE, NEW_SET, audit="eval_set.create"),
     "replace_eval_set": Rule(WRITE, SPARE_SET | AGENT | {"cases": CASES}, audit="eval_set.replace"),
     "delete_eval_set": Rule(WRITE, SPARE_SET, audit="eval_set.delete"),

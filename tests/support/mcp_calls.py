@@ -8,6 +8,7 @@ SIDES = {"baseline": "old", "candidate": "new"}
 RUN = {"agent": "triage", "version": "3", "set": "golden"}
 CASES = [{"id": "added", "input": "?"}]
 PAYLOAD = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "hi"}}]}]}]}
+SCORES = {"scores": [{"trace_id": "5" * 32, "name": "Thumbs", "score": 0}]}
 WRITE = ("evals:write",)
 # Each tool's arguments, and the scopes of which it needs one.
 CALLS = {
@@ -31,6 +32,7 @@ CALLS = {
     "test_processor": ({"signal": "logs", "payload": PAYLOAD}, ("processors:read",)),
     "list_audit_entries": ({}, ("tenant:manage",)),
     "upload_eval_results": (RUN | {"content": "case_id,name,score\na,Tone,1"}, WRITE),
+    "add_trace_scores": (SCORES, (*WRITE, "evals:score", "logs:write")),
     "append_eval_cases": ({"name": "golden", "cases": CASES}, WRITE),
     "append_eval_cases_from_traces": ({"name": "golden"}, WRITE),
     "replace_eval_set": ({"name": "golden", "agent": "triage", "cases": CASES}, WRITE),

@@ -16,6 +16,8 @@ from signaldb_core.text import fits
 # Waiting results are stored with ranks in this order, so it can only grow at its end.
 FIELDS = ("run_id", "case_id", "set", "set_version", "trial", "agent", "version", "case_subset")
 MAX_ANCESTORS = 100  # It also ends a cycle of parents.
+# What a score that was sent for a trace afterwards awaits, in place of a span: see `traces.owners`.
+WHOLE_TRACE = "trace"
 
 # How firmly a field is held. A value is replaced only by one of a lower rank, so the nearest span wins.
 OURS, OURS_ON_RESOURCE, HARNESS, FALLBACK = range(4)
@@ -81,6 +83,10 @@ class Search:
     @property
     def is_placed(self) -> bool:
         return "run_id" in self.values and "case_id" in self.values
+
+    def stated(self, name: str) -> Any:
+        """A field's value, unless it is only a fallback."""
+        return self.values.get(name) if self._rank(name) < FALLBACK else None
 
     def _rank(self, name: str) -> int:
         return self.ranks >> SHIFTS[name] & FALLBACK

@@ -1,6 +1,6 @@
 """Finds the traces that an eval set's new cases are made from."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,17 +10,16 @@ from signaldb_core import semconv
 from signaldb_core.access import DatasetKey
 from signaldb_core.models.query import Predicate
 from signaldb_core.records import columns
-from signaldb_core.times import HOUR
+from signaldb_core.traces.owners import TraceOwner
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import bounded, join_by_hash
 from signaldb_store.query_ir.relation import Select
 from signaldb_store.query_ir.spans import matching_spans
 from signaldb_store.read.production import counted
 from signaldb_store.read.removed import not_removed
+from signaldb_store.read.trace_owners import CLOCK_SKEW, trace_owners
 from signaldb_store.tables import spans
 from signaldb_store.write.rows import hashes_of
-
-_CLOCK_SKEW = HOUR  # Between the agent's host and the judge's.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,7 +61,7 @@ class TraceSearch:
             lambda table: (
                 (table.c.name == evaluator)
                 & table.c.trace_id.is_not(None)
-                & (table.c.time_ns >= start - _CLOCK_SKEW)
+                & (table.c.time_ns >= start - CLOCK_SKEW)
             ),
         ).c
         query = sa.select(*(found[name] for name in columns.SCORING.names))
@@ -79,6 +78,9 @@ class TraceSearch:
         query = query.where(found.c.span_id.in_({span_id for _, span_id in span_ids}))
         rows = self._fetch(query.order_by(found.c.batch.desc(), found.c.position.desc())).to_pylist()
         return {(row["trace_id"], row["span_id"]): row["attributes"] for row in rows}
+
+    def owners(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> Mapping[str, TraceOwner]:
+        return trace_owners(self._database, dataset_key, trace_ids)
 
     def _fetch(self, query: Select) -> pa.Table:
         with self._database.read() as connection, bounded(connection):

@@ -25,6 +25,7 @@ _RUNS_NAMED = 5
 # Each is a reason and its detail.
 DUPLICATE = (DUPLICATE_REASON, "these records were stored already")
 RUN_DELETED = ("run_deleted", "these results were sent before their run was deleted")
+TRACE_OF_RUN = ("trace_of_run", "these scores were dropped, as their traces proved to be an offline run's")
 
 
 def save(database: Database, connection: sa.Connection, *notices: list[Notice]) -> None:

@@ -6,7 +6,7 @@ time. Each writer resolves after its own commit: of two that hold a result and i
 
 import random
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +21,15 @@ from signaldb_core.records.arrays import Flags
 from signaldb_core.records.batch import Batch
 from signaldb_core.records.stand_ins import stand_ins
 from signaldb_core.times import MINUTE
+from signaldb_core.traces.owners import TraceOwner
 from signaldb_store import tables
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among, is_owned
 from signaldb_store.read.removed import last_deletion
+from signaldb_store.read.trace_owners import trace_owners
 from signaldb_store.tables import datasets, deleted_runs, spans, within
 from signaldb_store.tables import waiting_results as waiting
-from signaldb_store.write import ancestry, counting, duplicates, notices, rows
+from signaldb_store.write import ancestry, attaching, counting, duplicates, notices, rows
 
 QUIET_NS = 10 * MINUTE
 
@@ -123,6 +125,7 @@ class Waiting:
             if index.num_rows:
                 found = self._spans(dataset_key, index["trace_hash"].unique().to_pylist())
                 due = pc.is_in(_span_keys(index, "awaited_span_id"), _span_keys(found, "span_id"))
+                due = pc.or_(due, pc.equal(index["awaited_span_id"], identity.WHOLE_TRACE))
                 # A commit lets a copy in if a run was deleted since its original came. Moving both drops one.
                 [(deleted_ns,)] = self._database.rows(last_deletion(dataset_key))
                 older = index.filter(pc.field("arrived_ns") <= deleted_ns)["trace_hash"].combine_chunks()
@@ -130,8 +133,9 @@ class Waiting:
                 self._move(dataset_key, index.filter(due), found, give_up=False)
 
     def _due(self, dataset_key: DatasetKey, trace_hashes: list[int]) -> list[int]:
-        """Those of the traces in which an awaited span is stored."""
-        due: list[int] = []
+        """Those of the traces in which an awaited span is stored, or a score awaits whatever is known."""
+        scored = self._traces(dataset_key, waiting.c.awaited_span_id == identity.WHOLE_TRACE)
+        due = set(scored).intersection(trace_hashes)
         for hashes in _parts(trace_hashes, 25 * _TRACES_AT_ONCE):
             # No join or subquery: this table fills faster than Postgres updates its statistics, and a
             # plan made for an empty one took minutes.
@@ -143,8 +147,8 @@ class Waiting:
                     for table, name in ((waiting, "awaited_span_id"), (spans, "span_id"))
                 )
             ).subquery()
-            due += self._database.table(sa.select(met.c.trace_hash).distinct())["trace_hash"].to_pylist()
-        return due
+            due.update(self._database.table(sa.select(met.c.trace_hash).distinct())["trace_hash"].to_pylist())
+        return sorted(due)
 
     def _traces(self, dataset_key: DatasetKey, condition: ColumnElement[bool]) -> list[int]:
         query = sa.select(waiting.c.trace_hash).where(within(waiting, dataset_key), condition).distinct()
@@ -168,6 +172,8 @@ class Waiting:
         if not index.num_rows:
             return
         above = ancestry.Ancestry(found)
+        scored = index.filter(pc.field("awaited_span_id") == identity.WHOLE_TRACE)["trace_id"].to_pylist()
+        owners = trace_owners(self._database, dataset_key, set(scored)) if scored else {}
         sizes = np.maximum(index["size"].to_numpy(), _BYTES_AT_ONCE // _ROWS_AT_ONCE)
         cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _BYTES_AT_ONCE)) + 1
         for numbers in np.split(np.arange(index.num_rows), cuts):
@@ -191,7 +197,7 @@ class Waiting:
                     # Of two copies the first here stays, and only the later may outlast a run's deletion.
                     held = held.sort_by([("arrived_ns", "descending")])
                     connection.execute(waiting.delete().where(chosen))
-                    self._place(connection, dataset_key, held, above.climb(held), give_up)
+                    self._place(connection, dataset_key, held, above.climb(held), owners, give_up)
 
     def _place(
         self,
@@ -199,6 +205,7 @@ class Waiting:
         dataset_key: DatasetKey,
         held: pa.Table,
         climbed: pa.Table,
+        owners: Mapping[str, TraceOwner],
         give_up: bool,
     ) -> None:
         """`held` have left the waiting results, and `climbed` are the same with what their spans say."""
@@ -209,6 +216,8 @@ class Waiting:
             return results.filter(~refused)
 
         moved = record_ids.following(held, climbed, identity.FIELDS)
+        if owners:
+            moved = without(*attaching.attached(moved, owners), *notices.TRACE_OF_RUN)
         duplicates.take_turns(connection, moved)
         moved = without(
             moved, duplicates.copies(database, connection, tables.results, moved), *notices.DUPLICATE

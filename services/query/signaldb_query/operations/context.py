@@ -7,6 +7,7 @@ from signaldb_core.access import (
     MANAGE_SCOPE,
     READ_RESULTS,
     REVIEW_SCOPE,
+    SCORE_SCOPE,
     UPLOAD_SCOPE,
     Actor,
     DatasetKey,
@@ -33,6 +34,7 @@ class Permission(Enum):
     UPLOAD = ("evals:write", UPLOAD_SCOPE)  # Upload results, and close a run.
     GATE = (*READ_RESULTS, UPLOAD_SCOPE)  # See `Context.for_gate`.
     REVIEW = ("evals:write", REVIEW_SCOPE)
+    SCORE = ("evals:write", SCORE_SCOPE, "logs:write")  # Attach scores to production traces.
     READ_PROCESSORS = ("processors:read",)
     WRITE_PROCESSORS = ("processors:write",)
     QUERY = ("logs:read", "traces:read")

@@ -8,7 +8,7 @@ from signaldb_query.operations.context import Context, Permission, Service
 
 # Reasons by what their details quote. Any other may quote any record of its signal.
 _QUOTE_NOTHING = {PROCESSOR_FAILED, "malformed_id", "missing_name", "record_too_large", "too_deep"}
-_QUOTE_NOTHING |= {"forbidden", "impossible_time", "payload_too_large", "rate_limited"}
+_QUOTE_NOTHING |= {"forbidden", "impossible_time", "payload_too_large", "rate_limited", "trace_of_run"}
 _QUOTE_RESULTS = {"identity_too_long", "invalid_attribute", "invalid_score", "run_deleted"}
 _QUOTE_RESULTS |= {"unknown_attribute"}
 
@@ -26,6 +26,7 @@ _REMEDIES = {
     "rate_limited": "send more slowly, or raise the tenant's records per second",
     "record_too_large": _SHORTEN,
     "too_deep": "send the value as JSON text",
+    "trace_of_run": "review the run's result, or send the result with the run's id",
     "unknown_attribute": "rename the attribute, and send the results again",
     "unknown_event": f"name the event `{semconv.EVALUATION_RESULT}`, and send the results again",
     PROCESSOR_FAILED: "try the statement with `signaldb-cli processors test`",

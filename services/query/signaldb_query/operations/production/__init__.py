@@ -1,0 +1,1 @@
+"""Production traces: listing the scored ones, and scoring them afterwards."""
