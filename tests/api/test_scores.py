@@ -31,7 +31,7 @@ def span(span_id, attributes=(), parent=b""):
 def score(tenant, body, **options):
     answer = tenant.http.post("/evals/scores", json=body, **options)
     assert answer.status_code == 201, answer.text
-    tenant.settle()
+    assert answer.json()["queryable"]
     return answer.json()
 
 

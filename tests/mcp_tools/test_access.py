@@ -60,7 +60,7 @@ def test_every_tool_works_with_its_scope_and_its_hints_are_true(tenant, agent):
         with connect(tenant, key) as narrow:
             said += str(narrow.call(name, **arguments, tenant=tenant.id, dataset="default"))
         hints = tools[name].annotations
-        assert hints.read_only_hint == (scopes != WRITE)
+        assert hints.read_only_hint == (scopes[:1] != WRITE)
         assert hints.destructive_hint == name.startswith(("replace", "delete"))
         assert not hints.read_only_hint or everything_of(tenant) == before
     assert all(secret in said for secret in SECRETS)

@@ -82,4 +82,5 @@ class AcceptedScores(Answer):
 
     accepted: int
     ingest_id: str
+    queryable: bool = Field(description="False if the store is behind. They count once it has caught up.")
     warnings: list[str] = []

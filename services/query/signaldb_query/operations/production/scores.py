@@ -8,7 +8,7 @@ from signaldb_ingest.pipeline import for_writer, read_scores
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.lanes import standing_aside
 from signaldb_query.operations.processors import chain_of
-from signaldb_query.operations.runs.uploads import DURABLE_WITHIN_SECONDS
+from signaldb_query.operations.runs.uploads import DURABLE_WITHIN_SECONDS, QUERYABLE_WITHIN_SECONDS
 
 
 def add_scores(context: Context, scores: Sequence[NewScore]) -> AcceptedScores:
@@ -28,6 +28,7 @@ def add_scores(context: Context, scores: Sequence[NewScore]) -> AcceptedScores:
     return AcceptedScores(
         accepted=batch.results.num_rows,
         ingest_id=batch.ingest_id,
+        queryable=context.catch_up(QUERYABLE_WITHIN_SECONDS),
         warnings=[each.detail for each in batch.rejections],
     )
 
