@@ -1,7 +1,8 @@
 """Runs an agent on test cases and judges its answers, on the client side."""
 
+from signaldb_core.cases.case import Case
 from signaldb_harness.case_files import load_cases, stored_cases
-from signaldb_harness.cases import Case, Cases
+from signaldb_harness.cases import Cases
 from signaldb_harness.evaluators.checks import (
     Contains,
     Exact,

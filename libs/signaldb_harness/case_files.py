@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from signaldb_core.errors import BadData, Problem
+from signaldb_core.cases.case import Case
+from signaldb_core.errors import BadData, Forbidden, Problem
 from signaldb_core.files import json_text
 from signaldb_core.files.content import Content
 from signaldb_core.files.options import LOCAL_LIMITS, ReadOptions
 from signaldb_core.files.problems import quoted
 from signaldb_core.models.eval_sets import EvalSet
-from signaldb_harness.cases import Case, CaseOrigin, Cases, repeated_ids
+from signaldb_harness.cases import CaseOrigin, Cases, repeated_ids
 
 if TYPE_CHECKING:
     from signaldb_client import Client
@@ -62,7 +63,13 @@ def load_cases(file: str | os.PathLike[str], *, encoding: str | None = None) -> 
 def stored_cases(client: "Client", name: str, *, version: str | None = None) -> Cases:
     """An eval set from the server: by default its current version."""
     stored = client.eval_set(name, version=version)
-    cases = Cases((_case(case.model_dump()) for case in stored.cases), name=stored.name, agent=stored.agent)
+    if any(case.reference_hidden for case in stored.cases):
+        raise Forbidden(
+            f"the eval set {name} hides its references and checks from this key, so nothing could judge its"
+            " cases: run it with a key that has the scope evals:write"
+        )
+    # The name is the caller's, not the server's, since it names the results file.
+    cases = Cases((case.as_case() for case in stored.cases), name=name, agent=stored.agent)
     cases._version = stored.version
     return cases
 
@@ -77,10 +84,14 @@ def read_text(path: Path, encoding: str | None) -> bytes:
 
 
 def _case(row: dict[str, Any]) -> Case:
-    # A stored set's export says where each case came from, which is not its content.
-    if unknown := [name for name in row if name not in _FIELDS and name != "source"]:
+    if row.get("reference_hidden"):
+        raise BadData(
+            "this case was exported without its reference and checks, which its set hides:"
+            " export it with a key that has the scope evals:write"
+        )
+    if unknown := [name for name in row if name not in _FIELDS]:
         raise BadData(f"unknown field {quoted(unknown[0])}: a case has only {', '.join(_FIELDS)}")
-    fields = {name: value for name, value in row.items() if value is not None and name != "source"}
+    fields = {name: value for name, value in row.items() if value is not None}
     if "input" not in fields:
         raise BadData("`input` is required")
     return Case(**json_text.shallow(fields))

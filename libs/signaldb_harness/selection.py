@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from hashlib import sha256
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.records.names import composed, folded
-from signaldb_harness.cases import Case, Cases
+from signaldb_harness.cases import Cases
 from signaldb_harness.evaluators.base import texts
 
 _MAX_SUGGESTED_FROM = 10_000

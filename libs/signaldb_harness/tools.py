@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast, overload
 from opentelemetry import trace
 
 from signaldb_core import semconv
+from signaldb_core.cases.plain_data import canonical, plain
 from signaldb_core.errors import BadData, Problem, SignalDBError
 from signaldb_core.files import json_text
 from signaldb_core.files.options import LOCAL_LIMITS
@@ -24,7 +25,7 @@ from signaldb_harness.payloads import Payloads, is_ref
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.tracing import TRACER_NAME
 from signaldb_harness.tracing.traces import current_trial, is_listening
-from signaldb_harness.values import ToolCall, as_text, canonical, plain
+from signaldb_harness.values import ToolCall, as_text
 
 _Tool = TypeVar("_Tool", bound=Callable[..., Any])
 

@@ -1,6 +1,5 @@
 """What tasks and evaluators give back."""
 
-import dataclasses
 import enum
 import json
 import math
@@ -12,6 +11,7 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
+from signaldb_core.cases.plain_data import plain
 from signaldb_core.errors import SignalDBError
 
 _LISTS = (list, tuple)
@@ -127,29 +127,6 @@ def as_score(given: object) -> Score:
         passed = None if given.passed is None else bool(given.passed)
         return Score(value, passed=passed, label=label, explanation=explanation, tokens=tokens, cost_usd=cost)
     return Score(error=error, explanation=explanation, tokens=tokens, cost_usd=cost)
-
-
-def plain(value: object) -> object:
-    """JSON's `default`, for the objects that hold plain data."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    for method in ("isoformat", "tolist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
-
-
-def canonical(value: object) -> str:
-    """The same text for equal data, on any machine."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=plain)
 
 
 def as_text(value: object) -> str:

@@ -146,3 +146,16 @@ def test_runs_of_a_stored_set_show_coverage_and_history_and_their_regressions_ca
 
     saved = admin("save-regressions", "@previous", "new", "--name", "broken", "--json")
     assert (ids(saved.json), saved.err.strip()[-3:]) == (["b"], ": z")
+
+
+def test_an_edited_export_saves_only_what_it_changed(admin, tenant):
+    first = create(tenant, [case("a"), case("b"), case("c")])["version"]
+    tenant.http.patch(
+        "/eval-sets/golden/cases", json={"version": first, "change": [case("b", reference="x")]}
+    )
+    text = "\n".join(map(json.dumps, [case("a", reference="y"), case("b"), case("d")]))
+    flags = ("edit", "golden", "--version", first)
+    assert "3 cases" in admin(*flags, "--remove", "c", file="edited.jsonl", text=text).words
+    found = tenant.get("/eval-sets/golden")["cases"]
+    assert [(each["id"], each.get("reference")) for each in found] == [("a", "y"), ("b", "x"), ("d", None)]
+    assert "was changed after you read it" in admin(*flags, "--remove", "b").err

@@ -1,6 +1,6 @@
 """Stored sets for tests."""
 
-from signaldb_core.set_versions import case_digest, version_of_digests
+from signaldb_core.cases.versions import case_digest, version_of_digests
 
 
 def case(case_id, **fields):

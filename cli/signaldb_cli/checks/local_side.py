@@ -10,6 +10,7 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from signaldb_cli import output
+from signaldb_core.cases.versions import case_digest
 from signaldb_core.errors import BadData, Forbidden
 from signaldb_core.files.tables.cells import RUN_STATE
 from signaldb_core.files.tables.table import ResultsFile
@@ -18,7 +19,6 @@ from signaldb_core.models.runs import Run
 from signaldb_core.records import arrays
 from signaldb_core.records.columns import REVIEW, SCORING
 from signaldb_core.scoring.run_data import RunData
-from signaldb_core.set_versions import case_digest
 from signaldb_core.stability.history import LoadedRun
 
 if TYPE_CHECKING:

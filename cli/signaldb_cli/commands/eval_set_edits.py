@@ -16,7 +16,7 @@ from signaldb_cli.flags.options import flag, switch
 from signaldb_core.errors import BadData
 
 if TYPE_CHECKING:
-    from signaldb_core.models.eval_sets import EvalSetSpec
+    from signaldb_core.models.eval_sets import EvalSetSpec, EvalSetSummary
 
 commands = typer.Typer(help="Create and change eval sets. Needs an API key with evals:write.")
 
@@ -46,7 +46,7 @@ def create(
     spec = _spec(
         (_read(file, encoding) if file else {}) | _given(name=name, agent=agent, description=description)
     )
-    output.show(connect(ctx).create_eval_set(spec), views.eval_sets.show_saved, as_json)
+    _show_saved(connect(ctx).create_eval_set(spec), as_json)
 
 
 @commands.command()
@@ -56,6 +56,7 @@ def replace(
     file: Annotated[Path, _FILE],
     agent: Agent = None,
     description: Description = None,
+    if_version: str | None = flag("HASH", "Refuse unless this is the set's current version."),
     encoding: results_files.Encoding = None,
     as_json: options.Json = False,
 ) -> None:
@@ -70,7 +71,7 @@ def replace(
         stored = client.eval_cases(name, limit=0)
         fields = _given(agent=stored.agent, description=stored.description) | fields
     spec = _spec(fields | _given(name=name, agent=agent, description=description))
-    output.show(client.replace_eval_set(spec), views.eval_sets.show_saved, as_json)
+    _show_saved(client.replace_eval_set(spec, if_version=if_version), as_json)
 
 
 @commands.command()
@@ -86,7 +87,39 @@ def append(
     from signaldb_core.models.eval_sets import NewCases
 
     new = checked(NewCases, _given(cases=_read(file, encoding).get("cases")))
-    output.show(connect(ctx).append_eval_cases(name, new.cases), views.eval_sets.show_added, as_json)
+    added = connect(ctx).append_eval_cases(name, new.cases)
+    output.show(added, views.eval_sets.show_added, as_json)
+    output.warn(*added.warnings)
+
+
+@commands.command()
+def edit(
+    ctx: typer.Context,
+    name: Name,
+    version: Annotated[str, typer.Option("--version", metavar="HASH", help="The version that you read.")],
+    file: Annotated[Path | None, _FILE] = None,
+    remove: list[str] | None = flag("CASE", "A case to take out. Repeatable."),
+    encoding: results_files.Encoding = None,
+    as_json: options.Json = False,
+) -> None:
+    """Change the cases that a file names, and add its others. Refused if one changed after --version."""
+    from signaldb_core.files.eval_sets import checked
+    from signaldb_core.models.eval_sets import CaseEdits, NewCases
+
+    cases = checked(NewCases, _given(cases=_read(file, encoding).get("cases"))).cases if file else []
+    client = connect(ctx)
+    seen = {case.id: case for case in client.eval_set(name, version=version).cases}
+    # A case keeps its source, and one that the file leaves as it was is no edit.
+    kept = [case.model_copy(update={"source": seen[case.id].source}) for case in cases if case.id in seen]
+    edits = {
+        "add": [case for case in cases if case.id not in seen],
+        "change": [case for case in kept if case.model_dump_json() != seen[case.id].model_dump_json()],
+        "remove": remove or [],
+    }
+    if cases and not any(edits.values()):
+        _show_saved(client.eval_cases(name, limit=0), as_json)
+    else:
+        _show_saved(client.edit_eval_cases(name, checked(CaseEdits, {"version": version, **edits})), as_json)
 
 
 @commands.command()
@@ -148,7 +181,7 @@ def save_regressions(
     sides = _given(baseline=baseline, candidate=candidate, agent=agent, set=set)
     new = _given(name=name, description=description, evaluator=evaluator, category=category)
     saved = connect(ctx).save_regressions(checked(FromRegressions, sides | new))
-    output.show(saved, views.eval_sets.show_saved, as_json)
+    _show_saved(saved, as_json)
     if saved.skipped_ids:
         output.warn(
             f"left out, as the replayed set does not hold them: {views.eval_sets.some_ids(saved.skipped_ids)}"
@@ -173,6 +206,11 @@ def delete(ctx: typer.Context, name: Name, yes: options.Yes = False) -> None:
     options.confirm(f"delete the eval set {name} and all its versions", yes or not sys.stdin.isatty())
     connect(ctx).delete_eval_set(name)
     output.line(f"Deleted the eval set {name}.")
+
+
+def _show_saved(saved: "EvalSetSummary", as_json: bool) -> None:
+    output.show(saved, views.eval_sets.show_saved, as_json)
+    output.warn(*saved.warnings)
 
 
 def _given(**fields: object) -> dict[str, Any]:

@@ -10,7 +10,8 @@ import pytest
 from signaldb_cli.pytest_plugin.fixture import TRIAL
 from signaldb_cli.pytest_plugin.suite import Suite
 from signaldb_cli.pytest_plugin.trial import Outcome, TestTrial
-from signaldb_harness.values import as_text, canonical
+from signaldb_core.cases.plain_data import canonical
+from signaldb_harness.values import as_text
 
 # The attribute of that report which says how many tests of the suite were deselected.
 LEFT_OUT = "signaldb_left_out"

@@ -90,9 +90,12 @@ def show_case(case: Case) -> None:
         [
             ("Run", " → ".join(side.run_id for side in (before, shown) if side)),
             ("Trial", " → ".join(_trial(side) for side in (before, shown) if side and side.trials)),
-            ("Input", None if shown.turns else _quoted(shown.input or (stored.input if stored else None))),
+            (
+                "Input",
+                None if shown.turns else _quoted(shown.input or (stored.input_text if stored else None)),
+            ),
             *([] if shown.turns and (not before or before.turns) else _answers(before, shown)),
-            ("Reference", _quoted(stored.reference) if stored else None),
+            ("Reference", _quoted(stored.answer_text) if stored else None),
             ("Crash", (_quoted(shown.task_error), BAD) if shown.task_error else None),
             ("Tools", changes.tool_calls(case.tools) if case.tools is not None else None),
             ("Expected tools", changes.tool_calls(shown.expected_tools) if shown.expected_tools else None),

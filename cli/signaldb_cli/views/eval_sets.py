@@ -54,16 +54,17 @@ def show_set(found: models.EvalSet) -> None:
         [
             Field("Case", case.id),
             Field("Category", case.category or "", spare=2),
-            Field("Input", shortened(case.input, _QUOTED)),
+            Field("Input", shortened(case.input_text, _QUOTED)),
             Field("Expected tools", shortened(", ".join(case.expected_tools), _QUOTED), spare=1),
-            Field("Reference", shortened(case.reference or "", _QUOTED), spare=4),
+            Field("Reference", shortened(case.answer_text or "", _QUOTED), spare=4),
+            Field("Checks", ", ".join(case.checks), spare=5),
             Field("Tags", shortened(", ".join(case.tags), _QUOTED), spare=3),
         ]
         for case in found.cases
     )
 
 
-def show_saved(saved: models.EvalSet) -> None:
+def show_saved(saved: models.EvalSetSummary) -> None:
     output.line(
         "Saved ", (saved.name, STRONG), f": {count(saved.case_count, 'case')}, version {saved.version}"
     )

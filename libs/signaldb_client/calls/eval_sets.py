@@ -55,9 +55,9 @@ class EvalSetCalls(Connection):
     def create_eval_set(self, spec: models.EvalSetSpec) -> models.EvalSet:
         return self._call(models.EvalSet, "POST", "/eval-sets", body=spec)
 
-    def replace_eval_set(self, spec: models.EvalSetSpec) -> models.EvalSet:
+    def replace_eval_set(self, spec: models.EvalSetSpec, *, if_version: str | None = None) -> models.EvalSet:
         """Never creates a set. Earlier versions stay readable."""
-        return self._call(models.EvalSet, "PUT", _path(spec.name), body=spec)
+        return self._call(models.EvalSet, "PUT", _path(spec.name), {"if_version": if_version}, body=spec)
 
     def delete_eval_set(self, name: str) -> None:
         """Removes every version. The set's runs stay."""
@@ -68,6 +68,10 @@ class EvalSetCalls(Connection):
         return self._call(
             models.Appended, "POST", _path(name, "/cases"), body=models.NewCases(cases=list(cases))
         )
+
+    def edit_eval_cases(self, name: str, edits: models.CaseEdits) -> models.EvalSetSummary:
+        """Raises `Conflict` if one of these cases has changed since `edits.version`."""
+        return self._call(models.EvalSetSummary, "PATCH", _path(name, "/cases"), body=edits)
 
     def append_eval_cases_from_traces(self, name: str, wanted: models.FromTraces) -> models.AddedFromTraces:
         return self._call(models.AddedFromTraces, "POST", _path(name, "/cases/from-traces"), body=wanted)

@@ -1,13 +1,16 @@
 """Eval sets as files: JSONL with one case on each line, or a whole set as JSON or YAML."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import PurePath
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData, Invalid, Problem, SignalDBError
 from signaldb_core.files import json_text
 from signaldb_core.files.content import Content
@@ -18,9 +21,12 @@ from signaldb_core.text import clean
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
-_CASE_FIELDS = ", ".join(EvalCase.model_fields)
+_CASE_FIELDS = ", ".join(field.name for field in fields(Case))
+_UNQUOTED = re.compile(r"(true|false|-?(0|[1-9][0-9]{0,17})(\.(0|[0-9]*[1-9]))?)\Z")
+_ANY_JSON = ("input", "expected", "reference", "metadata")
 # Each value may become a problem, which takes far more memory.
-_LIMITS = replace(LOCAL_LIMITS, json_values=500_000)
+_MAX_VALUES = 500_000
+_LIMITS = replace(LOCAL_LIMITS, json_values=_MAX_VALUES)
 _MAX_PROBLEMS = 100_000
 
 
@@ -72,11 +78,13 @@ def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -
         raise BadData(
             f"a set is read from JSONL, JSON or YAML, not {table}: write one case on each line, as JSON"
         )
-    if "id" in content.first_object or (hint == "jsonl" and "cases" not in content.first_object):
+    if content.first_object.keys() & {"id", "input"} or (
+        hint == "jsonl" and "cases" not in content.first_object
+    ):
         return {"cases": read_cases(data, encoding=encoding)}
     is_json = extension == ".json" or (extension not in (".yaml", ".yml") and content.starts_with(b"{", b"["))
     try:
-        document = parse_document(content.text, is_json=is_json)
+        document = parse_document(content.text, is_json=is_json, loader=_SetLoader)
     except json_text.BadJson as error:
         raise _refusal(BadData, [Problem(row=error.line, reason=str(error))]) from None
     if isinstance(document, list):
@@ -84,14 +92,16 @@ def read_set_file(data: bytes, file_name: str, *, encoding: str | None = None) -
     if not isinstance(document, dict):
         raise Invalid("invalid cases file: it must hold `cases`, or be a list of cases")
     if isinstance(cases := document.get("cases"), list):
-        document["cases"] = [_as_typed(case) if isinstance(case, dict) else case for case in cases]
-    return {name: value for name, value in document.items() if value is not None}
+        document["cases"] = [
+            _as_typed(case, is_yaml=not is_json) if isinstance(case, dict) else case for case in cases
+        ]
+    return {name: _outermost(value) for name, value in document.items() if value is not None}
 
 
-def parse_document(text: bytes, *, is_json: bool) -> object:
+def parse_document(text: bytes, *, is_json: bool, loader: "type[_TextLoader] | None" = None) -> object:
     """Raises `BadJson` for faulty YAML too."""
     try:
-        return json_text.parse(text) if is_json else yaml.load(text, _TextLoader)
+        return json_text.parse(text) if is_json else yaml.load(text, loader or _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise json_text.BadJson(f"not valid YAML: {error.problem}", line) from None
@@ -99,16 +109,16 @@ def parse_document(text: bytes, *, is_json: bool) -> object:
         raise json_text.BadJson(f"not valid YAML: {str(error).splitlines()[0]}") from None
 
 
-def checked(model: type[_Model], fields: object) -> _Model:
+def checked(model: type[_Model], given: object) -> _Model:
     """As `model_validate`, with an error fit to show."""
     try:
-        return model.model_validate(fields)
+        return model.model_validate(given)
     except ValidationError as error:
         raise _refusal(Invalid, list(_problems(error, None, "there is no such field")), "") from None
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Every value of a set is text, so `no`, `007` and `1.10` stay as they were written."""
+    """Every value is text, so `no`, `007` and `1.10` stay as they were written."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         start: [resolver for resolver in resolvers if resolver[0].endswith((":null", ":merge"))]
@@ -127,10 +137,63 @@ class _TextLoader(yaml.SafeLoader):
         return mapping
 
 
-def _as_typed(case: dict[str, Any]) -> dict[str, Any]:
-    """Data frames write null for an empty cell, and row numbers for ids."""
-    fields = {name: value for name, value in case.items() if value is not None}
-    return fields | {"id": str(fields["id"])} if type(fields.get("id")) is int else fields
+class _Unquoted(str):
+    """In YAML, what JSON would read as a number, true or false, and write the same again."""
+
+
+class _SetLoader(_TextLoader):
+    """Marks those, which are text as a case's own fields, and typed within its objects and lists."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Each alias counts in full, since a few lines of them could stand for more than fits in memory."""
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        sizes: dict[int, int] = self.__dict__.setdefault("_sizes", {})
+        if isinstance(node, yaml.CollectionNode) and not is_alias:
+            is_mapping = isinstance(node, yaml.MappingNode)
+            children = [each for pair in node.value for each in pair] if is_mapping else node.value
+            # A collection that has no size yet is one that this node is within.
+            sizes[id(node)] = 1 + sum(
+                1 + len(child.value) // 256
+                if isinstance(child, yaml.ScalarNode)
+                else sizes.get(id(child), _MAX_VALUES)
+                for child in children
+            )
+            if sizes[id(node)] > _MAX_VALUES:
+                problem = f"it holds over {_MAX_VALUES:,} values"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return node
+
+
+_SetLoader.add_implicit_resolver("!unquoted", _UNQUOTED, list("tf-0123456789"))
+_SetLoader.add_constructor(
+    "!unquoted", lambda _, node: _Unquoted(node.value) if _UNQUOTED.match(str(node.value)) else node.value
+)
+
+
+def _as_typed(case: dict[str, Any], *, is_yaml: bool = False) -> dict[str, Any]:
+    """Data frames write null for an empty cell."""
+    given = {name: value for name, value in case.items() if value is not None}
+    if not is_yaml:
+        return given
+    return {
+        name: _within(json_text.shallow(value))
+        if name in _ANY_JSON and not isinstance(value, str)
+        else _outermost(value)
+        for name, value in given.items()
+    }
+
+
+def _outermost(value: Any) -> Any:
+    return str(value) if isinstance(value, _Unquoted) else value
+
+
+def _within(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_outermost(key): _within(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_within, value))
+    return json.loads(value) if isinstance(value, _Unquoted) else value
 
 
 def _problems(error: ValidationError, line: int | None, unknown: str) -> Iterator[Problem]:

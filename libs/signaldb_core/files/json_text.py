@@ -59,15 +59,15 @@ def parse(data: bytes, limits: FileLimits = LOCAL_LIMITS) -> Any:
         raise BadJson("the JSON holds a number with too many digits") from None
 
 
-def shallow(value: Any) -> Any:
+def shallow(value: Any, depth: int = _MAX_DEPTH) -> Any:
     """Return a value that is safe to write as JSON again, which takes a stack frame for each level."""
     level = [value]
-    for _ in range(_MAX_DEPTH):
+    for _ in range(depth):
         nested = [item for item in level if isinstance(item, list | dict)]
         if not nested:
             return value
         level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
-    raise refusal(f"a value is nested more than {_MAX_DEPTH} levels deep")
+    raise refusal(f"a value is nested more than {depth} levels deep")
 
 
 def objects(data: bytes, limits: FileLimits) -> Iterator[tuple[int, dict[str, Any] | Problem]]:

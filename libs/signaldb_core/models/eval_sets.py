@@ -1,17 +1,30 @@
 """Stored eval sets: the cases that a harness replays."""
 
+import json
 import re
+from collections import Counter
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from signaldb_core.cases.case import (
+    MAX_CASE_ID_BYTES,
+    Case,
+    check_names,
+    checked_id,
+    declares_checks,
+    local_checks,
+)
+from signaldb_core.errors import BadData
+from signaldb_core.files.json_text import shallow
 from signaldb_core.limits import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 from signaldb_core.models.base import Answer, Link, Moment, Omittable, Request, Verdict
 from signaldb_core.text import clean, fits
 
 MAX_CASES = 10_000
 MAX_SET_BYTES = 128 << 20
-MAX_CASE_ID_BYTES = 128
+MAX_CASE_DEPTH = 100
 MAX_TAGS = 100
 MAX_TOOLS = 10_000
 MAX_DESCRIPTION_BYTES = 16_384
@@ -31,6 +44,36 @@ def _text(limit: int, *, blank: bool = False) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, str):
+        written = value = clean(value)
+    else:
+        try:
+            written = clean(json.dumps(shallow(value, MAX_CASE_DEPTH), ensure_ascii=False, allow_nan=False))
+        except BadData:
+            raise ValueError(f"must be nested at most {MAX_CASE_DEPTH} levels deep") from None
+        except (TypeError, ValueError):
+            raise ValueError("must be plain JSON, without NaN or Infinity") from None
+        value = json.loads(written)
+    if not fits(written, MAX_VALUE_BYTES):
+        raise ValueError(f"must be at most {MAX_VALUE_BYTES:,} bytes")
+    return value
+
+
+def _present(value: Any) -> Any:
+    if value is None:
+        raise ValueError("required")
+    return value
+
+
+def _known_checks(expected: Any) -> Any:
+    try:
+        check_names(expected)
+    except BadData as error:
+        raise ValueError(str(error)) from None
+    return expected
 
 
 def _set_name(name: str) -> str:
@@ -63,7 +106,10 @@ SetName = Annotated[str, AfterValidator(_set_name)]
 Name = Annotated[str, _text(MAX_IDENTITY_BYTES)]
 Tags = Annotated[list[Name], Field(max_length=MAX_TAGS)]
 Description = Annotated[str, _text(MAX_DESCRIPTION_BYTES, blank=True)]
-_Long = Annotated[str, _text(MAX_VALUE_BYTES, blank=True)]
+CaseId = Annotated[str, _text(MAX_CASE_ID_BYTES)]
+_Json = Annotated[Any, AfterValidator(_json_value)]
+# Unlike an `Omittable`, it keeps an empty list, which may be the right answer.
+_OptionalJson = Annotated[_Json, Field(exclude_if=lambda value: value is None)]
 
 
 class CaseSource(Request):
@@ -80,15 +126,73 @@ class CaseSource(Request):
 
 
 class EvalCase(Request):
-    """One test input, and what is expected for it."""
+    """One test input, and what is expected for it: a line of a cases file, within a server's limits."""
 
-    id: Annotated[str, _text(MAX_CASE_ID_BYTES)]
-    input: _Long
+    id: CaseId = Field(default="", description="By default a hash of the input.")
+    input: Annotated[_Json, AfterValidator(_present)] = Field(description="Text, or any JSON.")
+    expected: Annotated[_OptionalJson, AfterValidator(_known_checks)] = Field(
+        default=None, description='The right answer, or checks like {"must_contain": ["refund"]}.'
+    )
     expected_tools: Annotated[list[Name], Field(max_length=MAX_TOOLS)] = []
-    reference: Omittable[_Long | None] = None
+    reference: _OptionalJson = None
     category: Omittable[Name | None] = None
     tags: Tags = []
+    metadata: Annotated[dict[str, Any], AfterValidator(_json_value)] = Field(
+        default={}, exclude_if=lambda value: not value
+    )
     source: CaseSource = Field(default_factory=CaseSource)
+    reference_hidden: Omittable[bool | None] = Field(
+        default=None, description="Only in answers: what is expected has been left out."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, given: Any) -> Any:
+        """Those of `Case`. Whatever it refuses is left for the fields, whose errors say where."""
+        if not isinstance(given, dict):
+            return given
+        fields = dict(given)
+        with suppress(BadData):
+            if fields.get("id") is None:
+                fields.pop("id", None)
+                fields["id"] = Case(given.get("input")).id
+            elif not isinstance(fields["id"], str):
+                fields["id"] = checked_id(fields["id"])
+        with suppress(BadData):
+            if given.get("category") is None and given.get("metadata"):
+                fields["category"] = Case("", id="?", metadata=given["metadata"]).category
+        return fields
+
+    def as_case(self) -> Case:
+        """What the harness reads from this case's line in an export."""
+        return Case(**json.loads(self.model_dump_json(exclude={"reference_hidden"})))
+
+    @property
+    def checks(self) -> dict[str, Any]:
+        return self.expected if declares_checks(self.expected) else {}
+
+    @property
+    def local_checks(self) -> list[str]:
+        """The harness refuses to run a stored case that has any."""
+        return local_checks(self.expected)
+
+    @property
+    def answer(self) -> Any:
+        """The right answer, from either field."""
+        return self.expected if self.reference is None and not self.checks else self.reference
+
+    @property
+    def input_text(self) -> str:
+        return value_text(self.input)
+
+    @property
+    def answer_text(self) -> str | None:
+        return None if self.answer is None else value_text(self.answer)
+
+
+def value_text(value: Any) -> str:
+    """Text as it is, and any other value of a case as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 Cases = Annotated[list[EvalCase], BeforeValidator(_few_enough), AfterValidator(_each_once)]
@@ -98,6 +202,26 @@ class NewCases(Request):
     """Cases to add to a set."""
 
     cases: Cases
+
+
+class CaseEdits(Request):
+    """Changes to a set's cases, made together as one new version."""
+
+    version: Name = Field(
+        description="The version that you read. Refused if a case named here has changed since."
+    )
+    add: Cases = Field(default=[], description="They go at the end.")
+    change: Cases = Field(default=[], description="Each takes the place of the case with its id.")
+    remove: Annotated[list[CaseId], Field(max_length=MAX_CASES)] = []
+
+    @model_validator(mode="after")
+    def _names_each_once(self) -> "CaseEdits":
+        named = Counter([*(case.id for case in (*self.add, *self.change)), *set(self.remove)])
+        if not named:
+            raise ValueError("give a case to `add`, `change` or `remove`")
+        if twice := [case_id for case_id, times in named.items() if times > 1]:
+            raise ValueError(f"the case {twice[0]!r} is in more than one of `add`, `change` and `remove`")
+        return self
 
 
 class EvalSetSpec(Request):
@@ -171,6 +295,7 @@ class EvalSetSummary(Answer):
     sources: Sources
     created_at: Moment
     updated_at: Moment
+    warnings: Omittable[list[str]] = Field(default=[], description="About the cases that were just stored.")
     links: dict[str, Link] = Field(alias="_links")
 
 
@@ -212,6 +337,7 @@ class Appended(Answer):
     added_ids: list[str]
     already_present_ids: list[str]
     version: str
+    warnings: Omittable[list[str]] = []
 
 
 class AddedFromTraces(Answer):

@@ -10,18 +10,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from signaldb_core.cases.case import checked_id
+from signaldb_core.cases.plain_data import canonical
 from signaldb_core.errors import BadData, Problem
 from signaldb_core.files import json_text
 from signaldb_core.files.options import EXPORT_MARK, LOCAL_LIMITS
 from signaldb_core.records.columns import RESULTS, complete
 from signaldb_core.stats.statistics import wilson
 from signaldb_harness.case_files import read_text
-from signaldb_harness.cases import CaseOrigin, checked_id
+from signaldb_harness.cases import CaseOrigin
 from signaldb_harness.drift.answer import EXIT_CODES, Drift, DriftedCase, OutputDrift, Status
 from signaldb_harness.evaluators.similarity import Embedder, similarity
 from signaldb_harness.execution.event_loop import settled
 from signaldb_harness.privacy import Privacy
-from signaldb_harness.values import as_text, canonical
+from signaldb_harness.values import as_text
 
 MIN_CASES = 5
 _KEPT_VECTORS = 4096

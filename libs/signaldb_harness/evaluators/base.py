@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from signaldb_core import __version__
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.text import clean, fits
-from signaldb_harness.cases import Case
 from signaldb_harness.values import Output
 
 _DETAILS = ("tool_calls", "workspace")

@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from signaldb_core.cases.case import Case
+from signaldb_core.cases.plain_data import plain
 from signaldb_core.errors import BadData
-from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import BaseEvaluator, text, texts
-from signaldb_harness.values import PASSED, SKIP, Output, Score, as_text, failed, plain
+from signaldb_harness.values import PASSED, SKIP, Output, Score, as_text, failed
 
 
 def _listed(terms: Iterable[str]) -> str:

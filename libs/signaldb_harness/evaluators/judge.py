@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.text import clean
-from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import BaseEvaluator, is_number, text
 from signaldb_harness.execution.event_loop import settled
 from signaldb_harness.models.base import CutShort, Model, abnormal_end, priced

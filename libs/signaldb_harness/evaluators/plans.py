@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from signaldb_core.cases.case import Case, check_names, local_checks
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
-from signaldb_harness.cases import CHECKS, Case, Cases, declares_checks, repeated_ids
+from signaldb_harness.cases import Cases, repeated_ids
 from signaldb_harness.evaluators import checks
 from signaldb_harness.evaluators.base import BaseEvaluator
 from signaldb_harness.evaluators.judge import Judge, Level
 from signaldb_harness.evaluators.similarity import Embedder, Similar
+from signaldb_harness.evaluators.timed_regex import TimedRegex
 from signaldb_harness.evaluators.workspace import CommandSucceeds, FileContains, FileExists
 from signaldb_harness.models.base import Model
 
@@ -53,12 +55,13 @@ def plan(cases: Cases, shared: Plan, judge_model: Model | None, embedder: Embedd
 
 def _plan_of(case: Case, shared: Plan, judge_model: Model | None, embedder: Embedder | None) -> Plan:
     found = shared
-    if declares_checks(case.expected):
-        own = tuple(
-            _declared(key, value, judge_model, embedder)
-            for key, value in case.expected.items()
-            if value is not None or key not in CHECKS  # A data frame writes null for an empty cell.
+    if case.source is not None and (refused := local_checks(case.expected)):
+        raise BadData(
+            f"a stored set may not run a command or read a file, as `{refused[0]}` would: give that check"
+            " with --evaluators; or export the set, read the case, and delete its `source` to own it"
         )
+    if names := check_names(case.expected):
+        own = tuple(_declared(key, case, judge_model, embedder) for key in names)
         if twice := {each.name for each in own} & {each.name for each in shared}:
             raise BadData(f"two evaluators are named {quoted(min(twice))}: give the run's one another `name`")
         expects_error = any(isinstance(each, checks.ExpectedError) for each in own)
@@ -74,7 +77,10 @@ def _plan_of(case: Case, shared: Plan, judge_model: Model | None, embedder: Embe
     return found
 
 
-def _declared(key: object, value: Any, judge_model: Model | None, embedder: Embedder | None) -> BaseEvaluator:
+def _declared(key: str, case: Case, judge_model: Model | None, embedder: Embedder | None) -> BaseEvaluator:
+    value = case.expected[key]
+    if key == "regex" and case.source is not None:
+        return TimedRegex(value)
     if key in _OF_ONE_VALUE:
         return _OF_ONE_VALUE[key](value)
     match key:
@@ -93,10 +99,7 @@ def _declared(key: object, value: Any, judge_model: Model | None, embedder: Embe
                 raise BadData("judge needs a model: give --judge-model, or in Python `judge_model`")
             pass_at = given.get("min_score", _DEFAULT_MIN_SCORE)
             return Judge(judge_model, given["rubric"], _ONE_TO_FIVE, pass_at=pass_at)
-    raise BadData(
-        f"unknown check {quoted(key)} in `expected`: choose from {', '.join(CHECKS)}; "
-        "or put an answer that is an object in `reference`"
-    )
+    raise AssertionError(f"no evaluator for the check {key}")
 
 
 def _settings(key: str, value: object, required: Sequence[str], optional: Sequence[str]) -> dict[str, Any]:

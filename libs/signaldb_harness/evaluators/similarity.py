@@ -6,8 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
-from signaldb_harness.cases import Case
 from signaldb_harness.evaluators import base
 from signaldb_harness.evaluators.checks import TextCheck
 from signaldb_harness.execution.event_loop import settled

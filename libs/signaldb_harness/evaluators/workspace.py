@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.redaction.environment import OUR_KEYS
-from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import BaseEvaluator, is_number, text, texts
 from signaldb_harness.execution.steps import on_cancel
 from signaldb_harness.values import PASSED, Described, Output, Score, failed

@@ -14,8 +14,8 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
-from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.workspace import end_group
 from signaldb_harness.execution import targets
 from signaldb_harness.execution.event_loop import settled

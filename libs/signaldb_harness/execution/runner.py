@@ -11,10 +11,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
 from signaldb_core.files.run_values import check_run_values
 from signaldb_harness.case_files import load_cases
-from signaldb_harness.cases import Case, Cases
+from signaldb_harness.cases import Cases
 from signaldb_harness.evaluators.base import as_evaluators, is_number, texts
 from signaldb_harness.evaluators.plans import plan
 from signaldb_harness.evaluators.similarity import Embedder

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
-from signaldb_harness.cases import Case
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.values import describe
 

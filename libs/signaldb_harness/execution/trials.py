@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from signaldb_core import semconv
+from signaldb_core.cases.case import Case
 from signaldb_core.files.tables.cells import is_blank
 from signaldb_core.text import cut
-from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import BaseEvaluator
 from signaldb_harness.evaluators.checks import ExpectedError
 from signaldb_harness.evaluators.judge import Judge

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from signaldb_core.cases.case import Case, declares_checks
 from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.files.reading import read_results
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import rules_for
-from signaldb_harness.cases import Case, Cases, declares_checks
+from signaldb_harness.cases import Cases
 from signaldb_harness.evaluators.base import as_evaluators
 from signaldb_harness.evaluators.judge import Judge
 from signaldb_harness.evaluators.plans import Plan, plan

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 from typing import get_args
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
 from signaldb_core.judging.verdicts import verdicts_of
 from signaldb_core.models.judging import Control, ControlOutcome, ControlReport
 from signaldb_core.present.formatting import count
 from signaldb_core.records.names import composed
 from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS, VERDICT_NAMES
-from signaldb_harness.cases import Case
 from signaldb_harness.judging.bench import Bench, Question, rows_of
 from signaldb_harness.report import Lines, RunIdentity, Trial
 from signaldb_harness.values import as_text

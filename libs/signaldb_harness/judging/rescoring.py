@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.files.problems import quoted
 from signaldb_core.files.tables.table import ResultsFile
@@ -22,7 +23,6 @@ from signaldb_core.records.names import composed
 from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import NO_VERDICT, VERDICT_NAMES, rules_for
 from signaldb_core.text import CUT_MARK
-from signaldb_harness.cases import Case
 from signaldb_harness.judging.bench import Bench, Question, rows_of
 from signaldb_harness.judging.stored_trials import StoredTrial, stored_trials
 from signaldb_harness.payloads import Payloads

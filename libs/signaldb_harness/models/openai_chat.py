@@ -11,12 +11,12 @@ import numpy as np
 from opentelemetry import trace
 
 from signaldb_core import semconv
+from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
 from signaldb_core.records.attributes import count
 from signaldb_core.redaction.environment import MODEL_KEY
 from signaldb_core.remedies import not_installed
 from signaldb_core.traces.tokens import COUNTS, reconciled
-from signaldb_harness.cases import Case
 from signaldb_harness.evaluators.base import is_number, text
 from signaldb_harness.models.base import TOKEN_ATTRIBUTES, abnormal_end, no_answer
 from signaldb_harness.models.pacing import DEFAULT_RETRIES, pacer_for
@@ -122,6 +122,8 @@ class OpenAIModel:
     def __call__(self, case: Case) -> Output:
         given = case.input
         if isinstance(given, list) and given and all(isinstance(m, dict) and "role" in m for m in given):
+            if case.source is not None and _has_address(given):
+                raise BadData("a stored set may not make the model fetch an address: give it as a data: URL")
             return self._chat(given, self._system)
         return self.complete(as_text(given))
 
@@ -228,3 +230,12 @@ def _tool_call(function: Any) -> ToolCall:
     except (ValueError, TypeError):
         arguments = None
     return ToolCall(str(function["name"]), arguments if isinstance(arguments, dict) else {})
+
+
+def _has_address(part: object, key: str = "") -> bool:
+    """Such as a message's `image_url`, which the model's server would open: a file, or any host."""
+    if isinstance(part, dict):
+        return any(_has_address(value, str(name)) for name, value in part.items())
+    if isinstance(part, list):
+        return any(_has_address(each, key) for each in part)
+    return isinstance(part, str) and key.lower().endswith(("url", "uri")) and not part.startswith("data:")

@@ -12,10 +12,17 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.access import SERVER, Actor, DatasetKey
+from signaldb_core.cases.versions import case_digest, version_of_digests
 from signaldb_core.errors import Conflict, Invalid, NotFound
-from signaldb_core.models.eval_sets import MAX_CASES, MAX_SET_BYTES, EvalCase, EvalSetSpec, SavedFrom
+from signaldb_core.models.eval_sets import (
+    MAX_CASES,
+    MAX_SET_BYTES,
+    CaseEdits,
+    EvalCase,
+    EvalSetSpec,
+    SavedFrom,
+)
 from signaldb_core.present import formatting
-from signaldb_core.set_versions import case_digest, version_of_digests
 from signaldb_store import audit
 from signaldb_store.engines.database import Database, arrow_schema
 from signaldb_store.eval_sets.reading import (
@@ -38,6 +45,11 @@ class _NewCase:
     """Made before the set is locked, since hashing is most of a change's work."""
 
     def __init__(self, case: EvalCase) -> None:
+        if case.reference_hidden:
+            raise Invalid(
+                f"the case {case.id!r} was read without its reference and checks, which its set hides:"
+                " read it with a key that has the scope evals:write"
+            )
         self.body = case.model_dump_json()
         self.outline = CaseOutline(
             number=_UNNUMBERED,
@@ -82,9 +94,16 @@ class EvalSetEdits:
             audit.record(connection, dataset_key, by, "eval_set.create", spec.name, _counted(cases))
             return read_sets(connection, dataset_key, [spec.name])[0]
 
-    def replace(self, dataset_key: DatasetKey, spec: EvalSetSpec, *, by: Actor = SERVER) -> StoredSet:
+    def replace(
+        self, dataset_key: DatasetKey, spec: EvalSetSpec, *, if_version: str | None = None, by: Actor = SERVER
+    ) -> StoredSet:
         cases = [_NewCase(case) for case in spec.cases]
         with self._turn(dataset_key, spec.name) as (connection, stored):
+            if if_version not in (None, stored.current.version):
+                raise Conflict(
+                    f"the eval set {spec.name!r} has changed since that version, and is now at"
+                    f" {stored.current.version}: read it again; nothing was replaced"
+                )
             held = read_outlines(self._database, connection, stored.current)
             kept = {outline._replace(number=_UNNUMBERED): outline for outline in held}
             if (spec.agent, spec.description) != (stored.agent, stored.description):
@@ -105,6 +124,34 @@ class EvalSetEdits:
             if new:
                 audit.record(connection, dataset_key, by, "eval_set.append", name, _counted(new))
             return self._change(connection, stored, held, [*held, *new]), [c.outline.case_id for c in new]
+
+    def edit(self, name: str, seen: Revision, edits: CaseEdits, *, by: Actor = SERVER) -> StoredSet:
+        """`seen` is what the editor read. Others' changes to other cases since then stay."""
+        added = [_NewCase(case) for case in edits.add]
+        changed, removed = {case.id: _NewCase(case) for case in edits.change}, set(edits.remove)
+        with self._turn(seen.dataset_key, name) as (connection, stored):
+            held = read_outlines(self._database, connection, stored.current)
+            earlier = held if seen == stored.current else read_outlines(self._database, connection, seen)
+            now, then = ({each.case_id: each.digest for each in side} for side in (held, earlier))
+            for case_id in (*changed, *edits.remove):
+                if case_id not in then:
+                    raise NotFound(f"version {seen.version} of the eval set {name!r} has no case {case_id!r}")
+                if now.get(case_id) != then[case_id]:
+                    raise Conflict(
+                        f"the case {case_id!r} was {'changed' if case_id in now else 'removed'} after you"
+                        " read it, so nothing was saved: read it again, and make your edit there"
+                    )
+            if taken := [case.id for case in edits.add if case.id in now]:
+                raise Conflict(f"the eval set {name!r} already has a case {taken[0]!r}; nothing was saved")
+            wanted: list[CaseOutline | _NewCase] = []
+            for old in held:
+                if old.case_id not in removed:
+                    new = changed.get(old.case_id)
+                    wanted.append(new if new and new.outline != old._replace(number=_UNNUMBERED) else old)
+            if (wanted := [*wanted, *added]) != held:
+                detail = f"{len(added):,} added, {len(changed):,} changed, {len(removed):,} removed"
+                audit.record(connection, seen.dataset_key, by, "eval_set.edit_cases", name, detail)
+            return self._change(connection, stored, held, wanted)
 
     def remove(
         self, dataset_key: DatasetKey, name: str, case_ids: Collection[str], *, by: Actor = SERVER

@@ -6,12 +6,23 @@ from starlette.responses import Response
 
 from signaldb_core.errors import NotFound, SignalDBError
 from signaldb_core.files.eval_sets import checked, read_cases
-from signaldb_core.models.eval_sets import EvalCase, EvalSetSpec, FromTraces, HistoryFilter, NewCases
+from signaldb_core.models.eval_sets import (
+    CaseEdits,
+    EvalCase,
+    EvalSet,
+    EvalSetSpec,
+    FromTraces,
+    HistoryFilter,
+    NewCases,
+    value_text,
+)
 from signaldb_query.http.eval_sets import export_eval_set
+from signaldb_query.operations.context import Permission
 from signaldb_query.operations.eval_sets import history, sets
 from signaldb_query.operations.eval_sets.from_traces import append_from_traces
 from signaldb_query.operations.runs import catalog
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
+from signaldb_web.views import case_form
 from signaldb_web.views.case_lists import MAX_SLICE_CHOICES
 
 _TABS: dict[HistoryFilter, str] = {
@@ -44,9 +55,15 @@ def show_list(page: PageRequest) -> Response:
 def show(page: PageRequest) -> Response:
     context, name, version = page.context, _name(page), page.text("version")
     only = page.choice("only", list(_TABS))
+    shown, editing = sets.get_set_page(context, name, version=version, limit=0), page.text("edit")
+    # The form names the version that its case was read from.
+    edited = sets.get_case(context, name, editing, version=shown.version) if editing else None
     return page.render(
         "set.html",
-        set=sets.get_set_page(context, name, version=version, limit=0),
+        set=shown,
+        edited=edited,
+        value_text=value_text,
+        form_of=case_form.form_of,
         history=history.set_history(
             context,
             name,
@@ -75,7 +92,7 @@ def export(page: PageRequest) -> Response:
 
 def create(page: PageRequest) -> Response:
     from_traces = _from_traces(page) if page.text("start") == "traces" else None
-    name = _create(page, [])
+    name = _create(page, []).name
     if from_traces is None:
         return page.go(f"/evals/sets/{name}", done="created")
     try:
@@ -88,7 +105,8 @@ def create(page: PageRequest) -> Response:
 
 
 def create_from_file(page: PageRequest) -> Response:
-    return page.go(f"/evals/sets/{_create(page, read_cases(page.file))}", done="created")
+    created = _create(page, read_cases(page.file))
+    return page.go(f"/evals/sets/{created.name}", done=_done("created", created.warnings))
 
 
 def add_traces(page: PageRequest) -> Response:
@@ -97,7 +115,28 @@ def add_traces(page: PageRequest) -> Response:
 
 def add_file(page: PageRequest) -> Response:
     done = sets.append_cases(page.context, _name(page), NewCases(cases=read_cases(page.file)))
-    return page.go(f"/evals/sets/{_name(page)}", done="added", added=done.added, skipped=done.already_present)
+    return page.go(
+        f"/evals/sets/{_name(page)}",
+        done=_done("added", done.warnings),
+        added=done.added,
+        skipped=done.already_present,
+    )
+
+
+def save_case(page: PageRequest) -> Response:
+    name, version, case_id = _name(page), page.required("version"), page.text("case")
+    page.context.require(Permission.WRITE_EVALS)
+    old = sets.get_case(page.context, name, case_id, version=version) if case_id else None
+    case = case_form.case_of(page, old)
+    edits = checked(CaseEdits, {"version": version, "change" if old else "add": [case]})
+    saved = sets.edit_cases(page.context, name, edits)
+    return page.go(f"/evals/sets/{name}", done=_done("case-saved", saved.warnings), q=case.id)
+
+
+def remove_case(page: PageRequest) -> Response:
+    edits = checked(CaseEdits, {"version": page.required("version"), "remove": [page.required("case")]})
+    sets.edit_cases(page.context, _name(page), edits)
+    return page.go(f"/evals/sets/{_name(page)}", done="case-removed")
 
 
 def delete(page: PageRequest) -> Response:
@@ -109,9 +148,13 @@ def _name(page: PageRequest) -> str:
     return str(page.request.path_params["name"])
 
 
-def _create(page: PageRequest, cases: list[EvalCase]) -> str:
+def _done(what: str, warnings: list[str]) -> str:
+    return f"{what}+local" if warnings else what
+
+
+def _create(page: PageRequest, cases: list[EvalCase]) -> EvalSet:
     fields = {name: text.strip() for name in ("name", "agent", "description") if (text := page.text(name))}
-    return sets.create_set(page.context, checked(EvalSetSpec, {**fields, "cases": cases})).name
+    return sets.create_set(page.context, checked(EvalSetSpec, {**fields, "cases": cases}))
 
 
 def _from_traces(page: PageRequest) -> FromTraces:

@@ -50,9 +50,14 @@ def get_eval_set(context: SetReader, name: str, version: Version = None) -> mode
 
 
 @router.put("/eval-sets/{name}")
-def replace_eval_set(context: Editor, name: str, spec: models.EvalSetSpec) -> models.EvalSet:
+def replace_eval_set(
+    context: Editor,
+    name: str,
+    spec: models.EvalSetSpec,
+    if_version: Annotated[str | None, Query(description="Refuse unless this is its current version.")] = None,
+) -> models.EvalSet:
     """Never creates a set. Earlier versions stay readable."""
-    return sets.replace_set(context, name, spec)
+    return sets.replace_set(context, name, spec, if_version)
 
 
 @router.delete("/eval-sets/{name}", status_code=204)
@@ -72,6 +77,12 @@ def list_eval_cases(
 def append_eval_cases(context: Editor, name: str, new: models.NewCases) -> models.Appended:
     """A case whose id the set already has is left as it is."""
     return sets.append_cases(context, name, new)
+
+
+@router.patch("/eval-sets/{name}/cases")
+def edit_eval_cases(context: Editor, name: str, edits: models.CaseEdits) -> models.EvalSetSummary:
+    """Adds, changes and removes cases as one new version. Also needs `evals:read`."""
+    return sets.edit_cases(context, name, edits)
 
 
 @router.post("/eval-sets/{name}/cases/from-traces")

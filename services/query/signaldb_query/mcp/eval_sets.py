@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, JsonValue, WithJsonSchema
 
+from signaldb_core.files.eval_sets import checked
 from signaldb_core.models import eval_sets as models
 from signaldb_core.models.base import Answer, Text
 from signaldb_query.mcp.tool import Arguments, Offset, tool
@@ -41,7 +42,7 @@ class _GetSet(_OfSet):
 
 @tool("Get an eval set", models.EvalSetPage, Permission.READ_SETS)
 def get_eval_set(context: Context, given: _GetSet) -> Page:
-    """Read a page of an eval set's cases: each one's input, expected tools, reference answer and tags."""
+    """Read a page of an eval set's cases: each one's input, checks, reference answer and tags."""
     found = sets.get_set_page(
         context, given.name, version=given.version, limit=given.limit, offset=given.offset
     )
@@ -64,6 +65,7 @@ class _NewSet(Arguments):
 class _WholeSet(_NewSet):
     # Required, so that changing a description cannot empty the set.
     cases: _AsCreated = Field()
+    if_version: Text | None = Field(None, description="Refuse unless this is its current version.")
 
 
 def _without_cases(stored: models.EvalSet) -> Page:
@@ -80,10 +82,9 @@ def create_eval_set(context: Context, given: _NewSet) -> Page:
 def replace_eval_set(context: Context, given: _WholeSet) -> Page:
     """Replace a stored eval set whole: a case that `cases` leaves out is removed. Old versions stay readable.
 
-    To add cases, use append_eval_cases. To edit some, first read every page with get_eval_set, and raise
-    its `max_bytes` if `left_out` says that anything was cut.
+    To add, change or remove only some cases, use edit_eval_cases.
     """
-    return _without_cases(sets.replace_set(context, given.name, given.spec))
+    return _without_cases(sets.replace_set(context, given.name, given.spec, given.if_version))
 
 
 class Deleted(Answer):
@@ -107,6 +108,23 @@ class _AppendCases(_OfSet):
 def append_eval_cases(context: Context, given: _AppendCases) -> Page:
     """Add cases to the end of an eval set. A case whose id the set already has is left as it is."""
     return Page.of(sets.append_cases(context, given.name, models.NewCases(cases=given.cases)))
+
+
+class _EditCases(_OfSet):
+    version: models.Name = Field(description="The version that you read.")
+    add: _AsCreated = Field(default=[])
+    change: _AsCreated = Field(default=[])
+    remove: list[models.CaseId] = Field(default=[], description="Ids.")
+
+
+@tool("Edit an eval set's cases", models.EvalSetSummary, Permission.WRITE_EVALS, effect="destroys")
+def edit_eval_cases(context: Context, given: _EditCases) -> Page:
+    """Add, change and remove cases as one new version. Refused if one of them changed after `version`.
+
+    A changed case is replaced whole, so read it uncut first: see `left_out`. Also needs the scope evals:read.
+    """
+    edits = checked(models.CaseEdits, {name: getattr(given, name) for name in models.CaseEdits.model_fields})
+    return Page.of(sets.edit_cases(context, given.name, edits))
 
 
 class _AppendFromTraces(_OfSet):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from signaldb_core.errors import Invalid, NotFound
 from signaldb_core.models import eval_sets as models
 from signaldb_core.models.base import Link
+from signaldb_core.present.formatting import count
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context, Permission
 from signaldb_store.eval_sets.reading import Revision, StoredSet
@@ -79,15 +80,19 @@ def create_set(
 ) -> models.EvalSet:
     context.require(Permission.WRITE_EVALS)
     stored = context.store.eval_set_edits.create(context.dataset_key, spec, origin, by=context.actor)
-    return _whole(context, stored, stored.current, spec.cases)
+    return _saved(context, stored, spec.cases)
 
 
-def replace_set(context: Context, name: str, spec: models.EvalSetSpec) -> models.EvalSet:
+def replace_set(
+    context: Context, name: str, spec: models.EvalSetSpec, if_version: str | None = None
+) -> models.EvalSet:
     context.require(Permission.WRITE_EVALS)
     if spec.name != name:
         raise Invalid(f"`name` is {spec.name!r}, but the set to replace is {name[:128]!r}")
-    stored = context.store.eval_set_edits.replace(context.dataset_key, spec, by=context.actor)
-    return _whole(context, stored, stored.current, spec.cases)
+    stored = context.store.eval_set_edits.replace(
+        context.dataset_key, spec, if_version=if_version, by=context.actor
+    )
+    return _saved(context, stored, spec.cases)
 
 
 def delete_set(context: Context, name: str) -> None:
@@ -110,12 +115,46 @@ def append_cases(context: Context, name: str, new: models.NewCases) -> models.Ap
         added_ids=added,
         already_present_ids=present,
         version=stored.current.version,
+        warnings=_warnings([case for case in new.cases if case.id in fresh]),
     )
+
+
+def get_case(context: Context, name: str, case_id: str, *, version: str | None = None) -> models.EvalCase:
+    sets, (_, revision) = context.store.eval_sets, find_version(context, name, version)
+    if not (found := sets.outlines_of(revision, [case_id])):
+        raise NotFound(f"the eval set {name!r} has no case {case_id[:128]!r}")
+    return sets.cases(revision, found)[0]
+
+
+def edit_cases(context: Context, name: str, edits: models.CaseEdits) -> models.EvalSetSummary:
+    """All of the edits or none. Raises `Conflict` if another has changed one of these cases meanwhile."""
+    context.require(Permission.WRITE_EVALS)
+    _, seen = find_version(context, name, edits.version)
+    stored = context.store.eval_set_edits.edit(name, seen, edits, by=context.actor)
+    summary = _summary(context, stored, stored.current)
+    summary.warnings = _warnings([*edits.add, *edits.change])
+    return summary
 
 
 def remove_cases(context: Context, name: str, case_ids: Sequence[str]) -> None:
     context.require(Permission.WRITE_EVALS)
     context.store.eval_set_edits.remove(context.dataset_key, name, case_ids, by=context.actor)
+
+
+def _warnings(cases: Sequence[models.EvalCase]) -> list[str]:
+    if not (refused := [case for case in cases if case.local_checks]):
+        return []
+    return [
+        f"the harness will refuse to run {count(len(refused), 'case')}, such as {refused[0].id!r} with"
+        f" `{refused[0].local_checks[0]}`: a stored set may not run a command or read a file."
+        " Give such checks with --evaluators"
+    ]
+
+
+def _saved(context: Context, stored: StoredSet, cases: list[models.EvalCase]) -> models.EvalSet:
+    saved = _whole(context, stored, stored.current, cases)
+    saved.warnings = _warnings(cases)
+    return saved
 
 
 def _summary(context: Context, stored: StoredSet, revision: Revision) -> models.EvalSetSummary:

@@ -93,8 +93,8 @@ def _blind(context: Context, queue: StoredQueue, item: Item) -> BlindAnswer:
             )
             assert case.candidate is not None
             tried, stored = case.candidate, case.stored_case
-            shown.input, shown.output = tried.input or (stored.input if stored else None), tried.output
-            shown.reference, shown.turns = stored.reference if stored else None, tried.turns
+            shown.input, shown.output = tried.input or (stored.input_text if stored else None), tried.output
+            shown.reference, shown.turns = stored.answer_text if stored else None, tried.turns
             spans = _by_agent(context, tried.trace) if tried.trace else []
         calls = sorted(
             (each for each in spans if each.operation == "execute_tool"), key=lambda each: each.start_ns
