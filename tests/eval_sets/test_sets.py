@@ -163,7 +163,7 @@ def test_a_bad_request_names_its_fault_and_changes_nothing(tenant, monkeypatch):
         ({"case": []}, "`case`"),
         ({"cases": [case("a"), case("b"), case("a")]}, "'a' is given twice"),
         ({"cases": [case("é" * 65)]}, "`cases.0.id`: must be at most 128 bytes"),
-        ({"cases": [case("a", input={"q": 1})]}, "`cases.0.input`"),
+        ({"cases": [case("a", input=None)]}, "`cases.0.input`"),
         ({"cases": [case("a", source={"kind": "trace"})]}, "needs a `trace_id`"),
         ({"cases": [case("a", source={"kind": "trace", "trace_id": "ab"})]}, "32 hex digits"),
         ({"cases": [{}] * 10_001}, "at most 10,000 cases"),

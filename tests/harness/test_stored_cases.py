@@ -82,7 +82,7 @@ def test_any_case_has_one_version_in_a_file_and_in_a_set(row):
 
 
 def test_yaml_is_typed_only_within_a_cases_objects():
-    text = b"cases:\n- {id: 7, input: 12, expected: {similar_to: {text: '1', min: 0.8}}, metadata: {v: 1.10, 2: true}}"
+    text = b"- {id: 7, input: 12, expected: {similar_to: {text: '1', min: 0.8}}, metadata: {v: 1.10, 2: true}}"
     assert read_set_file(text, "set.yaml")["cases"] == [
         {
             "id": "7",
