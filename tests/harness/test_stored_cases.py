@@ -82,13 +82,13 @@ def test_any_case_has_one_version_in_a_file_and_in_a_set(row):
 
 
 def test_yaml_is_typed_only_within_a_cases_objects():
-    text = b"- {id: 7, input: 12, expected: {similar_to: {text: '1', min: 0.8}}, metadata: {v: 1.10, 2: true}}"
+    text = b"- {id: 7, input: 12, expected: {similar_to: {text: '1', min: 0.8}}, metadata: {v: 1.10, 2: on}}"
     assert read_set_file(text, "set.yaml")["cases"] == [
         {
             "id": "7",
             "input": "12",
             "expected": {"similar_to": {"text": "1", "min": 0.8}},
-            "metadata": {"v": "1.10", "2": True},
+            "metadata": {"v": "1.10", "2": "on"},
         }
     ]
     levels = "".join(f"    l{n}: &l{n} [{f'*l{n - 1}, ' * 9}]\n" for n in range(1, 12))

@@ -56,12 +56,16 @@ def test_every_tool_works_with_its_scope_and_its_hints_are_true(tenant, agent):
     assert set(tools) == set(CALLS)
     for name, (arguments, scopes) in CALLS.items():
         before = everything_of(tenant)
-        key = tenant.new_key(scopes[-1], *["traces:read"] * name.endswith("from_traces"))
+        key = tenant.new_key(
+            scopes[-1],
+            *["traces:read"] * name.endswith("from_traces"),
+            *["evals:read"] * (name == "edit_eval_cases"),
+        )
         with connect(tenant, key) as narrow:
             said += str(narrow.call(name, **arguments, tenant=tenant.id, dataset="default"))
         hints = tools[name].annotations
         assert hints.read_only_hint == (scopes[:1] != WRITE)
-        assert hints.destructive_hint == name.startswith(("replace", "delete"))
+        assert hints.destructive_hint == name.startswith(("replace", "edit_eval", "delete"))
         assert not hints.read_only_hint or everything_of(tenant) == before
     assert all(secret in said for secret in SECRETS)
 

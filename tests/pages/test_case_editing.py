@@ -13,7 +13,7 @@ def test_a_form_saves_json_and_text_and_refuses_a_stale_edit(tenant, visitor):
     def save(**fields):
         return words(visitor.submit("/evals/sets/golden/case", version=first, **fields))
 
-    assert "`input`, line 1: not valid JSON" in save(input="{x}", input_is_json="on")
+    assert "line 1: not valid JSON" in save(input="{x}", input_is_json="on")
     added = save(
         id="b", input='{"n": 1}', input_is_json="on", expected='{"command": ["true"]}', tags="x\r\ny"
     )

@@ -7,6 +7,8 @@ tenant: see `Stage` there. Names that start with `spare` are made anew for each 
 
 from dataclasses import dataclass, field
 
+from signaldb_core.models.eval_sets import EvalCase
+from support.eval_sets import version_of
 from support.mcp_calls import CALLS, CASES, PAYLOAD, RUN, SCORES, SIDES
 from support.queries import document
 from support.scenario import trace_id
@@ -55,6 +57,7 @@ NEW_SET = {"name": "{fresh}", "agent": "triage"}
 NEW, CASE = {"id": "new"}, {"case": "refund"}
 TRACE = trace_id("new", "refund")
 SPARE_SET, SPARE_RUN = _set("{spare_set}"), {"id": "{spare_run}"}
+SEEN = {"version": version_of([EvalCase(id="a", input="?")])}  # Of a spare set.
 EVALUATOR, AGENT = {"name": "Correctness"}, {"agent": "triage"}
 A_REVIEW = {"run": "{spare_run}", "case": "a", "evaluator": "E", "verdict": "fail"}
 OWN = {"tenant": "{tenant}"}
@@ -106,6 +109,9 @@ API = {
     "DELETE /eval-sets/{name}": Rule(WRITE, SPARE_SET, audit="eval_set.delete"),
     "GET /eval-sets/{name}/cases": Rule(SETS, _set()),
     "POST /eval-sets/{name}/cases": Rule(WRITE, SPARE_SET, {"cases": CASES}, "eval_set.append"),
+    "PATCH /eval-sets/{name}/cases": Rule(
+        WRITE + SETS, SPARE_SET, SEEN | {"add": CASES}, "eval_set.edit_cases"
+    ),
     "DELETE /eval-sets/{name}/cases": Rule(WRITE, SPARE_SET | {"id": "a"}, audit="eval_set.remove_cases"),
     "POST /eval-sets/{name}/cases/from-traces": Rule(WRITE + TRACES, SPARE_SET, RECENT, "eval_set.append"),
     "POST /eval-sets/{name}/cases/import": Rule(WRITE, SPARE_SET, JSONL, "eval_set.append"),
@@ -190,6 +196,12 @@ PAGES = {
     "POST /evals/new-set/file": Rule(WRITE, NEW_SET, JSONL, "eval_set.create"),
     "POST /evals/sets/{name}/traces": Rule(WRITE + TRACES, SPARE_SET, {"sample": "5"}, "eval_set.append"),
     "POST /evals/sets/{name}/file": Rule(WRITE, SPARE_SET, JSONL, "eval_set.append"),
+    "POST /evals/sets/{name}/case": Rule(
+        WRITE + SETS, SPARE_SET, SEEN | {"input": "?"}, "eval_set.edit_cases"
+    ),
+    "POST /evals/sets/{name}/case/remove": Rule(
+        WRITE + SETS, SPARE_SET, SEEN | {"case": "a"}, "eval_set.edit_cases"
+    ),
     "POST /evals/sets/{name}/delete": Rule(WRITE, SPARE_SET, audit="eval_set.delete"),
     "POST /evals/evaluators": Rule(WRITE, {"name": "{fresh}"}, {"min_change": "0.1"}, "evaluator.change"),
     "POST /evals/evaluators/preview": Rule(WRITE + READ, EVALUATOR),
@@ -242,6 +254,7 @@ TOOLS = {
     "replace_eval_set": Rule(WRITE, SPARE_SET | AGENT | {"cases": CASES}, audit="eval_set.replace"),
     "delete_eval_set": Rule(WRITE, SPARE_SET, audit="eval_set.delete"),
     "append_eval_cases": Rule(WRITE, SPARE_SET | {"cases": CASES}, audit="eval_set.append"),
+    "edit_eval_cases": Rule(WRITE + SETS, SPARE_SET | SEEN | {"add": CASES}, audit="eval_set.edit_cases"),
     "append_eval_cases_from_traces": Rule(WRITE + TRACES, SPARE_SET, audit="eval_set.append"),
 }
 

@@ -1,12 +1,15 @@
 """A call of every MCP tool that works on the runs of `scenario.put_both` and a set named golden."""
 
 from signaldb_core.access import READ_RESULTS
+from signaldb_core.models.eval_sets import EvalCase
+from support.eval_sets import version_of
 from support.queries import document
 from support.scenario import trace_id
 
 SIDES = {"baseline": "old", "candidate": "new"}
 RUN = {"agent": "triage", "version": "3", "set": "golden"}
 CASES = [{"id": "added", "input": "?"}]
+REPLACED = version_of([EvalCase(**CASES[0])])
 PAYLOAD = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "hi"}}]}]}]}
 SCORES = {"scores": [{"trace_id": "5" * 32, "name": "Thumbs", "score": 0}]}
 WRITE = ("evals:write",)
@@ -36,6 +39,7 @@ CALLS = {
     "append_eval_cases": ({"name": "golden", "cases": CASES}, WRITE),
     "append_eval_cases_from_traces": ({"name": "golden"}, WRITE),
     "replace_eval_set": ({"name": "golden", "agent": "triage", "cases": CASES}, WRITE),
+    "edit_eval_cases": ({"name": "golden", "version": REPLACED, "remove": ["added"]}, WRITE),
     "delete_eval_set": ({"name": "golden"}, WRITE),
     "create_eval_set": ({"name": "other", "agent": "triage"}, WRITE),
 }
