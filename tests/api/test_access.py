@@ -44,7 +44,7 @@ SECRETS = ("skipped the policy", "about refund", "invoke_agent", "hush-descripti
 # A visit changes these, and is no change to the tenant.
 PASSING = {"last_used_ns", "seen_ns"}
 # What storing results or decisions may change without an audit entry.
-DATA = {"results", "origins", "ingests", "runs", "decisions", "review_queues"}
+DATA = {"results", "waiting_results", "hours", "origins", "ingests", "runs", "decisions", "review_queues"}
 
 
 class Stage:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from signaldb_core.models.eval_sets import EvalCase
 from support.eval_sets import version_of
-from support.mcp_calls import CALLS, CASES, PAYLOAD, RUN, SCORES, SIDES
+from support.mcp_calls import CALLS, CASES, PAYLOAD, RUN, SIDES
 from support.queries import document
 from support.scenario import trace_id
 
@@ -65,6 +65,7 @@ A_KEY, A_MEMBER, A_PERSONAL_KEY = {"id": "{spare_key}"}, {"id": "{spare_member}"
 REMOVED, INVITED = {"id": "{spare_removed_member}"}, {"email": "{fresh}@example.com", "role": "viewer"}
 REVIEW_READ = [{"evals:write", "evals:review"}, *READ]
 NEW_QUEUE, A_QUEUE = {"name": "{fresh}", "run": "new", "evaluator": "Correctness"}, {"name": "{spare_queue}"}
+NEW_SCORES = {"scores": [{"trace_id": "5" * 32, "name": "{fresh}", "score": 0}]}
 RECENT = {"range": {"from": "now-1d", "to": "now"}}
 
 API = {
@@ -84,7 +85,7 @@ API = {
     "GET /evals/cases": Rule(READ, {"run": "new"}),
     "GET /evals/case": Rule(READ, {"run": "new"} | CASE),
     "GET /traces/{trace_id}": Rule(TRACES, {"trace_id": TRACE}),
-    "POST /evals/scores": Rule(SCORE, body=SCORES, adds_data=True),
+    "POST /evals/scores": Rule(SCORE, body=NEW_SCORES, adds_data=True),
     "GET /evals/reviews": Rule(READ, {"run": "new"}),
     "POST /evals/reviews": Rule(REVIEW, body={"reviews": [A_REVIEW]}, audit="review.add"),
     # Another's. A reviewer may withdraw their own.
@@ -249,7 +250,7 @@ TOOLS = {
     "gate_eval_run": Rule(GATE, SIDES),
     "get_gate_policy": Rule(READ, {"agent": "{spare_policy}"}),
     "upload_eval_results": Rule(UPLOAD, NEW_RUN | {"content": CSV}, adds_data=True),
-    "add_trace_scores": Rule(SCORE, SCORES, adds_data=True),
+    "add_trace_scores": Rule(SCORE, NEW_SCORES, adds_data=True),
     "create_eval_set": Rule(WRITE, NEW_SET, audit="eval_set.create"),
     "replace_eval_set": Rule(WRITE, SPARE_SET | AGENT | {"cases": CASES}, audit="eval_set.replace"),
     "delete_eval_set": Rule(WRITE, SPARE_SET, audit="eval_set.delete"),
