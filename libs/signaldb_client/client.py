@@ -13,6 +13,7 @@ from signaldb_client.calls.members import MemberCalls
 from signaldb_client.calls.overviews import OverviewCalls
 from signaldb_client.calls.processors import ProcessorCalls
 from signaldb_client.calls.production import ProductionCalls
+from signaldb_client.calls.ranking import RankingCalls
 from signaldb_client.calls.reviews import ReviewCalls
 from signaldb_client.calls.runs import RunCalls
 from signaldb_client.calls.uploads import UploadCalls
@@ -43,6 +44,7 @@ class Client(
     OverviewCalls,
     ProcessorCalls,
     ProductionCalls,
+    RankingCalls,
     ReviewCalls,
     RunCalls,
     UploadCalls,

@@ -81,6 +81,7 @@ API = {
     "GET /evals/run/of-commits": Rule(GATE, {"commit": "{commit}"}),
     "GET /evals/run/decisions": Rule(READ, NEW),
     "GET /evals/compare": Rule(READ, SIDES),
+    "GET /evals/rank": Rule(READ, {"run": ["old", "new"]}),
     "POST /evals/gate": Rule(GATE, body=SIDES, adds_data=True),
     "GET /evals/cases": Rule(READ, {"run": "new"}),
     "GET /evals/case": Rule(READ, {"run": "new"} | CASE),

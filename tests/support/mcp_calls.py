@@ -19,6 +19,7 @@ CALLS = {
     "list_evaluators": ({}, READ_RESULTS),
     "explain_regression": (SIDES, READ_RESULTS),
     "compare_eval_runs": (SIDES, READ_RESULTS),
+    "rank_eval_runs": ({"runs": ["old", "new"]}, READ_RESULTS),
     "gate_eval_run": (SIDES, READ_RESULTS),
     "get_gate_policy": ({"agent": "triage"}, READ_RESULTS),
     "list_gate_decisions": ({"run": "new"}, READ_RESULTS),

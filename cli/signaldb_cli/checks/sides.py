@@ -2,7 +2,6 @@
 
 # ruff: noqa: PTH110, PTH112
 
-import io
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -24,7 +23,7 @@ from signaldb_cli.flags.connection import connect
 from signaldb_cli.flags.options import LookupFlags
 from signaldb_cli.flags.results_files import ReadingFlags
 from signaldb_core.errors import BadData, Forbidden, NotFound, Unauthorized
-from signaldb_core.files.options import EXPORT_MARK, ReadOptions
+from signaldb_core.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from signaldb_cli.checks.local_side import LocalSide
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from signaldb_core.files.tables.table import ResultsFile
     from signaldb_core.models.comparison import Comparison
     from signaldb_core.models.decisions import StoredPolicy
+    from signaldb_core.models.evaluators import EvaluatorSettings
     from signaldb_core.models.gate import Gate, OwnReason, Policy, PolicySource
     from signaldb_core.models.stability import Rerun
     from signaldb_core.stability.history import History, LoadedRun
@@ -59,6 +59,27 @@ def as_side(argument: str) -> Path | str:
         return Path(argument)
     # Unlike Path, os.path says no to an id that is too long for a file's name.
     return Path(argument) if os.path.exists(argument) and not os.path.isdir(argument) else argument
+
+
+def connected_for(reference: str, connect: Callable[[], "Client"]) -> "Client":
+    """Without a server, the reference may be a misspelt file."""
+    try:
+        return connect()
+    except Unauthorized as error:
+        what = "a folder, not a file" if os.path.isdir(reference) else "not a file"
+        raise Unauthorized(f"{reference!r} is {what}, and a stored run needs a server ({error})") from None
+
+
+def stored_settings(client: "Client") -> dict[str, "EvaluatorSettings"]:
+    return {each.name: each.settings for each in client.evaluators(start="now-1s").evaluators}
+
+
+def stored_policy(client: "Client", agents: Sequence[str | None]) -> "StoredPolicy | None":
+    """That of the first of these agents which has one."""
+    for agent in filter(None, dict.fromkeys(agents)):
+        with suppress(NotFound):
+            return client.policy(agent)
+    return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,12 +242,8 @@ class Sides:
             time.sleep(min(POLL_SECONDS, deadline - now))
 
     def _client(self) -> "Client":
-        try:
-            return self.connect()
-        except Unauthorized as error:
-            stored = str(self.candidate if isinstance(self.baseline, Path) else self.baseline)
-            what = "a folder, not a file" if os.path.isdir(stored) else "not a file"
-            raise Unauthorized(f"{stored!r} is {what}, and a stored run needs a server ({error})") from None
+        stored = self.candidate if isinstance(self.baseline, Path) else self.baseline
+        return connected_for(str(stored), self.connect)
 
     def _line_up(self, terms: Terms, tools: bool) -> tuple["Lineup", "_Both", "Policy", "PolicySource"]:
         from signaldb_core.compare.lineup import Lineup, line_up
@@ -241,10 +258,8 @@ class Sides:
             }
         else:
             sides, agents = self._read_and_download()
-            stored = self._stored_policy(agents) if terms.policy is None else None
-            settings = {
-                each.name: each.settings for each in self._client().evaluators(start="now-1s").evaluators
-            }
+            stored = stored_policy(self._client(), agents) if terms.policy is None else None
+            settings = stored_settings(self._client())
         policy, source = policy_in_force(terms.policy, stored, strict=terms.strict)
         runs = line_up([side.run for side in sides], settings_under(policy, settings))
         return Lineup(runs=runs, history=self._history(*sides)), sides, policy, source
@@ -268,12 +283,6 @@ class Sides:
         else:
             run_ids = baseline.state.history if baseline.state else []
         return LoadedHistory(candidate=candidate.loaded, baseline=baseline.loaded, run_ids=run_ids, load=load)
-
-    def _stored_policy(self, agents: Sequence[str | None]) -> "StoredPolicy | None":
-        for agent in filter(None, dict.fromkeys(agents)):
-            with suppress(NotFound):
-                return self._client().policy(agent)
-        return None
 
     def _read_and_download(self) -> tuple["_Both", Sequence[str | None]]:
         """Also gives the candidate's agent, and then the baseline's."""
@@ -317,10 +326,7 @@ class Sides:
     ) -> tuple["ResultsFile", "LocalSide"]:
         from signaldb_cli.checks.local_side import LocalSide
 
-        data = results_files.read_bytes(file) if data is None else data
-        if EXPORT_MARK.encode() in io.BytesIO(data).readline():
-            options = ReadOptions(encoding=options.encoding)  # The other flags are for the other side.
-        found = results_files.read_file(file, options, data)
+        found = results_files.read_beside_others(file, options, data)
         for warning in found.warnings:
             if (said := f"{file}: {warning}") not in self._warned:
                 self._warned.add(said)

@@ -20,6 +20,7 @@ from signaldb_cli.commands import (
     processors,
     query,
     queues,
+    ranking,
     reviews,
     runs,
     upload,
@@ -30,6 +31,7 @@ evals.add_typer(harness.commands)
 evals.add_typer(upload.commands)
 evals.add_typer(compare.commands)
 evals.add_typer(gate.commands)
+evals.add_typer(ranking.commands)
 evals.add_typer(decisions.commands)
 evals.add_typer(reviews.commands)
 evals.add_typer(drift.commands)

@@ -1,5 +1,6 @@
 """The flags that say how to read a results file, for every command that takes one."""
 
+import io
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import typer
 
 from signaldb_cli.flags.options import flag
 from signaldb_core.errors import BadData, TooLarge
-from signaldb_core.files.options import FORMATS, ReadOptions, format_of_name
+from signaldb_core.files.options import EXPORT_MARK, FORMATS, ReadOptions, format_of_name
 
 if TYPE_CHECKING:
     from signaldb_core.files.tables.table import ResultsFile
@@ -90,3 +91,11 @@ def read_file(file: Path, options: ReadOptions, data: bytes | None = None) -> "R
         )
     except BadData as error:
         raise BadData(f"{file}: {error}", details=error.details) from None
+
+
+def read_beside_others(file: Path, options: ReadOptions, data: bytes | None = None) -> "ResultsFile":
+    """As `read_file`, but an export is read as it is: the flags are for the other files."""
+    data = read_bytes(file) if data is None else data
+    if EXPORT_MARK.encode() in io.BytesIO(data).readline():
+        options = ReadOptions(encoding=options.encoding)
+    return read_file(file, options, data)

@@ -8,12 +8,12 @@ import numpy as np
 from signaldb_core.compare.alignment import Alignment, Side, TrialCounts
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
-from signaldb_core.scoring.cells import pass_rates
+from signaldb_core.scoring.cells import Rows, pass_rates
 from signaldb_core.scoring.pass_rule import NO_VERDICT
 from signaldb_core.stats import statistics
 
 # Unnumbered repeats are planned trials, rather than a case's steps, if this share of cases has equally many.
-_REGULAR = 0.8
+REGULAR = 0.8
 _SHORTFALL_P = 0.01
 
 
@@ -86,7 +86,7 @@ def _expected(pair: Alignment, side: Side) -> Ints:
     if theirs.max(initial=0) <= 1:
         return theirs
     # Numbered trials show that a run chose to make fewer. Of unnumbered ones, any may have been dropped.
-    planned, last = planned_trials(side), side.run.rows.stated_trial.max(initial=0)
+    planned, last = planned_trials(side.run.rows), side.run.rows.stated_trial.max(initial=0)
     if last <= other.run.rows.stated_trial.max(initial=0):
         planned = max(planned, int(last))  # Numbers start at 0 or 1.
     expected = np.minimum(theirs, planned)
@@ -95,7 +95,7 @@ def _expected(pair: Alignment, side: Side) -> Ints:
         counts = (theirs[own] + other.cell_crashes[own])[(theirs[own] > 0) & ~numbered[own]]
         if not len(counts):
             continue
-        are_planned = np.bincount(counts).max() >= _REGULAR * len(counts)
+        are_planned = np.bincount(counts).max() >= REGULAR * len(counts)
         if not are_planned and not (side is pair.after and _has_fewer_traces(pair, own)):
             expected[own] = np.where(numbered[own], expected[own], np.minimum(theirs[own], counts.min()))
         elif side is pair.after and not (side.run.rows.stated_trial >= 0).any():
@@ -114,9 +114,8 @@ def _has_fewer_traces(pair: Alignment, own: slice) -> bool:
     return fewer > more and statistics.mcnemar(fewer, more) < _SHORTFALL_P
 
 
-def planned_trials(side: Side) -> int:
+def planned_trials(rows: Rows) -> int:
     """How many trials of a case the run set out to make. A gap in their numbers is a trial that was lost."""
-    rows = side.run.rows
     most = int(np.bincount(rows.trial_case).max(initial=0))
     numbers = np.unique(rows.stated_trial[rows.stated_trial >= 0])
     # Some harnesses number trials across the whole run, which says nothing about each case.

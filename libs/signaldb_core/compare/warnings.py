@@ -109,14 +109,14 @@ def direction_note(pair: Alignment) -> list[str]:
 def direction_warnings(pair: Alignment) -> list[str]:
     return [
         f"Cases are counted as if more were better for {name}, but nothing says that it is. "
-        f"If it is not, run: {lower_is_better(pair, name)}"
+        f"If it is not, run: {lower_is_better(name, pair.baseline, pair.candidate)}"
         for name in pair.directions_in_doubt[:MAX_NAMED]
     ]
 
 
-def lower_is_better(pair: Alignment, name: str) -> str:
+def lower_is_better(name: str, *runs: ScoredRun) -> str:
     """The command that says so. A direction does not turn labels around."""
-    by_label = any(name in run.answered_yes_or_no for run in (pair.baseline, pair.candidate))
+    by_label = any(name in run.answered_yes_or_no for run in runs)
     labels = " --pass-label no --pass-label false --fail-label yes --fail-label true"
     return settings_command(name, "--direction lower" + labels * by_label)
 

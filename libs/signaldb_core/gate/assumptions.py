@@ -43,7 +43,7 @@ def mirrored(pair: RunPair, tests: list[PairedTest]) -> list[PairedTest]:
 def set_direction(pair: RunPair, name: str) -> str:
     return (
         f"Nothing says whether higher or lower is better for {name}. Set direction under [evaluators] in the "
-        f"policy, or run: {warnings.lower_is_better(pair, name)}"
+        f"policy, or run: {warnings.lower_is_better(name, pair.baseline, pair.candidate)}"
     )
 
 

@@ -126,7 +126,7 @@ def lost_trials(pair: RunPair, policy: Policy) -> Iterator[Reason]:
 
 def unfinished_trials(pair: RunPair) -> Iterator[Reason]:
     """For a candidate that is still open: fewer trials than the baseline's may be only the first ones."""
-    if (made := planned_trials(pair.after)) < (usual := planned_trials(pair.before)):
+    if (made := planned_trials(pair.candidate.rows)) < (usual := planned_trials(pair.baseline.rows)):
         detail = (
             f"The candidate is still open, and has {counted(made, 'trial')} of a case where the baseline has "
             f"{usual:,}. Close it once it has sent them all."

@@ -25,6 +25,7 @@ class RunState(Answer):
     still_open: bool = False
     set_aside: bool = False
     waiting: int = 0
+    uncovered: bool = Field(default=False, description="It lacks some cases of its stored set.")
     uploaded_twice: list[str] = Field(default=[], description="Cases that two of its uploads hold.")
     removed_cases: list[str] = Field(default=[], description="Only earlier versions of its set hold them.")
     edited_cases: dict[str, int] | None = Field(

@@ -29,6 +29,7 @@ from signaldb_query.mcp import (
     processors,
     production,
     queries,
+    ranking,
     reviews,
     runs,
 )
@@ -42,6 +43,7 @@ TOOLS = {
         runs,
         diagnosis,
         comparisons,
+        ranking,
         decisions,
         reviews,
         judging,

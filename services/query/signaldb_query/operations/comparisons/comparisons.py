@@ -190,15 +190,25 @@ class FoundRuns:
 
 
 def find_runs(context: Context, baseline: str | None, candidate: str, lookup: Lookup = ANYWHERE) -> FoundRuns:
+    caught_up = settle(context)
+    if baseline is None:
+        return replace(found_runs(context, [find(context, candidate, lookup)]), caught_up=caught_up)
+    found = found_runs(context, find_pair(context, baseline, candidate, lookup))
+    policy = find_policy(context, (run.agent for run in found.runs[::-1]))
+    return replace(found, caught_up=caught_up, policy=policy, earlier=earlier_runs(context, *found.runs))
+
+
+def settle(context: Context) -> bool:
+    """Before runs are looked for. False if acknowledged results may still be missing."""
     context.require(Permission.READ_RESULTS)
-    store, dataset_key = context.store, context.dataset_key
     caught_up = context.catch_up(DECISION_WAIT_SECONDS)
-    store.read_model.resolve_waiting(dataset_key)
-    named = (
-        [find(context, candidate, lookup)]
-        if baseline is None
-        else find_pair(context, baseline, candidate, lookup)
-    )
+    context.store.read_model.resolve_waiting(context.dataset_key)
+    return caught_up
+
+
+def found_runs(context: Context, named: Sequence[StoredRun]) -> FoundRuns:
+    """With neither policy nor history."""
+    store, dataset_key = context.store, context.dataset_key
     # Read anew with their waiting results, or one on its way would be in neither.
     waiting = store.runs.with_waiting(dataset_key, named)
     if len(runs := list(waiting)) < len(named):
@@ -206,11 +216,11 @@ def find_runs(context: Context, baseline: str | None, candidate: str, lookup: Lo
     return FoundRuns(
         runs=runs,
         replays=find_replayed(context, runs),
-        caught_up=caught_up,
+        caught_up=True,
         waiting=waiting,
         set_aside=store.ingests.runs_set_aside(dataset_key, [run.run_id for run in runs]),
-        policy=find_policy(context, (run.agent for run in runs[::-1])) if runs[1:] else None,
-        earlier=earlier_runs(context, *runs) if runs[1:] else [],
+        policy=None,
+        earlier=[],
         reviews=store.read_model.reviewed.last_change(dataset_key),
     )
 

@@ -66,6 +66,7 @@ def _about(context: Context, run: StoredRun) -> tuple[SetLabels, RunState]:
         still_open=side.still_open,
         set_aside=side.data.set_aside,
         waiting=side.data.waiting,
+        uncovered=bool((coverage := side.run.set_coverage) and coverage.covered < coverage.cases),
         uploaded_twice=alone.ids(np.flatnonzero(uploaded_twice(alone.after))),
         removed_cases=sorted(side.replayed.removed)
         if side.replayed and context.can(Permission.READ_SETS)

@@ -1,0 +1,1 @@
+"""Many runs on the cases that they share: their order, how sure it is, and its price."""

@@ -1,0 +1,179 @@
+"""The little that a ranking keeps of each run, once it is scored."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from signaldb_core.compare import warnings
+from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up
+from signaldb_core.compare.losses import REGULAR, planned_trials
+from signaldb_core.compare.pairing import Pairing
+from signaldb_core.models.runs import Run
+from signaldb_core.present.formatting import count
+from signaldb_core.ranking.sources import Entrant, RunSource
+from signaldb_core.records import arrays
+from signaldb_core.records.arrays import Flags, Floats, Ints
+from signaldb_core.scoring.cells import Rows
+from signaldb_core.scoring.pass_rule import FAIL, PASS, Rule, rules_from
+from signaldb_core.scoring.scored_run import ScoredRun, direction_in_doubt
+
+_Counts = NDArray[np.int32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunCells:
+    """One run. A cell is one evaluator on one case, and its counts are of trials."""
+
+    name: str
+    run: Run
+    is_whole: bool  # Nothing says that it left out cases of its set.
+    warnings: list[str]
+    doubts: dict[str, str]  # By evaluator, why its verdicts may be misread.
+    evaluators: list[str]
+    gives_verdicts: Flags  # For each evaluator.
+    judges: list[str]  # The evaluators' versions.
+    planned: int  # Trials of a case.
+
+    # For each case.
+    cases: list[str]
+    own_ids: list[str]  # As it sent them.
+    crashes: _Counts
+    cost_usd: Floats
+
+    # For each trial.
+    trial_case: _Counts
+    latency_ms: Floats
+
+    # For each cell.
+    evaluator: _Counts
+    case: _Counts
+    judge: _Counts
+    applies: Flags  # Not merely an empty place in a file.
+    trials: _Counts  # With those that crashed, and those that a gap in the numbers shows.
+    repeats: _Counts  # The same, but 1 where they may be a case's steps.
+    passes: _Counts
+    verdicts: _Counts
+    scored: _Counts
+    mean: Floats
+
+    def paired_by(self, pairing: Pairing) -> Self:
+        renamed = [pairing.renamed.get(each, each) for each in self.cases] if pairing.renamed else self.cases
+        return replace(self, cases=renamed)
+
+
+def read_runs(source: RunSource) -> tuple[list[RunCells], dict[str, Rule]]:
+    """Under the same rules, and with the same id for a case: that in the run with the most cases."""
+    rules = rules_from([each.observed for each in source.entrants], source.settings)
+    runs: list[RunCells] = []
+    for entrant, data in zip(source.entrants, source.load(), strict=True):
+        [lined_up] = line_up([data], rules=rules)
+        runs.append(_cells_of(entrant, lined_up, runs[-1].cases if runs else []))
+    reference = max(range(len(runs)), key=lambda at: len(runs[at].cases))
+    for at, run in enumerate(runs):
+        if at != reference:
+            pairing = source.pairing(at, reference)
+            run.warnings.extend(_pairing_warnings(run.name, runs[reference].name, pairing))
+            runs[at] = run.paired_by(pairing)
+    return runs, rules
+
+
+def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> RunCells:
+    scored, run = lined_up.scored, lined_up.run
+    rows, cells, size = scored.rows, scored.cells, len(scored.rows.cases)
+    kept, in_a_case = cells.has_case, rows.trial_case < size
+
+    def counts(values: Ints, where: Flags = kept) -> _Counts:
+        return values[where].astype(np.int32)
+
+    # A trial with an error is no pass, whatever its other steps were.
+    errored = rows.errored
+    spoilt = cells.trials_with(errored)
+    failed = cells.trials_with(errored | (rows.verdict == FAIL))
+    judged = cells.trials_with(errored | (rows.verdict == FAIL) | (rows.verdict == PASS))
+    trials = np.maximum(cells.trials_with(rows.is_result) + cells.crashes, _by_numbers(rows)[cells.case])
+    numbered = cells.count(rows.stated_trial >= 0) > 0
+    are_regular = np.bincount(trials).max(initial=0) >= REGULAR * len(trials)
+    judges, judge = arrays.encode(rows.table, "evaluator")
+    first_judge = arrays.firsts(
+        cells.of_row, len(kept), ((judge >= 0) & ~rows.errored)[cells.row], judge[cells.row]
+    )
+    ids = usual_ids if rows.cases == usual_ids else rows.cases
+    return RunCells(
+        name=entrant.name,
+        run=run,
+        is_whole=not (run.case_subset or entrant.uncovered or lined_up.still_open),
+        warnings=_warnings(entrant.name, lined_up),
+        doubts=_doubts(scored),
+        evaluators=rows.names,
+        gives_verdicts=arrays.tally(cells.name, len(rows.names), cells.has_verdict & kept) > 0,
+        judges=judges,
+        planned=planned_trials(rows),
+        cases=ids,
+        own_ids=ids,
+        crashes=rows.crashes[:size].astype(np.int32),
+        cost_usd=arrays.group_means(rows.trial_case, rows.units, scored.usage.cost_usd)[:size],
+        trial_case=counts(rows.trial_case, in_a_case),
+        latency_ms=scored.usage.latency_ms[in_a_case],
+        evaluator=counts(cells.name),
+        case=counts(cells.case),
+        judge=counts(arrays.pick(judge[cells.row], first_judge)),
+        applies=(cells.count(~rows.left_empty) > 0)[kept],
+        trials=counts(trials),
+        repeats=counts(np.where(numbered | are_regular, trials, 1)),
+        passes=counts(judged - failed),
+        verdicts=counts(judged - spoilt),
+        scored=counts(cells.trials_with(errored | ~np.isnan(rows.score)) - spoilt),
+        mean=cells.mean[kept],
+    )
+
+
+def _by_numbers(rows: Rows) -> Ints:
+    """How many trials each case had, going by its highest number. Some harnesses number the whole run."""
+    highest = np.full(rows.units, -1)
+    numbers = np.unique(rows.stated_trial[rows.stated_trial >= 0])
+    if 0 < len(numbers) < len(rows.cases):
+        np.maximum.at(highest, rows.case, rows.stated_trial)
+    return np.searchsorted(numbers, highest, side="right")
+
+
+def _warnings(name: str, lined_up: LinedUpRun) -> list[str]:
+    scored, run = lined_up.scored, lined_up.run
+    found = [f"{each[0].upper()}{each[1:]}." for each in Lineup(runs=[lined_up]).doubts]
+    if lined_up.still_open:
+        found.append(f"{name} is still running, and the cases that it has not reached count as failed.")
+    if run.reviews and run.reviews.disputed:
+        found.append(f"Reviewers disagree on {count(run.reviews.disputed, 'verdict')} of {name}: each fails.")
+    rows = scored.rows
+    if loose := int((rows.is_result & ((rows.name < 0) | (rows.case >= len(rows.cases)))).sum()):
+        found.append(f"Left out for want of a case id or evaluator name: {count(loose, 'result')} of {name}.")
+    return found
+
+
+def _doubts(scored: ScoredRun) -> dict[str, str]:
+    found = {}
+    for name in scored.rows.names:
+        low, high = scored.rule(name).scale
+        if direction_in_doubt(name, scored):
+            found[name] = (
+                f"Runs are ranked as if more were better for {name}, but nothing says that it is. "
+                f"If it is not, run: {warnings.lower_is_better(name, scored)}"
+            )
+        elif scored.doubt(name) == "threshold":
+            fix = warnings.settings_command(name, warnings.midpoint(low, high))
+            found[name] = (
+                f"{name} has a scale of {low:g} to {high:g}, but the default pass threshold of 0.5. "
+                f"Check this value, then run: {fix}"
+            )
+    return found
+
+
+def _pairing_warnings(name: str, reference: str, pairing: Pairing) -> list[str]:
+    if pairing.mismatched:
+        return [
+            f"In {name}, {count(len(pairing.mismatched), 'case')} have other inputs than in {reference}, so"
+            " different cases stand side by side. Give each case an id of its own."
+        ]
+    moved = f"The ids of {count(len(pairing.renamed), 'case')} differ between {name} and {reference}"
+    return [f"{moved}, so those are paired by their inputs."] * bool(pairing.renamed)

@@ -1,0 +1,56 @@
+"""Many runs, wherever they are kept. They are read one by one, so that memory does not grow with them."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from signaldb_core.compare.pairing import Pairing
+from signaldb_core.models.evaluators import EvaluatorSettings
+from signaldb_core.scoring.pass_rule import Observed
+from signaldb_core.scoring.run_data import RunData
+from signaldb_core.stability.history import CaseContent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entrant:
+    """What must be known of every run before the first can be scored."""
+
+    name: str
+    observed: Mapping[str, Observed]
+    uncovered: bool = False  # It lacks some cases of the stored set that it replayed.
+
+
+class RunSource(Protocol):
+    """Runs in the order of their names, which differ. `at` is a place among them."""
+
+    @property
+    def entrants(self) -> Sequence[Entrant]: ...
+
+    @property
+    def settings(self) -> Mapping[str, EvaluatorSettings]: ...
+
+    def load(self) -> Iterator[RunData]: ...
+
+    def pairing(self, at: int, reference: int) -> Pairing:
+        """From the ids of one run's cases to the reference's."""
+
+    def content(self, at: int, case_ids: Collection[str]) -> CaseContent:
+        """At least for these of its cases."""
+
+
+def distinct_names(choices: Sequence[Sequence[str | None]]) -> list[str]:
+    """Each run offers names, the best first, and last one that is its alone.
+
+    All take the first kind that tells them apart. Failing that, a run takes its first that no other offers.
+    """
+    kinds = list(zip(*choices, strict=True))
+    for names in kinds[:-1]:
+        if len(set(names) - {None}) == len(names):
+            return list(names)
+    offers = Counter(name for own in choices for name in set(own))
+    return [next((name for name in own if name and offers[name] == 1), own[-1] or "") for own in choices]
+
+
+def names_for_run(run_id: str, agent: str | None, version: str | None) -> list[str | None]:
+    return [version, agent, agent and version and f"{agent} {version}", run_id]
