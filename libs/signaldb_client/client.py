@@ -16,6 +16,7 @@ from signaldb_client.calls.production import ProductionCalls
 from signaldb_client.calls.ranking import RankingCalls
 from signaldb_client.calls.reviews import ReviewCalls
 from signaldb_client.calls.runs import RunCalls
+from signaldb_client.calls.tables import TableCalls
 from signaldb_client.calls.uploads import UploadCalls
 from signaldb_client.connection import MCP_PATH, Body
 from signaldb_core.errors import BadData
@@ -46,6 +47,7 @@ class Client(
     ProductionCalls,
     RankingCalls,
     ReviewCalls,
+    TableCalls,
     RunCalls,
     UploadCalls,
 ):

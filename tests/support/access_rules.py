@@ -78,6 +78,8 @@ API = {
     "PUT /evals/run/pin": Rule(WRITE, SPARE_RUN, audit="run.pin"),
     "DELETE /evals/run/pin": Rule(WRITE, SPARE_RUN, audit="run.unpin"),
     "GET /evals/run/export": Rule(READ, NEW),
+    "GET /evals/run/table": Rule(READ, NEW),
+    "GET /evals/production/export": Rule(READ),
     "GET /evals/run/of-commits": Rule(GATE, {"commit": "{commit}"}),
     "GET /evals/run/decisions": Rule(READ, NEW),
     "GET /evals/compare": Rule(READ, SIDES),

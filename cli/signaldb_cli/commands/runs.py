@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -43,34 +44,52 @@ def runs(
 @commands.command()
 def export(
     ctx: typer.Context,
-    run: options.RunReference,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run id, latest:VERSION or @pinned.")
+    ] = None,
+    production: bool = switch("--production", "Production results, with their verdicts, instead of a run."),
     target: Path | None = flag("FILE", "By default standard output.", "--output", "-o"),
     format: Literal["jsonl", "csv", "parquet"] | None = flag(
-        None, "By default from the output's extension, else jsonl."
+        None, "By default from the output's extension, else jsonl, or parquet for production."
     ),
     agent: options.Agent = None,
     set: options.Set = None,
+    evaluator: str | None = flag("NAME", "Of production, only this evaluator."),
+    start: str | None = flag("TIME", "Of production, only from this time, such as now-7d.", "--from"),
+    end: str | None = flag("TIME", "Of production, only up to this time.", "--to"),
 ) -> None:
-    """Save a run's results as JSONL, CSV or Parquet."""
+    """Save a run's results, or production's, as JSONL, CSV or Parquet."""
+    if production == (run is not None):
+        raise BadData("name a run, or give --production" + ", but not both" * production)
+    if production and set is not None:
+        raise BadData("production results have no eval set: leave out --set")
+    if not production and (evaluator, start, end) != (None, None, None):
+        raise BadData("a run is exported whole: --evaluator, --from and --to go with --production")
     if target == Path("-"):
         target = None
     if target is None and sys.stdout.isatty():
         raise BadData("an export is raw data, not fit for a terminal: give --output FILE, or pipe it")
     extension = target.suffix.lower().removeprefix(".") if target else ""
-    chosen = format or (extension if extension in ("csv", "parquet") else "jsonl")
+    usual = "parquet" if production else "jsonl"
+    chosen = format or (extension if extension in ("jsonl", "csv", "parquet") else usual)
     client = connect(ctx)
-    run_id = client.run(run, agent=agent, set=set).run_id
+    if run is None:
+        what = "production results"
+        fetch = partial(client.export_production, agent=agent, evaluator=evaluator, start=start, end=end)
+    else:
+        what = client.run(run, agent=agent, set=set).run_id
+        fetch = partial(client.export_run, what)
     # Half a download would pass for a smaller run, so nothing is written until all has come.
     with tempfile.TemporaryFile() as download:
         with output.transfer_bar("Exporting") as progress:
-            client.export_run(run_id, download, format=chosen, progress=progress)
+            fetch(download, format=chosen, progress=progress)
         download.seek(0)
         if target is None:
             shutil.copyfileobj(download, sys.stdout.buffer)
             return
         with target.open("wb") as file:
             shutil.copyfileobj(download, file)
-        output.note(f"Saved {run_id} to {target} ({chosen}, {download.tell():,} bytes).")
+        output.note(f"Saved {what} to {target} ({chosen}, {download.tell():,} bytes).")
 
 
 @commands.command()

@@ -33,29 +33,29 @@ EXPORTED = pa.schema(
 _ROWS_AT_ONCE = 1024
 
 
-def to_jsonl(tables: Iterable[pa.Table]) -> Iterator[bytes]:
+def to_jsonl(tables: Iterable[pa.Table], schema: pa.Schema = EXPORTED) -> Iterator[bytes]:
     for table in tables:
-        for rows in table.to_batches(_ROWS_AT_ONCE):
-            yield b"".join(_lines(rows))
+        for rows in _times_as_text(table).to_batches(_ROWS_AT_ONCE):
+            yield b"".join(_lines(rows, marked=schema is EXPORTED))
 
 
-def to_csv(tables: Iterable[pa.Table]) -> Iterator[bytes]:
-    yield ",".join(EXPORTED.names).encode() + b"\n"
+def to_csv(tables: Iterable[pa.Table], schema: pa.Schema = EXPORTED) -> Iterator[bytes]:
+    yield ",".join(schema.names).encode() + b"\n"
     for table in tables:
-        columns = [guard(c) if pa.types.is_string(c.type) else c for c in _marked(table).columns]
+        columns = [guard(c) if pa.types.is_string(c.type) else c for c in _whole(table, schema).columns]
         text = pa.BufferOutputStream()
         options = pyarrow.csv.WriteOptions(include_header=False)
-        pyarrow.csv.write_csv(pa.table(columns, schema=EXPORTED), text, options)
+        pyarrow.csv.write_csv(_times_as_text(pa.table(columns, schema=schema)), text, options)
         yield text.getvalue().to_pybytes()
 
 
-def to_parquet(tables: Iterable[pa.Table]) -> Iterator[bytes]:
+def to_parquet(tables: Iterable[pa.Table], schema: pa.Schema = EXPORTED) -> Iterator[bytes]:
     import pyarrow.parquet  # Slow to import, and seldom needed.
 
     written = io.BytesIO()
-    with pyarrow.parquet.ParquetWriter(written, EXPORTED, compression="zstd") as writer:
+    with pyarrow.parquet.ParquetWriter(written, schema, compression="zstd") as writer:
         for table in tables:
-            writer.write_table(_marked(table))
+            writer.write_table(_whole(table, schema))
             yield written.getvalue()
             # The writer counts its own offsets, and never looks back.
             written.seek(0)
@@ -95,11 +95,22 @@ def _lines_by_case(results: pa.Table) -> Iterator[list[bytes]]:
         yield [line for _, line in members]
 
 
-def _marked(table: pa.Table) -> pa.Table:
-    return complete(table.append_column(EXPORT_MARK, pa.repeat(EXPORT_VERSION, table.num_rows)), EXPORTED)
+def _whole(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With the mark of an export, if the schema has it."""
+    return complete(table.append_column(EXPORT_MARK, pa.repeat(EXPORT_VERSION, table.num_rows)), schema)
 
 
-def _lines(rows: pa.RecordBatch) -> Iterator[bytes]:
+def _times_as_text(table: pa.Table) -> pa.Table:
+    """As RFC 3339. They are all in UTC, so this needs no database of time zones."""
+    for at, field in enumerate(table.schema):
+        if pa.types.is_timestamp(field.type):
+            text = table[at].cast(pa.timestamp(field.type.unit)).cast(pa.string())
+            text = pc.binary_join_element_wise(pc.replace_substring(text, " ", "T"), "Z", "")
+            table = table.set_column(at, field.name, text)
+    return table
+
+
+def _lines(rows: pa.RecordBatch, *, marked: bool = True) -> Iterator[bytes]:
     names = [name for name in rows.schema.names if rows[name].null_count < rows.num_rows]
     columns: list[list[Any]] = [rows[name].to_pylist() for name in names]
     for index, name in enumerate(names):
@@ -107,6 +118,7 @@ def _lines(rows: pa.RecordBatch) -> Iterator[bytes]:
             columns[index] = [text and orjson.Fragment(text) for text in columns[index]]
     for values in zip(*columns, strict=True):
         row = {name: value for name, value in zip(names, values, strict=True) if value is not None}
-        row[EXPORT_MARK] = EXPORT_VERSION
+        if marked:
+            row[EXPORT_MARK] = EXPORT_VERSION
         # Joining also copies the line out of orjson's buffer, which takes kilobytes however short it is.
         yield orjson.dumps(row) + b"\n"

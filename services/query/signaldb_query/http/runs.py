@@ -1,6 +1,8 @@
 """Listing, changing and exporting runs."""
 
 import re
+from collections.abc import Generator
+from functools import partial
 from typing import Annotated
 
 from fastapi import Query
@@ -10,7 +12,8 @@ from signaldb_core.models.run_changes import ChangedRun
 from signaldb_core.models.runs import Run, RunList
 from signaldb_query.http.downloads import Download
 from signaldb_query.http.guard import Editor, End, Gater, Limit, Offset, Reader, Start, Uploader, api_router
-from signaldb_query.operations.runs import catalog, exports
+from signaldb_query.operations.context import Context
+from signaldb_query.operations.runs import catalog, exports, tables
 
 router = api_router("runs")
 
@@ -24,6 +27,11 @@ _MEDIA_TYPES = {
     "csv": "text/csv",
     "parquet": "application/vnd.apache.parquet",
 }
+_download = partial(
+    router.get,
+    response_class=StreamingResponse,
+    responses={200: {"content": {media_type: {} for media_type in _MEDIA_TYPES.values()}}},
+)
 
 
 @router.get("/evals/runs")
@@ -79,11 +87,7 @@ def unpin_run(context: Editor, id: RunId) -> ChangedRun:
     return catalog.pin_run(context, id, pinned=False)
 
 
-@router.get(
-    "/evals/run/export",
-    response_class=StreamingResponse,
-    responses={200: {"content": {media_type: {} for media_type in _MEDIA_TYPES.values()}}},
-)
+@_download("/evals/run/export")
 def export_run(
     context: Reader,
     id: Reference,
@@ -92,11 +96,42 @@ def export_run(
     set: str | None = None,
 ) -> StreamingResponse:
     """Every stored column of the run's results. JSONL and CSV upload again to the same figures."""
-    run_id, pieces = exports.export_run(context, id, format, agent=agent, set=set)
+    return _file(context, *exports.export_run(context, id, format, agent=agent, set=set), format)
+
+
+@_download("/evals/run/table")
+def get_run_table(
+    context: Reader,
+    id: Reference,
+    format: exports.ExportFormat = "parquet",
+    agent: str | None = None,
+    set: str | None = None,
+    evaluator: str | None = None,
+) -> StreamingResponse:
+    """The run's results for analysis, each with the verdict that counts."""
+    run_id, pieces = tables.run_table(context, id, format, agent=agent, set=set, evaluator=evaluator)
+    return _file(context, run_id, pieces, format)
+
+
+@_download("/evals/production/export")
+def export_production(
+    context: Reader,
+    format: exports.ExportFormat = "parquet",
+    agent: str | None = None,
+    evaluator: str | None = None,
+    start: Annotated[str | None, Query(alias="from", description="By default the first result.")] = None,
+    end: Annotated[str | None, Query(alias="to", description="By default the last.")] = None,
+) -> StreamingResponse:
+    """Production results in time order, with the columns of a run's table."""
+    pieces = tables.production_table(context, format, agent=agent, evaluator=evaluator, start=start, end=end)
+    return _file(context, "production", pieces, format)
+
+
+def _file(context: Context, name: str, pieces: Generator[bytes, None, None], format: str) -> Download:
     return Download(
         pieces,
         lanes=context.service.lanes,
         principal=context.principal,
         media_type=_MEDIA_TYPES[format],
-        file_name=f"{re.sub(r'[^A-Za-z0-9_-]+', '_', run_id)[:100]}.{format}",
+        file_name=f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:100]}.{format}",
     )

@@ -64,7 +64,7 @@ class FromSpans:
         scored = ScoredRun(records.scoring_for_export(run), {}, spans)
         rows, results = scored.rows, scored.rows.table
         first = arrays.firsts(rows.trial, rows.trials, rows.trial >= 0, rows.time_ns)
-        self._first_keys = _keys(results).take(first)
+        self._first_keys = exported.keys_of(results).take(first)
 
         def is_stated(column: str) -> arrays.Flags:
             return arrays.tally(rows.trial, rows.trials, ~np.isnan(arrays.floats(results, column))) > 0
@@ -94,7 +94,7 @@ class FromSpans:
 
     def _trials(self, results: pa.Table) -> Ints:
         """The trial of which each result is the first, or -1."""
-        trial: Ints = pc.index_in(_keys(results), self._first_keys).fill_null(-1).to_numpy()
+        trial: Ints = pc.index_in(exported.keys_of(results), self._first_keys).fill_null(-1).to_numpy()
         return trial
 
     def fill(self, results: pa.Table) -> pa.Table:
@@ -112,9 +112,3 @@ class FromSpans:
             at = results.schema.get_field_index(column)
             results = results.set_column(at, column, pc.coalesce(results[column], values))
         return results
-
-
-def _keys(results: pa.Table) -> pa.Array:
-    """What tells a stored result from every other."""
-    parts = (results[column].cast(pa.string()) for column in ("batch", "position"))
-    return pc.binary_join_element_wise(*parts, "/").combine_chunks()

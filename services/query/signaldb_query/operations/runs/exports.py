@@ -1,6 +1,6 @@
 """A run's results, with everything that is stored of them, as a file."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Literal
 
@@ -41,16 +41,23 @@ def export_run(
     set: str | None = None,
 ) -> tuple[str, Generator[bytes, None, None]]:
     """The run's id, and the file in pieces. Close the pieces if you stop early."""
+    make_ready(context)
+    run = find(context, reference, Lookup(agent=agent, set=set))
+    return run.run_id, pieces(_tables(context, run), format, writing.EXPORTED)
+
+
+def make_ready(context: Context) -> None:
+    """Refuse whoever may not export, and wait for all that was acknowledged."""
     context.require(Permission.READ_RESULTS)
     if not context.catch_up(DECISION_WAIT_SECONDS):
         raise Unavailable("acknowledged results are still being stored, so the export could lack some")
-    run = find(context, reference, Lookup(agent=agent, set=set))
-    return run.run_id, _pieces(context, run, format)
 
 
-def _pieces(context: Context, run: StoredRun, format: ExportFormat) -> Generator[bytes, None, None]:
-    with closing(_tables(context, run)) as tables:
-        yield from _WRITERS[format](tables)
+def pieces(
+    tables: Generator[pa.Table, None, None], format: ExportFormat, schema: pa.Schema
+) -> Generator[bytes, None, None]:
+    with closing(tables):
+        yield from _WRITERS[format](tables, schema)
 
 
 def _about(context: Context, run: StoredRun) -> tuple[SetLabels, RunState]:
@@ -84,14 +91,29 @@ def _tables(context: Context, run: StoredRun) -> Generator[pa.Table, None, None]
     from_spans, marks = FromSpans(context, run), exported_marks(context, run)
     state.inputs_withheld = from_spans.inputs_withheld
     unsaid: str | None = state.model_dump_json(exclude_defaults=True)
-    for stored in from_spans.in_parts(everything(context.store.database, run)):
-        table = labels.applied_to(from_spans.fill(stored)).drop_columns(["batch", "position"])
+    for table in filled_parts(context, run, labels, from_spans):
         if table.num_rows:
             first, unsaid = [unsaid, *[None] * (table.num_rows - 1)], None
             table = table.append_column(RUN_STATE, pa.array(first, pa.string()))
+        yield marks.applied_to(table).drop_columns(["record_id", "batch", "position"])
+
+
+def set_labels(context: Context, run: StoredRun) -> SetLabels:
+    return _about(context, run)[0]
+
+
+def filled_parts(
+    context: Context, run: StoredRun, labels: SetLabels, from_spans: FromSpans
+) -> Iterator[pa.Table]:
+    """The run's results, with what its spans, its eval set and the run as a whole add to them."""
+    for stored in from_spans.in_parts(everything(context.store.database, run)):
+        table = labels.applied_to(from_spans.fill(stored))
         for name in ("agent", "version", "set", "set_version", "case_subset"):
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)
-        ids = pa.array(map(record_ids.shown, table["record_id"].to_pylist()), pa.string())
-        table = marks.applied_to(table).drop_columns("record_id").append_column("id", ids)
-        yield table.append_column("run_id", pa.repeat(run.run_id, table.num_rows))
+        yield with_ids(table).append_column("run_id", pa.repeat(run.run_id, table.num_rows))
+
+
+def with_ids(table: pa.Table) -> pa.Table:
+    ids = pa.array(map(record_ids.shown, table["record_id"].to_pylist()), pa.string())
+    return table.append_column("id", ids)
