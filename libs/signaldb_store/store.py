@@ -15,6 +15,7 @@ from signaldb_store.decisions import Decisions
 from signaldb_store.derived.read_model import ReadModel
 from signaldb_store.engines.database import Database
 from signaldb_store.eval_sets.editing import EvalSetEdits
+from signaldb_store.eval_sets.hiding import HiddenRuns
 from signaldb_store.eval_sets.reading import EvalSets
 from signaldb_store.evaluator_settings import Evaluators
 from signaldb_store.policies import Policies
@@ -44,6 +45,7 @@ class Store:
         self.deletions = Deletions(database)
         self.eval_set_edits = EvalSetEdits(database)
         self.eval_sets = EvalSets(database)
+        self.hidden_runs = HiddenRuns(database)
         self.evaluators = Evaluators(database)
         self.ingests = Ingests(database)
         self.policies = Policies(database)

@@ -456,6 +456,7 @@ eval_sets = Table(
     _required("agent", TEXT),
     Column("description", TEXT),
     Column("saved_from", TEXT),  # JSON, for a set of a comparison's regressions.
+    Column("hide_references", Boolean),
     _required("revision"),  # The current one.
     _required("created_ns"),
     _required("updated_ns"),

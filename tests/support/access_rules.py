@@ -110,6 +110,7 @@ API = {
     ),
     "GET /eval-sets/{name}": Rule(SETS, _set()),
     "PUT /eval-sets/{name}": Rule(WRITE, SPARE_SET, SPARE_SET | AGENT, "eval_set.replace"),
+    "PATCH /eval-sets/{name}": Rule(WRITE, SPARE_SET, {"hide_references": True}, "eval_set.hide_references"),
     "DELETE /eval-sets/{name}": Rule(WRITE, SPARE_SET, audit="eval_set.delete"),
     "GET /eval-sets/{name}/cases": Rule(SETS, _set()),
     "POST /eval-sets/{name}/cases": Rule(WRITE, SPARE_SET, {"cases": CASES}, "eval_set.append"),
@@ -200,6 +201,7 @@ PAGES = {
     "POST /evals/new-set/file": Rule(WRITE, NEW_SET, JSONL, "eval_set.create"),
     "POST /evals/sets/{name}/traces": Rule(WRITE + TRACES, SPARE_SET, {"sample": "5"}, "eval_set.append"),
     "POST /evals/sets/{name}/file": Rule(WRITE, SPARE_SET, JSONL, "eval_set.append"),
+    "POST /evals/sets/{name}/references": Rule(WRITE, SPARE_SET, audit="eval_set.hide_references"),
     "POST /evals/sets/{name}/case": Rule(
         WRITE + SETS, SPARE_SET, SEEN | {"input": "?"}, "eval_set.edit_cases"
     ),

@@ -101,6 +101,7 @@ _POST = {
     "/evals/new-set/file": as_file(eval_sets.create_from_file),
     "/evals/sets/{name}/traces": as_form(eval_sets.add_traces),
     "/evals/sets/{name}/file": as_file(eval_sets.add_file),
+    "/evals/sets/{name}/references": as_form(eval_sets.hide_references),
     "/evals/sets/{name}/case": as_form(eval_sets.save_case),
     "/evals/sets/{name}/case/remove": as_form(eval_sets.remove_case),
     "/evals/sets/{name}/delete": as_form(eval_sets.delete),

@@ -84,7 +84,9 @@ class LocalSide:
         labels = {case.id: (case.category, case.tags) for case in now.cases}
         removed = {case.id for case in then.cases} - labels.keys()
         edited = stored.loaded.edited if self.loaded.set_version in (None, now.version) else None
-        if edited is not None and now.version != then.version:
+        if now.version != then.version and any(case.reference_hidden for case in now.cases):
+            edited = None  # An edit of a reference would not show.
+        elif edited is not None and now.version != then.version:
             before = {case.id: case_digest(case) for case in then.cases}
             edited = {
                 **edited,

@@ -39,13 +39,13 @@ def create(
     file: Annotated[Path | None, _FILE] = None,
     agent: Agent = None,
     description: Description = None,
+    hide_references: bool = switch("--hide-references", "From all who lack evals:write."),
     encoding: results_files.Encoding = None,
     as_json: options.Json = False,
 ) -> None:
     """Create a set from a file, or an empty one. NAME and flags win over the file."""
-    spec = _spec(
-        (_read(file, encoding) if file else {}) | _given(name=name, agent=agent, description=description)
-    )
+    flags = _given(name=name, agent=agent, description=description, hide_references=hide_references or None)
+    spec = _spec((_read(file, encoding) if file else {}) | flags)
     _show_saved(connect(ctx).create_eval_set(spec), as_json)
 
 
@@ -197,6 +197,17 @@ def remove(
     """Take cases out of a set. Its earlier versions keep them."""
     connect(ctx).remove_eval_cases(name, case_ids)
     output.line(f"Removed from {name}: {views.eval_sets.some_ids(case_ids)}")
+
+
+@commands.command()
+def hide_references(
+    ctx: typer.Context,
+    name: Name,
+    off: bool = switch("--off", "Show them again."),
+    as_json: options.Json = False,
+) -> None:
+    """Hide what a set's cases expect from all who lack evals:write. They can then not run it."""
+    _show_saved(connect(ctx).hide_references(name, not off), as_json)
 
 
 @commands.command()

@@ -48,6 +48,8 @@ def export(
     else:
         target.write_bytes(b"".join(write_cases(found.cases)))
         output.note(f"Saved version {found.version} of {found.name} to {target}.")
+    if any(case.reference_hidden for case in found.cases):
+        output.warn(f"{name} hides its references from this key, so these cases cannot be run or stored")
 
 
 @commands.command()

@@ -45,6 +45,7 @@ def show_set(found: models.EvalSet) -> None:
             ("About", found.description),
             ("Version", f"{found.version}, of {moment(found.updated_at)} UTC"),
             ("Cases", _sources(found) or "none"),
+            ("References", "hidden from all who lack evals:write" if found.hide_references else None),
         ]
     )
     if not found.cases:
@@ -65,9 +66,8 @@ def show_set(found: models.EvalSet) -> None:
 
 
 def show_saved(saved: models.EvalSetSummary) -> None:
-    output.line(
-        "Saved ", (saved.name, STRONG), f": {count(saved.case_count, 'case')}, version {saved.version}"
-    )
+    about = f": {count(saved.case_count, 'case')}, version {saved.version}"
+    output.line("Saved ", (saved.name, STRONG), about + ", references hidden" * saved.hide_references)
 
 
 def show_added(added: models.Appended | models.AddedFromTraces) -> None:

@@ -59,6 +59,10 @@ class EvalSetCalls(Connection):
         """Never creates a set. Earlier versions stay readable."""
         return self._call(models.EvalSet, "PUT", _path(spec.name), {"if_version": if_version}, body=spec)
 
+    def hide_references(self, name: str, hide: bool = True) -> models.EvalSetSummary:
+        """From every key and member who cannot change the set."""
+        return self._call(models.EvalSetSummary, "PATCH", _path(name), body={"hide_references": hide})
+
     def delete_eval_set(self, name: str) -> None:
         """Removes every version. The set's runs stay."""
         self._delete(_path(name))

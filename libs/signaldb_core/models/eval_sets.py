@@ -30,6 +30,8 @@ MAX_TOOLS = 10_000
 MAX_DESCRIPTION_BYTES = 16_384
 SET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,127}")
 SET_NAME_RULE = "must be 1 to 128 of a-z, 0-9, `.`, `_` and `-`, starting with a letter or digit"
+# In place of an evaluator's error, for a reader from whom the run's set hides its references.
+WITHHELD = "withheld, as the eval set hides its references"
 
 SourceKind = Literal["trace", "upload", "hand_written"]
 HistoryFilter = Literal["all", "failing", "changed", "not_run"]
@@ -230,6 +232,9 @@ class EvalSetSpec(Request):
     name: SetName
     agent: Name
     description: Omittable[Description | None] = None
+    hide_references: Omittable[bool | None] = Field(
+        default=None, description="From all who lack `evals:write`. By default it stays as it is."
+    )
     cases: Cases = []
 
     @model_validator(mode="before")
@@ -240,6 +245,12 @@ class EvalSetSpec(Request):
             return spec
         added = {field.alias or name for name, field in EvalSet.model_fields.items()} - set(cls.model_fields)
         return {name: value for name, value in spec.items() if name not in added}
+
+
+class SetChanges(Request):
+    """Settings of a set, which make no new version."""
+
+    hide_references: bool = Field(description="From all who lack `evals:write`.")
 
 
 class TimeRange(Request):
@@ -290,6 +301,7 @@ class EvalSetSummary(Answer):
     name: str
     agent: str
     description: Omittable[str | None] = None
+    hide_references: bool = Field(default=False, exclude_if=lambda value: not value)
     version: str = Field(description="A hash of the cases.")
     case_count: int
     sources: Sources

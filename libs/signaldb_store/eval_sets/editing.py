@@ -80,8 +80,9 @@ class EvalSetEdits:
         cases = [_NewCase(case) for case in spec.cases]
         with self._database.write([dataset_key.tenant]) as connection:
             [eval_set], now_ns = self._database.new_ids(connection, 1), time.time_ns()
-            row = {"name": spec.name, "agent": spec.agent, "description": spec.description}
+            row: dict[str, object] = {"name": spec.name, "agent": spec.agent, "description": spec.description}
             row["saved_from"] = origin.model_dump_json() if origin else None
+            row["hide_references"] = spec.hide_references
             counters = {"eval_set": eval_set, "revision": 0, "created_ns": now_ns, "updated_ns": now_ns}
             claim = (
                 insert(eval_sets).values(place_values(dataset_key) | row | counters).on_conflict_do_nothing()
@@ -109,6 +110,8 @@ class EvalSetEdits:
             if (spec.agent, spec.description) != (stored.agent, stored.description):
                 values = {"agent": spec.agent, "description": spec.description, "updated_ns": _now(stored)}
                 connection.execute(_update(dataset_key, spec.name).values(values))
+            if spec.hide_references not in (None, bool(stored.hide_references)):
+                _hide(connection, stored, bool(spec.hide_references), by)
             audit.record(connection, dataset_key, by, "eval_set.replace", spec.name, _counted(cases))
             return self._change(connection, stored, held, [kept.get(case.outline, case) for case in cases])
 
@@ -165,6 +168,14 @@ class EvalSetEdits:
                 )
             audit.record(connection, dataset_key, by, "eval_set.remove_cases", name, _counted(unwanted))
             return self._change(connection, stored, held, [c for c in held if c.case_id not in unwanted])
+
+    def hide_references(
+        self, dataset_key: DatasetKey, name: str, hide: bool, *, by: Actor = SERVER
+    ) -> StoredSet:
+        with self._turn(dataset_key, name) as (connection, stored):
+            if hide != bool(stored.hide_references):
+                _hide(connection, stored, hide, by)
+            return read_sets(connection, dataset_key, [name])[0]
 
     def delete(self, dataset_key: DatasetKey, name: str, *, by: Actor = SERVER) -> None:
         with self._turn(dataset_key, name) as (connection, stored):
@@ -237,6 +248,18 @@ class EvalSetEdits:
             )
         )
         connection.execute(_update(dataset_key, name).values(revision=revision, updated_ns=now_ns))
+
+
+def _hide(connection: sa.Connection, stored: StoredSet, hide: bool, by: Actor) -> None:
+    """Sets of its saved regressions hold its cases, so they hide with it, but not the reverse."""
+    dataset_key, names = stored.current.dataset_key, [stored.name]
+    copies = [each for each in read_sets(connection, dataset_key, None) if each.saved_from] if hide else []
+    origins = {each.name: SavedFrom.model_validate_json(each.saved_from or "").set for each in copies}
+    for name in names:
+        names += [copy for copy, origin in origins.items() if origin == name and copy not in names]
+        connection.execute(_update(dataset_key, name).values(hide_references=hide))
+        action = "eval_set.hide_references" if hide else "eval_set.show_references"
+        audit.record(connection, dataset_key, by, action, name)
 
 
 def _counted(cases: Collection[object]) -> str:

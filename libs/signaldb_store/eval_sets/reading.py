@@ -48,6 +48,7 @@ class StoredSet:
     agent: str
     description: str | None
     saved_from: str | None  # A `SavedFrom`, as JSON.
+    hide_references: bool | None
     created_ns: int
     updated_ns: int
     current: Revision

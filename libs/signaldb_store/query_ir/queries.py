@@ -9,17 +9,24 @@ import sqlalchemy as sa
 from signaldb_core.access import DatasetKey
 from signaldb_core.errors import BadData, ResourceLimit, TooLarge
 from signaldb_core.models.query import Query, fault
-from signaldb_core.models.query_answers import QueryAnswer
+from signaldb_core.models.query_answers import QueryAnswer, QueryWarning
 from signaldb_core.times import parse_window
 from signaldb_store import tables
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import MAX_SECONDS, among, bounded, join_by_hash
+from signaldb_store.eval_sets.hiding import of_hidden_run
 from signaldb_store.query_ir.answers import answer
 from signaldb_store.query_ir.pipeline import Plan, leading_conditions, plan
 from signaldb_store.query_ir.sources import QuerySource, ResultLayout, required_values
 from signaldb_store.read.production import UNCLAIMED
 from signaldb_store.read.removed import last_cutoff, not_removed
 from signaldb_store.tables import results, runs, waiting_results, within
+
+_WITHHELD = QueryWarning(
+    code="references_hidden",
+    message="an eval set hides its references from this key, so its runs' results, and the spans and logs"
+    " of their traces, are read without explanations, bodies, events and attributes of their own",
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,8 +52,13 @@ class Queries:
         layout: ResultLayout,
         now_ns: int,
         page: range | None = None,
+        *,
+        withhold: bool = False,
     ) -> QueryAnswer:
-        """`query` has been through `read_query`. With `page`, only those of its rows are given."""
+        """`query` has been through `read_query`. With `page`, only those of its rows are given.
+
+        With `withhold`, the records of sets that hide their references are read without their texts.
+        """
         try:
             window = parse_window(query.range.start, query.range.end, now_ns)
         except BadData as error:
@@ -65,9 +77,13 @@ class Queries:
                 if not sources[0].settled and _has_unclaimed(connection, dataset_key):
                     sources.append(QuerySource(waiting_results, dataset_key, window, layout))
                     sources[-1].narrow(UNCLAIMED)
+            for source in sources if withhold else ():
+                source.withhold(of_hidden_run(dataset_key, source.table))
             planned = plan(query, sources, now_ns, page or range(self.limits.rows + 1))
             parts = self._fetch(connection, planned)
-        return answer(query, planned, window, iter(parts), list(layout.columns), sources[0].known_names())
+        made = answer(query, planned, window, iter(parts), list(layout.columns), sources[0].known_names())
+        made.warnings += [_WITHHELD] * any(source.has_withheld for source in sources)
+        return made
 
     def _fetch(self, connection: sa.Connection, planned: Plan) -> list[list[Any]]:
         kept, rows, size = [], 0, 0

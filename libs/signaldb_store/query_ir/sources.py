@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.sql import FromClause
 
 from signaldb_core.access import DatasetKey
+from signaldb_core.models.eval_sets import WITHHELD
 from signaldb_core.models.query import MAX_FIELDS, Predicate, fault
 from signaldb_store import tables
 from signaldb_store.engines.sql import JsonMember, Sql, Unindexed, Unquoted, among, number
@@ -28,6 +29,13 @@ _OF_ORIGIN: dict[str, tuple[Kind, str]] = {
     "resource.schema_url": ("string", "resource_schema_url"),
     "scope.attributes": ("map", "scope_attributes"),
     "resource.attributes": ("map", "resource_attributes"),
+}
+# The fields of a record's own that can be withheld whole.
+_TEXTS: dict[str, tuple[Kind, str]] = {
+    "body": ("string", "body"),
+    "status_message": ("string", "status_message"),
+    "span_events": ("events", "events"),
+    "span.attributes": ("map", "attributes"),
 }
 
 
@@ -101,12 +109,15 @@ class QuerySource:
         self._asked: set[str] = set()
         # A condition that has been applied in a quicker form.
         self.settled: Predicate | None = None
+        self._withheld: Sql | None = None
+        self.has_withheld = False  # Whether a field that was asked for is one of those.
         if layout is None:
             self._fields = dict(_SPAN_FIELDS)
             self._conditions.append(_first_copy(dataset_key))
         else:
             named = table.c.event_name if table is tables.logs else sa.literal(layout.event_name, sa.Text)
             self._fields = _log_fields(table, named)
+        self._own = frozenset(self._fields)
 
     def known_names(self) -> list[str]:
         return [*self._fields, *_OF_ORIGIN, *self._moved]
@@ -115,12 +126,26 @@ class QuerySource:
         self._asked.add(name)
         if len(self._asked) > 2 * MAX_FIELDS:
             raise fault(at, f"a query names at most {2 * MAX_FIELDS} different fields")
+        if name in _TEXTS and name in self._own:
+            kind, column = _TEXTS[name]
+            return typed(kind, self._text(self.table.c[column]))
         if name not in self._fields:
             self._fields[name] = self._find(name)
         return self._fields[name]
 
     def scalar(self, name: str, at: str) -> Value:
         return only_scalar(self.field(name, at), name, at)
+
+    def withhold(self, records: Sql) -> None:
+        """Read these without the texts that could quote a reference. Call it before asking for a field."""
+        self._withheld = records
+
+    def _text(self, sql: Sql, instead: Sql | None = None) -> Sql:
+        if self._withheld is None:
+            return sql
+        self.has_withheld = True
+        instead = sa.null() if instead is None else instead
+        return sa.type_coerce(sa.case((self._withheld, instead), else_=sql), sql.type)
 
     def narrow(self, condition: Sql) -> None:
         self._conditions.append(condition)
@@ -162,7 +187,9 @@ class QuerySource:
             kind, column = _OF_ORIGIN[name]
             return typed(kind, self._from_origin(origins.c[column]))
         if name == f"{self._prefix}.attributes":
-            return Value("map", (self.table.c.attributes, *map(self._moved_part, self._moved.values())))
+            return Value(
+                "map", (self._text(self.table.c.attributes), *map(self._moved_part, self._moved.values()))
+            )
         level, dot, key = name.partition(".")
         if dot and level in ("scope", "resource"):
             return typed("json", self._from_origin(_member(origins.c[f"{level}_attributes"], key)))
@@ -170,7 +197,7 @@ class QuerySource:
         key = key if pinned else name
         if key in self._moved and self.table is not tables.logs:
             return typed(_kind_of(self._moved[key]), self._moved_part(self._moved[key]))
-        json = _member(self.table.c.attributes, key)
+        json = self._text(_member(self.table.c.attributes, key))
         if not pinned:
             above = (_member(origins.c[f"{each}_attributes"], key) for each in ("scope", "resource"))
             json = sa.func.coalesce(json, self._from_origin(sa.func.coalesce(*above)))
@@ -180,6 +207,11 @@ class QuerySource:
         column = _result_column(name)
         if self.table is tables.logs:
             return sa.cast(sa.null(), column.type)
+        if name == "explanation":
+            return self._text(self.table.c.explanation)
+        if name == "error":
+            error = self.table.c.error
+            return self._text(error, sa.case((error.is_not(None), sa.literal(WITHHELD, error.type))))
         if self.table is tables.waiting_results:
             return self.table.c[name]
         self._needs_runs |= column.table is runs

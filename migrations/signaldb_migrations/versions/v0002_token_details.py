@@ -27,6 +27,7 @@ def upgrade() -> None:
     op.add_column("runs", sa.Column("case_subset", TEXT))
     op.add_column("runs", sa.Column("case_subset_ns", sa.BigInteger))
     op.add_column("eval_sets", sa.Column("saved_from", TEXT))
+    op.add_column("eval_sets", sa.Column("hide_references", sa.Boolean))
     op.execute("DELETE FROM rollups")  # Their costs price cached tokens in full.
     op.add_column("rejections", sa.Column("run_ids", TEXT))
     _add_record_ids()

@@ -14,6 +14,7 @@ from signaldb_core.models.eval_sets import (
     FromTraces,
     HistoryFilter,
     NewCases,
+    SetChanges,
     value_text,
 )
 from signaldb_query.http.eval_sets import export_eval_set
@@ -137,6 +138,12 @@ def remove_case(page: PageRequest) -> Response:
     edits = checked(CaseEdits, {"version": page.required("version"), "remove": [page.required("case")]})
     sets.edit_cases(page.context, _name(page), edits)
     return page.go(f"/evals/sets/{_name(page)}", done="case-removed")
+
+
+def hide_references(page: PageRequest) -> Response:
+    hide = page.choice("references", ("hidden", "shown")) == "hidden"
+    sets.change_set(page.context, _name(page), SetChanges(hide_references=hide))
+    return page.go(f"/evals/sets/{_name(page)}")
 
 
 def delete(page: PageRequest) -> Response:

@@ -60,6 +60,12 @@ def replace_eval_set(
     return sets.replace_set(context, name, spec, if_version)
 
 
+@router.patch("/eval-sets/{name}")
+def change_eval_set(context: Editor, name: str, changes: models.SetChanges) -> models.EvalSetSummary:
+    """Hides or shows its references, in every version."""
+    return sets.change_set(context, name, changes)
+
+
 @router.delete("/eval-sets/{name}", status_code=204)
 def delete_eval_set(context: Editor, name: str) -> None:
     """Removes every version. The set's runs stay."""

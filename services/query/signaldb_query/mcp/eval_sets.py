@@ -53,12 +53,17 @@ class _NewSet(Arguments):
     name: models.SetName = Field(description="In lower case, of a-z, 0-9, `.`, `_` and `-`.")
     agent: models.Name
     description: models.Description | None = None
+    hide_references: bool | None = Field(None, description="From all who lack evals:write.")
     cases: models.Cases = Field(default=[])
 
     @property
     def spec(self) -> models.EvalSetSpec:
         return models.EvalSetSpec(
-            name=self.name, agent=self.agent, description=self.description, cases=self.cases
+            name=self.name,
+            agent=self.agent,
+            description=self.description,
+            hide_references=self.hide_references,
+            cases=self.cases,
         )
 
 

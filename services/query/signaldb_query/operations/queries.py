@@ -7,6 +7,7 @@ from signaldb_core.models.query import read_query
 from signaldb_core.models.query_answers import QueryAnswer
 from signaldb_ingest.otlp.attributes import RESULT_COLUMNS
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.lanes import moved_to
 from signaldb_store.query_ir.sources import ResultLayout
 
@@ -23,4 +24,6 @@ def run_query(context: Context, document: object, page: range | None = None) -> 
     context.catch_up()
     page = None if query.result == "series" else page
     with moved_to(context.service.lanes.queries, context.principal):
-        return context.store.queries.run(context.dataset_key, query, _LAYOUT, time.time_ns(), page)
+        return context.store.queries.run(
+            context.dataset_key, query, _LAYOUT, time.time_ns(), page, withhold=hiding.hides_any(context)
+        )

@@ -32,6 +32,7 @@ from signaldb_query.operations.comparisons.comparisons import (
 from signaldb_query.operations.comparisons.one_case import load_case
 from signaldb_query.operations.comparisons.search import cases_mentioning
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.reviews.described import reviewed_judgements
 from signaldb_store.derived.trial_texts import INPUT, OUTPUT, TrialText
 
@@ -218,6 +219,8 @@ def get_case(
     may_read_spans = context.can(Permission.READ_TRACES)
     if not may_read_spans and any(side and side.trace_id for side in (candidate, baseline)):
         case.warnings.append("the trace is left out, as this API key lacks the scope traces:read")
+    if any(found.hidden):
+        case.warnings.append("the reference and the explanations are left out, as the eval set hides them")
     if change:
         explain(context, sides, [change])
         if found.earlier and change.outcome in ("regression", "improvement"):
@@ -237,7 +240,9 @@ def _case_in_run(
     if (row := side.scored.case_row(case_id)) is None:
         return None, None
     records, rules = context.store.records, side.scored.rules
-    stored = records.of_cases(side.stored, side.stored_ids([case_id]), limit=traces.MAX_RESULTS)
+    stored = hiding.readable_results(
+        context, side.stored, side.stored_ids([case_id]), limit=traces.MAX_RESULTS
+    )
     if side.scored.rows.reviews:
         at = pc.index_in(stored["record_id"], side.results["record_id"].combine_chunks())
         stored = stored.append_column(REVIEW, side.results[REVIEW].take(at))

@@ -31,6 +31,7 @@ from signaldb_core.traces import trajectory
 from signaldb_query.operations.comparisons.history import StoredHistory, earlier_runs, remembered_stability
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.decisions.policies import find_policy
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.eval_sets.replays import Replayed, aliases_for, find_replayed
 from signaldb_query.operations.judging.corrections import corrected_changes
 from signaldb_query.operations.runs.catalog import describe
@@ -115,7 +116,7 @@ class _WholeRuns(StoredLineup):
 
     def explained(self, side: Side, case_ids: Collection[str]) -> pa.Table:
         run = self.baseline if self.baseline and side is self.pair.before else self.candidate
-        found = self.context.store.records.of_cases(run.stored, run.stored_ids(case_ids), _EXPLAINING)
+        found = hiding.readable_results(self.context, run.stored, run.stored_ids(case_ids), names=_EXPLAINING)
         return run.pairing.applied_to(with_composed_ids(found))
 
 
@@ -132,6 +133,7 @@ class FoundRuns:
     policy: StoredPolicy | None
     earlier: Sequence[StoredRun]  # The baseline's history.
     reviews: int  # The dataset's `Reviewed.last_change`.
+    hidden: Sequence[bool]  # For each run, whether its evaluators' words are withheld from the reader.
 
     @property
     def baseline(self) -> StoredRun | None:
@@ -186,6 +188,7 @@ class FoundRuns:
             context.dataset_key,
             context.can(Permission.READ_SETS),
             context.can(Permission.READ_TRACES),
+            tuple(self.hidden),
         )
 
 
@@ -222,6 +225,7 @@ def found_runs(context: Context, named: Sequence[StoredRun]) -> FoundRuns:
         policy=None,
         earlier=[],
         reviews=store.read_model.reviewed.last_change(dataset_key),
+        hidden=hiding.hidden_among(context, runs),
     )
 
 
@@ -253,7 +257,10 @@ def load_found(
 
     def score() -> tuple[list[LinedUpRun], dict[str, str]]:
         records, marked = model.records(dataset_key), model.reviewed.runs(dataset_key, stamps, found.reviews)
-        tables = records.results(marked)
+        tables = [
+            hiding.without_words(results) if hidden else results
+            for results, hidden in zip(records.results(marked), found.hidden, strict=True)
+        ]
         aliases = aliases_for(context, found.replays, tables)
         usages = model.summaries.usage(records, marked, stored) if with_spans else [None] * len(stamps)
         loaded = [
@@ -344,8 +351,8 @@ def complete(
 def explain(context: Context, sides: StoredLineup, changes: Sequence[CaseChange]) -> None:
     """Add what the candidate's judges said."""
     if case_ids := {change.case_id for change in changes if change.evaluators}:
-        results = context.store.records.of_cases(
-            sides.candidate.stored, sides.candidate.stored_ids(case_ids), _EXPLAINING
+        results = hiding.readable_results(
+            context, sides.candidate.stored, sides.candidate.stored_ids(case_ids), names=_EXPLAINING
         )
         explanations.explain(changes, results, sides.candidate.scored.rules)
 

@@ -10,6 +10,7 @@ from signaldb_core.records.names import composed
 from signaldb_core.traces.span_tree import SpanTree
 from signaldb_query.operations.comparisons.comparisons import StoredSide
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_store.derived.trial_texts import INPUT, OUTPUT, spans_with_text, texts_of
 
 _COLUMNS = ("explanation", "label", "error", "task_error", "input", "output")
@@ -18,7 +19,9 @@ _COLUMNS = ("explanation", "label", "error", "task_error", "input", "output")
 def cases_mentioning(context: Context, side: StoredSide, words: str) -> set[str]:
     """In their results; and with `traces:read`, in the input and answer that their spans hold."""
     records, found = context.store.records, set[str]()
-    for part in records.texts(side.stored, _COLUMNS):
+    is_hidden = hiding.is_hidden(context, side.stored)
+    for stored in records.texts(side.stored, _COLUMNS):
+        part = hiding.without_words(stored) if is_hidden else stored
         for column in _COLUMNS:
             found.update(map(composed, part["case_id"].filter(_mention(part[column], words)).to_pylist()))
     if not context.can(Permission.READ_TRACES):

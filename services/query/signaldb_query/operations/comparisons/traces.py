@@ -19,6 +19,7 @@ from signaldb_core.scoring.reviews import has_reviews
 from signaldb_core.scoring.tallies import as_production
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_store.derived.reviewed import with_production_marks
 from signaldb_store.derived.stamps import NO_MARKS
 
@@ -36,6 +37,7 @@ def get_trace(context: Context, trace_id: str, *, limit: int = DEFAULT_SPANS, of
     outlines, results = store.records.outlines(dataset_key, [trace_id]), []
     if context.can(Permission.READ_RESULTS):
         stored = store.records.of_trace(dataset_key, trace_id, MAX_RESULTS)
+        stored = hiding.without_words(stored) if hiding.is_hidden_trace(context, trace_id) else stored
         rules = rules_for([stored], store.evaluators.settings(dataset_key))
         results = describe_results(stored, rules, _with_reviews(context, trace_id, stored))
     if not outlines.num_rows and not results:
@@ -105,7 +107,7 @@ def build(
     by_span = defaultdict(list)
     for result in results:
         by_span[result.span_id].append(result)
-    return Trace(
+    trace = Trace(
         trace_id=trace_id,
         total_spans=len(depths),
         offset=offset,
@@ -115,6 +117,9 @@ def build(
         ],
         results=[result for result in results if result.span_id not in depths],
     )
+    if hiding.is_hidden_trace(context, trace_id):
+        hiding.withhold_from_spans(trace.spans, outlines)
+    return trace
 
 
 def _depth_first(outlines: pa.Table) -> dict[str, int]:

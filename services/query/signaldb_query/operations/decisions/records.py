@@ -11,6 +11,7 @@ from signaldb_core.models.gate import Gate
 from signaldb_core.text import excerpt
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.runs.references import ANYWHERE, Lookup, find
 from signaldb_store.derived.stamps import reviews_in
 from signaldb_store.read.runs import StoredRun
@@ -77,11 +78,12 @@ def list_decisions(context: Context, reference: str, lookup: Lookup = ANYWHERE) 
     context.catch_up()
     run, decisions = find(context, reference, lookup), []
     now = run.results, _reviews(context, run)
+    is_hidden = hiding.is_hidden(context, run)  # A reason may quote an evaluator's error.
     for row in context.store.decisions.of(run):
         body = _Body.model_validate_json(row.body)
         told = body.told
         told.baseline_deleted, told.outdated = row.baseline_deleted, (body.results, body.reviews) != now
-        if not all(context.can(each) for each in _SHOW_MORE if each.name in body.permissions):
+        if is_hidden or not all(context.can(each) for each in _SHOW_MORE if each.name in body.permissions):
             for reason in told.reasons:
                 reason.detail = None
         decisions.append(told)

@@ -25,6 +25,7 @@ from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.decisions.policies import find_policy
+from signaldb_query.operations.eval_sets.hiding import readable_cases
 from signaldb_query.operations.eval_sets.outcomes import Outcomes, breaks
 from signaldb_query.operations.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.operations.eval_sets.sets import find_version
@@ -41,7 +42,7 @@ _RUNS_SEARCHED, _SEARCHED_AT_ONCE = 200, 20
 
 def slice_names(context: Context, name: str, version: str | None) -> list[str]:
     """The categories and tags by which a set's history can be narrowed."""
-    cases = Replayed(context, find_version(context, name, version)[1])
+    cases = Replayed(context, *find_version(context, name, version))
     return sorted(
         {each.category for each in cases.outlines.values() if each.category}.union(*cases.tags.values())
     )
@@ -67,7 +68,7 @@ def set_history(
     """
     stored, revision = find_version(context, name, version)
     context.catch_up()
-    store, key, shown = context.store, context.dataset_key, Replayed(context, revision)
+    store, key, shown = context.store, context.dataset_key, Replayed(context, stored, revision)
     origin = SavedFrom.model_validate_json(stored.saved_from) if stored.saved_from else None
     sets = {name, origin.set} if origin else {name}
     newest = _newest_first(
@@ -99,7 +100,9 @@ def set_history(
         )
     ]
     page = chosen[offset : offset + limit]
-    cases = store.eval_sets.cases(revision, [shown.outlines[case_ids[at]] for at in page])
+    cases = readable_cases(
+        context, stored, store.eval_sets.cases(revision, [shown.outlines[case_ids[at]] for at in page])
+    )
     broken = _breaks(read, last, outcomes, earlier, [case_ids[at] for at in page])
     summaries = store.read_model.summaries.of(
         key, [run.stamp for run in last], store.read_model.settings(key)

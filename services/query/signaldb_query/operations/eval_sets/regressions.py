@@ -50,7 +50,8 @@ def save_regressions(context: Context, wanted: models.FromRegressions) -> models
             case.source = models.CaseSource(kind="trace", trace_id=traces[case.id])
     spec = models.EvalSetSpec(
         name=wanted.name or proposed_name(after),
-        agent=after.agent or context.store.eval_sets.get(context.dataset_key, after.set).agent,
+        agent=after.agent or replayed.stored.agent,
+        hide_references=replayed.stored.hide_references,
         description=wanted.description
         or f"The cases of {after.set} that regressed from {before.run_id} to {after.run_id}.",
         cases=cases,

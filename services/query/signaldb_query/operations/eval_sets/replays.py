@@ -17,17 +17,18 @@ from signaldb_core.records.names import folded
 from signaldb_core.records.tags import tags_in
 from signaldb_core.scoring.set_labels import Labels
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.eval_sets.hiding import readable_cases
 from signaldb_store.derived.rollups import Rollup
 from signaldb_store.derived.stamps import RunStamp
-from signaldb_store.eval_sets.reading import CaseOutline, Revision, replayed_revision
+from signaldb_store.eval_sets.reading import CaseOutline, Revision, StoredSet, replayed_revision
 from signaldb_store.read.runs import StoredRun
 
 
 class Replayed:
     """One version of a set. Its cases are read when first needed."""
 
-    def __init__(self, context: Context, revision: Revision) -> None:
-        self._context, self.revision = context, revision
+    def __init__(self, context: Context, stored: StoredSet, revision: Revision) -> None:
+        self._context, self.stored, self.revision = context, stored, revision
 
     @lazy
     def outlines(self) -> dict[str, CaseOutline]:
@@ -56,7 +57,9 @@ class Replayed:
             return None
         sets = self._context.store.eval_sets
         found = sets.outlines_of(self.revision, [case_id])
-        return sets.cases(self.revision, found)[0] if found else None
+        return (
+            readable_cases(self._context, self.stored, sets.cases(self.revision, found))[0] if found else None
+        )
 
     def labels_of(self, case_ids: Collection[str]) -> Labels:
         """As `labels` without aliases, for a few cases."""
@@ -104,16 +107,20 @@ def aliases_for(
 def find_replayed(context: Context, runs: Sequence[StoredRun]) -> list[Replayed | None]:
     """None for a run whose set is not stored."""
     sets, names = context.store.eval_sets, {run.set for run in runs if run.set}
-    histories = (
-        {each.name: sets.revisions(each) for each in sets.all(context.dataset_key, names)} if names else {}
-    )
+    stored = sets.all(context.dataset_key, names) if names else []
+    histories = {each.name: sets.revisions(each) for each in stored}
+    by_number = {each.current.eval_set: each for each in stored}
     chosen = [
         replayed_revision(histories[run.set], run.set_version, run.started_ns)
         if run.set in histories
         else None
         for run in runs
     ]
-    shared = {revision: Replayed(context, revision) for revision in set(chosen) if revision}
+    shared = {
+        revision: Replayed(context, by_number[revision.eval_set], revision)
+        for revision in set(chosen)
+        if revision
+    }
     return [shared[revision] if revision else None for revision in chosen]
 
 

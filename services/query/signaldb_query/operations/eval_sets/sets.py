@@ -8,6 +8,7 @@ from signaldb_core.models.base import Link
 from signaldb_core.present.formatting import count
 from signaldb_core.times import to_datetime
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.eval_sets.hiding import readable_cases
 from signaldb_store.eval_sets.reading import Revision, StoredSet
 
 _PATH = "/api/v1/eval-sets"
@@ -95,6 +96,14 @@ def replace_set(
     return _saved(context, stored, spec.cases)
 
 
+def change_set(context: Context, name: str, changes: models.SetChanges) -> models.EvalSetSummary:
+    context.require(Permission.WRITE_EVALS)
+    stored = context.store.eval_set_edits.hide_references(
+        context.dataset_key, name, changes.hide_references, by=context.actor
+    )
+    return _summary(context, stored, stored.current)
+
+
 def delete_set(context: Context, name: str) -> None:
     """Its versions go with it. Its runs stay."""
     context.require(Permission.WRITE_EVALS)
@@ -120,10 +129,10 @@ def append_cases(context: Context, name: str, new: models.NewCases) -> models.Ap
 
 
 def get_case(context: Context, name: str, case_id: str, *, version: str | None = None) -> models.EvalCase:
-    sets, (_, revision) = context.store.eval_sets, find_version(context, name, version)
+    sets, (stored, revision) = context.store.eval_sets, find_version(context, name, version)
     if not (found := sets.outlines_of(revision, [case_id])):
         raise NotFound(f"the eval set {name!r} has no case {case_id[:128]!r}")
-    return sets.cases(revision, found)[0]
+    return readable_cases(context, stored, sets.cases(revision, found))[0]
 
 
 def edit_cases(context: Context, name: str, edits: models.CaseEdits) -> models.EvalSetSummary:
@@ -171,6 +180,7 @@ def _summary(context: Context, stored: StoredSet, revision: Revision) -> models.
         name=stored.name,
         agent=stored.agent,
         description=stored.description,
+        hide_references=bool(stored.hide_references),
         version=revision.version,
         case_count=revision.case_count,
         sources=models.Sources(
@@ -189,5 +199,5 @@ def _whole(
         **dict(_summary(context, stored, revision)),
         tenant_id=context.principal.tenant_id,
         dataset=context.principal.dataset_id,
-        cases=cases,
+        cases=readable_cases(context, stored, cases),
     )

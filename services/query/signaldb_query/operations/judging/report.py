@@ -19,6 +19,7 @@ from signaldb_core.text import excerpt
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import StoredSide
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.judging.corrections import (
     drawn_from,
     judge_and_people,
@@ -154,7 +155,9 @@ def _explain(
         return
     keys = ["time_ns", "trial", "span_id"]
     case_ids = side.stored_ids({each.case or "" for each in listed})
-    stored = context.store.records.of_cases(side.stored, case_ids, ["case_id", "name", "explanation", *keys])
+    stored = hiding.readable_results(
+        context, side.stored, case_ids, names=["case_id", "name", "explanation", *keys]
+    )
     words = {
         (composed(row["case_id"]), *(row[key] for key in keys)): row["explanation"]
         for row in stored.to_pylist()

@@ -20,6 +20,7 @@ from signaldb_core.scoring.set_labels import SetLabels
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.history import earlier_runs
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.judging.corrections import stored_tables
 from signaldb_query.operations.reviews.described import exported_marks
 from signaldb_query.operations.runs.exported_trials import FromSpans
@@ -106,8 +107,10 @@ def filled_parts(
     context: Context, run: StoredRun, labels: SetLabels, from_spans: FromSpans
 ) -> Iterator[pa.Table]:
     """The run's results, with what its spans, its eval set and the run as a whole add to them."""
+    is_hidden = hiding.is_hidden(context, run)
     for stored in from_spans.in_parts(everything(context.store.database, run)):
         table = labels.applied_to(from_spans.fill(stored))
+        table = hiding.without_words(table) if is_hidden else table
         for name in ("agent", "version", "set", "set_version", "case_subset"):
             filled = pc.fill_null(table[name], pa.scalar(getattr(run, name), pa.string()))
             table = table.set_column(table.schema.get_field_index(name), name, filled)
