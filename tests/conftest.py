@@ -73,6 +73,15 @@ def pytest_sessionfinish():
     gc.freeze()  # Or pytest would walk all that the servers have built, five times over, as it exits.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _sealed_webhooks():
+    """Whatever URL a test gives a server in this process, it can reach only the tests' receivers."""
+    from signaldb_writer.webhooks import exchange
+    from support.webhooks import SEALED
+
+    exchange.SYSTEM = SEALED.network
+
+
 @pytest.fixture(scope="session")
 def postgres_url():
     if url := os.environ.get("SIGNALDB_TEST_POSTGRES_URL"):

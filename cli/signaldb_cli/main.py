@@ -17,6 +17,7 @@ COMMANDS = {
     "evals": "Run, upload, compare and gate eval runs.",
     "eval-sets": "Read stored eval sets.",
     "processors": "List and try out processors, which rewrite records.",
+    "webhooks": "Send alerts to Slack or your own service.",
     "admin": "Manage tenants, members, keys, eval sets and processors.",
     "personal-key": "Manage your own keys, as a member.",
     "trace": "Show a trace's spans, with the results that score them.",

@@ -18,6 +18,7 @@ from signaldb_client.calls.reviews import ReviewCalls
 from signaldb_client.calls.runs import RunCalls
 from signaldb_client.calls.tables import TableCalls
 from signaldb_client.calls.uploads import UploadCalls
+from signaldb_client.calls.webhooks import WebhookCalls
 from signaldb_client.connection import MCP_PATH, Body
 from signaldb_core.errors import BadData
 from signaldb_core.models.base import Answer
@@ -50,6 +51,7 @@ class Client(
     TableCalls,
     RunCalls,
     UploadCalls,
+    WebhookCalls,
 ):
     """Every route of the HTTP API. Safe to share between threads.
 

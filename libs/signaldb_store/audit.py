@@ -61,6 +61,12 @@ Action = Literal[
     "tenant.change",
     "tenant.create",
     "tenant.delete",
+    "webhook.change",
+    "webhook.create",
+    "webhook.delete",
+    "webhook.retry",
+    "webhook.rotate",
+    "webhook.test",
 ]
 
 

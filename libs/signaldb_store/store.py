@@ -27,6 +27,8 @@ from signaldb_store.read.records import Records
 from signaldb_store.read.runs import Runs
 from signaldb_store.read.trace_search import TraceSearch
 from signaldb_store.reviews import Reviews
+from signaldb_store.webhooks.destinations import Webhooks
+from signaldb_store.webhooks.outbox import Outbox
 from signaldb_store.write import backfill
 from signaldb_store.write.commits import Commits
 from signaldb_store.write.deletions import Deletions
@@ -59,6 +61,8 @@ class Store:
         self.read_model = ReadModel(database, self.waiting)
         self.sign_ins = SignIns(database)
         self.trace_search = TraceSearch(database)
+        self.webhooks = Webhooks(database)
+        self.outbox = Outbox(database)
         with database.read() as connection:
             self.uuid: str = connection.execute(sa.select(tables.store_info.c.uuid)).scalar_one()
 

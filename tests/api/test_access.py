@@ -21,12 +21,14 @@ from signaldb_core.models.accounts import NewApiKey, NewPersonalKey, NewTenant
 from signaldb_core.models.eval_sets import EvalSetSpec
 from signaldb_core.models.members import NewInvitation
 from signaldb_core.models.processors import ProcessorSpec
+from signaldb_core.models.webhooks import NewWebhook
 from signaldb_core.times import HOUR
 from signaldb_query.app import create_app
 from signaldb_query.auth import sessions
 from signaldb_query.mcp import server as mcp
 from signaldb_store import audit, tables
 from signaldb_store.accounts.grants import hash_key, member_credential
+from signaldb_store.webhooks import outbox
 from signaldb_web.routes import add_pages
 from support import access_rules as rules
 from support import eval_sets
@@ -40,11 +42,28 @@ RULES = {
     for name, rule in listed.items()
 }
 COMMIT = "c0ffee12"
-SECRETS = ("skipped the policy", "about refund", "invoke_agent", "hush-description", "hush@example.com")
+SECRETS = (
+    "skipped the policy",
+    "about refund",
+    "invoke_agent",
+    "hush-description",
+    "hush@example.com",
+    "hush-host",
+)
 # A visit changes these, and is no change to the tenant.
 PASSING = {"last_used_ns", "seen_ns"}
 # What storing results or decisions may change without an audit entry.
-DATA = {"results", "waiting_results", "hours", "origins", "ingests", "runs", "decisions", "review_queues"}
+DATA = {
+    "results",
+    "waiting_results",
+    "hours",
+    "origins",
+    "ingests",
+    "runs",
+    "decisions",
+    "review_queues",
+    "webhook_deliveries",
+}
 
 
 class Stage:
@@ -64,6 +83,7 @@ class Stage:
         [span, _] = agent_spans("ab" * 16, time.time_ns() - HOUR, [])
         own.put(spans=[span | {"attributes": json.dumps(json.loads(span["attributes"]) | said)}])
         self.spare_run(COMMIT)
+        self.spare_webhook("failing")
         eval_sets.create(own, [eval_sets.case("refund")], description="hush-description")
         self.accounts.create_dataset(own.id, "staging")
         return self
@@ -95,6 +115,18 @@ class Stage:
         return self.store.processors.create(
             self.place.tenant, ProcessorSpec(name=self.fresh(), redact={})
         ).name
+
+    def spare_webhook(self, name=None):
+        new = NewWebhook(name=name or self.fresh(), url="https://hush-host.test/", agents=["nobody"])
+        return self.store.webhooks.create(self.place, new).name
+
+    def spare_delivery(self):
+        """A failed one, of the webhook `failing`."""
+        sent = tables.webhook_deliveries
+        with self.store.database.write() as connection:
+            made = outbox.add(connection, self.place, "failing", 0, "alert.firing", None)
+            connection.execute(sent.update().where(sent.c.id == made).values(state="failed"))
+        return made
 
     def spare_tenant(self):
         return self.accounts.create_tenant(NewTenant(id=self.fresh(), name="Spare")).id
@@ -336,6 +368,6 @@ def test_nothing_is_seen_or_changed_from_another_tenant_or_dataset(stage, other,
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_the_tenant_itself_does_see_what_strangers_must_not(stage):
     caller, made = stage.caller("admin"), {}
-    reads = ("GET /traces/{trace_id}", "GET /eval-sets", "GET /tenants/{tenant}/members")
+    reads = ("GET /traces/{trace_id}", "GET /eval-sets", "GET /tenants/{tenant}/members", "GET /webhooks")
     seen = "".join(caller.call("api", name, *stage.call_of(rules.API[name], made))[1] for name in reads)
     assert [secret for secret in SECRETS if secret not in seen] == []

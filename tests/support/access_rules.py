@@ -25,6 +25,7 @@ GATE = [{"evals:read", "logs:read", "evals:upload"}]
 SEND = [{"evals:read", "logs:read", "evals:write", "evals:upload", "logs:write", "traces:write"}]
 PROCESSORS, WRITE_PROCESSORS = [{"processors:read"}], [{"processors:write"}]
 MANAGE = [{"tenant:manage", "admin-key"}]
+HOOKS = [{"tenant:manage"}]
 VIEWER = {f"{area}:read" for area in ("evals", "logs", "traces", "metrics", "profiles", "schema")}
 ROLES = {
     "viewer": VIEWER,
@@ -67,6 +68,8 @@ REVIEW_READ = [{"evals:write", "evals:review"}, *READ]
 NEW_QUEUE, A_QUEUE = {"name": "{fresh}", "run": "new", "evaluator": "Correctness"}, {"name": "{spare_queue}"}
 NEW_SCORES = {"scores": [{"trace_id": "5" * 32, "name": "{fresh}", "score": 0}]}
 RECENT = {"range": {"from": "now-1d", "to": "now"}}
+NEW_HOOK, A_HOOK = {"name": "{fresh}", "url": "https://hooks.test/"}, {"name": "{spare_webhook}"}
+A_DELIVERY, FIRING = {"id": "{spare_delivery}", "name": "failing"}, {"alert.firing": "on"}
 
 API = {
     "GET /whoami": Rule(ANYONE),
@@ -169,6 +172,15 @@ API = {
     "PATCH /tenants/{tenant}/members/{id}": Rule(MANAGE, OWN | A_MEMBER, {"role": "viewer"}, "member.change"),
     "DELETE /tenants/{tenant}/members/{id}": Rule(MANAGE, OWN | A_MEMBER, audit="member.remove"),
     "POST /tenants/{tenant}/members/{id}/restore": Rule(MANAGE, OWN | REMOVED, audit="member.restore"),
+    "GET /webhooks": Rule(HOOKS),
+    "POST /webhooks": Rule(HOOKS, body=NEW_HOOK, audit="webhook.create"),
+    "GET /webhook": Rule(HOOKS, A_HOOK),
+    "PATCH /webhook": Rule(HOOKS, A_HOOK, {"enabled": False}, "webhook.change"),
+    "DELETE /webhook": Rule(HOOKS, A_HOOK, audit="webhook.delete"),
+    "POST /webhook/rotate": Rule(HOOKS, A_HOOK, audit="webhook.rotate"),
+    "POST /webhook/test": Rule(HOOKS, A_HOOK, audit="webhook.test"),
+    "GET /webhook/deliveries": Rule(HOOKS, A_HOOK),
+    "POST /webhook/deliveries/retry": Rule(HOOKS, A_DELIVERY, audit="webhook.retry"),
     "GET /audit": Rule(MANAGE),
     "GET /backup": Rule(ADMIN_KEY, audit="backup.download"),
 }
@@ -241,6 +253,14 @@ PAGES = {
         MEMBER, A_PERSONAL_KEY, {"grace_seconds": "0"}, "api_key.rotate"
     ),
     "POST /settings/personal-keys/revoke": Rule(MEMBER, A_PERSONAL_KEY, audit="api_key.revoke"),
+    "GET /settings/webhooks": Rule(HOOKS),
+    "GET /settings/webhook": Rule(HOOKS, A_HOOK),
+    "POST /settings/webhooks/create": Rule(HOOKS, body=NEW_HOOK | FIRING, audit="webhook.create"),
+    "POST /settings/webhooks/change": Rule(HOOKS, A_HOOK, FIRING, "webhook.change"),
+    "POST /settings/webhooks/rotate": Rule(HOOKS, A_HOOK, {"grace_seconds": "0"}, "webhook.rotate"),
+    "POST /settings/webhooks/test": Rule(HOOKS, A_HOOK, audit="webhook.test"),
+    "POST /settings/webhooks/retry": Rule(HOOKS, A_DELIVERY, audit="webhook.retry"),
+    "POST /settings/webhooks/delete": Rule(HOOKS, A_HOOK, audit="webhook.delete"),
     "GET /settings/audit": Rule(MANAGE),
 }
 

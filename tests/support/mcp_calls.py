@@ -34,6 +34,7 @@ CALLS = {
     "get_eval_set": ({"name": "golden"}, ("evals:read",)),
     "list_processors": ({}, ("processors:read",)),
     "test_processor": ({"signal": "logs", "payload": PAYLOAD}, ("processors:read",)),
+    "list_webhooks": ({}, ("tenant:manage",)),
     "list_audit_entries": ({}, ("tenant:manage",)),
     "upload_eval_results": (RUN | {"content": "case_id,name,score\na,Tone,1"}, WRITE),
     "add_trace_scores": (SCORES, (*WRITE, "evals:score", "logs:write")),

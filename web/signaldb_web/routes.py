@@ -29,6 +29,7 @@ from signaldb_web.views import (
     settings,
     sign_in,
     upload,
+    webhooks,
 )
 
 
@@ -54,6 +55,8 @@ _GET = {
     "/settings/members": as_page(settings.show_members),
     "/settings/keys": as_page(settings.show_keys),
     "/settings/personal-keys": as_page(settings.show_keys),
+    "/settings/webhooks": as_page(webhooks.show_list),
+    "/settings/webhook": as_page(webhooks.show),
     "/settings/audit": as_page(settings.show_audit),
     "/evals": as_page(agents.show),
     "/evals/runs": as_page(runs.show_list),
@@ -88,6 +91,12 @@ _POST = {
     "/settings/personal-keys/create": as_form(settings.create_key),
     "/settings/personal-keys/rotate": as_form(settings.rotate_key),
     "/settings/personal-keys/revoke": as_form(settings.revoke_key),
+    "/settings/webhooks/create": as_form(webhooks.create),
+    "/settings/webhooks/change": as_form(webhooks.change),
+    "/settings/webhooks/rotate": as_form(webhooks.rotate),
+    "/settings/webhooks/test": as_form(webhooks.send_test),
+    "/settings/webhooks/retry": as_form(webhooks.retry),
+    "/settings/webhooks/delete": as_form(webhooks.delete),
     "/evals/run/pin": as_form(runs.pin),
     "/evals/run/close": as_form(runs.close),
     "/evals/run/delete": as_form(runs.delete),

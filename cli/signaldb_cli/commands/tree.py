@@ -24,6 +24,7 @@ from signaldb_cli.commands import (
     reviews,
     runs,
     upload,
+    webhooks,
 )
 
 evals = typer.Typer(help="Run, upload, list and compare eval runs.")
@@ -54,6 +55,7 @@ app = typer.Typer(rich_markup_mode=None, add_completion=False)
 app.add_typer(evals, name="evals")
 app.add_typer(eval_sets.commands, name="eval-sets")
 app.add_typer(processors.commands, name="processors")
+app.add_typer(webhooks.commands, name="webhooks")
 app.add_typer(admin, name="admin")
 app.add_typer(accounts.personal_keys, name="personal-key")
 app.add_typer(cases.traces)

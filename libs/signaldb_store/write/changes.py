@@ -23,7 +23,7 @@ from signaldb_store.engines.database import Database
 from signaldb_store.tables import api_keys, audit_log, members, sign_ins, tenants
 
 # Losing these does no harm.
-_UNNOTED = ("backup.download", "run.close", "sign_in")
+_UNNOTED = ("backup.download", "run.close", "sign_in", "webhook.retry", "webhook.test")
 _LIMITS = {
     api_keys: ("scopes", "dataset_ids", "expires_ns"),
     members: ("role", "removed_ns", "vouched_until_ns", "invitation_expires_ns"),

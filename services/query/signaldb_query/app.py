@@ -25,6 +25,7 @@ from signaldb_query.http import (
     reviews,
     runs,
     uploads,
+    webhooks,
 )
 from signaldb_query.operations.context import Service
 
@@ -44,6 +45,7 @@ _API = (
     judging,
     accounts,
     members,
+    webhooks,
     audit,
     backups,
 )

@@ -22,6 +22,9 @@ from signaldb_writer.local import LocalWriter
 from signaldb_writer.remote.cluster import Cluster
 from signaldb_writer.remote.protocol import Membership
 from signaldb_writer.remote.service import writer_service
+from signaldb_writer.webhooks.addresses import AllowedHost
+from signaldb_writer.webhooks.exchange import Poster
+from signaldb_writer.webhooks.sender import WebhookSender
 
 if TYPE_CHECKING:
     from signaldb_query.auth.sso_rules import SingleSignOn
@@ -151,8 +154,15 @@ class Server:
         settings = self.settings
         if "writer" in settings.roles:
             store = self._own_store
+            hooks = settings.webhooks
+            poster = Poster(list(map(AllowedHost.parse, hooks.allowed_hosts)), ca_file=hooks.ca_file)
+            sender = WebhookSender(store.outbox, poster, settings.public_url)
+            stack.callback(sender.close)
             self.writer = self._local = LocalWriter(
-                store, settings.data_dir, settings.writer, shared_jobs(store)
+                store,
+                settings.data_dir,
+                settings.writer,
+                [*shared_jobs(store), *sender.jobs(sending=hooks.enabled)],
             )
             stack.callback(self._local.close, settings.drain_timeout.total_seconds())
         if settings.database_url:  # Other processes may write to it too.
@@ -186,6 +196,7 @@ class Server:
                 limiter=limiter,
                 admin_key=settings.admin_key,
                 public_url=settings.public_url,
+                sends_webhooks=settings.webhooks.enabled,
                 mcp_allowed_origins=settings.mcp_allowed_origins,
                 is_one_of_many=bool(settings.writer_urls) or "acceptor" not in settings.roles,
             )

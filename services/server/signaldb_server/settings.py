@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import ssl
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -21,6 +22,7 @@ from pydantic_settings import NoDecode
 
 from signaldb_core.access import ROLES, AccessRule
 from signaldb_writer.settings import Duration, WriterSettings
+from signaldb_writer.webhooks.addresses import AllowedHost
 
 Role = Literal["acceptor", "writer", "query"]
 Listener = Literal["api", "otlp_http", "otlp_grpc", "writer"]
@@ -67,6 +69,19 @@ def _trace_url(url: str) -> str:
     if not re.fullmatch(r"https?://[^/\s{}]+/\S*", url) or "{trace_id}" not in url:
         raise ValueError("write it like https://jaeger.example.com/trace/{trace_id}")
     return url
+
+
+def _allowed_host(text: str) -> str:
+    AllowedHost.parse(text)
+    return text
+
+
+def _authorities(path: Path) -> Path:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except OSError:
+        raise ValueError("give a readable file of PEM certificates") from None
+    return path
 
 
 def _issuer(url: str) -> str:
@@ -158,6 +173,14 @@ class OidcSettings(BaseModel, extra="forbid", frozen=True):
         return self
 
 
+class WebhookSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[webhooks]` section: whether writers send them, and where besides public addresses."""
+
+    enabled: bool = True
+    allowed_hosts: _List[Annotated[str, AfterValidator(_allowed_host)]] = ()
+    ca_file: Annotated[Path, AfterValidator(_authorities)] | None = None
+
+
 class TraceLinkSettings(BaseModel, extra="forbid", frozen=True):
     """The `[trace_link]` section: where else people can open a trace, such as in Jaeger or Tempo."""
 
@@ -191,6 +214,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     writer: WriterSettings = WriterSettings()
     tls: TlsSettings = TlsSettings()
     oidc: OidcSettings = OidcSettings()
+    webhooks: WebhookSettings = WebhookSettings()
     trace_link: TraceLinkSettings = TraceLinkSettings()
 
     @model_validator(mode="after")

@@ -25,3 +25,11 @@ JOB_STEP_SECONDS = Histogram(
     "signaldb_chore_step_seconds", "Time of a job's step.", ["chore"], buckets=_SECONDS
 )
 WRITER_FAILURES = Counter("signaldb_writer_call_failures", "Batches that a remote writer did not take.")
+WEBHOOK_ATTEMPTS = Counter("signaldb_webhook_attempts", "Attempts to send a webhook's message.", ["outcome"])
+for _outcome in ("delivered", "bad_status", "no_answer", "refused_address"):
+    WEBHOOK_ATTEMPTS.labels(_outcome)  # From zero, so that `increase` sees the first.
+WEBHOOKS_GIVEN_UP = Counter("signaldb_webhook_given_up", "Alerts' messages that will not be tried again.")
+WEBHOOKS_PENDING = Gauge("signaldb_webhook_pending", "Messages in the outbox, which all writers share.")
+WEBHOOKS_OVERDUE = Gauge(
+    "signaldb_webhook_overdue_seconds", "The longest wait of a due message for a thread."
+)

@@ -32,6 +32,7 @@ from signaldb_query.mcp import (
     ranking,
     reviews,
     runs,
+    webhooks,
 )
 from signaldb_query.mcp.tool import Tool
 from signaldb_query.mcp.truncation import DEFAULT_BYTES, Page, fit
@@ -52,6 +53,7 @@ TOOLS = {
         eval_sets,
         queries,
         processors,
+        webhooks,
         audit,
     )
     for tool in vars(module).values()

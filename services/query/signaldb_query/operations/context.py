@@ -56,6 +56,7 @@ class Service:
     mcp_allowed_origins: tuple[str, ...] = ()
     # Where browsers reach this server. Without it, each request's own address stands in.
     public_url: str | None = None
+    sends_webhooks: bool = True
     # Whether there are acceptors in other processes, which learn of a change from the database.
     is_one_of_many: bool = False
     lanes: Lanes = field(default_factory=Lanes)
