@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from signaldb_cli import output
 from signaldb_core.present.formatting import count, dollars
+from signaldb_core.variants import params_of
 
 if TYPE_CHECKING:
     from signaldb_core.models.gate import Gate
@@ -31,6 +32,7 @@ class Confirmation:
     baseline_task: str | None
     records_tools: bool
     _done: list["Report"] = field(default_factory=list)
+    _baseline_params: Mapping[str, str] = field(default_factory=dict)
 
     def settle(self, gate: Callable[[Sequence["Rerun"]], "Gate"]) -> list["Rerun"]:
         """Rerun until `gate` wants no more. It keeps to the budget."""
@@ -40,6 +42,7 @@ class Confirmation:
             earlier.unlink()  # They belong to the results that this run has replaced.
         reruns: list[Rerun] = []
         while _is_open(answer := gate(reruns)) and len(reruns) + 2 * _TRIALS_IN_A_ROUND <= MAX_RERUNS:
+            self._baseline_params = params_of(answer.comparison.baseline.version) if answer.comparison else {}
             rounds = list(self._wanted(answer))
             if not rounds:
                 break
@@ -70,6 +73,7 @@ class Confirmation:
     def _rerun(self, side: "RerunSide", cases: "Cases", repeat: int) -> "Rerun | None":
         from signaldb_core.files.reading import read_results
         from signaldb_core.stability.reruns import rerun_of
+        from signaldb_harness.execution.params import Untyped
         from signaldb_harness.execution.targets import Elsewhere
 
         differing: dict[str, Any] = {"repeat": repeat, "run_id": None, "trace": False}
@@ -78,6 +82,7 @@ class Confirmation:
                 return None
             task = Elsewhere(self.baseline_task)
             differing |= {"task": task, "isolation": "process", "agent": self.report.agent, "version": side}
+            differing["params"] = {name: Untyped(text) for name, text in self._baseline_params.items()}
         whose = " with the baseline's task" * (side == "baseline")
         output.note(
             f"Running {count(len(cases), 'flipped case')} again{whose}: {count(repeat, 'trial')} each"

@@ -20,6 +20,7 @@ from signaldb_core.records import arrays
 from signaldb_core.records.columns import REVIEW, SCORING
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.stability.history import LoadedRun
+from signaldb_core.variants import split_version
 
 if TYPE_CHECKING:
     from signaldb_client import Client
@@ -34,6 +35,7 @@ class LocalSide:
     removed_cases: Collection[str] = ()  # Taken out of its eval set before it ran.
     edited_cases: Mapping[str, int] | None = None  # As in `RunState`, for a file that is no export.
     subject: tuple[str | None, str | None] = (None, None)  # A file's agent and set.
+    variant: str = ""  # The label of a file's parameters.
 
     @classmethod
     def of_file(cls, name: str, file: ResultsFile) -> Self:
@@ -48,7 +50,7 @@ class LocalSide:
             about = {"set_version": state.set_version, "started_at": state.started_at}
             about |= {"status": "running"} if state.still_open else {}
         described = replace(data, describe=lambda each: data.describe(each).model_copy(update=about))
-        return cls(described, state, subject=(file.agent, file.set))
+        return cls(described, state, subject=(file.agent, file.set), variant=split_version(file.version)[1])
 
     @classmethod
     def download(cls, client: "Client", run: Run) -> Self:
@@ -109,6 +111,8 @@ def earlier_files(baseline: LocalSide, files: Sequence[tuple[Path, LocalSide]]) 
             output.warn(f"{file} is not used as history, since it ran only some of its set's cases")
         elif any(a and b and a != b for a, b in zip(side.subject, baseline.subject, strict=True)):
             output.warn(f"{file} is not used as history, since its agent or set is not the baseline's")
+        elif side.variant != baseline.variant:
+            output.warn(f"{file} is not used as history, since its parameters are not the baseline's")
         elif started and file in times and times[file] > started:
             output.warn(f"{file} is not used as history, since it started after the baseline")
         else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from signaldb_core.errors import BadData, NotFound
+from signaldb_core.variants import split_version
 
 if TYPE_CHECKING:
     from signaldb_client import Client
@@ -54,12 +55,13 @@ class MergeBase:
         from signaldb_core.models.decisions import SHORTEST_COMMIT
 
         base = f"{self.commits[0][:12]}, where this branch left {self.branch}"
-        if len(version or "") >= SHORTEST_COMMIT and self.commits[0].startswith(version or ""):
+        commit, label = split_version(version)
+        if len(commit) >= SHORTEST_COMMIT and self.commits[0].startswith(commit):
             raise NotFound(
                 f"{NAME} is the candidate's own commit, {self.commits[0][:12]}, which is on {self.branch}:"
                 " there, compare with @pinned or @previous"
             )
-        found = client.run_of_commits(self.commits, agent=agent, set=set)
+        found = client.run_of_commits(self.commits, agent=agent, set=set, like=label or None)
         whose = (f" of {agent!r}" if agent else "") + (f" on the set {set!r}" if set else "")
         missing = f"no whole run{whose} has as its version the commit {base}"
         if found.commit is None or found.run is None:

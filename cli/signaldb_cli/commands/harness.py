@@ -1,6 +1,7 @@
 """`evals run` and `evals send`: run an agent on cases, and store what it scored."""
 
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict, replace
 from functools import partial
@@ -18,13 +19,16 @@ from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect, is_configured
 from signaldb_cli.flags.groups import with_flag_groups
 from signaldb_cli.flags.options import flag, switch
+from signaldb_cli.flags.variants import VariantFlags, files_for
 from signaldb_cli.reports import Reports
 from signaldb_core.errors import BadData, SignalDBError
 from signaldb_core.files.options import ReadOptions
 
 if TYPE_CHECKING:
+    from signaldb_cli.views.harness import Summary
     from signaldb_client import Client
     from signaldb_harness import Cases, Report
+    from signaldb_harness.privacy import Privacy
 
 commands = typer.Typer()
 
@@ -42,6 +46,7 @@ def run(
     task: str | None = flag(flags.CODE, "A function of a case. MODULE may be a .py file."),
     evaluators: str | None = flag(flags.CODE, "An evaluator, a list of them, or a function that makes them."),
     how: flags.RunFlags,
+    variants: VariantFlags,
     subset: flags.SubsetFlags,
     encoding: results_files.Encoding = None,
     models: flags.ModelFlags,
@@ -63,9 +68,14 @@ def run(
     import signaldb_harness as harness
     from signaldb_harness.evaluators.base import as_evaluators
     from signaldb_harness.execution import targets
-    from signaldb_harness.sending import command_to_send, span_sender
+    from signaldb_harness.privacy import Privacy
+    from signaldb_harness.sending import span_sender
 
-    read = [Path(source), subset.only_unresolved, models.system_prompt, record, replay]
+    combinations = variants.combinations()
+    if variants.matrix:
+        _refuse_for_matrix(checks, {"--record": record, "--only-unresolved": subset.only_unresolved})
+    prompts = [Path(each["system_prompt"]) for each in combinations if "system_prompt" in each and not task]
+    read = [Path(source), subset.only_unresolved, models.system_prompt, *prompts, record, replay]
     after = after_run.Checks.parse(checks, reports, list(filter(None, (*read, how.out))))
     _check_baseline(ctx, after, how.out, [*read, checks.policy])
     client = connect(ctx) if is_configured(ctx) and not no_upload else None
@@ -75,15 +85,24 @@ def run(
     if not len(cases):
         output.note(f"Every case passed in {subset.only_unresolved}: there is nothing to run.")
         raise typer.Exit(exits.TROUBLE if checks.gate or checks.conditions else exits.OK)
-    if client and how.run_id:
-        _check_run_id(client, how.run_id, cases)
+    places: list[dict[str, Any]] = (
+        _places(combinations, how, cases) if variants.matrix else [{"run_id": how.run_id, "out": how.out}]
+    )
+    for place in places:
+        _check_out(place["out"], read)
+        if client and place["run_id"]:
+            _check_run_id(client, place["run_id"], cases)
     reruns.check(gates=checks.gate)
 
     # What the agent prints must not end up in the JSON.
     aside = partial(redirect_stdout, sys.stderr) if as_json else nullcontext
     with aside():
+        privacy = Privacy(not no_redact, redact_field or ())
+        runs = [
+            place | _variant(models.target(task, how.timeout, params), how.version, params, privacy)
+            for place, params in zip(places, combinations, strict=True)
+        ]
         settings: dict[str, Any] = {
-            "task": models.task(task, how.timeout),
             "evaluators": as_evaluators(targets.load_evaluators(evaluators) if evaluators else ()),
             **asdict(how),
             "trace": client is not None if trace is None else trace,
@@ -101,20 +120,15 @@ def run(
         with aside(), views.harness.trial_bar(len(chosen) * own["repeat"]) as advance:
             return harness.run(chosen, **own, progress=advance)
 
-    try:
-        report = run_cases(cases)
-    except harness.Interrupted as stopped:
-        done, file = len(stopped.report.trials), stopped.report.file
-        kept = f"are in {file}" if done else "had finished"
-        output.complain(f"{done:,} of {len(cases) * how.repeat:,} trials {kept}", label="interrupted")
-        if done:
-            output.note(f"To store them as they are: {command_to_send(file)}")
-        raise typer.Exit(exits.INTERRUPTED) from None
+    starts = [partial(_whole_run, partial(run_cases, cases, **own), len(cases) * how.repeat) for own in runs]
+    if variants.matrix:
+        raise typer.Exit(_run_matrix(ctx, starts, client, otlp_url, as_json))
+    report = starts[0]()
     if not reruns.no_confirm:
         confirmation = Confirmation(
             cases=cases,
             report=report,
-            run=run_cases,
+            run=partial(run_cases, **runs[0]),
             baseline_task=reruns.baseline_task,
             records_tools=record is not None,
         )
@@ -124,6 +138,96 @@ def run(
     except harness.Interrupted:
         output.complain(f"the run is whole in {report.file}, but was not gated", label="interrupted")
         raise typer.Exit(exits.INTERRUPTED) from None
+
+
+def _whole_run(start: Callable[[], "Report"], trials: int) -> "Report":
+    import signaldb_harness as harness
+    from signaldb_harness.sending import command_to_send
+
+    try:
+        return start()
+    except harness.Interrupted as stopped:
+        done, file = len(stopped.report.trials), stopped.report.file
+        kept = f"are in {file}" if done else "had finished"
+        output.complain(f"{done:,} of {trials:,} trials {kept}", label="interrupted")
+        if done:
+            output.note(f"To store them as they are: {command_to_send(file)}")
+        raise typer.Exit(exits.INTERRUPTED) from None
+
+
+def _variant(
+    target: dict[str, Any], version: str, params: Mapping[str, str], privacy: "Privacy"
+) -> dict[str, Any]:
+    """What the harness's `run` takes for it, checked before the first variant has cost anything."""
+    from signaldb_core.variants import with_params
+    from signaldb_harness.execution.params import WithParams, refuse_secrets
+    from signaldb_harness.execution.targets import load_task
+
+    refuse_secrets(labelled := with_params(version, params), privacy)
+    if target["params"]:
+        load_task(WithParams(**target))
+    return target | {"version": version if target["params"] else labelled}
+
+
+def _refuse_for_matrix(checks: after_run.CheckFlags, others: Mapping[str, object]) -> None:
+    given = {
+        "--gate": checks.gate,
+        "--compare-to": checks.compare_to is not None,
+        "--fail-if": checks.conditions,
+    }
+    for name, value in (given | dict(others)).items():
+        if value:
+            raise BadData(f"{name} is for one run: choose with --matrix, then run the choice with --param")
+
+
+def _places(
+    combinations: Sequence[dict[str, str]], how: flags.RunFlags, cases: "Cases"
+) -> list[dict[str, Any]]:
+    """Each combination's run id and file."""
+    from signaldb_core.files.run_values import check_run_values
+    from signaldb_core.variants import with_params
+    from signaldb_harness.execution.runner import default_file
+
+    named = check_run_values({"set": how.set or cases.name, "run_id": how.run_id})
+    files = files_for(
+        combinations, how.out or default_file(named["set"] or "").with_suffix(""), is_folder=not how.out
+    )
+    return [
+        check_run_values({"run_id": named["run_id"] and named["run_id"] + with_params("", params)})
+        | {"out": file}
+        for params, file in zip(combinations, files, strict=True)
+    ]
+
+
+def _run_matrix(
+    ctx: typer.Context,
+    starts: Sequence[Callable[[], "Report"]],
+    client: "Client | None",
+    otlp_url: str | None,
+    as_json: bool,
+) -> int:
+    from signaldb_cli.checks.matrix import rank_variants
+
+    reports, summaries, code = [], [], exits.OK
+    for number, start in enumerate(starts, 1):
+        report = start()
+        summary, trouble = _store(report, client, otlp_url)
+        views.harness.note_variant(summary, number, len(starts))
+        output.warn(*summary.warnings)
+        if trouble:
+            output.complain(f"{report.version}: {trouble}")
+            code = exits.TROUBLE
+        report.trials = []  # Their texts are in the file.
+        reports.append(report)
+        summaries.append(summary)
+    matrix = views.harness.MatrixSummary(runs=summaries)
+    try:
+        matrix.ranking, matrix.link = rank_variants(reports, lambda: client or connect(ctx))
+    except SignalDBError as error:
+        output.complain(f"the runs are saved, but ranking them failed: {error}")
+        code = exits.TROUBLE
+    output.show(matrix, views.harness.show_matrix, as_json)
+    return code
 
 
 def _check_baseline(
@@ -137,6 +241,10 @@ def _check_baseline(
         read = [*read, baseline, *after.history]
     elif after.baseline is not None and not is_configured(ctx):
         raise BadData(f"--compare-to {after.baseline!r} is not a file, and there is no API key for a server")
+    _check_out(out, read)
+
+
+def _check_out(out: Path | None, read: Sequence[Path | None]) -> None:
     for file in filter(None, read):
         if out and file.resolve() == out.resolve():
             raise BadData(f"--out would overwrite {file}, which this command reads")
@@ -167,14 +275,8 @@ def cases_named(ctx: typer.Context, source: str, encoding: str | None) -> "Cases
     return cases
 
 
-def _conclude(
-    ctx: typer.Context,
-    report: "Report",
-    client: "Client | None",
-    otlp_url: str | None,
-    after: after_run.Checks,
-    as_json: bool,
-) -> int:
+def _store(report: "Report", client: "Client | None", otlp_url: str | None) -> tuple["Summary", str | None]:
+    """Send it, if there is a server. Also gives what is wrong with it."""
     import signaldb_harness as harness
 
     trouble = None
@@ -183,6 +285,18 @@ def _conclude(
     except SignalDBError as error:
         trouble = str(error)
     summary = views.harness.summary_of(report)
+    return summary, trouble or ("no trial could be judged" if summary.results == summary.errors else None)
+
+
+def _conclude(
+    ctx: typer.Context,
+    report: "Report",
+    client: "Client | None",
+    otlp_url: str | None,
+    after: after_run.Checks,
+    as_json: bool,
+) -> int:
+    summary, trouble = _store(report, client, otlp_url)
     output.show(summary, lambda summary: views.harness.show_report(summary, report), as_json)
     for warning in summary.warnings:
         output.warn(warning)
@@ -192,8 +306,6 @@ def _conclude(
         code = after.run(client, report.upload, as_json=as_json)
     elif after.baseline is not None or after.conditions:
         code = after.run_on_file(report.file, lambda: client or connect(ctx), as_json=as_json)
-    if not trouble and summary.results == summary.errors:
-        trouble = "no trial could be judged"
     if trouble:
         output.complain(trouble)
     return code or (exits.TROUBLE if trouble else exits.OK)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -52,6 +52,7 @@ def rank(
     files = sum(isinstance(side, Path) for side in sides)
     systems: Sequence[str | None] = reading.systems or (None,)
     check_run_count(len(sides) + files * (len(systems) - 1))
+    link = None
     if files:
         from signaldb_cli.checks.many_runs import local_runs
         from signaldb_core.ranking.outcomes import RankTerms
@@ -75,10 +76,6 @@ def rank(
             limit=limit,
             offset=offset,
         )
-    output.show(published(ranking), views.ranking.show_ranking, as_json)
-    if not files and not as_json:
-        path = ranking_path(
-            (each.run_id for each in ranking.systems), evaluator=evaluator, by=by, cases_in=cases_in
-        )
-        output.line()
-        output.line(f"Ranking: {client().page_url(path)}")
+        run_ids = [each.run_id for each in ranking.systems]
+        link = client().page_url(ranking_path(run_ids, evaluator=evaluator, by=by, cases_in=cases_in))
+    output.show(published(ranking), partial(views.ranking.show_ranking, link=link), as_json)

@@ -1,6 +1,7 @@
 """The flags of `evals run`, and the task and models that they name."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from signaldb_harness import Cases, OpenAIModel
 
 CODE, STORE = "MODULE:NAME", "DIR|s3://BUCKET/PREFIX"
+_OF_THE_MODEL = ("model", "provider", "base_url", "system_prompt")
 
 Embedder = Annotated[
     str | None,
@@ -102,21 +104,49 @@ class ModelFlags:
     judge_provider: str | None = flag("NAME", "As --provider, for the judge.")
     judge_base_url: str | None = flag("URL", "As --base-url, for the judge.")
 
-    def task(self, named: str | None, timeout: float | None) -> "str | OpenAIModel":
+    def target(self, named: str | None, timeout: float | None, params: Mapping[str, str]) -> dict[str, Any]:
+        """The `task` and `params` of the harness's `run`. A model is given its parameters here."""
         from signaldb_harness.case_files import read_text
+        from signaldb_harness.execution.params import Untyped
 
-        if (named is None) == (self.model is None):
+        own = replace(self, **self._own_params(params)) if named is None else self
+        if (named is None) == (own.model is None):
             raise BadData("give either --task or --model")
-        if self.system_prompt and self.model is None:
+        if own.system_prompt and own.model is None:
             raise BadData("--system-prompt needs --model")
-        system = read_text(self.system_prompt, None).decode() if self.system_prompt else None
-        patience = {"timeout": timeout} if timeout else {}
-        return (
-            model_of("", self.model, self.provider, self.base_url, system=system, **patience) or named or ""
-        )
+        system = read_text(own.system_prompt, None).decode() if own.system_prompt else None
+        settings = ({"timeout": timeout} if timeout else {}) | (_request(params) if named is None else {})
+        if model := model_of("", own.model, own.provider, own.base_url, system=system, **settings):
+            return {"task": model, "params": {}}
+        return {"task": named, "params": {name: Untyped(text) for name, text in params.items()}}
+
+    def _own_params(self, params: Mapping[str, str]) -> dict[str, Any]:
+        """Those that stand for one of these flags."""
+        found = {name: params[name] for name in _OF_THE_MODEL if name in params}
+        for name in found:
+            if getattr(self, name) is not None:
+                raise BadData(f"{name} is given both as a parameter and as --{name.replace('_', '-')}")
+        return {name: Path(text) if name == "system_prompt" else text for name, text in found.items()}
 
     def judge(self) -> "OpenAIModel | None":
         return model_of("judge-", self.judge_model, self.judge_provider, self.judge_base_url)
+
+
+def _request(params: Mapping[str, str]) -> dict[str, Any]:
+    """A model's other parameters go into each request, also those that only its provider knows."""
+    from signaldb_core.semconv import SAMPLING
+    from signaldb_harness.execution.params import typed
+
+    for name in sorted(params.keys() & {"messages", "stream", "system"}):
+        raise BadData(f"{name} cannot be a model's parameter: for a prompt, use system_prompt=FILE")
+    body = {name: typed(name, text) for name, text in params.items() if name not in _OF_THE_MODEL}
+    known = {
+        name: typed(name, params[name], "int" if name == "max_tokens" else "float")
+        for name in SAMPLING
+        if name in params
+    }
+    rest = {name: value for name, value in body.items() if name not in known}
+    return known | ({"extra_body": rest} if rest else {})
 
 
 def model_of(

@@ -41,7 +41,7 @@ class Results:
         identity = RunIdentity(run_id=str(uuid.uuid4()), set_version=None, **named)  # type: ignore[arg-type]
         if given.signaldb_out == "":
             raise BadData("--signaldb-out needs a file's name")
-        self._path = config.invocation_params.dir / (given.signaldb_out or default_file(identity))
+        self._path = config.invocation_params.dir / (given.signaldb_out or default_file(identity.set))
         self._gate = None if given.signaldb_gate is None else SessionGate(config, self._path)
         self._lines = Lines(identity)
         self._trials, self._gaps = Counter[str](), dict[str, None]()

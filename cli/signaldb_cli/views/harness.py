@@ -11,9 +11,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from signaldb_cli import output
 from signaldb_cli.output import BAD, CAUTION, FAINT, STRONG, Part
 from signaldb_cli.tables import facts
+from signaldb_cli.views.ranking import show_ranking
 from signaldb_cli.views.runs import _show_evaluators, spent
+from signaldb_core.models.base import Answer, Omittable
+from signaldb_core.models.ranking import Ranking
 from signaldb_core.models.runs import RunFigures
 from signaldb_core.present import formatting
+from signaldb_core.variants import params_of
 from signaldb_harness import Report, Trial
 
 _LISTED_CASES = 10
@@ -27,6 +31,7 @@ class Summary(RunFigures):
     run_id: str
     agent: str
     version: str
+    params: Omittable[dict[str, str] | None] = None
     set: str
     set_version: str
     case_subset: str | None
@@ -39,6 +44,15 @@ class Summary(RunFigures):
     warnings: list[str]
 
 
+class MatrixSummary(Answer):
+    """The runs of `evals run --matrix`, as `--json` prints them."""
+
+    schema_version: int = 1
+    runs: list[Summary]
+    ranking: Ranking | None = None
+    link: Omittable[str | None] = None
+
+
 def summary_of(report: Report) -> Summary:
     found = dict(report.figures)
     if report.upload:  # The server's figures follow the evaluators' settings there.
@@ -47,6 +61,7 @@ def summary_of(report: Report) -> Summary:
     return Summary(
         **found,
         **{name: getattr(report, name) for name in own},
+        params=params_of(report.version) or None,
         file=str(report.file),
         stored=report.upload is not None,
         trials=len(report.trials),
@@ -77,6 +92,19 @@ def show_report(summary: Summary, report: Report) -> None:
         _show_causes(summary.unresolved[:_LISTED_CASES], report)
         if rest := len(summary.unresolved[_LISTED_CASES:]):
             output.line((f"  and {rest:,} more", FAINT))
+
+
+def note_variant(summary: Summary, number: int, of: int) -> None:
+    crashed = f", {formatting.count(summary.task_errors, 'task error')}" * bool(summary.task_errors)
+    kept = summary.file + f", stored as {summary.run_id}" * summary.stored
+    passed = f": {formatting.percent(summary.pass_rate)}{crashed}"
+    output.note((f"{number} of {of} ", FAINT), (summary.version, STRONG), passed, (f", in {kept}", FAINT))
+
+
+def show_matrix(matrix: MatrixSummary) -> None:
+    if matrix.ranking:
+        output.line()
+        show_ranking(matrix.ranking, matrix.link)
 
 
 def _show_causes(cases: list[str], report: Report) -> None:

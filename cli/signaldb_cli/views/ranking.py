@@ -10,7 +10,7 @@ from signaldb_core.present import ranking as words
 _LOST = {"skipped": "-", "crashed": "!", "unjudged": "?"}
 
 
-def show_ranking(ranking: Ranking) -> None:
+def show_ranking(ranking: Ranking, link: str | None = None) -> None:
     output.prose((words.headline(ranking), STRONG))
     output.prose((words.basis(ranking), FAINT))
     for difference in ranking.differences:
@@ -35,6 +35,9 @@ def show_ranking(ranking: Ranking) -> None:
             for case in ranking.grid
         )
         output.line(("✓ best  ✗ worst  1-9 tenths between  - skipped  ! crashed  ? unjudged", FAINT))
+    if link:
+        output.line()
+        output.line(f"Ranking: {link}")
     output.warn(*ranking.warnings)
 
 

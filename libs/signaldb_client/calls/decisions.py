@@ -26,10 +26,18 @@ class DecisionCalls(Connection):
         self._delete("/evals/policy", {"agent": agent})
 
     def run_of_commits(
-        self, commits: Sequence[str], *, agent: str | None = None, set: str | None = None
+        self,
+        commits: Sequence[str],
+        *,
+        agent: str | None = None,
+        set: str | None = None,
+        like: str | None = None,
     ) -> CommitRun:
-        """The run of the first of these git commits that has one, by its version."""
-        asked: Params = {"commit": list(commits), "agent": agent, "set": set}
+        """The run of the first of these git commits that has one, by its version.
+
+        Runs with the parameters of the version `like` come before those with none.
+        """
+        asked: Params = {"commit": list(commits), "agent": agent, "set": set, "like": like}
         return self._call(CommitRun, "GET", "/evals/run/of-commits", asked)
 
     def decisions(self, run: str, *, agent: str | None = None, set: str | None = None) -> DecisionList:

@@ -110,6 +110,7 @@ class Run(RunFigures):
     )
     agent: str | None
     version: str | None
+    params: Omittable[dict[str, str] | None] = Field(default=None, description="Those that end `version`.")
     started_at: Moment | None = Field(description="Null only for a local file.")
     last_result_at: Moment | None
     status: Literal["running", "complete", "partial"]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from signaldb_core.compare.warnings import listed, settings_command
 from signaldb_core.errors import BadData
+from signaldb_core.models.base import Direction
 from signaldb_core.models.ranking import CasesIn, Loss, RankedBy, RunDifference
 from signaldb_core.present.formatting import count
 from signaldb_core.ranking.run_cells import RunCells, read_runs
@@ -192,7 +193,7 @@ def _usage(shared: SharedCells, counted: Flags) -> tuple[list[float | None], lis
 
 
 def _direction_warnings(source: RunSource, names: list[str], rules: dict[str, Rule]) -> list[str]:
-    def sent(name: str) -> set[object]:
+    def sent(name: str) -> set[Direction | None]:
         return {each.observed[name].direction for each in source.entrants if name in each.observed} - {None}
 
     return [

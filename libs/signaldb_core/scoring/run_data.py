@@ -12,6 +12,7 @@ from signaldb_core.records import arrays
 from signaldb_core.records.columns import NO_ROWS
 from signaldb_core.scoring.set_labels import Labels
 from signaldb_core.scoring.usage import Usage
+from signaldb_core.variants import params_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +40,9 @@ class RunData:
         whole = arrays.present(results, "trace_id") & ~arrays.present(results, "error")
         if "time_ns" not in results.column_names and results.num_rows:
             results = results.append_column("time_ns", pa.array(np.arange(results.num_rows)))
-        about = {"run_id": name, "agent": agent, "version": version, "set": set}
+        about: dict[str, object] = {"run_id": name, "agent": agent, "version": version, "set": set}
         about |= {
+            "params": params_of(version) or None,
             "case_subset": next(iter(arrays.encode(results, "case_subset")[0]), None),
             "started_at": None,
             "last_result_at": None,

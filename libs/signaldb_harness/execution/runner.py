@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +20,7 @@ from signaldb_harness.evaluators.base import as_evaluators, is_number, texts
 from signaldb_harness.evaluators.plans import plan
 from signaldb_harness.evaluators.similarity import Embedder
 from signaldb_harness.execution import targets
+from signaldb_harness.execution.params import Param, WithParams, labelled, refuse_secrets
 from signaldb_harness.execution.processes import Children, Setup
 from signaldb_harness.execution.saving import Finished, Saving
 from signaldb_harness.execution.thread_pools import passing_on_context
@@ -56,7 +57,7 @@ class Interrupted(KeyboardInterrupt):
 
 def run(
     cases: Iterable[Case] | _FilePath,
-    task: Callable[[Case], Any] | str,
+    task: Callable[..., Any] | str,
     evaluators: Iterable[Any] = (),
     *,
     repeat: int = 1,
@@ -67,6 +68,7 @@ def run(
     out: _FilePath | None = None,
     agent: str | None = None,
     version: str = "dev",
+    params: Mapping[str, Param] | None = None,
     set: str | None = None,
     run_id: str | None = None,
     client: "Client | None" = None,
@@ -85,7 +87,8 @@ def run(
 
     `task` is a plain or async function of a case, or its name as `module:attr`. `timeout` bounds each
     attempt and each evaluator, in seconds. With `client`, the run's spans are kept, and it is then sent.
-    `payloads` is a folder or an `s3://` URL, for the whole inputs and outputs.
+    `payloads` is a folder or an `s3://` URL, for the whole inputs and outputs. `params` go to the task as
+    keyword arguments, and label the version.
 
     Raises:
         BadData: Before anything has run.
@@ -102,15 +105,17 @@ def run(
         raise BadData("a run either records or replays its tool calls")
     if redact_fields and not redact:
         raise BadData("fields to redact were given, but redaction is off")
-    function = _not_here if isinstance(task, targets.Elsewhere) else targets.load_task(task)
+    target, version = WithParams(task, dict(params or {})), labelled(version, params or {})
+    function = _not_here if isinstance(task, targets.Elsewhere) else targets.load_task(target)
     plans = plan(cases, as_evaluators(evaluators), judge_model, embedder)
     identity = _identity(cases, function, agent=agent, version=version, set=set, run_id=run_id)
-    path = default_file(identity) if out is None else Path(out)
+    path = default_file(identity.set) if out is None else Path(out)
     _check_distinct(cases._origin.file, record or replay, path)
     if client is not None:
         span_sender(client, otlp_url)  # Refuses a bad URL now.
     traced = client is not None if trace is None else trace
     privacy = Privacy(redact, texts(redact_fields, "a field to redact", allow_none=True))
+    refuse_secrets(identity.version, privacy)
     calls = record or replay
     store = None if payloads is None else Payloads(payloads)
     kept = RunPayloads(store, spare=path.with_name(f"{path.name}.payloads")) if store else None
@@ -120,7 +125,7 @@ def run(
     with _stop_requests() as stops, ExitStack() as stack:
         children = None
         if isolation == "process":
-            setup = Setup(task=task, identity=identity, privacy=privacy, recording=recording, traced=traced)
+            setup = Setup(task=target, identity=identity, privacy=privacy, recording=recording, traced=traced)
             stack.callback((children := Children(setup)).close)
             _try_out(children)
         planned, subset = len(cases) * repeat, privacy.maybe(cases.case_subset)
@@ -232,9 +237,9 @@ def _identity(cases: Cases, task: object, **given: str | None) -> RunIdentity:
     return RunIdentity(**{name: value or "" for name, value in values.items()}, set_version=cases.version)
 
 
-def default_file(identity: RunIdentity) -> Path:
+def default_file(eval_set: str) -> Path:
     now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-    return DEFAULT_FOLDER / f"{identity.set}-{now}-{uuid.uuid4().hex[:6]}.jsonl"
+    return DEFAULT_FOLDER / f"{eval_set}-{now}-{uuid.uuid4().hex[:6]}.jsonl"
 
 
 def _check_distinct(*files: _FilePath | None) -> None:
@@ -252,7 +257,8 @@ def _not_here(case: Case) -> None:
 def check_elsewhere(task: str) -> None:
     """Raises `BadData` unless a child process can load the task."""
     nobody = RunIdentity(run_id="", agent="", version="", set="", set_version=None)
-    children = Children(Setup(task=task, identity=nobody, privacy=Privacy(), recording=None, traced=False))
+    target = WithParams(task, None)
+    children = Children(Setup(task=target, identity=nobody, privacy=Privacy(), recording=None, traced=False))
     try:
         children.take()
     except Described as error:

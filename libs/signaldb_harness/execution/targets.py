@@ -14,6 +14,7 @@ from typing import Any
 
 from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
+from signaldb_harness.execution.params import WithParams, bound
 from signaldb_harness.privacy import Privacy
 from signaldb_harness.values import describe
 
@@ -37,12 +38,18 @@ def load(target: str) -> Any:
 
 
 def load_task(task: Any) -> Callable[[Case], Any]:
-    """From a function, or its name."""
+    """From a function, its name, or `WithParams`."""
+    task, params = (task.task, task.params) if isinstance(task, WithParams) else (task, {})
     task = load(task) if isinstance(task, str) else task
+    if params:
+        return bound(task, params)
     try:
-        inspect.signature(task).bind(None)
+        signature = inspect.signature(task)
+        (signature.bind_partial if params is None else signature.bind)(None)
     except TypeError:
-        raise BadData("the task must be a function that takes one argument, the case") from None
+        raise BadData(
+            "the task must be a function that takes one argument, the case, and any other as a --param"
+        ) from None
     except ValueError:  # Written in C, with no signature to check.
         pass
     return task  # type: ignore[no-any-return]

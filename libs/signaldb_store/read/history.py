@@ -12,18 +12,19 @@ from signaldb_store.derived.run_records import by_run, of_runs, read_marked
 from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
-from signaldb_store.read.runs import StoredRun, runs_where
+from signaldb_store.read.runs import StoredRun, runs_where, same_variant
 from signaldb_store.tables import decisions, results, runs, within
 
 
 def earlier_runs(database: Database, baseline: StoredRun, candidate: StoredRun | None) -> list[StoredRun]:
-    """The newest whole runs of its agent and set that started before it, and that no gate failed.
+    """The newest whole runs of its agent, set and parameters before it that no gate failed.
 
     A run that failed and then served as a baseline was accepted as it was. The agent before it was a
     better one, so history ends there.
     """
     key = baseline.dataset_key
     alike = [runs.c.agent == baseline.agent, runs.c.set == baseline.set, runs.c.case_subset.is_(None)]
+    alike.append(same_variant(baseline))
     was_baseline = runs.c.run.in_(sa.select(decisions.c.baseline).where(within(decisions, key)))
     accepted = was_failed(key) & (was_baseline | runs.c.pinned_ns.is_not(None) | (runs.c.run == baseline.run))
     since = sa.select(sa.func.coalesce(sa.func.max(runs.c.started_ns), -1)).where(

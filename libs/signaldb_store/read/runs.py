@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.sql import ColumnElement
 
 from signaldb_core.access import SERVER, Actor, DatasetKey
+from signaldb_core.variants import split_version
 from signaldb_store import audit, tables
 from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.engines.database import Database
@@ -61,6 +62,13 @@ _NAMES = [field.name for field in fields(StoredRun) if field.name != "dataset_ke
 _COLUMNS = [runs.c[name] for name in _NAMES]
 _NEWEST_FIRST = (runs.c.started_ns.desc(), runs.c.run_id)
 _WHOLE = runs.c.case_subset.is_(None)
+_PLAIN = ~sa.func.coalesce(runs.c.version, "").like("%[%=%]")
+
+
+def same_variant(run: StoredRun) -> ColumnElement[bool]:
+    """Selects the runs with its parameters, or with none if it has none."""
+    label = split_version(run.version)[1]
+    return runs.c.version.endswith(label, autoescape=True) if label else _PLAIN
 
 
 def of_run(run: StoredRun) -> ColumnElement[bool]:
@@ -131,24 +139,23 @@ class Runs:
         return self._read(dataset_key, query.order_by(ranked.c.run_id))
 
     def previous_ids(self, dataset_key: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
-        """For each run that has one, the newest whole run that started before it, of its agent and set."""
-        whole = [run for run in later if run.case_subset is None]
-        if len(whole) < 2:
+        """For each run that has one, the newest whole run before it, of its agent, set and parameters."""
+        usual = [run for run in later if run.case_subset is None and not split_version(run.version)[1]]
+        if len(usual) < 2:
             return self._previous_one_by_one(dataset_key, later)
-        subsets = [run for run in later if run.case_subset is not None]
-        return self._previous_in_one_pass(dataset_key, whole) | self._previous_one_by_one(
-            dataset_key, subsets
-        )
+        rest = list(set(later) - set(usual))
+        return self._previous_in_one_pass(dataset_key, usual) | self._previous_one_by_one(dataset_key, rest)
 
     def _previous_one_by_one(self, dataset_key: DatasetKey, later: Sequence[StoredRun]) -> dict[str, str]:
         """A search needs only the first row of an index, and serves every run since the one it finds."""
-        searched: dict[tuple[str | None, str | None], StoredRun | None] = {}
+        searched: dict[tuple[str | None, str | None, str], StoredRun | None] = {}
         previous = {}
         for run in sorted(later, key=lambda run: -run.started_ns):
-            key = run.agent, run.set
+            key = run.agent, run.set, split_version(run.version)[1]
             found = searched.get(key)
             if key not in searched or (found and found.started_ns >= run.started_ns):
-                conditions = (*_alike(RunFilter(), run), _WHOLE, runs.c.started_ns < run.started_ns)
+                alike = (*_alike(RunFilter(), run), same_variant(run), _WHOLE)
+                conditions = (*alike, runs.c.started_ns < run.started_ns)
                 newest = _select(dataset_key, *conditions).order_by(*_NEWEST_FIRST).limit(1)
                 found = searched[key] = next(iter(self._read(dataset_key, newest)), None)
             if found:
@@ -169,7 +176,7 @@ class Runs:
         starts = [run.started_ns for run in later]
         linked = (
             sa.select(*keys, before.label("before"))
-            .where(within(runs, dataset_key), *alike, _WHOLE, runs.c.started_ns <= max(starts))
+            .where(within(runs, dataset_key), *alike, _WHOLE, _PLAIN, runs.c.started_ns <= max(starts))
             .group_by(*keys)
             .subquery()
         )

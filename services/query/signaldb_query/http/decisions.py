@@ -52,9 +52,12 @@ def find_run_of_commits(
     ],
     agent: str | None = None,
     set: str | None = None,
+    like: Annotated[
+        str | None, Query(max_length=256, description="A version whose parameters to prefer.")
+    ] = None,
 ) -> CommitRun:
     """The run of the first commit that has one: a whole run whose version is its hash, or starts it."""
-    return commits.find_run_of(context, commit, agent=agent, set=set)
+    return commits.find_run_of(context, commit, agent=agent, set=set, like=like)
 
 
 @router.get("/evals/run/decisions")

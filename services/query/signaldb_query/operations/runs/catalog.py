@@ -12,6 +12,7 @@ from signaldb_core.models.runs import SET_ASIDE, Run, RunFigures, RunList, SetCo
 from signaldb_core.present.formatting import count as counted
 from signaldb_core.records.batch import Batch
 from signaldb_core.times import MINUTE, parse_window, to_datetime
+from signaldb_core.variants import params_of
 from signaldb_ingest.pipeline import for_writer
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.eval_sets.replays import coverages
@@ -54,6 +55,7 @@ def describe(
         case_subset=run.case_subset,
         agent=run.agent,
         version=run.version,
+        params=params_of(run.version) or None,
         started_at=to_datetime(run.started_ns),
         last_result_at=to_datetime(run.last_result_ns),
         status="running" if running else "partial" if reasons or lost else "complete",

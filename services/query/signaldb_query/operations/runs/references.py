@@ -1,11 +1,12 @@
 """Finds the run that an id, `latest:VERSION`, `@pinned` or `@previous` names."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from signaldb_core.compare.warnings import still_waiting
 from signaldb_core.errors import BadData, NotFound
 from signaldb_core.times import parse_window
+from signaldb_core.variants import split_version
 from signaldb_query.operations.context import Context
 from signaldb_store.read.runs import RunFilter, StoredRun
 
@@ -54,11 +55,13 @@ def _dependence(reference: str) -> int:
 def find(context: Context, reference: str, lookup: Lookup, other: StoredRun | None = None) -> StoredRun:
     runs, dataset_key = context.store.runs, context.dataset_key
     window = parse_window(lookup.start, lookup.end, time.time_ns())
+    label = split_version(other.version)[1] if other else ""
     if reference == "@previous":
         if other is None:
             raise BadData("@previous is the run before the other side, so that side must name a run")
         if (run_id := runs.previous_ids(dataset_key, [other]).get(other.run_id)) is None:
-            raise NotFound(f"no run{_described(ANYWHERE, other)} started before {other.run_id!r}")
+            whose = _described(ANYWHERE, other) + f" with the parameters {label}" * bool(label)
+            raise NotFound(f"no run{whose} started before {other.run_id!r}")
         return find_by_id(context, f"id:{run_id}")
     if reference.partition(":")[0] == "@merge-base":
         raise BadData(
@@ -76,6 +79,8 @@ def find(context: Context, reference: str, lookup: Lookup, other: StoredRun | No
             agent=lookup.agent, set=lookup.set, version=version, window=window, other_than=other
         )
         found = runs.newest_of_each(dataset_key, wanted, other)
+        if not found and label:
+            found = runs.newest_of_each(dataset_key, replace(wanted, version=version + label), other)
         missing = (
             f"no {'other ' * bool(other)}run{_described(lookup, other)} has the version {version[:256]!r}"
             f" between {lookup.start} and {lookup.end}"

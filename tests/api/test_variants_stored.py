@@ -1,0 +1,40 @@
+"""Stored variants keep out of one another's history and references."""
+
+from signaldb_client import Client
+from signaldb_store.read.history import earlier_runs
+
+ROWS = [{"case_id": "a", "name": "E", "score": 1}]
+# `_` and `%` are wild in SQL.
+VERSIONS = ["1", "1[m=a_b]", "1[m=axb]", "2[x]", "2[m=a_b]", "2[m=axb]", "3", "3[m=a_b]", "3[m=axb]"]
+
+
+def test_previous_history_and_latest_stay_with_their_variant(tenant):
+    for version in VERSIONS:
+        tenant.upload(version, ROWS, version=version)
+    previous = {run["run_id"]: run.get("previous_run_id") for run in tenant.get("/evals/runs")["runs"]}
+    assert [previous[each] for each in VERSIONS] == [None] * 3 + VERSIONS[:-3]
+
+    store = tenant.server.store
+    for at in (6, 7, 8):
+        earlier = earlier_runs(store.database, store.runs.get(tenant.dataset_key, VERSIONS[at]), None)
+        assert [run.run_id for run in earlier] == [VERSIONS[at - 3], VERSIONS[at - 6]]
+
+    def baseline(reference, candidate):
+        answer = tenant.http.get("/evals/compare", params={"baseline": reference, "candidate": candidate})
+        return answer.json().get("baseline", {}).get("run_id") or answer.json()["error"]
+
+    assert baseline("@previous", "3[m=a_b]") == "2[m=a_b]"
+    assert "with the parameters [m=a_b]" in baseline("@previous", "1[m=a_b]")
+    assert baseline("latest:1", "3[m=axb]") == "1"
+    assert baseline("latest:2", "3[m=axb]") == "2[m=axb]"
+    assert "has the version '2'" in baseline("latest:2", "3")
+
+
+def test_the_merge_base_is_the_same_variant_or_else_none(tenant):
+    for version in ("abcdef0", "abcdef0[m=a]", "abcdef0[m=b]"):
+        tenant.upload(version, ROWS, version=version)
+    with Client(tenant.server.api_url, tenant.key) as client:
+        found = [
+            client.run_of_commits(["abcdef01"], like=like).run.run_id for like in ("x[m=a]", "[m=c]", None)
+        ]
+    assert found == ["abcdef0[m=a]", "abcdef0", "abcdef0"]
