@@ -192,6 +192,7 @@ PAGES = {
     "GET /evals/run/case": Rule(READ, NEW | CASE),
     "GET /evals/run/export": Rule(READ, NEW),
     "GET /evals/compare": Rule(READ, SIDES),
+    "GET /evals/rank": Rule(READ, {"run": ["old", "new"]}),
     "GET /evals/compare/case": Rule(READ, SIDES | CASE),
     "GET /evals/trace": Rule(TRACES, {"id": TRACE}),
     "GET /evals/sets": Rule(SETS),

@@ -32,11 +32,11 @@ SCRIPT_HEADER = "x-csrf-token"
 _PASSING = ("offset", "done", "added", "skipped", "matches", "edit", "answered")
 
 _Choice = TypeVar("_Choice", bound=str)
-Value = str | int | None
+Value = str | int | list[str] | None
 
 
 def address(path: str, params: Mapping[str, Value]) -> str:
-    query = urlencode({name: value for name, value in params.items() if value not in (None, "", 0)})
+    query = urlencode({name: each for name, each in params.items() if each not in (None, "", 0)}, doseq=True)
     return f"{path}?{query}" if query else path
 
 
@@ -106,7 +106,8 @@ class PageRequest:
     @lazy
     def state(self) -> dict[str, Value]:
         asked = {name: value for name, value in self.request.query_params.items() if name not in _PASSING}
-        return {**asked, **self.place}
+        runs = self.request.query_params.getlist("run")  # A ranking has many.
+        return {**asked, **({"run": runs} if runs[1:] else {}), **self.place}
 
     def url(self, path: str, /, **params: Value) -> str:
         return address(path, self.place | params)

@@ -15,6 +15,7 @@ from signaldb_core.models.runs import as_reference
 from signaldb_core.present import formatting, judges, moves, reviews, run_states
 from signaldb_core.present.policies import policy_name
 from signaldb_core.text import clean
+from signaldb_core.variants import split_version
 from signaldb_query.operations.context import Permission
 from signaldb_web.advice import advised
 
@@ -101,6 +102,7 @@ def _templates() -> "Environment":
     templates.filters |= formats | {"ago": _ago, "clipped": _clipped, "reference": as_reference}
     templates.filters |= {"state": run_states.state_of, "gaps": run_states.gaps_of}
     templates.filters |= {"advised": advised, "policy_name": policy_name, "reviewed": reviews.summary}
+    templates.filters["unlabelled"] = lambda version: split_version(version)[0]
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
     templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves, "Permission": Permission}
     templates.globals |= {"word_diff": word_diff, "judges": judges, "notes_on_reviews": reviews.notes_of}

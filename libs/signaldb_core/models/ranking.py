@@ -116,6 +116,7 @@ class Ranking(Answer):
 
     by: RankedBy
     evaluators: list[str] = Field(description="Those that count.")
+    all_evaluators: list[str] = Field(description="Those of any of the runs.")
     cases: int = Field(description="Those that count.")
     cases_left_out: int
     systems: list[RankedSystem] = Field(description="The best first.")

@@ -48,6 +48,7 @@ class CaseOutcomes:
     runs: list[RunCells]
     cases: list[str]
     evaluators: list[str]
+    all_evaluators: list[str]
     pass_rates: Floats | None  # None if the evaluator gives no verdicts.
     values: Floats  # What is ranked, from 0 for the worst to 1 for the best.
     lost: NDArray[np.int8]  # Places in `LOSSES`.
@@ -95,6 +96,7 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
         runs=runs,
         cases=[shared.cases[at] for at in np.flatnonzero(counted).tolist()],
         evaluators=evaluators,
+        all_evaluators=shared.evaluators,
         pass_rates=rates[:, counted] if has_verdicts else None,
         values=values[:, counted],
         lost=lost[:, counted],

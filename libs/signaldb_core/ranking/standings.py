@@ -105,6 +105,7 @@ def _ranking(outcomes: CaseOutcomes, terms: RankTerms, rank: Ints, order: list[i
     return Ranking(
         by=terms.by,
         evaluators=outcomes.evaluators,
+        all_evaluators=outcomes.all_evaluators,
         cases=len(outcomes.cases),
         cases_left_out=outcomes.left_out,
         systems=systems,

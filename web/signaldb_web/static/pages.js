@@ -67,7 +67,7 @@ on("submit", "form[data-live]", (form, event) => {
 });
 
 on("click", "[data-row]", (row, event) => {
-  if (!event.target.closest("a, button") && getSelection().isCollapsed) row.querySelector("a").click();
+  if (!event.target.closest("a, button, label") && getSelection().isCollapsed) row.querySelector("a").click();
 });
 
 function closeMenus(event) {
