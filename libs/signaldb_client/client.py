@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from signaldb_client.calls.accounts import AccountCalls
+from signaldb_client.calls.arrivals import ArrivalCalls
 from signaldb_client.calls.comparisons import ComparisonCalls
 from signaldb_client.calls.decisions import DecisionCalls
 from signaldb_client.calls.eval_sets import EvalSetCalls
@@ -38,6 +39,7 @@ class _McpReply(Answer):
 
 class Client(
     AccountCalls,
+    ArrivalCalls,
     ComparisonCalls,
     DecisionCalls,
     EvalSetCalls,

@@ -32,9 +32,12 @@ EVAL_CASE_ID = "signaldb.eval.case_id"
 EVAL_CASE_SUBSET = "signaldb.eval.case_subset"
 EVAL_DIRECTION = "signaldb.eval.direction"
 EVAL_EVALUATOR = "signaldb.eval.evaluator"
+EVAL_JUDGING = "signaldb.eval.judging"
 EVAL_RUN_ID = "signaldb.eval.run_id"
 EVAL_SET = "signaldb.eval.set"
 EVAL_SET_VERSION = "signaldb.eval.set_version"
 EVAL_TASK_ERROR = "signaldb.eval.task_error"
 EVAL_TRIAL = "signaldb.eval.trial"
 EVAL_VERDICT = "signaldb.eval.verdict"
+# In the `tracestate` of the spans that the harness's evaluators make.
+JUDGING_STATE = ("signaldb", "judge")

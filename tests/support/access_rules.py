@@ -83,6 +83,8 @@ API = {
     "GET /evals/run/export": Rule(READ, NEW),
     "GET /evals/run/table": Rule(READ, NEW),
     "GET /evals/production/export": Rule(READ),
+    "GET /evals/arrivals": Rule(TRACES),
+    "GET /evals/answers": Rule(TRACES + READ, {"trace": TRACE}),
     "GET /evals/run/of-commits": Rule(GATE, {"commit": "{commit}"}),
     "GET /evals/run/decisions": Rule(READ, NEW),
     "GET /evals/compare": Rule(READ, SIDES),

@@ -23,6 +23,7 @@ from signaldb_cli.commands import (
     ranking,
     reviews,
     runs,
+    scoring,
     upload,
     webhooks,
 )
@@ -41,6 +42,7 @@ evals.add_typer(runs.commands)
 evals.add_typer(overviews.commands)
 evals.add_typer(queues.commands)
 evals.add_typer(judges.commands)
+evals.add_typer(scoring.commands)
 
 admin = typer.Typer(help="Manage tenants, datasets, members and API keys.")
 admin.add_typer(accounts.tenants, name="tenant")

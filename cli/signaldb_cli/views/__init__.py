@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from . import accounts, cases, comparison, doctor, drift, eval_sets, gate, harness  # noqa: F401, I001
     from . import decisions, judging, members, overviews, processors, reviews, runs, traces  # noqa: F401
     from . import ranking, webhooks  # noqa: F401
+    from . import scoring  # noqa: F401
 else:
 
     def __getattr__(name: str) -> object:

@@ -28,6 +28,7 @@ from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.report import Lines, Trial, labels_of
 from signaldb_harness.tools import Recording
 from signaldb_harness.tracing.heard import HeardSpan, finish_reason_in, message_in, tool_calls_in, usage_in
+from signaldb_harness.tracing.judge_spans import judging
 from signaldb_harness.tracing.traces import Tracing, TrialTrace
 from signaldb_harness.values import PASSED, SKIP, Described, Output, Score, as_score, as_text, describe
 
@@ -149,7 +150,8 @@ class Trials:
 
     def _evaluate(self, evaluator: BaseEvaluator, case: Case, output: Output) -> Score | None:
         OF_THE_RUN.set(self.privacy)
-        given = settled(evaluator.evaluate(case, output))
+        with judging():
+            given = settled(evaluator.evaluate(case, output))
         return None if given is SKIP else as_score(given)
 
 

@@ -23,6 +23,7 @@ from signaldb_harness.execution.workers import Job, Overrun, Workers
 from signaldb_harness.models.base import Model
 from signaldb_harness.privacy import OF_THE_RUN, Privacy
 from signaldb_harness.report import Trial
+from signaldb_harness.tracing.judge_spans import judging
 from signaldb_harness.values import SKIP, Output, Score, as_score, describe
 
 _WATCH_SECONDS = 0.05
@@ -108,7 +109,9 @@ def _score(evaluate: Callable[[Case, Output], object], question: Question, priva
     if isinstance(question.answer, Exception):
         raise question.answer
     OF_THE_RUN.set(privacy)
-    given = event_loop.settled(evaluate(question.case, Output(question.answer)))
+    output = question.answer if isinstance(question.answer, Output) else Output(question.answer)
+    with judging():
+        given = event_loop.settled(evaluate(question.case, output))
     return None if given is SKIP else as_score(given)
 
 

@@ -74,6 +74,10 @@ class Database(ABC):
         """Whether this process has the name to itself until the block ends. It never waits."""
         yield True  # An embedded store has only one process.
 
+    def commits_under_way(self, tenant: int) -> set[str]:
+        """Names the open transactions that may yet store a batch numbered below one that can be read."""
+        return set()  # One writer commits its batches in the order of their numbers.
+
     def new_ids(self, connection: sa.Connection, count: int) -> list[int]:
         numbers = sa.func.generate_series(1, count).table_valued("n")
         return sorted(connection.scalars(sa.select(tables.ids.next_value()).select_from(numbers)))

@@ -47,6 +47,11 @@ _DURABLE = (
     " WHERE current_setting('synchronous_commit') = 'off'"
 )
 _CACHING = f"{_WRITING}; SET LOCAL synchronous_commit = off; SET LOCAL lock_timeout = '1s'"
+_SHARERS = sa.text(
+    "SELECT virtualtransaction FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock' AND granted"
+    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    " AND objsubid = 1 AND CAST(classid AS bigint) = :high AND CAST(objid AS bigint) = :low"
+)
 # More ids than a replica can be behind by.
 _ID_GAP = 1 << 24
 _URL_FORM = "postgresql://USER:PASSWORD@HOST:5432/DATABASE"
@@ -121,6 +126,11 @@ class PostgresDatabase(Database):
         with super().read() as connection:
             connection.exec_driver_sql(_SETTINGS)
             yield connection
+
+    def commits_under_way(self, tenant: int) -> set[str]:
+        # A commit takes its tenant's lock before it draws any number, and keeps it until it is visible.
+        with self.read() as connection:
+            return set(connection.scalars(_SHARERS, {"high": tenant >> 32, "low": tenant & 0xFFFFFFFF}))
 
     def new_ids(self, connection: sa.Connection, count: int) -> list[int]:
         # A replica would give out again the ids of the commits that it lacks, and one tenant's batches could

@@ -101,6 +101,8 @@ def _add_read_model() -> None:
             op.create_index(f"{table}_by_subject", table, ["tenant", "dataset", "subject"])
         op.create_index("trace_arrivals_by_token", "trace_arrivals", ["tenant", "dataset", "token"])
         op.create_index("eval_cases_by_id", "eval_cases", ["eval_set", "case_id"])
+        of_gen_ai = sa.text("operation IS NOT NULL")
+        op.create_index("spans_by_batch", "spans", ["tenant", "dataset", "batch"], postgresql_where=of_gen_ai)
         op.drop_index("results_by_run")
         in_a_run = sa.text("run IS NOT NULL")
         op.create_index("results_by_case", "results", ["tenant", "run", "case_id"], postgresql_where=in_a_run)

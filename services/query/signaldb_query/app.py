@@ -6,6 +6,7 @@ from signaldb_core import __version__
 from signaldb_core.models.base import ErrorBody
 from signaldb_query.http import (
     accounts,
+    arrivals,
     audit,
     backups,
     bodies,
@@ -43,6 +44,7 @@ _API = (
     processors,
     ingests,
     judging,
+    arrivals,
     accounts,
     members,
     webhooks,

@@ -1,0 +1,1 @@
+"""Scores production traces afterwards, on the user's machine."""
