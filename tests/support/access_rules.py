@@ -128,6 +128,7 @@ API = {
     "GET /eval-sets/{name}/export": Rule(SETS, _set()),
     "GET /eval-sets/{name}/versions": Rule(SETS, _set()),
     "GET /eval-sets/{name}/history": Rule(SETS, _set()),
+    "GET /eval-sets/{name}/audit": Rule(SETS, _set()),
     "GET /evals/agents": Rule(READ),
     "GET /evals/evaluators": Rule(READ),
     "GET /evals/evaluator": Rule(READ, EVALUATOR),

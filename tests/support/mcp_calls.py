@@ -32,6 +32,7 @@ CALLS = {
     "query_ir": ({"query": document()}, ("logs:read",)),
     "list_eval_sets": ({}, ("evals:read",)),
     "get_eval_set": ({"name": "golden"}, ("evals:read",)),
+    "audit_eval_set": ({"name": "golden"}, ("evals:read",)),
     "list_processors": ({}, ("processors:read",)),
     "test_processor": ({"signal": "logs", "payload": PAYLOAD}, ("processors:read",)),
     "list_webhooks": ({}, ("tenant:manage",)),

@@ -24,6 +24,7 @@ from signaldb_cli.commands import (
     reviews,
     runs,
     scoring,
+    set_audit,
     upload,
     webhooks,
 )
@@ -34,6 +35,7 @@ evals.add_typer(upload.commands)
 evals.add_typer(compare.commands)
 evals.add_typer(gate.commands)
 evals.add_typer(ranking.commands)
+evals.add_typer(set_audit.commands)
 evals.add_typer(decisions.commands)
 evals.add_typer(reviews.commands)
 evals.add_typer(drift.commands)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from . import decisions, judging, members, overviews, processors, reviews, runs, traces  # noqa: F401
     from . import ranking, webhooks  # noqa: F401
     from . import scoring  # noqa: F401
+    from . import set_audit  # noqa: F401
 else:
 
     def __getattr__(name: str) -> object:

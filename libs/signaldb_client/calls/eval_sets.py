@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from signaldb_client.connection import Connection, Params, segment
 from signaldb_core.models import eval_sets as models
+from signaldb_core.models.set_audit import LeadKind, SetAudit
 
 
 def _path(name: str, below: str = "") -> str:
@@ -51,6 +52,24 @@ class EvalSetCalls(Connection):
         columns: Params = {"version": version, "agent": agent, "runs": runs, "run_offset": run_offset}
         rows = {"only": only, "category": category, "search": search, "limit": limit, "offset": offset}
         return self._call(models.SetHistory, "GET", _path(name, "/history"), {**columns, **rows})
+
+    def audit_eval_set(
+        self,
+        name: str,
+        *,
+        version: str | None = None,
+        agent: str | None = None,
+        runs: int | None = None,
+        named_runs: Sequence[str] = (),
+        evaluator: str | None = None,
+        kind: LeadKind | None = None,
+        limit: int | None = None,
+        offset: int | None = None,
+    ) -> SetAudit:
+        """Over `named_runs`, or else the newest `runs`. `limit` and `offset` page each kind of lead."""
+        over: Params = {"version": version, "agent": agent, "runs": runs, "run": list(named_runs)}
+        leads = {"evaluator": evaluator, "kind": kind, "limit": limit, "offset": offset}
+        return self._call(SetAudit, "GET", _path(name, "/audit"), {**over, **leads})
 
     def create_eval_set(self, spec: models.EvalSetSpec) -> models.EvalSet:
         return self._call(models.EvalSet, "POST", "/eval-sets", body=spec)

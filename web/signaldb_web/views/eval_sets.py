@@ -1,6 +1,7 @@
 """Stored eval sets, and how each case did from run to run."""
 
 from contextlib import suppress
+from typing import Any
 
 from starlette.responses import Response
 
@@ -17,9 +18,11 @@ from signaldb_core.models.eval_sets import (
     SetChanges,
     value_text,
 )
+from signaldb_core.models.set_audit import LEAD_KINDS
+from signaldb_core.present.set_audit import ADVICE, TITLES
 from signaldb_query.http.eval_sets import export_eval_set
 from signaldb_query.operations.context import Permission
-from signaldb_query.operations.eval_sets import history, sets
+from signaldb_query.operations.eval_sets import history, set_audit, sets
 from signaldb_query.operations.eval_sets.from_traces import append_from_traces
 from signaldb_query.operations.runs import catalog
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
@@ -32,7 +35,7 @@ _TABS: dict[HistoryFilter, str] = {
     "changed": "Changed",
     "not_run": "Not run",
 }
-_RUNS_SHOWN, _VERSIONS_SHOWN = 12, 20
+_RUNS_SHOWN, _VERSIONS_SHOWN, _LEADS_SHOWN = 12, 20, 20
 
 
 def show_list(page: PageRequest) -> Response:
@@ -63,6 +66,7 @@ def show(page: PageRequest) -> Response:
         "set.html",
         set=shown,
         edited=edited,
+        **_audit(page, name, version),
         value_text=value_text,
         form_of=case_form.form_of,
         history=history.set_history(
@@ -85,6 +89,21 @@ def show(page: PageRequest) -> Response:
         only=only,
         added={name: page.number(name) for name in ("added", "skipped", "matches")},
     )
+
+
+def _audit(page: PageRequest, name: str, version: str | None) -> dict[str, Any]:
+    asked, lead, found = page.text("lead"), page.choice("lead", LEAD_KINDS), None
+    if asked or set_audit.is_quick(page.context, name, version):
+        whole = set_audit.audit_set(page.context, name, version=version)
+        lead = lead if asked else next((kind for kind in LEAD_KINDS if whole.counts[kind]), lead)
+        found = whole.page(lead, _LEADS_SHOWN, page.number("leads"))
+    return {
+        "audit": found,
+        "lead": lead,
+        "leads_shown": _LEADS_SHOWN,
+        "lead_titles": TITLES,
+        "lead_advice": ADVICE,
+    }
 
 
 def export(page: PageRequest) -> Response:

@@ -8,10 +8,11 @@ from fastapi import Depends, Query, Request, Response
 from signaldb_core.files.eval_sets import read_cases, write_cases
 from signaldb_core.files.options import MAX_FILE_BYTES
 from signaldb_core.models import eval_sets as models
+from signaldb_core.models.set_audit import DEFAULT_AUDITED_RUNS, MAX_AUDITED_RUNS, LeadKind, SetAudit
 from signaldb_query.http.bodies import read_body
 from signaldb_query.http.guard import Editor, Limit, Offset, api_router, in_turn, needs
 from signaldb_query.operations.context import Context, Permission
-from signaldb_query.operations.eval_sets import from_traces, history, regressions, sets
+from signaldb_query.operations.eval_sets import from_traces, history, regressions, set_audit, sets
 
 router = api_router("eval sets")
 
@@ -169,3 +170,23 @@ def get_eval_set_history(
         limit=limit,
         offset=offset,
     )
+
+
+@router.get("/eval-sets/{name}/audit")
+def audit_eval_set(
+    context: SetReader,
+    name: str,
+    version: Version = None,
+    agent: str | None = None,
+    runs: Annotated[int, Query(ge=1, le=MAX_AUDITED_RUNS, description="The newest.")] = DEFAULT_AUDITED_RUNS,
+    run: Annotated[list[str] | None, Query(description="These runs instead. Repeatable.")] = None,
+    evaluator: str | None = None,
+    kind: LeadKind | None = None,
+    limit: Annotated[int, Query(ge=0, le=models.MAX_CASES, description="Of each kind of lead.")] = 100,
+    offset: Offset = 0,
+) -> SetAudit:
+    """The cases that may be faults of the set. It need not be stored, if runs name it."""
+    found = set_audit.audit_set(
+        context, name, version=version, agent=agent, runs=runs, named_runs=run or (), evaluator=evaluator
+    )
+    return found.page(kind, limit, offset)

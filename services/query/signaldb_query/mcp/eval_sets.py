@@ -7,10 +7,11 @@ from pydantic import Field, JsonValue, WithJsonSchema
 from signaldb_core.files.eval_sets import checked
 from signaldb_core.models import eval_sets as models
 from signaldb_core.models.base import Answer, Text
+from signaldb_core.models.set_audit import LEAD_KINDS, LeadKind, SetAudit
 from signaldb_query.mcp.tool import Arguments, Offset, tool
 from signaldb_query.mcp.truncation import Page
 from signaldb_query.operations.context import Context, Permission
-from signaldb_query.operations.eval_sets import from_traces, sets
+from signaldb_query.operations.eval_sets import from_traces, set_audit, sets
 
 _AsCreated = Annotated[
     models.Cases,
@@ -47,6 +48,23 @@ def get_eval_set(context: Context, given: _GetSet) -> Page:
         context, given.name, version=given.version, limit=given.limit, offset=given.offset
     )
     return Page.of(found, "cases", offset=given.offset, more=found.has_more)
+
+
+class _AuditSet(_OfSet):
+    agent: Text | None = None
+    evaluator: Text | None = None
+    kind: LeadKind | None = None
+    limit: int = Field(10, ge=1, le=1000, description="Of each kind.")
+    offset: Offset = 0
+
+
+@tool("Audit an eval set", SetAudit, Permission.READ_SETS)
+def audit_eval_set(context: Context, given: _AuditSet) -> Page:
+    """Find cases that may be faults of the set, over its newest runs. They are leads, not proof."""
+    whole = set_audit.audit_set(context, given.name, agent=given.agent, evaluator=given.evaluator)
+    longest = max(whole.counts[kind] for kind in LEAD_KINDS if given.kind in (None, kind))
+    found = whole.page(given.kind, given.limit, given.offset)
+    return Page.of(found, *LEAD_KINDS, offset=given.offset, more=given.offset + given.limit < longest)
 
 
 class _NewSet(Arguments):

@@ -13,6 +13,7 @@ from signaldb_core.scoring.counted_results import TABLE, as_counted, as_table
 from signaldb_core.scoring.tallies import as_production
 from signaldb_core.times import HOUR, MAX_NS, parse_window
 from signaldb_query.operations.context import Context
+from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.runs import exports
 from signaldb_query.operations.runs.exported_trials import FromSpans
 from signaldb_query.operations.runs.exports import ExportFormat
@@ -64,6 +65,7 @@ def _of_run(context: Context, run: StoredRun, evaluator: str | None) -> Generato
     [stamp] = store.read_model.reviewed.runs(dataset_key, [run.stamp])
     results = exported.run_keys(store.database, run)
     results = stamp.reviews.applied_to(results) if stamp.reviews else results
+    results = hiding.without_words(results) if hiding.is_hidden(context, run) else results
     counted = as_counted(results, store.evaluators.settings(dataset_key))
     keys = exported.keys_of(results)
     labels, from_spans = exports.set_labels(context, run), FromSpans(context, run)

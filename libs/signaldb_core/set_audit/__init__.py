@@ -1,0 +1,1 @@
+"""Finds the cases that may be faults of their eval set."""
