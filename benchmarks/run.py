@@ -33,6 +33,7 @@ ON_THEIR_OWN = (
     "scale --copy-to 100",
     "gate_files",
     "gate_power",
+    "set_audit",
     "harness",
 )
 

@@ -14,7 +14,7 @@ import time
 from targets import Targets
 
 from signaldb_core.cases.case import Case
-from signaldb_core.set_audit.report import read_cases
+from signaldb_core.set_audit.report import examine_cases
 
 MAX_RATIO, MAX_MISSED_PERCENT = 20, 1
 
@@ -42,7 +42,7 @@ def main() -> int:
     for count in (size // 10, size):
         cases, copies = made(count)
         began = time.process_time()
-        found = {lead.case_id for lead in read_cases(cases).leads["duplicates"]}
+        found = {lead.case_id for lead in examine_cases(cases).leads["duplicates"]}
         seconds.append(time.process_time() - began)
         print(f"{count:,} cases: {seconds[-1]:.2f} s, {len(found & copies)} of {len(copies)} copies found")
         targets.at_most("copies missed", 100 * len(copies - found) / len(copies), MAX_MISSED_PERCENT, "%")

@@ -8,7 +8,7 @@ import pytest
 
 from cli.conftest import bare_cli, cli  # noqa: F401
 from signaldb_core.cases.case import Case
-from signaldb_core.set_audit.report import read_cases
+from signaldb_core.set_audit.report import examine_cases
 from support import swe_bench
 from support.eval_sets import as_key, case, create, replace
 from support.files import jsonl
@@ -158,7 +158,7 @@ PROMPT = (
 
 
 def found_in(kind, *cases):
-    return {each.case_id: each for each in read_cases(cases).leads[kind]}
+    return {each.case_id: each for each in examine_cases(cases).leads[kind]}
 
 
 def test_duplicates_are_found_under_a_shared_prompt_and_questions_on_one_passage_are_not():
@@ -226,7 +226,7 @@ def test_an_input_gives_its_reference_away_unless_it_offers_it_as_a_choice():
     labels = ["billing", "shipping", "account"]
     routed = [Case(f"Teams: billing; shipping; account. Route ticket {n}.", labels[n % 3]) for n in range(6)]
     assert not found_in("giveaways", *routed)
-    extracted = read_cases([Case(f"Order {n}731 is late. Which order?", f"{n}731") for n in range(10, 30)])
+    extracted = examine_cases([Case(f"Order {n}731 is late. Which order?", f"{n}731") for n in range(10, 30)])
     assert not extracted.leads["giveaways"] and "20 of 20 inputs hold their answer" in extracted.warnings[0]
 
 

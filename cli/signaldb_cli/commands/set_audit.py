@@ -69,12 +69,11 @@ def audit(
         each = [replace(usual, system=system) for system in reading.systems or ()] or [usual]
         if len(sides) + files * (len(each) - 1) > MAX_AUDITED_RUNS:
             raise BadData(f"an audit takes at most {MAX_AUDITED_RUNS} runs")
-        audited, rules = cases and _cases(ctx, cases, reading.encoding), policy and read_policy_file(policy)
+        audited = _cases(ctx, cases, reading.encoding) if cases else None
+        rules = read_policy_file(policy) if policy else None
         loading = local_runs(sides, client, agent=agent, set=set, reading=each, policy=rules)
         with loading if sides else nullcontext() as source:
-            found = audit_set(
-                source, audited or None, evaluator=evaluator, how_to_give_cases="It needs --cases."
-            )
+            found = audit_set(source, audited, evaluator=evaluator, how_to_give_cases="It needs --cases.")
         found = found.page(kind, limit, offset)
     else:
         named = list(map(str, sides))
@@ -104,10 +103,10 @@ def _no_set(reference: str) -> str:
 
 
 def _cases(ctx: typer.Context, source: str, encoding: str | None) -> "AuditedCases":
-    from signaldb_core.set_audit.report import AuditedCases, read_cases
+    from signaldb_core.set_audit.report import AuditedCases, examine_cases
 
     cases = cases_named(ctx, source, encoding)
     case_ids = [case.id for case in cases]
     return AuditedCases(
-        name=cases.name, version=cases.version, case_ids=case_ids, findings=read_cases(list(cases))
+        name=cases.name, version=cases.version, case_ids=case_ids, findings=examine_cases(list(cases))
     )

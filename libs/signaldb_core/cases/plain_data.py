@@ -27,3 +27,14 @@ def plain(value: object) -> object:
 def canonical(value: object) -> str:
     """The same text for equal data, on any machine."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), default=plain)
+
+
+def is_deeper(value: object, depth: int) -> bool:
+    """Whether it has so many levels of lists and objects. It takes no stack frame for each."""
+    level = [value]
+    for _ in range(depth):
+        nested = [item for item in level if isinstance(item, list | dict)]
+        if not nested:
+            return False
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+    return True

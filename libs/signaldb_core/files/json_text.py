@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
+from signaldb_core.cases.plain_data import is_deeper
 from signaldb_core.errors import Problem
 from signaldb_core.files.options import LOCAL_LIMITS, MAX_COLUMNS, FileLimits
 from signaldb_core.files.problems import refusal, too_many_rows
@@ -59,15 +60,11 @@ def parse(data: bytes, limits: FileLimits = LOCAL_LIMITS) -> Any:
         raise BadJson("the JSON holds a number with too many digits") from None
 
 
-def shallow(value: Any, depth: int = _MAX_DEPTH) -> Any:
+def shallow(value: Any) -> Any:
     """Return a value that is safe to write as JSON again, which takes a stack frame for each level."""
-    level = [value]
-    for _ in range(depth):
-        nested = [item for item in level if isinstance(item, list | dict)]
-        if not nested:
-            return value
-        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
-    raise refusal(f"a value is nested more than {depth} levels deep")
+    if is_deeper(value, _MAX_DEPTH):
+        raise refusal(f"a value is nested more than {_MAX_DEPTH} levels deep")
+    return value
 
 
 def objects(data: bytes, limits: FileLimits) -> Iterator[tuple[int, dict[str, Any] | Problem]]:

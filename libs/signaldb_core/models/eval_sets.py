@@ -16,8 +16,8 @@ from signaldb_core.cases.case import (
     declares_checks,
     local_checks,
 )
+from signaldb_core.cases.plain_data import is_deeper
 from signaldb_core.errors import BadData
-from signaldb_core.files.json_text import shallow
 from signaldb_core.limits import MAX_IDENTITY_BYTES, MAX_VALUE_BYTES
 from signaldb_core.models.base import Answer, Link, Moment, Omittable, Request, Verdict
 from signaldb_core.text import clean, fits
@@ -51,11 +51,11 @@ def _text(limit: int, *, blank: bool = False) -> AfterValidator:
 def _json_value(value: Any) -> Any:
     if isinstance(value, str):
         written = value = clean(value)
+    elif is_deeper(value, MAX_CASE_DEPTH):
+        raise ValueError(f"must be nested under {MAX_CASE_DEPTH} levels deep")
     else:
         try:
-            written = clean(json.dumps(shallow(value, MAX_CASE_DEPTH), ensure_ascii=False, allow_nan=False))
-        except BadData:
-            raise ValueError(f"must be nested at most {MAX_CASE_DEPTH} levels deep") from None
+            written = clean(json.dumps(value, ensure_ascii=False, allow_nan=False))
         except (TypeError, ValueError):
             raise ValueError("must be plain JSON, without NaN or Infinity") from None
         value = json.loads(written)

@@ -85,9 +85,7 @@ def _candidates(pairs: Sequence[Ints]) -> Iterator[tuple[int, int]]:
         values *= factor
         values ^= values >> np.uint64(32)
     for band in factors[1:]:
-        keys = np.sum(
-            [np.minimum.reduceat(values * factor, starts) for factor in band], axis=0, dtype=np.uint64
-        )
+        keys = np.stack([np.minimum.reduceat(values * factor, starts) for factor in band]).sum(axis=0)
         order = np.argsort(keys, kind="stable")
         keys, members = keys[order], places[order]
         later = np.flatnonzero(keys[1:] == keys[:-1]) + 1

@@ -16,6 +16,7 @@ _LABELS = frozenset(("yes", "true", "false", "none", "null", "maybe", "unknown")
 _OTHERS_READ, _PROMPT_SHARE = 30, 0.3
 # Where most inputs hold their answer, finding it there is the task.
 _FEWEST_TO_TELL_THE_TASK = 10
+_MOST_TERMS, _MOST_PLACES = 20, 20
 _AROUND = 60
 
 _STATED = re.compile(
@@ -75,7 +76,9 @@ def _answers(case: Case) -> Iterator[list[str]]:
         terms = checks["must_contain"]
         found.append(list(map(value_text, terms if isinstance(terms, list) else [terms])))
     for terms in found:
-        if terms and all(cleaned := [_value(re.sub(r"[^\S\n]+", " ", folded(each))) for each in terms]):
+        if 0 < len(terms) <= _MOST_TERMS and all(
+            cleaned := [_value(re.sub(r"[^\S\n]+", " ", folded(each))) for each in terms]
+        ):
             yield cleaned
 
 
@@ -93,7 +96,7 @@ def _given_at(term: str, text: str) -> int:
     if len(term) < _FEWEST_CHARACTERS or term in _LABELS:
         return -1
     first, start = -1, -1
-    for _ in range(20):
+    for _ in range(_MOST_PLACES):
         if (start := text.find(term, start + 1)) < 0:
             break
         end = start + len(term)

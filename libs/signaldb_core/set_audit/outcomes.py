@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from signaldb_core.compare.warnings import listed
 from signaldb_core.lazy import lazy
 from signaldb_core.models.set_audit import AuditedRun, Lead
 from signaldb_core.present.formatting import count, crashes
@@ -77,10 +76,10 @@ class OutcomeLeads:
         for at in found[np.argsort(correlations[found].round(12), kind="stable")].tolist():
             own = order[self._judged[order, at]]
             passed, half = self._counts.passes[own, at] > 0, len(own) // 2
-            names = [self._counts.names[run] for run in own[passed][::-1].tolist()]
             evidence = (
                 f"Correlation {correlations[at]:.3f}. Passed in {passed[:half].sum()} of the {half} strongest"
-                f" runs and {passed[-half:].sum()} of the {half} weakest: {listed(names)}"
+                f" runs and {passed[-half:].sum()} of the {half} weakest,"
+                f" down to {self._counts.names[own[passed][-1]]}"
             )
             leads.append(self._lead(at, evidence, correlation=round(float(correlations[at]), 6)))
         return leads

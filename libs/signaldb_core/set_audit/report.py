@@ -34,7 +34,7 @@ class AuditedCases:
     findings: CaseFindings
 
 
-def read_cases(cases: Sequence[Case], without_references: str | None = None) -> CaseFindings:
+def examine_cases(cases: Sequence[Case], without_references: str | None = None) -> CaseFindings:
     """`without_references` says why the cases lack theirs, if they do."""
     texts = [searchable(case.input, len(cases)) for case in cases]
     leads: dict[LeadKind, list[Lead]] = {"duplicates": duplicates(cases, texts)}
@@ -61,13 +61,17 @@ def audit_set(
     if cases:
         of_cases = cases.findings
     elif inputs := _as_cases(counts.inputs):
-        of_cases = read_cases(inputs, how_to_give_cases)
+        of_cases = examine_cases(inputs, how_to_give_cases)
     else:
         of_cases = CaseFindings(not_checked=dict.fromkeys(("duplicates", "giveaways"), how_to_give_cases))
     leads, not_checked = dict(of_cases.leads), dict(of_cases.not_checked)
     warnings = [*counts.warnings, *of_cases.warnings]
-    needs: dict[LeadKind, int] = {"unsolved": outcomes.MIN_RUNS, "solved_by_all": outcomes.MIN_RUNS}
-    for kind, least in (needs | {"negative": outcomes.MIN_RUNS_TO_CORRELATE}).items():
+    needs: dict[LeadKind, int] = {
+        "unsolved": outcomes.MIN_RUNS,
+        "solved_by_all": outcomes.MIN_RUNS,
+        "negative": outcomes.MIN_RUNS_TO_CORRELATE,
+    }
+    for kind, least in needs.items():
         if runs < least:
             not_checked[kind] = f"It needs {least} runs with verdicts, and has {runs}."
         else:

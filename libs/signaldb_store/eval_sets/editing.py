@@ -258,7 +258,7 @@ def _hide(connection: sa.Connection, stored: StoredSet, hide: bool, by: Actor) -
     for name in names:
         names += [copy for copy, origin in origins.items() if origin == name and copy not in names]
         connection.execute(_update(dataset_key, name).values(hide_references=hide))
-        action = "eval_set.hide_references" if hide else "eval_set.show_references"
+        action: audit.Action = "eval_set.hide_references" if hide else "eval_set.show_references"
         audit.record(connection, dataset_key, by, action, name)
 
 

@@ -112,15 +112,15 @@ def _audit(
         case_ids=[each.strip() for each in audited.outlines],
         findings=context.store.read_model.lineups.get(
             ("set's cases", _key(context, audited)),
-            lambda: _read_cases(context, audited),
+            lambda: _examine_cases(context, audited),
             lambda made: _BYTES_PER_LEAD * (1 + sum(len(made.leads.get(kind, ())) for kind in LEAD_KINDS)),
         ),
     )
     return report.audit_set(source, cases, unedited=unedited, evaluator=evaluator)
 
 
-def _read_cases(context: Context, audited: Replayed) -> report.CaseFindings:
+def _examine_cases(context: Context, audited: Replayed) -> report.CaseFindings:
     stored = context.store.eval_sets.cases(audited.revision, list(audited.outlines.values()))
     cases = [each.as_case() for each in hiding.readable_cases(context, audited.stored, stored)]
     is_hidden = hiding.hides(context, audited.stored)
-    return report.read_cases(cases, "The set hides its references." if is_hidden else None)
+    return report.examine_cases(cases, "The set hides its references." if is_hidden else None)
