@@ -148,3 +148,29 @@ groups:
         annotations:
           summary: "The job {{ $labels.chore }} keeps failing on {{ $labels.instance }}"
           action: The writer's log says why.
+
+      - alert: SignalDBWebhooksGivenUp
+        expr: increase(signaldb_webhook_given_up_total[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} gave up on a webhook's message"
+          action: The tenant's admins see why under Settings, Webhooks, and can send it again.
+
+      - alert: SignalDBWebhooksNotArriving
+        # One tenant's dead receiver looks the same while no other is sent to.
+        expr: >-
+          sum by (namespace, job) (increase(signaldb_webhook_attempts_total{outcome=~"no_answer|refused_address"}[30m])) > 0
+          and sum by (namespace, job) (increase(signaldb_webhook_attempts_total{outcome="delivered"}[30m])) == 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: Webhooks are tried, and none arrives
+          action: See whether the writers can reach the internet, and what webhooks.allowed_hosts allows.
+
+      - alert: SignalDBWebhooksBehind
+        expr: signaldb_webhook_overdue_seconds > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has more webhooks to send than threads"
+          action: Many receivers are slow at once. Add writers.

@@ -15,6 +15,10 @@ x-signaldb: &signaldb
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}
     SIGNALDB_ADMIN_KEY: ${SIGNALDB_ADMIN_KEY:-}
     SIGNALDB_PUBLIC_URL: ${SIGNALDB_PUBLIC_URL:-}
+    SIGNALDB_WEBHOOKS__ENABLED: ${SIGNALDB_WEBHOOKS__ENABLED:-}
+    SIGNALDB_WEBHOOKS__ALLOWED_HOSTS: ${SIGNALDB_WEBHOOKS__ALLOWED_HOSTS:-}
+    SIGNALDB_TRACE_LINK__URL: ${SIGNALDB_TRACE_LINK__URL:-}
+    SIGNALDB_TRACE_LINK__NAME: ${SIGNALDB_TRACE_LINK__NAME:-}
     # Single sign-on stays off while these are empty.
     SIGNALDB_OIDC__ISSUER: ${SIGNALDB_OIDC__ISSUER:-}
     SIGNALDB_OIDC__CLIENT_ID: ${SIGNALDB_OIDC__CLIENT_ID:-}
@@ -24,6 +28,11 @@ x-signaldb: &signaldb
     SIGNALDB_OIDC__GROUPS_CLAIM: ${SIGNALDB_OIDC__GROUPS_CLAIM:-}
     SIGNALDB_OIDC__RULES: ${SIGNALDB_OIDC__RULES:-}
     SIGNALDB_OIDC__RECHECK_AFTER: ${SIGNALDB_OIDC__RECHECK_AFTER:-}
+
+x-observability: &observability
+  profiles: [observability]
+  restart: unless-stopped
+  security_opt: ["no-new-privileges:true"]
 
 services:
   postgres:
@@ -73,6 +82,59 @@ services:
       timeout: 10s
       start_period: 60s
 
+  # Of these four only Grafana asks for a password, so the others stay on loopback whatever BIND_ADDRESS says.
+  prometheus:
+    <<: *observability
+    image: prom/prometheus:v3.5.0
+    command: [--config.file=/etc/prometheus/prometheus.yaml, --storage.tsdb.path=/prometheus]
+    secrets: [scores_api_key]
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./observability/prometheus.yaml:/etc/prometheus/prometheus.yaml:ro
+      - ./alerts.yaml:/etc/prometheus/rules/alerts.yaml:ro
+      - ./score-rules.yaml:/etc/prometheus/rules/score-rules.yaml:ro
+      - prometheus:/prometheus
+
+  alertmanager:
+    <<: *observability
+    image: prom/alertmanager:v0.28.1
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yaml
+      - --storage.path=/alertmanager
+      - --cluster.listen-address=
+    ports: ["127.0.0.1:9093:9093"]
+    volumes:
+      - ./observability/alertmanager.yaml:/etc/alertmanager/alertmanager.yaml:ro
+      - alertmanager:/alertmanager
+
+  grafana:
+    <<: *observability
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /run/secrets/grafana_password
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/signaldb.json
+    secrets: [grafana_password]
+    ports: ["${BIND_ADDRESS:-127.0.0.1}:3001:3000"]
+    volumes:
+      - ./observability/grafana-datasources.yaml:/etc/grafana/provisioning/datasources/signaldb.yaml:ro
+      - ./observability/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/signaldb.yaml:ro
+      - ./grafana-dashboard.json:/etc/grafana/dashboards/signaldb.json:ro
+      - grafana:/var/lib/grafana
+
+  # It keeps traces in memory, and takes OTLP on ports of its own.
+  jaeger:
+    <<: *observability
+    image: jaegertracing/jaeger:2.9.0
+    ports: ["127.0.0.1:16686:16686", "127.0.0.1:14317:4317", "127.0.0.1:14318:4318"]
+
+# Only the observability profile needs these.
+secrets:
+  scores_api_key: {environment: SCORES_API_KEY}
+  grafana_password: {environment: GRAFANA_PASSWORD}
+
 volumes:
   postgres:
   log:
+  prometheus:
+  alertmanager:
+  grafana:

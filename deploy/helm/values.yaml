@@ -31,7 +31,8 @@ secrets:
   # For `oidc`, unless the provider knows this server as a public client.
   oidcClientSecret: {name: "", key: oidc-client-secret}
 
-# Where browsers reach the pages, like https://evals.example.com: for invitation links and single sign-on.
+# Where browsers reach the pages, like https://evals.example.com: for single sign-on, and the links in
+# invitations and webhooks.
 publicUrl: ""
 # Single sign-on, as in docs/single-sign-on.md. What is left empty keeps the server's default.
 oidc:
@@ -43,6 +44,15 @@ oidc:
   # Like group:ml-team=default:editor. Without a rule, nobody gets in.
   rules: []
   recheckAfter: ""
+
+# As in docs/webhooks.md. The writers send them.
+webhooks:
+  enabled: true
+  # What every tenant may reach besides public addresses, like hooks.internal:8080 or 10.1.0.0/16.
+  allowedHosts: []
+
+# Links each trace to Jaeger or Tempo, with a url like https://jaeger.example.com/trace/{trace_id}.
+traceLink: {url: "", name: ""}
 
 # Where every listener binds. Use "::" on an IPv6 or dual-stack cluster.
 host: 0.0.0.0
@@ -155,3 +165,6 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+  # Tenants whose production scores to scrape. Each names a Secret's key that holds one of its API keys, as in
+  # {name: acme-scores, key: api-key, dataset: production}. Without `dataset`, it is the tenant's default.
+  scores: []

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 RULES = DEPLOY / "alerts.yaml"
 UP, THERE, GONE = 'up{job="signaldb"}', "1+0x20", "1 1 1 stale"
 RESTARTS = "1 stale _ _ 4 stale _ _ 8 stale _ _ 12 stale"
+ATTEMPTS = 'signaldb_webhook_attempts_total{outcome="%s"}'
 SLOW_SYNCS = (("0.5", 0), ("1.0", 9), ("+Inf", 9))
 
 
@@ -61,6 +62,10 @@ def test_the_rules_use_only_metrics_that_a_server_has(duckdb_service):
         ({"signaldb_changes_undone_total": "0+0x5 1+0x15"}, ["ChangesUndone"]),
         ({"signaldb_wal_early_trims_total": "0+3x20"}, ["LogKeptShort"]),
         ({"signaldb_writer_call_failures_total": "0+1x20"}, ["WriterUnreachable"]),
+        ({"signaldb_webhook_given_up_total": "0+0x5 1+0x15"}, ["WebhooksGivenUp"]),
+        ({"signaldb_webhook_overdue_seconds": "0+60x20"}, ["WebhooksBehind"]),
+        ({ATTEMPTS % "no_answer": "0+1x20", ATTEMPTS % "delivered": "5+0x20"}, ["WebhooksNotArriving"]),
+        ({ATTEMPTS % "no_answer": "0+1x20", ATTEMPTS % "delivered": "5+1x20"}, []),
         (
             {
                 'signaldb_api_request_seconds_count{namespace="quiet", status="503"}': "0+1x20",
@@ -139,9 +144,47 @@ def test_a_process_that_is_down_pending_or_gone_is_named(outage, tmp_path):
     check(tmp_path, series, alert_rule_test=[asked])
 
 
-def check(folder, series, **expectations):
+def scores(*, window="2h", instances="ab", **values):
+    own = f'tenant="t", dataset="d", agent="a", evaluator="e", version="1", window="{window}"'
+    return {
+        f'signaldb_evals_{name}{{{own}, instance="{instance}"}}': f"{value}+0x70"
+        for name, value in values.items()
+        for instance in instances
+    }
+
+
+LEFT_OUT, ALERT = (
+    'signaldb_evals_left_out{tenant="t", dataset="d"}',
+    'signaldb_evals_alerts_firing{muted="%s"}',
+)
+
+
+@pytest.mark.parametrize(
+    ("series", "firing"),
+    [
+        (scores(passes=90, fails=10, results=110, judge_errors=10), []),
+        (scores(passes=40, fails=60), ["PassRateLow"]),
+        (scores(passes=20, fails=40), []),  # Too few, also when two replicas report them.
+        (scores(passes=40, fails=60, pass_rate_in_doubt=1), []),
+        (scores(passes=40, fails=60, window="24h"), []),
+        (scores(results=100, judge_errors=30), ["JudgeFailing"]),
+        ({ALERT % "false": "1+0x64 stale"}, ["MonitorFiring"]),
+        ({ALERT % "false": "1+0x55 stale"}, []),
+        ({ALERT % "true": "1+0x70"}, []),
+        ({LEFT_OUT: "3+0x70"}, ["ScoresLeftOut"]),
+        ({LEFT_OUT: "0+0x40 stale"}, ["ScoresNotScraped"]),
+    ],
+)
+def test_scores_fire_their_own_alert_and_no_other(series, firing, tmp_path):
+    expected = [{"labels": f'{{alertname="Eval{name}"}}', "value": 1} for name in firing]
+    fired = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "65m"}
+    series = {LEFT_OUT: "0+0x70"} | series
+    check(tmp_path, series, DEPLOY / "score-rules.yaml", promql_expr_test=[fired | {"exp_samples": expected}])
+
+
+def check(folder, series, rules=RULES, **expectations):
     inputs = [{"series": name, "values": values} for name, values in series.items()]
     test = {"interval": "1m", "input_series": inputs, **expectations}
-    (folder / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [test]}))
+    (folder / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(rules)], "tests": [test]}))
     done = subprocess.run([program("promtool"), "test", "rules", folder / "test.yaml"], capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()

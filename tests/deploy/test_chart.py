@@ -1,5 +1,7 @@
 """What the Helm chart renders."""
 
+import re
+
 import kubernetes_validate
 import pytest
 import yaml
@@ -97,6 +99,40 @@ def test_single_sign_on_reaches_only_the_pods_that_serve_pages_and_reads_as_it_w
     read = load_settings(None, {}).oidc
     assert (read.client_id, read.groups_claim) == ("evals", "roles")
     assert [rule.value for rule in read.rules] == ["cn=ml,ou=groups", "example.com"]
+
+
+def test_webhook_and_trace_link_values_reach_the_roles_that_read_them(monkeypatch):
+    link = {"url": 'https://tempo.example/e?p={"a":"{trace_id}","b":1}', "name": "Tempo"}
+    hooks = {"enabled": False, "allowedHosts": ["hooks.internal:8080", "10.1.0.0/16"]}
+    read = {}
+    for pod in pods(
+        render(POSTGRES | {"publicUrl": "https://evals.example", "webhooks": hooks, "traceLink": link})
+    ):
+        with monkeypatch.context() as patch:
+            for each in pod["spec"]["containers"][0]["env"]:
+                if re.search("PUBLIC_URL|WEBHOOKS|TRACE_LINK", each["name"]):
+                    patch.setenv(each["name"], each["value"])
+            read[pod["metadata"]["labels"]["app.kubernetes.io/component"]] = load_settings(None, {})
+    writer, query = read["writer"], read["query"]
+    assert (writer.public_url, list(writer.webhooks.allowed_hosts)) == (
+        "https://evals.example",
+        hooks["allowedHosts"],
+    )
+    assert (writer.webhooks.enabled, query.webhooks.enabled, dict(query.trace_link)) == (False, False, link)
+
+
+def test_only_the_query_pods_are_scraped_for_scores_and_with_the_tenants_key():
+    scores = [{"name": "acme", "key": "api-key", "dataset": "live"}, {"name": "globex", "key": "k"}]
+    monitors = of_kind(
+        render(POSTGRES | {"serviceMonitor": {"enabled": True, "scores": scores}}), "ServiceMonitor"
+    )
+    endpoints = {each["metadata"]["name"].rpartition("-")[2]: each["spec"]["endpoints"] for each in monitors}
+    own, acme, globex = endpoints.pop("query")
+    assert [each["path"] for found in (*endpoints.values(), [own]) for each in found] == ["/metrics"] * 3
+    assert (acme["path"], acme["params"]) == ("/api/v1/evals/metrics", {"dataset": ["live"]})
+    assert (
+        globex["authorization"] == {"credentials": scores[1]} and acme["relabelings"] != globex["relabelings"]
+    )
 
 
 def test_services_ingresses_and_monitors_lead_to_ports_that_pods_open(manifests):

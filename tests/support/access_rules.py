@@ -129,6 +129,7 @@ API = {
     "GET /eval-sets/{name}/versions": Rule(SETS, _set()),
     "GET /eval-sets/{name}/history": Rule(SETS, _set()),
     "GET /eval-sets/{name}/audit": Rule(SETS, _set()),
+    "GET /evals/metrics": Rule(READ),
     "GET /evals/agents": Rule(READ),
     "GET /evals/evaluators": Rule(READ),
     "GET /evals/evaluator": Rule(READ, EVALUATOR),

@@ -31,9 +31,24 @@
   {{- $_ := set $secret "SIGNALDB_ADMIN_KEY" $values.secrets.adminKey -}}
 {{- end -}}
 
-{{- if has .role (list "server" "query") -}}
+{{- if has .role (list "server" "query" "writer") -}}
   {{- with $values.publicUrl -}}
     {{- $_ := set $plain "SIGNALDB_PUBLIC_URL" . -}}
+  {{- end -}}
+  {{- /* An upgrade with --reuse-values has no `webhooks`. */ -}}
+  {{- if eq (toString ($values.webhooks).enabled) "false" -}}
+    {{- $_ := set $plain "SIGNALDB_WEBHOOKS__ENABLED" "false" -}}
+  {{- end -}}
+  {{- with ($values.webhooks).allowedHosts -}}
+    {{- $_ := set $plain "SIGNALDB_WEBHOOKS__ALLOWED_HOSTS" (join "," .) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- if has .role (list "server" "query") -}}
+  {{- range $name, $value := $values.traceLink -}}
+    {{- if $value -}}
+      {{- $_ := set $plain (printf "SIGNALDB_TRACE_LINK__%s" (upper $name)) $value -}}
+    {{- end -}}
   {{- end -}}
   {{- range $name, $value := $values.oidc -}}
     {{- if $value -}}

@@ -16,8 +16,22 @@ spec:
     matchLabels:
       {{- include "signaldb.selector" $this | nindent 6 }}
   endpoints:
+    {{- range $number, $scores := concat (list dict) (eq $role "query" | ternary ($.Values.serviceMonitor.scores | default list) list) }}
     - port: {{ (get $listeners $listener).name }}
+      {{- if $scores }}
+      path: /api/v1/evals/metrics
+      authorization:
+        credentials: {name: {{ quote $scores.name }}, key: {{ quote $scores.key }}}
+      {{- with $scores.dataset }}
+      params: {dataset: [{{ quote . }}]}
+      {{- end }}
+      # A job of its own, so that a revoked key does not look like a process that is down.
+      relabelings:
+        - targetLabel: job
+          replacement: {{ printf "eval-scores-%d" $number }}
+      {{- else }}
       path: /metrics
+      {{- end }}
       scheme: http{{ $s }}
       interval: {{ $.Values.serviceMonitor.interval }}
       {{- if $s }}
@@ -28,5 +42,6 @@ spec:
           secret: {name: {{ quote $.Values.tls.secretName }}, key: {{ quote . }}}
         {{- end }}
       {{- end }}
+    {{- end }}
 {{- end }}
 {{- end }}

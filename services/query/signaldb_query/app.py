@@ -25,6 +25,7 @@ from signaldb_query.http import (
     refusals,
     reviews,
     runs,
+    score_metrics,
     uploads,
     webhooks,
 )
@@ -39,6 +40,7 @@ _API = (
     reviews,
     eval_sets,
     overviews,
+    score_metrics,
     production,
     queries,
     processors,

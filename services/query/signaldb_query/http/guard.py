@@ -37,7 +37,7 @@ def _taking_turns(endpoint: Callable[..., Any]) -> Callable[..., Any]:
     return endpoint if inspect.iscoroutinefunction(endpoint) else waiting
 
 
-class _GuardedRoute(APIRoute):
+class GuardedRoute(APIRoute):
     """Runs ahead of FastAPI, which would read and parse a stranger's body before asking for a key."""
 
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
@@ -60,7 +60,7 @@ class _GuardedRoute(APIRoute):
 
 def api_router(tag: str) -> APIRouter:
     return APIRouter(
-        tags=[tag], route_class=_GuardedRoute, dependencies=[Security(HTTPBearer(auto_error=False))]
+        tags=[tag], route_class=GuardedRoute, dependencies=[Security(HTTPBearer(auto_error=False))]
     )
 
 
