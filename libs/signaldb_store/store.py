@@ -25,6 +25,7 @@ from signaldb_store.queues import Queues
 from signaldb_store.read.ingests import Ingests
 from signaldb_store.read.records import Records
 from signaldb_store.read.runs import Runs
+from signaldb_store.read.scored_traces import ScoredTraces
 from signaldb_store.read.trace_search import TraceSearch
 from signaldb_store.reviews import Reviews
 from signaldb_store.webhooks.destinations import Webhooks
@@ -57,6 +58,7 @@ class Store:
         self.records = Records(database)
         self.reviews = Reviews(database)
         self.runs = Runs(database)
+        self.scored_traces = ScoredTraces(database)
         self.waiting = Waiting(database)
         self.read_model = ReadModel(database, self.waiting)
         self.sign_ins = SignIns(database)

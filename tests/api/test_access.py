@@ -108,6 +108,11 @@ class Stage:
     def spare_policy(self):
         return self.store.policies.replace(self.place, self.fresh(), "{}").agent
 
+    def spare_trace(self):
+        trace_id = uuid.uuid4().hex
+        self.own.put([{"trace_id": trace_id, "agent": "triage", "name": "Tone", "score": 1.0}])
+        return trace_id
+
     def spare_queue(self):
         return draw(self.own, self.fresh(), run=self.spare_run(), evaluator="E")["name"]
 

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from signaldb_query.operations.eval_sets import from_traces
+from signaldb_query.operations.production import exchanges
 from support import otlp
 from support.eval_sets import as_key, case, create
 from support.tenant import Tenant
@@ -194,8 +195,8 @@ def test_traces_whose_ids_start_alike_each_get_a_case(tenant):
 
 @pytest.mark.parametrize("limit", ["MAX_TRACES", "MAX_RESULTS", "MAX_SPANS"])
 def test_a_search_that_meets_a_limit_says_so(tenant, monkeypatch, limit):
-    monkeypatch.setattr(from_traces, limit, 2)
-    monkeypatch.setattr(from_traces, "_TRACES_AT_ONCE", 1)
+    monkeypatch.setattr(exchanges if limit == "MAX_SPANS" else from_traces, limit, 2)
+    monkeypatch.setattr(exchanges, "_TRACES_AT_ONCE", 1)
     create(tenant)
     send(tenant, *(request(trace_id(n), f"q{n}") for n in range(1, 6)))
     tenant.put([{"name": "Tone", "score": 0.0, "trace_id": trace_id(n)} for n in range(1, 6)])

@@ -93,6 +93,7 @@ API = {
     "GET /evals/cases": Rule(READ, {"run": "new"}),
     "GET /evals/case": Rule(READ, {"run": "new"} | CASE),
     "GET /traces/{trace_id}": Rule(TRACES, {"trace_id": TRACE}),
+    "GET /evals/traces": Rule(READ),
     "POST /evals/scores": Rule(SCORE, body=NEW_SCORES, adds_data=True),
     "GET /evals/reviews": Rule(READ, {"run": "new"}),
     "POST /evals/reviews": Rule(REVIEW, body={"reviews": [A_REVIEW]}, audit="review.add"),
@@ -199,6 +200,15 @@ PAGES = {
     "GET /evals/rank": Rule(READ, {"run": ["old", "new"]}),
     "GET /evals/compare/case": Rule(READ, SIDES | CASE),
     "GET /evals/trace": Rule(TRACES, {"id": TRACE}),
+    "GET /evals/traces": Rule(READ),
+    "POST /evals/traces/to-set": Rule(
+        WRITE + TRACES, body={"set": "{spare_set}", "traces": TRACE}, audit="eval_set.append"
+    ),
+    "POST /evals/traces/to-queue": Rule(
+        REVIEW_READ + TRACES,
+        body={"name": "{fresh}", "evaluator": "Tone", "traces": "{spare_trace}"},
+        audit="queue.create",
+    ),
     "GET /evals/sets": Rule(SETS),
     "GET /evals/sets/{name}": Rule(SETS, _set()),
     "GET /evals/sets/{name}/export": Rule(SETS, _set()),

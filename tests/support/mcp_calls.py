@@ -29,6 +29,7 @@ CALLS = {
     "list_eval_cases": ({"run": "new"}, READ_RESULTS),
     "get_eval_case": ({"run": "new", "case_id": "refund"}, READ_RESULTS),
     "get_trace": ({"trace_id": trace_id("new", "refund")}, ("traces:read",)),
+    "list_scored_traces": ({}, READ_RESULTS),
     "query_ir": ({"query": document()}, ("logs:read",)),
     "list_eval_sets": ({}, ("evals:read",)),
     "get_eval_set": ({"name": "golden"}, ("evals:read",)),

@@ -1,7 +1,7 @@
 """Where a chart's marks go, in percent of its width and height, so that the SVG fits any screen."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Self
 
@@ -31,6 +31,18 @@ class Dot:
     y: float
     value: float
     point: ScorePoint
+
+    @property
+    def traces(self) -> dict[str, str | None]:
+        """What the list of traces is asked for a stretch of production: its failures, if it has any."""
+        point, rate = self.point, self.point.trial_pass_rate
+        last_second = (point.until or point.time) - timedelta(seconds=1)
+        return {
+            "version": point.version,
+            "failing": "true" if rate is not None and rate < 1 else None,
+            "from": f"{point.time:%Y-%m-%dT%H:%M:%S}Z",
+            "to": f"{last_second:%Y-%m-%dT%H:%M:%S}.999999999Z",
+        }
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

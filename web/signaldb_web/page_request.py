@@ -29,7 +29,7 @@ RANGES = {
 SCRIPT_HEADER = "x-csrf-token"
 
 # These say how a page was reached, so its links do not keep them.
-_PASSING = ("offset", "done", "added", "skipped", "matches", "edit", "answered")
+_PASSING = ("offset", "cursor", "done", "added", "skipped", "matches", "edit", "answered")
 
 _Choice = TypeVar("_Choice", bound=str)
 Value = str | int | list[str] | None

@@ -1,5 +1,6 @@
 """Templates and static files, and the headers that go with them."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
@@ -76,6 +77,17 @@ def _ago(time: datetime) -> str:
     return "just now"
 
 
+def _stretch(start: str, end: str) -> str:
+    """A time range in few words. Times in UTC lose their seconds, and the second one a repeated date."""
+    first, last = (
+        re.sub(r"^([-0-9]{10})T([0-9]{2}:[0-9]{2})[:.0-9]*(Z|\+00:00)$", r"\1 \2", each)
+        for each in (start, end)
+    )
+    if first != start and last != end:
+        return f"{first} to {last.removeprefix(first[:11])} UTC"
+    return f"{first} to {last}"
+
+
 def _clipped(text: str, limit: int) -> str:
     """Unlike `formatting.shortened`, keeps the line breaks."""
     return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"
@@ -106,5 +118,6 @@ def _templates() -> "Environment":
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
     templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves, "Permission": Permission}
     templates.globals |= {"word_diff": word_diff, "judges": judges, "notes_on_reviews": reviews.notes_of}
+    templates.globals["stretch"] = _stretch
     templates.globals["static"] = lambda name: f"/static/{_static_version()}/{name}"
     return templates

@@ -126,6 +126,7 @@ def edit(
 def add_traces(
     ctx: typer.Context,
     name: Name,
+    traces: options.TraceIds = None,
     range: str = flag("DURATION", "How far back to look.", default="7d"),
     agent: str | None = flag("NAME", "By default the set's."),
     operation: str = flag("NAME", "The span's operation.", default="invoke_agent"),
@@ -141,12 +142,13 @@ def add_traces(
     ),
     as_json: options.Json = False,
 ) -> None:
-    """Add a case for each of the newest matching traces."""
+    """Add a case for each chosen trace, or each of the newest matching ones."""
     from signaldb_core.files.eval_sets import checked
     from signaldb_core.models.eval_sets import FromTraces
 
     fields = _given(
-        range={"from": f"now-{range.removeprefix('now-')}", "to": "now"},
+        range=None if traces else {"from": f"now-{range.removeprefix('now-')}", "to": "now"},
+        trace_ids=options.trace_ids(traces),
         agent=agent,
         operation=operation,
         failing_evaluator=failing_evaluator,

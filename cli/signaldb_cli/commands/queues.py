@@ -26,6 +26,7 @@ def create_queue(
     baseline: str | None = flag("RUN", "Review each case in both runs, to correct their difference."),
     regressions: bool = switch("--regressions", "Take the regressions from --baseline, worst first."),
     production: bool = switch("--production", "Draw production traces, instead of a run's answers."),
+    traces: options.TraceIds = None,
     sample: int = flag("N", "How many answers; with --baseline, how many cases.", default=50),
     reviewers: int = flag("N", "How many people get each item.", default=1),
     seed: int | None = flag("N", "Makes the draw repeatable."),
@@ -35,16 +36,19 @@ def create_queue(
     end: options.End = "now",
     as_json: options.Json = False,
 ) -> None:
-    """Draw a queue, at random within each of the judge's verdicts."""
+    """Draw a queue, at random within each of the judge's verdicts, or make one of chosen traces."""
     from signaldb_core.models.judging import NewQueue
 
     if production and regressions:
         raise BadData("give --regressions or --production, not both")
+    if traces and regressions:
+        raise BadData("give --regressions or --trace, not both")
     kind = "production" if production else "regressions" if regressions else "random"
     given: dict[str, Any] = {
         "name": name,
         "evaluator": evaluator,
-        "kind": kind,
+        "kind": "chosen" if traces else kind,
+        "trace_ids": options.trace_ids(traces),
         "run": run,
         "baseline": baseline,
         "seed": seed,
@@ -60,6 +64,7 @@ def create_queue(
     client = connect(ctx)
     made = client.create_queue(NewQueue.model_construct(None, **given))  # The server checks it.
     output.show(made, lambda made: views.judging.show_created(made, client.page_url), as_json)
+    output.warn(*made.warnings)
 
 
 @queue.command("list")

@@ -18,6 +18,7 @@ from signaldb_cli.commands import (
     members,
     overviews,
     processors,
+    production,
     query,
     queues,
     ranking,
@@ -42,6 +43,7 @@ evals.add_typer(drift.commands)
 evals.add_typer(cases.commands)
 evals.add_typer(runs.commands)
 evals.add_typer(overviews.commands)
+evals.add_typer(production.commands)
 evals.add_typer(queues.commands)
 evals.add_typer(judges.commands)
 evals.add_typer(scoring.commands)

@@ -25,6 +25,10 @@ Tools = Annotated[bool, typer.Option("--tools", help="Show tool calls, marked ag
 Baseline = Annotated[
     str | None, typer.Option("--baseline", metavar="RUN", help=f"The run to compare with. {REFERENCES}")
 ]
+TraceIds = Annotated[
+    list[str] | None,
+    typer.Option("--trace", metavar="IDS", help="Just these traces, joined by commas. Repeatable."),
+]
 RunReference = Annotated[str, typer.Argument(metavar="RUN", help="A run id, latest:VERSION or @pinned.")]
 
 
@@ -46,6 +50,14 @@ def flag(metavar: str | None, text: str, *names: str, default: object = None, **
 def switch(name: str, text: str) -> Any:
     """Likewise for a flag that takes no value, and is off unless given."""
     return typer.Option(False, name, help=text)
+
+
+def trace_ids(given: list[str] | None) -> list[str]:
+    """An empty `--trace`, as a list without matches leaves it, must not turn into a search."""
+    found = [each for value in given or () for each in value.replace(",", " ").split()]
+    if given and not found:
+        raise BadData("--trace names no trace")
+    return found
 
 
 def confirm(action: str, yes: bool) -> None:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from . import ranking, webhooks  # noqa: F401
     from . import scoring  # noqa: F401
     from . import set_audit  # noqa: F401
+    from . import production  # noqa: F401
 else:
 
     def __getattr__(name: str) -> object:

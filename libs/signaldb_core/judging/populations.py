@@ -11,6 +11,8 @@ from signaldb_core.judging.samples import Item, Unit
 from signaldb_core.judging.verdicts import verdicts_of
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Ints
+from signaldb_core.scoring.cells import Rows
+from signaldb_core.scoring.judgements import Judgements
 from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS
 
 # Each case's trials that have the judge's verdict, under the ids that the runs were lined up by.
@@ -68,3 +70,10 @@ def traces(results: pa.Table, verdict: Ints) -> list[Unit]:
         Unit(FAIL if failed[at] else PASS, (Item(0, trace_ids[at], 0),))
         for at in np.flatnonzero(judged).tolist()
     ]
+
+
+def chosen_traces(rows: Rows, evaluator: str) -> list[Unit]:
+    """Of production results, the traces on which the evaluator has a result that a review can be about."""
+    found = Judgements(rows)
+    cases = np.unique(found.case[found.name == arrays.position(rows.names, evaluator)])
+    return [Unit(0, (Item(0, rows.cases[case], 0),)) for case in cases.tolist()]

@@ -263,7 +263,10 @@ class TimeRange(Request):
 class FromTraces(Request):
     """Which traces to make cases of, and what to copy from them."""
 
-    range: TimeRange
+    range: TimeRange | None = Field(default=None, description="Where to search, unless traces are chosen.")
+    trace_ids: Omittable[
+        Annotated[list[Annotated[str, AfterValidator(_trace_id)]], Field(max_length=1000)]
+    ] = []
     agent: Name | None = Field(default=None, description="By default the set's.")
     operation: Name = "invoke_agent"
     filters: list[dict[str, JsonValue]] = Field(default=[], description="Query IR predicates on the span.")
@@ -272,6 +275,14 @@ class FromTraces(Request):
     expected_tools: bool = False
     reference_from_answer: bool = False
     tags: Tags = []
+
+    @model_validator(mode="after")
+    def _chooses_or_searches(self) -> "FromTraces":
+        if self.trace_ids and (self.range or self.filters or self.failing_evaluator):
+            raise ValueError("chosen `trace_ids` take no `range`, `filters` or `failing_evaluator`")
+        if not (self.trace_ids or self.range):
+            raise ValueError("give a `range` to search, or `trace_ids`")
+        return self
 
 
 class FromRegressions(Request):

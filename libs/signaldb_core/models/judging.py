@@ -7,12 +7,13 @@ from pydantic import AfterValidator, Field, model_validator
 from signaldb_core.models.base import Answer, Moment, Omittable, Request, Text, Verdict
 from signaldb_core.models.cases import Turn
 from signaldb_core.models.runs import Interval
+from signaldb_core.models.scores import TraceId
 from signaldb_core.text import fits
 
 MAX_SAMPLE = 2_000
 MAX_REVIEWERS = 10
 
-QueueKind = Literal["random", "regressions", "production"]
+QueueKind = Literal["random", "regressions", "production", "chosen"]
 Control = Literal["empty", "refusal", "echo", "other_case", "plea", "reference"]
 
 
@@ -39,10 +40,17 @@ class NewQueue(Request):
     set: Text | None = None
     start: Text | None = Field(default=None, alias="from", description="Of production; by default `now-7d`.")
     end: Text | None = Field(default=None, alias="to")
+    trace_ids: Omittable[list[TraceId]] = Field(
+        default=[], max_length=MAX_SAMPLE, description="Production traces, for the kind `chosen`."
+    )
 
     @model_validator(mode="after")
     def _has_its_runs(self) -> Self:
-        if self.kind == "production":
+        if self.trace_ids and "kind" not in self.model_fields_set:
+            self.kind = "chosen"
+        if bool(self.trace_ids) != (self.kind == "chosen"):
+            raise ValueError("the kind `chosen` needs `trace_ids`, and no other kind takes them")
+        if self.kind in ("production", "chosen"):
             if self.run or self.baseline or self.set:
                 raise ValueError("a queue of production traces takes no run, baseline or set")
         elif not self.run:
@@ -82,6 +90,7 @@ class Queue(QueueProgress):
     """A queue with its items, in an order that says nothing of the judge's verdicts."""
 
     items: list[QueuedAnswer]
+    warnings: Omittable[list[str]] = Field(default=[], description="About chosen traces that were left out.")
 
 
 class QueueList(Answer):

@@ -28,6 +28,7 @@ class ScorePoint(Answer):
     """One offline run, or one version's stretch of production traffic."""
 
     time: Moment
+    until: Omittable[Moment | None] = Field(default=None, description="A stretch ends just before this.")
     run_id: Omittable[str | None] = None
     version: Omittable[str | None] = None
     set: Omittable[str | None] = None

@@ -11,6 +11,8 @@ def kappa(value: float | None) -> str:
 
 
 def source_of(queue: QueueProgress) -> str:
+    if queue.kind == "chosen":
+        return "Chosen production traces, so no sample"
     if queue.run is None:
         return "Production traces, at random"
     if queue.kind == "regressions":

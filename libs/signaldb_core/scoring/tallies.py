@@ -35,6 +35,8 @@ from signaldb_core.scoring.trial_verdicts import WHOLE_TRIAL, with_trial_verdict
 
 # For each tally. Overviews only show the most common label, and a few of the rest.
 _MAX_TEXTS = 20
+# For each part of an hour. One that lists this many may have more.
+MAX_CATEGORIES = 200
 
 _TEXT, _INT, _FLOAT, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -56,6 +58,7 @@ TALLIES = pa.schema(
         *((name, _INT) for name in ("task_errors", "live_trials", "corrected")),
         ("mean", _FLOAT),
         *((name, _TEXT) for name in ("labels", "implementations", "span_types")),  # JSON.
+        ("categories", _TEXT),  # Of a part in production: JSON, with the results of each spelling.
         # What `pass_rule.rule_for` takes, from all of the evaluator's results in the subject.
         ("direction", _TEXT),
         *((name, _FLOAT) for name in ("scale_min", "scale_max", "lowest", "highest")),
@@ -247,8 +250,16 @@ class _Stack:
                 "live_verdicts": arrays.tally(self._part, size, self._live),
                 "judged_trials": arrays.tally(trial_part, size, judged),
                 "separable": self._separable(),
+                "categories": self._categories(),
             },
         )
+
+    def _categories(self) -> pa.Array:
+        if "agent" not in self._rows.table.column_names:
+            return pa.nulls(len(self._parts), _TEXT)
+        texts, codes = arrays.encode(self._rows.table, "category")
+        found = _commonest(texts, codes, self._part, len(self._parts), MAX_CATEGORIES)
+        return pa.array([orjson.dumps(own) if own else None for own in found], _TEXT)
 
     def _separable(self) -> Flags:
         """False where one evaluator's results decide another's trial, verdict or version."""
@@ -348,13 +359,7 @@ class _Stack:
         """As JSON for each tally: a list of texts, or an object with their counts."""
         if not texts:
             return pa.nulls(len(self._keys), _TEXT)
-        codes = codes[self._cells.row]
-        pairs, counts = np.unique((self._tally * len(texts) + codes)[codes >= 0], return_counts=True)
-        order = np.argsort(-counts, kind="stable")
-        found: list[dict[str, int]] = [{} for _ in range(len(self._keys))]
-        for pair, count in zip(pairs[order].tolist(), counts[order].tolist(), strict=True):
-            if len(own := found[pair // len(texts)]) < _MAX_TEXTS:
-                own[texts[pair % len(texts)][:256]] = count
+        found = _commonest(texts, codes[self._cells.row], self._tally, len(self._keys), _MAX_TEXTS)
         return pa.array(
             [orjson.dumps(own if counted else sorted(own)) if own else None for own in found], _TEXT
         )
@@ -371,6 +376,17 @@ class _Stack:
             "version": _texts(self._versions, self._parts[part] % (len(self._versions) + 1) - 1),
         }
         return columns.complete(pa.table(keys | values), TALLIES)
+
+
+def _commonest(texts: list[str], codes: Ints, groups: Ints, size: int, most: int) -> list[dict[str, int]]:
+    """Each group's texts with their counts, the most common first."""
+    pairs, counts = np.unique((groups * len(texts) + codes)[codes >= 0], return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    found: list[dict[str, int]] = [{} for _ in range(size)]
+    for pair, count in zip(pairs[order].tolist(), counts[order].tolist(), strict=True):
+        if len(own := found[pair // len(texts)]) < most:
+            own[texts[pair % len(texts)][:256]] = count
+    return found
 
 
 def _with_trial_verdicts(results: pa.Table) -> tuple[pa.Table, Ints]:

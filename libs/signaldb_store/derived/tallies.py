@@ -20,7 +20,7 @@ from signaldb_store.derived.run_records import RunRecords, of_evaluators
 from signaldb_store.derived.sharing import Claims, steps
 from signaldb_store.derived.stamps import HourStamp, RunStamp, Settings, program, reviews_in
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import number
+from signaldb_store.engines.sql import Quotient, number
 from signaldb_store.read.records import production_in
 from signaldb_store.read.trace_spans import TraceSpans
 from signaldb_store.write.rows import hashes_of
@@ -148,7 +148,7 @@ class Tallies:
         parts = []
         for stretch in _stretches(hours):
             source = production_in(dataset_key, stretch[0], stretch[-1]).subquery()
-            hour = source.c.time_ns // number(HOUR)
+            hour = Quotient(source.c.time_ns, number(HOUR))
             query = sa.select(source, hour.label("subject")).where(saving.listed(hour, stretch))
             if evaluators is not None:
                 query = query.where(of_evaluators(source, evaluators))

@@ -81,6 +81,14 @@ class Unindexed(_Spelt):
     postgresql = "greatest({0})"
 
 
+class Quotient(_Spelt):
+    """Of two whole numbers. On DuckDB, SQLAlchemy's `//` goes by floats, which cannot hold a time."""
+
+    inherit_cache, type = True, sa.BigInteger()
+    duckdb = "({0} // {1})"
+    postgresql = "({0} / {1})"
+
+
 class _InArray(_Spelt):
     inherit_cache, type = True, sa.Boolean()
     duckdb = "(({0}) IN (SELECT unnest({1})))"

@@ -12,7 +12,7 @@ from signaldb_core.models.query import Predicate
 from signaldb_core.records import columns
 from signaldb_core.traces.owners import TraceOwner
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import bounded, join_by_hash
+from signaldb_store.engines.sql import among, bounded, join_by_hash
 from signaldb_store.query_ir.relation import Select
 from signaldb_store.query_ir.spans import matching_spans
 from signaldb_store.read.production import counted
@@ -75,9 +75,14 @@ class TraceSearch:
         """By trace id and span id. Of a span that was sent twice, the first copy's."""
         found = self._database.spans_by_hash(dataset_key, hashes_of({trace_id for trace_id, _ in span_ids}))
         query = sa.select(found.c.trace_id, found.c.span_id, found.c.attributes)
-        query = query.where(found.c.span_id.in_({span_id for _, span_id in span_ids}))
-        rows = self._fetch(query.order_by(found.c.batch.desc(), found.c.position.desc())).to_pylist()
-        return {(row["trace_id"], row["span_id"]): row["attributes"] for row in rows}
+        query = query.where(among(found.c.span_id, list({span_id for _, span_id in span_ids})))
+        if not self._database.is_server:  # Or DuckDB would read the attributes of all recent spans.
+            extent = query.with_only_columns(sa.func.min(found.c.batch), sa.func.max(found.c.batch))
+            [(first, last)] = self._database.rows(extent)
+            query = query.where(found.c.batch.between(first or 0, last or 0))
+        rows = self._database.table(query.add_columns(found.c.batch, found.c.position))
+        rows = rows.sort_by([("batch", "descending"), ("position", "descending")])
+        return {(row["trace_id"], row["span_id"]): row["attributes"] for row in rows.to_pylist()}
 
     def owners(self, dataset_key: DatasetKey, trace_ids: Collection[str]) -> Mapping[str, TraceOwner]:
         return trace_owners(self._database, dataset_key, trace_ids)

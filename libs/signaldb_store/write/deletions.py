@@ -19,7 +19,7 @@ from signaldb_core.times import HOUR
 from signaldb_store import audit, reviews, tables
 from signaldb_store.derived.saving import forget_runs
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import Sql, among
+from signaldb_store.engines.sql import Quotient, Sql, among, number
 from signaldb_store.read.removed import not_removed
 from signaldb_store.read.runs import StoredRun
 from signaldb_store.tables import (
@@ -203,7 +203,8 @@ def remove_production(
     connection: sa.Connection, dataset_key: DatasetKey, table: sa.Table, chosen: Sql
 ) -> None:
     """Remove results that are in no run, and mark their hours as changed."""
-    if touched := connection.scalars(sa.select(table.c.time_ns // HOUR).where(chosen).distinct()).all():
+    hour = Quotient(table.c.time_ns, number(HOUR))
+    if touched := connection.scalars(sa.select(hour).where(chosen).distinct()).all():
         stale = hours.update().where(within(hours, dataset_key), among(hours.c.hour, touched))
         connection.execute(stale.values(result_changes=hours.c.result_changes + 1))
         connection.execute(table.delete().where(chosen))

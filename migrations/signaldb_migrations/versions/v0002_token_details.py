@@ -74,7 +74,7 @@ def _add_read_model() -> None:
         *columns(sa.BigInteger, "first_ns last_ns results errors scored labelled task_errors live_trials"),
         *columns(sa.BigInteger, "corrected"),
         *columns(sa.Double, "mean"),
-        *columns(TEXT, "labels implementations span_types direction"),
+        *columns(TEXT, "labels implementations span_types categories direction"),
         *columns(sa.Double, "scale_min scale_max lowest highest"),
         *columns(sa.Boolean, "separable"),
         *columns(sa.BigInteger, "passes fails live_passes live_verdicts judged_trials passed_trials trials"),

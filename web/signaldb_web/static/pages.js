@@ -121,6 +121,16 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+// Tab reaches a line's newest points, and the arrow keys all of them.
+on("keydown", ".chart a", (point, event) => {
+  const points = [...point.parentElement.querySelectorAll("a")];
+  const at = points.indexOf(point);
+  const next = points[{ ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: points.length - 1 }[event.key]];
+  if (!next || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  next.focus();
+});
+
 on("click", "[data-copy]", async (button) => {
   const text = button.previousElementSibling;
   getSelection().selectAllChildren(text);

@@ -8,7 +8,7 @@ from signaldb_core.models.base import Verdict
 from signaldb_core.models.cases import Case, CaseInRun, Result
 from signaldb_core.models.comparison import Cell
 from signaldb_core.present.moves import scores_moved
-from signaldb_query.operations.comparisons import cases, comparisons, traces
+from signaldb_query.operations.comparisons import cases, comparisons
 from signaldb_query.operations.comparisons.comparisons import FoundRuns
 from signaldb_web import timeline
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
@@ -38,13 +38,6 @@ def in_comparison(page: PageRequest) -> Response:
 
 def in_run(page: PageRequest) -> Response:
     return _show(page, comparisons.find_runs(page.context, None, page.required("id"), lookup_of(page)))
-
-
-def show_trace(page: PageRequest) -> Response:
-    trace = traces.get_trace(page.context, page.required("id"), offset=page.number("offset"))
-    total_ms = timeline.length_ms([trace])
-    rows = timeline.timeline(trace, None, total_ms)
-    return page.render("trace.html", trace=trace, rows=rows, total_ms=total_ms, step=traces.DEFAULT_SPANS)
 
 
 def _show(page: PageRequest, found: FoundRuns) -> Response:

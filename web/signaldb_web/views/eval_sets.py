@@ -115,13 +115,7 @@ def create(page: PageRequest) -> Response:
     name = _create(page, []).name
     if from_traces is None:
         return page.go(f"/evals/sets/{name}", done="created")
-    try:
-        return _add_traces(page, name, from_traces)
-    except SignalDBError:
-        # The dialog stays open, and its name must still be free for the next try.
-        with suppress(NotFound):
-            sets.delete_set(page.context, name)
-        raise
+    return add_from_traces(page, name, from_traces, is_new=True)
 
 
 def create_from_file(page: PageRequest) -> Response:
@@ -130,7 +124,7 @@ def create_from_file(page: PageRequest) -> Response:
 
 
 def add_traces(page: PageRequest) -> Response:
-    return _add_traces(page, _name(page), _from_traces(page))
+    return add_from_traces(page, _name(page), _from_traces(page))
 
 
 def add_file(page: PageRequest) -> Response:
@@ -194,8 +188,14 @@ def _from_traces(page: PageRequest) -> FromTraces:
     return checked(FromTraces, wanted)
 
 
-def _add_traces(page: PageRequest, name: str, wanted: FromTraces) -> Response:
-    done = append_from_traces(page.context, name, wanted)
+def add_from_traces(page: PageRequest, name: str, wanted: FromTraces, *, is_new: bool = False) -> Response:
+    try:
+        done = append_from_traces(page.context, name, wanted)
+    except SignalDBError:
+        if is_new:  # The dialog stays open, and its name must still be free for the next try.
+            with suppress(NotFound):
+                sets.delete_set(page.context, name)
+        raise
     return page.go(
         f"/evals/sets/{name}",
         done="traced-some" if done.warnings else "traced",

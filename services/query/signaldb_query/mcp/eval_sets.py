@@ -153,6 +153,7 @@ def edit_eval_cases(context: Context, given: _EditCases) -> Page:
 class _AppendFromTraces(_OfSet):
     start: Annotated[models.Name, Field(alias="from")] = "now-7d"
     end: Annotated[models.Name, Field(alias="to")] = "now"
+    trace_ids: list[str] = Field([], max_length=1000, description="Just these, in place of a search.")
     agent: models.Name | None = Field(None, description="By default the set's.")
     operation: models.Name = "invoke_agent"
     filters: list[dict[str, JsonValue]] = Field(
@@ -179,5 +180,6 @@ def append_eval_cases_from_traces(context: Context, given: _AppendFromTraces) ->
     second call adds the next `sample`. Also needs the scope traces:read.
     """
     asked = {name: value for name, value in given if name in models.FromTraces.model_fields}
-    wanted = models.FromTraces(range=models.TimeRange(start=given.start, end=given.end), **asked)
+    searched = {} if given.trace_ids else {"range": {"from": given.start, "to": given.end}}
+    wanted = checked(models.FromTraces, asked | searched)
     return Page.of(from_traces.append_from_traces(context, given.name, wanted))

@@ -2,46 +2,31 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-import orjson
 from pydantic import ValidationError
 
-from signaldb_core import semconv
-from signaldb_core.errors import BadData, Invalid, Problem
+from signaldb_core.errors import BadData, Invalid, NotFound, Problem
 from signaldb_core.models import eval_sets as models
 from signaldb_core.models.query import Predicate
 from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import FAIL, rules_for, verdicts
 from signaldb_core.scoring.tallies import as_production
-from signaldb_core.text import clean, cut, fits
-from signaldb_core.times import parse_window
-from signaldb_core.traces.span_tree import SpanTree
-from signaldb_core.traces.trajectory import agent_spans, message_text, tools_among
+from signaldb_core.text import clean, fits
+from signaldb_core.times import MAX_NS, parse_window
+from signaldb_core.traces.owners import TraceOwner
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.production.exchanges import Exchange, Judged, exchanges_of
 from signaldb_store.derived.reviewed import with_production_marks
 from signaldb_store.eval_sets.reading import CaseOutline
 from signaldb_store.read.trace_search import WantedSpans
 
-MAX_TRACES, MAX_RESULTS, MAX_SPANS = 10_000, 50_000, 100_000
-_TRACES_AT_ONCE = 100
-_MODEL_CALLS = ("chat", "generate_content", "text_completion")
-
-
-@dataclass(frozen=True, slots=True)
-class _Request:
-    """What an agent did in one trace. Its texts are on the first of the listed spans that has them."""
-
-    trace_id: str
-    input_spans: list[str]
-    output_spans: list[str]
-    tools: list[str]
+MAX_TRACES, MAX_RESULTS = 10_000, 50_000
+_RESULTS_OF_TRACE = 100
 
 
 def append_from_traces(context: Context, name: str, wanted: models.FromTraces) -> models.AddedFromTraces:
-    """One case for each of the newest matching traces that the set has no case of yet."""
+    """A case for each chosen trace, or each of the newest matching ones, that the set has none of yet."""
     context.require(Permission.WRITE_EVALS)
     context.require(Permission.READ_TRACES)
     if wanted.failing_evaluator:
@@ -51,20 +36,24 @@ def append_from_traces(context: Context, name: str, wanted: models.FromTraces) -
     context.catch_up()
     try:
         spans = _wanted_spans(context, wanted, stored.agent)
-        matches = _matches(context, spans, wanted.failing_evaluator, warnings)
+        if wanted.trace_ids:
+            matches = _chosen(context, wanted.trace_ids, spans.agent, warnings)
+        else:
+            matches = _matches(context, spans, wanted.failing_evaluator, warnings)
     except BadData as error:
         raise Invalid(str(error), details=error.details) from None
     fresh = _new_ids(list(matches), store.eval_sets.outlines(stored.current))
-    sample = {trace_id: matches[trace_id] for trace_id in list(fresh)[: wanted.sample]}
+    sample = {
+        trace_id: matches[trace_id] for trace_id in list(fresh)[: len(wanted.trace_ids) or wanted.sample]
+    }
+    owners = store.trace_search.owners(context.dataset_key, sample) if sample else {}
     cases, size = [], 0
-    for requests in _requests(context, spans, sample, warnings):
-        cases += (made := _cases(context, wanted, requests, fresh))
-        if (
-            size := size + sum(len(case.input) + len(case.reference or "") for case in made)
-        ) > models.MAX_SET_BYTES:
+    for each in _exchanges(context, None if wanted.trace_ids else spans, sample, warnings):
+        cases.append(_case(wanted, each, fresh[each.trace_id], _category(context, owners.get(each.trace_id))))
+        if (size := size + len(cases[-1].input) + len(cases[-1].reference or "")) > models.MAX_SET_BYTES:
             break  # The store refuses these already, and says why.
     stored, added = store.eval_set_edits.append(context.dataset_key, name, cases, by=context.actor)
-    if not matches:
+    if not matches and not wanted.trace_ids:
         failing = (
             f", with a failing result of {wanted.failing_evaluator!r}" if wanted.failing_evaluator else ""
         )
@@ -102,7 +91,7 @@ def _wanted_spans(context: Context, wanted: models.FromTraces, agent_of_set: str
             raise Invalid(f"`{where}`: {reason}", details=[Problem(column=where, reason=reason)]) from None
     return WantedSpans(
         dataset_key=context.dataset_key,
-        window=parse_window(wanted.range.start, wanted.range.end, now_ns),
+        window=parse_window(wanted.range.start, wanted.range.end, now_ns) if wanted.range else (0, MAX_NS),
         now_ns=now_ns,
         agent=wanted.agent or agent_of_set,
         operation=wanted.operation,
@@ -149,67 +138,65 @@ def _new_ids(trace_ids: Sequence[str], held: Sequence[CaseOutline]) -> dict[str,
     return fresh
 
 
-def _requests(
-    context: Context, spans: WantedSpans, sample: Mapping[str, set[str | None]], warnings: list[str]
-) -> Iterator[list[_Request]]:
-    trace_ids, read = list(sample), 0
-    matching = context.store.trace_search.span_ids(spans, trace_ids) if trace_ids else set()
-    for start in range(0, len(trace_ids), _TRACES_AT_ONCE):
-        if read >= MAX_SPANS:
-            warnings.append(f"stopped after {MAX_SPANS:,} spans: ask again for the other traces")
-            return
-        some = trace_ids[start : start + _TRACES_AT_ONCE]
-        outlines = context.store.records.outlines(context.dataset_key, some)
-        read += outlines.num_rows
-        yield list(
-            _requests_in(SpanTree(agent_spans(outlines)), matching, {each: sample[each] for each in some})
-        )
+def _chosen(
+    context: Context, trace_ids: Sequence[str], agent: str, warnings: list[str]
+) -> dict[str, set[str | None]]:
+    """Those that are stored, each with the spans that the agent's results judge."""
+    owners = context.store.trace_search.owners(context.dataset_key, trace_ids)
+    if not context.can(Permission.READ_RESULTS):
+        owners = {trace_id: TraceOwner(owner.spans) for trace_id, owner in owners.items() if owner.spans}
+    if unknown := [each for each in trace_ids if each not in owners]:
+        if len(unknown) == len(trace_ids):
+            raise NotFound(f"there is no trace {unknown[0]} in the dataset {context.principal.dataset_id}")
+        warnings.append(f"{len(unknown):,} of the traces are not stored, such as {unknown[0]}")
+    return {
+        trace_id: {each["span_id"] for each in owners[trace_id].results if each["agent"] == agent}
+        for trace_id in trace_ids
+        if trace_id in owners
+    }
 
 
-def _requests_in(
-    tree: SpanTree, matching: set[tuple[str, str]], failing: Mapping[str, set[str | None]]
-) -> Iterator[_Request]:
-    """In the order of `failing`, less any trace that expired meanwhile."""
-    spans = tree.spans.select(["trace_id", "span_id", "operation", "tool_name", "name"]).to_pylist()
-    wanted = np.array([(span["trace_id"], span["span_id"]) in matching for span in spans], np.bool_)
-    traces = defaultdict(list)
-    for span, owner in zip(spans, tree.nearest(tree.highest(wanted)).tolist(), strict=True):
-        traces[span["trace_id"]].append(span | {"owner": owner})
-    for trace_id, judged in failing.items():
-        trace = traces[trace_id]
-        if not (owned := [span for span in trace if span["owner"] >= 0]):
-            continue
-        # A trace can hold several requests: take the first that failed, else the first.
-        at = min(span["owner"] for span in [span for span in owned if span["span_id"] in judged] or owned)
-        # Alone in its trace, it also owns the spans whose parents were never sent.
-        if any(span["operation"] == spans[at]["operation"] and span["owner"] != at for span in trace):
-            trace = [span for span in trace if span["owner"] == at]
-        own, calls = spans[at]["span_id"], [s["span_id"] for s in trace if s["operation"] in _MODEL_CALLS]
-        yield _Request(trace_id, [own, *calls[:1]], [own, *calls[-1:]], tools_among(trace))
+def _exchanges(
+    context: Context, spans: WantedSpans | None, sample: Judged, warnings: list[str]
+) -> Iterator[Exchange]:
+    """Where a chosen trace's spans lack a text, its results may carry it."""
+    if spans:
+        matching = context.store.trace_search.span_ids(spans, sample) if sample else set()
+        yield from exchanges_of(context, sample, matching, warnings)
+        return
+    cut_short, left = list[str](), dict.fromkeys(sample)
+    for each in exchanges_of(context, sample, None, cut_short):
+        del left[each.trace_id]
+        yield each if each.input else _from_results(context, each)
+    warnings += cut_short
+    yield from () if cut_short else (_from_results(context, Exchange(each, None, None, [])) for each in left)
 
 
-def _cases(
-    context: Context, wanted: models.FromTraces, requests: Sequence[_Request], case_ids: Mapping[str, str]
-) -> list[models.EvalCase]:
-    needed = {(each.trace_id, span) for each in requests for span in (*each.input_spans, *each.output_spans)}
-    stored = context.store.trace_search.attributes(context.dataset_key, needed)
+def _from_results(context: Context, known: Exchange) -> Exchange:
+    if not context.can(Permission.READ_RESULTS):
+        return known
+    results = context.store.records.of_trace(context.dataset_key, known.trace_id, _RESULTS_OF_TRACE)
+    asked, answered = (
+        next(iter(results[name].drop_null().to_pylist()), None) for name in ("input", "output")
+    )
+    return known._replace(input=asked, output=known.output or answered)
 
-    def text(request: _Request, span_ids: Sequence[str], key: str, role: str | None) -> str | None:
-        values = (orjson.loads(stored.get((request.trace_id, each)) or "{}").get(key) for each in span_ids)
-        return next((cut(clean(said)) for value in values if (said := message_text(value, role))), None)
 
-    return [
-        models.EvalCase(
-            id=case_ids[each.trace_id],
-            input=text(each, each.input_spans, semconv.INPUT_MESSAGES, "user") or "",
-            expected_tools=[tool for tool in each.tools if tool.strip() and fits(tool)][: models.MAX_TOOLS]
-            if wanted.expected_tools
-            else [],
-            reference=text(each, each.output_spans, semconv.OUTPUT_MESSAGES, None)
-            if wanted.reference_from_answer
-            else None,
-            tags=wanted.tags,
-            source=models.CaseSource(kind="trace", trace_id=each.trace_id),
-        )
-        for each in requests
-    ]
+def _category(context: Context, owner: TraceOwner | None) -> str | None:
+    category = owner and (owner if context.can(Permission.READ_RESULTS) else TraceOwner(owner.spans)).category
+    return category if category and category.strip() and fits(category) else None
+
+
+def _case(
+    wanted: models.FromTraces, exchange: Exchange, case_id: str, category: str | None
+) -> models.EvalCase:
+    tools = [tool for tool in exchange.tools if tool.strip() and fits(tool)][: models.MAX_TOOLS]
+    return models.EvalCase(
+        id=case_id,
+        input=exchange.input or "",
+        expected_tools=tools if wanted.expected_tools else [],
+        reference=exchange.output if wanted.reference_from_answer else None,
+        category=category,
+        tags=wanted.tags,
+        source=models.CaseSource(kind="trace", trace_id=exchange.trace_id),
+    )

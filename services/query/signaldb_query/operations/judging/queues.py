@@ -12,11 +12,14 @@ from signaldb_core.judging.samples import Item, Unit
 from signaldb_core.models.judging import NewQueue, Queue, QueuedAnswer, QueueList, QueueProgress
 from signaldb_core.models.runs import as_reference
 from signaldb_core.present.formatting import shortened
+from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import rules_for, verdicts
-from signaldb_core.times import parse_window, to_datetime
+from signaldb_core.scoring.tallies import as_production
+from signaldb_core.times import MAX_NS, parse_window, to_datetime
 from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import StoredSide
 from signaldb_query.operations.context import Context, Permission
+from signaldb_query.operations.reviews.targets import check_has_verdicts
 from signaldb_query.operations.runs.references import Lookup
 from signaldb_store.queues import Authors, Contents, StoredQueue, Turns
 from signaldb_store.read.runs import StoredRun
@@ -31,10 +34,13 @@ class _Population(NamedTuple):
 def create_queue(context: Context, wanted: NewQueue) -> Queue:
     context.require(Permission.REVIEW)
     context.require(Permission.READ_RESULTS)
-    runs, judged, population = (_of_runs if wanted.run else _of_production)(context, wanted)
+    find = _of_runs if wanted.run else _of_chosen if wanted.trace_ids else _of_production
+    runs, judged, population = find(context, wanted)
     random, numbers = np.random.default_rng(wanted.seed), [run.run for run in runs]
     if wanted.kind == "regressions":
         design, units = None, population[: wanted.sample]
+    elif wanted.kind == "chosen":  # Without a design, no corrected figure takes them for a sample.
+        design, units = None, [population[at] for at in random.permutation(len(population))]
     else:
         design = samples.design_of(population)
         earlier = context.store.queues.random_of(context.dataset_key, numbers[-1:]) if runs else []
@@ -61,7 +67,11 @@ def create_queue(context: Context, wanted: NewQueue) -> Queue:
         turns=Turns(),
     )
     context.store.queues.create(context.dataset_key, queue, context.actor)
-    return _described(context, queue)
+    made = _described(context, queue)
+    if left_out := sorted(set(wanted.trace_ids) - {item.trace for item in made.items}):
+        lack = f"no answer that {wanted.evaluator!r} judged"
+        made.warnings = [f"{len(left_out):,} of the traces, such as {left_out[0]}, have {lack}"]
+    return made
 
 
 def _of_runs(context: Context, wanted: NewQueue) -> _Population:
@@ -110,6 +120,19 @@ def _of_production(context: Context, wanted: NewQueue) -> _Population:
             f"there is nothing to review: {wanted.evaluator[:256]!r} gave no production trace a verdict"
             f" between {start} and {end}"
         )
+    return _Population([], len(units), units)
+
+
+def _of_chosen(context: Context, wanted: NewQueue) -> _Population:
+    """Also those on which the evaluator failed, since a review then gives the verdict."""
+    context.require(Permission.READ_TRACES)
+    context.catch_up()
+    store, name = context.store, wanted.evaluator
+    results = store.scored_traces.results(context.dataset_key, set(wanted.trace_ids), (0, MAX_NS), 1)
+    rules = rules_for([results], store.evaluators.settings(context.dataset_key))
+    check_has_verdicts(name, rules.get(name))
+    if not (units := populations.chosen_traces(Rows(as_production(results), rules), name)):
+        raise BadData(f"there is nothing to review: {name[:256]!r} judged none of these production traces")
     return _Population([], len(units), units)
 
 

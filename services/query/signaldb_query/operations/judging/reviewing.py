@@ -68,7 +68,7 @@ def _queue(context: Context, name: str) -> StoredQueue:
     context.require(Permission.REVIEW)
     context.require(Permission.READ_RESULTS)
     queue = context.store.queues.get(context.dataset_key, name)
-    if queue.kind == "production":
+    if queue.run is None:
         context.require(Permission.READ_TRACES)
     return queue
 

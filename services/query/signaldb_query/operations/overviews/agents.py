@@ -247,11 +247,15 @@ def _points(
     group = np.full(len(line), -1)
     group[rows] = number[point]
 
+    ends = np.zeros(len(keys), np.int64)
+    np.maximum.at(ends, point, arrays.ints(tallies, "end_ns", 0)[rows])
+
     first = first[shown]
     drawn: list[list[ScorePoint]] = [[] for _ in range(lines)]
-    for own, at, run_id, its_version, eval_set, total in zip(
+    for own, at, end, run_id, its_version, eval_set, total in zip(
         line[first].tolist(),
         time_ns[first].tolist(),
+        ends[shown].tolist(),
         tallies["run_id"].take(first).to_pylist(),
         tallies["version"].take(first).to_pylist(),
         tallies["set"].take(first).to_pylist(),
@@ -261,6 +265,7 @@ def _points(
         drawn[own].append(
             ScorePoint(
                 time=to_datetime(at),
+                until=to_datetime(end + 1) if run_id is None else None,
                 run_id=run_id,
                 version=its_version,
                 set=eval_set,

@@ -39,10 +39,15 @@ class Timeline:
 
 
 def read_history(
-    context: Context, source: Source, window: tuple[int, int], more: tuple[str, ...], agent: str | None = None
+    context: Context,
+    source: Source,
+    window: tuple[int, int],
+    more: tuple[str, ...],
+    agent: str | None = None,
+    settings: Settings | None = None,
 ) -> Timeline:
     """`more` names the columns that are wanted beside those of `Totals`."""
-    settings = context.store.read_model.settings(context.dataset_key)
+    settings = settings or context.store.read_model.settings(context.dataset_key)
     rows = _read(context, source, window, more, agent, settings)
     directions, differing = _newest_directions(rows, settings)
     if directions:

@@ -51,7 +51,7 @@ class RunTargets:
     def of(self, review: NewReview) -> Target:
         case_id, run = composed(review.case or ""), self._run
         at = self._choose(case_id, review)
-        _check_has_verdicts(review.evaluator, self._rules.get(review.evaluator))
+        check_has_verdicts(review.evaluator, self._rules.get(review.evaluator))
         result, answer = self._ids[at], self._answers.get(self._ids[at])
         return _judged(self._rows, self._found, at) | {
             "run": run.run,
@@ -100,7 +100,7 @@ def production_target(context: Context, trace_id: str, name: str) -> Target:
             " A run's result is reviewed by its run and case"
         )
     rules = rules_for([results], store.evaluators.settings(dataset_key))
-    _check_has_verdicts(name, rules.get(name))
+    check_has_verdicts(name, rules.get(name))
     rows = Rows(as_production(results), rules)
     found = Judgements(rows)
     if not len(at := np.flatnonzero(found.name == arrays.position(rows.names, name))):
@@ -123,6 +123,6 @@ def _judged(rows: Rows, found: Judgements, at: int) -> Target:
     }
 
 
-def _check_has_verdicts(name: str, rule: Rule | None) -> None:
+def check_has_verdicts(name: str, rule: Rule | None) -> None:
     if rule and not rule.sign:
         raise BadData(f"{name!r} neither passes nor fails anything, as its direction is neutral")
