@@ -141,11 +141,16 @@ def store(request, tmp_path, database_url):
 def _serving(request, data_dir, database_url):
     from signaldb_server import process
     from signaldb_server.settings import Settings
+    from support.model_provider import PROVIDER
     from support.tenant import ADMIN_KEY
 
     ports = {"port": 0, "otlp_http_port": 0, "otlp_grpc_port": 0}
-    settings = Settings(data_dir=data_dir, database_url=database_url, admin_key=ADMIN_KEY, **ports)
     with ExitStack() as stack:
+        # In place of the real providers, which no test may reach.
+        live = {"endpoints": [f"mock={stack.enter_context(PROVIDER.serving())}"]}
+        settings = Settings(
+            data_dir=data_dir, database_url=database_url, admin_key=ADMIN_KEY, live=live, **ports
+        )
         with pytest.MonkeyPatch.context() as patch:
             if not request.config.getoption("full"):
                 patch.setattr(process, "shared_jobs", quick_forms.shared_jobs)

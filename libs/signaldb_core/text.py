@@ -10,6 +10,7 @@ CUT_MARK = "… [cut at 1 MiB]"
 _DIVIDED = re.compile(r"[!#-~\xc0-\u052f]*(?:[ \xa0\u2009\u2010-\u2013\u202f]\d{2,6}\b){0,4}")
 # A longer word is data, which would all be lost.
 _MAX_DIVIDED_CHARACTERS = 4096
+_SHORTEST_KEY = 8
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -43,6 +44,11 @@ def excerpt(text: str, characters: int) -> str:
     return (
         text if len(text) <= characters else _without_last_word(text[: characters - 1], characters - 1) + "…"
     )
+
+
+def without_key(words: str, key: str) -> str:
+    """A very short key is a placeholder for a local server, and taking it out would garble any text."""
+    return words.replace(key, "[REDACTED:secret]") if len(key) >= _SHORTEST_KEY else words
 
 
 def _without_last_word(kept: str, longest: int) -> str:

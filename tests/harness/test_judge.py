@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from signaldb_core.errors import BadData
+from signaldb_core.models.live import PROVIDERS
 from signaldb_harness import Case, Judge, Level, OpenAIModel, Output, ScriptedModel, ToolCall, run
-from signaldb_harness.models.openai_chat import PROVIDERS
 from support.harness import rows_in, score_of, write
 from support.mock_server import HANG_UP, STAY_SILENT, MockServer, Reply, chat
 

@@ -40,7 +40,8 @@ def chat(content, usage=(1000, 100), finish_reason=None, **message):
 class MockServer:
     """Gives the replies in turn, and the last one from then on. A function makes one from the request."""
 
-    def __init__(self, *replies):
+    def __init__(self, *replies, idle_seconds=0.01):
+        self._idle_seconds = idle_seconds
         self.seen, self._stopping = [], threading.Event()
         mock = self
 
@@ -69,7 +70,7 @@ class MockServer:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(self._idle_seconds,), daemon=True).start()
         return self
 
     def __exit__(self, *_):

@@ -39,9 +39,9 @@ def score(
 ) -> None:
     """Run evaluators on production traces, here, and store their scores."""
     from signaldb_harness.production.grading import Grader
-    from signaldb_harness.production.scorer import TraceScorer, Wanted
+    from signaldb_harness.production.scorer import TraceScorer, WantedTraces
 
-    wanted = Wanted(sample=sample, agent=agent, start=start, end=end, follow=follow, settle=settle)
+    wanted = WantedTraces(sample=sample, agent=agent, start=start, end=end, follow=follow, settle=settle)
     try:
         declared = None if checks is None else json.loads(checks)
     except (ValueError, RecursionError) as error:

@@ -14,6 +14,7 @@ from signaldb_cli.commands import (
     gate,
     harness,
     judges,
+    live,
     mcp,
     members,
     overviews,
@@ -47,6 +48,7 @@ evals.add_typer(production.commands)
 evals.add_typer(queues.commands)
 evals.add_typer(judges.commands)
 evals.add_typer(scoring.commands)
+evals.add_typer(live.commands)
 
 admin = typer.Typer(help="Manage tenants, datasets, members and API keys.")
 admin.add_typer(accounts.tenants, name="tenant")

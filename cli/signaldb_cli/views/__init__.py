@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from . import accounts, cases, comparison, doctor, drift, eval_sets, gate, harness  # noqa: F401, I001
     from . import decisions, judging, members, overviews, processors, reviews, runs, traces  # noqa: F401
     from . import ranking, webhooks  # noqa: F401
-    from . import scoring  # noqa: F401
+    from . import live, scoring  # noqa: F401
     from . import set_audit  # noqa: F401
     from . import production  # noqa: F401
 else:

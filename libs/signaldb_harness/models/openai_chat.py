@@ -7,40 +7,22 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-import numpy as np
 from opentelemetry import trace
 
 from signaldb_core import semconv
 from signaldb_core.cases.case import Case
 from signaldb_core.errors import BadData
-from signaldb_core.records.attributes import count
+from signaldb_core.models.live import PROVIDERS
 from signaldb_core.redaction.environment import MODEL_KEY
 from signaldb_core.remedies import not_installed
-from signaldb_core.traces.tokens import COUNTS, reconciled
+from signaldb_core.text import without_key
 from signaldb_harness.evaluators.base import is_number, text
-from signaldb_harness.models.base import TOKEN_ATTRIBUTES, abnormal_end, no_answer
+from signaldb_harness.models.base import TOKEN_ATTRIBUTES, no_answer
+from signaldb_harness.models.chat_format import UNREADABLE, messages_of, read_reply
 from signaldb_harness.models.pacing import DEFAULT_RETRIES, pacer_for
 from signaldb_harness.tracing import TRACER_NAME
-from signaldb_harness.values import Output, ToolCall, as_text
+from signaldb_harness.values import Output
 
-# Each provider's endpoint. Its key is in the variable NAME_API_KEY.
-PROVIDERS = {
-    "openai": "https://api.openai.com/v1",
-    "gemini": "https://generativelanguage.googleapis.com/v1beta/openai/",
-    "deepseek": "https://api.deepseek.com",
-    "anthropic": "https://api.anthropic.com/v1/",
-}
-
-# In a reply's `usage`, or its `prompt_tokens_details`. Gateways pass on their providers' names.
-_USAGE_NAMES = {
-    "tokens_in": ("prompt_tokens",),
-    "tokens_out": ("completion_tokens",),
-    "total_tokens": ("total_tokens",),
-    "cache_read_tokens": ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
-    "cache_write_tokens": ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens"),
-}
-
-_SHORTEST_KEY = 8
 _CODE = re.compile(r"[a-z_]{1,40}")
 
 
@@ -120,19 +102,13 @@ class OpenAIModel:
         self._connect()
 
     def __call__(self, case: Case) -> Output:
-        given = case.input
-        if isinstance(given, list) and given and all(isinstance(m, dict) and "role" in m for m in given):
-            if case.source is not None and _has_address(given):
-                raise BadData("a stored set may not make the model fetch an address: give it as a data: URL")
-            return self._chat(given, self._system)
-        return self.complete(as_text(given))
+        return self._chat(messages_of(case.input, self._system))
 
     def complete(self, prompt: str, *, system: str | None = None) -> Output:
-        return self._chat([{"role": "user", "content": prompt}], system or self._system)
+        return self._chat(messages_of(prompt, system or self._system))
 
-    def _chat(self, messages: list[Any], system: str | None) -> Output:
+    def _chat(self, messages: list[Any]) -> Output:
         """The span makes the call count for its trial, also when a task makes several."""
-        messages = [{"role": "system", "content": system}, *messages] if system else messages
         attributes: dict[str, str | float] = {
             semconv.OPERATION_NAME: "chat",
             semconv.REQUEST_MODEL: self.model,
@@ -170,46 +146,14 @@ class OpenAIModel:
             failure += advice.get(error.status_code, "")
         else:
             try:
-                return self._read(json.loads(self._hidden(body)))
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                return read_reply(json.loads(self._hidden(body)), self.model)
+            except UNREADABLE:
                 failure = "sent a reply that is not a chat completion with text or tool calls"
         # Outside the handlers, so that no traceback shows the provider's error.
         raise ModelError(self._hidden(f"{self.model} at {self._url} {failure}"))
 
     def _hidden(self, words: str) -> str:
-        key = self._client.api_key
-        return words.replace(key, "[REDACTED:secret]") if len(key) >= _SHORTEST_KEY else words
-
-    def _read(self, reply: Any) -> Output:
-        choice = reply["choices"][0]
-        reason = choice.get("finish_reason") and str(choice["finish_reason"])
-        cut = abnormal_end(reason)
-        message = (choice.get("message") or {}) if cut else choice["message"]
-        calls = [_tool_call(call["function"]) for call in message.get("tool_calls") or ()]
-        content = message.get("content")
-        content = (message.get("refusal") or ("" if calls or cut else None)) if content is None else content
-        if not isinstance(content, str):
-            raise TypeError
-        used = _usage(reply.get("usage"))
-        return Output(
-            content, tool_calls=calls, model=self.model, finish_reason=cut or reason or None, **used
-        )
-
-
-def _usage(usage: Any) -> dict[str, Any]:
-    """An `Output`'s counts, by the rules that hold for a span's."""
-    usage = usage if isinstance(usage, dict) else {}
-    details = usage.get("prompt_tokens_details")
-    given = usage | details if isinstance(details, dict) else usage
-    sent = {
-        column: max((n for name in names if (n := count(given.get(name))) is not None), default=None)
-        for column, names in _USAGE_NAMES.items()
-    }
-    if not any(sent.values()):  # Some local servers count nothing, and say 0.
-        return {}
-    tokens = reconciled({name: np.array([sent.get(name)], np.float64) for name in COUNTS})
-    counts = (tokens.input[0], tokens.output[0], tokens.cache_read[0] or None, tokens.cache_write[0] or None)
-    return {name: count(each) for name, each in zip(TOKEN_ATTRIBUTES, counts, strict=True)}
+        return without_key(words, self._client.api_key)
 
 
 def _only_its_own(key: str) -> dict[str, Any]:
@@ -222,20 +166,3 @@ def _only_its_own(key: str) -> dict[str, Any]:
     names = [name for name in custom if name.lower() not in ("", "authorization")]
     left_out = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *names], openai.Omit())
     return {**left_out, "Authorization": f"Bearer {key}"}
-
-
-def _tool_call(function: Any) -> ToolCall:
-    try:
-        arguments = json.loads(function.get("arguments"))
-    except (ValueError, TypeError):
-        arguments = None
-    return ToolCall(str(function["name"]), arguments if isinstance(arguments, dict) else {})
-
-
-def _has_address(part: object, key: str = "") -> bool:
-    """Such as a message's `image_url`, which the model's server would open: a file, or any host."""
-    if isinstance(part, dict):
-        return any(_has_address(value, str(name)) for name, value in part.items())
-    if isinstance(part, list):
-        return any(_has_address(each, key) for each in part)
-    return isinstance(part, str) and key.lower().endswith(("url", "uri")) and not part.startswith("data:")

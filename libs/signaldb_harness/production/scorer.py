@@ -39,7 +39,7 @@ def is_sampled(trace_id: str, share: float) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wanted:
+class WantedTraces:
     """Which traces to score. With `follow`, `start` only matters the first time, and there is no `end`."""
 
     sample: float = 1.0
@@ -61,7 +61,9 @@ class Wanted:
 class TraceScorer:
     """`summary` is up to date at any moment, also after an interrupt. `say` hears what a person should."""
 
-    def __init__(self, client: Client, grader: Grader, wanted: Wanted, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, client: Client, grader: Grader, wanted: WantedTraces, say: Callable[[str], None]
+    ) -> None:
         self._client, self._grader, self._wanted, self._say = client, grader, wanted, say
         self._evaluators = {each.name: ScoredEvaluator(name=each.name) for each in grader.plan}
         self.summary = ScoringSummary(evaluators=list(self._evaluators.values()))

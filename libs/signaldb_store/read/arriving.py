@@ -20,7 +20,7 @@ SPANS_AT_ONCE = 5000  # And the rest of the last one's batch.
 
 
 @dataclass(frozen=True, slots=True)
-class Position:
+class ArrivalPosition:
     """Batches up to `after` are read. A span counts if it starts in the window, or is beyond batch `head`."""
 
     after: int
@@ -47,7 +47,7 @@ class Arriving:
         first = self._number(query.where(self._announcing, spans.c.start_ns.between(start_ns, end_ns)))
         return head if first is None else min(first - 1, head)
 
-    def reach(self, position: Position) -> tuple[int, bool]:
+    def reach(self, position: ArrivalPosition) -> tuple[int, bool]:
         """The batch that the next page ends with, and whether more follow.
 
         Before `page`, wait for `Database.commits_under_way`: any of them may have a lower number.
@@ -58,7 +58,7 @@ class Arriving:
         [(last, count)] = self._database.rows(sa.select(sa.func.max(found.c.batch), sa.func.count()))
         return last or position.after, count == SPANS_AT_ONCE
 
-    def page(self, position: Position, last: int) -> tuple[list[str], Position]:
+    def page(self, position: ArrivalPosition, last: int) -> tuple[list[str], ArrivalPosition]:
         query = sa.select(spans.c.trace_id).where(self._beyond(position), spans.c.batch <= last)
         query = query.group_by(spans.c.trace_id).order_by(sa.func.min(spans.c.start_ns), spans.c.trace_id)
         return self._database.table(query)["trace_id"].to_pylist(), replace(position, after=last)
@@ -92,7 +92,7 @@ class Arriving:
             names.setdefault(trace_id, []).append(name)
         return names
 
-    def _beyond(self, position: Position) -> Sql:
+    def _beyond(self, position: ArrivalPosition) -> Sql:
         counts = spans.c.start_ns.between(position.start_ns, position.end_ns) | (
             spans.c.batch > position.head
         )

@@ -186,6 +186,7 @@ class Server:
         if "query" in settings.roles:
             from signaldb_query.app import create_app
             from signaldb_query.operations.context import Service
+            from signaldb_server.live import HarnessLiveChecker
             from signaldb_web.routes import add_pages
             from signaldb_web.trace_links import TraceViewer
 
@@ -199,6 +200,7 @@ class Server:
                 sends_webhooks=settings.webhooks.enabled,
                 mcp_allowed_origins=settings.mcp_allowed_origins,
                 is_one_of_many=bool(settings.writer_urls) or "acceptor" not in settings.roles,
+                live=HarnessLiveChecker(settings.live_endpoints) if settings.live_endpoints else None,
             )
             app = create_app(service)
             viewer = TraceViewer(**dict(settings.trace_link)) if settings.trace_link.url else None

@@ -21,6 +21,7 @@ from pydantic import (
 from pydantic_settings import NoDecode
 
 from signaldb_core.access import ROLES, AccessRule
+from signaldb_core.models.live import PROVIDERS
 from signaldb_writer.settings import Duration, WriterSettings
 from signaldb_writer.webhooks.addresses import AllowedHost
 
@@ -84,13 +85,25 @@ def _authorities(path: Path) -> Path:
     return path
 
 
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _endpoint(entry: str) -> str:
+    found = re.fullmatch(r"[A-Za-z0-9][\w .-]{0,39}=(https?://[^\s@?#/][^\s@?#]*)", entry)
+    with suppress(ValueError):
+        if entry in PROVIDERS or (found and (parts := urlsplit(found[1])).hostname and parts.port != 0):
+            return entry
+    raise ValueError(f"write each like local=http://localhost:8080/v1, or as one of {', '.join(PROVIDERS)}")
+
+
 def _issuer(url: str) -> str:
     """Over plain HTTP, anyone on the way could stand in for the provider."""
     parts = urlsplit(url)
-    try:
-        is_local = parts.hostname == "localhost" or ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        is_local = False
+    is_local = _is_loopback(parts.hostname)
     if parts.scheme not in ("https", *["http"] * is_local) or not parts.hostname or set(url) & set("?#@ "):
         raise ValueError(
             "write it as the provider does, like https://login.example.com; http is for loopback"
@@ -188,6 +201,15 @@ class TraceLinkSettings(BaseModel, extra="forbid", frozen=True):
     name: str = Field(default="the trace viewer", min_length=1, max_length=40)
 
 
+class LiveSettings(BaseModel, extra="forbid", frozen=True):
+    """The `[live]` section: whether visitors may run a live check, and where their keys then go."""
+
+    enabled: bool | None = None
+    endpoints: _List[Annotated[str, AfterValidator(_endpoint)]] = Field(
+        default=tuple(PROVIDERS), min_length=1
+    )
+
+
 class Settings(BaseModel, extra="forbid", frozen=True):
     """Holds only what it is given. `load_settings` is what reads the environment and a file."""
 
@@ -216,6 +238,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     oidc: OidcSettings = OidcSettings()
     webhooks: WebhookSettings = WebhookSettings()
     trace_link: TraceLinkSettings = TraceLinkSettings()
+    live: LiveSettings = LiveSettings()
 
     @model_validator(mode="after")
     def _roles_can_work(self) -> Self:
@@ -230,6 +253,17 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         if self.cluster_key is None and (self.writer_urls or set(self.roles) == {"writer"}):
             raise ValueError("separate processes need a shared secret: set SIGNALDB_CLUSTER_KEY on each")
         return self
+
+    @property
+    def live_endpoints(self) -> dict[str, str]:
+        """By name, and empty if the live check is off. A public URL shows that a proxy lets others in."""
+        is_local = _is_loopback(self.host) and _is_loopback(
+            urlsplit(self.public_url or "//localhost").hostname
+        )
+        if not (is_local if self.live.enabled is None else self.live.enabled):
+            return {}
+        entries = (each.partition("=") for each in self.live.endpoints)
+        return {name: url or PROVIDERS[name] for name, _, url in entries}
 
     @property
     def ports(self) -> dict[Listener, int]:

@@ -1,7 +1,9 @@
 """What every operation is given: who asks, what they may do, and the service."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from typing import Protocol
 
 from signaldb_core.access import (
     MANAGE_SCOPE,
@@ -13,6 +15,7 @@ from signaldb_core.access import (
     DatasetKey,
     Principal,
 )
+from signaldb_core.models.live import Credentials, LiveCheck, LiveRequest
 from signaldb_ingest.rate_limiter import RateLimiter
 from signaldb_ingest.writer import Writer
 from signaldb_query.operations.admin_key import AdminKeyCheck
@@ -42,6 +45,15 @@ class Permission(Enum):
     MANAGE = (MANAGE_SCOPE,)
 
 
+class LiveChecker(Protocol):
+    """Calls a provider for a live check. It keeps no key, and lets none into an answer or an error."""
+
+    @property
+    def endpoints(self) -> Mapping[str, str]: ...
+    def list_models(self, credentials: Credentials) -> list[str]: ...
+    def check(self, credentials: Credentials, request: LiveRequest) -> LiveCheck: ...
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Service:
     """The parts and settings that all requests of one query process share."""
@@ -59,6 +71,7 @@ class Service:
     sends_webhooks: bool = True
     # Whether there are acceptors in other processes, which learn of a change from the database.
     is_one_of_many: bool = False
+    live: LiveChecker | None = None  # None while the live check is off.
     lanes: Lanes = field(default_factory=Lanes)
 
 

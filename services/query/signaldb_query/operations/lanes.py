@@ -53,6 +53,8 @@ class Lanes:
         self.files = lane("uploads", at_once=2, each=1)
         # Held for as long as a download lasts, while each of its pieces takes a turn as a request.
         self.downloads = lane("downloads", at_once=16, each=4, wait_seconds=WAIT_SECONDS / 6)
+        # These wait for a model's provider, for up to a minute.
+        self.live_checks = lane("live checks", at_once=4, each=2, wait_seconds=WAIT_SECONDS / 6)
         # The turns bound the threads. Those of the framework stay free for checking keys.
         self._threads = anyio.CapacityLimiter(math.inf)
 

@@ -22,7 +22,7 @@ from signaldb_core.traces.owners import TraceOwner
 from signaldb_core.traces.trajectory import message_text
 from signaldb_query.operations.context import DECISION_WAIT_SECONDS, Context, Permission
 from signaldb_query.operations.lanes import standing_aside
-from signaldb_store.read.arriving import Arriving, Position
+from signaldb_store.read.arriving import ArrivalPosition, Arriving
 from signaldb_store.read.trace_spans import TraceSpans
 from signaldb_store.write.waiting import QUIET_NS
 
@@ -47,7 +47,7 @@ def arrivals(
         _catch_up(context)
         head = arriving.head()
         _await_commits(context)
-        position = Position(arriving.before(*window, head), head if end is None else MAX_NS, *window)
+        position = ArrivalPosition(arriving.before(*window, head), head if end is None else MAX_NS, *window)
     else:
         position = _read_cursor(cursor, place)
     last, more = arriving.reach(position)
@@ -58,13 +58,13 @@ def arrivals(
     return Arrivals(trace_ids=trace_ids, cursor=".".join(map(str, (place, *astuple(position)))), more=more)
 
 
-def _read_cursor(cursor: str, place: str) -> Position:
+def _read_cursor(cursor: str, place: str) -> ArrivalPosition:
     found = _CURSOR.fullmatch(cursor)
     if not found or max(numbers := [int(each) for each in found.groups()[1:]]) > MAX_NS:
         raise BadData("`cursor` must be one that an earlier answer gave")
     if found[1] != place:
         raise Conflict("the cursor is of another dataset, or from before the store was restored")
-    return Position(*numbers)
+    return ArrivalPosition(*numbers)
 
 
 def _catch_up(context: Context) -> None:
