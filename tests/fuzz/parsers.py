@@ -22,6 +22,7 @@ from signaldb_core.gate.policy import read_policy
 from signaldb_core.models.eval_sets import NewCases
 from signaldb_core.models.processors import ProcessorSpec
 from signaldb_core.models.query import read_query
+from signaldb_core.models.webhooks import NewWebhook
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_ingest import codec
@@ -33,11 +34,14 @@ from signaldb_query.operations.queries import _LAYOUT
 from signaldb_store import Store
 from signaldb_writer.wal.log import Wal
 from signaldb_writer.wal.segment import WalIdentity, segment_path
+from signaldb_writer.webhooks.addresses import AllowedHost
+from signaldb_writer.webhooks.exchange import NoAnswer, Poster
 from support import otlp, queries
 from support.batches import make_batch, new_caller
 from support.files import xlsx
 from support.scenario import agent_spans
 from support.scored import gate_files
+from support.webhooks import StubNetwork
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests/samples"
@@ -134,6 +138,19 @@ def condition(data):
     with suppress(BadData):
         parsed = fail_if.parse(data.decode(errors="surrogateescape"))
         assert fail_if.parse(parsed.written) == parsed
+
+
+def webhook_address(data):
+    """As a URL and as an allowed host. The stub network has no port to connect to."""
+    text, allowed = data.decode(errors="replace"), []
+    with suppress(ValueError):
+        allowed.append(AllowedHost.parse(text))
+    try:
+        url = NewWebhook(name="a", url=text).url
+    except ValueError:
+        url = "http://10.0.0.1/"
+    with suppress(NoAnswer):
+        Poster(allowed, network=StubNetwork().network).post(url, {}, b"")
 
 
 def ottl(data):
@@ -243,6 +260,7 @@ SEEDS = {
     policy: lambda: [_POLICY, *_in_file("docs/gate.md", r"(?s)```toml\n(.*?)```")],
     condition: lambda: [b"Correctness.pass_rate < 0.9", b"a.b.mean>=-1e3"],
     ottl: lambda: _in_file("tests/processors/test_ottl.py", r"'(\w+\(.*\)[^']*)'"),
+    webhook_address: lambda: [b"https://a.test:8/b?c=d", b"http://[::1]/", b"*.a.test:80", b"10.0.0.0/8"],
     query_document: _documents,
     wal_segment: lambda: [SEGMENT],
 }

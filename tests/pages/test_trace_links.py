@@ -21,6 +21,7 @@ def outward(answer):
     return [html.unescape(href) for href in re.findall(r'<a [^>]*href="(https?://[^"]*)"', answer.text)]
 
 
+@pytest.mark.slow
 def test_trace_and_case_pages_link_to_the_viewer(tmp_path):
     with Server(
         Settings(data_dir=tmp_path, trace_link={"url": TEMPO, "name": "Tempo"}, **ANY_PORTS)

@@ -118,6 +118,7 @@ def test_a_receiver_that_is_down_for_days_misses_none_and_gets_them_in_order(hoo
     assert receiver.requests[0].body == receiver.requests[1].body and hooked.states == ["delivered"] * 4
 
 
+@pytest.mark.slow
 def test_waits_double_up_to_ten_minutes_and_retry_after_is_heeded_up_to_an_hour(hooked, receiver):
     def next_wait():
         hooked.send(HOUR)
@@ -132,6 +133,7 @@ def test_waits_double_up_to_ten_minutes_and_retry_after_is_heeded_up_to_an_hour(
     assert next_wait() == 3600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "patience_ns"), [(404, 5 * DAY), (400, HOUR)])
 def test_a_message_is_given_up_in_the_end_and_can_be_sent_again(hooked, receiver, status, patience_ns):
     receiver.status, given_up = status, counted("given_up_total")
@@ -149,18 +151,21 @@ def test_a_message_is_given_up_in_the_end_and_can_be_sent_again(hooked, receiver
     assert [each.headers["webhook-id"] for each in receiver.taken] == [failed.id]
 
 
+@pytest.mark.slow
 def test_a_receiver_that_is_gone_turns_its_webhook_off(hooked, receiver):
     receiver.status = 410
     hooked.alert("a", "b")
     hooked.send()
     hooked.alert("c")
     assert hooked.states == ["failed", "failed"] and len(receiver.requests) == 1
+    assert [each.error for each in hooked.deliveries] == ["it answered 410", "the webhook was turned off"]
     log = hooked.store.audit.page(hooked.place.tenant, AuditFilter(window=(0, 2**62), action="webhook"), 1, 0)
     assert (log.entries[0].actor, "410" in log.entries[0].detail) == ("server", True)
     with pytest.raises(Conflict, match="turned off"):
         hooked.store.webhooks.retry(hooked.place, "main", hooked.deliveries[0].id)
 
 
+@pytest.mark.slow
 def test_a_test_does_not_wait_in_line_and_it_or_a_new_url_ends_the_wait(hooked, receiver, stub):
     receiver.respond = lambda handler: handler.wfile.write(b"HTTP/1.1 503 No\r\nRetry-After: 999\r\n\r\n")
     hooked.alert("a")
@@ -189,6 +194,7 @@ def test_only_committed_and_wanted_events_of_its_own_dataset_reach_a_webhook(hoo
     assert alert_ids(receiver.requests) == ["wanted"]
 
 
+@pytest.mark.slow
 def test_several_writers_send_each_message_once_and_in_order(hooked, receiver):
     ids, writers = [f"a{number}" for number in range(12)], [hooked.new_sender() for _ in range(3)]
     hooked.alert(*ids)
@@ -216,6 +222,7 @@ def test_another_writer_takes_over_once_a_dead_ones_claim_runs_out(hooked, recei
     assert hooked.states == ["delivered"] * 2 and receiver.requests[0].headers["webhook-id"] == lost.id
 
 
+@pytest.mark.slow
 def test_a_stuck_receiver_holds_no_connection_no_other_webhook_and_no_other_tenant(
     hooked, receiver, store, stub, monkeypatch
 ):
@@ -240,6 +247,7 @@ def test_a_stuck_receiver_holds_no_connection_no_other_webhook_and_no_other_tena
         hooked.sender.close()
 
 
+@pytest.mark.slow
 def test_nothing_is_sent_for_a_deleted_tenant(hooked, receiver):
     hooked.alert("a")
     hooked.store.accounts.delete_tenant(hooked.caller.tenant_id)
@@ -248,6 +256,7 @@ def test_nothing_is_sent_for_a_deleted_tenant(hooked, receiver):
     assert (receiver.requests, hooked.store.outbox.datasets()) == ([], [])
 
 
+@pytest.mark.slow
 def test_pruning_keeps_what_is_pending_and_the_newest_of_the_rest(hooked, monkeypatch):
     monkeypatch.setattr(outbox, "KEEP_FINISHED", 2)
     hooked.alert("a", "b", "c")

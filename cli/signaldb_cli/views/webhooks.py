@@ -56,7 +56,7 @@ def _state(webhook: Webhook) -> output.Part:
         return "off", CAUTION
     if webhook.last_error:
         return f"failing: {webhook.last_error}", BAD
-    return ("working", GOOD) if webhook.last_attempt_at else "nothing sent yet"
+    return ("working", GOOD) if webhook.last_attempt_at else "untried"
 
 
 def _show_deliveries(deliveries: list[Delivery]) -> None:

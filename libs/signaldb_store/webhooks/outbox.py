@@ -70,7 +70,8 @@ def turn_off(connection: sa.Connection, dataset_key: DatasetKey, name: str) -> N
     """Or old news would be sent whenever it is turned on again."""
     connection.execute(webhooks.update().where(named(dataset_key, name)).values(enabled=False))
     dropped = deliveries.update().where(sent_to(dataset_key, name), IS_PENDING, ~IS_TEST)
-    connection.execute(dropped.values(state="failed", error="the webhook was turned off"))
+    why = sa.func.coalesce(deliveries.c.error, "the webhook was turned off")
+    connection.execute(dropped.values(state="failed", error=why))
 
 
 def named(dataset_key: DatasetKey, name: str) -> Sql:
