@@ -12,7 +12,7 @@ from signaldb_core.present import ranking as words
 
 # The smallest plots, in pixels, on which ranking.css shows names, and numbers.
 _WIDE, _NARROW = (880, 420), (290, 360)
-_CHARACTER, _LINE, _DOT = 6.4, 13, 5
+_CHARACTER, _LINE, _DOT = 6.8, 13, 5
 _LONGEST_NAME = 32
 _MARGIN = 0.05
 # Where a label may start, from its dot: beside it, at a corner, above or below.
@@ -92,7 +92,7 @@ def cost_chart(ranking: Ranking) -> CostChart | None:
     return CostChart(
         points=points,
         steps=[(*start, *end) for start, end in pairwise(corners)],
-        x_ticks=[AxisTick(across(each), f"${each:g}") for each in costs],
+        x_ticks=[AxisTick(across(each), f"${each:g}") for each in costs[:: 1 + len(costs) // 7]],
         y_ticks=[AxisTick(100 - up(each), figure(each)) for each in figures],
         is_logarithmic=is_logarithmic,
         names=_labels(points, _WIDE, with_names=True),
@@ -109,7 +109,7 @@ def _placing(low: float, high: float) -> Callable[[float], float]:
 
 
 def _linear(low: float, high: float) -> tuple[Callable[[float], float], list[float]]:
-    rough = high / 6 - low / 6
+    rough = high / 8 - low / 8
     if rough < 1e-300:
         return _placing(low, high), [low]
     unit = 10.0 ** math.floor(math.log10(rough))
@@ -134,7 +134,8 @@ def _labels(points: Sequence[SystemPoint], size: tuple[int, int], *, with_names:
 
     def placed(point: SystemPoint, text: str) -> PointLabel | None:
         (x, y), width = centres[point.place], len(text) * _CHARACTER
-        for right, down in _SIDES:
+        # Nothing lies above the frontier and to its left.
+        for right, down in ((-1, -1), (0, -1), *_SIDES) if point.system.frontier else _SIDES:
             dx, dy = right * (_DOT + 2), down * (_DOT + _LINE / 2 + 1)
             left, top = x + dx + (right - 1) * width / 2, y + dy - _LINE / 2
             box = left, top, left + width, top + _LINE

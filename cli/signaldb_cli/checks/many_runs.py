@@ -21,7 +21,7 @@ from signaldb_core.gate.policy import settings_under
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.gate import Policy
 from signaldb_core.models.runs import Run, RunFigures
-from signaldb_core.ranking.sources import Entrant, distinct_names, names_for_run
+from signaldb_core.ranking.sources import Entrant, distinct_names, names_for_runs
 from signaldb_core.records.columns import NO_ROWS, REVIEW, SCORING, subset
 from signaldb_core.scoring.pass_rule import observe
 from signaldb_core.scoring.run_data import RunData
@@ -127,7 +127,7 @@ def local_runs(
         else:
             wanted.append(connected_for(side, connect).run(side, agent=agent, set=set))
     _refuse_repeats(wanted)
-    names = names or distinct_names([_names(each, by_system=len(reading) > 1) for each in wanted])
+    names = names or _names(wanted, by_system=len(reading) > 1)
     with SpooledTemporaryFile(_KEPT_BYTES) as shelf:
         runs = LocalRuns(shelf)
         for name, each in sorted(zip(names, wanted, strict=True), key=lambda pair: pair[0]):
@@ -146,13 +146,16 @@ def _read(file: Path, options: ReadOptions) -> LocalSide:
     return LocalSide.of_file(str(file), found)
 
 
-def _names(wanted: tuple[Path, ReadOptions] | Run, *, by_system: bool) -> list[str | None]:
-    if isinstance(wanted, Run):
-        return names_for_run(wanted.run_id, wanted.agent, wanted.version)
-    file, system = wanted[0], wanted[1].system
-    if by_system:
-        return [system, f"{file.stem} ({system})", None, f"{file} ({system})"]
-    return [file.stem, None, None, str(file)]
+def _names(wanted: Sequence[tuple[Path, ReadOptions] | Run], *, by_system: bool) -> list[str]:
+    def of_file(file: Path, options: ReadOptions) -> list[str | None]:
+        if by_system:
+            return [options.system, f"{file.stem} ({options.system})", None, f"{file} ({options.system})"]
+        return [file.stem, None, None, str(file)]
+
+    stored = iter(
+        names_for_runs([(each.run_id, each.agent, each.version) for each in wanted if isinstance(each, Run)])
+    )
+    return distinct_names([next(stored) if isinstance(each, Run) else of_file(*each) for each in wanted])
 
 
 def _refuse_repeats(wanted: Sequence[tuple[Path, ReadOptions] | Run]) -> None:

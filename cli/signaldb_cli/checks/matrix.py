@@ -9,6 +9,7 @@ from signaldb_cli.checks.publishing import published
 from signaldb_core.errors import Forbidden, Unavailable
 from signaldb_core.models.ranking import Ranking, ranking_path
 from signaldb_core.ranking.outcomes import RankTerms
+from signaldb_core.ranking.sources import distinct_names, names_for_runs
 from signaldb_core.ranking.standings import Standings
 from signaldb_harness import Report
 
@@ -23,6 +24,6 @@ def rank_variants(reports: Sequence[Report], connect: Callable[[], "Client"]) ->
         with suppress(Forbidden, Unavailable):
             ranking = client.rank([f"id:{each}" for each in run_ids])
             return published(ranking), client.page_url(ranking_path(run_ids))
-    names = [report.version for report in reports]
+    names = distinct_names(names_for_runs([(each.run_id, each.agent, each.version) for each in reports]))
     with local_runs([report.file for report in reports], connect, names=names) as source:
         return published(Standings(source, RankTerms()).ranking()), None

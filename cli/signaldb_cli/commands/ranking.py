@@ -36,7 +36,7 @@ def rank(
     ),
     agent: options.Agent = None,
     set: options.Set = None,
-    limit: int = flag("N", "Also list so many cases, by run.", default=0, min=0),
+    limit: int = flag("N", "Also list so many cases, by run.", default=0, min=0, max=1000),
     offset: options.Offset = 0,
     as_json: options.Json = False,
     policy: Path | None = flag("FILE", "For files: a gate policy with evaluators' settings."),

@@ -167,14 +167,15 @@ def _losses(shared: SharedCells, lost: NDArray[np.int8]) -> list[RunDifference]:
     """Crashes are the agent's own doing, and so no difference between the runs."""
     found = []
     for loss, kind, words in (
-        (SKIPPED, "cases", "they did not run"),
-        (UNJUDGED, "judge", "were not judged in full"),
+        (SKIPPED, "cases", "A case that was not run counts as failed"),
+        (UNJUDGED, "judge", "A missing verdict or trial counts as failed"),
     ):
         counts = (lost == loss).sum(axis=1).tolist()
-        each = [f"{run.name} {own:,}" for run, own in zip(shared.runs, counts, strict=True) if own]
+        each = [
+            f"{count(own, 'case')} of {run.name}" for run, own in zip(shared.runs, counts, strict=True) if own
+        ]
         if each:
-            detail = f"Of the {count(lost.shape[1], 'case')}, runs fail those that {words}: {listed(each)}."
-            about = {"kind": kind, "systems": shared.names(counts), "detail": detail}
+            about = {"kind": kind, "systems": shared.names(counts), "detail": f"{words}: {listed(each)}."}
             found.append(RunDifference.model_validate(about))
     return found
 
@@ -186,7 +187,7 @@ def _usage(shared: SharedCells, counted: Flags) -> tuple[list[float | None], lis
         cost = shared.by_case(at, run.cost_usd, np.nan)[counted]
         known = int((~np.isnan(cost)).sum())
         costs.append(arrays.mean(cost) if known >= needed else None)
-        partly += [f"{run.name} {known:,}"] * bool(0 < known < needed)
+        partly += [f"{known:,} of {run.name}"] * bool(0 < known < needed)
         timed = counted[shared.case_of[at]][run.trial_case] & ~np.isnan(run.latency_ms)
         is_known = len(np.unique(run.trial_case[timed])) >= needed
         latencies.append(percentile(run.latency_ms[timed], 50) if is_known else None)

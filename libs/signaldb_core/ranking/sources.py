@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from signaldb_core.compare.pairing import Pairing
+from signaldb_core.errors import BadData
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.scoring.pass_rule import Observed
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.stability.history import CaseContent
+from signaldb_core.variants import params_of, split_version
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +46,34 @@ def distinct_names(choices: Sequence[Sequence[str | None]]) -> list[str]:
 
     All take the first kind that tells them apart. Failing that, a run takes its first that no other offers.
     """
-    kinds = list(zip(*choices, strict=True))
-    for names in kinds[:-1]:
+    for names in list(zip(*choices, strict=True))[:-1]:
         if len(set(names) - {None}) == len(names):
             return list(names)
     offers = Counter(name for own in choices for name in set(own))
-    return [next((name for name in own if name and offers[name] == 1), own[-1] or "") for own in choices]
+    found = [next((name for name in own if name and offers[name] == 1), own[-1] or "") for own in choices]
+    if twice := [name for name, runs in Counter(found).items() if runs > 1]:
+        raise BadData(f"two of the runs are both called {twice[0]}: rename the file")
+    return found
 
 
-def names_for_run(run_id: str, agent: str | None, version: str | None) -> list[str | None]:
-    return [version, agent, agent and version and f"{agent} {version}", run_id]
+def names_for_runs(runs: Sequence[tuple[str, str | None, str | None]]) -> list[list[str | None]]:
+    """What runs offer to `distinct_names`, given each one's id, agent and version.
+
+    Variants of one version offer first the parameters in which they differ.
+    """
+    params = [params_of(version) for _, _, version in runs]
+    same = [pair for pair in params[0].items() if all(pair in own.items() for own in params)] if runs else []
+    of_one_version = len({split_version(version)[0] for _, _, version in runs}) == 1
+    labels = (
+        ",".join(f"{name}={value}" for name, value in own.items() if (name, value) not in same)
+        for own in params
+    )
+    return [
+        [
+            label if label and of_one_version else version,
+            agent,
+            agent and version and f"{agent} {version}",
+            run_id,
+        ]
+        for label, (run_id, agent, version) in zip(labels, runs, strict=True)
+    ]

@@ -8,7 +8,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.lazy import lazy
 from signaldb_core.models.ranking import Ranking, check_run_count
 from signaldb_core.ranking.outcomes import RankTerms
-from signaldb_core.ranking.sources import Entrant, distinct_names, names_for_run
+from signaldb_core.ranking.sources import Entrant, distinct_names, names_for_runs
 from signaldb_core.ranking.standings import Standings
 from signaldb_core.scoring.run_data import RunData
 from signaldb_core.stability.history import CaseContent
@@ -55,7 +55,7 @@ class StoredRuns:
         ids = [run.run_id for run in runs]
         if twice := [each for each in ids if ids.count(each) > 1]:
             raise BadData(f"{twice[0]} is given twice")
-        names = distinct_names([names_for_run(run.run_id, run.agent, run.version) for run in runs])
+        names = distinct_names(names_for_runs([(run.run_id, run.agent, run.version) for run in runs]))
         by_name = dict(zip(names, runs, strict=True))
         self._names = sorted(names)
         policy = find_policy(context, sorted(filter(None, {run.agent for run in runs})))
