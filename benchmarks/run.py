@@ -22,6 +22,7 @@ ON_BOTH_ENGINES = (
     "small_reads",
     "changes",
     "reviews",
+    "ranking",
     "scale",
     "long_texts",
 )

@@ -130,6 +130,7 @@ def test_without_a_terminal_it_exits_0_and_ignores_the_users_settings(tmp_path):
     assert "Worse by more than noise: " in ended.stdout
     assert "check_refund_policy (skipped)" in ended.stdout
     assert "broken: passed 4 of 4 before" in ended.stdout and "flaky: passed" in ended.stdout
+    assert re.search(r"Cheapest of the best +model=medium,prompt=examples", ended.stdout)
     verdict = ended.stdout.rpartition("\n── ")[2]
     assert "Gate: FAIL" in verdict and "in the category refund" in verdict
     assert list(tmp_path.iterdir()) == []

@@ -23,6 +23,7 @@ def demo(
     from signaldb_query.auth.sign_ins import sign_in_link
     from signaldb_server.demo import tour
     from signaldb_server.demo.data import fill
+    from signaldb_server.demo.variants import try_variants
     from signaldb_server.logs import configure_logs
     from signaldb_server.process import Server
     from signaldb_server.settings import Settings
@@ -46,8 +47,11 @@ def demo(
             key = server.first_key
             assert key, "a new store always has a first key"
             stored = fill(server.api_url, server.otlp_http_url, key, report=report)
+            variants = try_variants(client)
+            report(f"{len(variants)} simulated variants of a second agent stored")
             tour.show_findings(client, stored)
-            tour.show_next_steps(server.api_url, key, stored, serving=keep_serving)
+            tour.show_choice(client, variants, serving=keep_serving)
+            tour.show_next_steps(server.api_url, key, stored, variants, serving=keep_serving)
             tour.show_verdict(client, stored, serving=keep_serving)
             if keep_serving:
                 tour.show_pages(server.api_url + sign_in_link(server.store, key, "/evals/compare"))

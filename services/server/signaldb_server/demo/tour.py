@@ -10,7 +10,9 @@ from signaldb_cli.views.cases import show_case
 from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.comparison import show_comparison
 from signaldb_cli.views.gate import show_decision
+from signaldb_cli.views.ranking import show_ranking
 from signaldb_client import Client
+from signaldb_core.models.ranking import ranking_path
 from signaldb_server.demo.data import SINCE, Demo
 
 _LISTED_REGRESSIONS = 3
@@ -36,7 +38,12 @@ def show_findings(client: Client, stored: Demo) -> None:
     show_change(next(row.change for row in regressed if row.change and row.change.stability == "flaky"))
 
 
-def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) -> None:
+def show_choice(client: Client, run_ids: list[str], *, serving: bool) -> None:
+    _heading("Which model and prompt should route the tickets?")
+    show_ranking(client.rank(run_ids), client.page_url(ranking_path(run_ids)) if serving else None)
+
+
+def show_next_steps(api_url: str, api_key: str, stored: Demo, variants: list[str], *, serving: bool) -> None:
     _heading("Explore further")
     if not serving:
         output.prose("Run `signaldb demo --serve` to open its pages, and to get its key for commands like:")
@@ -55,6 +62,7 @@ def show_next_steps(api_url: str, api_key: str, stored: Demo, *, serving: bool) 
         f"cases {stored.candidate} --only failing",
         f"reviews list {stored.candidate}",
         f"judge Correctness --run {stored.candidate}",
+        f"rank {' '.join(variants[-3:])} --limit 5",
         "agents --source production",
         "evaluators",
     ):
