@@ -22,6 +22,7 @@ ON_BOTH_ENGINES = (
     "small_reads",
     "changes",
     "reviews",
+    "trace_list",
     "ranking",
     "scale",
     "long_texts",
