@@ -47,7 +47,7 @@ def test_a_flood_of_xml_attributes_is_refused_before_its_element_ends(names, end
 def test_a_cases_file_is_not_read_on_once_its_problems_would_fill_the_memory(monkeypatch):
     monkeypatch.setattr("signaldb_core.files.eval_sets._MAX_PROBLEMS", 3)
     with pytest.raises(Invalid) as refusal:
-        read_cases(b"{}\n" * 50)
+        read_cases(b'{"id": ""}\n' * 50)
     assert {problem.row for problem in refusal.value.details} == {1, 2}
 
 

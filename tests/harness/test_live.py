@@ -142,6 +142,7 @@ def test_a_reasoning_model_gets_its_limit_under_the_name_that_it_wants():
         ([Case(f"{n}?") for n in range(11)], {}, "1 to 10 cases"),
         ([Case("x" * 32_001)], {}, "over 32,000 characters"),
         ([Case("?", {"regex": "a" * 1001})], {}, "regex is over"),
+        ([Case([{"role": "user", "content": [{"image_url": {"url": "cat.png"}}]}])], {}, "fetch an address"),
         ([Case("?", {"regex": "("})], {}, "not a valid pattern"),
         ([Case("?", {"regex": f"({KEY}"})], {}, "the key is also in"),
         ([CITY], {"model": KEY}, "the key is also in"),

@@ -25,7 +25,7 @@ from signaldb_harness.evaluators.plans import Plan, plan
 from signaldb_harness.evaluators.timed_regex import TimedRegex
 from signaldb_harness.live.provider import LiveProvider, ProviderFailed, SetupFailed
 from signaldb_harness.models.base import abnormal_end, no_answer, priced
-from signaldb_harness.models.chat_format import messages_of
+from signaldb_harness.models.chat_format import has_address, messages_of
 from signaldb_harness.values import Output, Score, as_score, as_text
 
 # A list of what is allowed, so that no check which is added later runs on a server by default.
@@ -87,6 +87,10 @@ def _check_request(provider: LiveProvider, request: LiveRequest) -> None:
     if len(request.system or "") > MAX_CHARACTERS:
         raise BadData(f"the system prompt is over {MAX_CHARACTERS:,} characters")
     for case, text in zip(request.cases, cases, strict=True):
+        if has_address(messages_of(case.input, None)):
+            raise BadData(
+                f"the case {quoted(case.id)} may not make the model fetch an address: use a data: URL"
+            )
         if len(text) > MAX_CHARACTERS:
             raise BadData(
                 f"the case {quoted(case.id)} is over {MAX_CHARACTERS:,} characters: use `evals run`"

@@ -69,10 +69,10 @@ def _tool_call(function: Any) -> ToolCall:
     return ToolCall(str(function["name"]), arguments if isinstance(arguments, dict) else {})
 
 
-def _has_address(part: object, key: str = "") -> bool:
+def has_address(part: object, key: str = "") -> bool:
     """Such as a message's `image_url`, which the model's server would open: a file, or any host."""
     if isinstance(part, dict):
-        return any(_has_address(value, str(name)) for name, value in part.items())
+        return any(has_address(value, str(name)) for name, value in part.items())
     if isinstance(part, list):
-        return any(_has_address(each, key) for each in part)
+        return any(has_address(each, key) for each in part)
     return isinstance(part, str) and key.lower().endswith(("url", "uri")) and not part.startswith("data:")

@@ -18,7 +18,7 @@ from signaldb_core.remedies import not_installed
 from signaldb_core.text import without_key
 from signaldb_harness.evaluators.base import is_number, text
 from signaldb_harness.models.base import TOKEN_ATTRIBUTES, no_answer
-from signaldb_harness.models.chat_format import UNREADABLE, messages_of, read_reply
+from signaldb_harness.models.chat_format import UNREADABLE, has_address, messages_of, read_reply
 from signaldb_harness.models.pacing import DEFAULT_RETRIES, pacer_for
 from signaldb_harness.tracing import TRACER_NAME
 from signaldb_harness.values import Output
@@ -102,7 +102,10 @@ class OpenAIModel:
         self._connect()
 
     def __call__(self, case: Case) -> Output:
-        return self._chat(messages_of(case.input, self._system))
+        messages = messages_of(case.input, self._system)
+        if case.source is not None and has_address(messages):
+            raise BadData("a stored set may not make the model fetch an address: give it as a data: URL")
+        return self._chat(messages)
 
     def complete(self, prompt: str, *, system: str | None = None) -> Output:
         return self._chat(messages_of(prompt, system or self._system))
