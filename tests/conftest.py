@@ -152,8 +152,8 @@ def _serving(request, data_dir, database_url):
             data_dir=data_dir, database_url=database_url, admin_key=ADMIN_KEY, live=live, **ports
         )
         with pytest.MonkeyPatch.context() as patch:
-            if not request.config.getoption("full"):
-                patch.setattr(process, "shared_jobs", quick_forms.shared_jobs)
+            full = request.config.getoption("full")
+            patch.setattr(process, "shared_jobs", lambda *given: quick_forms.shared_jobs(*given, full=full))
             server = stack.enter_context(process.Server(settings))
         yield server
 

@@ -17,6 +17,8 @@ COMMANDS = {
     "evals": "Run, upload, compare and gate eval runs.",
     "eval-sets": "Read stored eval sets.",
     "processors": "List and try out processors, which rewrite records.",
+    "alerts": "See what got worse in production, and accept a new level.",
+    "monitors": "List, change and mute what watches production.",
     "webhooks": "Send alerts to Slack or your own service.",
     "admin": "Manage tenants, members, keys, eval sets and processors.",
     "personal-key": "Manage your own keys, as a member.",

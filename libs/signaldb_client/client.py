@@ -11,6 +11,7 @@ from signaldb_client.calls.decisions import DecisionCalls
 from signaldb_client.calls.eval_sets import EvalSetCalls
 from signaldb_client.calls.judging import JudgingCalls
 from signaldb_client.calls.members import MemberCalls
+from signaldb_client.calls.monitors import MonitorCalls
 from signaldb_client.calls.overviews import OverviewCalls
 from signaldb_client.calls.processors import ProcessorCalls
 from signaldb_client.calls.production import ProductionCalls
@@ -45,6 +46,7 @@ class Client(
     EvalSetCalls,
     JudgingCalls,
     MemberCalls,
+    MonitorCalls,
     OverviewCalls,
     ProcessorCalls,
     ProductionCalls,

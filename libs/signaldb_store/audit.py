@@ -20,6 +20,7 @@ NO_TENANT = 0
 MAX_DETAIL_CHARACTERS = 2000
 
 Action = Literal[
+    "alert.accept",
     "api_key.change",
     "api_key.create",
     "api_key.revoke",
@@ -44,6 +45,7 @@ Action = Literal[
     "member.lapse",
     "member.remove",
     "member.restore",
+    "monitor.change",
     "policy.delete",
     "policy.set",
     "processor.create",

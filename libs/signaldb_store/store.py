@@ -18,6 +18,7 @@ from signaldb_store.eval_sets.editing import EvalSetEdits
 from signaldb_store.eval_sets.hiding import HiddenRuns
 from signaldb_store.eval_sets.reading import EvalSets
 from signaldb_store.evaluator_settings import Evaluators
+from signaldb_store.monitors.monitors import Monitors
 from signaldb_store.policies import Policies
 from signaldb_store.processors import Processors
 from signaldb_store.query_ir.queries import Queries
@@ -51,6 +52,7 @@ class Store:
         self.hidden_runs = HiddenRuns(database)
         self.evaluators = Evaluators(database)
         self.ingests = Ingests(database)
+        self.monitors = Monitors(database)
         self.policies = Policies(database)
         self.processors = Processors(database, self.accounts.processors_changed)
         self.queries = Queries(database)

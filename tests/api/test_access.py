@@ -31,7 +31,7 @@ from signaldb_store.accounts.grants import hash_key, member_credential
 from signaldb_store.webhooks import outbox
 from signaldb_web.routes import add_pages
 from support import access_rules as rules
-from support import eval_sets
+from support import eval_sets, monitors
 from support.judged_runs import draw
 from support.scenario import agent_spans, put_both
 from support.tenant import ADMIN_KEY, Tenant
@@ -47,6 +47,7 @@ SECRETS = (
     "about refund",
     "invoke_agent",
     "hush-description",
+    "hush-judge",
     "hush@example.com",
     "hush-host",
 )
@@ -84,6 +85,7 @@ class Stage:
         own.put(spans=[span | {"attributes": json.dumps(json.loads(span["attributes"]) | said)}])
         self.spare_run(COMMIT)
         self.spare_webhook("failing")
+        self.spare_alert()
         eval_sets.create(own, [eval_sets.case("refund")], description="hush-description")
         self.accounts.create_dataset(own.id, "staging")
         return self
@@ -115,6 +117,14 @@ class Stage:
 
     def spare_queue(self):
         return draw(self.own, self.fresh(), run=self.spare_run(), evaluator="E")["name"]
+
+    def spare_alert(self):
+        return monitors.fire(self.own, agent=self.fresh(), name="hush-judge")["id"]
+
+    def spare_monitor(self):
+        self.own.put(monitors.traffic(1, 1, monitors.ago(1), agent=(agent := self.fresh())))
+        monitors.look(self.own)
+        return self.own.get("/monitors", agent=agent)["monitors"][0]["id"]
 
     def spare_processor(self):
         return self.store.processors.create(

@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 
 import pytest
-from scipy import stats
 
 from signaldb_core.files.reading import read_results
 from signaldb_core.records.columns import TASK_ERROR
@@ -12,6 +11,7 @@ from signaldb_core.times import HOUR
 from signaldb_harness import Case, Contains, run
 from signaldb_harness.drift.outputs import output_drift
 from support.harness import EXAMPLES, echo, numbered, write
+from support.monitors import ago, look, traffic
 
 
 def golden(cases):
@@ -93,36 +93,36 @@ def windows(tenant, before, after, **fields):
     tenant.put([{"time_ns": at + n, **shared, **row} for rows, at in sides for n, row in enumerate(rows)])
 
 
-def crashes(count):
-    return [{"kind": TASK_ERROR, "name": None, "task_error": "timed out"}] * count
+CRASH = {"kind": TASK_ERROR, "name": None, "task_error": "timed out"}
 
 
-def scores(passes, fails):
-    return [{"score": 1.0}] * passes + [{"score": 0.0}] * fails
+def scores(passes, fails, *others, times=30):
+    return [*[{"score": 1.0}] * passes, *[{"score": 0.0}] * fails, *others] * times
 
 
 @pytest.mark.parametrize(
     ("before", "after", "fields", "code"),
     [
-        (scores(90, 10), scores(88, 12), {}, 0),
-        (scores(90, 10), scores(60, 40), {}, 1),
-        (scores(60, 40), scores(90, 10), {}, 0),
-        (scores(60, 40), scores(90, 10), {"direction": "lower"}, 1),
-        (scores(90, 10), scores(81, 19), {}, 3),
-        (scores(90, 10), scores(0, 10), {}, 3),
-        (scores(90, 10), [], {}, 3),
+        (scores(9, 1), scores(22, 3, times=12), {}, 0),
+        (scores(9, 1), scores(6, 4), {}, 1),
+        (scores(6, 4), scores(9, 1), {}, 0),
+        (scores(6, 4), scores(9, 1), {"direction": "lower"}, 1),
+        (scores(9, 1), scores(7, 3, times=10), {}, 3),
+        (scores(9, 1), scores(0, 10, times=1), {}, 3),
+        (scores(9, 1), [], {}, 3),
+        ([], scores(9, 1), {}, 3),
         ([], [], {}, 3),
-        (scores(10, 90), scores(80, 20), {"name": "Toxicity"}, 3),
-        (scores(10, 90), scores(11, 89), {"name": "Toxicity"}, 0),
-        (scores(10, 90), scores(80, 20), {"name": "Toxicity", "direction": "lower"}, 1),
-        (scores(90, 10), scores(45, 5) + crashes(50), {}, 1),
-        (scores(90, 10) + crashes(2), scores(90, 10) + crashes(3), {}, 0),
-        (scores(90, 10), scores(90, 10) + [{"score": 0.0, "error": "timeout"}] * 40, {}, 1),
-        (scores(90, 10), scores(90, 10) + [{"score": 0.0, "run_id": "offline"}] * 90, {}, 0),
-        ([{"label": "safe"}] * 50, [{"label": "safe"}, {"label": "unsafe", "score": 1.0}] * 25, {}, 1),
+        (scores(1, 9), scores(8, 2), {"name": "Toxicity"}, 3),
+        (scores(1, 9), scores(1, 8), {"name": "Toxicity"}, 0),
+        (scores(1, 9), scores(8, 2), {"name": "Toxicity", "direction": "lower"}, 1),
+        (scores(9, 1), scores(9, 1, *[CRASH] * 5), {}, 1),
+        (scores(45, 5, CRASH, times=6), scores(27, 3, CRASH, times=10), {}, 0),
+        (scores(9, 1), scores(9, 1, *[{"score": 0.0, "error": "timeout"}] * 4), {}, 1),
+        (scores(9, 1), scores(9, 1, *[{"score": 0.0, "run_id": "offline"}] * 9), {}, 0),
+        ([{"label": "safe"}] * 100, [{"label": "safe"}, {"label": "unsafe", "score": 1.0}] * 100, {}, 1),
     ],
 )
-def test_production_scores_against_the_window_before(cli, tenant, before, after, fields, code):
+def test_production_scores_against_their_reference(cli, tenant, before, after, fields, code):
     windows(tenant, before, after, **fields)
     ended = cli("evals", "drift")
     assert ended.code == code, ended.out + ended.err
@@ -131,17 +131,31 @@ def test_production_scores_against_the_window_before(cli, tenant, before, after,
 @pytest.mark.parametrize("engine", ["duckdb", pytest.param("postgres", marks=pytest.mark.slow)])
 def test_the_figures_follow_the_evaluators_settings(cli, tenant):
     dice = random.Random(1)
-    before, after = ([dice.uniform(low, 5) for _ in range(400)] for low in (2, 1.6))
+    before, after = ([dice.uniform(low, high) for _ in range(400)] for low, high in ((2, 5), (1, 4)))
     windows(tenant, *([{"score": score} for score in side] for side in (before, after)))
-    windows(tenant, scores(50, 0), scores(0, 50), agent="other")
+    windows(tenant, scores(5, 0), scores(0, 5), agent="other")
     assert cli("evals", "evaluators", "set", "Judge", "--pass-threshold", 3, "--scale", 1, 5).code == 0
-    rate, mean, _ = json.loads(cli("evals", "drift", "--agent", "triage", "--json").out)["scores"]
+    rate, mean, errors = json.loads(cli("evals", "drift", "--agent", "triage", "--json").out)["scores"]
+    learnt = before[: rate["results_before"]]
     assert [rate["before"], rate["after"]] == [
-        sum(score >= 3 for score in side) / 400 for side in (before, after)
+        sum(score >= 3 for score in side) / len(side) for side in (learnt, after)
     ]
     assert mean["after"] == pytest.approx(sum(after) / 400)
-    plain = stats.ttest_ind(before, after, equal_var=False).pvalue
-    assert plain < mean["p_adjusted"] < 5 * plain
+    assert [each["status"] for each in (rate, mean, errors)] == ["drift", "drift", "stable"]
+
+
+def test_drift_is_what_the_alerts_say_on_an_incidents_second_day_and_once_it_is_accepted(cli, tenant):
+    tenant.put(traffic(400, 0.9, ago(80)) + traffic(300, 0.6, ago(40)) + traffic(300, 0.6, ago(2)))
+    before_the_job = cli("evals", "drift")
+    look(tenant)
+    [alert] = tenant.get("/alerts")["alerts"]
+    assert before_the_job.code == 1
+    assert json.loads(cli("evals", "drift", "--json").out)["alerts"] == [alert]
+    assert cli("evals", "drift", "--min-change", 0.4).code == 0
+    assert cli("evals", "drift", "--from", "now-79h58m", "--to", "now-50h").code == 0
+    assert cli("alerts", "accept", alert["id"]).code == 0
+    assert cli("evals", "drift").code == 0
+    assert cli("evals", "drift", "--from", "now-50h", "--to", "now-30h").code == 1
 
 
 def test_each_text_is_embedded_once():

@@ -25,6 +25,8 @@ CALLS = {
     "list_gate_decisions": ({"run": "new"}, READ_RESULTS),
     "list_reviews": ({"run": "new"}, READ_RESULTS),
     "get_judge_report": ({"name": "Correctness", "run": "new"}, READ_RESULTS),
+    "list_alerts": ({}, READ_RESULTS),
+    "list_monitors": ({}, READ_RESULTS),
     "list_review_queues": ({}, READ_RESULTS),
     "list_eval_cases": ({"run": "new"}, READ_RESULTS),
     "get_eval_case": ({"run": "new", "case_id": "refund"}, READ_RESULTS),

@@ -17,14 +17,16 @@ def examples(count):
     return count if settings.get_current_profile_name() == "full" else -(-count // 4)
 
 
-def shared_jobs(store):
+def shared_jobs(store, full=False):
     """For the servers that tests share. Most of what the read model's job builds, no test would read.
 
-    A read builds what it lacks, and the servers that tests start for themselves keep the job.
+    A read builds what it lacks, and the servers that tests start for themselves keep the job. Tests
+    give the monitors their looks themselves, at times of their choosing: see `support.monitors`.
     """
     from signaldb_writer.jobs import catalog
 
-    return [job for job in catalog.shared_jobs(store) if job.name != "read_model"]
+    left_out = {"monitors"} if full else {"monitors", "read_model"}
+    return [job for job in catalog.shared_jobs(store) if job.name not in left_out]
 
 
 def left_out(items):

@@ -14,6 +14,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.lazy import lazy
 from signaldb_query.auth import sessions
 from signaldb_query.auth.sign_ins import SignIn
+from signaldb_query.operations import monitors
 from signaldb_query.operations.context import Context, Permission
 from signaldb_web.rendering import HEADERS, render
 
@@ -84,6 +85,10 @@ class PageRequest:
     def can(self, permission: Permission) -> bool:
         """Only for choosing what to offer: the operation checks for itself."""
         return self.context.can(permission)
+
+    def firing_alerts(self) -> int:
+        """For the navigation."""
+        return monitors.count_unmuted(self.context) if self.can(Permission.READ_RESULTS) else 0
 
     @property
     def form_token(self) -> str:

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from signaldb_core.models.runs import as_reference
-from signaldb_core.present import formatting, judges, moves, reviews, run_states
+from signaldb_core.present import alerts, formatting, judges, moves, reviews, run_states
 from signaldb_core.present.policies import policy_name
 from signaldb_core.text import clean
 from signaldb_core.variants import split_version
@@ -119,5 +119,6 @@ def _templates() -> "Environment":
     templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves, "Permission": Permission}
     templates.globals |= {"word_diff": word_diff, "judges": judges, "notes_on_reviews": reviews.notes_of}
     templates.globals["stretch"] = _stretch
+    templates.globals["alert_words"] = alerts
     templates.globals["static"] = lambda name: f"/static/{_static_version()}/{name}"
     return templates

@@ -38,12 +38,12 @@ def drift(
     evaluator: str | None = flag("NAME", "Only this evaluator."),
     start: options.Start = "now-1d",
     end: options.End = "now",
-    min_change: float = flag(
-        "SHARE", "The least worsening that counts, as a share of the scale.", default=0.05
+    min_change: float | None = flag(
+        "SHARE", "The least worsening that counts, of the scale. By default each monitor's: 0.05."
     ),
     as_json: bool = switch("--json", "Print the findings as JSON."),
 ) -> None:
-    """Compare --current outputs with a --golden run's, or production scores with the window before.
+    """Compare --current outputs with a --golden run's, or production scores with their monitors' references.
 
     Exits 0 for stable, 1 for drift and 3 for inconclusive.
     """

@@ -17,6 +17,7 @@ from signaldb_cli.commands import (
     live,
     mcp,
     members,
+    monitors,
     overviews,
     processors,
     production,
@@ -63,6 +64,8 @@ app = typer.Typer(rich_markup_mode=None, add_completion=False)
 app.add_typer(evals, name="evals")
 app.add_typer(eval_sets.commands, name="eval-sets")
 app.add_typer(processors.commands, name="processors")
+app.add_typer(monitors.alerts, name="alerts")
+app.add_typer(monitors.monitors, name="monitors")
 app.add_typer(webhooks.commands, name="webhooks")
 app.add_typer(admin, name="admin")
 app.add_typer(accounts.personal_keys, name="personal-key")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from . import accounts, cases, comparison, doctor, drift, eval_sets, gate, harness  # noqa: F401, I001
     from . import decisions, judging, members, overviews, processors, reviews, runs, traces  # noqa: F401
-    from . import ranking, webhooks  # noqa: F401
+    from . import monitors, ranking, webhooks  # noqa: F401
     from . import live, scoring  # noqa: F401
     from . import set_audit  # noqa: F401
     from . import production  # noqa: F401

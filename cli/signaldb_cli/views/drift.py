@@ -54,9 +54,9 @@ def _score_row(found: ScoreDrift) -> list[Field]:
         Field("Evaluator", found.evaluator),
         Field("Agent", found.agent or ""),
         Field("Figure", found.metric.replace("_", " ")),
-        number("Before", written(found.before)),
+        number("Reference", written(found.before)),
         number("Now", written(found.after)),
         number("Results", f"{found.results_before:,} → {found.results_after:,}"),
-        number("p", formatting.UNKNOWN if found.p_adjusted is None else formatting.p_value(found.p_adjusted)),
+        number("Evidence", f"{found.evidence:.0%}"),
         Field("Status", (found.status, _STYLES[found.status])),
     ]

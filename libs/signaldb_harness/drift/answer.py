@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from signaldb_core.models.alerts import Alert
 from signaldb_core.models.base import Answer, Omittable
 from signaldb_core.models.runs import Interval
 
@@ -34,7 +35,7 @@ class OutputDrift(Answer):
 
 
 class ScoreDrift(Answer):
-    """How one evaluator's figure has moved between two periods."""
+    """One evaluator's figure: its monitor's reference is `before`, and the time range gives `after`."""
 
     agent: str | None
     evaluator: str
@@ -44,7 +45,10 @@ class ScoreDrift(Answer):
     after: float | None
     results_before: int
     results_after: int
-    p_adjusted: float | None = None
+    evidence: float = Field(
+        default=0, description="How far the monitor is on its way to firing, from 0 to 1."
+    )
+    p_adjusted: None = Field(default=None, description="The monitors' rule has no p-value.")
 
 
 class Drift(Answer):
@@ -57,3 +61,4 @@ class Drift(Answer):
     notes: list[str] = Field(default_factory=list)
     outputs: Omittable[OutputDrift | None] = None
     scores: Omittable[list[ScoreDrift]] = Field(default_factory=list)
+    alerts: Omittable[list[Alert]] = Field(default_factory=list)

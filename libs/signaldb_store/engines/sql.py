@@ -65,6 +65,14 @@ class Matches(_Spelt):
     postgresql = '(({0}) COLLATE "C" ~ {2})'
 
 
+class FirstGroup(_Spelt):
+    """What a pattern's first group matches in a text, or null. Both engines must read the pattern alike."""
+
+    inherit_cache, type = True, sa.Text()
+    duckdb = "nullif(regexp_extract({0}, {1}, 1), '')"
+    postgresql = "substring({0}, {1})"
+
+
 class ByteLength(_Spelt):
     """A text's size in UTF-8, and 0 for null."""
 

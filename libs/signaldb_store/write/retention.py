@@ -12,6 +12,7 @@ from signaldb_core.times import DAY, to_datetime
 from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among, join_by_hash
+from signaldb_store.monitors.board import expire_alerts
 from signaldb_store.reviews import expire_production
 from signaldb_store.tables import (
     datasets,
@@ -102,6 +103,7 @@ def _expire_records(database: Database, dataset_key: DatasetKey, before_ns: int)
                     audit.record(connection, dataset_key, SERVER, "records.expire", table.name, detail)
             yield
     expire_production(database, dataset_key, before_ns)
+    expire_alerts(database, dataset_key, before_ns)
 
 
 def _remove_unjudged(

@@ -10,13 +10,13 @@ from signaldb_core.models.overviews import Agent, Source
 from signaldb_core.models.runs import Run
 from signaldb_core.present.moves import Figure
 from signaldb_core.times import parse_window, to_datetime
-from signaldb_query.operations import ingests
+from signaldb_query.operations import ingests, monitors
 from signaldb_query.operations.overviews import agents
 from signaldb_query.operations.overviews.newest_runs import newest_pairs
 from signaldb_web import charts
 from signaldb_web.page_request import PageRequest
 
-_AGENTS_SHOWN, _CHARTS_SHOWN = 5, 12
+_AGENTS_SHOWN, _CHARTS_SHOWN, _ALERTS_SHOWN = 5, 12, 3
 _FIGURES: tuple[Figure, ...] = ("mean", "pass_rate")
 
 
@@ -43,6 +43,7 @@ def show(page: PageRequest) -> Response:
     return page.render(
         "agents.html",
         panels=panels,
+        alerts=monitors.list_alerts(context, state="firing", agent=page.text("agent"), limit=_ALERTS_SHOWN),
         names=[agent.name for agent in found if agent.name],
         total=len(chosen),
         offset=offset,

@@ -4,6 +4,7 @@ import time
 
 from signaldb_store import Store
 from signaldb_store.derived.backlog import ReadModelBacklog
+from signaldb_store.monitors.schedule import MonitorSchedule
 from signaldb_store.write import backfill, retention
 from signaldb_writer.jobs.job import Job, LocalJob
 
@@ -13,6 +14,7 @@ _ROOM_FOR_COMMITS = 0.05
 def shared_jobs(store: Store) -> list[Job | LocalJob]:
     database = store.database
     backlog = ReadModelBacklog(database, store.read_model, in_burst=store.commits.in_burst)
+    monitors = MonitorSchedule(database, store.read_model, store.commits.in_burst)
     # Opening the store has given all records their ids. A writer of format 1 that was left running adds more.
     late_records = LocalJob("backfill", 60, lambda: backfill.run(database), at_start=False)
     return [
@@ -22,6 +24,13 @@ def shared_jobs(store: Store) -> list[Job | LocalJob]:
             every_seconds=0.5,
             steps=backlog.steps,
             seconds_after_commit=0.5,
+        ),
+        Job(
+            name="monitors",
+            datasets=monitors.datasets,
+            every_seconds=1,
+            steps=monitors.steps,
+            seconds_after_commit=1,
         ),
         Job(
             name="retention",

@@ -1,0 +1,1 @@
+"""Watching production: when a figure has got worse, where, and when it has recovered."""

@@ -1,0 +1,58 @@
+"""A monitor as the API shows it."""
+
+from collections.abc import Mapping
+from functools import reduce
+
+from signaldb_core.models.alerts import WatchedFigure
+from signaldb_core.models.monitors import Monitor, MonitoredFigure, MonitorStatus
+from signaldb_core.monitors.alerting import Watchpost, as_of
+from signaldb_core.monitors.cusum import FIRES_AT, Stretch
+from signaldb_core.monitors.state import FIGURES, ChartName, MonitorKey
+from signaldb_core.times import to_datetime
+
+
+def described(
+    post: Watchpost,
+    is_firing: bool,
+    now_ns: int,
+    in_window: Mapping[tuple[MonitorKey, ChartName], Stretch] | None = None,
+) -> Monitor:
+    """`in_window` gives the `current` figures, which are otherwise those of the last blocks."""
+    key, state = post.key, post.state
+    figures: dict[WatchedFigure, MonitoredFigure] = {}
+    for name, figure in FIGURES.items():
+        if name not in state.charts:
+            continue
+        cusum = state.charts[name].whole.cusum
+        reference = cusum.level.learnt_from if cusum.level else Stretch()
+        current = reduce(Stretch.then, cusum.recent, Stretch()).then(cusum.block)
+        current = current if in_window is None else in_window.get((key, name), Stretch())
+        evidence = 1.0 if cusum.firing else cusum.evidence / FIRES_AT
+        if figure not in figures or evidence > figures[figure].evidence:
+            figures[figure] = MonitoredFigure(
+                figure=figure,
+                reference=reference.figure,
+                reference_results=reference.traces,
+                current=current.figure,
+                results=current.traces,
+                evidence=evidence,
+                direction_in_doubt=figure == "mean" and state.is_direction_in_doubt(key.evaluator),
+            )
+    status: MonitorStatus = (
+        "watching" if any(each.reference_results for each in figures.values()) else "learning"
+    )
+    first, last = (
+        to_datetime(each) if each else None for each in (state.pulse.first_ns, state.pulse.last_ns)
+    )
+    return Monitor(
+        id=key.id,
+        agent=key.agent or None,
+        evaluator=key.evaluator or None,
+        status="off" if not post.settings.enabled else "firing" if is_firing else status,
+        settings=as_of(post.settings, now_ns),
+        first_result_at=first,
+        last_result_at=last,
+        figures=list(figures.values()),
+        versions=max((len(chart.versions) for chart in state.charts.values()), default=0),
+        categories=max((len(chart.categories) for chart in state.charts.values()), default=0),
+    )
