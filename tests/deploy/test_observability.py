@@ -162,7 +162,11 @@ def test_the_rules_count_each_result_once_and_see_one_tenant(watched):
 
 
 def test_a_firing_alert_reaches_alertmanagers_receiver_once(watched):
-    [told] = eventually(lambda: watched.receiver.requests, 120)[0].json["alerts"]
+    def about_scores():
+        alerts = (alert for each in watched.receiver.requests for alert in each.json["alerts"])
+        return [alert for alert in alerts if "tenant" in alert["labels"]]
+
+    [told] = eventually(about_scores, 120)
     assert (told["labels"]["alertname"], told["labels"]["tenant"]) == ("EvalMonitorFiring", watched.tenant.id)
     assert told["annotations"]["summary"] == "triage got worse in production: Correct pass_rate"
 

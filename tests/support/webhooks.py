@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import uuid
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -24,7 +25,7 @@ class StubNetwork:
 
     def serve(self, receiver, scheme="http"):
         """Gives a public URL that leads to the receiver."""
-        name = f"hooks-{receiver.port}.test"
+        name = receiver.name
         self.names[name], self.ports[receiver.port] = [PUBLIC], receiver.port
         return f"{scheme}://{name}:{receiver.port}"
 
@@ -74,12 +75,14 @@ class Receiver:
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_port
+        self.name = f"hooks-{uuid.uuid4().hex[:8]}.test"  # Old messages must not find the port's next user.
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        SEALED.names.pop(self.name, None)
         SEALED.ports.pop(self.port, None)
         self._server.shutdown()
         self._server.server_close()

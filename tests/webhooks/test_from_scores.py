@@ -3,10 +3,10 @@
 import httpx
 import pytest
 from standardwebhooks import Webhook
-from support.monitors import ago, traffic
 
 from signaldb_client import Client
 from support import otlp
+from support.monitors import ago, traffic
 from support.servers import ServerProcess, eventually, post
 from support.visitor import Visitor
 

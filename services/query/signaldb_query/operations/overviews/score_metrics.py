@@ -19,7 +19,7 @@ from signaldb_core.times import HOUR
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews.history import Timeline, read_history
 from signaldb_query.operations.overviews.totals import Total, newest_of, rule_of, totals
-from signaldb_store.read.firing import count_firing
+from signaldb_store.monitors.firing import count_firing
 
 # In clock hours, with the one that is running.
 WINDOWS = (2, 24)
