@@ -1,12 +1,19 @@
 """`evals rank`, on files, stored runs and both."""
 
+import random
+
 import pytest
 
+from signaldb_cli.checks.many_runs import local_runs
 from signaldb_client import Client
+from signaldb_core.errors import BadData
 from signaldb_core.models.evaluators import EvaluatorSettings
-from support import eval_sets, swe_bench
+from signaldb_core.ranking.outcomes import RankTerms
+from signaldb_core.ranking.standings import Standings
+from support import eval_sets, random_runs, swe_bench
 from support.files import jsonl
 from support.mcp_clients import over_http
+from support.quick_forms import examples
 from support.scenario import put_both
 
 
@@ -61,6 +68,7 @@ def test_the_24_systems_of_swe_bench_have_their_reference_values(bare_cli, tmp_p
     assert "3 sonnet-4-5-20250929 3 1–8 70.6% 66.5% to 74.4% $0.5583 9–24" in shown
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("terms", [[], ["--evaluator", "Toxicity", "--by", "mean"], ["--cases-in", "every"]])
 def test_files_stored_runs_and_exports_give_one_answer_in_any_order(
     cli, tenant, tmp_path, monkeypatch, terms
@@ -99,6 +107,32 @@ def test_usage_from_spans_and_the_tool_s_answer_are_the_route_s(cli, tenant, tmp
     assert figures(mixed)["systems"] == figures(stored)["systems"]
     with over_http(tenant.server.api_url, tenant.key) as agent:
         assert agent.call("rank_eval_runs", runs=["old", "new"]) == stored
+
+
+def test_untidy_runs_rank_alike_on_the_server_and_downloaded(tenant):
+    def or_refusal(work):
+        try:
+            return work().model_dump(mode="json")
+        except BadData as error:
+            return str(error)
+
+    ranked = 0
+    with Client(tenant.server.api_url, tenant.key) as client:
+        for seed in range(examples(4)):
+            chance, run_ids = random.Random(seed), [f"{seed}-{at}" for at in range(3)]
+            for run_id in run_ids:
+                about = {
+                    "run_id": run_id,
+                    "set_version": chance.choice([None, "v1", "v2"]),
+                    "source": "upload",
+                }
+                tenant.put([row | about for row in random_runs.results(chance, chance.choice([1, 20, 60]))])
+            with local_runs(run_ids, lambda: client) as source:
+                for terms in ({}, {"evaluator": "Tone", "by": "mean"}, {"cases_in": "any"}):
+                    here = or_refusal(lambda: Standings(source, RankTerms(**terms)).ranking(9))  # noqa: B023
+                    assert here == or_refusal(lambda: client.rank(run_ids, **terms, limit=9)), seed  # noqa: B023
+                    ranked += isinstance(here, dict)
+    assert ranked
 
 
 def test_a_ranking_is_never_stale(cli, tenant):

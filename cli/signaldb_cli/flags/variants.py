@@ -51,7 +51,7 @@ class VariantFlags:
 
 def files_for(combinations: Sequence[dict[str, str]], out: Path, *, is_folder: bool) -> list[Path]:
     """Named after the values that vary: beside `out` if that names a file, and else in it."""
-    varying = [name for name in combinations[0] if len({each[name] for each in combinations}) > 1]
+    varying = [name for name in sorted(combinations[0]) if len({each[name] for each in combinations}) > 1]
     labels = (",".join(f"{name}={each[name]}" for name in varying) for each in combinations)
     stems = [_UNSAFE_IN_A_FILE_NAME.sub("_", label)[:_LONGEST_STEM] for label in labels]
     if len({stem.lower() for stem in stems}) < len(stems):
