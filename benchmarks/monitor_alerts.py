@@ -149,7 +149,7 @@ def share_naming(found: list[tuple[int, Incident | None]], category: str | None)
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--streams", type=int, default=100, help="for each figure")
+    parser.add_argument("--streams", type=int, default=50, help="for each figure")
     streams, targets = parser.parse_args().streams, Targets()
     usual = Traffic()
 

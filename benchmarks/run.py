@@ -15,6 +15,7 @@ ON_BOTH_ENGINES = (
     "ingest --spans",
     "ingest --spans --transport grpc",
     "single_results",
+    "monitor_ingest",
     "neighbours",
     "upload",
     "query_ir",
@@ -35,6 +36,7 @@ ON_THEIR_OWN = (
     "scale --copy-to 100",
     "gate_files",
     "gate_power",
+    "monitor_alerts",
     "set_audit",
     "harness",
 )

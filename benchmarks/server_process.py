@@ -79,12 +79,16 @@ def scratch_folder() -> Iterator[str]:
 
 
 @contextmanager
-def serving(database_url: str | None = None, data_dir: str | None = None) -> Iterator[ServerProcess]:
+def serving(
+    database_url: str | None = None, data_dir: str | None = None, program: str | None = None
+) -> Iterator[ServerProcess]:
+    """`program` is Python code that starts the server in place of its own module."""
     admin_key, stopped = secrets.token_hex(16), threading.Event()
     env = {key: value for key, value in os.environ.items() if not key.startswith("SIGNALDB_")}
     env |= {"SIGNALDB_ADMIN_KEY": admin_key, "SIGNALDB_LOG_LEVEL": "warning"}
     with nullcontext(data_dir) if data_dir else scratch_folder() as folder:
-        command = [sys.executable, "-m", "signaldb_server", "serve", "--data-dir", folder]
+        command = [sys.executable, *(("-c", program) if program else ("-m", "signaldb_server"))]
+        command += ["serve", "--data-dir", folder]
         command += ["--port", "0", "--otlp-http-port", "0", "--otlp-grpc-port", "0"]
         command += ["--database-url", database_url] if database_url else []
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:

@@ -131,6 +131,9 @@ def test_without_a_terminal_it_exits_0_and_ignores_the_users_settings(tmp_path):
     assert "check_refund_policy (skipped)" in ended.stdout
     assert "broken: passed 4 of 4 before" in ended.stdout and "flaky: passed" in ended.stdout
     assert re.search(r"Cheapest of the best +model=medium,prompt=examples", ended.stdout)
+    assert re.findall(r"FIRING +(\w+) .* in\s+version\s+(\S+),", ended.stdout) == [
+        ("ToolArguments", "v1.8.1")
+    ]
     verdict = ended.stdout.rpartition("\n── ")[2]
     assert "Gate: FAIL" in verdict and "in the category refund" in verdict
     assert list(tmp_path.iterdir()) == []

@@ -25,7 +25,7 @@ def show_alert(alert: Alert) -> None:
     facts = [alert.id, f"fired {formatting.moment(alert.fired_at)} UTC"]
     if alert.resolved_at:
         facts.append(f"{alerts.ending(alert)} {formatting.moment(alert.resolved_at)} UTC")
-    output.prose((", ".join(facts), FAINT), (", muted" * alert.muted, CAUTION), lead=" " * 9)
+    output.prose((", ".join(filter(None, facts)), FAINT), (", muted" * alert.muted, CAUTION), lead=" " * 9)
     if alert.state == "firing":
         for each in alert.slices:
             output.prose((f"Also in {alerts.moved_in(alert.figure, each)}", FAINT), lead=" " * 9)

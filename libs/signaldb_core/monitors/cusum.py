@@ -18,6 +18,8 @@ _MOST_DEVIATIONS = 1.0
 # So many blocks in a row may be one burst, if one of them has this much more loss than counts. They then
 # add that most between them.
 BURST_BLOCKS, _BURST_LOSS = 3, 3.0
+# So many in a row that were all cut short are an outage, and the last counts in full.
+_OUTAGE_BLOCKS = 6
 
 FIRST_BLOCKS, LAST_BLOCKS = 2, 500  # Of learning.
 _GROWTH = 1.2  # The reference is looked at again each time that its blocks have grown by this.
@@ -172,12 +174,12 @@ class Cusum:
         loss, self.block, self.bounded_loss = self.bounded_loss, _NOTHING, 0.0
         self.recent = [*self.recent[1 - _RECENT_BLOCKS :], block]
         cut = block.loss - loss
-        self.cut_losses = [*self.cut_losses[-BURST_BLOCKS:], cut] if cut > 1e-9 else []
+        self.cut_losses = [*self.cut_losses[1 - _OUTAGE_BLOCKS :], cut] if cut > 1e-9 else []
         if 1 < len(self.cut_losses) <= BURST_BLOCKS and max(self.cut_losses) > _BURST_LOSS:
             self.rise = self.rise.then(block)
             return
         if level:
-            self._weigh(block, loss, level)
+            self._weigh(block, block.loss if len(self.cut_losses) == _OUTAGE_BLOCKS else loss, level)
         if not held_to and self.next_look <= LAST_BLOCKS:
             self._learn(block._replace(loss=loss), min_change)
 

@@ -92,6 +92,15 @@ class SaferAnswers(WiderRouting):
         return f"ending in {number[-4:]}"
 
 
+class UngatedHotfix(SaferAnswers):
+    """Released without a run, so only the monitors can catch it."""
+
+    version = "v1.8.1"
+
+    def order_id(self, as_typed: str) -> str:
+        return as_typed.upper().replace("-", "")
+
+
 class FasterRefunds(SaferAnswers):
     """The candidate, which the gate should stop."""
 

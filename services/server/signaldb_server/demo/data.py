@@ -10,9 +10,9 @@ from signaldb_core import semconv
 from signaldb_core.errors import Conflict, SignalDBError
 from signaldb_core.models.eval_sets import EvalSetSpec
 from signaldb_core.models.evaluators import EvaluatorSettings
-from signaldb_core.times import DAY, HOUR, SECOND
+from signaldb_core.times import DAY, HOUR, MINUTE, SECOND
 from signaldb_server.demo import evaluators
-from signaldb_server.demo.agent import FasterRefunds, SaferAnswers, SupportAgent, WiderRouting
+from signaldb_server.demo.agent import FasterRefunds, SaferAnswers, SupportAgent, UngatedHotfix, WiderRouting
 from signaldb_server.demo.cases import DemoCase, make_cases
 from signaldb_server.demo.reviews import simulate_reviews
 from signaldb_server.demo.telemetry import Telemetry
@@ -32,6 +32,8 @@ _HISTORY = (
 # The versions that were tested once more, and when. The gate needs a few runs to tell flaky from broken.
 _NIGHTLY = {WiderRouting.version: 8 * DAY}
 _CUSTOMERS_PER_DAY = 16
+# The hotfix has served since this long ago, on a busy day.
+_HOTFIX_NS, _CUSTOMERS_ON_A_BUSY_DAY = 20 * HOUR, 150
 # A release is a canary at first: the one before it serves beside it for this long.
 _CANARY_NS = 2 * DAY
 # Questions for the help centre are tried several times. Its search times out on the last try of a few.
@@ -98,6 +100,10 @@ def fill(
                 run_ids.append(run_id)
                 offline += sent
                 report(f"{name}: {run.cases} cases, {run.results:,} results stored")
+        hotfix = _serve_customers(
+            UngatedHotfix(), now_ns - _HOTFIX_NS, now_ns - MINUTE, _CUSTOMERS_ON_A_BUSY_DAY
+        )
+        production += hotfix.send(otlp_http_url, api_key)
         agents = client.agents(source="production", agent=AGENT, start=SINCE).agents
         _check_stored(sum(found.results for found in agents), production, "production traffic")
         report(f"production traffic: {production:,} results stored")
@@ -139,10 +145,12 @@ def _replay(
     return telemetry
 
 
-def _serve_customers(agent: SupportAgent, start_ns: int, end_ns: int) -> Telemetry:
+def _serve_customers(
+    agent: SupportAgent, start_ns: int, end_ns: int, a_day: int = _CUSTOMERS_PER_DAY
+) -> Telemetry:
     seed = f"production-{agent.version}"
     telemetry, dice = Telemetry(agent.version, seed), random.Random(seed)
-    for case in make_cases((end_ns - start_ns) * _CUSTOMERS_PER_DAY // DAY, seed):
+    for case in make_cases((end_ns - start_ns) * a_day // DAY, seed):
         arrival_ns = start_ns + dice.randrange(end_ns - start_ns)
         talk = Conversation(telemetry.tracer, agent, case.input, arrival_ns, dice)
         for judgement in evaluators.without_reference(talk):

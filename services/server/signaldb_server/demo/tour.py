@@ -10,6 +10,7 @@ from signaldb_cli.views.cases import show_case
 from signaldb_cli.views.changes import show_change
 from signaldb_cli.views.comparison import show_comparison
 from signaldb_cli.views.gate import show_decision
+from signaldb_cli.views.monitors import show_alert
 from signaldb_cli.views.ranking import show_ranking
 from signaldb_client import Client
 from signaldb_core.models.ranking import ranking_path
@@ -36,6 +37,11 @@ def show_findings(client: Client, stored: Demo) -> None:
     output.line()
     regressed = client.cases(stored.candidate, baseline=stored.baseline, only="regressions").cases
     show_change(next(row.change for row in regressed if row.change and row.change.stability == "flaky"))
+    _heading("Is production well?")
+    output.prose("No. A hotfix went live without a run, and a monitor has caught it:")
+    output.line()
+    for alert in client.check_monitors().alerts:
+        show_alert(alert)
 
 
 def show_choice(client: Client, run_ids: list[str], *, serving: bool) -> None:
@@ -67,6 +73,7 @@ def show_next_steps(api_url: str, api_key: str, stored: Demo, variants: list[str
         "evaluators",
     ):
         output.line(f"  signaldb-cli evals {command}")
+    output.line("  signaldb-cli alerts list")
 
 
 def show_verdict(client: Client, stored: Demo, *, serving: bool) -> None:
