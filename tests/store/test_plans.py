@@ -11,11 +11,11 @@ import pytest
 import sqlalchemy as sa
 
 from signaldb_core.models.accounts import TenantChange
-from signaldb_core.times import DAY
+from signaldb_core.times import DAY, HOUR
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
 from signaldb_store.derived import backlog
-from support import postgres, queries
+from support import postgres, production, queries
 from support.scenario import span_id, trace_id
 from support.tenant import Tenant
 from support.writers import apply_retention
@@ -141,3 +141,28 @@ def test_a_query_for_one_run_or_trace_passes_over_the_others(new_tenant):
     work = work_of(plans)
     assert max(work.values()) >= CASES
     assert {statement: rows for statement, rows in work.items() if rows > TRACES // 2} == {}
+
+
+@pytest.mark.sampled(1)
+def test_a_list_of_traces_and_a_score_pass_over_the_other_hours(new_tenant):
+    tenant, plans = new_tenant
+    rare = {"score": 0.0, "category": "rare", "version": "0"}
+    tenant.put(
+        production.result(n, at=n // 100 * HOUR + n, **rare if n in (150, 1550) else {"score": 1.0})
+        for n in range(2400)
+    )
+    tenant.get("/evals/agents", source="production")
+    plans.clear()
+    for wanted in (
+        {"failing": True},
+        {"category": "rare"},
+        {"version": "0", "evaluator": "Tone"},
+        {"limit": 2},
+    ):
+        assert len(tenant.get("/evals/traces", **wanted)["traces"]) == 2
+    score = {"trace_id": production.trace(7), "name": "Thumbs", "score": 0}
+    tenant.http.post("/evals/scores", json=score).raise_for_status()
+
+    work = work_of(plans)
+    assert max(work.values()) >= 100
+    assert {statement: rows for statement, rows in work.items() if rows > 600} == {}
