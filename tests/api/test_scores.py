@@ -63,6 +63,17 @@ def test_a_score_takes_what_it_lacks_from_the_spans_whichever_comes_first(tenant
     assert not waiting(tenant)
 
 
+def test_a_score_of_the_whole_trace_goes_to_its_outer_agent_though_only_an_inner_one_was_judged(tenant):
+    outer, inner = (
+        span(ROOT, {"gen_ai.agent.name": "outer"}),
+        span(CHILD, {"gen_ai.agent.name": "inner"}, ROOT),
+    )
+    send(tenant, otlp.traces(outer, inner, resource=SERVICE))
+    score(tenant, DOWN | {"name": "Tone", "span_id": CHILD.hex(), "version": "of the inner"})
+    score(tenant, DOWN)
+    assert stored(tenant, "agent", "version") == [("outer", "7")]
+
+
 def test_a_trace_without_spans_is_known_by_its_other_results(tenant):
     tenant.put(
         [{"trace_id": TRACE, "name": "Tone", "score": 1, "agent": "a", "version": "2", "category": "c"}]

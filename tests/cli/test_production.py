@@ -27,4 +27,6 @@ def test_a_trace_is_scored_listed_and_handed_on(cli, tenant):
     tenant.http.post("/eval-sets", json={"name": "bad", "agent": "shop"}).raise_for_status()
     add = ("admin", "eval-sets", "add-traces", "bad", "--trace")
     assert "names no trace" in cli(*add, "").err
-    assert cli(*add, ids, "--json").json["added"] == 3
+    assert "may not run a command" in cli(*add, ids, "--expected", '{"command": "true"}').err
+    assert cli(*add, ids, "--expected", '{"must_contain": ["So"]}', "--json").json["added"] == 3
+    assert tenant.get("/eval-sets/bad")["cases"][0]["expected"] == {"must_contain": ["So"]}

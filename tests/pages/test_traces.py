@@ -88,4 +88,6 @@ def test_from_a_chart_by_keyboard_to_a_queue_and_an_existing_set(tenant, browser
     browser.follow("button", "Add cases")
     [case] = tenant.get("/eval-sets/golden")["cases"]
     assert (case["input"], case["category"]) == ("<b>Question 8", "refunds")
+    browser.follow("link", "Say what to expect…")
+    expect(page.get_by_role("dialog").get_by_label("Category")).to_have_value("refunds")
     assert browser.errors == []

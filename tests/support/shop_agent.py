@@ -1,6 +1,6 @@
 """Three versions of an agent, as `evals run` takes them, and a program that serves one of them in production.
 
-`python shop_agent.py VERSION FIRST COUNT` answers so many customers, and reports through the OpenTelemetry SDK.
+`python shop_agent.py VERSION FIRST COUNT` answers so many customers, and reports through the OTel SDK.
 """
 
 import json

@@ -134,6 +134,7 @@ def add_traces(
     sample: int = flag("N", "Add at most this many.", default=50, min=1, max=1000),
     expected_tools: bool = switch("--expected-tools", "Copy the tool calls."),
     reference_from_answer: bool = switch("--reference-from-answer", "Copy the answer as the reference."),
+    expected: str | None = flag("JSON", 'Checks for each new case, like {"must_contain": ["refund"]}.'),
     tags: list[str] | None = flag("TEXT", "For each new case. Repeatable.", "--tag"),
     filters: list[str] | None = flag(
         "CONDITION",
@@ -155,6 +156,7 @@ def add_traces(
         sample=sample,
         expected_tools=expected_tools,
         reference_from_answer=reference_from_answer,
+        expected=_expected(expected) if expected else None,
         tags=tags,
         filters=[_predicate(each.strip()) for each in filters or ()],
     )
@@ -243,6 +245,13 @@ def _spec(fields: dict[str, Any]) -> "EvalSetSpec":
     if missing := [flag for field, flag in (("name", "NAME"), ("agent", "--agent")) if field not in fields]:
         raise BadData(f"a set needs a name and an agent: give {' and '.join(missing)}, here or in the file")
     return checked(EvalSetSpec, fields)
+
+
+def _expected(written: str) -> object:
+    try:
+        return json.loads(written)
+    except (ValueError, RecursionError) as error:
+        raise BadData(f"--expected is not valid JSON: {error}") from None
 
 
 def _predicate(written: str) -> object:

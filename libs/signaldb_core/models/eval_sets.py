@@ -274,10 +274,15 @@ class FromTraces(Request):
     sample: int = Field(default=50, ge=1, le=1000, strict=True)
     expected_tools: bool = False
     reference_from_answer: bool = False
+    expected: Annotated[_OptionalJson, AfterValidator(_known_checks)] = Field(
+        default=None, description="For each new case: checks, or the right answer."
+    )
     tags: Tags = []
 
     @model_validator(mode="after")
-    def _chooses_or_searches(self) -> "FromTraces":
+    def _can_be_done(self) -> "FromTraces":
+        if refused := local_checks(self.expected):
+            raise ValueError(f"`{refused[0]}`: a stored set may not run a command or read a file")
         if self.trace_ids and (self.range or self.filters or self.failing_evaluator):
             raise ValueError("chosen `trace_ids` take no `range`, `filters` or `failing_evaluator`")
         if not (self.trace_ids or self.range):

@@ -1,18 +1,20 @@
 """Whose a trace is: which agent and version, in which category, and whether an offline run's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from signaldb_core import semconv
+from signaldb_core.lazy import lazy
 from signaldb_core.records.attributes import text
 from signaldb_core.records.identity import MAX_ANCESTORS, Claims
 from signaldb_core.text import fits
 
 _Row = Mapping[str, Any]
+_Said = tuple[str | None, str | None]  # An agent and its version.
 
 
-@dataclass(slots=True)
+@dataclass
 class TraceOwner:
     """What is stored of one trace so far. Spans and results are earliest first.
 
@@ -23,7 +25,7 @@ class TraceOwner:
     spans: dict[str, _Row] = field(default_factory=dict)
     results: list[_Row] = field(default_factory=list)
 
-    @property
+    @lazy
     def is_of_run(self) -> bool:
         """A run that merely refers to a trace with production results does not make it its own."""
         if any(
@@ -32,34 +34,43 @@ class TraceOwner:
             return True
         return any(each["in_run"] for each in self.results) and not self._settled
 
-    @property
+    @lazy
     def is_known(self) -> bool:
         """Nothing that is yet to arrive is likely to say better. A root span ends, and is sent, last."""
         roots = (span["parent_span_id"] is None or span["claims"].remote for span in self._spans)
         return any(roots) or any(each["agent"] for each in self._settled)
 
-    @property
+    @lazy
     def category(self) -> str | None:
         return next((each["category"] for each in (*self.results, *self._spans) if each["category"]), None)
 
-    def agent_and_version(self, span_id: str | None, agent: str | None) -> tuple[str | None, str | None]:
+    def agent_and_version(self, span_id: str | None, agent: str | None) -> _Said:
         """For a score of this span, or of the whole trace. A given `agent` gets no other agent's version."""
-        said = [each for each in self._candidates(span_id) if each[0]]
-        agent = agent or next((name for name, _ in said), None)
+        above = self._upwards(span_id)
+        named = [self._of_span(span) for span in above if _names_agent(span)]
+        near = [*self._of_results_by_span.get(span_id, ()), *named] if span_id else []
+        agent = agent or next((name for name, _ in (*near, *self._of_trace) if name), None)
+        # The results' version comes first, so that all of an agent's results on the trace count for the same.
+        said = (*self._of_results, *near, *self._of_trace)
         return agent, next((version for name, version in said if name == agent and version), None)
 
-    def _candidates(self, span_id: str | None) -> Iterator[tuple[str | None, str | None]]:
-        """Best first. The trace's other results come early, so that all of them count for the same agent."""
-        if span_id:
-            yield from (_of_result(each) for each in self._settled if each["span_id"] == span_id)
-            yield from map(self._of_span, filter(_names_agent, self._upwards(span_id)))
-        yield from map(_of_result, self._settled)
+    @lazy
+    def _of_trace(self) -> list[_Said]:
+        """Best first. Results come before resources, which only stand in for an unnamed agent."""
         highest = sorted(self._spans, key=lambda span: len(self._upwards(span["span_id"])))
-        yield from map(self._of_span, filter(_names_agent, highest))
-        yield from map(self._of_span, [*self._upwards(span_id), *highest])
-        yield from (_of_result(each) for each in self.results if not each["in_run"])
+        named = (self._of_span(span) for span in highest if _names_agent(span))
+        waiting = (_of_result(each) for each in self.results if not each["in_run"])
+        return list(dict.fromkeys((*named, *self._of_results, *map(self._of_span, highest), *waiting)))
 
-    def _of_span(self, span: _Row) -> tuple[str | None, str | None]:
+    @lazy
+    def _of_results(self) -> list[_Said]:
+        return list(dict.fromkeys(map(_of_result, self._settled)))
+
+    @lazy
+    def _of_results_by_span(self) -> Mapping[str | None, list[_Said]]:
+        return {each["span_id"]: [_of_result(each)] for each in reversed(self._settled)}
+
+    def _of_span(self, span: _Row) -> _Said:
         resource = span["resource"]
         versions = (_claimed(each).get("version") for each in self._upwards(span["span_id"]))
         return (
@@ -74,11 +85,11 @@ class TraceOwner:
             span_id = chain[-1]["parent_span_id"]
         return chain
 
-    @property
+    @lazy
     def _spans(self) -> list[_Row]:
         return list(self.spans.values())
 
-    @property
+    @lazy
     def _settled(self) -> list[_Row]:
         return [each for each in self.results if not (each["in_run"] or each["waits"])]
 
@@ -92,7 +103,7 @@ def _names_agent(span: _Row) -> bool:
     return "agent" in _claimed(span)
 
 
-def _of_result(result: _Row) -> tuple[str | None, str | None]:
+def _of_result(result: _Row) -> _Said:
     return result["agent"], result["version"]
 
 

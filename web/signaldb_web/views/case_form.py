@@ -36,7 +36,7 @@ def case_of(page: PageRequest, old: EvalCase | None) -> EvalCase:
         is_json = name in _JSON or bool(page.form.get(f"{name}_is_json"))
         was_json = name in _JSON or bool(shown.get(f"{name}_is_json"))
         if old is None or (text, is_json) != (_with_newlines(shown[name]), was_json):
-            fields[name] = _value(name, text, is_json)
+            fields[name] = field_value(name, text, is_json)
     return checked(EvalCase, {name: value for name, value in fields.items() if value is not None})
 
 
@@ -44,7 +44,7 @@ def _with_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _value(name: str, text: str, is_json: bool) -> Any:
+def field_value(name: str, text: str, is_json: bool) -> Any:
     if not text.strip():
         return None
     if name in _LINES:

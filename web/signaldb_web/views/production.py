@@ -17,6 +17,7 @@ from signaldb_query.operations.judging import queues
 from signaldb_query.operations.production import traces
 from signaldb_web import timeline
 from signaldb_web.page_request import PAGE_SIZE, PageRequest
+from signaldb_web.views.case_form import field_value
 from signaldb_web.views.eval_sets import add_from_traces
 
 _MAX_CHOICES = 200
@@ -75,7 +76,8 @@ def _sets(page: PageRequest) -> list[EvalSetSummary]:
 def to_set(page: PageRequest) -> Response:
     page.context.require(Permission.WRITE_EVALS)
     copied = {name: bool(page.text(name)) for name in ("expected_tools", "reference_from_answer")}
-    wanted = checked(FromTraces, {"trace_ids": _chosen(page), **copied})
+    expected = field_value("expected", page.text("expected") or "", is_json=True)
+    wanted = checked(FromTraces, {"trace_ids": _chosen(page), "expected": expected, **copied})
     if name := page.text("set"):
         return add_from_traces(page, name, wanted)
     page.context.require(Permission.READ_TRACES)

@@ -163,6 +163,7 @@ class _AppendFromTraces(_OfSet):
     sample: int = Field(50, ge=1, le=1000)
     expected_tools: bool = Field(False, description="Expect the tool calls that the trace made.")
     reference_from_answer: bool = Field(False, description="Take the trace's answer as the reference.")
+    expected: dict[str, JsonValue] | None = Field(None, description="Checks for each new case.")
     tags: models.Tags = Field(default=[])
 
 

@@ -50,7 +50,7 @@ def append_from_traces(context: Context, name: str, wanted: models.FromTraces) -
     cases, size = [], 0
     for each in _exchanges(context, None if wanted.trace_ids else spans, sample, warnings):
         cases.append(_case(wanted, each, fresh[each.trace_id], _category(context, owners.get(each.trace_id))))
-        if (size := size + len(cases[-1].input) + len(cases[-1].reference or "")) > models.MAX_SET_BYTES:
+        if (size := size + len(cases[-1].model_dump_json())) > models.MAX_SET_BYTES:
             break  # The store refuses these already, and says why.
     stored, added = store.eval_set_edits.append(context.dataset_key, name, cases, by=context.actor)
     if not matches and not wanted.trace_ids:
@@ -196,6 +196,7 @@ def _case(
         input=exchange.input or "",
         expected_tools=tools if wanted.expected_tools else [],
         reference=exchange.output if wanted.reference_from_answer else None,
+        expected=wanted.expected,
         category=category,
         tags=wanted.tags,
         source=models.CaseSource(kind="trace", trace_id=exchange.trace_id),
