@@ -62,7 +62,6 @@ def test_an_alerts_traces_become_cases_that_fail_the_bad_version_and_pass_the_fi
         gate = ("--compare-to", "latest:1", "--gate")
         ended = run("good", "1"), run("bad", "2", *gate), run("fixed", "3", *gate)
         assert [each.returncode for each in ended] == [0, 1, 0], [each.stdout + each.stderr for each in ended]
-        page.goto("/evals?source=production")
         page.goto("/evals/compare?baseline=latest:1&candidate=latest:2")
         expect(page.locator("table.cases tbody tr")).to_have_count(5)
         assert browser.errors == []
