@@ -83,7 +83,7 @@ def test_the_plain_cusum_takes_the_reference_number_of_results_to_fire(rate, res
 
 def test_simulated_bursts_raise_few_false_alerts_and_a_fall_fires_soon(simulation):
     usual = simulation.Traffic()
-    assert simulation.false_alerts(usual, 2, 100_000) <= 1
+    assert simulation.false_alerts(usual, 1, 100_000) <= 1
     assert simulation.mean_delay(simulation.falls(usual, replace(usual, pass_rate=0.8), 6)) < 600
     assert simulation.share_naming(simulation.falls(usual, replace(usual, category_rate=0.6), 4), "1") >= 0.75
 

@@ -1,6 +1,9 @@
 """What the monitors say at the end of a time range, worked out at once and without saving anything."""
 
+import time
+
 from signaldb_core.access import DatasetKey
+from signaldb_core.errors import TimedOut
 from signaldb_core.models.monitors import MonitorCheck, MonitorSettings
 from signaldb_core.monitors.alerting import Watchpost
 from signaldb_core.monitors.describing import described
@@ -10,6 +13,7 @@ from signaldb_core.records.record_ids import MAX_AHEAD_NS
 from signaldb_core.times import HOUR, MINUTE
 from signaldb_store.derived.read_model import ReadModel
 from signaldb_store.engines.database import Database
+from signaldb_store.engines.sql import MAX_SECONDS
 from signaldb_store.monitors.board import MonitorBoard
 from signaldb_store.monitors.feed import HISTORY_NS, ProductionFeed
 from signaldb_store.monitors.monitors import limit_warnings
@@ -31,6 +35,7 @@ def check(
 
     For an earlier end or another `min_change`, new monitors learn from the 30 days before that end.
     """
+    deadline = time.monotonic() + MAX_SECONDS
     with database.snapshot() as connection:
         board = MonitorBoard.load(connection, dataset_key)
     evaluators, is_now = model.settings(dataset_key).parsed, window[1] > now_ns - MINUTE
@@ -60,6 +65,8 @@ def check(
     for _, results in feed.parts(
         sorted({each.hour: each for each in (*hours, *feed.hours(window[0]))}.values())
     ):
+        if time.monotonic() > deadline:
+            raise TimedOut(f"the check ran for over {MAX_SECONDS:g} seconds: narrow its range")
         observer.add(feed.counted(results))
 
     found = MonitorCheck(monitors=[], alerts=[], warnings=limit_warnings(len(observer.states)))

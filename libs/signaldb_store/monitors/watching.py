@@ -35,7 +35,8 @@ _FORGOTTEN_NS = 90 * DAY
 def fresh_state(
     key: MonitorKey, evaluators: Mapping[str, EvaluatorSettings], min_change: float, start_ns: int = 0
 ) -> MonitorState:
-    settings = evaluators.get(key.evaluator, EvaluatorSettings())
+    # An evaluator's own `min_change` is about single cases, so a change of it must not restart its monitors.
+    settings = evaluators.get(key.evaluator, EvaluatorSettings()).model_copy(update={"min_change": None})
     return MonitorState(min_change, settings, start_ns=start_ns, through_ns=start_ns)
 
 
@@ -155,6 +156,6 @@ class MonitorLook:
     def _forget(self) -> None:
         """Monitors that have long had no result make room for others, unless someone has set them."""
         for post in list(self._board.posts()):
-            is_unused = post.state.pulse.last_ns < self._now_ns - _FORGOTTEN_NS and not post.state.start_ns
+            is_unused = max(post.state.pulse.last_ns, post.state.start_ns) < self._now_ns - _FORGOTTEN_NS
             if is_unused and post.settings == MonitorSettings() and not self._board.firing.get(post.key):
                 del self._board.rows[post.key]

@@ -87,7 +87,11 @@ def fill(
             if until is not None:
                 retired_ns = min(now_ns - until + _CANARY_NS, now_ns - HOUR)
                 live = _serve_customers(agent, now_ns - age + HOUR, retired_ns)
-                production += live.send(otlp_http_url, api_key)
+            else:
+                served = now_ns - _HOTFIX_NS, now_ns - MINUTE
+                live = _serve_customers(UngatedHotfix(), *served, _CUSTOMERS_ON_A_BUSY_DAY)
+            # Before a run, since closing that waits until all that was sent is stored.
+            production += live.send(otlp_http_url, api_key)
             tests = {agent.version: age}
             if agent.version in _NIGHTLY:
                 tests[f"{agent.version}-nightly"] = _NIGHTLY[agent.version]
@@ -100,10 +104,6 @@ def fill(
                 run_ids.append(run_id)
                 offline += sent
                 report(f"{name}: {run.cases} cases, {run.results:,} results stored")
-        hotfix = _serve_customers(
-            UngatedHotfix(), now_ns - _HOTFIX_NS, now_ns - MINUTE, _CUSTOMERS_ON_A_BUSY_DAY
-        )
-        production += hotfix.send(otlp_http_url, api_key)
         agents = client.agents(source="production", agent=AGENT, start=SINCE).agents
         _check_stored(sum(found.results for found in agents), production, "production traffic")
         report(f"production traffic: {production:,} results stored")
