@@ -13,7 +13,6 @@ from signaldb_core.ranking.standings import Standings
 from support import eval_sets, random_runs, swe_bench
 from support.files import jsonl
 from support.mcp_clients import over_http
-from support.quick_forms import examples
 from support.scenario import put_both
 
 
@@ -109,6 +108,7 @@ def test_usage_from_spans_and_the_tool_s_answer_are_the_route_s(cli, tenant, tmp
         assert agent.call("rank_eval_runs", runs=["old", "new"]) == stored
 
 
+@pytest.mark.slow
 def test_untidy_runs_rank_alike_on_the_server_and_downloaded(tenant):
     def or_refusal(work):
         try:
@@ -118,7 +118,7 @@ def test_untidy_runs_rank_alike_on_the_server_and_downloaded(tenant):
 
     ranked = 0
     with Client(tenant.server.api_url, tenant.key) as client:
-        for seed in range(examples(4)):
+        for seed in range(6):
             chance, run_ids = random.Random(seed), [f"{seed}-{at}" for at in range(3)]
             for run_id in run_ids:
                 about = {
@@ -126,13 +126,15 @@ def test_untidy_runs_rank_alike_on_the_server_and_downloaded(tenant):
                     "set_version": chance.choice([None, "v1", "v2"]),
                     "source": "upload",
                 }
-                tenant.put([row | about for row in random_runs.results(chance, chance.choice([1, 20, 60]))])
+                tenant.put(
+                    [row | about for row in random_runs.results(chance, chance.choice([1, 20, 60, 60, 60]))]
+                )
             with local_runs(run_ids, lambda: client) as source:
                 for terms in ({}, {"evaluator": "Tone", "by": "mean"}, {"cases_in": "any"}):
                     here = or_refusal(lambda: Standings(source, RankTerms(**terms)).ranking(9))  # noqa: B023
                     assert here == or_refusal(lambda: client.rank(run_ids, **terms, limit=9)), seed  # noqa: B023
                     ranked += isinstance(here, dict)
-    assert ranked
+    assert ranked > 5
 
 
 def test_a_ranking_is_never_stale(cli, tenant):
