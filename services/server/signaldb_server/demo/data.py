@@ -33,7 +33,7 @@ _HISTORY = (
 _NIGHTLY = {WiderRouting.version: 8 * DAY}
 _CUSTOMERS_PER_DAY = 16
 # The hotfix has served since this long ago, on a busy day.
-_HOTFIX_NS, _CUSTOMERS_ON_A_BUSY_DAY = 20 * HOUR, 150
+_HOTFIX_NS, _CUSTOMERS_ON_A_BUSY_DAY = 20 * HOUR, 220
 # A release is a canary at first: the one before it serves beside it for this long.
 _CANARY_NS = 2 * DAY
 # Questions for the help centre are tried several times. Its search times out on the last try of a few.
