@@ -136,3 +136,10 @@ def test_only_an_agents_own_answer_in_production_is_given(tenant, client):
     assert (helped.agent, helped.output, helped.tool_calls) == ("helper", "Helped.", [])
     assert client.answers([trace_id(1)], agent="nobody", settle=0).skipped == {trace_id(1): "other_agent"}
     assert Tenant(tenant.server).get("/evals/answers", trace=trace_id(1))["skipped"] == {trace_id(1): "gone"}
+
+
+def test_arguments_that_no_client_could_parse_do_not_stop_a_follower(tenant, client):
+    deep = json.dumps({"gen_ai.tool.call.arguments": '{"a":' * 500 + "1" + "}" * 500})
+    call = span_row(1, operation="execute_tool", span=2, parent=1) | {"attributes": deep}
+    tenant.put(spans=[span_row(1), call])
+    assert client.answers([trace_id(1)], settle=0).answers[0].cut

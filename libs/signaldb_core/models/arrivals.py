@@ -41,7 +41,7 @@ class TraceAnswer(Answer):
     input: str | None
     output: str
     tool_calls: list[CalledTool]
-    cut: bool = Field(description="The output, or the calls' arguments, are too long to be here in full.")
+    cut: bool = Field(description="The output, or the calls' arguments, are too long or deep to be here.")
     scored_by: list[str] = Field(description="The evaluators that have a result on the trace.")
 
 

@@ -135,7 +135,7 @@ async def _ask_all(provider: LiveProvider, request: LiveRequest) -> list[_Reply]
                 raise
             return _Reply(error=str(error))
         cut = no_answer(output)
-        return _Reply(output, cut and str(cut), round((perf_counter() - began) * 1000, 1))
+        return _Reply(output, str(cut) if cut else None, round((perf_counter() - began) * 1000, 1))
 
     async with provider:
         # The first goes alone, so that a wrong key or model costs one call.

@@ -80,7 +80,7 @@ class Grader:
             with suppress(ValueError, RecursionError):
                 value = json.loads(value)
         output = Output(value, tool_calls=[ToolCall(each.name, each.arguments) for each in answer.tool_calls])
-        unread = Described("the trace's answer or its tools' arguments are cut at 1 MiB")
+        unread = Described("the answer or its tools' arguments are over 1 MiB, or nested too deeply")
         return Question(case, unread if answer.cut else output, Trial(case_id=case.id, trial=1))
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from signaldb_core import semconv
+from signaldb_core.cases.plain_data import is_deeper
 from signaldb_core.errors import BadData, Conflict, Unavailable
 from signaldb_core.limits import MAX_VALUE_BYTES
 from signaldb_core.models.arrivals import MAX_ANSWERS, Arrivals, CalledTool, TraceAnswer, TraceAnswers
@@ -28,6 +29,8 @@ from signaldb_store.write.waiting import QUIET_NS
 
 _CURSOR = re.compile(r"([0-9a-f-]+\.[0-9]+)" + r"\.([0-9]{1,19})" * 4)
 _POLL_SECONDS = 0.02
+# Of tools' arguments. An answer that no client could parse would stop its follower for good.
+_MAX_DEPTH = 100
 
 _SpanKey = tuple[str, str]
 
@@ -164,6 +167,8 @@ class _Texts:
             return None
         trace_id, span_id = _key(spans.judged)
         agent, version = owner.agent_and_version(span_id, None)
+        arguments = [_as_object(self._arguments.get(_key(span))) for span in spans.tools]
+        too_deep = is_deeper(arguments, _MAX_DEPTH)
         return TraceAnswer(
             trace_id=trace_id,
             span_id=span_id,
@@ -174,13 +179,10 @@ class _Texts:
             input=_first_text(spans.inputs, self._inputs, "user"),
             output=output,
             tool_calls=[
-                CalledTool(
-                    name=span["tool_name"] or span["name"] or "",
-                    arguments=_as_object(self._arguments.get(_key(span))),
-                )
-                for span in spans.tools
+                CalledTool(name=span["tool_name"] or span["name"] or "", arguments={} if too_deep else given)
+                for span, given in zip(spans.tools, arguments, strict=True)
             ],
-            cut=output.endswith(CUT_MARK) or trace_id in self._cut,
+            cut=output.endswith(CUT_MARK) or trace_id in self._cut or too_deep,
             scored_by=scored_by,
         )
 
