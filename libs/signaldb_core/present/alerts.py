@@ -52,6 +52,8 @@ def moved_in(figure: WatchedFigure, where: AlertSlice) -> str:
 def ending(alert: Alert) -> str:
     """Empty while it fires."""
     words = _RESOLUTIONS[alert.resolution] if alert.resolution else ""
+    if alert.resolution == "stopped" and alert.version is not None:
+        return "version retired"
     return f"{words} by {formatting.shortened(alert.accepted_by, 60)}" if alert.accepted_by else words
 
 

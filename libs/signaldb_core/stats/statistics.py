@@ -102,15 +102,6 @@ def paired_t(changes: Floats) -> float:
     return float(2 * stdtr(len(changes) - 1, -abs(float(changes.mean())) / error)) if error else 0.0
 
 
-def welch(change: float, *samples: tuple[float, int]) -> float:
-    """For two unpaired samples, each as its deviation and size. Each is padded, as intervals are."""
-    from scipy.special import stdtr
-
-    errors = [(deviation**2 * (size - 1) + 0.5) / (size + 1) / size for deviation, size in samples]
-    freedom = sum(errors) ** 2 / sum(e**2 / (size - 1) for e, (_, size) in zip(errors, samples, strict=True))
-    return float(2 * stdtr(freedom, -abs(change) / math.sqrt(sum(errors))))
-
-
 def sign_flip(moves: Floats) -> float:
     """The share of all ways to sign the moves whose sum is at least as far from zero."""
     reach = abs(float(moves.sum())) - 1e-9 * float(np.abs(moves).sum())  # Ties must survive rounding.
