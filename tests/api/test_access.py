@@ -384,5 +384,6 @@ def test_nothing_is_seen_or_changed_from_another_tenant_or_dataset(stage, other,
 def test_the_tenant_itself_does_see_what_strangers_must_not(stage):
     caller, made = stage.caller("admin"), {}
     reads = ("GET /traces/{trace_id}", "GET /eval-sets", "GET /tenants/{tenant}/members", "GET /webhooks")
+    reads += ("GET /alerts",)
     seen = "".join(caller.call("api", name, *stage.call_of(rules.API[name], made))[1] for name in reads)
     assert [secret for secret in SECRETS if secret not in seen] == []
