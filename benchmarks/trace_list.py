@@ -76,12 +76,12 @@ def fill(store: Store, headers: dict[str, str], results: int) -> None:
         store.database.index_spans()
 
 
-def await_quiet(server: ServerProcess, seconds: float = 120) -> None:
-    """Its jobs catch up on what was committed behind its back, and must not be timed."""
+def await_quiet(server: ServerProcess, seconds: float = 60) -> None:
+    """Its jobs catch up on what was committed behind its back. The monitors go on, in a tenth of the time."""
     deadline, used = time.monotonic() + seconds, -1.0
-    while server.cpu_seconds() - used > 0.2 and time.monotonic() < deadline:
+    while server.cpu_seconds() - used > 1 and time.monotonic() < deadline:
         used = server.cpu_seconds()
-        time.sleep(2)
+        time.sleep(3)
 
 
 def main() -> int:
@@ -91,15 +91,18 @@ def main() -> int:
     options, targets = parser.parse_args(), Targets()
     sizes, asks = (options.results, 10 * options.results), []
     with ExitStack() as stack:
-        filled = []
+        filled, folder, servers = [], "", dict[str, ServerProcess]()
         for size in sizes:
-            folder = stack.enter_context(scratch_folder())
+            if not (folder and options.database_url):
+                folder = stack.enter_context(scratch_folder())
             with serving(options.database_url, folder) as server:
                 filled.append((folder, headers := server.new_tenant()))
             with closing(Store.open(data_dir=Path(folder), database_url=options.database_url)) as store:
                 fill(store, headers, size)
         for size, (folder, headers) in zip(sizes, filled, strict=True):
-            server = stack.enter_context(serving(options.database_url, folder))
+            if folder not in servers:
+                servers[folder] = stack.enter_context(serving(options.database_url, folder))
+            server = servers[folder]
             [agent] = server.get("/evals/agents", headers, source="production", **{"from": "now-30d"})[
                 "agents"
             ]
