@@ -1,7 +1,12 @@
 """Stored variants keep out of one another's history and references."""
 
+import time
+
 from signaldb_client import Client
+from signaldb_core.times import DAY
 from signaldb_store.read.history import earlier_runs
+from support.eval_sets import case, create
+from support.visitor import Visitor, words
 
 ROWS = [{"case_id": "a", "name": "E", "score": 1}]
 # `_` and `%` are wild in SQL.
@@ -38,3 +43,35 @@ def test_the_merge_base_is_the_same_variant_or_else_none(tenant):
             client.run_of_commits(["abcdef01"], like=like).run.run_id for like in ("x[m=a]", "[m=c]", None)
         ]
     assert found == ["abcdef0[m=a]", "abcdef0", "abcdef0"]
+
+
+def put_runs(tenant, *runs):
+    """Each is how many days ago it ran, its version, and the scores of the cases a and b."""
+    for days_ago, version, *own in runs:
+        about = {"run_id": version, "agent": "triage", "set": "golden", "version": version, "name": "E"}
+        about["time_ns"] = time.time_ns() - days_ago * DAY
+        tenant.put([about | {"case_id": each, "score": score} for each, score in zip("ab", own, strict=True)])
+
+
+def test_a_case_breaks_only_between_runs_of_one_variant(tenant):
+    create(tenant, [case("a"), case("b")])
+    put_runs(tenant, (5, "1", 1, 1), (4, "1[m=big]", 1, 1), (3, "2", 1, 0), (2, "2[m=big]", 1, 1))
+    put_runs(tenant, (1, "2[m=small]", 0, 0))
+    for runs in (20, 3):
+        found = tenant.get("/eval-sets/golden/history", runs=runs)["cases"]
+        assert [(each.get("last_passed_in"), each["broke_in"]) for each in found] == [
+            (None, None),
+            ("1", "2"),
+        ]
+
+
+def test_trying_a_weak_variant_is_no_drop_of_the_agent_and_hides_none(tenant):
+    def drop():
+        return tenant.get("/evals/agents")["agents"][0]["evaluators"][0]["drop"]
+
+    put_runs(tenant, (9, "1", 1, 1), (2, "2[m=small]", 0, 0))
+    assert drop() == 1  # So far it has taken over.
+    put_runs(tenant, (3, "2", 1, 0))
+    assert drop() == 0.5
+    page = words(Visitor(tenant.server.api_url, tenant.key).get("/evals"))
+    assert "Newest run's pass rate 50.0%" in page

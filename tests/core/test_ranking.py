@@ -145,6 +145,32 @@ def test_a_gap_in_the_trials_fails_though_no_other_run_repeats():
     )
 
 
+def test_a_run_that_repeats_most_cannot_drop_a_case_s_last_trials():
+    def repeated(cases):
+        return passing(10, of=10, trial=0) + passing(cases, of=cases, trial=1)
+
+    dropped = ranked({"a": repeated(6), "b": passing(9, of=10)})
+    assert by_name(dropped, "pass_rate") == {"b": 0.9, "a": 0.8} and by_name(dropped, "unjudged")["a"] == 4
+    # Neither a few cases that were run again, nor a plan that all the runs have, is a loss.
+    for runs in ({"a": repeated(3), "b": passing(10, of=10)}, {"a": repeated(6), "b": repeated(6)}):
+        assert by_name(ranked(runs), "pass_rate") == {"a": 1, "b": 1}
+
+
+def test_the_headline_says_when_it_guesses_a_direction():
+    runs = {
+        name: scores([top * n / 20 for n in range(20)], "toxicity") for name, top in (("a", 0.1), ("b", 1))
+    }
+    guessed = ranked(runs, by="mean")
+    assert words.headline(guessed) == "Only if more is better for toxicity: b is the best."
+    assert "in the policy" in guessed.warnings[0]
+    assert words.headline(ranked(runs, {"toxicity": {"direction": "lower"}}, by="mean")) == "a is the best."
+
+
+def test_names_with_commas_stay_apart_in_the_headline():
+    runs = dict.fromkeys(("m=a,p=1", "m=a,p=2", "m=b,p=1"), passing(20)) | {"none": passing(0)}
+    assert words.headline(ranked(runs)).startswith("The best is m=a,p=1; m=a,p=2 or m=b,p=1:")
+
+
 def test_a_crash_on_all_of_an_evaluator_s_cases_does_not_remove_it():
     whole = passing(9, of=9) + scores([1], "Regex", first=9)
     ranking = ranked({"a": whole, "b": passing(9, of=9) + crashes([9])})

@@ -127,6 +127,21 @@ def test_a_case_is_flaky_if_it_comes_and_goes_but_not_if_it_broke_and_was_fixed(
     assert any("largely chance" in each for each in found["warnings"])
 
 
+@pytest.mark.parametrize("versions", [[f"1[model={n}]" for n in range(4)], ["dev[model=a]"] * 2])
+def test_other_variants_and_an_agent_in_development_make_no_case_flaky(tenant, versions):
+    for at, version in enumerate(versions):
+        tenant.upload(f"r{at}", rows_of({"a": "+-"[at % 2], "b": "+"}), version=version)
+    found = tenant.get("/eval-sets/golden/audit")
+    assert not found["flaky"] and "flaky" in found["not_checked"]
+
+
+def test_it_warns_when_the_leads_rest_on_a_guessed_direction(audit_files):
+    rows = [{"case_id": "a", "name": "toxicity", "score": 0.01}, {"case_id": "a", "name": "E", "score": 1}]
+    found = audit_files([rows, rows])
+    assert leads(found, "unsolved") == ["a"] and "more were better for toxicity" in found["warnings"][0]
+    assert not audit_files([rows, rows], "--evaluator", "E")["warnings"]
+
+
 def test_an_edited_case_does_not_mix_with_its_old_self(tenant, audit_files):
     def upload(versions):
         for version, mark in versions:

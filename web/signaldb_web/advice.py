@@ -7,6 +7,7 @@ _COMMAND = re.compile(r"run: signaldb-cli evals evaluators set (.*)", re.DOTALL)
 _PHRASES = {
     "Close it, or gate with --expect-cases.": "Once all have, mark it as finished on its page.",
     "with `signaldb-cli evals evaluators set`": "on Evaluators",
+    "set it under [evaluators] in the policy, or run:": "run:",
     "with `signaldb-cli evals pin RUN`": "on Runs",
 }
 # Each flag's field in the dialog on Evaluators, and how many values it takes.

@@ -16,7 +16,7 @@ from signaldb_core.models.runs import as_reference
 from signaldb_core.present import alerts, formatting, judges, moves, reviews, run_states
 from signaldb_core.present.policies import policy_name
 from signaldb_core.text import clean
-from signaldb_core.variants import split_version
+from signaldb_core.variants import params_of, split_version
 from signaldb_query.operations.context import Permission
 from signaldb_web.advice import advised
 
@@ -115,6 +115,7 @@ def _templates() -> "Environment":
     templates.filters |= {"state": run_states.state_of, "gaps": run_states.gaps_of}
     templates.filters |= {"advised": advised, "policy_name": policy_name, "reviewed": reviews.summary}
     templates.filters["unlabelled"] = lambda version: split_version(version)[0]
+    templates.filters["params"] = params_of
     templates.filters["first"] = lambda items: next(iter(items), None)  # Jinja's own fails on none.
     templates.globals |= {"mark": marks.mark, "cell": marks.cell, "moves": moves, "Permission": Permission}
     templates.globals |= {"word_diff": word_diff, "judges": judges, "notes_on_reviews": reviews.notes_of}

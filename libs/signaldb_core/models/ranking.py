@@ -117,6 +117,10 @@ class Ranking(Answer):
     by: RankedBy
     evaluators: list[str] = Field(description="Those that count.")
     all_evaluators: list[str] = Field(description="Those of any of the runs.")
+    direction_unknown: Omittable[list[str]] = Field(
+        default=[],
+        description="The evaluators for which the order guesses that more is better.",
+    )
     cases: int = Field(description="Those that count.")
     cases_left_out: int
     systems: list[RankedSystem] = Field(description="The best first.")

@@ -45,6 +45,12 @@ def basis(ranking: Ranking) -> str:
 
 
 def headline(ranking: Ranking) -> str:
+    if unknown := ranking.direction_unknown:
+        return f"Only if more is better for {_some(unknown, 'and')}: {_standing(ranking)}"
+    return _standing(ranking)
+
+
+def _standing(ranking: Ranking) -> str:
     may_be_best = [each.name for each in ranking.systems if each.rank_interval[0] == 1]
     if len(may_be_best) == 1 and ranking.systems[0].rank_interval == (1, 1):
         return f"{may_be_best[0]} is the best."
@@ -52,10 +58,11 @@ def headline(ranking: Ranking) -> str:
         return "These cases cannot tell any of the runs apart."
     if len(may_be_best) == 1:
         return f"{may_be_best[0]} leads, and every other run is beaten by some run."
-    named = (
-        may_be_best if len(may_be_best) <= _NAMED else [*may_be_best[:3], f"{len(may_be_best) - 3} others"]
-    )
-    return f"The best is {', '.join(named[:-1])} or {named[-1]}: these cases cannot tell which."
+    return f"The best is {_some(may_be_best, 'or')}: these cases cannot tell which."
+
+
+def _some(names: list[str], joint: str) -> str:
+    return _in_turn(names if len(names) <= _NAMED else [*names[:3], f"{len(names) - 3} others"], joint)
 
 
 def cheapest(ranking: Ranking) -> str | None:
@@ -81,7 +88,8 @@ def lead(ranking: Ranking) -> str:
         return f"{ranking.leader} is first."
     shares = _in_turn([_share(each.leader_stays) for each in ranking.noise_floor])
     sizes = _in_turn([f"{each.removed:,}" for each in ranking.noise_floor])
-    return f"Without {sizes} random cases, {ranking.leader} stays first alone in {shares} of draws."
+    cases = "case" if sizes == "1" else "cases"
+    return f"Without {sizes} random {cases}, {ranking.leader} stays first alone in {shares} of draws."
 
 
 def pairs(ranking: Ranking) -> str:
@@ -110,5 +118,6 @@ def _share(drawn: float) -> str:
     return f"{min(max(drawn, 0.01), 0.99) if 0 < drawn < 1 else drawn:.0%}"
 
 
-def _in_turn(words: list[str]) -> str:
-    return f"{', '.join(words[:-1])} and {words[-1]}" if words[1:] else words[0]
+def _in_turn(words: list[str], joint: str = "and") -> str:
+    comma = "; " if any("," in each for each in words) else ", "  # As in a variant's name.
+    return f"{comma.join(words[:-1])} {joint} {words[-1]}" if words[1:] else words[0]

@@ -11,6 +11,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.models.base import Direction
 from signaldb_core.models.ranking import CasesIn, Loss, RankedBy, RunDifference
 from signaldb_core.present.formatting import count
+from signaldb_core.ranking.doubts import HOW_TO_SET
 from signaldb_core.ranking.run_cells import RunCells, read_runs
 from signaldb_core.ranking.sharing import SharedCells, shared_cases, shared_evaluators
 from signaldb_core.ranking.sources import RunSource
@@ -49,6 +50,7 @@ class CaseOutcomes:
     cases: list[str]
     evaluators: list[str]
     all_evaluators: list[str]
+    direction_unknown: list[str]
     pass_rates: Floats | None  # None if the evaluator gives no verdicts.
     values: Floats  # What is ranked, from 0 for the worst to 1 for the best.
     lost: NDArray[np.int8]  # Places in `LOSSES`.
@@ -84,19 +86,21 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
     if scale and rule.scale_assumed and not scale.is_unit and lost[:, counted].any():
         fix = settings_command(evaluators[0], "--scale LOW HIGH")
         raise BadData(
-            f"a lost score counts as the worst, and {evaluators[0]} has no scale to say which: run {fix}"
+            f"a lost score counts as the worst, and {evaluators[0]} has no scale to say which:"
+            f" {HOW_TO_SET} run: {fix}"
         )
 
     has_verdicts = any(
         (run.gives_verdicts & kept[own]).any() for run, own in zip(runs, shared.evaluator_of, strict=True)
     )
     costs, latencies, uncosted = _usage(shared, counted)
-    doubts = {name: run.doubts[name] for run in runs for name in evaluators if name in run.doubts}
+    doubts = {(name, run.doubts[name]) for run in runs for name in evaluators if name in run.doubts}
     return CaseOutcomes(
         runs=runs,
         cases=[shared.cases[at] for at in np.flatnonzero(counted).tolist()],
         evaluators=evaluators,
         all_evaluators=shared.evaluators,
+        direction_unknown=sorted({name for name, doubt in doubts if doubt.of_direction}),
         pass_rates=rates[:, counted] if has_verdicts else None,
         values=values[:, counted],
         lost=lost[:, counted],
@@ -110,7 +114,7 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
         differences=[*differences, *_losses(shared, lost[:, counted]), *of_judges],
         warnings=[
             *dict.fromkeys(each for run in runs for each in run.warnings),
-            *(doubts[name] for name in sorted(doubts)),
+            *(doubt.warning for doubt in dict(sorted(doubts)).values()),
             *_direction_warnings(source, evaluators, rules),
             *uncosted,
         ],
@@ -135,16 +139,21 @@ def _by_case(
 ) -> tuple[Floats, Floats, NDArray[np.int8]]:
     """Each run's pass rates, its values, and its losses."""
     runs, size, case = shared.runs, len(shared.cases), shared.case[cells]
-    repeats = np.ones(len(shared.case))
+    repeats, is_usual = np.ones(len(shared.case)), np.zeros(len(shared.case), dtype=np.bool_)
     for at, run in enumerate(runs):
-        repeats = np.maximum(repeats, shared.spread(at)(run.repeats, 1))
+        spread = shared.spread(at)
+        repeats = np.maximum(repeats, spread(run.repeats, 1))
+        is_usual |= spread(run.repeats >= run.usual_repeats[run.evaluator], 0) > 0
     weight = np.maximum(np.bincount(case, minlength=size), 1)
     rates, lost = np.zeros(shared.ran.shape), np.zeros(shared.ran.shape, dtype=np.int8)
     values = np.zeros(shared.ran.shape) if scale else rates
     for at, run in enumerate(runs):
         spread = shared.spread(at)
         # Fewer trials than another run made are lost ones, unless this run never makes as many.
-        trials = np.maximum(spread(run.trials, 1), np.minimum(repeats, run.planned))[cells]
+        due = np.minimum(repeats, run.planned)
+        # So are fewer than it mostly makes, unless every run makes fewer of this cell.
+        due = np.maximum(due, spread(run.usual_repeats[run.evaluator], 1) * is_usual)
+        trials = np.maximum(spread(run.trials, 1), due)[cells]
         rates[at] = np.round(np.bincount(case, spread(run.passes, 0)[cells] / trials, size) / weight, _DIGITS)
         answered = spread(run.scored if scale else run.verdicts, 0)[cells]
         if scale:

@@ -6,18 +6,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from signaldb_core.compare import warnings
-from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up
+from signaldb_core.compare.lineup import LinedUpRun, line_up
 from signaldb_core.compare.losses import REGULAR, planned_trials
 from signaldb_core.compare.pairing import Pairing
 from signaldb_core.models.runs import Run
 from signaldb_core.present.formatting import count
+from signaldb_core.ranking.doubts import EvaluatorDoubt, evaluator_doubts, run_doubts
 from signaldb_core.ranking.sources import Entrant, RunSource
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats, Ints
 from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import FAIL, PASS, Rule, rules_from
-from signaldb_core.scoring.scored_run import ScoredRun, direction_in_doubt
 
 _Counts = NDArray[np.int32]
 
@@ -30,9 +29,10 @@ class RunCells:
     run: Run
     is_whole: bool  # Nothing says that it left out cases of its set.
     warnings: list[str]
-    doubts: dict[str, str]  # By evaluator, why its verdicts may be misread.
+    doubts: dict[str, EvaluatorDoubt]
     evaluators: list[str]
     gives_verdicts: Flags  # For each evaluator.
+    usual_repeats: Ints  # For each evaluator, those of most of its cells.
     judges: list[str]  # The evaluators' versions.
     planned: int  # Trials of a case.
 
@@ -95,6 +95,8 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
     trials = np.maximum(cells.trials_with(rows.is_result) + cells.crashes, _by_numbers(rows)[cells.case])
     numbered = cells.count(rows.stated_trial >= 0) > 0
     are_regular = np.bincount(trials).max(initial=0) >= REGULAR * len(trials)
+    repeats, evaluator = counts(np.where(numbered | are_regular, trials, 1)), counts(cells.name)
+    of_evaluators = (np.sort(repeats[own]) for own in arrays.members(cells.name[kept], len(rows.names)))
     judges, judge = arrays.encode(rows.table, "evaluator")
     first_judge = arrays.firsts(
         cells.of_row, len(kept), ((judge >= 0) & ~rows.errored)[cells.row], judge[cells.row]
@@ -105,9 +107,12 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
         run=run,
         is_whole=not (run.case_subset or entrant.uncovered or lined_up.still_open),
         warnings=_warnings(entrant.name, lined_up),
-        doubts=_doubts(scored),
+        doubts=evaluator_doubts(scored),
         evaluators=rows.names,
         gives_verdicts=arrays.tally(cells.name, len(rows.names), cells.has_verdict & kept) > 0,
+        usual_repeats=np.array(
+            [own[(len(own) - 1) // 2] if len(own) else 1 for own in of_evaluators], np.int64
+        ),
         judges=judges,
         planned=planned_trials(rows),
         cases=ids,
@@ -116,12 +121,12 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
         cost_usd=arrays.group_means(rows.trial_case, rows.units, scored.usage.cost_usd)[:size],
         trial_case=counts(rows.trial_case, in_a_case),
         latency_ms=scored.usage.latency_ms[in_a_case],
-        evaluator=counts(cells.name),
+        evaluator=evaluator,
         case=counts(cells.case),
         judge=counts(arrays.pick(judge[cells.row], first_judge)),
         applies=(cells.count(~rows.left_empty) > 0)[kept],
         trials=counts(trials),
-        repeats=counts(np.where(numbered | are_regular, trials, 1)),
+        repeats=repeats,
         passes=counts(judged - failed),
         verdicts=counts(judged - spoilt),
         scored=counts(cells.trials_with(errored | ~np.isnan(rows.score)) - spoilt),
@@ -140,7 +145,7 @@ def _by_numbers(rows: Rows) -> Ints:
 
 def _warnings(name: str, lined_up: LinedUpRun) -> list[str]:
     scored, run = lined_up.scored, lined_up.run
-    found = [f"{each[0].upper()}{each[1:]}." for each in Lineup(runs=[lined_up]).doubts]
+    found = run_doubts(lined_up)
     if lined_up.still_open:
         found.append(f"{name} is still running, and the cases that it has not reached count as failed.")
     if run.reviews and run.reviews.disputed:
@@ -148,24 +153,6 @@ def _warnings(name: str, lined_up: LinedUpRun) -> list[str]:
     rows = scored.rows
     if loose := int((rows.is_result & ((rows.name < 0) | (rows.case >= len(rows.cases)))).sum()):
         found.append(f"Left out for want of a case id or evaluator name: {count(loose, 'result')} of {name}.")
-    return found
-
-
-def _doubts(scored: ScoredRun) -> dict[str, str]:
-    found = {}
-    for name in scored.rows.names:
-        low, high = scored.rule(name).scale
-        if direction_in_doubt(name, scored):
-            found[name] = (
-                f"Runs are ranked as if more were better for {name}, but nothing says that it is. "
-                f"If it is not, run: {warnings.lower_is_better(name, scored)}"
-            )
-        elif scored.doubt(name) == "threshold":
-            fix = warnings.settings_command(name, warnings.midpoint(low, high))
-            found[name] = (
-                f"{name} has a scale of {low:g} to {high:g}, but the default pass threshold of 0.5. "
-                f"Check this value, then run: {fix}"
-            )
     return found
 
 

@@ -15,7 +15,7 @@ from signaldb_core.errors import BadData
 from signaldb_core.models.ranking import CasesIn, RankedBy, RunDifference
 from signaldb_core.present.formatting import count
 from signaldb_core.ranking.run_cells import RunCells
-from signaldb_core.ranking.sources import RunSource
+from signaldb_core.ranking.sources import RunSource, paired_content
 from signaldb_core.records.arrays import Flags, Floats, Ints
 from signaldb_core.scoring.pass_rule import Rule
 from signaldb_core.stability.history import CaseContent
@@ -127,9 +127,7 @@ def _edited(shared: SharedCells, source: RunSource, versions: dict[str, Flags]) 
 
     def content(at: int) -> CaseContent:
         run = shared.runs[at]
-        found, ids = source.content(at, run.own_ids), zip(run.own_ids, run.cases, strict=True)
-        inputs = {case: found.inputs[own] for own, case in ids if own in found.inputs}
-        return replace(found, set_version=None, inputs=inputs)
+        return replace(paired_content(source, at, run.own_ids, run.cases), set_version=None)
 
     before = content(first)
     for at in others:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from signaldb_core.compare.pairing import Pairing
@@ -39,6 +39,12 @@ class RunSource(Protocol):
 
     def content(self, at: int, case_ids: Collection[str]) -> CaseContent:
         """At least for these of its cases."""
+
+
+def paired_content(source: RunSource, at: int, own_ids: list[str], shared_ids: list[str]) -> CaseContent:
+    """With its inputs under the ids that the runs share."""
+    found, ids = source.content(at, own_ids), zip(own_ids, shared_ids, strict=True)
+    return replace(found, inputs={case: found.inputs[own] for own, case in ids if own in found.inputs})
 
 
 def distinct_names(choices: Sequence[Sequence[str | None]]) -> list[str]:

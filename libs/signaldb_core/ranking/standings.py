@@ -106,6 +106,7 @@ def _ranking(outcomes: CaseOutcomes, terms: RankTerms, rank: Ints, order: list[i
         by=terms.by,
         evaluators=outcomes.evaluators,
         all_evaluators=outcomes.all_evaluators,
+        direction_unknown=outcomes.direction_unknown,
         cases=len(outcomes.cases),
         cases_left_out=outcomes.left_out,
         systems=systems,

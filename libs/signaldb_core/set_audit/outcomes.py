@@ -10,12 +10,13 @@ from signaldb_core.models.set_audit import AuditedRun, Lead
 from signaldb_core.present.formatting import count, crashes
 from signaldb_core.records.arrays import Flags, Floats, Ints
 from signaldb_core.set_audit.trial_counts import TrialCounts
+from signaldb_core.variants import split_version
 
 MIN_RUNS, MIN_RUNS_TO_CORRELATE = 2, 3
 RELIABLE = 0.7
 # A case that broke and was fixed has changed twice. Runs in which more of the cases change are other agents.
 _CHANGES, _ALIKE_SHARE, _ALIKE_CASES = 3, 0.1, 2
-_UNNAMED_VERSIONS = (None, "dev")
+_UNNAMED_VERSIONS = ("", "dev")
 _TINY = 1e-9
 
 
@@ -110,17 +111,17 @@ class OutcomeLeads:
         """Groups of runs of the same version of an agent."""
         groups = defaultdict(list)
         for at, run in enumerate(self._counts.runs):
-            is_named = run.agent and run.version not in _UNNAMED_VERSIONS
+            is_named = run.agent and split_version(run.version)[0] not in _UNNAMED_VERSIONS
             groups[(run.agent, run.version) if is_named else at].append(at)
         return list(groups.values())
 
     @lazy
     def _steps(self) -> list[tuple[int, int]]:
-        """Each two runs of an agent that follow each other, and agree on nearly all cases."""
+        """Each two runs of an agent, with the same parameters, that follow each other, and agree on nearly all cases."""
         by_agent = defaultdict(list)
         for at, run in enumerate(self._counts.runs):
             if run.agent and run.started_at:
-                by_agent[run.agent].append((run.started_at, at))
+                by_agent[run.agent, split_version(run.version)[1]].append((run.started_at, at))
         steps = (step for own in by_agent.values() for step in pairwise(at for _, at in sorted(own)))
         return [
             (one, other)

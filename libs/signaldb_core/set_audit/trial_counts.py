@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from signaldb_core.compare.lineup import LinedUpRun, Lineup, line_up
+from signaldb_core.compare.lineup import LinedUpRun, line_up
 from signaldb_core.compare.warnings import listed
 from signaldb_core.errors import BadData
 from signaldb_core.models.runs import Run
 from signaldb_core.present.formatting import count
-from signaldb_core.ranking.sources import RunSource
+from signaldb_core.ranking.doubts import evaluator_doubts, run_doubts
+from signaldb_core.ranking.sources import RunSource, paired_content
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.scoring.pass_rule import FAIL, PASS, rules_from
@@ -110,12 +111,13 @@ def _read(source: RunSource, evaluator: str | None) -> tuple[list[_OneRun], list
     if evaluator is not None and evaluator not in rules:
         known = listed(sorted(rules)) if rules else "none"
         raise BadData(f"no run has the evaluator {evaluator[:256]!r}: they have {known}")
-    read, warnings = list[_OneRun](), list[str]()
+    read, warnings, doubts = list[_OneRun](), list[str](), dict[str, str]()
     for at, (entrant, data) in enumerate(zip(source.entrants, source.load(), strict=True)):
         [lined_up] = line_up([data], rules=rules)
-        warnings += [f"{each[0].upper()}{each[1:]}." for each in Lineup(runs=[lined_up]).doubts]
+        warnings += run_doubts(lined_up)
+        doubts |= {name: doubt.warning for name, doubt in evaluator_doubts(lined_up.scored).items()}
         read.append(_counted(at, entrant.name, lined_up, evaluator, read[-1].cases if read else []))
-    return read, warnings
+    return read, [*warnings, *(doubts[name] for name in sorted(doubts) if evaluator in (None, name))]
 
 
 def _counted(
@@ -161,9 +163,7 @@ def _paired(source: RunSource, run: _OneRun, newest: _OneRun) -> _OneRun:
 
 def _like(source: RunSource, run: _OneRun, newest: CaseContent) -> list[str]:
     """Its cases that are the same as in the newest run, by the rule that a baseline's history has."""
-    own = source.content(run.at, run.own_ids)
-    ids = zip(run.own_ids, run.cases, strict=True)
-    own = replace(own, inputs={case: own.inputs[sent] for sent, case in ids if sent in own.inputs})
+    own = paired_content(source, run.at, run.own_ids, run.cases)
     same = own.same_cases(newest, run.cases)
     if 2 * sum(same) < len(same):  # A new prompt around every question is no edit.
         reworded = replace(own, inputs={}).same_cases(newest, run.cases)

@@ -54,6 +54,7 @@ class RunFilter:
     set: str | None = None
     window: tuple[int, int] | None = None
     pinned: bool = False
+    plain: bool = False  # No variant.
     subsets: bool = False  # Runs that left cases out must not stand for their set, so ask for them.
     other_than: StoredRun | None = None
 
@@ -250,6 +251,8 @@ def _conditions(wanted: RunFilter) -> list[ColumnElement[bool]]:
         conditions += [runs.c.last_result_ns >= wanted.window[0], started_ns <= wanted.window[1]]
     if not wanted.subsets:
         conditions.append(_WHOLE)
+    if wanted.plain:
+        conditions.append(_PLAIN)
     if wanted.pinned:
         conditions.append(runs.c.pinned_ns.is_not(None))
     if wanted.other_than:

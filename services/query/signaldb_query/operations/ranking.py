@@ -23,7 +23,7 @@ from signaldb_store.derived.run_records import RunRecords
 from signaldb_store.derived.stamps import RunStamp
 
 _RESULTS_AT_ONCE = 50_000
-_BEHIND = "The writers have not stored all that they acknowledged, so results may be missing."
+BEHIND = "The writers have not stored all that they acknowledged, so results may be missing."
 
 
 def rank(
@@ -43,7 +43,7 @@ def rank(
         (runs.version, "ranking", terms), lambda: Standings(runs, terms), lambda made: made.nbytes
     )
     ranking = standings.ranking(limit, offset)
-    ranking.warnings[:0] = [_BEHIND] * (not caught_up)
+    ranking.warnings[:0] = [BEHIND] * (not caught_up)
     return ranking
 
 

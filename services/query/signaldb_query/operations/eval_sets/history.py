@@ -23,6 +23,7 @@ from signaldb_core.records.arrays import Flags, Ints
 from signaldb_core.scoring.pass_rule import FAIL, NO_VERDICT, PASS
 from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_core.times import to_datetime
+from signaldb_core.variants import split_version
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.decisions.policies import find_policy
 from signaldb_query.operations.eval_sets.hiding import readable_cases
@@ -38,6 +39,8 @@ DEFAULT_RUNS, MAX_RUNS = 20, 100
 MAX_RUN_OFFSET = 10_000
 # A break is looked for in this many runs before those that are shown, so many at a time.
 _RUNS_SEARCHED, _SEARCHED_AT_ONCE = 200, 20
+
+_Break = tuple[StoredRun, StoredRun] | tuple[None, None]
 
 
 def slice_names(context: Context, name: str, version: str | None) -> list[str]:
@@ -103,7 +106,7 @@ def set_history(
     cases = readable_cases(
         context, stored, store.eval_sets.cases(revision, [shown.outlines[case_ids[at]] for at in page])
     )
-    broken = _breaks(read, last, outcomes, earlier, [case_ids[at] for at in page])
+    broken = _newest_breaks(read, last, outcomes, earlier, [case_ids[at] for at in page])
     summaries = store.read_model.summaries.of(
         key, [run.stamp for run in last], store.read_model.settings(key)
     )
@@ -184,13 +187,37 @@ def _matching(only: HistoryFilter, verdicts: Ints, ran: Flags) -> Flags:
     return chosen
 
 
+def _newest_breaks(
+    read: Callable[[Sequence[StoredRun]], list[Outcomes]],
+    shown: list[StoredRun],
+    outcomes: list[Outcomes],
+    earlier: list[StoredRun],
+    case_ids: list[str],
+) -> list[_Break]:
+    """Each variant has a history of its own: a weaker model that fails a case has broken nothing."""
+    found: list[_Break] = [(None, None)] * len(case_ids)
+    for label in sorted(set(map(_label, shown))):
+        own = [at for at, run in enumerate(shown) if _label(run) == label]
+        before = [run for run in earlier if _label(run) == label]
+        more = _breaks(read, [shown[at] for at in own], [outcomes[at] for at in own], before, case_ids)
+        found = [
+            max(both, key=lambda each: each[1].started_ns if each[1] else -1)
+            for both in zip(found, more, strict=True)
+        ]
+    return found
+
+
+def _label(run: StoredRun) -> str:
+    return split_version(run.version)[1]
+
+
 def _breaks(
     read: Callable[[Sequence[StoredRun]], list[Outcomes]],
     shown: list[StoredRun],
     outcomes: list[Outcomes],
     earlier: list[StoredRun],
     case_ids: list[str],
-) -> list[tuple[StoredRun, StoredRun] | tuple[None, None]]:
+) -> list[_Break]:
     """For each case that is failing: the last run that passed what broke, and the next that failed it."""
     runs, (failing, found) = shown, breaks(outcomes, case_ids)
     for start in range(0, len(earlier), _SEARCHED_AT_ONCE):

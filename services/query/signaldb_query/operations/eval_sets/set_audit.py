@@ -13,7 +13,7 @@ from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.operations.eval_sets.sets import find_version
-from signaldb_query.operations.ranking import StoredRuns
+from signaldb_query.operations.ranking import BEHIND, StoredRuns
 from signaldb_query.operations.runs.references import Lookup, find
 from signaldb_store.eval_sets.reading import no_such_set
 from signaldb_store.read.runs import RunFilter, StoredRun
@@ -59,9 +59,7 @@ def audit_set(
     if not named_runs and (total := store.runs.count(key, wanted)) > len(chosen):
         found.warnings.append(f"These are the newest {len(chosen):,} of the set's {total:,} runs.")
     if not caught_up:
-        found.warnings.append(
-            "The writers have not stored all that they acknowledged, so results may be missing."
-        )
+        found.warnings.append(BEHIND)
     return found
 
 

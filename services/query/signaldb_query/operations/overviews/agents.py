@@ -25,6 +25,7 @@ from signaldb_core.scoring.scales import Scale, assumed_scale
 from signaldb_core.scoring.scored_run import VerdictCounts
 from signaldb_core.scoring.tallies import VERDICT_COUNTS
 from signaldb_core.times import HOUR, parse_window, to_datetime
+from signaldb_core.variants import split_version
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.overviews.history import Timeline, read_history
 from signaldb_query.operations.overviews.totals import Total, newest_of, rule_of, top_label, totals
@@ -195,12 +196,23 @@ def _scale_of(lowest: float, highest: float) -> Scale:
 def _like_with_like(
     tallies: pa.Table, rows: Ints, is_current: Flags
 ) -> list[tuple[str | None, Total, Total]]:
-    """Where a line's rows are of several eval sets, each set's totals before and now."""
-    sets, eval_set = arrays.encode(tallies.select(["set"]).take(rows), "set")
-    if len(sets) < 2:
+    """Where a line's rows are of several eval sets or variants, the totals of each before and now.
+
+    If no variant of a set ran in both periods, one took over from another, and the set is taken whole.
+    """
+    own, now = tallies.select(["set", "version"]).take(rows), is_current[rows]
+    (sets, eval_set), (versions, version) = (arrays.encode(own, column) for column in ("set", "version"))
+    labels, label = np.unique([*(split_version(each)[1] for each in versions), ""], return_inverse=True)
+    if len(sets) < 2 and len(labels) < 2:
         return []
-    sums = totals(tallies.take(rows), 2 * (eval_set + 1) + is_current[rows], 2 * len(sets) + 2)
-    return list(zip([None, *sets], sums[::2], sums[1::2], strict=True))
+    eval_set = (eval_set + 1) * (len(sets) > 1)
+    first = eval_set * len(labels)
+    variant = first + label[version]
+    lasting = np.intersect1d(variant[now], variant[~now]) // len(labels)
+    keys, key = arrays.group(np.where(np.isin(eval_set, lasting), variant, first))
+    sums = totals(tallies.take(rows), 2 * key + now, 2 * len(keys))
+    names = [[None, *sets][at] for at in (keys // len(labels)).tolist()]
+    return list(zip(names, sums[::2], sums[1::2], strict=True))
 
 
 def _drop(
