@@ -32,7 +32,7 @@ class RunCells:
     doubts: dict[str, EvaluatorDoubt]
     evaluators: list[str]
     gives_verdicts: Flags  # For each evaluator.
-    usual_repeats: Ints  # For each evaluator, those of most of its cells.
+    usual_repeats: Ints  # For each evaluator.
     judges: list[str]  # The evaluators' versions.
     planned: int  # Trials of a case.
 
@@ -96,7 +96,6 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
     numbered = cells.count(rows.stated_trial >= 0) > 0
     are_regular = np.bincount(trials).max(initial=0) >= REGULAR * len(trials)
     repeats, evaluator = counts(np.where(numbered | are_regular, trials, 1)), counts(cells.name)
-    of_evaluators = (np.sort(repeats[own]) for own in arrays.members(cells.name[kept], len(rows.names)))
     judges, judge = arrays.encode(rows.table, "evaluator")
     first_judge = arrays.firsts(
         cells.of_row, len(kept), ((judge >= 0) & ~rows.errored)[cells.row], judge[cells.row]
@@ -110,9 +109,7 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
         doubts=evaluator_doubts(scored),
         evaluators=rows.names,
         gives_verdicts=arrays.tally(cells.name, len(rows.names), cells.has_verdict & kept) > 0,
-        usual_repeats=np.array(
-            [own[(len(own) - 1) // 2] if len(own) else 1 for own in of_evaluators], np.int64
-        ),
+        usual_repeats=_usual(repeats, cells.name[kept], len(rows.names)),
         judges=judges,
         planned=planned_trials(rows),
         cases=ids,
@@ -132,6 +129,12 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
         scored=counts(cells.trials_with(errored | ~np.isnan(rows.score)) - spoilt),
         mean=cells.mean[kept],
     )
+
+
+def _usual(repeats: _Counts, evaluator: Ints, size: int) -> Ints:
+    """For each evaluator, the most repeats that over half of its cells reach."""
+    ordered = (np.sort(repeats[own]) for own in arrays.members(evaluator, size))
+    return np.array([own[(len(own) - 1) // 2] if len(own) else 1 for own in ordered], np.int64)
 
 
 def _by_numbers(rows: Rows) -> Ints:

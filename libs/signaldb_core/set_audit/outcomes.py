@@ -117,7 +117,7 @@ class OutcomeLeads:
 
     @lazy
     def _steps(self) -> list[tuple[int, int]]:
-        """Each two runs of an agent, with the same parameters, that follow each other, and agree on nearly all cases."""
+        """Each two successive runs of one agent and variant that agree on nearly all cases."""
         by_agent = defaultdict(list)
         for at, run in enumerate(self._counts.runs):
             if run.agent and run.started_at:
