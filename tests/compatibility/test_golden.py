@@ -57,13 +57,14 @@ def load_dump(release, database_url):
 
 
 def assert_same_answers(release, data_dir, database_url=None):
-    recorded = json.loads((GOLDEN / release / "answers.json").read_text())
-    key = recorded["key"]
+    tenants = {file.stem: json.loads(file.read_text()) for file in (GOLDEN / release).glob("*.json")}
+    key = tenants["answers"]["key"]
     with Server(Settings(data_dir=data_dir, database_url=database_url, **ANY_PORTS)) as server:
-        close_runs(server.api_url, key)
-        for question, answer in recorded["answers"]:
-            right = corrected(question, answer) if release == "format-1" else answer
-            assert same_part(ask(server.api_url, key, question), right) == right, question
+        for recorded in tenants.values():
+            close_runs(server.api_url, recorded["key"])
+            for question, answer in recorded["answers"]:
+                right = corrected(question, answer) if release == "format-1" else answer
+                assert same_part(ask(server.api_url, recorded["key"], question), right) == right, question
 
         # It still takes writes.
         send(server.otlp_http_url, key, "otel-js", "baseline")
@@ -80,9 +81,9 @@ def assert_same_answers(release, data_dir, database_url=None):
             assert all(each.expires_at is None for each in client.api_keys(tenant).api_keys)
 
 
-def test_every_format_before_the_current_one_has_a_golden_folder():
-    earlier = {f"format-{number}" for number in range(1, STORE_FORMAT)}
-    assert earlier <= set(RELEASES), "run `python -m support.golden` in tests/, at that format's release"
+def test_every_format_has_a_golden_folder():
+    formats = {f"format-{number + 1}" for number in range(STORE_FORMAT)}
+    assert formats <= set(RELEASES), "run `python -m support.golden` in tests/"
 
 
 @pytest.mark.parametrize("release", RELEASES)

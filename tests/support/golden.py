@@ -10,16 +10,19 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
 
 from signaldb_client import Client
+from signaldb_core.errors import NotFound
 from signaldb_core.models.eval_sets import EvalCase, EvalSetSpec
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.processors import ProcessorSpec, Redact
 from signaldb_server.commands.backups import restore
-from support import otlp, postgres, queries
+from support import golden_team, otlp, postgres, queries
 from support.servers import ServerProcess
 
 GOLDEN = Path(__file__).parents[1] / "compatibility" / "golden"
@@ -34,7 +37,7 @@ cancel,Toxicity,0.25,,,1,,,,,account,
 invoice,,,,,1,,,,,money,the agent crashed
 """
 # These tell the time of asking, and the version of the price list.
-FLEETING = {"window", "cost_source"}
+FLEETING = {"window", "cost_source", "last_used_at"}
 
 
 def send(otlp_url, key, name, part):
@@ -56,7 +59,8 @@ def ask(api_url, key, question):
 def close_runs(api_url, key):
     """So that their status does not depend on when they are read."""
     with Client(api_url, key) as client:
-        client.close_run("run-candidate")  # Unlike a list, this waits for the log.
+        with suppress(NotFound):
+            client.close_run("run-candidate")  # Unlike a list, this waits for the log.
         for run in client.runs(start="0").runs:
             client.close_run(run.run_id)
 
@@ -107,19 +111,19 @@ def _questions(client):
 
 
 def _lasting(answer):
+    if isinstance(answer, dict) and "monitors" in answer:  # Their figures rest on recent hours.
+        kept = ("id", "agent", "evaluator", "settings")
+        return {"monitors": [{name: each[name] for name in kept} for each in answer["monitors"]]}
     if isinstance(answer, dict):
         return {name: _lasting(value) for name, value in answer.items() if name not in FLEETING}
     return [_lasting(each) for each in answer] if isinstance(answer, list) else answer
 
 
-def _record(server, folder):
-    api_url = server.addresses["API"]
-    with Client(api_url, server.key) as client, Client(api_url, ADMIN_KEY) as admin:
-        answers = [[asked, _lasting(ask(api_url, server.key, asked))] for asked in _questions(client)]
-        with (folder / "backup.zip").open("wb") as file:
-            admin.backup(file)
+def _record(api_url, key, questions, file):
+    close_runs(api_url, key)
+    answers = [[asked, _lasting(ask(api_url, key, asked))] for asked in questions]
     lines = ",\n".join(json.dumps(pair, ensure_ascii=False) for pair in answers)
-    (folder / "answers.json").write_text(f'{{"key": "{server.key}", "answers": [\n{lines}\n]}}\n')
+    file.write_text(f'{{"key": "{key}", "answers": [\n{lines}\n]}}\n')
 
 
 def _dump(folder):
@@ -135,13 +139,17 @@ def _dump(folder):
 def make(folder, scratch):
     settings = {"data_dir": scratch / "data", "admin_key": ADMIN_KEY, "writer__commit_interval": "1h"}
     with ServerProcess(scratch / "log", **settings) as server:
-        _fill(server.start())
+        team_key = golden_team.fill(server.start(), ADMIN_KEY)
+        _fill(server)
         server.kill()
         with tarfile.open(folder / "data.tar.xz", "w:xz") as archive:
             archive.add(scratch / "data", "data")
-        server.start()
-        close_runs(server.addresses["API"], server.key)
-        _record(server, folder)
+        killed_ns, api_url = time.time_ns(), server.start().addresses["API"]
+        with Client(api_url, server.key) as client:
+            _record(api_url, server.key, _questions(client), folder / "answers.json")
+        _record(api_url, team_key, golden_team.questions(ALL_TIME, killed_ns), folder / "team.json")
+        with Client(api_url, ADMIN_KEY) as admin, (folder / "backup.zip").open("wb") as file:
+            admin.backup(file)
     _dump(folder)
 
 
