@@ -16,10 +16,12 @@ from signaldb_client import Client
 from signaldb_core.errors import BadData, Conflict, NotFound, SignalDBError
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.models.reviews import NewReview
+from signaldb_core.records.columns import JUDGE
 from signaldb_core.times import HOUR
 from signaldb_query.operations.context import Context, Service
-from signaldb_query.operations.runs import tables
+from signaldb_query.operations.runs import exported_trials, tables
 from signaldb_store.read import exported
+from support.live_traffic import span_row, trace_id
 from support.tenant import Tenant
 
 START = (time.time_ns() // HOUR - 6) * HOUR
@@ -118,6 +120,59 @@ def test_production_adds_up_to_the_overview_however_it_is_cut(tenant, client, mo
     assert some == table.filter(in_range & (pc.field("name") == "Toxic"))
     assert client.table(production=True, agent="nobody") == table.slice(0, 0)
     assert client.table(production=True, end="now-1d") == table.slice(0, 0)
+
+
+def answered(number, output, **columns):
+    """An agent's span of two seconds, which states its usage."""
+    usage = {"tokens_in": 100 + number, "tokens_out": 7, "cost_usd": 0.5}
+    return span_row(number, output, start_ns=START, end_ns=START + 2 * 10**9, **usage | columns)
+
+
+def told(table):
+    names = ["name", "input", "output", "latency_ms", "tokens_in", "cost_usd"]
+    return sorted(tuple(row.values()) for row in table.select(names).to_pylist())
+
+
+def test_each_of_a_trials_results_has_what_its_spans_say(tenant, client, monkeypatch):
+    monkeypatch.setattr(exported_trials, "_KEPT_BYTES", 0)
+    trial = {"run_id": "a", "case_id": "x", "trace_id": trace_id(1), "score": 1}
+    tenant.put([trial | {"name": name} for name in "EF"], spans=[answered(1, "Soon.")])
+    assert told(client.table("a")) == [(name, "When?", "Soon.", 2000, 101, 0.5) for name in "EF"]
+    assert told(client.table("a", evaluator="F")) == [("F", "When?", "Soon.", 2000, 101, 0.5)]
+
+
+def test_production_has_what_its_spans_say(tenant, client, monkeypatch):
+    inner = span_row(2, "A step.", span=2, parent=1, start_ns=START + 1, end_ns=START + 2)
+    judge = span_row(2, "Hush.", span=3, parent=1, role=JUDGE, tokens_in=999, cost_usd=9.0)
+    results = [
+        {"name": "a", "trace_id": trace_id(1)},
+        {"name": "b", "trace_id": trace_id(1), "output": "Mine.", "latency_ms": 5.0},
+        {"name": "c", "trace_id": trace_id(2), "span_id": inner["span_id"]},
+        {"name": "d", "trace_id": trace_id(2), "span_id": judge["span_id"]},
+        {"name": "e", "trace_id": trace_id(3)},
+        {"name": "f"},
+    ]
+    spans = [answered(1, long := "One." * 600), answered(2, "Two."), inner, judge]
+    tenant.put([each | {"score": n} for n, each in enumerate(results)], spans=spans)
+    Tenant(tenant.server).put(spans=[answered(3, "Another tenant's.")])
+
+    table = client.table(production=True)
+    assert told(table) == [
+        ("a", "When?", long, 2000, 101, 0.5),
+        ("b", "When?", "Mine.", 5, 101, 0.5),
+        ("c", "When?", "A step.", 2000, 102, 0.5),
+        ("d", "When?", "Two.", 2000, 102, 0.5),
+        *((name, *[None] * 5) for name in "ef"),
+    ]
+    assert client.table(production=True, evaluator="c") == table.filter(pc.field("name") == "c")
+    with Client(tenant.server.api_url, tenant.new_key("evals:read")) as narrow:
+        assert [each[1:3] for each in told(narrow.table(production=True))[:2]] == [
+            (None, None),
+            (None, "Mine."),
+        ]
+    monkeypatch.setattr(exported_trials, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(exported, "PART_BYTES", 2000)
+    assert client.table(production=True) == table
 
 
 def test_long_texts_come_in_parts_and_a_deleted_dataset_breaks_the_export_off(tenant, monkeypatch):

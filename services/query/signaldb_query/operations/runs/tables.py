@@ -15,7 +15,7 @@ from signaldb_core.times import HOUR, MAX_NS, parse_window
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.eval_sets import hiding
 from signaldb_query.operations.runs import exports
-from signaldb_query.operations.runs.exported_trials import FromSpans
+from signaldb_query.operations.runs.exported_trials import FromSpans, production_with_spans
 from signaldb_query.operations.runs.exports import ExportFormat
 from signaldb_query.operations.runs.references import Lookup, find
 from signaldb_store.derived.reviewed import with_production_marks
@@ -68,7 +68,7 @@ def _of_run(context: Context, run: StoredRun, evaluator: str | None) -> Generato
     results = hiding.without_words(results) if hiding.is_hidden(context, run) else results
     counted = as_counted(results, store.evaluators.settings(dataset_key))
     keys = exported.keys_of(results)
-    labels, from_spans = exports.set_labels(context, run), FromSpans(context, run)
+    labels, from_spans = exports.set_labels(context, run), FromSpans(context, run, on_each=True)
     for part in exports.filled_parts(context, run, labels, from_spans):
         # One that has come since the verdicts were settled is left out, as if it had come a moment later.
         at = pc.index_in(exported.keys_of(part), keys)
@@ -86,7 +86,10 @@ def _of_production(
     for step in steps(hours, (each.results for each in hours), HOURS_AT_ONCE, RESULTS_AT_ONCE):
         keys = _counted_keys(context, step, settings).filter(in_window)
         for stored, counted in exported.production_parts(store.database, dataset_key, keys, equal_to):
-            yield as_table(exports.with_ids(stored), counted)
+            done = 0
+            for part in production_with_spans(context, stored):
+                yield as_table(exports.with_ids(part), counted.slice(done, part.num_rows))
+                done += part.num_rows
         yield TABLE.empty_table()  # Ends this turn, also where the filters left nothing.
     exported.confirm_dataset(store.database, dataset_key)
 
