@@ -44,10 +44,11 @@ class ServerProcess:
         if self.process and self.process.poll() is None:
             self.kill()
 
-    def launch(self):
+    def launch(self, *python_flags):
+        program = python_flags or ("-m", "signaldb_server")
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "signaldb_server", "serve", *map(str, self._flags)],
+                [sys.executable, *program, "serve", *map(str, self._flags)],
                 env=environment(**self.settings),
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -13,6 +13,13 @@ from support.webhooks import alert_ids, raise_alert
 
 pytestmark = pytest.mark.slow
 
+# For the one that is killed, so that the others need not wait long for its message.
+WITH_SHORT_CLAIMS = """
+import runpy, signaldb_writer.webhooks.sender as sender
+sender.CLAIM_NS = 10**9
+runpy.run_module("signaldb_server", run_name="__main__", alter_sys=True)
+"""
+
 
 def test_a_receiver_that_is_down_across_a_kill_misses_none(store, database_url, receiver, tmp_path):
     place, address = new_caller(store)[1].dataset_key, f"127.0.0.1:{receiver.port}"
@@ -39,7 +46,8 @@ def test_a_receiver_that_is_down_across_a_kill_misses_none(store, database_url, 
             stack.enter_context(ServerProcess(tmp_path / "log", data_dir=tmp_path / name, **settings))
             for name in ("data", "second")[: 2 if database_url else 1]
         ]
-        servers[0].start()
+        servers[0].launch("-c", WITH_SHORT_CLAIMS)
+        servers[0].await_ready()
         assert stuck.wait(60)
         servers[0].kill()  # In the middle of an attempt.
         killed.set()
