@@ -65,7 +65,12 @@ def test_a_range_of_the_sdks_traces_is_scored_once(score, tenant, tmp_path):
     assert {(row["agent"], row["version"]) for row in rows} == {("shop", "7")}
     assert [row["error"][:15] for row in rows if row["error"]] == ["RuntimeError: x"]
 
-    assert score("--json").json["skipped"] == {"offline_run": 1, "scored_before": 2, "evaluators_skipped": 1}
+    assert score("--json").json["skipped"] == {
+        "offline_run": 1,
+        "scored_before": 1,
+        "errored_again": 1,
+        "evaluators_skipped": 1,
+    }
     assert stored(tenant) == rows and not list(tmp_path.glob("eval-results/*"))
 
 
@@ -84,6 +89,18 @@ def test_a_declared_judges_failure_is_an_error_and_not_a_fail(score, tenant):
     judged = {row["trace_id"]: row for row in stored(tenant) if row["name"] == "judge"}
     assert (judged[trace_id(1)]["score"], judged[trace_id(1)]["judge_tokens"]) == (5, 1100)
     assert judged[trace_id(2)]["verdict"] is None and "answered 400" in judged[trace_id(2)]["error"]
+
+
+def test_after_a_judges_outage_the_range_gives_the_scores_that_it_lacks(score, tenant):
+    tenant.put(spans=[span_row(1)])
+    with MockServer(refusal(400, "bad"), refusal(422, "worse"), chat("VERDICT: excellent")) as model:
+        judge = ["--checks", '{"judge": "Helpful?"}', "--judge-model", "m", "--judge-base-url", model.url]
+        ended = [score(judges=judge) for _ in range(4)]
+    assert [each.code for each in ended] == [2, 0, 0, 0] and len(model.seen) == 3
+    assert "answered 422" in ended[1].err and "got another error" in ended[1].words
+    assert [(row["score"], bool(row["error"])) for row in stored(tenant)] == [(None, True), (5, False)]
+    [agent] = tenant.get("/evals/agents", source="production")["agents"]
+    assert [(each["pass_rate"], each["mean"]) for each in agent["evaluators"]] == [(1, 5)]
 
 
 def test_the_sample_is_stable_and_a_larger_one_adds_to_it(score, tenant):

@@ -13,6 +13,8 @@ from packaging.requirements import Requirement
 
 from support.files import SAMPLES, jsonl
 from support.github import GitHub, Job
+from support.live_traffic import span_row
+from support.mock_server import MockServer, chat
 from support.programs import program
 from support.scored import scores
 from support.servers import environment
@@ -24,6 +26,16 @@ WHOLE = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 LIGHT = tomllib.loads((ROOT / "cli/pyproject.toml").read_text())["project"]
 RUN = ("--agent", "triage", "--set", "golden", "--version", "1")
 EXTRA = "install signaldb-evals-cli[local]"
+# Prints what is missing. Commands import late, so `--help` would not show it.
+IMPORT_THE_CLIENT_SIDE = """
+import importlib, pkgutil
+for top in ("signaldb_cli", "signaldb_client", "signaldb_harness"):
+    for module in pkgutil.walk_packages(importlib.import_module(top).__path__, f"{top}."):
+        try:
+            module.name.endswith("__main__") or importlib.import_module(module.name)
+        except ModuleNotFoundError as error:
+            print(error.name)
+"""
 
 
 @pytest.fixture
@@ -139,7 +151,8 @@ def talk_to_a_server(cli, folder):
     assert "hello" in cli("eval-sets", "export", "mine")
     for words in ("compare old new", "runs", "cases new", "export new", "pin old", "agents"):
         assert cli("evals", *words.split())
-    assert cli("whoami") and cli("processors", "list")
+    assert cli("whoami") and cli("processors", "list") and cli("webhooks", "list")
+    assert cli("evals", "export", "--production", "--format", "csv")
 
 
 def check_the_light_install(requirement, folder, tenant):
@@ -151,6 +164,8 @@ def check_the_light_install(requirement, folder, tenant):
     assert EXTRA in cli("evals", "gate", "good", "bad", code=2)
     assert EXTRA in cli("evals", "run", "cases.jsonl", "--task", "agent.py:answer", code=2)
     assert EXTRA in cli("evals", "upload", too_many_rows(folder), *RUN, code=2)
+    assert EXTRA in cli("evals", "score", "--checks", '{"regex": "T"}', code=2)
+    assert EXTRA in cli("evals", "live", "--base-url", tenant.server.api_url, code=2)
     assert "pip install mcp" in cli("mcp", code=2)
     assert "pip install grpcio" in cli("doctor", "--otlp-grpc", tenant.server.api_url, code=2)
 
@@ -203,6 +218,14 @@ def test_the_local_extra_gates_files_and_runs_the_harness(light_wheel, tmp_path,
     cli(*harness, "--task", "agent.py:answer", "--run-id", "ran", "--otlp-url", tenant.server.otlp_http_url)
     assert tenant.get("/evals/run", id="ran")["pass_rate"] == 1
     assert "pip install openai" in cli(*harness, "--model", "m", "--base-url", tenant.server.api_url, code=2)
+    tenant.put(spans=[span_row(1)])
+    assert "Scored 1 trace." in cli("evals", "score", "--checks", '{"regex": "T"}', "--settle", "0")
+    with MockServer(chat("Paris")) as model:
+        assert "passed 1 of 3" in cli("evals", "live", "--base-url", model.url, "--model", "m")
+    assert run(tmp_path / "venv/bin/python", "-c", IMPORT_THE_CLIENT_SIDE, cwd=tmp_path).split() == [
+        "mcp",
+        "pytest",
+    ]
     check_the_pytest_plugin(tmp_path)
 
 

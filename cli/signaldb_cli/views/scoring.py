@@ -15,6 +15,7 @@ _REASONS = {
     "no_answer": "had no answer: the agent crashed, or its spans lack gen_ai.output.messages",
     "incomplete": "never got their root span",
     "evaluators_skipped": "were skipped by every evaluator",
+    "errored_again": "got another error from an evaluator that had failed on them",
     "gone": "had expired or been deleted",
 }
 

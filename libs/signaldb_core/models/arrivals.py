@@ -42,7 +42,8 @@ class TraceAnswer(Answer):
     output: str
     tool_calls: list[CalledTool]
     cut: bool = Field(description="The output, or the calls' arguments, are too long or deep to be here.")
-    scored_by: list[str] = Field(description="The evaluators that have a result on the trace.")
+    scored_by: list[str] = Field(description="The evaluators that have judged the trace.")
+    errored: list[str] = Field(description="Those that have only errors on it.")
 
 
 class TraceAnswers(Answer):

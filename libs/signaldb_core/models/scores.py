@@ -11,6 +11,7 @@ from signaldb_core.text import fits
 
 MAX_SCORES = 1000  # In one request.
 MAX_EXPLANATION_CHARACTERS = 20_000
+EARLIEST_TIME, END_OF_TIME = datetime(2002, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
 
 
 def _hex_id(digits: int) -> AfterValidator:
@@ -30,9 +31,7 @@ def _name(text: str) -> str:
 
 TraceId = Annotated[str, _hex_id(32)]
 _Name = Annotated[Text, AfterValidator(_name)]
-_Time = Annotated[
-    AwareDatetime, Field(ge=datetime(2002, 1, 1, tzinfo=UTC), lt=datetime(2200, 1, 1, tzinfo=UTC))
-]
+_Time = Annotated[AwareDatetime, Field(ge=EARLIEST_TIME, lt=END_OF_TIME)]
 
 
 class NewScore(Request):

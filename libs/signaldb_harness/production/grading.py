@@ -10,10 +10,8 @@ from signaldb_core.errors import BadData
 from signaldb_core.files.problems import quoted
 from signaldb_core.limits import MAX_IDENTITY_BYTES
 from signaldb_core.models.arrivals import TraceAnswer
-from signaldb_core.models.scores import MAX_EXPLANATION_CHARACTERS, NewScore
-from signaldb_core.records.record_ids import EARLIEST_NS
+from signaldb_core.models.scores import EARLIEST_TIME, END_OF_TIME, MAX_EXPLANATION_CHARACTERS, NewScore
 from signaldb_core.text import clean, excerpt, fits
-from signaldb_core.times import to_datetime
 from signaldb_harness.cases import Cases
 from signaldb_harness.evaluators.base import BaseEvaluator, as_evaluators
 from signaldb_harness.evaluators.checks import ExpectedError
@@ -26,7 +24,6 @@ from signaldb_harness.tracing.judge_spans import only_judging
 from signaldb_harness.values import Described, Output, Score, ToolCall
 
 _NEED_A_TASK = (ExpectedError, FileExists, FileContains, CommandSucceeds)
-_POSSIBLE_TIMES = to_datetime(EARLIEST_NS).replace(year=2002), to_datetime(EARLIEST_NS).replace(year=2199)
 
 
 class Grader:
@@ -59,14 +56,16 @@ class Grader:
     def lacking(self, answer: TraceAnswer) -> Plan:
         return tuple(each for each in self.plan if each.name not in answer.scored_by)
 
-    def grade(self, answers: Sequence[TraceAnswer], keep: Callable[[str, list[NewScore]], None]) -> None:
+    def grade(
+        self, answers: Sequence[TraceAnswer], keep: Callable[[TraceAnswer, list[NewScore]], None]
+    ) -> None:
         """`keep` hears of each trace as it is finished."""
         by_id = {each.trace_id: each for each in answers}
 
         def finished(trial: Trial) -> None:
             answer, scores = by_id[trial.case_id], trial.scores
             own = (each for each in self.plan if each.name in scores)
-            keep(trial.case_id, [_as_sent(answer, each, scores[each.name]) for each in own])
+            keep(answer, [_as_sent(answer, each, scores[each.name]) for each in own])
 
         plans = {each.trace_id: self.lacking(each) for each in answers}
         with only_judging():
@@ -103,7 +102,7 @@ def _as_sent(answer: TraceAnswer, evaluator: BaseEvaluator, score: Score) -> New
         "judge_tokens": score.tokens,
         "judge_cost_usd": score.cost_usd,
         # So that a backlog counts in the hours in which it happened.
-        "time": answer.time if _POSSIBLE_TIMES[0] < answer.time < _POSSIBLE_TIMES[1] else None,
+        "time": answer.time if EARLIEST_TIME <= answer.time < END_OF_TIME else None,
     }
     return NewScore.model_validate(said | answer.model_dump(include={"trace_id", "span_id"}))
 

@@ -17,6 +17,7 @@ from signaldb_core.models.arrivals import (
     SETTLE_SECONDS,
     ScoredEvaluator,
     ScoringSummary,
+    TraceAnswer,
 )
 from signaldb_core.models.scores import NewScore
 from signaldb_harness.production.grading import Grader
@@ -138,17 +139,20 @@ class TraceScorer:
             self._grader.grade(ready, self._keep)
             self._send()
 
-    def _keep(self, trace_id: str, scores: list[NewScore]) -> None:
-        self._state.done([trace_id], scores)
+    def _keep(self, answer: TraceAnswer, given: list[NewScore]) -> None:
+        # However often an evaluator fails on a trace, that is one error.
+        scores = [each for each in given if not (each.error and each.name in answer.errored)]
+        self._state.done([answer.trace_id], scores)
         self.summary.scored += bool(scores)
-        self._skipped(*["evaluators_skipped"] * (not scores))
+        if not scores:
+            self._skipped("errored_again" if given else "evaluators_skipped")
         for score in scores:
-            own = self._evaluators[score.name]
-            own.results += 1
-            own.errors += score.error is not None
-            if score.error and not own.first_error:
+            self._evaluators[score.name].results += 1
+            self._evaluators[score.name].errors += score.error is not None
+        for score in given:
+            if score.error and not (own := self._evaluators[score.name]).first_error:
                 own.first_error = score.error
-                self._say(f"{score.name} could not judge the trace {trace_id}: {score.error}")
+                self._say(f"{score.name} could not judge the trace {answer.trace_id}: {score.error}")
 
     def _skipped(self, *reasons: str) -> None:
         for reason in reasons:

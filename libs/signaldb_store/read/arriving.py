@@ -77,19 +77,23 @@ class Arriving:
         )
         return {trace_id: (first, last, bool(judges)) for trace_id, first, last, judges in rows}
 
-    def evaluators(self, trace_ids: Collection[str], since_ns: int) -> dict[str, list[str]]:
-        """Those with a result on each trace, settled or not. No trace began or arrived before `since_ns`."""
+    def evaluators(self, trace_ids: Collection[str], since_ns: int) -> dict[str, dict[str, bool]]:
+        """Those with a result on each trace, settled or not, and whether any is more than an error.
+
+        No trace began or arrived before `since_ns`.
+        """
 
         def on_the_traces(table: sa.Table) -> Sql:
             found = among(table.c.trace_hash, hashes_of(trace_ids))
             # DuckDB has no index of results by trace, but skips what is older.
             return found if self._database.is_server else found & (table.c.time_ns >= since_ns - CLOCK_SKEW)
 
-        results = counted(self._dataset_key, ("trace_id", "name"), on_the_traces).c
-        query = sa.select(results.trace_id, results.name).where(results.name.is_not(None)).distinct()
-        names: dict[str, list[str]] = {}
-        for trace_id, name in sorted(map(tuple, self._database.rows(query))):
-            names.setdefault(trace_id, []).append(name)
+        results = counted(self._dataset_key, ("trace_id", "name", "error"), on_the_traces).c
+        query = sa.select(results.trace_id, results.name, sa.func.count().filter(results.error.is_(None)))
+        query = query.where(results.name.is_not(None)).group_by(results.trace_id, results.name)
+        names: dict[str, dict[str, bool]] = {}
+        for trace_id, name, judgements in sorted(map(tuple, self._database.rows(query))):
+            names.setdefault(trace_id, {})[name] = bool(judgements)
         return names
 
     def _beyond(self, position: ArrivalPosition) -> Sql:

@@ -126,9 +126,9 @@ def answers(
         return found
     texts = _Texts(context, list(ready.values()))
     since_ns = min(min(arrived[each][0], spans.judged["start_ns"]) for each, spans in ready.items())
-    scored_by = arriving.evaluators(ready, since_ns)
+    evaluators = arriving.evaluators(ready, since_ns)
     for trace_id, spans in ready.items():
-        if answer := texts.answer(spans, owners[trace_id], scored_by.get(trace_id, [])):
+        if answer := texts.answer(spans, owners[trace_id], evaluators.get(trace_id, {})):
             found.answers.append(answer)
         else:
             found.skipped[trace_id] = "no_answer"
@@ -161,7 +161,9 @@ class _Texts:
                     found[_key(row)] = orjson.loads(row["value"])
         return found
 
-    def answer(self, spans: AnswerSpans, owner: TraceOwner, scored_by: list[str]) -> TraceAnswer | None:
+    def answer(
+        self, spans: AnswerSpans, owner: TraceOwner, evaluators: Mapping[str, bool]
+    ) -> TraceAnswer | None:
         output = _first_text(spans.outputs, self._outputs, None)
         if output is None:
             return None
@@ -183,7 +185,8 @@ class _Texts:
                 for span, given in zip(spans.tools, arguments, strict=True)
             ],
             cut=output.endswith(CUT_MARK) or trace_id in self._cut or too_deep,
-            scored_by=scored_by,
+            scored_by=[name for name, has_judged in evaluators.items() if has_judged],
+            errored=[name for name, has_judged in evaluators.items() if not has_judged],
         )
 
 
