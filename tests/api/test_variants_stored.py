@@ -8,14 +8,20 @@ from signaldb_store.read.history import earlier_runs
 from support.eval_sets import case, create
 from support.visitor import Visitor, words
 
-ROWS = [{"case_id": "a", "name": "E", "score": 1}]
 # `_` and `%` are wild in SQL.
 VERSIONS = ["1", "1[m=a_b]", "1[m=axb]", "2[x]", "2[m=a_b]", "2[m=axb]", "3", "3[m=a_b]", "3[m=axb]"]
 
 
+def put_runs(tenant, *runs):
+    """Each is how many days ago it ran, its version, and the scores of the cases a and b."""
+    for days_ago, version, *own in runs:
+        about = {"run_id": version, "agent": "triage", "set": "golden", "version": version, "name": "E"}
+        about["time_ns"] = time.time_ns() - int(days_ago * DAY)
+        tenant.put([about | {"case_id": each, "score": score} for each, score in zip("ab", own, strict=True)])
+
+
 def test_previous_history_and_latest_stay_with_their_variant(tenant):
-    for version in VERSIONS:
-        tenant.upload(version, ROWS, version=version)
+    put_runs(tenant, *((5 - at / 2, version, 1, 1) for at, version in enumerate(VERSIONS)))
     previous = {run["run_id"]: run.get("previous_run_id") for run in tenant.get("/evals/runs")["runs"]}
     assert [previous[each] for each in VERSIONS] == [None] * 3 + VERSIONS[:-3]
 
@@ -36,21 +42,12 @@ def test_previous_history_and_latest_stay_with_their_variant(tenant):
 
 
 def test_the_merge_base_is_the_same_variant_or_else_none(tenant):
-    for version in ("abcdef0", "abcdef0[m=a]", "abcdef0[m=b]"):
-        tenant.upload(version, ROWS, version=version)
+    put_runs(tenant, *((1, version, 1, 1) for version in ("abcdef0", "abcdef0[m=a]", "abcdef0[m=b]")))
     with Client(tenant.server.api_url, tenant.key) as client:
         found = [
             client.run_of_commits(["abcdef01"], like=like).run.run_id for like in ("x[m=a]", "[m=c]", None)
         ]
     assert found == ["abcdef0[m=a]", "abcdef0", "abcdef0"]
-
-
-def put_runs(tenant, *runs):
-    """Each is how many days ago it ran, its version, and the scores of the cases a and b."""
-    for days_ago, version, *own in runs:
-        about = {"run_id": version, "agent": "triage", "set": "golden", "version": version, "name": "E"}
-        about["time_ns"] = time.time_ns() - days_ago * DAY
-        tenant.put([about | {"case_id": each, "score": score} for each, score in zip("ab", own, strict=True)])
 
 
 def test_a_case_breaks_only_between_runs_of_one_variant(tenant):

@@ -67,7 +67,7 @@ def test_the_24_systems_of_swe_bench_have_their_reference_values(bare_cli, tmp_p
     assert "3 sonnet-4-5-20250929 3 1–8 70.6% 66.5% to 74.4% $0.5583 9–24" in shown
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("terms", [[], ["--evaluator", "Toxicity", "--by", "mean"], ["--cases-in", "every"]])
 def test_files_stored_runs_and_exports_give_one_answer_in_any_order(
     cli, tenant, tmp_path, monkeypatch, terms

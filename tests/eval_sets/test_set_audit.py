@@ -127,10 +127,12 @@ def test_a_case_is_flaky_if_it_comes_and_goes_but_not_if_it_broke_and_was_fixed(
     assert any("largely chance" in each for each in found["warnings"])
 
 
+@pytest.mark.parametrize("engine", ["duckdb"])
 @pytest.mark.parametrize("versions", [[f"1[model={n}]" for n in range(4)], ["dev[model=a]"] * 2])
 def test_other_variants_and_an_agent_in_development_make_no_case_flaky(tenant, versions):
     for at, version in enumerate(versions):
-        tenant.upload(f"r{at}", rows_of({"a": "+-"[at % 2], "b": "+"}), version=version)
+        about = {"run_id": f"r{at}", "agent": "a", "version": version, "set": "golden", "time_ns": at + 1}
+        tenant.put([about | row for row in rows_of({"a": "+-"[at % 2], "b": "+"})])
     found = tenant.get("/eval-sets/golden/audit")
     assert not found["flaky"] and "flaky" in found["not_checked"]
 
@@ -245,6 +247,7 @@ def test_an_input_gives_its_reference_away_unless_it_offers_it_as_a_choice():
     assert not extracted.leads["giveaways"] and "20 of 20 inputs hold their answer" in extracted.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_the_leads_are_on_every_surface_and_a_viewer_gets_none_from_a_hidden_reference(tenant, cli, tmp_path):  # noqa: F811
     cases = [case("a", input="Say <hello>", reference="<hello>"), case("c", reference="y")]

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from signaldb_core.models.stability import Rerun
     from signaldb_core.stability.history import History, LoadedRun
 
+POLICY_IS_FOR_FILES = "--policy applies to files; for stored runs, use `evals evaluators set`"
+
 POLL_SECONDS = 1.0
 # Longer than the 5 seconds that OpenTelemetry's SDKs hold a batch of spans by default.
 SETTLE_SECONDS = 6.0
@@ -140,7 +142,7 @@ class Sides:
     ) -> "Comparison":
         if not self.files:
             if policy:
-                raise BadData("--policy applies to files; for stored runs, use `evals evaluators set`")
+                raise BadData(POLICY_IS_FOR_FILES)
             found = self._client().compare(
                 *self._references(), **asdict(self.lookup), limit=limit, offset=offset, tools=tools
             )

@@ -1,7 +1,5 @@
 """`evals rank`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +9,7 @@ import typer
 from signaldb_cli import output, views
 from signaldb_cli.checks.gating import read_policy_file
 from signaldb_cli.checks.publishing import published
-from signaldb_cli.checks.sides import as_side, connected_for
+from signaldb_cli.checks.sides import POLICY_IS_FOR_FILES, as_side, connected_for
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
 from signaldb_cli.flags.groups import with_flag_groups
@@ -50,21 +48,20 @@ def rank(
 
     sides, client = list(map(as_side, runs)), cache(lambda: connect(ctx))
     files = sum(isinstance(side, Path) for side in sides)
-    systems: Sequence[str | None] = reading.systems or (None,)
-    check_run_count(len(sides) + files * (len(systems) - 1))
+    each = reading.for_each_system()
+    check_run_count(len(sides) + files * (len(each) - 1))
     link = None
     if files:
         from signaldb_cli.checks.many_runs import local_runs
         from signaldb_core.ranking.outcomes import RankTerms
         from signaldb_core.ranking.standings import Standings
 
-        usual, rules = replace(reading, systems=None).options(), read_policy_file(policy) if policy else None
-        each = [replace(usual, system=system) for system in systems]
+        rules = read_policy_file(policy) if policy else None
         with local_runs(sides, client, agent=agent, set=set, reading=each, policy=rules) as source:
             terms = RankTerms(evaluator=evaluator, by=by, cases_in=cases_in)
             ranking = Standings(source, terms).ranking(limit, offset)
     elif policy:
-        raise BadData("--policy applies to files; for stored runs, use `evals evaluators set`")
+        raise BadData(POLICY_IS_FOR_FILES)
     else:
         ranking = connected_for(runs[0], client).rank(
             runs,
@@ -76,6 +73,6 @@ def rank(
             limit=limit,
             offset=offset,
         )
-        run_ids = [each.run_id for each in ranking.systems]
+        run_ids = [system.run_id for system in ranking.systems]
         link = client().page_url(ranking_path(run_ids, evaluator=evaluator, by=by, cases_in=cases_in))
     output.show(published(ranking), partial(views.ranking.show_ranking, link=link), as_json)

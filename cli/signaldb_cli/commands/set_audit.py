@@ -1,7 +1,6 @@
 """`evals audit`."""
 
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -10,7 +9,7 @@ import typer
 
 from signaldb_cli import output, views
 from signaldb_cli.checks.gating import read_policy_file
-from signaldb_cli.checks.sides import as_side, connected_for
+from signaldb_cli.checks.sides import POLICY_IS_FOR_FILES, as_side, connected_for
 from signaldb_cli.commands.harness import cases_named
 from signaldb_cli.flags import options, results_files
 from signaldb_cli.flags.connection import connect
@@ -53,10 +52,8 @@ def audit(
     from signaldb_core.models.set_audit import MAX_AUDITED_RUNS
 
     sides, client = list(map(as_side, given or ())), cache(lambda: connect(ctx))
-    files, limit = (
-        sum(isinstance(side, Path) for side in sides),
-        _SHOWN if limit is None and not as_json else limit,
-    )
+    files = sum(isinstance(side, Path) for side in sides)
+    limit = _SHOWN if limit is None and not as_json else limit
     if files or cases:
         from signaldb_cli.checks.many_runs import local_runs
         from signaldb_core.set_audit.report import audit_set
@@ -65,8 +62,7 @@ def audit(
             raise BadData(
                 "--version and --runs apply to a stored set; with files, give --cases set:NAME@VERSION"
             )
-        usual = replace(reading, systems=None).options()
-        each = [replace(usual, system=system) for system in reading.systems or ()] or [usual]
+        each = reading.for_each_system()
         if len(sides) + files * (len(each) - 1) > MAX_AUDITED_RUNS:
             raise BadData(f"an audit takes at most {MAX_AUDITED_RUNS} runs")
         audited = _cases(ctx, cases, reading.encoding) if cases else None
@@ -78,7 +74,7 @@ def audit(
     else:
         named = list(map(str, sides))
         if policy:
-            raise BadData("--policy applies to files; for stored runs, use `evals evaluators set`")
+            raise BadData(POLICY_IS_FOR_FILES)
         if not (named or set):
             raise BadData("name an eval set, or give its runs or results files")
         server = connected_for(named[0], client) if named else client()

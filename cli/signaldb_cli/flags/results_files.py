@@ -2,7 +2,7 @@
 
 import io
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,6 +59,11 @@ class ReadingFlags:
             system=self.systems[-1] if self.systems else None,
             instance_ids=_ids_in(self.instance_ids) if self.instance_ids else (),
         )
+
+    def for_each_system(self) -> list[ReadOptions]:
+        """Among many runs, a file is read once for each `--system`."""
+        usual = replace(self, systems=None).options()
+        return [replace(usual, system=system) for system in self.systems or ()] or [usual]
 
 
 def _ids_in(file: Path) -> tuple[str, ...]:

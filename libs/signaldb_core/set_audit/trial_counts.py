@@ -75,10 +75,8 @@ def count_trials(
             inputs = content.inputs
             warnings += _version_warnings(read, version)
     cases = list(dict.fromkeys(case for each in read for case in each.cases) if cases is None else cases)
-    place, counts = (
-        {case: at for at, case in enumerate(cases)},
-        np.zeros((3, len(read), len(cases)), np.int64),
-    )
+    place = {case: at for at, case in enumerate(cases)}
+    counts = np.zeros((3, len(read), len(cases)), np.int64)
     edited: set[str] = set()
     for row, each in enumerate(read):
         same = set(known[each.at] or ())

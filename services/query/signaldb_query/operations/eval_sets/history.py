@@ -106,7 +106,12 @@ def set_history(
     cases = readable_cases(
         context, stored, store.eval_sets.cases(revision, [shown.outlines[case_ids[at]] for at in page])
     )
-    broken = _newest_breaks(read, last, outcomes, earlier, [case_ids[at] for at in page])
+    broken: list[_Break] = [(None, None)] * len(page)
+    for label in sorted(set(map(_label, last))):  # A weaker variant that fails a case has broken nothing.
+        own = {run: each for run, each in zip(last, outcomes, strict=True) if _label(run) == label}
+        before = [run for run in earlier if _label(run) == label]
+        found = _breaks(read, list(own), list(own.values()), before, [case_ids[at] for at in page])
+        broken = list(map(_newest, broken, found))
     summaries = store.read_model.summaries.of(
         key, [run.stamp for run in last], store.read_model.settings(key)
     )
@@ -187,24 +192,8 @@ def _matching(only: HistoryFilter, verdicts: Ints, ran: Flags) -> Flags:
     return chosen
 
 
-def _newest_breaks(
-    read: Callable[[Sequence[StoredRun]], list[Outcomes]],
-    shown: list[StoredRun],
-    outcomes: list[Outcomes],
-    earlier: list[StoredRun],
-    case_ids: list[str],
-) -> list[_Break]:
-    """Each variant has a history of its own: a weaker model that fails a case has broken nothing."""
-    found: list[_Break] = [(None, None)] * len(case_ids)
-    for label in sorted(set(map(_label, shown))):
-        own = [at for at, run in enumerate(shown) if _label(run) == label]
-        before = [run for run in earlier if _label(run) == label]
-        more = _breaks(read, [shown[at] for at in own], [outcomes[at] for at in own], before, case_ids)
-        found = [
-            max(both, key=lambda each: each[1].started_ns if each[1] else -1)
-            for both in zip(found, more, strict=True)
-        ]
-    return found
+def _newest(*found: _Break) -> _Break:
+    return max(found, key=lambda each: each[1].started_ns if each[1] else -1)
 
 
 def _label(run: StoredRun) -> str:
