@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -75,7 +76,7 @@ def results_of(rng: np.random.Generator, traffic: Traffic, count: int, start: in
             "version": texts(number // traffic.release_every),
             "category": texts(category),
             "user": texts(start + user, traffic.user_ids),
-            "score": passed.astype(np.float64),
+            "label": texts(np.where(passed, "pass", "fail")),
             "error": texts(user, erred),
             "task_error": texts(user, crashed),
         }
@@ -150,26 +151,32 @@ def share_naming(found: list[tuple[int, Incident | None]], category: str | None)
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", type=int, default=50, help="for each figure")
-    streams, targets = parser.parse_args().streams, Targets()
-    usual = Traffic()
+    parser.add_argument("--seed", type=int, default=2000, help="the rule was tuned on 0 and 1")
+    given, targets, usual = parser.parse_args(), Targets(), Traffic()
+    streams = given.streams
+    false_in, falls_in = partial(false_alerts, seed=given.seed), partial(falls, seed=given.seed + 1)
 
     print(f"{'Traffic':<45} False alerts in 100,000   Results until 90% to 80% fires")
     figures = {}
     for name, traffic in TRAFFIC.items():
-        delay = mean_delay(falls(traffic, replace(traffic, pass_rate=0.8), streams))
-        figures[traffic] = false_alerts(traffic, streams, 100_000), delay
+        delay = mean_delay(falls_in(traffic, replace(traffic, pass_rate=0.8), streams))
+        figures[traffic] = false_in(traffic, streams, 100_000), delay
         print(f"{name:<45} {figures[traffic][0]:>23.2f} {delay:>32,.0f}", flush=True)
     false = [each for each, _ in figures.values()]
     for rate in (0.5, 0.99):
-        false.append(false_alerts(replace(usual, pass_rate=rate), streams, 100_000))
+        false.append(false_in(replace(usual, pass_rate=rate), streams, 100_000))
         print(f"At a pass rate of {rate:.0%}: {false[-1]:.2f} false alerts in 100,000", flush=True)
-    false.append(false_alerts(usual, 10 * streams, 2000))
+    false.append(false_in(usual, 10 * streams, 2000))
     print(f"In a stream's first 2,000 results: {false[-1]:.2f} false alerts in 100,000")
     for before, rate in ((2000, 0.8), (10_000, 0.7), (10_000, 0.5)):
-        delay = mean_delay(falls(usual, replace(usual, pass_rate=rate), streams, before))
+        delay = mean_delay(falls_in(usual, replace(usual, pass_rate=rate), streams, before))
         print(f"To {rate:.0%}, after {before:,} good results: fires after {delay:,.0f}", flush=True)
-    in_one = falls(usual, replace(usual, category_rate=0.6), streams)
-    in_all = falls(usual, replace(usual, pass_rate=0.8), streams)
+    for before in (200, 500):
+        found = falls_in(usual, replace(usual, pass_rate=0.8), streams, before)
+        share = np.mean([each is not None for _, each in found])
+        print(f"To 80%, after {before} good results: {share:.0%} of streams fire within {GIVE_UP:,}")
+    in_one = falls_in(usual, replace(usual, category_rate=0.6), streams)
+    in_all = falls_in(usual, replace(usual, pass_rate=0.8), streams)
     named = share_naming(in_one, str(FALLING_CATEGORY))
     print(f"A category with a fifth of the results falls to 60%: fires after {mean_delay(in_one):,.0f}")
     print(f"A fall in all categories is put down to one in {1 - share_naming(in_all, None):.0%} of streams")

@@ -14,6 +14,7 @@ from signaldb_core.records import columns, identity
 from signaldb_core.records.columns import TASK_ERROR
 from signaldb_core.times import HOUR, MINUTE, SECOND
 from signaldb_store import tables
+from signaldb_store.monitors import watching
 from signaldb_store.monitors.board import MonitorBoard, expire_alerts
 from signaldb_store.monitors.schedule import MonitorSchedule
 from signaldb_store.monitors.watching import MonitorLook
@@ -174,13 +175,35 @@ def test_results_count_once_in_any_order_whenever_the_job_looks(tenant):
 
 
 def test_a_backfill_moves_no_reference_but_a_nightly_judge_counts(tenant):
-    tenant.put(traffic(400, 0.9, ago(5)))
+    tenant.put(traffic(400, 0.9, ago(15)))
     look(tenant, HOUR)
     tenant.put(traffic(300, 0.1, ago(20)) + traffic(300, 0.1, ago(20), name="Nightly"))
     look(tenant, HOUR)
     assert (observed(tenant), alerts(tenant)) == (400, [])
     [nightly] = tenant.get("/monitors", evaluator="Nightly")["monitors"]
     assert nightly["figures"][0]["reference"] == 0.1
+
+
+@pytest.mark.parametrize(("few", "counted"), [(20_000, 700), (50, 500)])
+def test_results_that_are_hours_late_count_where_results_are_few(tenant, monkeypatch, few, counted):
+    monkeypatch.setattr(watching, "_FEW_RESULTS", few)
+    tenant.put(traffic(400, 0.9, ago(8)) + traffic(100, 0.9, ago(3)))
+    look(tenant, HOUR)
+    tenant.put(traffic(200, 0.3, ago(4), version="v2"))  # From a Collector that was down.
+    look(tenant, HOUR)
+    assert observed(tenant) == counted
+    assert [(each["version"], each["after"]) for each in alerts(tenant)] == [("v2", 0.3)] * (counted == 700)
+
+
+def test_a_crash_alert_opens_the_crashes_and_not_every_failure(tenant):
+    crashes = traffic(
+        150, 0, ago(2), gap_ns=2 * SECOND, kind=TASK_ERROR, name=None, score=None, task_error="x"
+    )
+    tenant.put(traffic(400, 0.5, ago(3)) + traffic(300, 0.5, ago(2)) + crashes)
+    look(tenant)
+    [alert] = alerts(tenant)
+    listed = tenant.get("/evals/traces", **alert["traces"], limit=200)["traces"]
+    assert {each["trace_id"] for each in listed} == {each["trace_id"] for each in crashes}
 
 
 def test_results_of_a_run_never_count_even_while_they_wait_for_it(tenant):

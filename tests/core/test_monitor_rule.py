@@ -45,10 +45,10 @@ class Stream:
     def coins(self, count, rate):
         return (self.rng.random(count) < rate).astype(float)
 
-    def send(self, score, **columns):
+    def send(self, score, gap_ns=SECOND, **columns):
         """Gives the firing alert, if there is one."""
         count = len(score)
-        time_ns, self.now_ns = self.now_ns + np.arange(count) * SECOND, self.now_ns + count * SECOND
+        time_ns, self.now_ns = self.now_ns + np.arange(count) * gap_ns, self.now_ns + count * gap_ns
         given = {"agent": "agent", "name": self.key.evaluator, "version": "v1"} | columns
         given = {name: [value] * count if np.isscalar(value) else value for name, value in given.items()}
         self.observer.add(
@@ -151,6 +151,42 @@ def test_a_figure_that_stays_a_little_worse_does_not_flap():
     for rate in [0.83] * 50 + [0.9] * 10:
         stream.send(stream.coins(200, rate))
     assert stream.events == ["firing", "recovered"]
+
+
+def test_feedback_that_is_only_ever_bad_has_not_fallen():
+    stream = Stream("Thumbs")
+    assert not stream.send(np.zeros(3000))
+    assert not stream.send(stream.coins(5000, 0.9))
+    assert stream.send(np.zeros(300))
+
+
+@pytest.mark.parametrize(("days", "before"), [(3, None), (9, pytest.approx(0.95, abs=0.02))])
+def test_an_improvement_that_lasts_a_week_becomes_the_reference(days, before):
+    stream = Stream()
+    stream.send(stream.coins(11_000, 0.7))
+    stream.send(stream.coins(200 * days, 0.95), DAY // 200)
+    alert = stream.send(stream.coins(600, 0.75))
+    assert (alert and alert.before) == before
+
+
+@pytest.mark.parametrize(
+    ("direction", "before", "after"),
+    [("higher", 1, 0.6), ("lower", 0, 0.4), ("lower", 3, 9), ("higher", 5, 4)],
+)
+def test_scores_that_were_all_the_same_can_get_worse(direction, before, after):
+    stream = Stream(direction=direction)
+    assert not stream.send(np.full(2000, float(before)))
+    alert = stream.send(np.full(400, float(after)))
+    assert (alert.figure, alert.before, alert.after) == ("mean", before, pytest.approx(after))
+
+
+def test_an_alert_leaves_a_replaced_version_if_the_next_is_as_bad():
+    stream = Stream()
+    stream.send(stream.coins(2000, 0.9))
+    assert stream.send(stream.coins(2000, 0.5), version="v2").version == "v2"
+    alert = stream.send(stream.coins(600, 0.5), version="v3")
+    assert "version" not in alert.traces and [each.version for each in alert.slices] == ["v3"]
+    assert stream.events == ["firing"]
 
 
 def test_an_alert_whose_results_stop_resolves_after_a_week():

@@ -109,6 +109,10 @@ def scores(passes, fails, *others, times=30):
         (scores(6, 4), scores(9, 1), {"direction": "lower"}, 1),
         (scores(9, 1), scores(7, 3, times=10), {}, 3),
         (scores(9, 1), scores(0, 10, times=1), {}, 3),
+        (scores(10, 0), scores(19, 1), {}, 3),  # Too small a fall for an alert,
+        (scores(9, 1, times=10), scores(8, 2), {}, 3),  # and too young a reference.
+        (scores(0, 10), scores(0, 10), {}, 3),
+        (scores(9, 1, {"name": "B", "score": 1.0}), [*scores(9, 1), {"name": "B", "score": 1.0}], {}, 3),
         (scores(9, 1), [], {}, 3),
         ([], scores(9, 1), {}, 3),
         ([], [], {}, 3),

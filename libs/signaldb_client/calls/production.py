@@ -19,6 +19,7 @@ class ProductionCalls(Connection):
         evaluator: str | None = None,
         failing: bool = False,
         errors: bool = False,
+        crashed: bool = False,
         start: str = "now-30d",
         end: str = "now",
         limit: int = 50,
@@ -26,7 +27,7 @@ class ProductionCalls(Connection):
     ) -> ScoredTraceList:
         """Newest first. Give the answer's `next_cursor` as `cursor` for the next page."""
         whose: Params = {"agent": agent, "version": version, "category": category, "evaluator": evaluator}
-        which: Params = {"failing": failing, "errors": errors, "from": start, "to": end}
+        which: Params = {"failing": failing, "errors": errors, "crashed": crashed, "from": start, "to": end}
         return self._call(
             ScoredTraceList, "GET", "/evals/traces", {**whose, **which, "limit": limit, "cursor": cursor}
         )

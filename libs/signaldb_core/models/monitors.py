@@ -59,6 +59,12 @@ class MonitoredFigure(Answer):
     current: float | None = Field(description="Of the last 200 observations, or in a check of its range.")
     results: int = Field(description="How many traces `current` rests on.")
     evidence: float = Field(description="How far the CUSUM is on its way to firing, from 0 to 1.")
+    previous_results: int = Field(default=0, description="In a check: the traces in the range before.")
+    worse_than: float | None = Field(
+        default=None,
+        description="In a check: the figure of the range before, or the reference, if it is clearly better.",
+    )
+    can_fall: bool = Field(default=True, description="False if its reference is about the worst there is.")
     direction_in_doubt: bool = Field(default=False, description="Nothing says which way is better.")
 
 

@@ -18,6 +18,7 @@ class TraceFilter(Request):
     evaluator: Text | None = Field(default=None, description="Also narrows `failing` and `errors`.")
     failing: bool = Field(default=False, description="A verdict is a fail, or the agent crashed.")
     errors: bool = Field(default=False, description="An evaluator itself failed.")
+    crashed: bool = Field(default=False, description="The agent crashed.")
     start: Text = Field(default="now-30d", alias="from")
     end: Text = Field(default="now", alias="to")
 

@@ -93,9 +93,12 @@ class Watchpost:
         return old.resolved("recovered" if self._is_live(old.alert, now_ns) else "stopped", now_ns)
 
     def _is_rolled_back(self, old: AlertRecord, found: Incident, now_ns: int) -> bool:
-        """Then the alert goes on naming that version while the figure of all results comes back."""
+        """Then the alert goes on naming that version while the figure of all results comes back.
+
+        It does not if the version that took its place fires too.
+        """
         return (
-            found.where.version is None
+            all(each.version is None for each in (found.where, *found.others))
             and old.alert.version is not None
             and not self._is_live(old.alert, now_ns)
         )
@@ -113,7 +116,7 @@ class Watchpost:
             traces |= {"from": _moment(found.since_ns - STOPPED_NS), "to": _moment(found.since_ns + 10**9)}
         else:
             # A mean can fall while every trace passes.
-            which = {"mean": "", "judge_errors": "errors"}.get(found.figure, "failing")
+            which = {"mean": "", "judge_errors": "errors", "crashes": "crashed"}.get(found.figure, "failing")
             traces |= {which: which and "true", "from": _moment(found.since_ns), "to": "now"}
         alert = Alert(
             id=old.alert.id if old else secrets.token_hex(8),

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
+from signaldb_core.times import DAY
+
 BLOCK = 20
 FIRES_AT, RECOVERS_AT = 7.5, 5.0
 # The most that one block's observations from one hour can add, so that no short burst fires it.
@@ -28,6 +30,9 @@ _FIRST_ERRORS, _LAST_ERRORS = 2.8, 1.3
 # The variance of blocks as a multiple of independent coins'. It is taken to be this until enough are seen.
 _USUAL_DISPERSION, _USUAL_BLOCKS, _LEAST_DISPERSION = 1.6, 20, 0.5
 _RECENT_BLOCKS = 10
+# An improvement becomes the reference once it has lasted through a whole cycle of the traffic.
+_LASTING_NS, _LASTING_BLOCKS = 7 * DAY, 10
+_WORST_LOSS = 0.98  # A reference beyond this has no room to fall.
 
 
 class Stretch(NamedTuple):
@@ -126,7 +131,7 @@ class Level:
     @classmethod
     def at(cls, learnt_from: Stretch, bound: float, dispersion: float, min_change: float) -> "Level":
         # Against a reference of no failures at all, a handful would be proof.
-        usual = min(max(bound, min(min_change, 0.05) / 2), 0.98)
+        usual = min(max(bound, min(min_change, 0.05) / 2), _WORST_LOSS)
         # Evidence grows once the loss is about halfway to `worse`.
         worse = min(usual + 2 * min_change, usual + 0.9 * (1 - usual))
         falling = Weights.between(usual, worse, dispersion)
@@ -137,6 +142,10 @@ class Level:
             BLOCK * worse + _MOST_DEVIATIONS * math.sqrt(BLOCK * worse * (1 - worse)),
         )
         return cls(learnt_from, bound, dispersion, falling, recovering, most_loss)
+
+    @property
+    def can_fall(self) -> bool:
+        return self.bound <= _WORST_LOSS
 
     @property
     def usual_loss(self) -> float:
@@ -163,6 +172,7 @@ class Cusum:
     sample: LossSample = _NO_SAMPLE
     calm_sample: LossSample = _NO_SAMPLE  # As it was before `rise`, which may hold a fall.
     next_look: int = FIRST_BLOCKS
+    gain: LossSample = _NO_SAMPLE  # The last blocks, while together they beat the reference.
 
     def add(self, stretch: Stretch, min_change: float, held_to: Level | None = None) -> None:
         """Take observations from one hour that fit in the block. With `held_to` it learns nothing itself."""
@@ -178,10 +188,12 @@ class Cusum:
         if 1 < len(self.cut_losses) <= BURST_BLOCKS and max(self.cut_losses) > _BURST_LOSS:
             self.rise = self.rise.then(block)
             return
-        if level:
+        if level and level.can_fall:
             self._weigh(block, block.loss if len(self.cut_losses) == _OUTAGE_BLOCKS else loss, level)
         if not held_to and self.next_look <= LAST_BLOCKS:
             self._learn(block._replace(loss=loss), min_change)
+        if level and not held_to:
+            self._follow_gain(block._replace(loss=loss), level, min_change)
 
     def calm(self) -> None:
         self.evidence, self.firing, self.rise = 0.0, False, _NOTHING
@@ -245,6 +257,19 @@ class Cusum:
             if self.sample.size >= self.next_look:
                 self._look(min_change)
 
+    def _follow_gain(self, block: Stretch, level: Level, min_change: float) -> None:
+        """Or a fall from a better level to the first one would never be noticed."""
+        gain = self.gain = self.gain.then(block)
+        if gain.size < _LASTING_BLOCKS:
+            return
+        if self.firing or gain.mean > level.usual_loss - min_change:
+            self.gain = _NO_SAMPLE
+        elif block.first_ns - gain.blocks.first_ns >= _LASTING_NS and not self.evidence:
+            count = gain.blocks.observations / gain.dispersion
+            if _wilson_bound(gain.mean, count, _FIRST_ERRORS) < level.usual_loss:
+                self.sample, self.calm_sample, self.gain = gain, gain, _NO_SAMPLE
+                self._look(min_change)
+
     def _look(self, min_change: float) -> None:
         sample, learnt, dispersion = self.sample, self.sample.blocks, self.sample.dispersion
         self.next_look = max(min(math.ceil(sample.size * _GROWTH), LAST_BLOCKS), sample.size + 1)
@@ -255,6 +280,8 @@ class Cusum:
         if self.level and self.level.bound < bound:
             learnt, bound = self.level.learnt_from, self.level.bound
         self.level = Level.at(learnt, bound, dispersion, min_change)
+        if not self.level.can_fall:  # What is broken from the start must not spoil its later reference.
+            self.sample, self.calm_sample, self.next_look = _NO_SAMPLE, _NO_SAMPLE, FIRST_BLOCKS
 
 
 def _wilson_bound(mean: float, count: float, standard_errors: float) -> float:

@@ -8,6 +8,7 @@ from signaldb_core.models.monitors import Monitor, MonitoredFigure, MonitorStatu
 from signaldb_core.monitors.alerting import Watchpost, as_of
 from signaldb_core.monitors.cusum import FIRES_AT, Stretch
 from signaldb_core.monitors.state import FIGURES, ChartName, MonitorKey
+from signaldb_core.monitors.windows import WindowFigures
 from signaldb_core.times import to_datetime
 
 
@@ -15,20 +16,24 @@ def described(
     post: Watchpost,
     is_firing: bool,
     now_ns: int,
-    in_window: Mapping[tuple[MonitorKey, ChartName], Stretch] | None = None,
+    in_window: Mapping[tuple[MonitorKey, ChartName], WindowFigures] | None = None,
 ) -> Monitor:
     """`in_window` gives the `current` figures, which are otherwise those of the last blocks."""
     key, state = post.key, post.state
     figures: dict[WatchedFigure, MonitoredFigure] = {}
     for name, figure in FIGURES.items():
-        if name not in state.charts:
+        if name not in state.charts or state.repeats_pass_rate(key.evaluator, name):
             continue
         cusum = state.charts[name].whole.cusum
         reference = cusum.level.learnt_from if cusum.level else Stretch()
-        current = reduce(Stretch.then, cusum.recent, Stretch()).then(cusum.block)
-        current = current if in_window is None else in_window.get((key, name), Stretch())
+        recent = reduce(Stretch.then, cusum.recent, Stretch()).then(cusum.block)
+        sums = (in_window or {}).get((key, name), WindowFigures())
+        current = recent if in_window is None else sums.current
+        worse_than = sums.worse_than(reference, state.min_change)
+        if other := figures.get(figure):  # The mean's other way.
+            worse_than = other.worse_than = other.worse_than if worse_than is None else worse_than
         evidence = 1.0 if cusum.firing else cusum.evidence / FIRES_AT
-        if figure not in figures or evidence > figures[figure].evidence:
+        if not other or evidence > other.evidence:
             figures[figure] = MonitoredFigure(
                 figure=figure,
                 reference=reference.figure,
@@ -36,6 +41,9 @@ def described(
                 current=current.figure,
                 results=current.traces,
                 evidence=evidence,
+                previous_results=sums.previous.traces,
+                worse_than=worse_than,
+                can_fall=not cusum.level or cusum.level.can_fall,
                 direction_in_doubt=figure == "mean" and state.is_direction_in_doubt(key.evaluator),
             )
     status: MonitorStatus = (

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from signaldb_core.monitors.charts import ControlChart, Observations
-from signaldb_core.monitors.cusum import Stretch
 from signaldb_core.monitors.state import MAX_MONITORS, OF_SCORES, ChartName, MonitorKey, MonitorState
+from signaldb_core.monitors.windows import WindowFigures
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats, Ints
 from signaldb_core.scoring import doubts
@@ -38,8 +38,8 @@ class Observer:
     new_state: Callable[[MonitorKey], MonitorState | None]
     # If set, `in_window` adds up each chart's traces in this range, whether they are new or not.
     window: tuple[int, int] | None = None
-    in_window: dict[tuple[MonitorKey, ChartName], Stretch] = field(
-        default_factory=lambda: defaultdict(Stretch)
+    in_window: dict[tuple[MonitorKey, ChartName], WindowFigures] = field(
+        default_factory=lambda: defaultdict(WindowFigures)
     )
 
     def add(self, results: pa.Table) -> None:
@@ -94,13 +94,13 @@ class Observer:
         for chart, values, (best, worst) in _figures(key.evaluator, state, rows, chosen, unit):
             known = ~np.isnan(values)
             if self.window:
-                inside = values[known & (time_ns >= self.window[0]) & (time_ns <= self.window[1])]
-                more = Stretch(len(inside), 0, len(inside), float(inside.sum()))
-                self.in_window[key, chart] = self.in_window[key, chart].then(more)
+                sums = self.in_window[key, chart]
+                sums.add(time_ns[known], values[known], (best, worst), self.window, state.start_ns)
             if (wanted := known & is_new).any():
                 loss = np.clip((values[wanted] - best) / (worst - best), 0, 1)
                 found = traces.observations(first[wanted], loss, values[wanted], state.has_many_users)
-                if chart == "judge_errors":  # They are the judge's fault, whatever it was judging.
+                # Errors are the judge's fault, whatever it was judging.
+                if chart == "judge_errors" or state.repeats_pass_rate(key.evaluator, chart):
                     none = np.full(len(found.loss), -1)
                     found = found._replace(version=none, category=none)
                 state.charts.setdefault(chart, ControlChart()).add(found, state.min_change)
@@ -178,14 +178,20 @@ def _read_evaluators(results: pa.Table, states: Mapping[str, MonitorState]) -> N
 
 
 def _meaning(state: MonitorState, evaluator: str) -> object:
-    return state.rule.direction, _scale(state), state.is_direction_in_doubt(evaluator)
+    return state.rule.direction, _scale(state, evaluator), state.is_direction_in_doubt(evaluator)
 
 
-def _scale(state: MonitorState) -> Scale:
+def _scale(state: MonitorState, evaluator: str) -> Scale:
     rule = state.rule
     low, high = (min(max(end, -_LARGEST), _LARGEST) for end in rule.scale)
     is_unit = (rule.scale_assumed and doubts.is_about_unit(rule.scale)) or high - low < 1 / _LARGEST
-    return (0.0, 1.0) if is_unit else (low, high)
+    if is_unit:
+        return 0.0, 1.0
+    # Scores that were all the same lie at one end of their scale, and need room to get worse.
+    if rule.scale_assumed and state.seen and state.seen[0] == state.seen[1]:
+        either = not rule.sign or state.is_direction_in_doubt(evaluator)
+        return low * (1 + (either or rule.sign > 0)), high * (1 + (either or rule.sign < 0))
+    return low, high
 
 
 def _figures(
@@ -205,19 +211,16 @@ def _figures(
     # Crashes have a chart of their own, so that one incident does not raise an alert for each evaluator.
     rule, in_doubt, alive = state.rule, state.is_direction_in_doubt(evaluator), rows.survived[chosen]
     verdict, stated, score = rows.verdict[chosen], rows.stated[chosen], rows.score[chosen]
-    by_score = bool(rule.sign) and not (in_doubt or doubts.threshold_in_doubt(rule))
-    counts = alive & (verdict != NO_VERDICT) & (stated | by_score)
+    counts = alive & (verdict != NO_VERDICT) & (stated | state.judges_by_score(evaluator))
     if doubts.answers_in_doubt(evaluator, rule):  # `yes` may be the bad answer, so it is only a number.
         answers = rows.yes_or_no[chosen]
         counts, stated = counts & ~answers, stated & ~answers
         score = np.where(answers & np.isnan(score), verdict == PASS, score)
     yield "pass_rate", np.where(any_of(counts), ~any_of(counts & (verdict == FAIL)), np.nan), (1, 0)
 
-    # The mean of scores that are all 0 or 1 would repeat the pass rate.
-    if state.has_fractions or not by_score:
-        score = np.where(alive & ~stated, np.clip(score, -_LARGEST, _LARGEST), np.nan)
-        means, scale = arrays.group_means(unit, size, score), _scale(state)
-        if in_doubt or rule.sign >= 0:
-            yield "mean_down", means, (scale[1], scale[0])
-        if in_doubt or rule.sign <= 0:
-            yield "mean_up", means, scale
+    score = np.where(alive & ~stated, np.clip(score, -_LARGEST, _LARGEST), np.nan)
+    means, scale = arrays.group_means(unit, size, score), _scale(state, evaluator)
+    if in_doubt or rule.sign >= 0:
+        yield "mean_down", means, (scale[1], scale[0])
+    if in_doubt or rule.sign <= 0:
+        yield "mean_up", means, scale

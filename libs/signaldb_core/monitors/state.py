@@ -12,7 +12,7 @@ from signaldb_core.models.base import Direction
 from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_core.monitors.charts import ControlChart
 from signaldb_core.monitors.silence import Pulse
-from signaldb_core.scoring.doubts import sounds_lower
+from signaldb_core.scoring.doubts import sounds_lower, threshold_in_doubt
 from signaldb_core.scoring.pass_rule import Rule, rule_for
 from signaldb_core.scoring.scales import Scale
 
@@ -72,6 +72,14 @@ class MonitorState:
 
     def is_direction_in_doubt(self, evaluator: str) -> bool:
         return not (self.settings.direction or self.direction) and sounds_lower(evaluator)
+
+    def judges_by_score(self, evaluator: str) -> bool:
+        rule = self.rule
+        return bool(rule.sign) and not (self.is_direction_in_doubt(evaluator) or threshold_in_doubt(rule))
+
+    def repeats_pass_rate(self, evaluator: str, chart: ChartName) -> bool:
+        """A mean of scores that are all 0 or 1. It only learns, for the day when the first 0.6 comes."""
+        return FIGURES[chart] == "mean" and not self.has_fractions and self.judges_by_score(evaluator)
 
     def encode(self) -> str:
         return _codec().dump_json(self, exclude_defaults=True).decode()

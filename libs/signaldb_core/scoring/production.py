@@ -64,6 +64,8 @@ class JudgedTraces:
             found = found & is_wanted[category][rows.case]
         if wanted.failing:
             found = found & in_trial(rows.crashed | (own & (rows.verdict == FAIL)))
+        if wanted.crashed:
+            found = found & in_trial(rows.crashed)
         return found & in_trial(own & rows.errored) if wanted.errors else found
 
     @lazy

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from signaldb_core.errors import BadData
 from signaldb_core.models.alerts import Alert, WatchedFigure
 from signaldb_core.models.monitors import Monitor, MonitoredFigure
-from signaldb_core.present.alerts import FIGURE_NAMES, subject
+from signaldb_core.present.alerts import FIGURE_NAMES, subject, value
 from signaldb_core.present.formatting import count
 from signaldb_core.times import from_datetime, parse_window
 from signaldb_harness.drift.answer import EXIT_CODES, Drift, ScoreDrift, Status
@@ -53,16 +53,22 @@ def score_drift(
         for figure in monitor.figures:
             if figure.figure != "crashes" or figure.reference or figure.current:
                 scores.append(_score(monitor, figure, alerts))
-            if figure.evidence >= _SUSPECT_EVIDENCE and not alerts:
-                unsure.append(f"{who}: its {FIGURE_NAMES[figure.figure]} may be getting worse.")
+            if not alerts and (doubt := _doubt(figure)):
+                unsure.append(f"{who}: {FIGURE_NAMES[figure.figure]} {doubt}.")
         if monitor.evaluator is None or not (monitor.first_result_at and monitor.last_result_at):
             continue
-        results = max((each.results for each in monitor.figures if each.figure in _OF_SCORES), default=0)
+        own = [each for each in monitor.figures if each.figure in _OF_SCORES]
+        if own and not any(each.can_fall for each in own):
+            notes.append(f"{who} has next to no good results, so it cannot be seen to get worse.")
+            continue
+        results = max((each.results for each in own), default=0)
         has_past = monitor.status != "learning" and from_datetime(monitor.first_result_at) < first_ns
         if has_past and results >= MIN_RESULTS:
             is_any_tested = True
         elif has_past and 2 * first_ns - last_ns <= from_datetime(monitor.last_result_at) < first_ns:
             unsure.append(f"{who} has no results in this range.")  # Silence is no sign of health.
+        elif results < MIN_RESULTS <= (previous := max((each.previous_results for each in own), default=0)):
+            unsure.append(f"{who} has {count(results, 'result')} in this range, down from {previous:,}.")
         elif results:
             lacks = f"a test takes {MIN_RESULTS}" if has_past else "no reference from before it"
             notes.append(f"{who} has {count(results, 'result')} in this range, and {lacks}.")
@@ -81,13 +87,21 @@ def score_drift(
     )
 
 
+def _doubt(figure: MonitoredFigure) -> str | None:
+    """Why a figure without an alert cannot be called stable."""
+    if figure.worse_than is not None:
+        before, after = (value(figure.figure, each) for each in (figure.worse_than, figure.current))
+        return f"went from {before} to {after}, though no alert fires"
+    return "may be getting worse" if figure.evidence >= _SUSPECT_EVIDENCE else None
+
+
 def _status(alert: Alert) -> Status:
     return "inconclusive" if alert.direction_in_doubt or alert.figure == "silence" else "drift"
 
 
 def _score(monitor: Monitor, figure: MonitoredFigure, alerts: list[Alert]) -> ScoreDrift:
-    is_known = figure.reference is not None and figure.results >= MIN_RESULTS
-    status: Status = "stable" if is_known and figure.evidence < _SUSPECT_EVIDENCE else "inconclusive"
+    is_known = figure.reference is not None and figure.results >= MIN_RESULTS and figure.can_fall
+    status: Status = "stable" if is_known and not _doubt(figure) else "inconclusive"
     for alert in alerts:
         # The alert of a pass rate stands for the mean that fell with it.
         is_covered = figure.evidence == 1 and {alert.figure, figure.figure} <= _OF_SCORES.keys()

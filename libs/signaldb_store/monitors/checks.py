@@ -9,6 +9,7 @@ from signaldb_core.monitors.alerting import Watchpost
 from signaldb_core.monitors.describing import described
 from signaldb_core.monitors.observing import Observer
 from signaldb_core.monitors.state import MonitorKey, MonitorState
+from signaldb_core.monitors.windows import previous_start
 from signaldb_core.records.record_ids import MAX_AHEAD_NS
 from signaldb_core.times import HOUR, MINUTE
 from signaldb_store.derived.read_model import ReadModel
@@ -62,9 +63,8 @@ def check(
             key: each for key, each in resumed(board, evaluators).states.items() if is_wanted(key)
         }
         hours = unread(board, hours)
-    for _, results in feed.parts(
-        sorted({each.hour: each for each in (*hours, *feed.hours(window[0]))}.values())
-    ):
+    wanted = {each.hour: each for each in (*hours, *feed.hours(previous_start(window)))}
+    for _, results in feed.parts(sorted(wanted.values())):
         if time.monotonic() > deadline:
             raise TimedOut(f"the check ran for over {MAX_SECONDS:g} seconds: narrow its range")
         observer.add(feed.counted(results))

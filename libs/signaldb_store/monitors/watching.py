@@ -6,6 +6,7 @@ look, into its *latest* state. So while an hour is open, its results may come la
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,8 @@ from signaldb_store.tables import wal_positions
 
 # An hour closes this long after its end, once it has been quiet or has kept the later ones open for long.
 _LATE_NS, _QUIET_NS, _PATIENCE_NS = HOUR, 30 * MINUTE, 6 * HOUR
+# Where results are few, late ones matter more and cost little to read again, so their hours stay open longer.
+_LATEST_NS, _FEW_RESULTS = 12 * HOUR, 20_000
 _LONGEST_OUTAGE_NS = DAY  # Of a writer whose log may still hold results.
 _FORGOTTEN_NS = 90 * DAY
 
@@ -102,7 +105,7 @@ class MonitorLook:
     def _read(self, hours: list[HourStamp]) -> Iterator[bool]:
         """Yields True when the settled states have moved, and are to be saved."""
         board, progress = self._board, self._board.progress
-        observer, closed_by = resumed(board, self._evaluators.parsed), self._closed_by()
+        observer, closed_by = resumed(board, self._evaluators.parsed), self._closed_by(hours)
         progress.folded = {
             each.hour: progress.folded[each.hour] for each in hours if each.hour in progress.folded
         }
@@ -132,11 +135,14 @@ class MonitorLook:
             else:
                 row.latest = state.encode()
 
-    def _closed_by(self) -> int:
+    def _closed_by(self, hours: Sequence[HourStamp]) -> int:
         """The first hour that is too recent to close."""
         slowest = sa.select(sa.func.min(wal_positions.c.stored_until_ns)).where(wal_positions.c.is_open)
         stored_ns = min(self._database.rows(slowest)[0][0] or self._now_ns, self._now_ns)
-        return int(max(stored_ns, self._now_ns - _LONGEST_OUTAGE_NS) - _LATE_NS) // HOUR
+        stored_ns = int(max(stored_ns, self._now_ns - _LONGEST_OUTAGE_NS))
+        since = zip(reversed(hours), accumulate(each.results for each in reversed(hours)), strict=True)
+        few_from = next((each.hour + 1 for each, results in since if results > _FEW_RESULTS), 0)
+        return min(max(few_from, (stored_ns - _LATEST_NS) // HOUR), (stored_ns - _LATE_NS) // HOUR)
 
     def _first_unquiet(self, observer: Observer, results: pa.Table) -> int:
         """The first hour that is still getting results which count, as in a backfill."""

@@ -58,6 +58,7 @@ class WantedLeads:
     spellings: Sequence[str] | None  # Of one category.
     suspects: Suspects | None
     errors: bool
+    crashed: bool
 
 
 class ScoredTraces:
@@ -161,6 +162,8 @@ def _conditions(wanted: WantedLeads) -> list[_Condition]:
         found.append(lambda table: among(table.c.category, spellings))
     if wanted.errors:
         found.append(lambda table: table.c.error.is_not(None))
+    if wanted.crashed:
+        found.append(_crashed)
     if suspects := wanted.suspects:
         found.append(lambda table: _is_suspect(table, suspects))
     return found

@@ -27,7 +27,7 @@ _TRUTHS = ("false", "true")
 def show_list(page: PageRequest) -> Response:
     start, end = page.window("now-30d")
     whose = {name: page.text(name) for name in ("agent", "version", "category", "evaluator")}
-    only = {name: page.choice(name, _TRUTHS) == "true" for name in ("failing", "errors")}
+    only = {name: page.choice(name, _TRUTHS) == "true" for name in ("failing", "errors", "crashed")}
     wanted = checked(TraceFilter, whose | only | {"from": start, "to": end})
     found, choices = traces.list_with_choices(
         page.context, wanted, limit=PAGE_SIZE, cursor=page.text("cursor")

@@ -24,6 +24,7 @@ def list_scored_traces(
     evaluator: Annotated[str | None, Query(description="Also narrows `failing` and `errors`.")] = None,
     failing: Annotated[bool, Query(description="A verdict is a fail, or the agent crashed.")] = False,
     errors: Annotated[bool, Query(description="An evaluator itself failed.")] = False,
+    crashed: Annotated[bool, Query(description="The agent crashed.")] = False,
     start: Annotated[str, Query(alias="from")] = "now-30d",
     end: Annotated[str, Query(alias="to")] = "now",
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 50,
@@ -37,6 +38,7 @@ def list_scored_traces(
         evaluator=evaluator,
         failing=failing,
         errors=errors,
+        crashed=crashed,
         start=start,
         end=end,
     )

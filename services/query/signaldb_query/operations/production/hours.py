@@ -58,6 +58,8 @@ class TalliedHours:
             counts.append(_by_hour(tallies, "fails") + _by_hour(parts, "task_errors"))
         if wanted.errors:
             counts.append(_by_hour(tallies, "errors"))
+        if wanted.crashed:
+            counts.append(_by_hour(parts, "task_errors"))
         if wanted.category:
             counts.append(self._of_category[0])
         for each in counts[1:]:
@@ -92,6 +94,7 @@ class TalliedHours:
             spellings=self._of_category[1] if wanted.category else None,
             suspects=self._suspects() if wanted.failing else None,
             errors=wanted.errors,
+            crashed=wanted.crashed,
         )
 
     def _suspects(self) -> Suspects | None:
