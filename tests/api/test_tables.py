@@ -21,6 +21,7 @@ from signaldb_core.times import HOUR
 from signaldb_query.operations.context import Context, Service
 from signaldb_query.operations.runs import exported_trials, tables
 from signaldb_store.read import exported
+from support import eval_sets
 from support.live_traffic import span_row, trace_id
 from support.tenant import Tenant
 
@@ -139,6 +140,16 @@ def test_each_of_a_trials_results_has_what_its_spans_say(tenant, client, monkeyp
     tenant.put([trial | {"name": name} for name in "EF"], spans=[answered(1, "Soon.")])
     assert told(client.table("a")) == [(name, "When?", "Soon.", 2000, 101, 0.5) for name in "EF"]
     assert told(client.table("a", evaluator="F")) == [("F", "When?", "Soon.", 2000, 101, 0.5)]
+
+
+def test_a_runs_table_hides_the_words_that_quote_a_hidden_reference(tenant, client):
+    eval_sets.create(tenant, [{"id": "x", "input": "Capital?", "reference": "Hush"}], hide_references=True)
+    said = [{"name": "E", "score": 0, "explanation": "Not Hush"}, {"name": "F", "error": "No Hush"}]
+    tenant.upload("a", [{"case_id": "x", **each} for each in said])
+    with Client(tenant.server.api_url, tenant.new_key("evals:read")) as viewer:
+        shown, whole = viewer.table("a"), client.table("a")
+    assert [str(each.to_pylist()).count("Hush") for each in (shown, whole)] == [0, 2]
+    assert shown["verdict"] == whole["verdict"] and shown["error"].null_count == 1
 
 
 def test_production_has_what_its_spans_say(tenant, client, monkeypatch):

@@ -103,6 +103,23 @@ def test_after_a_judges_outage_the_range_gives_the_scores_that_it_lacks(score, t
     assert [(each["pass_rate"], each["mean"]) for each in agent["evaluators"]] == [(1, 5)]
 
 
+def test_a_score_that_another_scorer_sent_meanwhile_is_not_doubled(score, tenant):
+    tenant.put(spans=[span_row(1), span_row(2)])
+
+    def reply(seen):
+        if len(model.seen) == 1:
+            tenant.put([{"name": "judge", "score": 1, "trace_id": trace_id(1)}])
+        return chat("VERDICT: excellent")
+
+    with MockServer(reply) as model:
+        judge = ["--checks", '{"judge": "Helpful?"}', "--judge-model", "m", "--judge-base-url", model.url]
+        assert "Dropped 1 of the scores" in score(judges=judge).err
+    assert sorted((row["trace_id"], row["score"]) for row in stored(tenant)) == [
+        (trace_id(1), 1),
+        (trace_id(2), 5),
+    ]
+
+
 def test_the_sample_is_stable_and_a_larger_one_adds_to_it(score, tenant):
     chance = random.Random(1)
     assert 900 < sum(scorer.is_sampled(trace_id(chance.getrandbits(128)), 0.1) for _ in range(10_000)) < 1100

@@ -1,7 +1,7 @@
 """Takes a sample of the arriving traces, has each graded once it is complete, and sends the scores."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +18,7 @@ from signaldb_core.models.arrivals import (
     ScoredEvaluator,
     ScoringSummary,
     TraceAnswer,
+    TraceAnswers,
 )
 from signaldb_core.models.scores import NewScore
 from signaldb_harness.production.grading import Grader
@@ -125,11 +126,16 @@ class TraceScorer:
             self._state.arrived(sampled, found.cursor)
         return found.more
 
-    def _score(self, trace_ids: list[str]) -> None:
-        agent, settle, ready = self._wanted.agent, self._wanted.settle, []
+    def _answers(self, trace_ids: list[str], settle: float) -> Iterator[TraceAnswers]:
         for start in range(0, len(trace_ids), MAX_ANSWERS):
             some = trace_ids[start : start + MAX_ANSWERS]
-            found = self._patiently(partial(self._client.answers, some, agent=agent, settle=settle))
+            yield self._patiently(
+                partial(self._client.answers, some, agent=self._wanted.agent, settle=settle)
+            )
+
+    def _score(self, trace_ids: list[str]) -> None:
+        ready = []
+        for found in self._answers(trace_ids, self._wanted.settle):
             ready += [each for each in found.answers if self._grader.lacking(each)]
             scored = [each.trace_id for each in found.answers if not self._grader.lacking(each)]
             self._state.put_off(found.waiting)
@@ -160,6 +166,12 @@ class TraceScorer:
 
     def _send(self) -> None:
         while unsent := self._state.unsent():
+            if late := self._overtaken(unsent):
+                self._state.sent(late)
+                self._say(
+                    f"Dropped {len(late):,} of the scores, whose traces had got that evaluator's meanwhile."
+                )
+                continue
             numbers = list(unsent)
             try:
                 self._patiently(partial(self._client.add_scores, list(unsent.values())))
@@ -172,6 +184,13 @@ class TraceScorer:
                     f"Dropped {len(numbers):,} of the scores, whose traces proved to be an offline run's."
                 )
             self._state.sent(numbers)
+
+    def _overtaken(self, scores: Mapping[int, NewScore]) -> list[int]:
+        """A judge takes a while, in which another scorer may have sent its own score."""
+        trace_ids = list({each.trace_id for each in scores.values()})
+        answers = (each for found in self._answers(trace_ids, 0) for each in found.answers)
+        stored = {(each.trace_id, name) for each in answers for name in each.scored_by}
+        return [number for number, each in scores.items() if (each.trace_id, each.name) in stored]
 
     def _patiently(self, call: Callable[[], _T]) -> _T:
         """Waits out an outage of any length. A refusal, as of a revoked key, is raised."""
