@@ -114,7 +114,7 @@ def test_in_production_a_trace_is_a_trial(tenant):
     assert (found["task_errors"], found["pass_rate"], found["trial_pass_rate"]) == (2, 5 / 6, 1 / 4)
 
 
-@pytest.mark.slow
+@pytest.mark.skipif("not config.getoption('full')", reason="only with --full do shared servers run the job")
 def test_the_writers_job_builds_the_read_model_unasked(tenant):
     tenant.upload("r", [{"case_id": "a", "name": "Correct", "score": 1}])
     tallies = tables.tallies

@@ -28,6 +28,7 @@ from signaldb_core.records import arrays, columns
 from signaldb_core.records.batch import Batch
 from signaldb_core.scoring.pass_rule import rules_for
 from signaldb_core.scoring.scored_run import ScoredRun
+from signaldb_core.semconv import AGENT_NAME, AGENT_VERSION
 from signaldb_ingest.pipeline import for_writer, read_upload
 from signaldb_ingest.upload import UploadedRun, ingest_id_of
 from signaldb_query.operations.context import Context, Permission
@@ -247,7 +248,10 @@ def _traced_agent(context: Context, results: pa.Table) -> dict[str, str]:
             said = orjson.loads(span["resource_attributes"] or "{}") | orjson.loads(
                 span["attributes"] or "{}"
             )
-            for name, key in (("agent", "name"), ("version", "version")):
-                if value := said.get(f"gen_ai.agent.{key}") or said.get(f"service.{key}"):
+            for name, own, fallback in (
+                ("agent", AGENT_NAME, "service.name"),
+                ("version", AGENT_VERSION, "service.version"),
+            ):
+                if value := said.get(own) or said.get(fallback):
                     seen[name][str(value)] += 1
     return {name: counts.most_common(1)[0][0] for name, counts in seen.items() if counts}
