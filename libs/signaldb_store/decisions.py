@@ -12,7 +12,7 @@ from signaldb_core.models.gate import Decision
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among
 from signaldb_store.read.runs import StoredRun
-from signaldb_store.tables import decisions, place_values, runs, within
+from signaldb_store.tables import decisions, key_values, runs, within
 
 MAX_DECISIONS = 100  # For each run.
 _NEWEST_FIRST = (decisions.c.decided_ns.desc(), decisions.c.digest)
@@ -66,7 +66,7 @@ class Decisions:
                 digest=digest,
                 baseline=baseline.run,
                 decision=decision,
-                **place_values(key),
+                **key_values(key),
                 **latest,
             )
             connection.execute(new.on_conflict_do_update(index_elements=decisions.primary_key, set_=latest))

@@ -9,7 +9,7 @@ from signaldb_core.models.evaluators import EvaluatorSettings
 from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import evaluator_settings as table
-from signaldb_store.tables import place_values, within
+from signaldb_store.tables import key_values, within
 
 
 class Evaluators:
@@ -44,7 +44,7 @@ class Evaluators:
                 )
             if settings.model_dump(exclude_none=True):
                 body = {"settings": settings.model_dump_json(exclude_none=True)}
-                statement = insert(table).values(name=name, **place_values(dataset_key), **body)
+                statement = insert(table).values(name=name, **key_values(dataset_key), **body)
                 connection.execute(
                     statement.on_conflict_do_update(index_elements=table.primary_key, set_=body)
                 )

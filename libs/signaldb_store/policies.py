@@ -13,7 +13,7 @@ from signaldb_core.errors import Conflict, Invalid
 from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql
-from signaldb_store.tables import place_values, policies, within
+from signaldb_store.tables import key_values, policies, within
 
 MAX_POLICIES = 1_000  # For each dataset.
 
@@ -70,7 +70,7 @@ class Policies:
             if connection.execute(others).scalar_one() >= MAX_POLICIES:
                 raise Invalid(f"a dataset may hold the policies of {MAX_POLICIES:,} agents: delete one first")
             latest = {"policy": policy, "updated_ns": row.updated_ns}
-            new = insert(policies).values(agent=agent, **place_values(dataset_key), **latest)
+            new = insert(policies).values(agent=agent, **key_values(dataset_key), **latest)
             connection.execute(new.on_conflict_do_update(index_elements=policies.primary_key, set_=latest))
             if stored != policy:
                 detail = f"revision {_revision(stored)} to {row.revision}: {_changed_keys(stored, policy)}"

@@ -21,7 +21,7 @@ from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among
 from signaldb_store.read.production import counted
-from signaldb_store.tables import place_values, reviews, runs, within
+from signaldb_store.tables import key_values, reviews, runs, within
 from signaldb_store.tables import review_queues as queues
 
 MAX_QUEUES = 1_000  # For each dataset.
@@ -41,7 +41,7 @@ class Contents(BaseModel):
     items: list[Item]  # The units' items, in the order in which people get them.
 
 
-class Turns(BaseModel):
+class QueueTurns(BaseModel):
     """By each actor's id, the item that they hold and until when, and those that they skipped."""
 
     held: dict[str, tuple[Item, int]] = {}
@@ -59,7 +59,7 @@ class StoredQueue:
     baseline: int | None
     created_ns: int
     contents: Contents
-    turns: Turns
+    turns: QueueTurns
 
     @property
     def skipped(self) -> set[Item]:
@@ -94,7 +94,7 @@ class Queues:
                 raise NotFound("the run was deleted while the queue was being drawn")
             row = {name: getattr(queue, name) for name in queue.__slots__}
             row |= {name: row[name].model_dump_json() for name in ("contents", "turns")}
-            connection.execute(queues.insert().values(**row, **place_values(dataset_key)))
+            connection.execute(queues.insert().values(**row, **key_values(dataset_key)))
             detail = f"{queue.kind}, {len(queue.contents.items):,} items"
             audit.record(connection, dataset_key, by, "queue.create", queue.name, detail)
 
@@ -145,7 +145,7 @@ class Queues:
         with self._database.write([dataset_key.tenant]) as connection:
             # DuckDB's writes take turns anyway.
             rows = connection.execute(beside.with_for_update() if self._database.is_server else beside)
-            turns = {(row.name, row.created_ns): Turns.model_validate_json(row.turns) for row in rows}
+            turns = {(row.name, row.created_ns): QueueTurns.model_validate_json(row.turns) for row in rows}
             if (own := turns.get((name, queue.created_ns))) is None:
                 raise _unknown(name)
             # Only now: whoever has let go of an item stored their review of it before.
@@ -207,7 +207,7 @@ def _authors(connection: sa.Connection, dataset_key: DatasetKey, queue: StoredQu
 def _stored(row: sa.Row[*tuple[Any, ...]]) -> StoredQueue:
     parsed: dict[str, Any] = {
         "contents": Contents.model_validate_json(row.contents),
-        "turns": Turns.model_validate_json(row.turns),
+        "turns": QueueTurns.model_validate_json(row.turns),
     }
     return StoredQueue(**{name: getattr(row, name) for name in StoredQueue.__slots__} | parsed)
 

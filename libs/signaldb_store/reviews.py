@@ -19,7 +19,7 @@ from signaldb_core.scoring.reviews import standing
 from signaldb_store import audit
 from signaldb_store.engines.database import Database, arrow_schema
 from signaldb_store.engines.sql import Sql, among
-from signaldb_store.tables import place_values, review_changes, reviews, runs, within
+from signaldb_store.tables import key_values, review_changes, reviews, runs, within
 
 
 @dataclass(slots=True, kw_only=True)
@@ -130,7 +130,7 @@ class Reviews:
                 _withdraw(connection, dataset_key, replaced, by)
             if added:
                 values = {name: [getattr(each, name) for each in added] for name in _NAMES}
-                values |= {name: [value] * len(added) for name, value in place_values(dataset_key).items()}
+                values |= {name: [value] * len(added) for name, value in key_values(dataset_key).items()}
                 self._database.append(connection, reviews, pa.table(values, arrow_schema(reviews.select())))
                 _audit(
                     connection, dataset_key, by, "review.settle" if added[0].settles else "review.add", added
@@ -214,7 +214,7 @@ def _states(found: Sequence[Any]) -> dict[str, ReviewState]:
 def _note_change(connection: sa.Connection, dataset_key: DatasetKey) -> None:
     """The mark is random, since after a failover a counter could come to an earlier value again."""
     mark = {"mark": secrets.randbits(62) + 1}
-    new = insert(review_changes).values(**place_values(dataset_key), **mark)
+    new = insert(review_changes).values(**key_values(dataset_key), **mark)
     connection.execute(new.on_conflict_do_update(index_elements=review_changes.primary_key, set_=mark))
 
 

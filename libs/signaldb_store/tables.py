@@ -551,5 +551,5 @@ def within(table: FromClause, dataset_key: DatasetKey) -> ColumnElement[bool]:
     return (table.c.tenant == dataset_key.tenant) & (table.c.dataset == dataset_key.dataset)
 
 
-def place_values(dataset_key: DatasetKey) -> dict[str, int]:
+def key_values(dataset_key: DatasetKey) -> dict[str, int]:
     return {"tenant": dataset_key.tenant, "dataset": dataset_key.dataset}

@@ -23,4 +23,4 @@ def put_alert(tenant, **fields):
     row = {"id": uuid.uuid4().hex, "agent": "triage", "evaluator": "Correct", "figure": "pass_rate"}
     row |= {"state": "firing", "muted": False, "fired_ns": time.time_ns(), "body": "{}"} | fields
     with tenant.server.store.database.write() as connection:
-        connection.execute(tables.alerts.insert().values(**tables.place_values(tenant.dataset_key), **row))
+        connection.execute(tables.alerts.insert().values(**tables.key_values(tenant.dataset_key), **row))

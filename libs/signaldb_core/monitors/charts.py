@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from signaldb_core.monitors.cusum import BLOCK, Cusum, Level, Stretch
+from signaldb_core.monitors.cusum import BLOCK, Cusum, ReferenceLevel, Stretch
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Floats, Ints
 from signaldb_core.records.names import folded
@@ -75,7 +75,11 @@ class ControlChart:
         self._add_categories(found, start, min_change, rollbacks)
 
     def _add_versions(
-        self, found: Observations, start: int, min_change: float, level_at: Callable[[int], Level | None]
+        self,
+        found: Observations,
+        start: int,
+        min_change: float,
+        level_at: Callable[[int], ReferenceLevel | None],
     ) -> list[float]:
         """Returns the places at which a firing version turned out to have been replaced."""
         rollbacks = []

@@ -118,7 +118,7 @@ def climbed(evidence: float, step: float) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class Level:
+class ReferenceLevel:
     """A learnt reference, and the tests against it."""
 
     learnt_from: Stretch
@@ -129,7 +129,7 @@ class Level:
     most_loss: float  # That counts in one block.
 
     @classmethod
-    def at(cls, learnt_from: Stretch, bound: float, dispersion: float, min_change: float) -> "Level":
+    def at(cls, learnt_from: Stretch, bound: float, dispersion: float, min_change: float) -> "ReferenceLevel":
         # Against a reference of no failures at all, a handful would be proof.
         usual = min(max(bound, min(min_change, 0.05) / 2), _WORST_LOSS)
         # Evidence grows once the loss is about halfway to `worse`.
@@ -161,7 +161,7 @@ class Level:
 class Cusum:
     """The state of one figure in one slice. It is stored as JSON."""
 
-    level: Level | None = None
+    level: ReferenceLevel | None = None
     evidence: float = 0.0  # Of a fall or, while `firing`, of a recovery.
     firing: bool = False
     rise: Stretch = _NOTHING  # The blocks since there was last no evidence of a fall.
@@ -174,7 +174,7 @@ class Cusum:
     next_look: int = FIRST_BLOCKS
     gain: LossSample = _NO_SAMPLE  # The last blocks, while together they beat the reference.
 
-    def add(self, stretch: Stretch, min_change: float, held_to: Level | None = None) -> None:
+    def add(self, stretch: Stretch, min_change: float, held_to: ReferenceLevel | None = None) -> None:
         """Take observations from one hour that fit in the block. With `held_to` it learns nothing itself."""
         level = self.level = held_to or self.level
         self.block = block = self.block.then(stretch)
@@ -236,7 +236,7 @@ class Cusum:
         rest = (1 - mean) * math.log((1 - mean) / (1 - usual)) if mean < 1 else 0.0
         return found.observations * (mean * math.log(mean / usual) + rest)
 
-    def _weigh(self, block: Stretch, loss: float, level: Level) -> None:
+    def _weigh(self, block: Stretch, loss: float, level: ReferenceLevel) -> None:
         self.rise = self.rise.then(block)
         if self.firing:
             step = level.recovering.per_block - level.recovering.per_loss * loss
@@ -257,7 +257,7 @@ class Cusum:
             if self.sample.size >= self.next_look:
                 self._look(min_change)
 
-    def _follow_gain(self, block: Stretch, level: Level, min_change: float) -> None:
+    def _follow_gain(self, block: Stretch, level: ReferenceLevel, min_change: float) -> None:
         """Or a fall from a better level to the first one would never be noticed."""
         gain = self.gain = self.gain.then(block)
         if gain.size < _LASTING_BLOCKS:
@@ -279,7 +279,7 @@ class Cusum:
         # The bound only ever tightens, so a fall cannot drag the reference down with it.
         if self.level and self.level.bound < bound:
             learnt, bound = self.level.learnt_from, self.level.bound
-        self.level = Level.at(learnt, bound, dispersion, min_change)
+        self.level = ReferenceLevel.at(learnt, bound, dispersion, min_change)
         if not self.level.can_fall:  # What is broken from the start must not spoil its later reference.
             self.sample, self.calm_sample, self.next_look = _NO_SAMPLE, _NO_SAMPLE, FIRST_BLOCKS
 

@@ -9,7 +9,7 @@ from signaldb_core.lazy import lazy
 from signaldb_core.models.set_audit import AuditedRun, Lead
 from signaldb_core.present.formatting import count, crashes
 from signaldb_core.records.arrays import Flags, Floats, Ints
-from signaldb_core.set_audit.trial_counts import TrialCounts
+from signaldb_core.set_audit.trial_counts import AuditedTrials
 from signaldb_core.variants import split_version
 
 MIN_RUNS, MIN_RUNS_TO_CORRELATE = 2, 3
@@ -23,7 +23,7 @@ _TINY = 1e-9
 class OutcomeLeads:
     """A crash is a failure. A case that a run left out, or could not judge, is neither that nor a pass."""
 
-    def __init__(self, counts: TrialCounts) -> None:
+    def __init__(self, counts: AuditedTrials) -> None:
         self._counts, trials = counts, counts.trials
         self._judged: Flags = trials > 0
         self._share: Floats = counts.passes / np.maximum(trials, 1)

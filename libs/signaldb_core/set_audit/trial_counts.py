@@ -22,7 +22,7 @@ Unedited = Callable[[Run], Collection[str] | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrialCounts:
+class AuditedTrials:
     """A row for each run, and a column for each case. A trial that a judge failed to judge is in none."""
 
     names: list[str]
@@ -56,7 +56,7 @@ def count_trials(
     version: str | None,
     unedited: Unedited,
     evaluator: str | None,
-) -> TrialCounts:
+) -> AuditedTrials:
     """Without `cases`, they are those of the runs. `version` is that of `cases`."""
     read, warnings = _read(source, evaluator) if source else ([], [])
     known = {each.at: unedited(each.run) for each in read}
@@ -92,7 +92,7 @@ def count_trials(
     if len({each.evaluators for each in read}) > 1:
         warnings.append("The runs have different evaluators, so a pass is not the same in all: name one.")
     passes, fails, crashes = counts[:, judged]
-    return TrialCounts(
+    return AuditedTrials(
         names=[each.name for each in read],
         runs=[each.run for each in read],
         cases=cases,

@@ -21,7 +21,7 @@ from signaldb_core.models.stability import (
 from signaldb_core.present.formatting import count as counted
 from signaldb_core.records.arrays import Flags
 from signaldb_core.stability import lone_flips, reruns
-from signaldb_core.stability.counts import BETTER, WORSE, Counter, Counts
+from signaldb_core.stability.counts import BETTER, WORSE, CellTrials, Counter
 from signaldb_core.stability.history import History
 from signaldb_core.stability.lone_flips import LoneFlips
 from signaldb_core.stability.past import Past, read_past
@@ -211,7 +211,7 @@ class _Way:
         stability = settled if self._upheld[cell] else "flaky" if is_flaky else "unsure"
         return flip._replace(stability=stability, wanted=wanted, is_steady=bool(steady))
 
-    def _tries(self, counts: Counts, cell: int) -> Tries:
+    def _tries(self, counts: CellTrials, cell: int) -> Tries:
         passes, failed = int(counts.passes[cell]), int(counts.fails[cell] + counts.crashes[cell])
         return Tries(passes, failed) if self._way == WORSE else Tries(failed, passes)
 

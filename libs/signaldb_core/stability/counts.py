@@ -15,7 +15,7 @@ from signaldb_core.scoring.cells import Cells, Rows
 WORSE, BETTER = -1, 1
 
 
-class Counts(NamedTuple):
+class CellTrials(NamedTuple):
     """Trials by cell, or by run and cell."""
 
     passes: Ints
@@ -27,7 +27,7 @@ class Counts(NamedTuple):
         return cls(side.passes, side.fails, side.cell_crashes * pair.has_verdict)
 
     @classmethod
-    def stack(cls, runs: Sequence["Counts"], cells: int) -> Self:
+    def stack(cls, runs: Sequence["CellTrials"], cells: int) -> Self:
         return cls(
             *(np.array([run[at] for run in runs], np.int64).reshape(len(runs), cells) for at in range(3))
         )
@@ -36,8 +36,8 @@ class Counts(NamedTuple):
     def trials(self) -> Ints:
         return self.passes + self.fails + self.crashes
 
-    def at(self, index: Ints | Flags | slice | tuple[slice, Ints]) -> "Counts":
-        return Counts(*(each[index] for each in self))
+    def at(self, index: Ints | Flags | slice | tuple[slice, Ints]) -> "CellTrials":
+        return CellTrials(*(each[index] for each in self))
 
     def toward(self, way: int, *, with_crashes: bool = True) -> tuple[Ints, Ints]:
         """For a flip this way: the trials that ended as before it, and those that ended as after it."""
@@ -79,7 +79,7 @@ class Counter:
         others = [each for each, other in zip(versions, is_other, strict=True) if other]
         return others, np.array([*is_other, False])[version]
 
-    def count(self, rows: Rows, cases: Flags | None = None) -> Counts:
+    def count(self, rows: Rows, cases: Flags | None = None) -> CellTrials:
         """Only for `cases` of the pair, if they are given."""
         pair, cells, place = self.pair, Cells(rows), self.places(rows)
         names = [arrays.position(pair.names, name) for name in rows.names]
@@ -91,7 +91,7 @@ class Counter:
         passes[cell], fails[cell] = cells.passes[known[own]], cells.fails[known[own]]
         crashes = self.by_case(rows, rows.crashes)[pair.case] * pair.has_verdict
         kept = True if cases is None else cases[pair.case]
-        return Counts(passes * kept, fails * kept, crashes * kept)
+        return CellTrials(passes * kept, fails * kept, crashes * kept)
 
     def by_case(self, rows: Rows, values: Ints) -> Ints:
         """From their cases to the pair's."""

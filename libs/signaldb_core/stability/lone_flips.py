@@ -8,7 +8,7 @@ import numpy as np
 
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints
-from signaldb_core.stability.counts import WORSE, Counts
+from signaldb_core.stability.counts import WORSE, CellTrials
 from signaldb_core.stability.history import MIN_RUNS
 from signaldb_core.stats.statistics import binomial_tail
 
@@ -26,7 +26,7 @@ class LoneFlips:
     Crashes are left out: they come in bursts, when a provider has a bad minute.
     """
 
-    def __init__(self, runs: Counts, case: Ints, way: int, needed: int) -> None:
+    def __init__(self, runs: CellTrials, case: Ints, way: int, needed: int) -> None:
         stayed, flipped = runs.toward(way, with_crashes=False)
         trials = stayed + flipped
         seen = trials > 0
@@ -60,13 +60,13 @@ class LoneFlips:
         return not baseline or binomial_tail(own, own + baseline, 0.5) < _BESIDE_BASELINE_P
 
 
-def is_new_agent(baseline_and_earlier: Counts, case: Ints) -> bool:
+def is_new_agent(baseline_and_earlier: CellTrials, case: Ints) -> bool:
     """Whether the baseline itself broke cases, so that the runs before it say little about it."""
     flips = LoneFlips(baseline_and_earlier, case, WORSE, needed=1)
     return flips.cases >= _NEW_AGENT_CASES and flips.p_value < _NEW_AGENT_P
 
 
-def broken_runs(baseline_and_earlier: Counts, case: Ints, alpha: float) -> Ints:
+def broken_runs(baseline_and_earlier: CellTrials, case: Ints, alpha: float) -> Ints:
     """The earlier runs that this test would have failed, such as other branches'. Two in five at most."""
     by_run = LoneFlips(baseline_and_earlier, case, WORSE, needed=1).by_run
     baseline, earlier = int(by_run[0]), by_run[1:-1]

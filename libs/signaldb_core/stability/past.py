@@ -12,7 +12,7 @@ from signaldb_core.records.arrays import Flags
 from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.reviews import as_earlier, disputes_in
 from signaldb_core.stability import lone_flips
-from signaldb_core.stability.counts import Counter, Counts
+from signaldb_core.stability.counts import CellTrials, Counter
 from signaldb_core.stability.history import History, runs_to_read
 from signaldb_core.stats import statistics
 
@@ -24,7 +24,7 @@ _BETTER_SHARE, _WORSE_SHARE, _UNLIKE_P = 0.1, 0.5, 0.001
 class Past:
     """By run and cell: the candidate, the baseline, and then the earlier runs, newest first."""
 
-    runs: Counts
+    runs: CellTrials
     run_ids: list[str]  # The earlier ones.
     is_whole: bool = True  # Otherwise it has only the flipped cases and a sample of the others.
     outdated: bool = False  # The baseline broke cases itself.
@@ -32,7 +32,7 @@ class Past:
 
     @classmethod
     def none(cls, pair: Alignment, *, hidden_edits: bool = False) -> "Past":
-        return cls(runs=Counts.stack(_own(pair), len(pair.case)), run_ids=[], hidden_edits=hidden_edits)
+        return cls(runs=CellTrials.stack(_own(pair), len(pair.case)), run_ids=[], hidden_edits=hidden_edits)
 
 
 def read_past(counter: Counter, history: History, flipped: Flags | None, alpha: float) -> Past:
@@ -65,7 +65,7 @@ def read_past(counter: Counter, history: History, flipped: Flags | None, alpha: 
         if counts.trials.any() and not _is_unlike(pair, counts, own[1], sample):
             earlier[run_id] = counts
 
-    runs = Counts.stack([*own, *earlier.values()], len(pair.case))
+    runs = CellTrials.stack([*own, *earlier.values()], len(pair.case))
     broken = lone_flips.broken_runs(runs.at(slice(1, None)), pair.case, alpha)
     runs = runs.at(np.delete(np.arange(len(earlier) + 2), broken + 2))
     return Past(
@@ -76,11 +76,11 @@ def read_past(counter: Counter, history: History, flipped: Flags | None, alpha: 
     )
 
 
-def _own(pair: Alignment) -> list[Counts]:
-    return [Counts.of_side(pair, side) for side in (pair.after, pair.before)]
+def _own(pair: Alignment) -> list[CellTrials]:
+    return [CellTrials.of_side(pair, side) for side in (pair.after, pair.before)]
 
 
-def _is_unlike(pair: Alignment, run: Counts, baseline: Counts, sample: Flags) -> bool:
+def _is_unlike(pair: Alignment, run: CellTrials, baseline: CellTrials, sample: Flags) -> bool:
     """A better agent than the baseline, or a run that failed most of what that passes, as with a wrong key.
 
     A run that is only somewhat worse does no harm: it is from before some fixes.

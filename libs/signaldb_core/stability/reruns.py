@@ -14,7 +14,7 @@ from signaldb_core.models.stability import MAX_RERUN_RESULTS, Rerun, RerunResult
 from signaldb_core.records import columns
 from signaldb_core.records.arrays import Ints
 from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
-from signaldb_core.stability.counts import Counter, Counts
+from signaldb_core.stability.counts import CellTrials, Counter
 from signaldb_core.stability.history import MIN_RUNS
 from signaldb_core.stats import statistics
 
@@ -57,7 +57,7 @@ def check_versions(reruns: Sequence[Rerun], baseline: str | None, candidate: str
 class Fresh:
     """One side's reruns, added up."""
 
-    counts: Counts  # By cell.
+    counts: CellTrials  # By cell.
     tried: Ints  # By case, with the trials that were lost.
 
     @classmethod
@@ -83,7 +83,7 @@ class Fresh:
             counts += counter.count(rows)
             tried += counter.by_case(rows, np.bincount(rows.trial_case, minlength=rows.units))
         by_judge = ~pair.corrected  # Only the judge saw the reruns, and people have found it wrong there.
-        return cls(Counts(*(counts * by_judge)), tried)
+        return cls(CellTrials(*(counts * by_judge)), tried)
 
 
 def _as_table(rerun: Rerun) -> pa.Table:

@@ -72,7 +72,7 @@ class Activities:
 
         def make(
             step: list[RunStamp], _: Mapping[int, _SavedActivity]
-        ) -> tuple[list[_SavedActivity], list[saving.Rows]]:
+        ) -> tuple[list[_SavedActivity], list[saving.NewRows]]:
             found = _read(records, step)
             made = [_packed(found[run]) if run in found else _SavedActivity(texts={}) for run in step]
             for run, each in zip(step, made, strict=True):

@@ -28,7 +28,7 @@ from signaldb_core.traces.span_tree import SpanTree
 from signaldb_store.derived import saving
 from signaldb_store.derived.rollups import RESULTS_AT_ONCE, SUBJECTS_AT_ONCE
 from signaldb_store.derived.run_records import RunRecords, of_runs
-from signaldb_store.derived.sharing import Claims, steps
+from signaldb_store.derived.sharing import WorkClaims, steps
 from signaldb_store.derived.stamps import RunStamp, program
 from signaldb_store.derived.trial_texts import INPUT, OUTPUT, spans_with_text, texts_of
 from signaldb_store.engines.database import Database
@@ -55,7 +55,7 @@ def hash_of(*parts: object) -> int:
 class Answers:
     """Made only for datasets that have reviews. Answers may be in spans, so the stamps must have `spans`."""
 
-    def __init__(self, database: Database, claims: Claims) -> None:
+    def __init__(self, database: Database, claims: WorkClaims) -> None:
         self._database, self._claims = database, claims
 
     def of(self, dataset_key: DatasetKey, runs: Sequence[RunStamp], wanted: Sql) -> pa.Table:
@@ -98,7 +98,7 @@ class Answers:
                 rows += [(run.run, *each) for each in trials.answers(*about[run.run])]
         made = pa.table(list(map(list, zip(*rows, strict=True))), schema=_ROWS)
         subjects = {each.run: each.results for each in runs}
-        saving.save(self._database, dataset_key, subjects, saving.Rows(result_answers, made))
+        saving.save(self._database, dataset_key, subjects, saving.NewRows(result_answers, made))
         return made
 
     def _stated_texts(self, dataset_key: DatasetKey, runs: Sequence[RunStamp]) -> dict[str, dict[int, int]]:

@@ -97,7 +97,11 @@ def follow_up(database: Database, waiting: Waiting, dataset_key: DatasetKey) -> 
                 marks[run] ^= token * (token in taken)
             rows = pa.table({"subject": subjects, "mark": [marks[run] for run in subjects]})
             saving.replace(
-                database, connection, dataset_key, dict.fromkeys(subjects, 0), saving.Rows(span_marks, rows)
+                database,
+                connection,
+                dataset_key,
+                dict.fromkeys(subjects, 0),
+                saving.NewRows(span_marks, rows),
             )
     return len(tokens) < len(pending) or len(pending) == _ROWS_AT_ONCE
 

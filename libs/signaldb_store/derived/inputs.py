@@ -42,7 +42,7 @@ class Inputs:
     def of(self, records: RunRecords, runs: Sequence[RunStamp]) -> list[RunInputs]:
         def make(
             step: list[RunStamp], _: Mapping[int, RunInputs]
-        ) -> tuple[list[RunInputs], list[saving.Rows]]:
+        ) -> tuple[list[RunInputs], list[saving.NewRows]]:
             made, rows = [], []
             for run, inputs in zip(step, _read(records, step), strict=True):
                 hashes = np.array(
@@ -54,7 +54,7 @@ class Inputs:
                     keys = {"subject": run.run, "version": made[-1].digest}
                     own = {name: np.full(len(inputs), value) for name, value in keys.items()}
                     rows.append(pa.table(own | {"case_hash": hashes[:, 0], "input_hash": hashes[:, 1]}))
-            return made, [saving.Rows(case_inputs, columns.stack(rows))]
+            return made, [saving.NewRows(case_inputs, columns.stack(rows))]
 
         return self._rollups.current(records.dataset_key, "inputs", RunInputs, runs, make)
 

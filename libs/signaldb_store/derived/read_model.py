@@ -12,8 +12,8 @@ from signaldb_store.derived.recent import Recent
 from signaldb_store.derived.reviewed import Reviewed
 from signaldb_store.derived.rollups import Rollups
 from signaldb_store.derived.run_records import RunRecords
-from signaldb_store.derived.sharing import Claims
-from signaldb_store.derived.stamps import HourStamp, RunStamp, Settings
+from signaldb_store.derived.sharing import WorkClaims
+from signaldb_store.derived.stamps import HourStamp, RunStamp, StoredSettings
 from signaldb_store.derived.summaries import Summaries
 from signaldb_store.derived.tallies import Tallies
 from signaldb_store.engines.database import Database
@@ -25,7 +25,7 @@ class ReadModel:
     """A reader takes stamps of what it needs, and asks `tallies`, `summaries` and the like for them."""
 
     def __init__(self, database: Database, waiting: Waiting) -> None:
-        self._database, self._waiting, claims = database, waiting, Claims()
+        self._database, self._waiting, claims = database, waiting, WorkClaims()
         self.rollups = Rollups(database, claims)
         self.reviewed = Reviewed(database, claims)
         self.tallies = Tallies(database, claims, self.reviewed)
@@ -35,8 +35,8 @@ class ReadModel:
         self.lineups = Recent(most_bytes=112 << 20, most_entries=64)
         self.lists = Recent(most_bytes=16 << 20, most_entries=256)
 
-    def settings(self, dataset_key: DatasetKey) -> Settings:
-        return Settings.read(self._database, dataset_key)
+    def settings(self, dataset_key: DatasetKey) -> StoredSettings:
+        return StoredSettings.read(self._database, dataset_key)
 
     def with_spans(self, dataset_key: DatasetKey, runs: Sequence[RunStamp]) -> list[RunStamp]:
         """For a reader whose answer depends on the runs' spans."""

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from signaldb_store.derived.sharing import Claims
+from signaldb_store.derived.sharing import WorkClaims
 
 _T = TypeVar("_T")
 
@@ -16,7 +16,7 @@ class Recent:
     def __init__(self, most_bytes: int, most_entries: int) -> None:
         self._most_bytes, self._most_entries = most_bytes, most_entries
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._lock, self._claims = threading.Lock(), Claims()
+        self._lock, self._claims = threading.Lock(), WorkClaims()
 
     def get(self, key: Hashable, make: Callable[[], _T], size: Callable[[_T], int]) -> _T:
         """Of readers who ask at once, one makes it. They share the value, so none may change it."""

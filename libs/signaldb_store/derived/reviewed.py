@@ -15,7 +15,7 @@ from signaldb_store.derived import arrivals
 from signaldb_store.derived.answers import Answers, hash_of
 from signaldb_store.derived.recent import Recent
 from signaldb_store.derived.saving import listed
-from signaldb_store.derived.sharing import Claims
+from signaldb_store.derived.sharing import WorkClaims
 from signaldb_store.derived.stamps import NO_MARKS, HourStamp, Marks, RunStamp
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, among
@@ -46,7 +46,7 @@ class Vote(NamedTuple):
 class Reviewed:
     """A dataset that never had a review costs each call one look at an empty table."""
 
-    def __init__(self, database: Database, claims: Claims) -> None:
+    def __init__(self, database: Database, claims: WorkClaims) -> None:
         self._database, self._answers = database, Answers(database, claims)
         self.recent = Recent(most_bytes=16 << 20, most_entries=256)
 

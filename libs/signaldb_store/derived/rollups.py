@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from signaldb_core.access import DatasetKey
 from signaldb_store.derived import saving
-from signaldb_store.derived.sharing import Claims, steps
+from signaldb_store.derived.sharing import WorkClaims, steps
 from signaldb_store.derived.stamps import RunStamp, program
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import rollups
@@ -39,13 +39,13 @@ class Rollup(BaseModel):
 
 _R = TypeVar("_R", bound=Rollup)
 # Makes some runs' rollups, given what is stored of them. Any other rows are saved in the same transaction.
-Make = Callable[[list[RunStamp], Mapping[int, _R]], tuple[list[_R], Sequence[saving.Rows]]]
+Make = Callable[[list[RunStamp], Mapping[int, _R]], tuple[list[_R], Sequence[saving.NewRows]]]
 
 
 class Rollups:
     """Each call gives rollups that are up to date with its stamps, and saves what it had to make."""
 
-    def __init__(self, database: Database, claims: Claims) -> None:
+    def __init__(self, database: Database, claims: WorkClaims) -> None:
         self._database, self._claims = database, claims
 
     def current(
@@ -77,7 +77,7 @@ class Rollups:
                         {"subject": list(subjects), "body": [each.model_dump_json() for each in made]}
                     )
                     saving.save(
-                        self._database, dataset_key, subjects, saving.Rows(rollups, bodies, kind), *more
+                        self._database, dataset_key, subjects, saving.NewRows(rollups, bodies, kind), *more
                     )
         return [found[each.run] for each in runs]
 
@@ -91,7 +91,7 @@ class Rollups:
     ) -> list[_R]:
         """For what only readers make. Each run comes with a line of all else that `compute` depends on."""
 
-        def make(step: list[RunStamp], _: Mapping[int, _R]) -> tuple[list[_R], Sequence[saving.Rows]]:
+        def make(step: list[RunStamp], _: Mapping[int, _R]) -> tuple[list[_R], Sequence[saving.NewRows]]:
             made = compute(step)
             for run, each in zip(step, made, strict=True):
                 each.stamp(run)

@@ -22,7 +22,7 @@ HOURLY = "hour"
 _LOCK_CLASS = 0x64657276
 
 
-class Rows(NamedTuple):
+class NewRows(NamedTuple):
     """What some subjects are to have in one derived table, in place of what they have."""
 
     table: sa.Table
@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     subjects: Collection[int] | None = None  # If only some of those that are being saved.
 
 
-def save(database: Database, dataset_key: DatasetKey, subjects: Mapping[int, int], *new: Rows) -> None:
+def save(database: Database, dataset_key: DatasetKey, subjects: Mapping[int, int], *new: NewRows) -> None:
     """All or nothing. A read must not fail for want of saving, so an outage here is passed over."""
     with suppress(Unavailable), writing(database, dataset_key) as connection:
         replace(database, connection, dataset_key, subjects, *new)
@@ -52,7 +52,7 @@ def replace(
     connection: sa.Connection,
     dataset_key: DatasetKey,
     subjects: Mapping[int, int],
-    *new: Rows,
+    *new: NewRows,
 ) -> None:
     """Within `writing`. Each subject comes with the count of results in its stamp.
 
@@ -67,7 +67,7 @@ def replace(
         own = of_subjects(table, dataset_key, subjects if only is None else only, kind)
         connection.execute(table.delete().where(own))
         if rows.num_rows and (rows := rows.filter(pc.is_in(rows["subject"], alive))).num_rows:
-            for name, value in tables.place_values(dataset_key).items():
+            for name, value in tables.key_values(dataset_key).items():
                 rows = rows.append_column(name, [np.full(rows.num_rows, value)])
             database.append(
                 connection,

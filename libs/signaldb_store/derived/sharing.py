@@ -8,7 +8,7 @@ from typing import TypeVar
 _T = TypeVar("_T")
 
 
-class Claims:
+class WorkClaims:
     """Whoever holds a claim looks again at what is stored, since the last holder has often made it."""
 
     def __init__(self) -> None:

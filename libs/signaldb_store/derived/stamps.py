@@ -78,21 +78,21 @@ class HourStamp(NamedTuple):
     reviews: Marks | None = None
 
 
-class Settings(NamedTuple):
+class StoredSettings(NamedTuple):
     """A dataset's evaluator settings, by name. Their stored text is their stamp."""
 
     texts: Mapping[str, str]
     parsed: Mapping[str, EvaluatorSettings]
     are_stored: bool = True  # Tallies that were made under any others are not saved.
 
-    def with_directions(self, directions: Mapping[str, str]) -> "Settings":
+    def with_directions(self, directions: Mapping[str, str]) -> "StoredSettings":
         """As if these evaluators' directions had been set."""
         changed = {
             name: self.parsed.get(name, EvaluatorSettings()).model_copy(update={"direction": direction})
             for name, direction in directions.items()
         }
         texts = {name: each.model_dump_json(exclude_none=True) for name, each in changed.items()}
-        return Settings({**self.texts, **texts}, {**self.parsed, **changed}, are_stored=False)
+        return StoredSettings({**self.texts, **texts}, {**self.parsed, **changed}, are_stored=False)
 
     @classmethod
     def read(cls, database: Database, dataset_key: DatasetKey) -> Self:

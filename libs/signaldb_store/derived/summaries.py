@@ -25,7 +25,7 @@ from signaldb_store.derived.arrivals import with_marks
 from signaldb_store.derived.reviewed import Reviewed
 from signaldb_store.derived.rollups import Rollup, Rollups
 from signaldb_store.derived.run_records import RunRecords, by_run
-from signaldb_store.derived.stamps import RunStamp, Settings, reviews_in
+from signaldb_store.derived.stamps import RunStamp, StoredSettings, reviews_in
 from signaldb_store.derived.tallies import Tallies
 from signaldb_store.engines.database import Database
 from signaldb_store.tables import trial_usage
@@ -47,7 +47,7 @@ class RunSummary(Rollup):
     sources: list[str]  # How its results came.
     odd_ids: list[str]  # Case ids in neither of Unicode's usual forms.
 
-    def changed(self, settings: Settings) -> set[str]:
+    def changed(self, settings: StoredSettings) -> set[str]:
         return {name for name in self.facts if self.settings.get(name) != settings.texts.get(name)}
 
     def spellings(self, case_id: str) -> set[str]:
@@ -67,7 +67,7 @@ class Summaries:
         self,
         dataset_key: DatasetKey,
         runs: Sequence[RunStamp],
-        settings: Settings,
+        settings: StoredSettings,
         records: RunRecords | None = None,
         *,
         judged: bool = True,
@@ -77,7 +77,7 @@ class Summaries:
 
         def make(
             step: list[RunStamp], stored: Mapping[int, RunSummary]
-        ) -> tuple[list[RunSummary], Sequence[saving.Rows]]:
+        ) -> tuple[list[RunSummary], Sequence[saving.NewRows]]:
             step = self._reviewed.runs(dataset_key, step)
             reader = records or RunRecords(self._database, dataset_key)
             kept = {run: own for run in step if (own := stored.get(run.run)) and own.is_current(run)}
@@ -89,7 +89,7 @@ class Summaries:
             for run, results, spans in zip(anew, reader.results(anew), reader.spans(anew), strict=True):
                 made[run.run], rows = _summarize(run, results, spans, settings)
                 usage.append(rows)
-            replaced = saving.Rows(trial_usage, columns.stack(usage), subjects=[run.run for run in anew])
+            replaced = saving.NewRows(trial_usage, columns.stack(usage), subjects=[run.run for run in anew])
             return [made[run.run] for run in step], [replaced]
 
         return self._rollups.current(
@@ -101,7 +101,9 @@ class Summaries:
             lambda run, own: not (judged and (own.changed(settings) or own.reviews != reviews_in(run))),
         )
 
-    def usage(self, records: RunRecords, runs: Sequence[RunStamp], settings: Settings) -> list[Usage | None]:
+    def usage(
+        self, records: RunRecords, runs: Sequence[RunStamp], settings: StoredSettings
+    ) -> list[Usage | None]:
         """Of the results that `records` gives. None for a run without spans. The stamps must have `spans`."""
         results = dict(zip(runs, records.results(runs), strict=True))
         traced = [run for run, own in results.items() if own["trace_id"].null_count < own.num_rows]
@@ -128,7 +130,7 @@ class Summaries:
         return Usage(**amounts, priced=arrays.ints(found, "priced", 0) > 0)
 
     def _rejudged(
-        self, reader: RunRecords, stored: Mapping[RunStamp, RunSummary], settings: Settings
+        self, reader: RunRecords, stored: Mapping[RunStamp, RunSummary], settings: StoredSettings
     ) -> dict[int, RunSummary]:
         """Those that can follow a change of settings from the changed evaluators' results alone."""
         runs = [run._replace(spans=None) for run in stored]
@@ -154,7 +156,7 @@ class Summaries:
 
 
 def _rejudge(
-    old: RunSummary, part: ScoredRun, counts: VerdictCounts, settings: Settings
+    old: RunSummary, part: ScoredRun, counts: VerdictCounts, settings: StoredSettings
 ) -> RunSummary | None:
     """None if results have come since."""
     changed, facts = old.changed(settings), facts_of(part)
@@ -177,7 +179,7 @@ def _rejudge(
 
 
 def _summarize(
-    run: RunStamp, results: pa.Table, spans: pa.Table, settings: Settings
+    run: RunStamp, results: pa.Table, spans: pa.Table, settings: StoredSettings
 ) -> tuple[RunSummary, pa.Table]:
     """Also gives its rows of `trial_usage`."""
     applied = with_trial_verdicts_applied(results)
@@ -211,7 +213,7 @@ def _summarize(
     )
 
 
-def _texts(facts: Mapping[str, EvaluatorFacts], settings: Settings) -> dict[str, str]:
+def _texts(facts: Mapping[str, EvaluatorFacts], settings: StoredSettings) -> dict[str, str]:
     return {name: text for name, text in settings.texts.items() if name in facts}
 
 

@@ -17,8 +17,8 @@ from signaldb_store import tables
 from signaldb_store.derived import saving
 from signaldb_store.derived.reviewed import Reviewed, with_production_marks
 from signaldb_store.derived.run_records import RunRecords, of_evaluators
-from signaldb_store.derived.sharing import Claims, steps
-from signaldb_store.derived.stamps import HourStamp, RunStamp, Settings, program, reviews_in
+from signaldb_store.derived.sharing import WorkClaims, steps
+from signaldb_store.derived.stamps import HourStamp, RunStamp, StoredSettings, program, reviews_in
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Quotient, number
 from signaldb_store.read.records import production_in
@@ -43,14 +43,14 @@ class Tallies:
     `span_types` are only right for stamps that have `spans`.
     """
 
-    def __init__(self, database: Database, claims: Claims, reviewed: Reviewed) -> None:
+    def __init__(self, database: Database, claims: WorkClaims, reviewed: Reviewed) -> None:
         self._database, self._claims, self._reviewed = database, claims, reviewed
 
     def of_runs(
         self,
         dataset_key: DatasetKey,
         runs: Sequence[RunStamp],
-        settings: Settings,
+        settings: StoredSettings,
         names: Sequence[str] = TALLIES.names,
         records: RunRecords | None = None,
     ) -> pa.Table:
@@ -65,7 +65,7 @@ class Tallies:
         self,
         dataset_key: DatasetKey,
         hours: Sequence[HourStamp],
-        settings: Settings,
+        settings: StoredSettings,
         names: Sequence[str] = TALLIES.names,
     ) -> pa.Table:
         def read(own: Sequence[HourStamp], evaluators: Collection[str] | None) -> tuple[pa.Table, pa.Table]:
@@ -82,7 +82,7 @@ class Tallies:
         dataset_key: DatasetKey,
         kind: str,
         stamps: Sequence[_Stamp],
-        settings: Settings,
+        settings: StoredSettings,
         names: Sequence[str],
         read: _Read[_Stamp],
     ) -> pa.Table:
@@ -107,7 +107,7 @@ class Tallies:
         dataset_key: DatasetKey,
         kind: str,
         stamps: list[_Stamp],
-        settings: Settings,
+        settings: StoredSettings,
         read: _Read[_Stamp],
     ) -> pa.Table:
         stored = self._load(dataset_key, kind, stamps, TALLIES.names)
@@ -131,7 +131,7 @@ class Tallies:
         rows = rows.set_column(rows.column_names.index("settings"), "settings", _settings_of(rows, settings))
         subjects = {each[0]: each.results for each in _only(stamps, arrays.ints(rows, "subject", 0))}
         if settings.are_stored:
-            saving.save(self._database, dataset_key, subjects, saving.Rows(tables.tallies, rows, kind))
+            saving.save(self._database, dataset_key, subjects, saving.NewRows(tables.tallies, rows, kind))
         return pa.concat_tables([stored.filter(~touched), rows])
 
     def _load(
@@ -195,12 +195,12 @@ def _are_current(rows: pa.Table, stamps: Sequence[_Stamp]) -> Flags:
     return current
 
 
-def _settings_of(rows: pa.Table, settings: Settings) -> pa.Array:
+def _settings_of(rows: pa.Table, settings: StoredSettings) -> pa.Array:
     at = pc.index_in(rows["name"], pa.array(settings.texts, pa.string()))
     return pa.array(settings.texts.values(), pa.string()).take(at)
 
 
-def _changed(rows: pa.Table, settings: Settings) -> Flags:
+def _changed(rows: pa.Table, settings: StoredSettings) -> Flags:
     differ = pc.not_equal(rows["settings"].fill_null(""), _settings_of(rows, settings).fill_null(""))
     return np.asarray(differ.to_numpy(), np.bool_)
 

@@ -35,7 +35,7 @@ from signaldb_store.eval_sets.reading import (
     read_outlines,
     read_sets,
 )
-from signaldb_store.tables import eval_cases, eval_set_revisions, eval_sets, place_values, within
+from signaldb_store.tables import eval_cases, eval_set_revisions, eval_sets, key_values, within
 
 _CASE_COLUMNS = arrow_schema(sa.select(eval_cases))
 _UNNUMBERED = -1
@@ -85,7 +85,7 @@ class EvalSetEdits:
             row["hide_references"] = spec.hide_references
             counters = {"eval_set": eval_set, "revision": 0, "created_ns": now_ns, "updated_ns": now_ns}
             claim = (
-                insert(eval_sets).values(place_values(dataset_key) | row | counters).on_conflict_do_nothing()
+                insert(eval_sets).values(key_values(dataset_key) | row | counters).on_conflict_do_nothing()
             )
             if connection.scalar(claim.returning(eval_sets.c.eval_set)) != eval_set:
                 raise Conflict(
@@ -217,7 +217,7 @@ class EvalSetEdits:
         wanted: Sequence[CaseOutline | _NewCase],
         now_ns: int,
     ) -> None:
-        key = place_values(dataset_key) | {"eval_set": eval_set}
+        key = key_values(dataset_key) | {"eval_set": eval_set}
         numbers, outlines, rows = count(last.next_number if last else 0), [], []
         for case in wanted:
             outlines.append(

@@ -16,7 +16,7 @@ from signaldb_core.monitors.state import MonitorKey, MonitorState
 from signaldb_core.times import from_datetime
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
-from signaldb_store.tables import alerts, datasets, monitor_progress, monitors, place_values, within
+from signaldb_store.tables import alerts, datasets, key_values, monitor_progress, monitors, within
 from signaldb_store.webhooks import outbox
 
 MAX_RESOLVED_ALERTS = 1000  # For each dataset.
@@ -79,7 +79,7 @@ class MonitorBoard:
         """Lock it for this transaction. False if it has changed since its load, or its dataset is gone."""
         if not connection.execute(datasets.select().where(within(datasets, self.dataset_key))).first():
             return False
-        first = insert(monitor_progress).values(**place_values(self.dataset_key), revision=0, body="{}")
+        first = insert(monitor_progress).values(**key_values(self.dataset_key), revision=0, body="{}")
         if not self.revision:
             connection.execute(first.on_conflict_do_nothing())
         unchanged = _raising(self.dataset_key).where(monitor_progress.c.revision == self.revision)
@@ -113,7 +113,7 @@ class MonitorBoard:
             "body": record.model_dump_json(),
         }
         new = insert(alerts).values(
-            **place_values(self.dataset_key),
+            **key_values(self.dataset_key),
             **record.key._asdict(),
             **values,
             id=alert.id,
@@ -137,7 +137,7 @@ class MonitorBoard:
         wanted = {key: _values(row) for key, row in self.rows.items()}
         for key, values in wanted.items():
             if key not in self._stored:
-                place = place_values(self.dataset_key) | key._asdict()
+                place = key_values(self.dataset_key) | key._asdict()
                 connection.execute(monitors.insert().values(place | values))
             elif changed := {name: text for name, text in values.items() if text != self._stored[key][name]}:
                 connection.execute(monitors.update().where(own(key)).values(changed))

@@ -32,7 +32,7 @@ _MAX_RANGES = 64
 _Condition = Callable[[sa.Table], Sql]
 
 
-class Lead(NamedTuple):
+class PossibleMatch(NamedTuple):
     """A result's time and trace. Traces are listed in this order, from the highest."""
 
     time_ns: int
@@ -68,8 +68,8 @@ class ScoredTraces:
         self._database = database
 
     def leads(
-        self, wanted: WantedLeads, hours: tuple[int, int], start_ns: int, before: Lead, limit: int
-    ) -> list[Lead]:
+        self, wanted: WantedLeads, hours: tuple[int, int], start_ns: int, before: PossibleMatch, limit: int
+    ) -> list[PossibleMatch]:
         """The highest ones below `before`. Traces are looked at in the whole of these `hours`."""
 
         def in_hours(table: sa.Table) -> Sql:
@@ -93,7 +93,7 @@ class ScoredTraces:
         query = query.order_by(found.time_ns.desc(), found.trace_id.desc()).limit(limit)
         with self._database.read() as connection, bounded(connection):
             join_by_hash(connection)
-            return list(map(Lead, *self._database.fetch(connection, query).to_pydict().values()))
+            return list(map(PossibleMatch, *self._database.fetch(connection, query).to_pydict().values()))
 
     def newest_directions(
         self, dataset_key: DatasetKey, window: tuple[int, int], lacking: Collection[str]

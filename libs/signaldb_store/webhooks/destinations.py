@@ -17,7 +17,7 @@ from signaldb_core.models import webhooks as models
 from signaldb_core.times import MINUTE, SECOND, to_datetime
 from signaldb_store import audit
 from signaldb_store.engines.database import Database
-from signaldb_store.tables import place_values, webhooks, within
+from signaldb_store.tables import key_values, webhooks, within
 from signaldb_store.tables import webhook_deliveries as deliveries
 from signaldb_store.webhooks import outbox
 from signaldb_store.webhooks.outbox import IS_PENDING, IS_TEST, named, sent_to
@@ -54,7 +54,7 @@ class Webhooks:
             if connection.execute(others).scalar_one() >= models.MAX_WEBHOOKS:
                 raise Invalid(f"a tenant may have {models.MAX_WEBHOOKS} webhooks: delete one first")
             times = {"created_ns": now_ns, "updated_ns": now_ns}
-            connection.execute(webhooks.insert().values(**place_values(dataset_key), **row, **times))
+            connection.execute(webhooks.insert().values(**key_values(dataset_key), **row, **times))
             detail = f"{kind} to {models.origin_of(new.url)}"
             audit.record(connection, dataset_key, by, "webhook.create", new.name, detail)
             return models.WebhookWithSecret(**dict(_one(connection, dataset_key, new.name)), secret=secret)

@@ -19,7 +19,7 @@ from signaldb_core.times import DAY
 from signaldb_store import audit
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import Sql, is_owned
-from signaldb_store.tables import datasets, place_values, tenants, webhooks, within
+from signaldb_store.tables import datasets, key_values, tenants, webhooks, within
 from signaldb_store.tables import webhook_deliveries as deliveries
 
 KEEP_NS = 30 * DAY
@@ -54,7 +54,7 @@ def add(
     row = {"id": f"msg_{secrets.token_hex(16)}", "webhook": name, "number": number, "event": event}
     times = dict.fromkeys(("created_ns", "queued_ns", "due_ns"), time.time_ns())
     fresh = {"alert": alert, "state": "pending", "attempts": 0}
-    connection.execute(deliveries.insert().values(**place_values(dataset_key), **row, **times, **fresh))
+    connection.execute(deliveries.insert().values(**key_values(dataset_key), **row, **times, **fresh))
     return str(row["id"])
 
 

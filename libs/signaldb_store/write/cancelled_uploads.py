@@ -4,11 +4,11 @@ from sqlalchemy.dialects.postgresql import insert
 
 from signaldb_core.access import DatasetKey
 from signaldb_store.engines.database import Database
-from signaldb_store.tables import deleted_runs, place_values, within
+from signaldb_store.tables import deleted_runs, key_values, within
 
 
 def mark(database: Database, dataset_key: DatasetKey, run_id: str) -> None:
-    new = insert(deleted_runs).values(run_id=run_id, deleted_ns=0, **place_values(dataset_key))
+    new = insert(deleted_runs).values(run_id=run_id, deleted_ns=0, **key_values(dataset_key))
     with database.removing(dataset_key.tenant) as connection:
         connection.execute(new.on_conflict_do_nothing())
 

@@ -76,7 +76,7 @@ class Commits:
 
     def set_aside(self, batch: Batch, reason: str, position: WalPosition | None) -> None:
         """Record that a batch could not be stored, so that reads of its runs can say so."""
-        row = tables.place_values(batch.dataset_key) | {"arrived_ns": batch.arrived_ns}
+        row = tables.key_values(batch.dataset_key) | {"arrived_ns": batch.arrived_ns}
         with self._database.write([batch.dataset_key.tenant]) as connection:
             connection.execute(
                 insert(tables.quarantined).on_conflict_do_nothing(),

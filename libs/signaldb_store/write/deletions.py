@@ -222,8 +222,6 @@ def _leave_tombstone(
     for table in (waiting, tables.quarantined):
         earlier = (table.c.run_id == run_id) & (table.c.arrived_ns <= deleted_ns)
         connection.execute(table.delete().where(within(table, dataset_key), earlier))
-    new = insert(deleted_runs).values(
-        run_id=run_id, deleted_ns=deleted_ns, **tables.place_values(dataset_key)
-    )
+    new = insert(deleted_runs).values(run_id=run_id, deleted_ns=deleted_ns, **tables.key_values(dataset_key))
     later = {"deleted_ns": sa.func.greatest(deleted_runs.c.deleted_ns, new.excluded.deleted_ns)}
     connection.execute(new.on_conflict_do_update(index_elements=deleted_runs.primary_key, set_=later))

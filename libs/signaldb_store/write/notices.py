@@ -88,4 +88,4 @@ def runs_among(results: pa.Table) -> str | None:
 
 
 def _about(batch: Batch) -> Notice:
-    return tables.place_values(batch.dataset_key) | {"arrived_ns": batch.arrived_ns, "signal": batch.signal}
+    return tables.key_values(batch.dataset_key) | {"arrived_ns": batch.arrived_ns, "signal": batch.signal}

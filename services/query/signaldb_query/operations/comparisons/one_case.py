@@ -15,7 +15,7 @@ from signaldb_query.operations.comparisons import comparisons
 from signaldb_query.operations.comparisons.comparisons import FoundRuns, StoredLineup
 from signaldb_query.operations.context import Context, Permission
 from signaldb_store.derived.rollups import Rollup
-from signaldb_store.derived.stamps import NO_MARKS, Settings
+from signaldb_store.derived.stamps import NO_MARKS, StoredSettings
 from signaldb_store.derived.summaries import RunSummary
 from signaldb_store.read.runs import StoredRun
 
@@ -72,7 +72,7 @@ def _doubts(
     summaries: Sequence[RunSummary],
     rules: Mapping[str, Rule],
     names: Sequence[str],
-    settings: Settings,
+    settings: StoredSettings,
 ) -> Doubts:
     names = [name for name in names if name in rules]  # Any other has arrived during this request.
     if (doubts := doubts_among([summary.facts for summary in summaries], rules, names)) is not None:

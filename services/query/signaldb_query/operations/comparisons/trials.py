@@ -18,7 +18,7 @@ from signaldb_query.operations.comparisons.comparisons import StoredSide
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Trial:
+class CaseTrial:
     """One try at a case."""
 
     told: TrialOutcome
@@ -31,7 +31,7 @@ class Trial:
 
 def trials_of(
     side: StoredSide, case_id: str, stored: pa.Table, spans: pa.Table, worse: Sequence[str], *, best: bool
-) -> list[Trial]:
+) -> list[CaseTrial]:
     """`stored` are the case's results. `worse` names the evaluators by which it regressed."""
     # Other cases' results say which spans of a shared trace are this case's.
     linked = pc.field("trace_id").isin(stored["trace_id"].drop_null().unique())
@@ -67,7 +67,7 @@ def trials_of(
             "trace_id": trace_ids[first_trace[at]] if first_trace[at] >= 0 else None,
         }
         found.append(
-            Trial(
+            CaseTrial(
                 told=TrialOutcome.model_validate(told),
                 rows=place[its].tolist(),
                 shares_trace=bool(((trace == first_trace[at]) & (rows.trial != at)).any()),
@@ -79,7 +79,7 @@ def trials_of(
     return found
 
 
-def choose(trials: Sequence[Trial], wanted: int | None) -> Trial:
+def choose(trials: Sequence[CaseTrial], wanted: int | None) -> CaseTrial:
     if wanted is None:
         return next(each for each in trials if each.is_shown)
     if found := [each for each in trials if each.told.trial == wanted]:

@@ -27,7 +27,7 @@ from signaldb_core.variants import split_version
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.decisions.policies import find_policy
 from signaldb_query.operations.eval_sets.hiding import readable_cases
-from signaldb_query.operations.eval_sets.outcomes import Outcomes, breaks
+from signaldb_query.operations.eval_sets.outcomes import SavedOutcomes, breaks
 from signaldb_query.operations.eval_sets.replays import Replayed, find_replayed
 from signaldb_query.operations.eval_sets.sets import find_version
 from signaldb_query.operations.runs.catalog import is_running
@@ -131,7 +131,7 @@ def set_history(
         cases=[
             CaseHistory(
                 case=case,
-                outcomes=list(map(Outcomes.outcome, outcomes, positions[:, at].tolist())),
+                outcomes=list(map(SavedOutcomes.outcome, outcomes, positions[:, at].tolist())),
                 broke_in=broke.run_id if broke else None,
                 broke_in_version=broke.version if broke else None,
                 last_passed_in=passed.run_id if passed else None,
@@ -147,7 +147,7 @@ def _newest_first(runs: Iterable[StoredRun]) -> list[StoredRun]:
 
 def _outcomes(
     context: Context, shown: Sequence[StoredRun], policy: StoredPolicy | None, runs: Sequence[StoredRun]
-) -> list[Outcomes]:
+) -> list[SavedOutcomes]:
     """As on Compare, all are read under the agent's policy, and by the newest direction that `shown` sent."""
     model, dataset_key = context.store.read_model, context.dataset_key
     settings, stamps = (
@@ -162,8 +162,8 @@ def _outcomes(
     }
     common = settings_under(policy.policy if policy else Policy(), settings.with_directions(sent).parsed)
 
-    def outcomes(results: pa.Table) -> Outcomes:
-        return Outcomes.of(ScoredRun.alone(results, common))
+    def outcomes(results: pa.Table) -> SavedOutcomes:
+        return SavedOutcomes.of(ScoredRun.alone(results, common))
 
     # Only the settings of a run's own evaluators bear on it.
     depends_on = {
@@ -174,7 +174,7 @@ def _outcomes(
     return model.rollups.cached(
         dataset_key,
         "outcomes",
-        Outcomes,
+        SavedOutcomes,
         depends_on,
         lambda own: list(map(outcomes, model.records(dataset_key).results(own))),
     )
@@ -201,9 +201,9 @@ def _label(run: StoredRun) -> str:
 
 
 def _breaks(
-    read: Callable[[Sequence[StoredRun]], list[Outcomes]],
+    read: Callable[[Sequence[StoredRun]], list[SavedOutcomes]],
     shown: list[StoredRun],
-    outcomes: list[Outcomes],
+    outcomes: list[SavedOutcomes],
     earlier: list[StoredRun],
     case_ids: list[str],
 ) -> list[_Break]:

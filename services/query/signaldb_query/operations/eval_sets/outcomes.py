@@ -14,7 +14,7 @@ from signaldb_core.scoring.scored_run import ScoredRun
 from signaldb_store.derived.rollups import Rollup
 
 
-class Outcomes(Rollup):
+class SavedOutcomes(Rollup):
     """One run's cases, as columns."""
 
     case_ids: list[str]
@@ -93,7 +93,9 @@ class Outcomes(Rollup):
         return np.vstack([*judged, row(steady, crashed)])
 
 
-def breaks(runs: Sequence[Outcomes], case_ids: Sequence[str]) -> tuple[Flags, list[tuple[int, int] | None]]:
+def breaks(
+    runs: Sequence[SavedOutcomes], case_ids: Sequence[str]
+) -> tuple[Flags, list[tuple[int, int] | None]]:
     """Which cases are failing, and each one's newest lasting break: a baseline and a candidate in `runs`.
 
     An evaluator breaks in the first run to fail it since its last pass, so Compare calls that a regression.

@@ -21,7 +21,7 @@ from signaldb_query.operations.comparisons.comparisons import StoredSide
 from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.reviews.targets import check_has_verdicts
 from signaldb_query.operations.runs.references import Lookup
-from signaldb_store.queues import Authors, Contents, StoredQueue, Turns
+from signaldb_store.queues import Authors, Contents, QueueTurns, StoredQueue
 from signaldb_store.read.runs import StoredRun
 
 
@@ -64,7 +64,7 @@ def create_queue(context: Context, wanted: NewQueue) -> Queue:
             # Else people could tell which run an answer is from.
             items=[unit.items[at] for unit in units for at in random.permutation(len(unit.items))],
         ),
-        turns=Turns(),
+        turns=QueueTurns(),
     )
     context.store.queues.create(context.dataset_key, queue, context.actor)
     made = _described(context, queue)

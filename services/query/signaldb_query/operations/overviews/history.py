@@ -15,7 +15,7 @@ from signaldb_core.scoring.cells import crashes_by_evaluator
 from signaldb_core.times import HOUR
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.overviews.totals import COUNTS, DOUBTS, RULE
-from signaldb_store.derived.stamps import RunStamp, Settings
+from signaldb_store.derived.stamps import RunStamp, StoredSettings
 from signaldb_store.read.runs import RunFilter
 
 MAX_RUNS = 20_000
@@ -35,7 +35,8 @@ class Timeline:
 
     parts: pa.Table
     tallies: pa.Table
-    settings: Settings  # With the newest direction that was sent, for each evaluator whose runs differ in it.
+    # With the newest direction that was sent, for each evaluator whose runs differ in it.
+    settings: StoredSettings
 
 
 def read_history(
@@ -44,7 +45,7 @@ def read_history(
     window: tuple[int, int],
     more: tuple[str, ...],
     agent: str | None = None,
-    settings: Settings | None = None,
+    settings: StoredSettings | None = None,
 ) -> Timeline:
     """`more` names the columns that are wanted beside those of `Totals`."""
     settings = settings or context.store.read_model.settings(context.dataset_key)
@@ -67,7 +68,7 @@ def _subjects(rows: pa.Table) -> Ints:
     return np.where(arrays.ints(rows, "place", 0) < 0, ~subject, subject)
 
 
-def _newest_directions(rows: pa.Table, settings: Settings) -> tuple[dict[str, str], list[int]]:
+def _newest_directions(rows: pa.Table, settings: StoredSettings) -> tuple[dict[str, str], list[int]]:
     """As in a comparison, the newest direction holds for all. Also gives the `_subjects` with another."""
     (names, name), (directions, direction) = (arrays.encode(rows, each) for each in ("name", "direction"))
     if not directions:
@@ -91,7 +92,7 @@ def _read(
     window: tuple[int, int],
     more: tuple[str, ...],
     agent: str | None,
-    settings: Settings,
+    settings: StoredSettings,
     subjects: list[int] | None = None,
 ) -> pa.Table:
     model, dataset_key, names = context.store.read_model, context.dataset_key, (*_READ, *more)

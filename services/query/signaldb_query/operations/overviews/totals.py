@@ -10,7 +10,7 @@ import pyarrow as pa
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Ints
 from signaldb_core.scoring.pass_rule import Rule, rule_for
-from signaldb_store.derived.stamps import Settings
+from signaldb_store.derived.stamps import StoredSettings
 
 COUNTS = (
     "results",
@@ -80,7 +80,7 @@ def newest_of(tallies: pa.Table, rows: Ints) -> int:
     return int(rows[np.argmax(arrays.ints(tallies, "last_ns", 0)[rows])])
 
 
-def rule_of(tallies: pa.Table, row: int, settings: Settings) -> Rule:
+def rule_of(tallies: pa.Table, row: int, settings: StoredSettings) -> Rule:
     """The rule under which one tally was made."""
     name, direction, low, high, lowest, highest = (tallies[each][row].as_py() for each in ("name", *RULE))
     return rule_for(

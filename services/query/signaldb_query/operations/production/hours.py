@@ -19,7 +19,7 @@ from signaldb_core.scoring.tallies import MAX_CATEGORIES
 from signaldb_query.operations.context import Context
 from signaldb_query.operations.overviews.history import Timeline, read_history
 from signaldb_query.operations.overviews.totals import texts_in, totals
-from signaldb_store.derived.stamps import HourStamp, Settings
+from signaldb_store.derived.stamps import HourStamp, StoredSettings
 from signaldb_store.read.scored_traces import Suspects, WantedLeads
 
 # With more evaluators that have failures, naming them all in SQL would cost more than it saves.
@@ -143,7 +143,7 @@ class TalliedHours:
         )
 
 
-def _history(context: Context, window: tuple[int, int]) -> tuple[Timeline, Settings]:
+def _history(context: Context, window: tuple[int, int]) -> tuple[Timeline, StoredSettings]:
     """Also gives settings with each evaluator's newest direction, which a page's few results may lack.
 
     A chart goes by the newest in all of its range, so that of one point may have been sent outside the point.

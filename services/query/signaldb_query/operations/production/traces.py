@@ -25,7 +25,7 @@ from signaldb_query.operations.context import Context, Permission
 from signaldb_query.operations.production.exchanges import exchanges_of
 from signaldb_query.operations.production.hours import TalliedHours, TraceChoices
 from signaldb_store.derived.reviewed import with_production_marks
-from signaldb_store.read.scored_traces import Lead
+from signaldb_store.read.scored_traces import PossibleMatch
 
 # A search that has followed this many leads answers with what it has, and a cursor.
 MAX_LEADS = 100_000
@@ -59,7 +59,7 @@ def _list(
         raise BadData(f"`limit` must be from 1 to {MAX_LISTED}")
     context.catch_up()
     window = parse_window(wanted.start, wanted.end, time.time_ns())
-    before = min(Lead(window[1], "g"), _read_cursor(cursor))
+    before = min(PossibleMatch(window[1], "g"), _read_cursor(cursor))
     hours, found, followed, more = TalliedHours(context, wanted, window), list[ScoredTrace](), 0, None
     for leads in _leads(context, hours, window[0], before, (limit + 1) * _LEADS_PER_TRACE):
         found += _traces(context, hours, wanted, window, leads, limit + 1 - len(found))
@@ -73,11 +73,11 @@ def _list(
 
 
 def _leads(
-    context: Context, hours: TalliedHours, start_ns: int, before: Lead, size: int
-) -> Iterator[list[Lead]]:
+    context: Context, hours: TalliedHours, start_ns: int, before: PossibleMatch, size: int
+) -> Iterator[list[PossibleMatch]]:
     """In lots of `size`, and then of ever more."""
     left = [each for each in reversed(hours.matches()) if each[0] <= before.time_ns // HOUR]
-    wanted, lot, aim = hours.wanted_leads(), list[Lead](), size // _LEADS_PER_TRACE
+    wanted, lot, aim = hours.wanted_leads(), list[PossibleMatch](), size // _LEADS_PER_TRACE
     while left:
         last, expected = left.pop()
         first = last
@@ -104,7 +104,7 @@ def _traces(
     hours: TalliedHours,
     wanted: TraceFilter,
     window: tuple[int, int],
-    leads: list[Lead],
+    leads: list[PossibleMatch],
     limit: int,
 ) -> list[ScoredTrace]:
     store, dataset_key, trace_ids = context.store, context.dataset_key, {each.trace_id for each in leads}
@@ -115,7 +115,7 @@ def _traces(
         return []
     results = with_production_marks(results, [store.read_model.reviewed.traces(dataset_key, trace_ids)])
     judged = JudgedTraces(results, rules_for([results], hours.settings.parsed))
-    rows = {Lead(time_ns, trace_id): at for time_ns, trace_id, at in judged.listed(wanted, window)}
+    rows = {PossibleMatch(time_ns, trace_id): at for time_ns, trace_id, at in judged.listed(wanted, window)}
     return [
         ScoredTrace.model_validate(
             judged.described(rows[lead], wanted.agent)
@@ -140,13 +140,13 @@ def _add_previews(context: Context, traces: list[ScoredTrace]) -> None:
         trace.input, trace.output = asked or trace.input, answered or trace.output
 
 
-def _as_cursor(lead: Lead) -> str:
+def _as_cursor(lead: PossibleMatch) -> str:
     return f"{lead.time_ns}-{lead.trace_id}"
 
 
-def _read_cursor(cursor: str | None) -> Lead:
+def _read_cursor(cursor: str | None) -> PossibleMatch:
     if not cursor:
-        return Lead(MAX_NS, "g")
+        return PossibleMatch(MAX_NS, "g")
     if not (parts := re.fullmatch("([0-9]{1,19})-([0-9a-f]{32})", cursor)):
         raise BadData("`cursor` must be the `next_cursor` of an earlier page")
-    return Lead(int(parts[1]), parts[2])
+    return PossibleMatch(int(parts[1]), parts[2])
