@@ -9,6 +9,11 @@ revision = "0002"
 down_revision = "0001"
 
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+KEY = {"primary_key": True, "autoincrement": False}
+
+
+def _columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, quote=True, **options) for name in names.split()]
 
 
 def upgrade() -> None:
@@ -58,42 +63,39 @@ def _add_record_ids() -> None:
 
 
 def _add_read_model() -> None:
-    def columns(kind: Any, names: str, *, nullable: bool = True) -> list[sa.Column[Any]]:
-        return [sa.Column(name, kind, nullable=nullable, quote=True) for name in names.split()]
-
     def required(names: str) -> list[sa.Column[Any]]:
-        return columns(sa.BigInteger, names, nullable=False)
+        return _columns(sa.BigInteger, names, nullable=False)
 
     op.create_table(
         "tallies",
         *required("tenant dataset"),
-        *columns(TEXT, "kind", nullable=False),
+        *_columns(TEXT, "kind", nullable=False),
         *required("subject"),
-        *columns(sa.BigInteger, "part"),
-        *columns(TEXT, "agent version name"),
-        *columns(sa.BigInteger, "first_ns last_ns results errors scored labelled task_errors live_trials"),
-        *columns(sa.BigInteger, "corrected"),
-        *columns(sa.Double, "mean"),
-        *columns(TEXT, "labels implementations span_types categories direction"),
-        *columns(sa.Double, "scale_min scale_max lowest highest"),
-        *columns(sa.Boolean, "separable"),
-        *columns(sa.BigInteger, "passes fails live_passes live_verdicts judged_trials passed_trials trials"),
-        *columns(sa.Boolean, "direction_in_doubt pass_rate_in_doubt"),
-        *columns(sa.BigInteger, "changes spans program"),
-        *columns(TEXT, "settings"),
-        *columns(sa.BigInteger, "reviews"),
+        *_columns(sa.BigInteger, "part"),
+        *_columns(TEXT, "agent version name"),
+        *_columns(sa.BigInteger, "first_ns last_ns results errors scored labelled task_errors live_trials"),
+        *_columns(sa.BigInteger, "corrected"),
+        *_columns(sa.Double, "mean"),
+        *_columns(TEXT, "labels implementations span_types categories direction"),
+        *_columns(sa.Double, "scale_min scale_max lowest highest"),
+        *_columns(sa.Boolean, "separable"),
+        *_columns(sa.BigInteger, "passes fails live_passes live_verdicts judged_trials passed_trials trials"),
+        *_columns(sa.Boolean, "direction_in_doubt pass_rate_in_doubt"),
+        *_columns(sa.BigInteger, "changes spans program"),
+        *_columns(TEXT, "settings"),
+        *_columns(sa.BigInteger, "reviews"),
     )
     op.create_table(
         "trial_usage",
         *required("tenant dataset subject version trial"),
-        *columns(sa.Double, "latency_ms tokens_in tokens_out cost_usd"),
-        *columns(sa.Boolean, "priced"),
+        *_columns(sa.Double, "latency_ms tokens_in tokens_out cost_usd"),
+        *_columns(sa.Boolean, "priced"),
     )
     op.create_table("case_inputs", *required("tenant dataset subject version case_hash input_hash"))
     op.create_table("result_answers", *required("tenant dataset subject result answer"))
     op.create_table("span_marks", *required("tenant dataset subject mark"))
     op.create_table(
-        "trace_arrivals", *required("tenant dataset token size"), *columns(TEXT, "traces", nullable=False)
+        "trace_arrivals", *required("tenant dataset token size"), *_columns(TEXT, "traces", nullable=False)
     )
     if op.get_bind().dialect.name == "postgresql":
         op.create_index("tallies_by_subject", "tallies", ["tenant", "dataset", "kind", "subject"])
@@ -159,104 +161,92 @@ def _add_writers_state() -> None:
 
 
 def _add_people() -> None:
-    def columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
-        return [sa.Column(name, kind, **options) for name in names.split()]
-
-    key = {"primary_key": True, "autoincrement": False}
     for column in (
-        *columns(TEXT, "created_by member_id"),
-        *columns(sa.BigInteger, "expires_ns last_used_ns"),
-        *columns(TEXT, "replaced_by"),
+        *_columns(TEXT, "created_by member_id"),
+        *_columns(sa.BigInteger, "expires_ns last_used_ns"),
+        *_columns(TEXT, "replaced_by"),
     ):
         op.add_column("api_keys", column)
     op.create_table(
         "members",
-        *columns(TEXT, "id", **key),
-        *columns(sa.BigInteger, "tenant", nullable=False),
-        *columns(TEXT, "email", nullable=False),
-        *columns(TEXT, "name"),
-        *columns(TEXT, "role", nullable=False),
-        *columns(sa.BigInteger, "created_ns", nullable=False),
-        *columns(sa.BigInteger, "signed_in_ns removed_ns"),
-        *columns(TEXT, "issuer subject"),
-        *columns(sa.BigInteger, "vouched_until_ns"),
-        *columns(TEXT, "invitation_hash"),
-        *columns(sa.BigInteger, "invitation_expires_ns"),
-        *columns(TEXT, "invited_by"),
+        *_columns(TEXT, "id", **KEY),
+        *_columns(sa.BigInteger, "tenant", nullable=False),
+        *_columns(TEXT, "email", nullable=False),
+        *_columns(TEXT, "name"),
+        *_columns(TEXT, "role", nullable=False),
+        *_columns(sa.BigInteger, "created_ns", nullable=False),
+        *_columns(sa.BigInteger, "signed_in_ns removed_ns"),
+        *_columns(TEXT, "issuer subject"),
+        *_columns(sa.BigInteger, "vouched_until_ns"),
+        *_columns(TEXT, "invitation_hash"),
+        *_columns(sa.BigInteger, "invitation_expires_ns"),
+        *_columns(TEXT, "invited_by"),
     )
     op.create_table(
         "audit_log",
-        *columns(sa.BigInteger, "tenant time_ns", **key),
-        *columns(TEXT, "id", **key),
-        *columns(TEXT, "actor actor_name action target", nullable=False),
-        *columns(TEXT, "key_id dataset_id detail"),
+        *_columns(sa.BigInteger, "tenant time_ns", **KEY),
+        *_columns(TEXT, "id", **KEY),
+        *_columns(TEXT, "actor actor_name action target", nullable=False),
+        *_columns(TEXT, "key_id dataset_id detail"),
     )
 
 
 def _add_reviews() -> None:
-    def columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
-        return [sa.Column(name, kind, quote=True, **options) for name in names.split()]
-
-    key = {"primary_key": True, "autoincrement": False}
     op.create_table(
         "reviews",
-        *columns(sa.BigInteger, "tenant dataset", **key),
-        *columns(TEXT, "id", **key),
-        *columns(sa.BigInteger, "run"),
-        *columns(TEXT, "run_id set case_id"),
-        *columns(sa.BigInteger, "trial"),
-        *columns(TEXT, "trace_id"),
-        *columns(sa.BigInteger, "first_hour last_hour"),
-        *columns(TEXT, "name", nullable=False),
-        *columns(sa.BigInteger, "result answer"),
-        *columns(sa.BigInteger, "topic", nullable=False),
-        *columns(TEXT, "verdict", nullable=False),
-        *columns(TEXT, "note"),
-        *columns(sa.Boolean, "settles", nullable=False),
-        *columns(TEXT, "judge_verdict"),
-        *columns(sa.Double, "judge_score"),
-        *columns(TEXT, "judge queue"),
-        *columns(sa.BigInteger, "item"),
-        *columns(TEXT, "author author_name", nullable=False),
-        *columns(sa.BigInteger, "created_ns", nullable=False),
-        *columns(sa.BigInteger, "withdrawn_ns"),
-        *columns(TEXT, "withdrawn_by"),
+        *_columns(sa.BigInteger, "tenant dataset", **KEY),
+        *_columns(TEXT, "id", **KEY),
+        *_columns(sa.BigInteger, "run"),
+        *_columns(TEXT, "run_id set case_id"),
+        *_columns(sa.BigInteger, "trial"),
+        *_columns(TEXT, "trace_id"),
+        *_columns(sa.BigInteger, "first_hour last_hour"),
+        *_columns(TEXT, "name", nullable=False),
+        *_columns(sa.BigInteger, "result answer"),
+        *_columns(sa.BigInteger, "topic", nullable=False),
+        *_columns(TEXT, "verdict", nullable=False),
+        *_columns(TEXT, "note"),
+        *_columns(sa.Boolean, "settles", nullable=False),
+        *_columns(TEXT, "judge_verdict"),
+        *_columns(sa.Double, "judge_score"),
+        *_columns(TEXT, "judge queue"),
+        *_columns(sa.BigInteger, "item"),
+        *_columns(TEXT, "author author_name", nullable=False),
+        *_columns(sa.BigInteger, "created_ns", nullable=False),
+        *_columns(sa.BigInteger, "withdrawn_ns"),
+        *_columns(TEXT, "withdrawn_by"),
     )
     op.create_table(
         "review_changes",
-        *columns(sa.BigInteger, "tenant dataset", **key),
-        *columns(sa.BigInteger, "mark", nullable=False),
+        *_columns(sa.BigInteger, "tenant dataset", **KEY),
+        *_columns(sa.BigInteger, "mark", nullable=False),
     )
 
 
 def _add_webhooks() -> None:
-    def columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
-        return [sa.Column(name, kind, **options) for name in names.split()]
-
-    key = {"primary_key": True, "autoincrement": False}
     op.create_table(
         "webhooks",
-        *columns(sa.BigInteger, "tenant dataset", **key),
-        *columns(TEXT, "name", **key),
-        *columns(TEXT, "url format secret events agents", nullable=False),
-        *columns(sa.Boolean, "enabled", nullable=False),
-        *columns(TEXT, "old_secret"),
-        *columns(sa.BigInteger, "old_secret_until_ns"),
-        *columns(sa.BigInteger, "last_number created_ns updated_ns", nullable=False),
+        *_columns(sa.BigInteger, "tenant dataset", **KEY),
+        *_columns(TEXT, "name", **KEY),
+        *_columns(TEXT, "url format secret events agents", nullable=False),
+        *_columns(sa.Boolean, "enabled", nullable=False),
+        *_columns(TEXT, "old_secret"),
+        *_columns(sa.BigInteger, "old_secret_until_ns"),
+        *_columns(sa.BigInteger, "last_number created_ns updated_ns", nullable=False),
     )
     op.create_table(
         "webhook_deliveries",
-        *columns(sa.BigInteger, "tenant dataset", **key),
-        *columns(TEXT, "id", **key),
-        *columns(TEXT, "webhook", nullable=False),
-        *columns(sa.BigInteger, "number", nullable=False),
-        *columns(TEXT, "event", nullable=False),
-        *columns(TEXT, "alert"),
-        *columns(TEXT, "state", nullable=False),
-        *columns(sa.BigInteger, "attempts created_ns queued_ns due_ns", nullable=False),
-        *columns(TEXT, "claim"),
-        *columns(sa.BigInteger, "attempted_ns status"),
-        *columns(TEXT, "error"),
+        *_columns(sa.BigInteger, "tenant dataset", **KEY),
+        *_columns(TEXT, "id", **KEY),
+        *_columns(TEXT, "webhook", nullable=False),
+        *_columns(sa.BigInteger, "number", nullable=False),
+        *_columns(TEXT, "event", nullable=False),
+        *_columns(TEXT, "alert"),
+        *_columns(TEXT, "state", nullable=False),
+        *_columns(sa.BigInteger, "attempts created_ns queued_ns due_ns", nullable=False),
+        *_columns(TEXT, "claim"),
+        *_columns(sa.BigInteger, "attempted_ns status"),
+        *_columns(TEXT, "error"),
     )
     if op.get_bind().dialect.name == "postgresql":
         in_order, pending = ["tenant", "dataset", "webhook", "number"], sa.text("state = 'pending'")
@@ -264,28 +254,24 @@ def _add_webhooks() -> None:
 
 
 def _add_monitors() -> None:
-    def columns(kind: Any, names: str, **options: Any) -> list[sa.Column[Any]]:
-        return [sa.Column(name, kind, nullable=False, **options) for name in names.split()]
-
-    key = {"primary_key": True, "autoincrement": False}
     op.create_table(
         "monitors",
-        *columns(sa.BigInteger, "tenant dataset", **key),
-        *columns(TEXT, "agent evaluator", **key),
-        *columns(TEXT, "settings settled latest"),
+        *_columns(sa.BigInteger, "tenant dataset", **KEY),
+        *_columns(TEXT, "agent evaluator", **KEY),
+        *_columns(TEXT, "settings settled latest", nullable=False),
     )
     op.create_table(
         "monitor_progress",
-        *columns(sa.BigInteger, "tenant dataset", **key),
-        *columns(sa.BigInteger, "revision"),
-        *columns(TEXT, "body"),
+        *_columns(sa.BigInteger, "tenant dataset", **KEY),
+        *_columns(sa.BigInteger, "revision", nullable=False),
+        *_columns(TEXT, "body", nullable=False),
     )
     op.create_table(
         "alerts",
-        *columns(sa.BigInteger, "tenant dataset", **key),
-        *columns(TEXT, "id", **key),
-        *columns(TEXT, "agent evaluator figure state"),
-        *columns(sa.Boolean, "muted"),
-        *columns(sa.BigInteger, "fired_ns"),
-        *columns(TEXT, "body"),
+        *_columns(sa.BigInteger, "tenant dataset", **KEY),
+        *_columns(TEXT, "id", **KEY),
+        *_columns(TEXT, "agent evaluator figure state", nullable=False),
+        *_columns(sa.Boolean, "muted", nullable=False),
+        *_columns(sa.BigInteger, "fired_ns", nullable=False),
+        *_columns(TEXT, "body", nullable=False),
     )
