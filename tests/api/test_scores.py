@@ -1,5 +1,6 @@
 """Scores that are attached to a trace afterwards."""
 
+import json
 import time
 
 import pytest
@@ -145,3 +146,10 @@ def test_a_bad_score_is_refused_by_name(tenant):
         answer = tenant.http.post("/evals/scores", json=DOWN | change)
         assert answer.status_code in (400, 422)
         assert named in answer.json()["error"]
+
+
+def test_a_score_without_a_content_type_of_json_is_told_which_header_it_lacks(tenant):
+    as_curl_sends_it = {"Content-Type": "application/x-www-form-urlencoded"}
+    answer = tenant.http.post("/evals/scores", content=json.dumps(DOWN), headers=as_curl_sends_it)
+    assert answer.status_code == 422
+    assert "Content-Type: application/json" in answer.json()["error"]

@@ -72,6 +72,8 @@ def _explain(error: RequestValidationError) -> SignalDBError:
         return BadData(
             f"the body is not JSON: {faults[0]['ctx']['error']} at character {faults[0]['loc'][-1]}"
         )
+    if faults[0]["loc"][0] == "body" and isinstance(error.body, bytes):  # As `curl -d` sends it.
+        return Invalid("the body was not read as JSON: send the header `Content-Type: application/json`")
     problems = [
         Problem(
             column=clean(".".join(map(str, fault["loc"][1:] or fault["loc"]))[:200]),
