@@ -37,7 +37,7 @@ def main() -> None:
         fill(server.api_url, server.otlp_http_url, server.first_key)
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-            page = browser.new_page(viewport={"width": 1440, "height": 938})
+            page = browser.new_page(viewport={"width": 1440, "height": 964})
             page.goto(server.api_url + sign_in_link(server.store, server.first_key, "/evals/compare"))
             save(page, "compare.png")
             page.goto(server.api_url + str(page.locator("[data-row] a").first.get_attribute("href")))
