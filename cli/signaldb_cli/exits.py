@@ -64,7 +64,7 @@ def report(error: Exception) -> None:
         # A lone problem is already in the message.
         for problem in error.details if len(error.details) > 1 else ():
             place = [problem.row is not None and f"line {problem.row}", problem.column]
-            complain(problem.reason, label="  " + (", ".join(part for part in place if part) or "file"))
+            complain(problem.reason, label="  " + (", ".join(part for part in place if part) or "problem"))
     elif isinstance(error, typer.TyperException):
         context = getattr(error, "ctx", None)
         hint = f" See `{context.command_path} --help`." if context else ""

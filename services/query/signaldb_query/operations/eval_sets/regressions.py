@@ -37,7 +37,7 @@ def save_regressions(context: Context, wanted: models.FromRegressions) -> models
     held = [replayed.outlines[case_id] for case_id in regressed if case_id in replayed.outlines]
     if not held:
         raise Invalid(
-            f"the eval set {after.set!r} holds none of the {len(regressed):,} regressed cases"
+            f"the eval set {after.set!r} holds none of the cases that regressed"
             if regressed
             else "no case regressed, so there is nothing to save"
         )
