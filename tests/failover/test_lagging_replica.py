@@ -8,6 +8,7 @@ from signaldb_core.access import SCOPES
 from signaldb_core.errors import CannotStart
 from signaldb_core.models.accounts import ApiKeyChange, NewApiKey
 from signaldb_core.models.members import NewInvitation
+from signaldb_core.models.webhooks import NewWebhook, WebhookChange
 from signaldb_ingest.pipeline import for_writer
 from signaldb_server.process import Server
 from signaldb_server.settings import Settings
@@ -170,6 +171,22 @@ def test_access_that_was_taken_away_stays_away_and_other_lost_changes_are_report
     told = pair.replica.sql("SELECT target FROM audit_log WHERE action = 'failover.undo' ORDER BY time_ns")
     assert (len(told), told[-1]) == (7, ("dataset.create staging",))
     assert metric("changes_undone_total") - undone == caplog.text.count("a failover undid a change") == 7
+
+
+def test_a_receiver_that_was_to_get_no_more_alerts_gets_none(pair):
+    with pair.server() as server:
+        tenant, hooks = Tenant(server), server.store.webhooks
+        for name in ("deleted", "kept", "moved", "off"):
+            hooks.create(tenant.dataset_key, NewWebhook(name=name, url="https://old.invalid/hook"))
+        pair.replica.fall_behind()
+        hooks.delete(tenant.dataset_key, "deleted")
+        hooks.change(tenant.dataset_key, "kept", WebhookChange(format="slack"))
+        hooks.change(tenant.dataset_key, "moved", WebhookChange(url="https://new.invalid/hook"))
+        hooks.change(tenant.dataset_key, "off", WebhookChange(enabled=False))
+        pair.fail_over()
+        assert server.writer.wait_until_stored(30)
+    states = pair.replica.sql("SELECT name, enabled FROM webhooks")
+    assert dict(states) == {"deleted": False, "kept": True, "moved": False, "off": False}
 
 
 def test_a_store_that_goes_back_further_than_the_log_stops_the_writer(pair, tmp_path):

@@ -3,8 +3,9 @@
 Records are replayed from the writers' logs, which these changes never pass. So each leaves a note there, with
 its entry in the audit log. A store that lacks the entry has lost the change.
 
-Access that the change took away is then taken away again. Nothing else is repeated: a note may come days
-late, from a writer that was stopped, and must never widen access or overwrite a later change.
+Access that the change took away, a webhook receiver's too, is then taken away again. Nothing else is
+repeated: a note may come days late, from a writer that was stopped, and must never widen access or overwrite
+a later change.
 """
 
 import time
@@ -15,12 +16,22 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.dialects.postgresql import insert
 
-from signaldb_core.access import ROLES
+from signaldb_core.access import ROLES, DatasetKey
 from signaldb_store import audit
-from signaldb_store.accounts.grants import WHOLE_ROLE, member_credential
+from signaldb_store.accounts.grants import WHOLE_ROLE, hash_key, member_credential
 from signaldb_store.accounts.keys import NO_INVITATION
 from signaldb_store.engines.database import Database
-from signaldb_store.tables import api_keys, audit_log, members, sign_ins, tenants
+from signaldb_store.tables import (
+    api_keys,
+    audit_log,
+    datasets,
+    members,
+    same_dataset,
+    sign_ins,
+    tenants,
+    webhooks,
+)
+from signaldb_store.webhooks import outbox
 
 # Losing these does no harm.
 _UNNOTED = ("backup.download", "run.close", "sign_in", "webhook.retry", "webhook.test")
@@ -43,15 +54,23 @@ class Change(BaseModel):
     entry: _Values  # Its row in the audit log.
     # If it may have taken access away: by table and id, the limits of the tenant's keys and members after it.
     access: dict[str, dict[str, _Values]] | None = None
+    # If a webhook was changed or deleted: a hash of the URL that it then sent to, unless it sent to none.
+    receivers: list[str] | None = None
 
 
 def made_in(connection: sa.Connection) -> list[Change]:
     """The changes of a transaction that is about to commit."""
     return [
-        Change(entry=entry, access=_access(connection, entry) if _concerns_access(entry["action"]) else None)
-        for entry in audit.recorded_in(connection)
-        if entry["action"] not in _UNNOTED
+        _note(connection, each) for each in audit.recorded_in(connection) if each["action"] not in _UNNOTED
     ]
+
+
+def _note(connection: sa.Connection, entry: _Values) -> Change:
+    if entry["action"] in ("webhook.change", "webhook.delete"):
+        return Change(entry=entry, receivers=list(_receivers(connection, entry)))
+    return Change(
+        entry=entry, access=_access(connection, entry) if _concerns_access(entry["action"]) else None
+    )
 
 
 def make_up_for(database: Database, change: Change) -> bool:
@@ -65,7 +84,8 @@ def make_up_for(database: Database, change: Change) -> bool:
     if tenant is None and entry["tenant"] != audit.NO_TENANT:  # Its audit log has gone with it.
         return False
     told = {"action": "failover.undo", "target": f"{entry['action']} {entry['target']}"}
-    told["detail"] = (_UNDONE if change.access is None else _WITHDRAWN).format_map(entry)
+    took_nothing = change.access is None and change.receivers is None
+    told["detail"] = (_UNDONE if took_nothing else _WITHDRAWN).format_map(entry)
     with database.write([tenant] if tenant else [], alone=True) as connection:
         # Under the lost entry's key, so that only the first writer to find it does this.
         telling = insert(audit_log).values(entry | told).on_conflict_do_nothing().returning(audit_log.c.id)
@@ -73,7 +93,24 @@ def make_up_for(database: Database, change: Change) -> bool:
             return False
         if tenant and change.access is not None:
             _withdraw(connection, tenant, change.access, entry["time_ns"])
+        if change.receivers is not None:
+            for receiver, dataset_key in _receivers(connection, entry).items():
+                if receiver not in change.receivers:
+                    outbox.turn_off(connection, dataset_key, entry["target"])
     return True
+
+
+def _receivers(connection: sa.Connection, entry: _Values) -> dict[str, DatasetKey]:
+    """By its URL's hash: the entry's webhook, if that is on and has not been changed since."""
+    query = sa.select(webhooks.c.url, webhooks.c.dataset).join(datasets, same_dataset(datasets, webhooks))
+    query = query.where(
+        webhooks.c.tenant == entry["tenant"],
+        datasets.c.id == entry["dataset_id"],
+        webhooks.c.name == entry["target"],
+        webhooks.c.enabled,
+        webhooks.c.updated_ns <= entry["time_ns"],
+    )
+    return {hash_key(url): DatasetKey(entry["tenant"], dataset) for url, dataset in connection.execute(query)}
 
 
 def _concerns_access(action: str) -> bool:
