@@ -167,21 +167,24 @@ def test_a_read_only_key_sees_every_page_but_no_write_control_and_cannot_write(f
         return set(re.findall(r'method="post" action="([^"?]+)', pages))
 
     reader = Visitor(filled.server.api_url, filled.new_key("evals:read", "traces:read"))
-    assert forms(reader) == {"/sign-out"} and len(forms(visitor)) > 10
+    # A live check stores nothing.
+    assert forms(reader) == {"/evals/live", "/sign-out"} and len(forms(visitor)) > 10
     assert "<dialog" not in reader.get("/evals/evaluators", edit="Correctness").text
 
     before, csrf = stored(filled), reader.csrf
     fields = {"csrf": csrf, "agent": "triage", "sample": "5"}
     for path in WRITES:
         answer = reader.http.post(path, params=NAMES, data=fields, headers={"X-CSRF-Token": csrf})
-        assert answer.status_code == 403 and "evals:write" in words(answer), path
+        if not path.startswith("/evals/live"):
+            assert answer.status_code == 403 and "evals:write" in words(answer), path
     assert stored(filled) == before
 
 
 def test_a_key_that_cannot_read_traces_still_gets_its_comparison_and_case(filled):
     pages = every_page(Visitor(filled.server.api_url, filled.new_key("logs:read")))
     refused = {path for path, answer in pages.items() if answer.status_code != 200}
-    assert refused == {"/evals/trace", "/evals/sets", "/evals/sets/golden", "/evals/sets/golden/export"}
+    of_sets = {"/evals/live", "/evals/sets", "/evals/sets/golden", "/evals/sets/golden/export"}
+    assert refused == {"/evals/trace", *of_sets}
     assert "skipped the policy" in pages["/evals/compare/case"].text
     assert not any("lookup" in answer.text or "about refund" in answer.text for answer in pages.values())
 

@@ -138,8 +138,8 @@ def add_file(page: PageRequest) -> Response:
 
 
 def save_case(page: PageRequest) -> Response:
-    name, version, case_id = _name(page), page.required("version"), page.text("case")
     page.context.require(Permission.WRITE_EVALS)
+    name, version, case_id = _name(page), page.required("version"), page.text("case")
     old = sets.get_case(page.context, name, case_id, version=version) if case_id else None
     case = case_form.case_of(page, old)
     edits = checked(CaseEdits, {"version": version, "change" if old else "add": [case]})
@@ -148,6 +148,7 @@ def save_case(page: PageRequest) -> Response:
 
 
 def remove_case(page: PageRequest) -> Response:
+    page.context.require(Permission.WRITE_EVALS)
     edits = checked(CaseEdits, {"version": page.required("version"), "remove": [page.required("case")]})
     sets.edit_cases(page.context, _name(page), edits)
     return page.go(f"/evals/sets/{_name(page)}", done="case-removed")
