@@ -309,8 +309,9 @@ def test_its_file_is_sent_and_a_later_session_is_gated_against_the_stored_run(cl
 def test_with_history_a_few_broken_tests_fail_the_gate(monkeypatch, capsys):
     write_tests(SUITE.replace("40", "80"))
     session(*OUT)
-    for n in range(6):
-        Path(f"{n}.jsonl").write_text(re.sub(r'"run_id":"', f'"run_id":"{n}', Path("r.jsonl").read_text()))
+    for n in range(6):  # With the same latencies, they could be taken for copies of one run.
+        other = re.sub('"run_id":"|"latency_ms":', rf"\g<0>{n + 1}", Path("r.jsonl").read_text())
+        Path(f"{n}.jsonl").write_text(other)
     monkeypatch.setenv("BROKEN", "5")
     history = [f"--signaldb-history={n}.jsonl" for n in range(6)]
     assert session("--signaldb-gate", "r.jsonl") != 1
