@@ -319,3 +319,10 @@ def test_a_dataset_has_a_limited_number_of_monitors_and_says_so(tenant):
     look(tenant)
     found = tenant.get("/monitors")
     assert len(found["monitors"]) == 200 and "at most 200 monitors" in found["warnings"][0]
+
+
+def test_results_in_an_hours_last_nanoseconds_are_watched(tenant):
+    tenant.put(traffic(60, 1.0, ago(2) // HOUR * HOUR - 60, gap_ns=1))
+    look(tenant)
+    [monitor] = tenant.get("/monitors", evaluator="Judge")["monitors"]
+    assert monitor["figures"][0]["results"] == 60

@@ -22,7 +22,7 @@ from signaldb_store.derived.saving import listed
 from signaldb_store.derived.sharing import steps
 from signaldb_store.derived.stamps import HourStamp
 from signaldb_store.engines.database import Database
-from signaldb_store.engines.sql import FirstGroup, bound, number
+from signaldb_store.engines.sql import FirstGroup, Quotient, bound, number
 from signaldb_store.read.production import UNCLAIMED
 
 HISTORY_NS = 30 * DAY  # How far back a new monitor starts.
@@ -84,7 +84,7 @@ class ProductionFeed:
         query = query.add_columns(sa.cast(waits, sa.BigInteger).label("waits"), user.label("user")).where(
             tables.within(table, self._dataset_key),
             table.c.time_ns.between(step[0].hour * HOUR, min((step[-1].hour + 1) * HOUR - 1, MAX_NS)),
-            listed(table.c.time_ns // number(HOUR), [each.hour for each in step]),
+            listed(Quotient(table.c.time_ns, number(HOUR)), [each.hour for each in step]),
         )
         return query if self._agent is None else query.where(table.c.agent == self._agent)
 
