@@ -48,7 +48,7 @@ class Processors:
         self._database, self._changes = database, changes
 
     def of(self, tenant: int) -> list[StoredProcessor]:
-        with self._database.read() as connection:
+        with self._database.lookup() as connection:
             return read_processors(connection, [tenant])[tenant]
 
     def create(self, tenant: int, spec: ProcessorSpec, *, by: Actor = SERVER) -> StoredProcessor:

@@ -9,7 +9,6 @@ from signaldb_core.changes.activity import Activity
 from signaldb_core.changes.causes import Found, find_causes
 from signaldb_core.changes.paired_activity import PairedActivity, SideActivity
 from signaldb_core.compare.run_pair import RunPair
-from signaldb_core.compare.warnings import texts_by_evaluator
 from signaldb_core.lazy import lazy
 from signaldb_core.models.changes import MIN_CASES, Cause, Changes, SettingChange
 from signaldb_core.models.runs import Run
@@ -92,9 +91,7 @@ class RunChanges:
     def _settings(self, baseline: Run, candidate: Run) -> Iterator[SettingChange]:
         if self.before and self.after:
             yield from settings.differences(self.before.settings, self.after.settings)
-        old, new = (
-            texts_by_evaluator(run, "evaluator") for run in (self._pair.baseline, self._pair.candidate)
-        )
+        old, new = self._pair.baseline.evaluator_versions, self._pair.candidate.evaluator_versions
         changed = [name for name in sorted(old.keys() & new.keys()) if old[name] != new[name]]
         for name in changed[:MAX_EVALUATOR_VERSIONS]:
             yield settings.of_values(f"evaluator:{name}", old[name], new[name])

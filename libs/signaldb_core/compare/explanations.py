@@ -25,12 +25,13 @@ def explain(changes: Iterable[CaseChange], results: pa.Table, rules: Mapping[str
 
     Of several trials, it is the worst one's; the best one's for a gain; and the error for a lost judgement.
     """
+    results = complete(results, _READ)
+    if results["explanation"].null_count == results["error"].null_count == results.num_rows:
+        return
     wanted = {f"{case.case_id}\0{each.name}": each for case in changes for each in case.evaluators}
     if not wanted:
         return
-    results = with_composed_ids(complete(results, _READ))
-    if results["explanation"].null_count == results["error"].null_count == results.num_rows:
-        return
+    results = with_composed_ids(results)
     cells = pc.binary_join_element_wise(results["case_id"], results["name"], "\0")
     found = pc.index_in(cells, pa.array(wanted, pa.string()))
     results, cell = results.filter(found.is_valid()), found.drop_null().to_numpy().astype(np.int64)

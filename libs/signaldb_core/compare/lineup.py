@@ -86,9 +86,12 @@ class Lineup:
     aliases: Mapping[str, str] = field(default_factory=dict)
     directions: Doubts | None = None  # Where the runs are only parts, which cannot show these.
     history: History | None = None
+    known_pair: RunPair | None = None  # An earlier lineup's of the same runs, with all that it worked out.
 
     @lazy
     def pair(self) -> RunPair:
+        if self.known_pair:
+            return self.known_pair
         if len(self.runs) < 2:
             raise BadData("this needs a baseline to compare with")
         baseline, candidate = self.runs[-2:]
@@ -104,7 +107,7 @@ class Lineup:
     def unreviewed(self) -> Self:
         """As it would be on the judges' verdicts alone."""
         history = self.history and UnreviewedHistory(self.history)
-        return replace(self, runs=[each.unreviewed() for each in self.runs], history=history)
+        return replace(self, runs=[each.unreviewed() for each in self.runs], history=history, known_pair=None)
 
     def remembered(self, find: Callable[[], list[Found]]) -> list[Found]:
         return find()
@@ -183,7 +186,7 @@ def line_up(
 
 def side_by_side(work: Callable[[int], _T], sizes: Sequence[int]) -> list[_T]:
     """Two large runs take a core each, since the database, Arrow and NumPy let go of the interpreter."""
-    if len(sizes) == 1 or min(sizes) < _THREADED_FROM:
+    if len(sizes) < 2 or min(sizes) < _THREADED_FROM:
         return list(map(work, range(len(sizes))))
     with ThreadPoolExecutor(2, "runs") as pool:
         return list(pool.map(work, range(len(sizes))))

@@ -12,7 +12,6 @@ from signaldb_core.models.base import Direction
 from signaldb_core.models.runs import Run
 from signaldb_core.present.formatting import count as counted
 from signaldb_core.present.reviews import DISAGREEMENTS
-from signaldb_core.records import arrays
 from signaldb_core.scoring.doubts import is_about_unit
 from signaldb_core.scoring.pass_rule import Rule
 from signaldb_core.scoring.scored_run import ScoredRun
@@ -160,7 +159,7 @@ def subset_warnings(baseline: Run, candidate: Run) -> list[str]:
 
 def changed_evaluators(pair: Alignment) -> dict[str, str]:
     """The evaluators whose version changed, each with the words for that."""
-    before, after = (texts_by_evaluator(run, "evaluator") for run in (pair.baseline, pair.candidate))
+    before, after = (run.evaluator_versions for run in (pair.baseline, pair.candidate))
     return {
         name: f"{name} from {listed(before[name])} to {listed(after[name])}"
         for name in before
@@ -172,7 +171,7 @@ def turned_around(pair: Alignment, *, unless_set: bool = False) -> list[str]:
     """The candidate's direction is used for both runs, so a change of it can turn a drop into a gain."""
     sent: dict[str, dict[str, None]] = {}
     for run in (pair.baseline, pair.candidate):
-        for name, directions in texts_by_evaluator(run, "direction").items():
+        for name, directions in run.sent_directions.items():
             sent.setdefault(name, {}).update(
                 dict.fromkeys(each for each in directions if each in _DIRECTIONS)
             )
@@ -181,15 +180,6 @@ def turned_around(pair: Alignment, *, unless_set: bool = False) -> list[str]:
         for name, directions in sorted(sent.items())
         if len(directions) > 1 and not (unless_set and pair.candidate.rule(name).direction_set)
     ]
-
-
-def texts_by_evaluator(run: ScoredRun, column: str) -> dict[str, list[str]]:
-    texts, text = arrays.encode(run.rows.table, column)
-    named = (text >= 0) & (run.rows.name >= 0)
-    found: dict[str, list[str]] = {}
-    for key in arrays.group(run.rows.name[named] * len(texts) + text[named])[0].tolist():
-        found.setdefault(run.rows.names[key // len(texts)], []).append(texts[key % len(texts)])
-    return found
 
 
 def left_out_warnings(pair: Alignment) -> list[str]:

@@ -26,6 +26,7 @@ MAX_AHEAD_NS = 10 * MINUTE
 # Without a span or a trial, only these tell one sender's record from another's.
 _CIRCUMSTANCES = ("origin", "observed_ns")
 _CONTENT = frozenset({*columns.RESULTS.names, *columns.LOGS.names}) - {"time_ns", *_CIRCUMSTANCES}
+_SAMPLE = 256
 # What `content_of` keeps beside its hash.
 _KEPT = ("batch", "position", "time_ns", "observed_ns", "arrived_ns", "source")
 
@@ -125,10 +126,7 @@ def _sum(records: pa.Table, names: Iterable[str]) -> Hashes:
         if column.null_count == len(column):
             continue
         if pa.types.is_string(column.type):
-            coded = pc.dictionary_encode(column).combine_chunks()
-            texts = coded.dictionary.cast(pa.binary()).to_numpy(zero_copy_only=False).tolist()
-            hashes = np.fromiter(map(_HASHES.get(name, xxh3_64_intdigest), texts), np.uint64, len(texts))
-            hashes = _mixed(hashes, name)[coded.indices.fill_null(0).to_numpy()]
+            hashes = _of_texts(column, name)
         else:
             wide = column if pa.types.is_floating(column.type) else column.cast(pa.int64())
             hashes = _mixed(
@@ -136,6 +134,22 @@ def _sum(records: pa.Table, names: Iterable[str]) -> Hashes:
             )  # Adding makes -0.0 zero.
         total += hashes * _has(records, name) if column.null_count else hashes
     return total
+
+
+def _of_texts(column: pa.ChunkedArray, name: str) -> Hashes:
+    """Finding the distinct ones pays only if they repeat, which explanations and answers seldom do."""
+
+    def hashed(texts: pa.Array | pa.ChunkedArray) -> Hashes:
+        each = texts.cast(pa.binary()).to_numpy(zero_copy_only=False).tolist()
+        return _mixed(
+            np.fromiter(map(_HASHES.get(name, xxh3_64_intdigest), each), np.uint64, len(each)), name
+        )
+
+    if 2 * len(column[:_SAMPLE].unique()) > _SAMPLE:
+        return hashed(column.fill_null("") if column.null_count else column)
+    coded = pc.dictionary_encode(column).combine_chunks()
+    found: Hashes = hashed(coded.dictionary)[coded.indices.fill_null(0).to_numpy()]
+    return found
 
 
 def _hash_in_any_order(attributes: bytes) -> int:

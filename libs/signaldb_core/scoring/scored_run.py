@@ -93,6 +93,22 @@ class ScoredRun:
         }
 
     @lazy
+    def evaluator_versions(self) -> dict[str, list[str]]:
+        return self._texts_by_evaluator("evaluator")
+
+    @lazy
+    def sent_directions(self) -> dict[str, list[str]]:
+        return self._texts_by_evaluator("direction")
+
+    def _texts_by_evaluator(self, column: str) -> dict[str, list[str]]:
+        rows, found = self.rows, dict[str, list[str]]()
+        texts, text = arrays.encode(rows.table, column)
+        named = (text >= 0) & (rows.name >= 0)
+        for key in arrays.group(rows.name[named] * len(texts) + text[named])[0].tolist():
+            found.setdefault(rows.names[key // len(texts)], []).append(texts[key % len(texts)])
+        return found
+
+    @lazy
     def decided_by_score(self) -> list[str]:
         """The evaluators with a verdict that rests on a default, and not on what a harness or label said."""
         rows = self.rows

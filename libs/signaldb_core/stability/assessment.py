@@ -19,6 +19,7 @@ from signaldb_core.models.stability import (
     WantedTrials,
 )
 from signaldb_core.present.formatting import count as counted
+from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags
 from signaldb_core.stability import lone_flips, reruns
 from signaldb_core.stability.counts import BETTER, WORSE, CellTrials, Counter
@@ -157,7 +158,10 @@ class _Way:
         facts = [stayed, flipped, self._upheld[cells], self._runs.crashes[0, cells]]
         for side in self._fresh:
             facts += [*side.counts.at(cells), side.tried[cases]]
-        _, first, story = np.unique(np.vstack(facts), axis=1, return_index=True, return_inverse=True)
+        story = np.zeros(len(cells), dtype=np.int64)
+        for fact in np.vstack(facts):
+            story = arrays.group(story * (fact.max(initial=0) + 1) + fact)[1]
+        first = np.unique(story, return_index=True)[1]
         told = [
             self._flip(
                 cells[at], list(filter(any, map(Tries, stayed[:, at].tolist(), flipped[:, at].tolist())))

@@ -50,6 +50,7 @@ class Counter:
 
     def __init__(self, pair: Alignment) -> None:
         self.pair = pair
+        self._last: tuple[list[str], Ints] = [], np.zeros(0, np.int64)
 
     @lazy
     def _places(self) -> dict[str, int]:
@@ -69,8 +70,9 @@ class Counter:
 
     def places(self, rows: Rows) -> Ints:
         """The pair's number for each of their cases, or -1."""
-        known = [self._places.get(case_id, -1) for case_id in rows.cases]
-        return np.array(known + [-1] * (rows.units - len(known)), dtype=np.int64)
+        if rows.cases != self._last[0]:  # One earlier run mostly has the cases of the next.
+            self._last = rows.cases, np.array([self._places.get(each, -1) for each in rows.cases], np.int64)
+        return np.append(self._last[1], np.full(rows.units - len(rows.cases), -1))
 
     def other_versions(self, rows: Rows) -> tuple[list[tuple[str, str | None]], Flags]:
         """The evaluators' versions that judged these rows but not the candidate, and their rows."""

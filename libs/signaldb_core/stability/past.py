@@ -100,8 +100,9 @@ def _fingerprint(counter: Counter, rows: Rows, sample: Flags) -> Hashable:
     None if the results have nothing that a new run is sure to change.
     """
     chosen = np.flatnonzero(np.append(sample, False)[counter.places(rows)][rows.case])
-    latency, (trace_ids, trace) = arrays.floats(rows.table, "latency_ms")[chosen], rows.traces
-    marks: frozenset[object] = frozenset(trace_ids[at] for at in trace[chosen].tolist() if at >= 0)
+    own = rows.table.take(chosen)
+    latency = arrays.floats(own, "latency_ms")
+    marks: frozenset[object] = frozenset(arrays.encode(own, "trace_id")[0])
     marks = marks or frozenset(latency[~np.isnan(latency)].tolist())
     is_telling = 2 * len(marks) > sample.sum()
     return (marks, np.bincount(rows.judge_verdict[chosen] + 1).tobytes()) if is_telling else None

@@ -37,11 +37,11 @@ class Tenants:
         return [as_tenant(row) for row in self._database.rows(tenants.select().order_by(tenants.c.id))]
 
     def tenant(self, tenant_id: str) -> models.Tenant:
-        with self._database.read() as connection:
+        with self._database.lookup() as connection:
             return as_tenant(find_tenant(connection, tenant_id))
 
     def internal_id(self, tenant_id: str) -> int:
-        with self._database.read() as connection:
+        with self._database.lookup() as connection:
             return int(find_tenant(connection, tenant_id).tenant)
 
     def change_tenant(
@@ -91,7 +91,7 @@ class Tenants:
 
     def grants(self, credentials: Collection[str]) -> dict[str, Grant]:
         """See `read_grants`."""
-        with self._database.read() as connection:
+        with self._database.lookup() as connection:
             return read_grants(connection, credentials)
 
     @contextmanager

@@ -71,7 +71,7 @@ def with_marks(database: Database, dataset_key: DatasetKey, stamps: Sequence[Run
 
 def resolve(database: Database, waiting: Waiting, dataset_key: DatasetKey) -> None:
     """Resolve all that the stored spans allow."""
-    with database.read() as connection:
+    with database.lookup() as connection:
         pending = _pending(connection, dataset_key, None)
     for tokens in _steps(pending):
         _resolve(database, waiting, dataset_key, tokens)
@@ -79,7 +79,7 @@ def resolve(database: Database, waiting: Waiting, dataset_key: DatasetKey) -> No
 
 def follow_up(database: Database, waiting: Waiting, dataset_key: DatasetKey) -> bool:
     """Take one step's arrivals into their runs' marks. True if there may be more."""
-    with database.read() as connection:
+    with database.lookup() as connection:
         pending = _pending(connection, dataset_key, _ROWS_AT_ONCE)
     if not (tokens := next(_steps(pending), [])):
         return False

@@ -32,7 +32,7 @@ class ReadModel:
         self.summaries = Summaries(database, self.rollups, self.tallies, self.reviewed)
         self.inputs = Inputs(database, self.rollups)
         self.activities = Activities(self.rollups)
-        self.lineups = Recent(most_bytes=112 << 20, most_entries=64)
+        self.lineups = Recent(most_bytes=128 << 20, most_entries=64)
         self.lists = Recent(most_bytes=16 << 20, most_entries=256)
 
     def settings(self, dataset_key: DatasetKey) -> StoredSettings:

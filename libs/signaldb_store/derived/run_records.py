@@ -1,6 +1,7 @@
 """The records of many runs, read many to a statement."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,15 @@ def by_run(stacked: pa.Table, runs: Sequence[RunStamp]) -> list[pa.Table]:
     return [stacked.slice(start, end - start) for start, end in zip(*ends, strict=True)]
 
 
+def read_each(runs: Sequence[RunStamp], read: Callable[[Sequence[RunStamp]], pa.Table]) -> list[pa.Table]:
+    """Each run's rows, where `read` gives those of several with a `subject`."""
+    small = [each for each in runs if each.results < _LARGE]
+    groups = [[each] for each in runs if each.results >= _LARGE] + [small] * bool(small)
+    parts = side_by_side(lambda at: by_run(read(groups[at]), groups[at]), [own[0].results for own in groups])
+    found = dict(zip(chain(*groups), chain(*parts), strict=True))
+    return [found[each] for each in runs]
+
+
 def _key(run: RunStamp) -> tuple[int, int]:
     return run.run, reviews_in(run)
 
@@ -90,13 +100,7 @@ class RunRecords:
     def results(self, runs: Sequence[RunStamp]) -> list[pa.Table]:
         """Each one's, as `columns.SCORING`, in no order."""
         unread = [each for each in runs if _key(each) not in self._results]
-        small = [each for each in unread if each.results < _LARGE]
-        if groups := [[each] for each in unread if each.results >= _LARGE] + [small] * bool(small):
-            found = side_by_side(
-                lambda at: by_run(self.stacked(groups[at]), groups[at]), [each[0].results for each in groups]
-            )
-            for group, tables in zip(groups, found, strict=True):
-                self._results |= {_key(each): table for each, table in zip(group, tables, strict=True)}
+        self._results |= zip(map(_key, unread), read_each(unread, self.stacked), strict=True)
         return [self._results[_key(each)] for each in runs]
 
     def spans(self, runs: Sequence[RunStamp]) -> list[pa.Table]:

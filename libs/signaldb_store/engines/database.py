@@ -33,6 +33,10 @@ class Database(ABC):
         with self._outages_as_unavailable(), self.engine.connect() as connection:
             yield connection
 
+    def lookup(self) -> AbstractContextManager[sa.Connection]:
+        """As `read`, and quicker, for statements whose rows are all fetched and that stage nothing."""
+        return self.read()
+
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
         """As `read`, with every statement seeing the same moment."""
@@ -89,12 +93,12 @@ class Database(ABC):
 
     def table(self, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
         """As `fetch`, on a connection of its own."""
-        with self.read() as connection:
+        with self.lookup() as connection:
             return self.fetch(connection, query)
 
     def rows(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         """Run a query on a connection of its own."""
-        with self.read() as connection:
+        with self.lookup() as connection:
             return connection.execute(query).all()
 
     def commit_early(self, connection: sa.Connection) -> None:

@@ -52,6 +52,7 @@ def _engine(path: Path, *, read_only: bool = False, **settings: str) -> sa.Engin
         pool_size=8,
         max_overflow=56,
         hide_parameters=True,
+        skip_autocommit_rollback=True,
     )
     file = duckdb.ConstantExpression(str(path))
     attach = f"ATTACH {file} AS store (TYPE duckdb, READ_ONLY {read_only}, ROW_GROUP_SIZE {_ROW_GROUP_ROWS})"
@@ -143,7 +144,14 @@ class DuckDatabase(Database):
         self._writing = threading.Lock()
         self._caching = threading.Lock()
         self._tenants = TenantLocks()
+        self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         self._locator = SpanLocator(self)
+
+    @contextmanager
+    def lookup(self) -> Iterator[sa.Connection]:
+        # Beginning and ending a transaction cost DuckDB about as much as a short statement does.
+        with self._outages_as_unavailable(), self._autocommit.connect() as connection:
+            yield connection
 
     def fetch(self, connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> pa.Table:
         batches = list(_run(connection, query).to_arrow_reader(_FETCH_ROWS))

@@ -90,7 +90,7 @@ class EvalSets:
 
     def all(self, dataset_key: DatasetKey, names: Collection[str] | None = None) -> list[StoredSet]:
         """By name."""
-        with self._database.read() as connection:
+        with self._database.lookup() as connection:
             return read_sets(connection, dataset_key, names)
 
     def get(self, dataset_key: DatasetKey, name: str) -> StoredSet:

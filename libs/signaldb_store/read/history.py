@@ -8,12 +8,14 @@ import sqlalchemy as sa
 from signaldb_core.access import DatasetKey
 from signaldb_core.stability.history import COLUMNS, MAX_RUNS
 from signaldb_store.decisions import was_failed
-from signaldb_store.derived.run_records import by_run, of_runs, read_marked
+from signaldb_store.derived.run_records import by_run, of_runs, read_each, read_marked
 from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.engines.database import Database
 from signaldb_store.engines.sql import among
 from signaldb_store.read.runs import StoredRun, runs_where, same_variant
 from signaldb_store.tables import decisions, results, runs, within
+
+_FEW_CASES = 1000  # One statement reads so many of every run.
 
 
 def earlier_runs(database: Database, baseline: StoredRun, candidate: StoredRun | None) -> list[StoredRun]:
@@ -43,9 +45,13 @@ def earlier_runs(database: Database, baseline: StoredRun, candidate: StoredRun |
 def results_of(
     database: Database, dataset_key: DatasetKey, wanted: Sequence[RunStamp], case_ids: Collection[str] | None
 ) -> list[pa.Table]:
-    """Each run's results for these cases, or for all, in one statement."""
+    """Each run's results for these cases, or for all."""
     query = sa.select(*(results.c[name] for name in COLUMNS), results.c.run.label("subject"))
-    query = query.where(of_runs(dataset_key, wanted))
+
+    def read(some: Sequence[RunStamp]) -> pa.Table:
+        return read_marked(database, query.where(of_runs(dataset_key, some)), some)
+
     if case_ids is not None:
         query = query.where(among(results.c.case_id, sorted(case_ids)))
-    return by_run(read_marked(database, query, wanted), wanted)
+    is_little = case_ids is not None and len(case_ids) < _FEW_CASES
+    return by_run(read(wanted), wanted) if is_little else read_each(wanted, read)

@@ -118,8 +118,7 @@ class Runs:
 
     def count(self, dataset_key: DatasetKey, wanted: RunFilter) -> int:
         query = sa.select(sa.func.count()).where(within(runs, dataset_key), *_conditions(wanted))
-        with self._database.read() as connection:
-            return connection.execute(query).scalar_one()
+        return int(self._database.rows(query)[0][0])
 
     def newest_of_each(
         self, dataset_key: DatasetKey, wanted: RunFilter, like: StoredRun | None

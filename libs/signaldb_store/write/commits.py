@@ -89,7 +89,7 @@ class Commits:
 
     def position(self, wal_id: str) -> WalPosition:
         """How far this log is stored."""
-        with self._database.read() as connection:
+        with self._database.lookup() as connection:
             return read_position(connection, wal_id)
 
     def open_wal(self, wal_id: str) -> None:

@@ -40,7 +40,7 @@ from signaldb_store.derived.stamps import RunStamp
 from signaldb_store.read.runs import StoredRun
 
 _EXPLAINING = ("case_id", "name", "score", "label", "verdict", "error", "explanation")
-_BYTES_PER_ROW = 280  # What scoring adds to a result's columns.
+_BYTES_PER_ROW = 400  # What scoring and pairing add to a result's columns.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -255,7 +255,7 @@ def load_found(
     if with_spans or found.baseline:
         stamps = model.with_spans(dataset_key, stamps)
 
-    def score() -> tuple[list[LinedUpRun], dict[str, str]]:
+    def score() -> Lineup:
         records, marked = model.records(dataset_key), model.reviewed.runs(dataset_key, stamps, found.reviews)
         tables = [
             hiding.without_words(results) if hidden else results
@@ -272,21 +272,22 @@ def load_found(
             for run, replayed, results, usage in zip(found.runs, found.replays, tables, usages, strict=True)
         ]
         pairings = [model.inputs.pairing(records, *marked)] if found.baseline else []
-        return line_up(loaded, settings, pairings), aliases
+        return Lineup(runs=line_up(loaded, settings, pairings), aliases=aliases)
 
     version = found.version(context, stamps, settings)
-    scored, aliases = model.lineups.get(
-        (version, with_spans and tuple(stamps)), score, lambda made: _size(made[0])
-    )
+    scored = model.lineups.get((version, with_spans and tuple(stamps)), score, _size)
     # Whether a run is pinned, open or waiting can change while its results do not.
     lined_up = [
         replace(
             each, data=replace(found.data(run, replayed, each.data.results), set_labels=each.data.set_labels)
         )
-        for each, run, replayed in zip(scored, found.runs, found.replays, strict=True)
+        for each, run, replayed in zip(scored.runs, found.runs, found.replays, strict=True)
     ]
     history = StoredHistory(context, found.candidate, found.runs[0], found.earlier) if found.earlier else None
-    sides = replace(found.lineup(lined_up), aliases=aliases, version=version, history=history)
+    pair = scored.pair if found.baseline else None
+    sides = replace(
+        found.lineup(lined_up), aliases=scored.aliases, version=version, history=history, known_pair=pair
+    )
     return _WholeRuns(**vars(sides), context=context, stamps=stamps)
 
 
@@ -304,10 +305,10 @@ def stability_of(context: Context, found: FoundRuns) -> Assessment:
     )
 
 
-def _size(runs: Sequence[LinedUpRun]) -> int:
+def _size(lineup: Lineup) -> int:
     return sum(
         each.results.nbytes + _BYTES_PER_ROW * (each.results.num_rows + len(each.data.set_labels))
-        for each in runs
+        for each in lineup.runs
     )
 
 
