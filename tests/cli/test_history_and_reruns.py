@@ -77,6 +77,15 @@ def test_files_that_cannot_be_evidence_are_refused(bare_cli, save, history, flag
     assert ended.code == 2 and words in ended.err
 
 
+def test_a_copied_file_of_reruns_is_refused(bare_cli, save, history):
+    rows = [row | {"latency_ms": 800.25 + at} for at, row in enumerate(fresh({1: [0] * 3}))]
+    gate = "evals", "gate", save("old.jsonl", run()), save("new.jsonl", run(1)), *history
+    once = "--reruns", save("again.jsonl", rows)
+    assert bare_cli(*gate, *once).code == 0
+    twice = bare_cli(*gate, *once, "--reruns", save("again (1).jsonl", rows))
+    assert twice.code == 2 and "so it is a copy" in twice.err
+
+
 def test_a_subset_is_not_history(bare_cli, save):
     sides = save("old.jsonl", run()), save("new.jsonl", run(1))
     ended = bare_cli(

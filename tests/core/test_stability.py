@@ -17,7 +17,7 @@ from signaldb_core.models.gate import Policy
 from signaldb_core.models.stability import Rerun
 from signaldb_core.stability.history import runs_to_read
 from signaldb_core.stability.reruns import Tries, fisher, steady_stretch
-from support.histories import FLAKY, gated_with, ids, lineup_with, marks, past, rerun, run, wanted
+from support.histories import FLAKY, fresh, gated_with, ids, lineup_with, marks, past, rerun, run, wanted
 from support.quick_forms import examples
 from support.scored import crashes, gated, outcome, scores
 
@@ -164,6 +164,36 @@ def test_reruns_settle_a_single_case_and_change_no_figure():
     assert (answer.reruns.budget, answer.reruns.used, answer.reruns.cases) == (50, 7, [])
     for field in ("baseline", "candidate", "evaluators", "counts"):
         assert getattr(answer.comparison, field) == getattr(first.comparison, field)
+
+
+def marked(rows, column, values):
+    return [row | {column: value} for row, value in zip(rows, values, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "second", "is_copy"),
+    [
+        ("trace_id", ["a", "b", "c"], ["a", "b", "c"], True),
+        ("latency_ms", [812.25, 1234, 990.5], [812.25, 1234, 990.5], True),
+        ("trace_id", ["a", "b", "c"], ["d", "e", "f"], False),
+        ("trace_id", ["job"] * 3, ["job"] * 3, False),
+        ("latency_ms", [1234, 1236, 1238], [1234, 1236, 1239], False),
+        ("latency_ms", [1, 2, 0.107 * 1000], [1, 2, 0.107 * 1000], False),
+    ],
+)
+def test_a_copy_of_a_round_is_refused_and_a_round_that_only_agrees_is_not(column, first, second, is_copy):
+    rounds = [Rerun(results=marked(fresh({1: [0, 0, 0]}), column, own)) for own in (first, second)]
+    if is_copy:
+        with pytest.raises(BadData, match="so it is a copy"):
+            gated_with(past(), run(), run(1), *rounds)
+    else:
+        assert outcome(gated_with(past(), run(), run(1), *rounds)) == BROKEN
+
+
+def test_the_candidates_own_results_are_no_rerun():
+    candidate = marked(run(1, 2), "latency_ms", [500.125 + number for number in range(100)])
+    with pytest.raises(BadData, match="so it is a copy"):
+        gated_with(past(), run(), candidate, Rerun(results=candidate[1:3]))
 
 
 def test_without_history_it_takes_reruns_of_the_baseline_too():

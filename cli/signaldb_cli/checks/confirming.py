@@ -97,7 +97,9 @@ class Confirmation:
             output.warn(f"--baseline-task only crashes, so it is not used: {report.trials[0].task_error}")
             self.baseline_task = None
             return None
-        return rerun_of(read_results(report.file.read_bytes(), hint="jsonl").results, side)
+        results = read_results(report.file.read_bytes(), hint="jsonl").results
+        # These are fresh, whatever latency the task reports.
+        return rerun_of(results.select([name for name in results.column_names if name != "latency_ms"]), side)
 
     def _sum_up(self) -> None:
         trials = [trial for report in self._done for trial in report.trials]

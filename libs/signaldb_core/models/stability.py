@@ -37,6 +37,7 @@ class RerunResult(Request):
     task_error: Text | None = None
     evaluator: Text | None = Field(default=None, description="Its version, which must be the candidate's.")
     trace_id: Text | None = None
+    latency_ms: float | None = Field(default=None, description="With `trace_id`, it shows a copy of a round.")
 
 
 class Rerun(Request):
