@@ -34,6 +34,7 @@ def pytest_configure(config):
     count = 100 if form == "full" else 25
     settings.register_profile(form, derandomize=True, deadline=None, database=None, max_examples=count)
     settings.load_profile(form)
+    config.addinivalue_line("markers", "lengthy: takes a second or more, and runs only with --full")
     config.addinivalue_line("markers", "sampled(count): without --full, only so many of its variants run")
     config.addinivalue_line("markers", "fast: an example that needs no server or database; set by conftest")
 

@@ -42,6 +42,7 @@ def assert_figures(run, expected):
         assert {key: evaluator[key] for key in wanted} == pytest.approx(wanted)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("name", SETS)
 def test_two_versions_give_the_expected_comparison_and_resends_change_nothing(tenant, name):
     expected = load(name, "expected.json")

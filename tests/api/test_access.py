@@ -295,6 +295,7 @@ CALLERS = [
 ]
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("who", "engine"),
@@ -336,6 +337,7 @@ def test_each_role_and_scope_may_do_what_the_rules_say_and_each_change_is_audite
     caller.http.close()
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("how", ["no key", "unknown", "expired", "revoked", "removed member"])
 def test_nothing_answers_without_a_valid_key_or_sign_in(stage, how):

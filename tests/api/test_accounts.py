@@ -88,6 +88,7 @@ def test_a_dataset_made_again_under_its_old_name_is_empty(tenant):
     assert tenant.get("/evals/runs")["runs"] == []
 
 
+@pytest.mark.lengthy
 def test_deleting_a_tenant_leaves_nothing_even_of_batches_on_their_way(tenant):
     put_both(tenant)
     tenant.get("/evals/runs")

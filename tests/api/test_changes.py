@@ -16,6 +16,7 @@ def as_key(tenant, *scopes):
     return {"Authorization": f"Bearer {tenant.new_key(*scopes)}"}
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("kind", ["tool_dropped", "cut_off", "explanation"])
 def test_a_stored_comparison_names_the_cause_which_opens_its_cases(tenant, kind):
     hit = put_pair(tenant, kind)
@@ -51,6 +52,7 @@ def test_a_setting_that_changes_in_a_single_case_is_found(tenant):
     assert found == [{"name": "temperature", "baseline": "0", "candidate": "0.9", "cases": 1}]
 
 
+@pytest.mark.lengthy
 def test_spans_that_come_late_count(tenant):
     candidate = planted.run("new", 1, "tool_error", cases=100, flake=0)
     planted.put(tenant, "old", planted.run("old", 1, cases=100, flake=0))

@@ -94,6 +94,7 @@ def test_a_case_has_both_sides_with_each_result_on_its_span(both):
     assert both.http.get("/evals/case", params={"run": "new", "case": "warranty"}).status_code == 404
 
 
+@pytest.mark.lengthy
 def test_nothing_from_a_span_is_shown_without_the_scope(both):
     both.http.headers["Authorization"] = f"Bearer {both.new_key('evals:read')}"
     case = both.get("/evals/case", run="new", baseline="old", case="refund")

@@ -85,6 +85,7 @@ def figures(tenant):
     return run["results"], run["pass_rate"], run["evaluators"], sorted(row["id"] for row in exported(tenant))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("seed", seeds(quick=2, in_ci=12, soak=30))
 def test_a_run_has_the_same_figures_and_ids_however_its_records_travel(tenant, seed, monkeypatch):
     draw = random.Random(seed)
@@ -165,6 +166,7 @@ def test_a_run_that_was_deleted_halfway_can_be_replayed_whole(tenant):
     assert (len(exported(tenant)), len(exported(tenant, "kept"))) == (20, 1)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("parent_came", [False, True])
 def test_results_that_were_waiting_when_their_run_was_deleted_can_be_replayed(tenant, parent_came):
     ids, root = {"trace_id": otlp.TRACE_ID, "span_id": otlp.SPAN_ID}, bytes([1]) * 8
@@ -197,6 +199,7 @@ def test_an_upload_has_the_same_ids_wherever_it_goes_and_its_equal_rows_all_coun
     assert ids[0] == ids[1] and len(set(ids[0])) == 3
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("wrong", [EARLIER // 10**6, EARLIER + 3650 * DAY], ids=["milliseconds", "far ahead"])
 def test_an_impossible_time_never_orders_runs(tenant, wrong):
     send(tenant, scored("a", run="first", time_unix_nano=EARLIER))

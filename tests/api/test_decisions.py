@@ -26,6 +26,7 @@ def client(tenant):
         yield made
 
 
+@pytest.mark.lengthy
 def test_a_stored_policy_decides_unless_the_request_brings_its_own(client, tenant):
     def decided(*policy, candidate="new", **more):
         answer = client.gate("old", candidate, *policy, record=False, **more)

@@ -80,6 +80,7 @@ def assert_uploads_again(tenant, run_id, format):
     assert [second[key] for key in SAME] == [first[key] for key in SAME]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("format", ["jsonl", "csv"])
 def test_what_only_otlp_accepts_uploads_again_unchanged(tenant, format):
     tenant.put([RUN | row for row in ODD_ROWS])
@@ -87,6 +88,7 @@ def test_what_only_otlp_accepts_uploads_again_unchanged(tenant, format):
     assert all(copy.items() >= row.items() for row, copy in zip(ODD_ROWS, lines(tenant, "copy"), strict=True))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 @pytest.mark.parametrize("format", ["jsonl", "csv"])
 def test_a_harness_run_uploads_again(tenant, format):

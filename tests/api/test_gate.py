@@ -53,6 +53,7 @@ SCENARIOS = {
 }
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_broken_candidate_fails_for_the_same_reasons_stored_or_as_files(tenant, scenario):
     before, after, *expected = SCENARIOS[scenario]

@@ -36,6 +36,7 @@ def story(earlier, baseline=None, candidate=CANDIDATE):
     }
 
 
+@pytest.mark.lengthy
 def test_stored_runs_decide_as_the_same_runs_in_memory_do_on_every_route(tenant, client):
     store(tenant, story(past()))
     answer, local = client.gate("old", "new", record=False), gated_with(past(), run(), CANDIDATE)
@@ -48,6 +49,7 @@ def test_stored_runs_decide_as_the_same_runs_in_memory_do_on_every_route(tenant,
         assert [(each.case_id, each.stability, each.record) for each in changes] == expected
 
 
+@pytest.mark.lengthy
 def test_history_is_the_baselines_own_whole_and_unfailed_past(tenant, client):
     store(tenant, {"other agent": run()}, agent="billing")
     store(tenant, {"other set": run()}, set="smoke")
@@ -102,6 +104,7 @@ def test_reruns_come_with_the_request_and_are_not_kept(tenant, client):
     assert refused.status_code == 400 and "none of these runs' cases" in refused.text
 
 
+@pytest.mark.lengthy
 def test_a_failure_by_reruns_stands_when_they_are_left_out_or_replaced(tenant, client):
     store(tenant, story(past(), candidate=run(1)))
     other = Tenant(tenant.server)

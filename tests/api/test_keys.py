@@ -140,6 +140,7 @@ def test_a_personal_key_is_its_members_alone_and_a_limited_one_makes_no_other(te
     assert limited.id not in [each.id for each in own.personal_keys().api_keys]
 
 
+@pytest.mark.lengthy
 def test_a_key_that_only_uploads_adds_to_no_run_that_is_done(tenant, connect):
     uploader, run = connect(tenant.new_key("evals:upload")), {"agent": "a", "version": "1", "set": "s"}
 

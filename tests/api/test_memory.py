@@ -30,6 +30,7 @@ def in_cycles():
         gc.garbage.clear()
 
 
+@pytest.mark.lengthy
 def test_a_read_frees_its_runs_without_the_garbage_collector(tenant):
     """Full collections are rare in a server, and two large runs take 50 MB."""
     put_both(tenant)

@@ -64,6 +64,7 @@ def told(tenant):
         yield lambda: [row.event.removeprefix("alert.") for row in store.database.rows(own)]
 
 
+@pytest.mark.lengthy
 def test_a_bad_version_raises_one_alert_which_its_rollback_resolves(tenant, told):
     alert = fire(tenant, category="refunds")
     assert {name: alert[name] for name in ("agent", "evaluator", "figure", "version", "category")} == {

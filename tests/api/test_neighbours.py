@@ -73,6 +73,7 @@ def gate(tenant):
     return tenant.http.post("/evals/gate", json=SIDES)
 
 
+@pytest.mark.lengthy
 def test_a_tenant_over_its_share_is_told_to_wait_on_every_surface_and_its_neighbour_is_not(
     tenant, neighbour, service
 ):
@@ -94,6 +95,7 @@ def test_a_tenant_over_its_share_is_told_to_wait_on_every_surface_and_its_neighb
         assert httpx.get(f"{service.api_url}/readyz", verify=False).status_code == 200
 
 
+@pytest.mark.lengthy
 def test_the_client_waits_until_its_tenant_has_room(tenant, service, monkeypatch):
     put_both(tenant)
     waits = []
@@ -109,6 +111,7 @@ def test_the_client_waits_until_its_tenant_has_room(tenant, service, monkeypatch
         assert answer.result().decision == gate(tenant).json()["decision"]
 
 
+@pytest.mark.lengthy
 def test_requests_that_wait_for_the_writer_hold_no_turn(tenant, service):
     put_both(tenant)
     with stuck(tenant, service.writer, "wait_until_stored", lambda: gate(tenant), 4):

@@ -27,6 +27,7 @@ def put_scores(tenant, run_id, age, **by_evaluator):
     )
 
 
+@pytest.mark.lengthy
 def test_an_agent_is_compared_with_the_window_before(tenant):
     put_scores(tenant, "before", 9 * DAY, Correct=[1.0, 1.0], Toxic=[0.1, 0.1])
     put_scores(tenant, "first", 2 * DAY, Correct=[1.0, 1.0, 1.0], Toxic=[0.7], Tone=["warm", "warm", "curt"])
@@ -51,6 +52,7 @@ def test_an_agent_is_compared_with_the_window_before(tenant):
     assert not agent["evaluators"][0]["direction_in_doubt"]
 
 
+@pytest.mark.lengthy
 def test_a_crash_is_a_failed_trial_in_an_agents_figures(tenant):
     put_pair(tenant, crashing())
     [agent] = tenant.get("/evals/agents")["agents"]

@@ -30,6 +30,7 @@ def take(tenant, who, name="q", **params):
     return answer.json()
 
 
+@pytest.mark.lengthy
 def test_only_a_random_queue_corrects_the_pass_rate(lenient):
     review(lenient, chosen("new", 8, 9), BAD)
     found = report(lenient, run="new")
@@ -65,6 +66,7 @@ def test_only_a_random_queue_corrects_the_pass_rate(lenient):
     assert report(lenient)["kappa"] == report(lenient, queue="more")["kappa"] == found["kappa"]
 
 
+@pytest.mark.lengthy
 def test_a_sample_outlives_a_new_threshold_but_not_new_answers(tenant):
     tenant.upload("new", [row | {"score": at / 40} for at, row in enumerate(judged_rows("new"))])
     review(tenant, draw(tenant, run="new", sample=20)["items"], BAD)
@@ -80,6 +82,7 @@ def test_a_sample_outlives_a_new_threshold_but_not_new_answers(tenant):
     assert grown["corrected"] is None and "draw another" in grown["warnings"][0]
 
 
+@pytest.mark.lengthy
 def test_a_comparison_gives_the_change_that_people_see(tenant):
     bad = {"old": range(4), "new": range(14)}
     tenant.upload("old", judged_rows("old", bad=bad["old"], trials=2))
@@ -107,6 +110,7 @@ def test_a_comparison_gives_the_change_that_people_see(tenant):
     assert apart["delta"] == pytest.approx(-0.25) and apart["interval"][0] < paired["interval"][0]
 
 
+@pytest.mark.lengthy
 def test_a_judge_that_people_disagree_with_holds_the_gate_even_on_runs_without_reviews(lenient):
     for run in ("a", "b"):
         lenient.upload(run, judged_rows(run, bad=BAD, wrong=WRONG))
@@ -143,6 +147,7 @@ def test_a_carried_review_counts_once_towards_the_gates_kappa_and_unchecked_judg
     assert any(note.endswith("had nothing to check for Tone.") for note in answer["notes"])
 
 
+@pytest.mark.lengthy
 def test_each_person_gets_an_item_of_their_own_until_they_let_go(lenient, monkeypatch):
     items, (ann, bob, cy) = draw(lenient, run="new", sample=2)["items"], [person(lenient) for _ in range(3)]
     first = take(lenient, ann)
@@ -232,6 +237,7 @@ def test_bad_queues_are_refused_with_their_cause_and_a_queue_goes_with_its_run(l
     assert lenient.get("/evals/review-queues") == {"queues": [], "total": 0}
 
 
+@pytest.mark.lengthy
 def test_every_report_follows_a_dispute_and_a_settlement_from_another_run(lenient):
     lenient.upload("again", judged_rows("new", bad=BAD, wrong=WRONG))
     review(lenient, draw(lenient, run="new", sample=40)["items"], BAD, headers=person(lenient))

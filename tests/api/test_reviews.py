@@ -59,6 +59,7 @@ def figures(client, tenant, run="new"):
     return own.pass_rate, round(own.mean, 4)
 
 
+@pytest.mark.lengthy
 def test_corrections_change_every_figure_and_the_decision_until_they_are_withdrawn(client, tenant):
     assert figures(client, tenant) == (0.85, 0.795)
     assert (held := client.gate("old", "new", strict=True)).decision == "fail"
@@ -94,6 +95,7 @@ def test_corrections_change_every_figure_and_the_decision_until_they_are_withdra
         stranger.withdraw_review(given[1].id)
 
 
+@pytest.mark.lengthy
 def test_a_disagreement_counts_against_the_candidate_until_an_editor_settles_it(client, tenant):
     client.add_reviews(review(range(6), "pass"))
     with connected(tenant, tenant.new_member("reviewer")[1]) as other:
@@ -115,6 +117,7 @@ def test_a_disagreement_counts_against_the_candidate_until_an_editor_settles_it(
     ]
 
 
+@pytest.mark.lengthy
 def test_a_review_carries_over_only_to_the_same_whole_answer_and_outlives_its_run(tenant):
     first = answered([0] * 6, "same")
     first[1]["output"] += CUT_MARK
@@ -142,6 +145,7 @@ def test_a_review_carries_over_only_to_the_same_whole_answer_and_outlives_its_ru
         assert client.run("new").pass_rate == 0
 
 
+@pytest.mark.lengthy
 def test_an_answer_in_late_spans_carries_over_if_the_tool_calls_are_the_same(tenant):
     def spans(trace, tool):
         said = json.dumps({"gen_ai.input.messages": "Where?", "gen_ai.output.messages": "Here."})
@@ -160,6 +164,7 @@ def test_an_answer_in_late_spans_carries_over_if_the_tool_calls_are_the_same(ten
     assert tenant.get(f"/traces/{'b' * 32}")["spans"][0]["results"][0]["corrected_to"] == "pass"
 
 
+@pytest.mark.lengthy
 def test_other_arguments_or_another_order_of_turns_are_another_answer(tenant):
     first = ({"amount": 10, "order": 7}, "Yes", "No")
     trials = {
@@ -185,6 +190,7 @@ def test_other_arguments_or_another_order_of_turns_are_another_answer(tenant):
         assert [client.run(run).pass_rate for run in trials] == [1, 1, 0, 0, 0]
 
 
+@pytest.mark.lengthy
 def test_trials_errors_and_scales(tenant):
     tenant.upload("old", scores([5, 5], trial=0))
     tenant.upload("new", scores([4, "timeout"], trial=0) + scores([2, 5], trial=1))
@@ -199,6 +205,7 @@ def test_trials_errors_and_scales(tenant):
         assert figures(client, tenant) == (1, 4.75) and client.run("new").errors == 0
 
 
+@pytest.mark.lengthy
 def test_history_and_reruns_do_not_hide_what_a_reviewer_failed(tenant):
     for run in ("1", "2", "3", "4", "5", "6", "7", "8", "9", "old", "new"):
         tenant.upload(run, answered([0 if run in ("3", "6") and n == 0 else 1 for n in range(100)], run))
@@ -231,6 +238,7 @@ def test_a_production_result_is_reviewed_by_its_trace(tenant):
         assert pass_rate() == 0
 
 
+@pytest.mark.lengthy
 def test_a_trace_that_a_reviewer_passed_is_not_taken_for_a_failing_one(tenant):
     started_ns = time.time_ns() - HOUR
     for trace, score in (("a", 0.0), ("b", 0.0), ("c", 1.0)):

@@ -133,6 +133,7 @@ class TestReferences:
             return answer.status_code, body["error"]
         return body["baseline"]["run_id"], body["candidate"]["run_id"]
 
+    @pytest.mark.lengthy
     def test_each_kind_names_the_right_run(self, tenant):
         assert self.sides(tenant, "latest:1", "d") == ("c", "d")
         assert self.sides(tenant, "latest:1", "c") == ("b", "c")

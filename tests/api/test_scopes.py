@@ -114,6 +114,7 @@ def routes(tenant, key):
                     yield f"{method} {path}", client.request(method, url, params=asked, json=body).text
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "scope",

@@ -31,6 +31,7 @@ def review(tenant, number, verdict, name="Tone"):
     tenant.http.post("/evals/reviews", json={"reviews": [given]}).raise_for_status()
 
 
+@pytest.mark.lengthy
 def test_verdicts_follow_settings_and_reviews_and_errors_and_crashes_show_as_such(tenant):
     tenant.put(
         [
@@ -135,6 +136,7 @@ def untidy(chance, number):
     return rows, whose | {"category": category and category.lower()}, facts
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize("seed", range(2))
 def test_every_filter_lists_what_was_planted_and_as_many_as_the_chart_counts(tenant, seed):

@@ -45,6 +45,7 @@ def waiting(tenant):
     return tenant.get("/ingest-health")["waiting_results"]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("score_first", [False, True])
 def test_a_score_takes_what_it_lacks_from_the_spans_whichever_comes_first(tenant, score_first):
     agent = {"gen_ai.agent.name": "support", "signaldb.eval.category": "refunds"}
@@ -85,6 +86,7 @@ def test_a_trace_without_spans_is_known_by_its_other_results(tenant):
     assert not waiting(tenant)
 
 
+@pytest.mark.lengthy
 def test_a_retry_counts_once_whatever_became_known_in_between(tenant):
     score(tenant, DOWN)
     score(tenant, [DOWN, DOWN | {"name": "Other"}])

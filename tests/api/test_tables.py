@@ -93,6 +93,7 @@ def test_a_verdict_on_a_whole_trial_counts_through_its_checks(tenant, client):
     assert table.to_pydict() == {"verdict": [None, "fail"], "sent_verdict": ["fail", "pass"]}
 
 
+@pytest.mark.lengthy
 def test_production_adds_up_to_the_overview_however_it_is_cut(tenant, client, monkeypatch):
     rows = untidy(150, 2)
     for start in range(0, len(rows), 100):
@@ -142,6 +143,7 @@ def test_each_of_a_trials_results_has_what_its_spans_say(tenant, client, monkeyp
     assert told(client.table("a", evaluator="F")) == [("F", "When?", "Soon.", 2000, 101, 0.5)]
 
 
+@pytest.mark.lengthy
 def test_a_runs_table_hides_the_words_that_quote_a_hidden_reference(tenant, client):
     eval_sets.create(tenant, [{"id": "x", "input": "Capital?", "reference": "Hush"}], hide_references=True)
     said = [{"name": "E", "score": 0, "explanation": "Not Hush"}, {"name": "F", "error": "No Hush"}]
@@ -152,6 +154,7 @@ def test_a_runs_table_hides_the_words_that_quote_a_hidden_reference(tenant, clie
     assert shown["verdict"] == whole["verdict"] and shown["error"].null_count == 1
 
 
+@pytest.mark.lengthy
 def test_production_has_what_its_spans_say(tenant, client, monkeypatch):
     inner = span_row(2, "A step.", span=2, parent=1, start_ns=START + 1, end_ns=START + 2)
     judge = span_row(2, "Hush.", span=3, parent=1, role=JUDGE, tokens_in=999, cost_usd=9.0)

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from signaldb_client import Client
 from signaldb_core.times import DAY
 from signaldb_store.read.history import earlier_runs
@@ -20,6 +22,7 @@ def put_runs(tenant, *runs):
         tenant.put([about | {"case_id": each, "score": score} for each, score in zip("ab", own, strict=True)])
 
 
+@pytest.mark.lengthy
 def test_previous_history_and_latest_stay_with_their_variant(tenant):
     put_runs(tenant, *((5 - at / 2, version, 1, 1) for at, version in enumerate(VERSIONS)))
     previous = {run["run_id"]: run.get("previous_run_id") for run in tenant.get("/evals/runs")["runs"]}

@@ -21,6 +21,7 @@ def shown(cli, tenant, tmp_path):
     return show
 
 
+@pytest.mark.lengthy
 def test_a_crash_is_a_failed_trial_beside_every_change(cli, shown):
     terminal, markdown, junit = shown(moved_runs.crashing())
     assert "▼ Correct 80.0% → 30.0% 0 → 7 -50.0 pt" in terminal
@@ -45,6 +46,7 @@ def test_only_a_graded_mean_is_shown_beside_crashes_and_with_their_count(shown):
     assert "Correct pass 1.000 → fail (33.3% of trials pass, 2 crashes)" in terminal
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("order", [1, -1], ids=["rise", "fall"])
 def test_a_move_without_a_direction_is_neither_better_nor_worse(cli, shown, order):
     terminal, markdown, _ = shown(moved_runs.more_toxic()[::order])
@@ -62,6 +64,7 @@ def test_a_move_without_a_direction_is_neither_better_nor_worse(cli, shown, orde
     assert headline in cli("evals", "compare", "old", "new").words
 
 
+@pytest.mark.lengthy
 def test_a_pass_rate_from_labels_needs_no_direction(shown):
     old, new = moved_runs.more_toxic()
     terminal, _, _ = shown(
@@ -77,11 +80,13 @@ def test_a_crash_is_worse_whichever_way_the_score_runs(shown):
     assert "▼ Toxicity pass 0.870 → crashed" in terminal
 
 
+@pytest.mark.lengthy
 def test_a_case_that_passes_fewer_of_its_trials_says_so(shown):
     for each in shown(moved_runs.flakier()):
         assert "pass → pass (66.7% of trials pass)" in each
 
 
+@pytest.mark.lengthy
 def test_a_case_that_was_paired_by_its_input_names_its_id_in_the_baseline(cli, shown):
     for each in shown(moved_runs.shuffled()):
         assert "was case-00 in the baseline" in each.replace("`", "")

@@ -79,6 +79,7 @@ def action(tmp_path):
         yield call
 
 
+@pytest.mark.lengthy
 def test_the_action_uploads_and_gates_and_each_attempt_is_a_run_of_its_own(action, tenant, tmp_path):
     server = {"url": tenant.server.api_url, "api_key": tenant.key, **RUN}
     code, outputs = action(results=save(tmp_path / "a.jsonl", GOOD), baseline="", **server)
@@ -142,6 +143,7 @@ def test_the_action_refuses_inputs_that_it_cannot_act_on(action, given):
     assert action(**given, api_key="key") == (2, {"decision": "error", "run-id": "", "reports": ""})
 
 
+@pytest.mark.lengthy
 def test_an_upload_with_no_baseline_leaves_no_comment(tenant, tmp_path):
     given = {"url": tenant.server.api_url, "api_key": tenant.key, "baseline": "", **RUN}
     with GitHub() as github:

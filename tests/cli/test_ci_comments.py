@@ -30,6 +30,7 @@ def job(tmp_path, github):
     return partial(Job, tmp_path, github)
 
 
+@pytest.mark.lengthy
 def test_each_push_rewrites_one_comment_and_an_error_replaces_a_pass(job, github):
     for commit, given, code, decision in (
         ("a1", FAILS, 1, "fail"),
@@ -58,6 +59,7 @@ def test_no_other_comment_is_edited_however_like_its_own_and_however_many(job, g
     assert github.bodies == [*before[:233], own.replace("runs/77", "runs/78"), before[234]]
 
 
+@pytest.mark.lengthy
 def test_each_workflow_job_agent_set_and_matrix_entry_has_a_comment_of_its_own(job, github):
     nightly = f"{REPOSITORY}/.github/workflows/nightly.yml@refs/pull/5/merge"
     for _ in range(2):
@@ -84,6 +86,7 @@ def test_a_slow_run_of_an_older_commit_leaves_the_comment_alone(job, github):
     assert github.bodies == before
 
 
+@pytest.mark.lengthy
 def test_a_workflow_that_posts_the_report_over_the_last_comment_still_has_one(job, github):
     for _ in range(2):
         reports = job()(**PASSES).outputs["reports"]
@@ -108,6 +111,7 @@ def test_a_fork_without_its_secret_is_an_error_that_says_why(given, url, job, gi
     assert "::error::Nothing was gated" in used.log and "from forks" in used.summary
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("event", "given", "code", "said"),
     [
@@ -123,6 +127,7 @@ def test_a_read_only_token_leaves_the_result_and_the_summary(event, given, code,
     assert said in used.log and used.summary.count("Eval gate:") == 1
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [

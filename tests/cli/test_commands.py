@@ -116,6 +116,7 @@ def test_a_case_shows_both_answers_and_the_judges_reason(cli, two_runs):
     assert "case-40 · faq · missing" in cli("evals", "case", "after", "case-40", "--baseline", "before").words
 
 
+@pytest.mark.lengthy
 def test_a_run_is_closed_pinned_and_deleted(cli, two_runs):
     assert "Status errors: 1 evaluator error" in cli("evals", "close", "after").words
     assert (
@@ -130,6 +131,7 @@ def test_a_run_is_closed_pinned_and_deleted(cli, two_runs):
     assert cli("evals", "compare", "before", "after").code == 2
 
 
+@pytest.mark.lengthy
 def test_an_export_takes_its_format_from_the_file_name_and_uploads_again(cli, two_runs, tmp_path):
     assert len([json.loads(line) for line in cli("evals", "export", "after").out.splitlines()]) == 40
     for name in ("run.parquet", "run.csv"):

@@ -131,6 +131,7 @@ def test_traces_are_added_by_short_filters(admin, tenant, written, matched):
     assert "have no input" in ended.err
 
 
+@pytest.mark.lengthy
 def test_runs_of_a_stored_set_show_coverage_and_history_and_their_regressions_can_be_saved(
     admin, cli, tenant
 ):

@@ -129,6 +129,7 @@ def test_every_harnesss_own_files_can_be_gated(bare_cli, harness):
     assert "max_regressions" in [reason["gate"] for reason in answer["reasons"]]
 
 
+@pytest.mark.lengthy
 def test_a_pinned_run_gates_a_stored_run_or_a_file_alike(cli, tenant):
     tenant.upload("old", GOOD)
     tenant.upload("new", BAD)
@@ -155,6 +156,7 @@ def store_set(tenant, method, cases):
     tenant.http.request(method, path, json=spec).raise_for_status()
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("slice_of", [{"category": "refunds"}, {"tags": ["refunds"]}])
 def test_a_file_is_sliced_by_the_stored_set_as_its_upload_would_be(cli, tenant, slice_of):
     store_set(tenant, "POST", [{"id": case(n), **(slice_of if n < 10 else {})} for n in range(20)])
@@ -166,6 +168,7 @@ def test_a_file_is_sliced_by_the_stored_set_as_its_upload_would_be(cli, tenant, 
     assert (stored[0]["gate"], mixed) == ("slice_drop", [stored, stored])
 
 
+@pytest.mark.lengthy
 def test_a_file_need_not_hold_the_cases_that_left_the_stored_set(cli, tenant):
     store_set(tenant, "POST", [{"id": case(n)} for n in range(20)])
     tenant.upload("old", GOOD)
@@ -176,6 +179,7 @@ def test_a_file_need_not_hold_the_cases_that_left_the_stored_set(cli, tenant):
     assert (ended.code, "no longer holds them: case-0018" in ended.words) == (0, True)
 
 
+@pytest.mark.lengthy
 def test_a_run_with_waiting_results_cannot_pass_against_a_file(cli, tenant):
     tenant.upload("new", GOOD)
     dialects.send(tenant, otlp.logs(dialects.result(1, {otlp.RUN: "new", otlp.SCORE: 0.0})))
@@ -204,6 +208,7 @@ class Clock:
             self.tenant.put([row | {"run_id": "new", "source": "log"} for row in self.batches.pop(0)])
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("batches", "wait", "code", "waited", "said"),
     [
@@ -231,6 +236,7 @@ def test_an_open_run_gets_a_note_and_a_closed_one_needs_no_wait(cli, tenant, mon
     assert (cli("evals", "gate", "old", "new", "--expect-cases", 20).code, clock.now) == (0, 0)
 
 
+@pytest.mark.lengthy
 def test_an_upload_is_gated_in_one_step(upload, tenant):
     tenant.upload("old", GOOD)
     gate = ("--compare-to", "old", "--gate", *REPORTS)

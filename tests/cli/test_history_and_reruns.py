@@ -94,6 +94,7 @@ def test_a_subset_is_not_history(bare_cli, save):
     assert "stability" not in ended.json["comparison"] and "few.jsonl is not used as history" in ended.err
 
 
+@pytest.mark.lengthy
 def test_the_store_its_exports_and_a_file_beside_it_give_one_decision(cli, tenant, save):
     runs = {f"run-{at}": rows for at, rows in enumerate(past(4))} | {"old": run(), "new": run(1, 2, 3, FLAKY)}
     for run_id, rows in runs.items():

@@ -52,6 +52,7 @@ def cases(written):
     )
 
 
+@pytest.mark.lengthy
 def test_a_queue_is_drawn_listed_reported_on_and_deleted(cli, tenant):
     tenant.upload("new", judged_rows("new", 20, bad=BAD, wrong=range(4)))
     made = cli("evals", "queue", "create", "week 1", "--run=new", "--evaluator=Correctness").words
@@ -75,6 +76,7 @@ def test_a_queue_is_drawn_listed_reported_on_and_deleted(cli, tenant):
     assert cli("evals", "queue", "get", "week 1").code == 2
 
 
+@pytest.mark.lengthy
 def test_a_rescoring_sets_both_judges_beside_the_reviews_and_stores_nothing(cli, tenant, judge, tmp_path):
     rows = judged_rows("new", 20, bad=BAD, wrong=range(4))
     others = [{"case_id": "c00", "name": "Tone", "score": 0.7}, {"case_id": "x", "task_error": "boom"}]
@@ -150,6 +152,7 @@ def test_a_control_is_never_the_right_answer(bare_cli, judge, written):
     assert bare_cli("evals", "controls", written("same.jsonl", rows), judge("by_reference")).code == 0
 
 
+@pytest.mark.lengthy
 def test_a_doubted_judge_holds_a_gate_on_files_as_on_stored_runs(cli, tenant, written, tmp_path):
     for run in ("reviewed", "a", "b"):
         tenant.upload(run, judged_rows(run, 20, bad=BAD, wrong=range(4)))
@@ -163,6 +166,7 @@ def test_a_doubted_judge_holds_a_gate_on_files_as_on_stored_runs(cli, tenant, wr
         assert ended.code == 3 and "16 of 20 reviewed answers in all runs" in " ".join(ended.out.split())
 
 
+@pytest.mark.lengthy
 def test_a_pull_request_comment_has_the_corrected_change(cli, tenant, tmp_path):
     tenant.upload("old", judged_rows("old", 20))
     tenant.upload("new", judged_rows("new", 20, bad=BAD, wrong=BAD))

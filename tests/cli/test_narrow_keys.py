@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from support import otlp
 from support.scenario import put_both
 
@@ -34,6 +36,7 @@ def test_a_sender_learns_what_went_wrong_but_not_what_others_sent(cli, tenant, m
     assert "1 value removed as a statement failed" in shown and "statement 0 of the processor p" in shown
 
 
+@pytest.mark.lengthy
 def test_a_ci_key_uploads_and_gates_but_neither_pins_nor_deletes(cli, tenant, tmp_path):
     tenant.upload("main", [{"case_id": f"c{n}", "name": "E", "score": 1} for n in range(20)])
     tenant.http.put("/evals/run/pin", params={"id": "main"}).raise_for_status()

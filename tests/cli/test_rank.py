@@ -67,6 +67,7 @@ def test_the_24_systems_of_swe_bench_have_their_reference_values(bare_cli, tmp_p
     assert "3 sonnet-4-5-20250929 3 1–8 70.6% 66.5% to 74.4% $0.5583 9–24" in shown
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize("terms", [[], ["--evaluator", "Toxicity", "--by", "mean"], ["--cases-in", "every"]])
 def test_files_stored_runs_and_exports_give_one_answer_in_any_order(
@@ -94,6 +95,7 @@ def test_files_stored_runs_and_exports_give_one_answer_in_any_order(
     assert {each["name"]: each["unjudged"] for each in answers[0]["systems"]} == {"a": 0, "b": 1, "c": 0}
 
 
+@pytest.mark.lengthy
 def test_usage_from_spans_and_the_tool_s_answer_are_the_route_s(cli, tenant, tmp_path):
     put_both(tenant)
     stored = cli("evals", "rank", "old", "new", "--json").json

@@ -116,6 +116,7 @@ def test_the_servers_command_refuses_a_repeated_flag_too(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.lengthy
 def test_a_file_and_its_stored_copy_agree_in_each_format(cli, tmp_path):
     (book := tmp_path / "ragas.xlsx").write_bytes(xlsx(["question", "faithfulness"], ["a", 1], ["b", None]))
     (leaderboard := tmp_path / "results.json").write_text('{"resolved": ["a"], "no_logs": []}')

@@ -44,6 +44,7 @@ def stored(tenant):
         return client.table(production=True).to_pylist()
 
 
+@pytest.mark.lengthy
 def test_a_range_of_the_sdks_traces_is_scored_once(score, tenant, tmp_path):
     with live_traffic.agent(tenant.server.otlp_http_url, tenant.key) as answer:
         good, bad, skipped = map(answer, ("Tomorrow.", "boom", "skip it"))
@@ -91,6 +92,7 @@ def test_a_declared_judges_failure_is_an_error_and_not_a_fail(score, tenant):
     assert judged[trace_id(2)]["verdict"] is None and "answered 400" in judged[trace_id(2)]["error"]
 
 
+@pytest.mark.lengthy
 def test_after_a_judges_outage_the_range_gives_the_scores_that_it_lacks(score, tenant):
     tenant.put(spans=[span_row(1)])
     with MockServer(refusal(400, "bad"), refusal(422, "worse"), chat("VERDICT: excellent")) as model:
@@ -120,6 +122,7 @@ def test_a_score_that_another_scorer_sent_meanwhile_is_not_doubled(score, tenant
     ]
 
 
+@pytest.mark.lengthy
 def test_the_sample_is_stable_and_a_larger_one_adds_to_it(score, tenant):
     chance = random.Random(1)
     assert 900 < sum(scorer.is_sampled(trace_id(chance.getrandbits(128)), 0.1) for _ in range(10_000)) < 1100
@@ -130,6 +133,7 @@ def test_the_sample_is_stable_and_a_larger_one_adds_to_it(score, tenant):
         assert sorted(row["trace_id"] for row in stored(tenant)) == expected != []
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("after", [False, True])
 @pytest.mark.parametrize(
     ("owner", "step"), [(ScoringState, "arrived"), (ScoringState, "done"), (Client, "add_scores")]
@@ -165,6 +169,7 @@ def test_an_end_at_any_step_neither_loses_a_score_nor_doubles_one(
     assert len(counts) == (9 if has_a_place else 6)
 
 
+@pytest.mark.lengthy
 def test_an_outage_is_waited_out_and_a_trace_that_proves_a_runs_is_dropped(score, tenant, monkeypatch):
     tenant.put(spans=[span_row(1), span_row(2)])
     failures, add_scores = [Unavailable("down")] * 3, Client.add_scores

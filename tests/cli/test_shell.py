@@ -104,6 +104,7 @@ def views(cli, tenant, text):
     ]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("width", [40, sys.maxsize])
 def test_users_text_stays_text(cli, tenant, monkeypatch, width):
     monkeypatch.setattr(output, "width", lambda: width)

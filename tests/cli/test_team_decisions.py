@@ -58,6 +58,7 @@ def test_a_stored_policy_decides_for_stored_runs_and_for_a_file_beside_one(cli, 
     assert (cli("evals", "gate", "old", "new").code, cli("evals", "policy", "get", "triage").code) == (0, 2)
 
 
+@pytest.mark.lengthy
 def test_the_pin_moves_only_on_a_pass_and_only_forward(cli, upload, tenant):
     tenant.upload("first", GOOD)
     cli("evals", "pin", "first")
@@ -70,6 +71,7 @@ def test_the_pin_moves_only_on_a_pass_and_only_forward(cli, upload, tenant):
     assert (late.code, "a newer run is pinned" in said(late), pinned(tenant)) == (0, True, ["good"])
 
 
+@pytest.mark.lengthy
 def test_the_merge_base_is_the_run_of_the_commit_that_the_branch_left(cli, tenant, monkeypatch):
     def gate(baseline="@merge-base", candidate="new"):
         return cli("evals", "gate", baseline, candidate, "--json", "--no-record")

@@ -31,6 +31,7 @@ def send(client, run_id, scores, version="1", **more):
     )
 
 
+@pytest.mark.lengthy
 def test_two_uploads_can_be_listed_compared_and_opened(client):
     odd = "../a b&c=d#é"
     first = send(client, "before", {odd: 1, "same": 1})

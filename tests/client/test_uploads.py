@@ -69,6 +69,7 @@ def test_instance_ids_are_never_ignored(client, no_extra, name):
     assert client.runs().total_runs == 0
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("limit", [{"rows": 4}, {"json_values": 20}])
 def test_a_file_over_the_servers_limits_goes_in_parts_and_is_stored_once(client, monkeypatch, limit):
     from signaldb_core.files import writing

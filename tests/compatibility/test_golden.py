@@ -93,6 +93,7 @@ def test_a_killed_servers_folder_opens_with_what_only_its_log_held(release, tmp_
     assert_same_answers(release, tmp_path / "data")
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["postgres"])
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_postgres_database_opens_after_migrate(release, tmp_path, database_url):
@@ -101,6 +102,7 @@ def test_a_postgres_database_opens_after_migrate(release, tmp_path, database_url
     assert_same_answers(release, tmp_path, database_url)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_backup_restores(release, tmp_path, database_url):
     restore(str(GOLDEN / release / "backup.zip"), data_dir=tmp_path, database_url=database_url)

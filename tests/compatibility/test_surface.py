@@ -10,6 +10,7 @@ def now():
     return surface()
 
 
+@pytest.mark.lengthy
 def test_nothing_released_is_gone_or_newly_required(now):
     assert breaks(set(RELEASED.read_text().splitlines()), now) == []
 

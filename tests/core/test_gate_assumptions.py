@@ -185,6 +185,7 @@ def test_a_policys_direction_may_have_capitals():
     assert read_policy(b'[evaluators.T]\ndirection = "Lower"').evaluators["T"].direction == "lower"
 
 
+@pytest.mark.lengthy
 def test_results_without_a_case_id_may_not_get_worse_as_a_group():
     good, bad = (MAIN + [{"name": "Safety", "score": score}] * 20 for score in (1, 0))
     assert outcome(gated(good, bad)) == ("inconclusive", "unpaired_results")

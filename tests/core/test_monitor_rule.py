@@ -81,6 +81,7 @@ def test_the_plain_cusum_takes_the_reference_number_of_results_to_fire(rate, res
     assert round(np.linalg.solve(np.eye(72) - moves[:, :72], np.ones(72))[0]) == results
 
 
+@pytest.mark.lengthy
 def test_simulated_bursts_raise_few_false_alerts_and_a_fall_fires_soon(simulation):
     usual = simulation.Traffic()
     assert simulation.false_alerts(usual, 1, 100_000) <= 1

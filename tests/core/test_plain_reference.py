@@ -242,6 +242,7 @@ def extreme(rng):
     return rng.choice([1.7e308, -1.7e308, 1e308, 5e-324, -0.0, 0.0, 1e-200, 1e16, 0.1, rng.random()])
 
 
+@pytest.mark.lengthy
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "score", [random.Random.random, extreme, lambda rng: rng.choice([0, 5e-324, -5e-324])]

@@ -86,6 +86,7 @@ def test_the_noise_floor_is_the_chance_that_the_deciding_case_stays():
 SPOILINGS = ("skip", "crash", "error", "drop the evaluator", "drop the trial")
 
 
+@pytest.mark.lengthy
 @given(
     st.integers(0, 10**6),
     st.integers(2, 5),

@@ -298,6 +298,7 @@ _FAILING = st.sets(st.integers(0, 11), max_size=8)
 _TRIALS = st.dictionaries(st.integers(0, 11), st.sampled_from([[0] * 8, [1] * 8, [0, 1], ["timeout"]]))
 
 
+@pytest.mark.lengthy
 @settings(max_examples=examples(100))
 @given(_FAILING, st.lists(st.sets(st.integers(0, 11), max_size=1), max_size=6), _FAILING, _TRIALS, _TRIALS)
 def test_neither_history_nor_reruns_let_a_candidate_through(always, earlier, failing, again, baseline_again):
@@ -328,6 +329,7 @@ def test_tau_benchs_trials_of_one_model_have_no_broken_case_in_any_order(order):
         assert "broken_cases" not in outcome(answer) and answer.comparison.stability.history
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("story", "with_history", "with_reruns"),
     [({}, (0, 1), (0, 1)), ({"broken": 3}, (9, 12), (12, 12)), ({"broken": 1}, (0, 2), (11, 12))],

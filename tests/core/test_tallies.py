@@ -44,6 +44,7 @@ def own(table, **values):
     return table
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("production", [False, True])
 @pytest.mark.parametrize("seed", range(2))
@@ -92,6 +93,7 @@ def test_one_evaluator_and_the_crashes_give_its_new_tallies_or_say_that_they_can
     assert enough > 60
 
 
+@pytest.mark.lengthy
 def test_the_facts_of_two_runs_show_the_doubts_that_their_scores_do():
     chance, unknown = random.Random(0), 0
     for _ in range(100):

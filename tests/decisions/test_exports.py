@@ -32,6 +32,7 @@ def outcome(user):
     return user.outcome(exported(user, "old"), exported(user, "new"))
 
 
+@pytest.mark.lengthy
 def test_a_stored_threshold_and_labels_count(user):
     user.tenant.upload("old", results() + results(name="Tone", score=None, label="warm"))
     user.tenant.upload("new", results(score=0.895) + results(name="Tone", score=None, label="curt"))
@@ -43,6 +44,7 @@ def test_a_stored_threshold_and_labels_count(user):
     assert cli_gate(user.cli, "old.csv", "new.csv", "--policy", "gate.toml")["decision"] == "pass"
 
 
+@pytest.mark.lengthy
 def test_a_run_that_was_uploaded_twice_is_an_error(user):
     user.tenant.upload("old", results())
     user.tenant.upload("new", results())
@@ -50,6 +52,7 @@ def test_a_run_that_was_uploaded_twice_is_an_error(user):
     assert outcome(user) == Outcome("error", ("duplicate_results",))
 
 
+@pytest.mark.lengthy
 def test_a_run_that_is_open_or_waiting_does_not_pass(user):
     user.tenant.upload("old", [row for trial in range(3) for row in results(trial=trial)])
     first = {otlp.NAME: "Grade", otlp.SCORE: 0.9, otlp.RUN: "new", "signaldb.eval.trial": 0}
@@ -62,6 +65,7 @@ def test_a_run_that_is_open_or_waiting_does_not_pass(user):
     assert outcome(user) == Outcome("error", ("still_open", "waiting_results"))
 
 
+@pytest.mark.lengthy
 def test_a_case_that_left_the_set_is_not_missing_and_a_narrow_key_never_passes(user):
     Path("cases.jsonl").write_text(
         "".join(f'{{"id": "c{n}", "input": "q{n}", "category": "safety"}}\n' for n in range(30))
@@ -82,6 +86,7 @@ def test_a_case_that_left_the_set_is_not_missing_and_a_narrow_key_never_passes(u
     assert "withheld" in Outcome.of(cli_gate(user.cli, "old.csv", narrow)).gates
 
 
+@pytest.mark.lengthy
 def test_exports_without_the_inputs_that_pair_their_cases_do_not_pass(user):
     run = good_run(random.Random(1), evaluators=[CORRECT])
     for name in ("old", "new"):

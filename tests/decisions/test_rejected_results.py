@@ -42,6 +42,7 @@ def test_a_rejected_record_of_no_run_leaves_nothing():
         assert left_by(otlp.logs(record), False) == []
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("run_is_on", ["the result", "its span"])
 def test_a_run_whose_failing_results_were_rejected_fails(user, run_is_on):
     tenant, ids = user.tenant, {"trace_id": otlp.TRACE_ID, "span_id": otlp.SPAN_ID}

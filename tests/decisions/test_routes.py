@@ -39,6 +39,7 @@ def worse(baseline):
     return candidate, {old.question for old, new in pairs if old.passed and not new.passed}
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(("name", "engine"), [("span-events-json", "postgres"), ("evals-run", "duckdb")])
 def test_a_cost_that_only_spans_hold_fails_by_every_route(user, baseline, name):
@@ -68,6 +69,7 @@ def test_exports_carry_what_spans_hold_but_their_texts_take_the_scope_for_traces
         assert not any(row.get("input") or row.get("output") for row in narrow.values())
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("format", "engine"),
@@ -101,6 +103,7 @@ def test_shuffled_ids_are_paired_by_their_inputs(user, baseline, format):
     assert (case["baseline"]["output"], case["change"]["outcome"]) == (was.answer, "regression")
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", [pytest.param("duckdb", marks=pytest.mark.slow), "postgres"])
 def test_ids_that_differ_in_unicode_form_are_one_case(user, baseline):
     def written(run, form):
@@ -123,6 +126,7 @@ def test_ids_that_differ_in_unicode_form_are_one_case(user, baseline):
         assert (case["baseline"]["output"], case["change"]["outcome"]) == (was.answer, "regression")
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(("engine", "max_rows"), [("duckdb", 25), ("postgres", 40)])
 def test_an_upload_in_parts_decides_as_its_file_does(user, monkeypatch, max_rows):
     monkeypatch.setattr("signaldb_client.calls.uploads.MAX_FILE_BYTES", 1)

@@ -59,6 +59,7 @@ def test_of_two_files_only_the_unspoiled_one_passes(bare_cli, format):
         assert_blocked(outcome(spoiled(candidate, chance, way)), way)
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(("engine", "ways"), [("duckdb", SPOILINGS[1::2]), ("postgres", SPOILINGS[::2])])
 def test_over_otlp_only_the_unspoiled_run_passes(user, engine, ways):
@@ -88,6 +89,7 @@ def assert_every_route_agrees(user, format, chance, mixes):
             assert user.outcome(old, user.send(candidate, format)) == Outcome("pass")
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("name", "engine", "mixes"),

@@ -18,6 +18,7 @@ from signaldb_server.demo.data import SET, SINCE, fill, golden_set
 from support.tenant import Tenant
 
 COMMAND = [sys.executable, "-m", "signaldb_server", "demo"]
+pytestmark = pytest.mark.lengthy
 
 
 @pytest.fixture(scope="module")

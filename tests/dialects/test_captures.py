@@ -42,6 +42,7 @@ def changes(tenant, baseline, candidate, only):
     return {case["case_id"] for case in found}
 
 
+@pytest.mark.lengthy
 def test_pydantic_experiments(tenant, send):
     harness, parts = "pydantic-evals-offline", ("baseline", "candidate", "repeat", "scrub")
     send(harness, *parts, "nologfire")
@@ -94,6 +95,7 @@ def test_pydantic_experiments(tenant, send):
     assert {note["reason"] for note in notes} == {"scrubbed_case"}
 
 
+@pytest.mark.lengthy
 def test_pydantic_online(tenant, send):
     harness = "pydantic-evals-online"
     send(harness, "baseline", "candidate", "production")
@@ -149,6 +151,7 @@ def test_azure(tenant, send):
     assert [each["pass_rate"] for each in run["evaluators"]] == pytest.approx([3 / 5, 4 / 6])
 
 
+@pytest.mark.lengthy
 def test_strands(tenant, send):
     harness = "strands-evals"
     send(harness, "baseline", "candidate", run_on_resource=True)
@@ -173,6 +176,7 @@ def test_strands(tenant, send):
     assert shown["latency_ms"] == int(task["duration_ms"])
 
 
+@pytest.mark.lengthy
 def test_promptfoo(tenant, send):
     harness = "promptfoo"
     send(harness, "baseline", "candidate")
@@ -220,6 +224,7 @@ def test_plain_senders_cut_and_shuffled(tenant, sdk):
     assert regressed == set(expected(sdk)["comparison"]["regressed"])
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 @pytest.mark.parametrize(
     ("harness", "count"),
@@ -239,6 +244,7 @@ def test_our_attributes_on_the_resource_win_over_a_harness(tenant, harness, coun
     assert run["version"] == ("1.8.0" if harness.startswith("grafana") else "abc")
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 @pytest.mark.parametrize(
     ("processor", "gone"),

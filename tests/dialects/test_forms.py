@@ -76,6 +76,7 @@ def test_the_test_attributes_name_run_and_case_unless_ours_do():
     assert (plain["run_id"], plain["set"], plain["case_id"], mixed["run_id"]) == ("r", "s", "7", "ci")
 
 
+@pytest.mark.lengthy
 def test_pydantic_experiments_under_one_span_are_separate_runs_unless_it_names_one(tenant):
     experiments = [span(n, 1, {"n_cases": 1, "name": f"v{n}", "task_name": "triage"}) for n in (2, 3)]
     send(tenant, pydantic(case(4, 2), case(5, 3), *experiments, resource={"service.name": "unknown_service"}))

@@ -27,6 +27,7 @@ def stored_gate(tenant, baseline, candidate):
     return tenant.http.post("/evals/gate", json={"baseline": baseline, "candidate": candidate}).json()
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("captured", "saved"),
@@ -44,6 +45,7 @@ def test_the_same_scenario_by_both_routes(tenant, captured, saved):
     assert stored_gate(tenant, *SIDES)["decision"] == gate(*files).decision != "pass"
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("assertion", "success", "reason", "outcome"),
     [
@@ -79,6 +81,7 @@ def test_an_answer_from_promptfoos_cache_has_no_latency(tenant, cached, latency)
     assert (run["pass_rate"], run["latency_ms"]) == (1, latency)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(("crashes", "decision"), [(0, "pass"), (1, "pass"), (10, "fail")])
 def test_crashes_of_a_pydantic_evaluator_with_several_names_decide_alike(tenant, crashes, decision):
     source = {"name": "Shape"}

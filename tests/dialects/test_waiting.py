@@ -38,6 +38,7 @@ def gate(tenant, baseline, candidate):
     return answer["decision"], [reason["gate"] for reason in answer["reasons"]]
 
 
+@pytest.mark.lengthy
 def test_a_result_waits_for_each_ancestor_in_turn(tenant):
     for export in (logs(result(3)), traces(span(3, 2, {CASE: "refund"})), traces(span(2, 1))):
         send(tenant, export)
@@ -163,6 +164,7 @@ def test_more_than_one_transaction_holds_is_all_moved(tenant, monkeypatch):
     assert sorted(int(each["case_id"]) for each in results(tenant, "r")) == list(range(60))
 
 
+@pytest.mark.lengthy
 def test_waiting_results_outlive_retention_a_backup_and_a_restart(store, tmp_path, monkeypatch):
     caller = new_caller(store)[1]
     dataset_key, old = caller.dataset_key, time.time_ns() - 11 * MINUTE
@@ -183,6 +185,7 @@ def test_waiting_results_outlive_retention_a_backup_and_a_restart(store, tmp_pat
     restored.close()
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["postgres"])
 @pytest.mark.parametrize("count", [6, pytest.param(100, marks=pytest.mark.slow)])
 def test_several_writers_place_each_result_once(store, tmp_path, count):

@@ -193,6 +193,7 @@ def test_traces_whose_ids_start_alike_each_get_a_case(tenant):
     assert add(tenant)["added_ids"] == [f"trace-{3:032x}"]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("limit", ["MAX_TRACES", "MAX_RESULTS", "MAX_SPANS"])
 def test_a_search_that_meets_a_limit_says_so(tenant, monkeypatch, limit):
     monkeypatch.setattr(exchanges if limit == "MAX_SPANS" else from_traces, limit, 2)

@@ -29,6 +29,7 @@ def coverage(tenant, run_id):
     return tenant.get("/evals/run", id=run_id).get("set_coverage")
 
 
+@pytest.mark.lengthy
 def test_a_run_is_measured_against_the_version_that_it_replayed(tenant):
     put_scores(tenant, "early", {"a": 1, "x": 1}, hours_ago=1)
     assert coverage(tenant, "early") is None
@@ -54,6 +55,7 @@ def test_a_run_is_measured_against_the_version_that_it_replayed(tenant):
     assert coverage(tenant, "named") is None
 
 
+@pytest.mark.lengthy
 def test_categories_and_tags_slice_a_comparison_and_filter_its_cases(tenant):
     create(tenant, CASES)
     put_both(tenant)
@@ -95,6 +97,7 @@ def test_expected_tools_are_marked_against_the_calls_made(tenant):
     assert "stored_case" not in tenant.http.get("/evals/case", params=wanted, headers=as_key(key)).json()
 
 
+@pytest.mark.lengthy
 def test_a_gate_does_not_expect_a_case_that_left_the_set_before_the_run(tenant):
     def missing(candidate):
         wanted = {"baseline": "all", "candidate": candidate, "policy": {"min_cases": 1}}
@@ -110,6 +113,7 @@ def test_a_gate_does_not_expect_a_case_that_left_the_set_before_the_run(tenant):
     assert missing("after") == ["b", "never stored"]
 
 
+@pytest.mark.lengthy
 def test_regressions_become_a_set(tenant):
     put_both(tenant)
     sides = {"baseline": "old", "candidate": "new"}
@@ -147,6 +151,7 @@ def grid(found):
     }
 
 
+@pytest.mark.lengthy
 def test_a_history_shows_when_each_case_broke(tenant, history):
     assert grid(history(only="not_run")) == dict.fromkeys(("steady", "broke", "mended", "bad", "new"), "")
     put_scores(tenant, "r1", {"steady": 1, "broke": 0.6, "mended": 0, "bad": 0}, hours_ago=3)

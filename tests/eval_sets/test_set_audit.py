@@ -69,6 +69,7 @@ TABLE = {
 }
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb", "postgres"])
 def test_errors_and_missing_cases_are_no_failures_in_files_or_on_a_server(tenant, audit_files):
     runs = [*runs_of(TABLE), rows_of(dict.fromkeys(TABLE, "!"))]
@@ -127,6 +128,7 @@ def test_a_case_is_flaky_if_it_comes_and_goes_but_not_if_it_broke_and_was_fixed(
     assert any("largely chance" in each for each in found["warnings"])
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 @pytest.mark.parametrize("versions", [[f"1[model={n}]" for n in range(4)], ["dev[model=a]"] * 2])
 def test_other_variants_and_an_agent_in_development_make_no_case_flaky(tenant, versions):

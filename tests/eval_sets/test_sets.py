@@ -89,6 +89,7 @@ def test_a_set_that_is_sent_back_unchanged_gains_no_version(tenant):
     assert tenant.get("/eval-sets/golden/versions")["total_versions"] == 1
 
 
+@pytest.mark.lengthy
 def test_concurrent_appends_lose_nothing(tenant):
     create(tenant)
 
@@ -179,6 +180,7 @@ def test_a_bad_request_names_its_fault_and_changes_nothing(tenant, monkeypatch):
     assert tenant.get("/eval-sets/golden") == before
 
 
+@pytest.mark.lengthy
 def test_a_set_holds_10000_cases_and_no_more(tenant):
     create(tenant, [case(str(number)) for number in range(9_999)])
     over = tenant.http.post("/eval-sets/golden/cases", json={"cases": [case("a"), case("b")]})

@@ -97,6 +97,7 @@ def _flip_in(text):
     return harm
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("harm", "lost"),
     [

@@ -25,6 +25,7 @@ def send(tenant, case_id, explanation="fine"):
     return post(tenant.server.otlp_http_url, tenant.key, export("run", [case_id], explanation)).status_code
 
 
+@pytest.mark.lengthy
 def test_the_cause_reaches_probes_metrics_the_log_and_the_tenant(tmp_path, monkeypatch, caplog):
     def append(*_):
         raise duckdb.OutOfMemoryException("could not allocate a block for 'a secret'")
@@ -54,6 +55,7 @@ def test_the_cause_reaches_probes_metrics_the_log_and_the_tenant(tmp_path, monke
         assert metric("commit_failing_seconds", cause="out_of_memory") == 0
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["postgres"])
 def test_a_server_leaves_its_load_balancer_only_once_its_log_is_full(tmp_path, store, database_url):
     settings = Settings(

@@ -11,6 +11,7 @@ from signaldb_store import Authenticator, Store
 from support.servers import ServerProcess, eventually, export, post, stored_cases
 
 
+@pytest.mark.lengthy
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_a_server_whose_files_cannot_grow_answers_503_and_recovers_by_itself(tmp_path):
     server = ServerProcess(tmp_path / "log", data_dir=tmp_path / "data", writer__commit_interval="1h")

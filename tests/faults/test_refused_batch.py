@@ -31,6 +31,7 @@ def test_a_batch_that_the_store_refuses_is_set_aside_and_blocks_no_other(store, 
     assert [quarantine.read(path).results for path in quarantine.paths()] == [poison.results]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 @pytest.mark.parametrize("resent", [False, True])
 def test_a_set_aside_batch_is_stored_once_when_the_cause_is_gone(

@@ -198,6 +198,7 @@ def assert_results_or_refusal(data, **options):
     assert sorted(map(repr, files.rows(part))) == sorted(map(repr, files.rows_of(file)))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("seed", SEEDS)
 @settings(max_examples=examples(60))
 @given(st.data())
@@ -230,6 +231,7 @@ def changed(document, path, value):
     return document
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("format", DOCUMENTS)
 @settings(max_examples=examples(80))
 @given(st.data())

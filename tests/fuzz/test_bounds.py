@@ -51,6 +51,7 @@ def test_json_values_are_counted_before_they_are_parsed(tenant, monkeypatch, enc
     assert (status(100), status(101)) == (422, 413)
 
 
+@pytest.mark.lengthy
 def test_a_body_may_take_any_time_while_it_keeps_coming(tenant, monkeypatch):
     monkeypatch.setattr(bodies, "PART_SECONDS", 1)
     monkeypatch.setattr(bodies, "PART_BYTES", 10_000)
@@ -78,6 +79,7 @@ def test_one_tenants_unfinished_bodies_leave_room_for_its_questions_and_for_othe
     eventually(lambda: status(tenant) == 200)
 
 
+@pytest.mark.lengthy
 def test_headers_that_never_end_are_cut_off_on_both_ports(service):
     with ExitStack() as stack:
         ended = []

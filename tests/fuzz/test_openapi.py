@@ -88,6 +88,7 @@ def runs_found():
     )
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_odd_requests_get_answers_that_fit_the_document(tenant, tmp_path):
     brief = ["--phases=fuzzing", "--max-examples=3", "--seed=1", "--mode=positive", "--include-method=GET"]

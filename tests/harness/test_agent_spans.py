@@ -29,6 +29,7 @@ BOTH_ENGINES = pytest.mark.parametrize("engine", ["duckdb", "postgres"])
 tracer = get_tracer("agent")
 
 
+@pytest.mark.lengthy
 @BOTH_ENGINES
 def test_a_lost_cache_fails_the_gate_on_every_route(cli):
     write("cases.jsonl", *({"input": str(n), "expected": str(n)} for n in range(20)))
@@ -106,6 +107,7 @@ def test_each_trial_has_the_same_usage_in_its_file_and_on_a_server(tenant):
     assert stored.cost_usd == pytest.approx(0.00775)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("trace", [False, True])
 @pytest.mark.parametrize("isolation", ["thread", "process"])
 def test_the_agents_own_tool_spans_are_its_calls(isolation, trace):
@@ -136,6 +138,7 @@ def test_trials_at_once_each_have_their_own_calls():
     assert ThreadPoolExecutor.submit is plain_submit
 
 
+@pytest.mark.lengthy
 def test_all_attempts_are_paid_for_but_only_the_last_ones_calls_are_judged():
     attempts, second_began, first_ended = [], threading.Event(), threading.Event()
 

@@ -66,6 +66,7 @@ def test_a_declared_check_passes_and_fails(expected, passing, failing):
     assert all(score.explanation for score in scores if not score.passed)
 
 
+@pytest.mark.lengthy
 def test_only_the_expected_error_passes_and_it_is_not_retried():
     def task(case):
         if case.input == "hang":
@@ -136,6 +137,7 @@ def test_a_command_runs_in_the_workspace_without_a_shell_or_our_keys(monkeypatch
     assert (missing.value, missing.error.split(":")[0]) == (None, "FileNotFoundError")
 
 
+@pytest.mark.lengthy
 def test_a_command_that_overruns_ends_with_its_children():
     Path("work").mkdir()
     score = python(

@@ -32,6 +32,7 @@ def client(tenant):
         yield made
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("served", [False, True])
 @pytest.mark.parametrize(
@@ -58,6 +59,7 @@ def test_too_few_cases_are_inconclusive_and_a_broken_baseline_is_trouble(bare_cl
     assert bare_cli(*command, "--compare-to", "base.jsonl", "--gate").code == 3
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("agent", [pytest.param("degraded", marks=pytest.mark.slow), "flaky"])
 def test_each_result_opens_on_its_span(cli, client, agent):
     found = cli(*example(agent, "--concurrency", 4, "--out", "r.jsonl", "--json")).json
@@ -75,6 +77,7 @@ def test_each_result_opens_on_its_span(cli, client, agent):
     assert not Path("r.jsonl.spans").exists()
 
 
+@pytest.mark.lengthy
 def test_no_span_is_lost_in_a_burst(client, tenant):
     async def chatty(case):
         random.seed(0)
@@ -115,6 +118,7 @@ for _ in range(2):
     assert subprocess.check_output([sys.executable, "-c", path + script], text=True) == names * 2
 
 
+@pytest.mark.lengthy
 def test_a_server_that_is_down_loses_nothing_and_the_command_says_what_to_do(cli, client):
     with MockServer(HANG_UP) as down:
         elsewhere = ["--url", down.url, "--otlp-url", down.url, "--no-retry"]
@@ -128,6 +132,7 @@ def test_a_server_that_is_down_loses_nothing_and_the_command_says_what_to_do(cli
     assert client.case("r1", "refund-1").candidate.trace.total_spans == 2
 
 
+@pytest.mark.lengthy
 def test_spans_that_cannot_be_sent_are_kept_and_do_not_block(cli, client, tenant):
     key = tenant.new_key("evals:write", "evals:read")
     for flags, cause in (
@@ -146,6 +151,7 @@ def test_where_spans_go_by_default():
     assert usual_otlp_url("https://evals.test") == "https://evals.test"
 
 
+@pytest.mark.lengthy
 def test_a_stored_set_is_replayed_under_its_name_and_version(cli, client):
     cases = [EvalCase(id="a", input="a", reference="a", expected_tools=["look_up"])]
     first = client.create_eval_set(EvalSetSpec(name="golden", agent="triage", cases=cases)).version

@@ -76,6 +76,7 @@ def test_a_bad_rubric_is_refused_when_it_is_made(levels, more, cause):
         Judge(ScriptedModel(""), "Right?", levels, **more)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("provider", [*PROVIDERS, None])
 def test_each_endpoint_gets_its_own_key_and_no_other(provider, monkeypatch):
     for name in PROVIDERS:
@@ -94,6 +95,7 @@ def test_each_endpoint_gets_its_own_key_and_no_other(provider, monkeypatch):
     assert (output.value, output.tokens_in, output.tokens_out) == ("hi", 1000, 100)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [

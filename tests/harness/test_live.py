@@ -109,6 +109,7 @@ def test_whatever_a_provider_sends_the_key_is_not_in_the_result():
         assert checking.list_models(Credentials(server.url, KEY)) == ["small"]
 
 
+@pytest.mark.lengthy
 def test_calls_are_few_at_once_and_end_together_at_the_deadline():
     with MockServer(usual, STAY_SILENT) as server:
         found = check(server, *(Case(f"{n}?", {"must_contain": "Paris"}) for n in range(10)), seconds=1.5)

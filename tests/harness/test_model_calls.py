@@ -24,6 +24,7 @@ def stamped(times, reply):
     return lambda _: times.append(time.perf_counter()) or reply
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("model", "usage", "expected"),
     [
@@ -89,6 +90,7 @@ def test_an_embedder_that_gives_nothing_is_an_evaluator_error(vector):
     assert score.error and score.passed is None
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("isolation", ["thread", pytest.param("process", marks=pytest.mark.slow)])
 def test_waiting_for_a_rate_limit_is_neither_latency_nor_a_timeout(isolation):
     times = []
@@ -99,6 +101,7 @@ def test_waiting_for_a_rate_limit_is_neither_latency_nor_a_timeout(isolation):
     assert 0 < trial.latency_ms < 1900
 
 
+@pytest.mark.lengthy
 def test_workers_wait_together_and_come_back_one_at_a_time():
     together, times, later = threading.Barrier(8, timeout=20), [], []
 
@@ -117,6 +120,7 @@ def test_workers_wait_together_and_come_back_one_at_a_time():
     assert later[0] - min(times) >= 0.5 and later[1] - later[0] >= 0.05
 
 
+@pytest.mark.lengthy
 def test_no_case_is_lost_to_a_provider_that_takes_one_call_at_a_time():
     busy = threading.Lock()
 
@@ -156,6 +160,7 @@ def test_ones_own_judges_embedders_and_tasks_hold_off_too():
             assert attempt() and times[1] - times[0] >= 0.2
 
 
+@pytest.mark.lengthy
 def test_pauses_grow_and_a_provider_that_never_relents_is_given_up_on():
     times = []
     with MockServer(stamped(times, Reply(429))) as mock:

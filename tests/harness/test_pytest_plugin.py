@@ -27,6 +27,7 @@ def _plain(monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # A test file may change within a second.
 
 
+@pytest.mark.lengthy
 def test_the_readme_s_eval_passes_and_then_catches_a_worse_agent(capsys):
     readme = (EXAMPLES.parents[1] / "README.md").read_text()
     code, commands = re.search(r"```python\n(import pytest.*?)```.*?```sh\n(.*?)```", readme, re.S).groups()
@@ -205,6 +206,7 @@ def test_repeats_are_trials_with_their_own_fixtures():
     assert [row["trial"] for row in rows_in("r.jsonl")] == [0, 1, 2] * 4
 
 
+@pytest.mark.lengthy
 def test_the_gate_gives_the_exit_code(monkeypatch, capsys):
     write_tests(SUITE)
     gate = ("--signaldb-gate", "r.jsonl")
@@ -227,6 +229,7 @@ def test_a_failure_that_another_plugin_reports_is_not_passed_over():
     assert session("--signaldb-gate", "r.jsonl") == 1
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("args", "mark"),
@@ -297,6 +300,7 @@ def test_a_mistake_in_the_flags_stops_the_session_before_any_test(capsys, args, 
     assert session(*args) == 4 and said in capsys.readouterr().err and not Path("ran").exists()
 
 
+@pytest.mark.lengthy
 def test_its_file_is_sent_and_a_later_session_is_gated_against_the_stored_run(cli, monkeypatch):
     write_tests(SUITE)
     session(*OUT)
@@ -306,6 +310,7 @@ def test_its_file_is_sent_and_a_later_session_is_gated_against_the_stored_run(cl
     assert session("--signaldb-gate=@pinned") == 1
 
 
+@pytest.mark.lengthy
 def test_with_history_a_few_broken_tests_fail_the_gate(monkeypatch, capsys):
     write_tests(SUITE.replace("40", "80"))
     session(*OUT)

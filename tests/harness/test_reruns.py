@@ -84,6 +84,7 @@ def project(bare_cli, monkeypatch):
         sys.modules.pop(name, None)
 
 
+@pytest.mark.lengthy
 def test_one_broken_case_among_flaky_ones_fails_only_with_reruns(project, bare_cli):
     history = project.past(8)
     assert project.gate("base.jsonl", *history, "--no-confirm", broken=["c30"]) != 1 and not project.reruns

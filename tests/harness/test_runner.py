@@ -74,6 +74,7 @@ def test_a_task_that_raises_is_one_task_error_and_is_not_retried(error, is_async
     assert (report.figures.task_errors, report.figures.results, report.unresolved) == (1, 1, ["c0"])
 
 
+@pytest.mark.lengthy
 def test_retries_follow_an_error_or_timeout_but_never_a_wrong_answer():
     tries = {"c0": ["raise", "hang", "0"], "c1": ["wrong", "1"], "c2": ["raise"] * 4}
 
@@ -91,6 +92,7 @@ def test_retries_follow_an_error_or_timeout_but_never_a_wrong_answer():
     ]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("kind", ["thread", "coroutine", "coroutine that blocks"])
 def test_a_task_that_hangs_gives_up_its_place(kind):
     release, noticed = threading.Event(), []
@@ -116,6 +118,7 @@ def test_a_task_that_hangs_gives_up_its_place(kind):
     assert len(rows_in(report.file)) == 3
 
 
+@pytest.mark.lengthy
 def test_in_a_process_a_hung_task_really_ends_with_all_it_started():
     cases = [Case(word, id=word) for word in ("spin", "die", "raise", "fine")]
     report = run(cases, unruly, [ToolsCalled(["look_up"])], timeout=3, isolation="process", trace=True)
@@ -134,6 +137,7 @@ def test_in_a_process_a_hung_task_really_ends_with_all_it_started():
     assert (below["spin"], below["fine"]) == (["think"], ["think", "execute_tool look_up"])
 
 
+@pytest.mark.lengthy
 def test_an_evaluator_that_raises_or_hangs_is_an_error_never_a_zero():
     def shaky(case, output):
         return eventually(cancelled) if case.id == "c0" else 1 / (int(output) - 1)

@@ -27,6 +27,7 @@ def errors_of(trial):
     return {name for name, score in trial.scores.items() if score.error}
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(("isolation", "concurrency"), [("thread", 1), ("process", 2)])
 def test_a_plain_threads_calls_count_for_the_only_trial_of_its_process(isolation, concurrency):
     def looked_up(case, output, tool_calls):
@@ -140,6 +141,7 @@ run([Case("q", id="uses"), Case("q", id="skips")], task, checks, out="r.jsonl")
 """
 
 
+@pytest.mark.lengthy
 def test_without_the_sdk_what_a_task_states_still_counts_and_judges_still_judge():
     subprocess.run(
         [sys.executable, "-c", STATING], env=os.environ | {"OTEL_SDK_DISABLED": "true"}, check=True
@@ -151,6 +153,7 @@ def test_without_the_sdk_what_a_task_states_still_counts_and_judges_still_judge(
     )
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("variables", "isolation", "cause"),

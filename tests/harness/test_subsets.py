@@ -130,6 +130,7 @@ class TestStored:
     def engine(self, request):
         return request.param
 
+    @pytest.mark.lengthy
     def test_no_reference_pin_or_overview_takes_a_subset(self, cli, tenant):
         for run_id, more in (("a", []), ("s1", ["--sample", 9]), ("b", []), ("s2", ["--tag", "smoke"])):
             assert cli(*command("--run-id", run_id, *more)).code == 0
@@ -171,6 +172,7 @@ class TestStored:
         assert marks == {"record": "smoke", "resource": "true", "span": "smoke", "whole": None}
 
 
+@pytest.mark.lengthy
 def test_the_pages_and_mcp_show_the_mark(tenant):
     tenant.upload("some", [{"case_id": "a", "name": "Tone", "score": 1, "case_subset": "<smoke>"}])
     visitor = Visitor(tenant.server.api_url, tenant.key)

@@ -43,6 +43,7 @@ def export(client, format):
         yield file.name
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @BOTH_ENGINES
 @pytest.mark.parametrize("situation", SITUATIONS)
@@ -69,6 +70,7 @@ def test_files_stored_runs_and_exports_get_the_same_decision(cli, tenant, tagged
     }
 
 
+@pytest.mark.lengthy
 @BOTH_ENGINES
 def test_a_key_that_may_not_read_sets_sees_only_the_results_tags_and_gets_no_pass(cli, tenant, monkeypatch):
     eval_sets.create(tenant, [eval_sets.case(case_id, tags=["hush"]) for case_id in IDS[:10]])

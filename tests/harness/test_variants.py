@@ -58,6 +58,7 @@ def test_python_gives_parameters_as_they_are():
     assert (report.version, report.trials[0].output) == ("3[n=2,word=1]", '[2, "1"]')
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("served", [False, True])
 def test_a_matrix_runs_each_combination_and_ranks_them(request, served, command):
     cli = request.getfixturevalue("cli" if served else "bare_cli")

@@ -55,6 +55,7 @@ def first_answer(pool):
     return eventually(lambda: pool.prepare(EXPORT))
 
 
+@pytest.mark.lengthy
 def test_it_starts_only_under_load_and_gives_the_same_batch_or_refusal(pool):
     assert pool.prepare(EXPORT) is None
     assert workers() == []
@@ -72,6 +73,7 @@ def test_it_starts_only_under_load_and_gives_the_same_batch_or_refusal(pool):
     assert pool.prepare(EXPORT) == ANSWER
 
 
+@pytest.mark.lengthy
 def test_senders_at_once_each_get_their_own_answer(pool):
     first_answer(pool)
     eventually(lambda: len(pool._ready) == 2)
@@ -85,6 +87,7 @@ def test_senders_at_once_each_get_their_own_answer(pool):
     assert len(workers()) == 2
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("copies", "answer"),
@@ -106,6 +109,7 @@ def test_one_that_hangs_is_replaced_and_its_late_answer_goes_to_nobody(pool, mon
     assert first_answer(pool) == ANSWER
 
 
+@pytest.mark.lengthy
 def test_it_ends_when_idle_and_starts_again(pool, monkeypatch):
     monkeypatch.setattr(decode_pool, "IDLE_SECONDS", 1)
     first_answer(pool)
@@ -146,6 +150,7 @@ def test_it_is_sized_by_the_cores_within_a_containers_limits(tmp_path, monkeypat
     assert decode_pool.worker_count(tmp_path) == count
 
 
+@pytest.mark.lengthy
 @pytest.mark.skipif(not decode_pool.worker_count(), reason="this machine has no core for a worker")
 @pytest.mark.parametrize("ending", ["kill", pytest.param("stop", marks=pytest.mark.slow)])
 def test_a_server_stores_all_while_a_worker_is_killed_and_leaves_none_behind(tmp_path, ending):

@@ -52,6 +52,7 @@ def test_a_large_export_keeps_its_order_across_pieces():
     assert read(export).batch.results["score"].to_pylist() == list(range(5000))
 
 
+@pytest.mark.lengthy
 def test_floods_of_tiny_things_are_refused_before_they_are_parsed():
     with pytest.raises(TooLarge, match="resources"):
         read(b"\x0a\x00" * 1_000_000)

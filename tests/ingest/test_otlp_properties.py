@@ -160,6 +160,7 @@ def assert_storable(batch):
     assert all("\0" not in r.detail and r.detail.encode() for r in batch.rejections)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("signal", ["logs", "traces"])
 @settings(max_examples=examples(120))
 @given(seed=st.integers(0, 2**32))
@@ -209,6 +210,7 @@ def oddly_written(message, rng):
     return bytes(data)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("signal", ["logs", "traces"])
 @settings(max_examples=examples(120))
 @given(seed=st.integers(0, 2**32))

@@ -51,6 +51,7 @@ def connect(tenant, key, **options):
     return over_http(tenant.server.api_url, key, **options)
 
 
+@pytest.mark.lengthy
 def test_every_tool_works_with_its_scope_and_its_hints_are_true(tenant, agent):
     tools, said = agent.tools(), ""
     assert set(tools) == set(CALLS)
@@ -79,6 +80,7 @@ def test_a_tool_is_listed_only_to_those_who_may_call_it(tenant):
             assert set(narrow.tools()) == expected
 
 
+@pytest.mark.lengthy
 def test_spans_need_their_scope_in_every_tool_that_can_show_them(tenant):
     with connect(tenant, tenant.new_key(*set(DATA_SCOPES) - {"traces:read"})) as agent:
         for name, arguments in [

@@ -1,5 +1,6 @@
 """One small answer says whether a run got worse and why, and the tools take little of a model's context."""
 
+import pytest
 from pydantic_core import to_json
 
 from signaldb_query.mcp.server import TOOLS
@@ -9,6 +10,7 @@ from support.scenario import put_run
 SIDES = {"baseline": "old", "candidate": "new"}
 
 
+@pytest.mark.lengthy
 def test_it_gives_the_decision_the_cause_and_examples_of_it(tenant, agent):
     planted.put_pair(tenant, model="small-2")
     found = agent.call("explain_regression", **SIDES)
@@ -22,6 +24,7 @@ def test_it_gives_the_decision_the_cause_and_examples_of_it(tenant, agent):
     assert listed["total_cases"] == cause["total_cases"]
 
 
+@pytest.mark.lengthy
 def test_it_keeps_to_its_size_whatever_the_runs_hold(tenant, agent):
     long = "\x01語" * 60
     for run_id, score in (("old", 1.0), ("new", 0.0)):

@@ -29,6 +29,7 @@ def put_versions(tenant):
         tenant.http.post("/evals/run/close", params={"id": f"run-{version}"}).raise_for_status()
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("engine", "connect", "mode"),
@@ -70,6 +71,7 @@ def test_an_agent_finds_whether_where_and_why_with_the_figures_of_the_cli(tenant
     assert evaluators == cli("evals", "evaluators")
 
 
+@pytest.mark.lengthy
 def test_a_policy_reaches_the_gate(tenant, agent):
     put_versions(tenant)
     backwards = {"baseline": "run-B", "candidate": "run-A"}

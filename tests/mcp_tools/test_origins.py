@@ -9,6 +9,7 @@ from signaldb_server.settings import Settings
 from support.servers import ANY_PORTS
 
 
+@pytest.mark.lengthy
 def test_only_the_servers_own_origin_and_listed_ones_are_answered(tmp_path):
     listed = "HTTPS://Agents.example:443/, vscode-file://vscode-app"
     with Server(Settings(data_dir=tmp_path, mcp_allowed_origins=listed, **ANY_PORTS)) as server:

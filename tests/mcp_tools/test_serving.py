@@ -18,6 +18,7 @@ from support.servers import ANY_PORTS, CLUSTER_KEY
 UPLOAD = {"agent": "triage", "version": "2", "set": "golden", "content": "case_id,name,score\na,Tone,1"}
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["postgres"])
 def test_any_query_process_answers_any_request(tmp_path, database_url):
     with ExitStack() as stack:

@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from support.otlp import CASE, NAME, SCORE
 from support.queries import document
 from support.scenario import span_id
@@ -12,6 +14,7 @@ def joined(pages, name):
     return [each for page in pages for each in page.get(name, [])]
 
 
+@pytest.mark.lengthy
 def test_a_wide_comparison_keeps_what_got_worse(tenant, agent):
     for run_id in ("old", "new"):
         rows = [
@@ -44,6 +47,7 @@ def test_a_wide_comparison_keeps_what_got_worse(tenant, agent):
     assert [(page["returned"], page["truncated"]) for page in runs] == [(1, True), (1, False)]
 
 
+@pytest.mark.lengthy
 def test_a_long_trace_is_paged_with_its_texts_cut_and_one_span_can_be_read_whole(tenant, agent):
     text, trace = "😀" * 3000, "a" * 32
     attributes = json.dumps({"gen_ai.input.messages": text})
@@ -63,6 +67,7 @@ def test_a_long_trace_is_paged_with_its_texts_cut_and_one_span_can_be_read_whole
     assert one["spans"][0]["attributes"] == {"gen_ai.input.messages": text} and "left_out" not in one
 
 
+@pytest.mark.lengthy
 def test_an_eval_sets_cases_come_whole_unless_one_alone_is_too_large(agent):
     rng = random.Random(3)
     cases = [{"id": f"c{n}", "input": "é" * rng.choice([1, 50, 900, 8000])} for n in range(60)]

@@ -33,6 +33,7 @@ def encoded(data):
     return {"content": base64.encodebytes(data).decode(), "content_encoding": "base64"}
 
 
+@pytest.mark.lengthy
 def test_every_harness_file_gives_the_figures_that_the_api_gives(tenant, agent):
     assert {"csv", "jsonl", "xlsx", *FILES} == set(FORMATS)
     for format, name in FILES.items():
@@ -45,6 +46,7 @@ def test_every_harness_file_gives_the_figures_that_the_api_gives(tenant, agent):
     assert tenant.get("/evals/runs")["total_runs"] == len(FILES)
 
 
+@pytest.mark.lengthy
 def test_a_table_is_read_however_it_is_sent_and_a_retry_stores_nothing_twice(tenant, agent):
     for content in [
         {"content": "\ufeff" + CSV},

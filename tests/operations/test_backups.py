@@ -44,6 +44,7 @@ def signaldb(*arguments):
     )
 
 
+@pytest.mark.lengthy
 def test_a_backup_under_load_on_duckdb_gives_the_same_answers_on_postgres(tmp_path, postgres_url):
     file, done, acknowledged = tmp_path / "backup.zip", threading.Event(), []
     pair = {"baseline": "old", "candidate": "new", "tools": True}
@@ -124,6 +125,7 @@ def saved(store, tmp_path):
     return tmp_path / "backup.zip", expected
 
 
+@pytest.mark.lengthy
 def test_a_backup_is_one_moment_and_restores_row_for_row(saved, store, tmp_path):
     file, expected = saved
     target = Store.open(data_dir=tmp_path / "target")
@@ -157,6 +159,7 @@ def rewritten(file, change):
     return file.with_name("changed.zip").read_bytes()
 
 
+@pytest.mark.lengthy
 def test_a_bad_backup_is_refused_with_the_cause_and_restores_nothing(saved, tmp_path):
     file, _ = saved
     whole = file.read_bytes()

@@ -1,5 +1,6 @@
 import time
 
+import pytest
 import sqlalchemy as sa
 
 from signaldb_core.models.accounts import TenantChange
@@ -23,6 +24,7 @@ def values(tenant, column):
         return set(connection.scalars(query))
 
 
+@pytest.mark.lengthy
 def test_old_runs_go_whole_and_pinned_ones_stay_with_their_traces(tenant):
     store, unlimited, now = tenant.server.store, Tenant(tenant.server), time.time_ns()
     long_ago = {"arrived_ns": now - 31 * DAY}
@@ -63,6 +65,7 @@ def test_old_production_records_go_and_the_overview_follows(tenant):
     assert values(tenant, tables.logs.c.body) == values(tenant, tables.origins.c.service_name) == {"29"}
 
 
+@pytest.mark.lengthy
 def test_a_review_of_production_expires_but_not_before_its_result_nor_one_of_a_pinned_run(tenant):
     store, unlimited, now = tenant.server.store, Tenant(tenant.server), time.time_ns()
     said = {"evaluator": "E", "verdict": "pass"}
@@ -80,6 +83,7 @@ def test_a_review_of_production_expires_but_not_before_its_result_nor_one_of_a_p
     assert values(unlimited, tables.reviews.c.run_id) == {None, "kept"}
 
 
+@pytest.mark.lengthy
 def test_a_writer_applies_retention_by_itself(tmp_path):
     settings = Settings(data_dir=tmp_path, port=0, otlp_http_port=0, otlp_grpc_port=0)
     with Server(settings) as server:

@@ -27,6 +27,7 @@ def file(name, text):
     return {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
 
 
+@pytest.mark.lengthy
 def test_from_a_bad_file_to_the_case_that_explains_a_regression(chromium, tenant, capsys):
     eval_sets.create(tenant, [eval_sets.case(case_id) for case_id in CASES])
     tenant.upload("released", results(failing=0))

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.parametrize("engine", ["duckdb", "postgres"])
 PAIR = {"baseline": "old", "candidate": "new"}
 
 
+@pytest.mark.lengthy
 def test_a_crash_is_a_failed_trial_beside_every_change(tenant, visitor):
     put_pair(tenant, moved_runs.crashing())
     compared = words(visitor.get("/evals/compare", **PAIR))
@@ -27,6 +28,7 @@ def test_a_crash_is_a_failed_trial_beside_every_change(tenant, visitor):
     assert "84.6% 55.0% with 7 crashes" in words(visitor.get("/evals/evaluators"))
 
 
+@pytest.mark.lengthy
 def test_a_graded_mean_has_the_crash_count_beside_it(tenant, visitor):
     put_pair(tenant, moved_runs.crashing_trials())
     assert "0.800 → 0.900 0 → 14 crashes" in words(visitor.get("/evals/compare", **PAIR))
@@ -38,6 +40,7 @@ def test_an_agent_that_only_ever_crashed_is_listed(tenant, visitor):
     assert "Pass rate 0.0%" in words(visitor.get("/evals"))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("order", [1, -1], ids=["rise", "fall"])
 def test_a_move_without_a_direction_is_neither_better_nor_worse(tenant, visitor, order):
     put_pair(tenant, moved_runs.more_toxic()[::order])

@@ -45,6 +45,7 @@ def put(tenant, run_id, form):
     tenant.put([result | {"trace_id": trace, "time_ns": now}], spans=spans)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("form", ["histories", "exchanges", "model calls", "file"])
 def test_each_form_gives_the_turns_and_the_first_that_differs(tenant, form):
     for run_id in ANSWERS:

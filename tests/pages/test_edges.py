@@ -63,6 +63,7 @@ def test_filters_keep_the_tenant_and_drop_an_old_end_and_a_phone_hides_nothing(c
     assert browser.errors == []
 
 
+@pytest.mark.lengthy
 def test_compare_says_why_a_change_is_not_the_difference_of_its_two_figures(filled, visitor):
     why = "it can differ from the two figures"
     shown = words(visitor.get("/evals/compare", baseline="old", candidate="new"))

@@ -62,6 +62,7 @@ def test_the_operator_names_the_endpoints():
             Settings(live={"endpoints": wrong})
 
 
+@pytest.mark.lengthy
 def test_when_it_is_off_nothing_leads_there_and_nothing_is_sent(tmp_path):
     with MockServer(usual) as provider:
         live = {"enabled": False, "endpoints": [f"mock={provider.url}"]}

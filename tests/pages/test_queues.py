@@ -16,6 +16,7 @@ def ballot(page):
     return html.unescape(re.search(r'action="(/evals/queue/answer[^"]*)"', page.text)[1])
 
 
+@pytest.mark.lengthy
 def test_the_page_is_the_same_whatever_the_judge_said_until_the_person_has_answered(tenant, visitor):
     pages = []
     for wrong in ([0], []):

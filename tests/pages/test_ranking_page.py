@@ -31,6 +31,7 @@ def put_variants(tenant, count=3, cases=60):
     return [f"id:@{run}" for run in range(count)]
 
 
+@pytest.mark.lengthy
 def test_the_page_says_what_the_route_does_and_its_links_keep_the_runs(tenant, visitor):
     runs = put_variants(tenant)
     page = visitor.get("/evals/rank", run=runs)

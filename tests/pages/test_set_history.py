@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from signaldb_core.times import HOUR
@@ -43,6 +44,7 @@ def test_a_break_is_found_beyond_the_runs_shown_and_only_among_one_agents(tenant
     assert breaks("broken") == {"skipped": ("r11", "r13")}
 
 
+@pytest.mark.lengthy
 def test_a_break_is_a_regression_on_compare_whatever_the_other_evaluators_say(tenant):
     verdicts = {
         "again": {"A": "+---", "B": "++--"},

@@ -54,6 +54,7 @@ def filled(tenant):
     return tenant
 
 
+@pytest.mark.lengthy
 def test_a_stranger_is_asked_to_sign_in_and_then_gets_the_page_that_they_wanted(filled):
     visitor = Visitor(filled.server.api_url)
     assert visitor.get("/", 303).headers["location"] == "/evals"
@@ -148,6 +149,7 @@ def test_a_sign_in_link_holds_no_key_and_works_once(tenant):
     assert "already used" in words(second.http.get(link, follow_redirects=True))
 
 
+@pytest.mark.lengthy
 def test_no_write_works_without_the_forms_token_or_from_another_site(filled, visitor):
     before, others = stored(filled), Visitor(filled.server.api_url, filled.key).csrf
     for csrf, site in (("", "same-origin"), (others, "same-origin"), (visitor.csrf, "same-site")):
@@ -161,6 +163,7 @@ def test_no_write_works_without_the_forms_token_or_from_another_site(filled, vis
     assert stored(filled) == before
 
 
+@pytest.mark.lengthy
 def test_a_read_only_key_sees_every_page_but_no_write_control_and_cannot_write(filled, visitor):
     def forms(someone):
         pages = "".join(answer.raise_for_status().text for answer in every_page(someone).values())
@@ -180,6 +183,7 @@ def test_a_read_only_key_sees_every_page_but_no_write_control_and_cannot_write(f
     assert stored(filled) == before
 
 
+@pytest.mark.lengthy
 def test_a_key_that_cannot_read_traces_still_gets_its_comparison_and_case(filled):
     pages = every_page(Visitor(filled.server.api_url, filled.new_key("logs:read")))
     refused = {path for path, answer in pages.items() if answer.status_code != 200}
@@ -189,6 +193,7 @@ def test_a_key_that_cannot_read_traces_still_gets_its_comparison_and_case(filled
     assert not any("lookup" in answer.text or "about refund" in answer.text for answer in pages.values())
 
 
+@pytest.mark.lengthy
 def test_the_names_of_one_dataset_find_nothing_in_another(filled, visitor):
     secrets = ("skipped the policy", "about refund", "Correctness</", "triage")
     own = "".join(answer.text for answer in every_page(visitor).values())

@@ -102,6 +102,7 @@ def by_shared_secret(claims):
     return jwt.encode({"alg": "HS256", "kid": "1"}, claims, OctKey.import_key(CLIENT_SECRET))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
@@ -132,6 +133,7 @@ def test_a_faulty_answer_signs_nobody_in(person, fault, said):
     assert person.member() is None
 
 
+@pytest.mark.lengthy
 def test_a_person_gets_the_highest_role_of_their_rules_in_each_tenant_and_without_a_rule_none(
     server, provider
 ):
@@ -201,6 +203,7 @@ def test_a_removed_member_stays_out_until_restored(person, server, provider):
     assert person.sign_in().status_code == 303 and person.member().id == member.id
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb", "postgres"])
 def test_leaving_the_group_ends_a_members_keys_and_so_does_staying_away(tenant):
     store, later = tenant.server.store, time.time_ns() * 2

@@ -4,6 +4,7 @@ import re
 import time
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from signaldb_cli.main import run
@@ -49,6 +50,7 @@ def put_untidy(tenant):
     put_trials(tenant, "new", untidy | dict.fromkeys(crashing, (PASS, PASS, CRASH)))
 
 
+@pytest.mark.lengthy
 def test_a_case_shows_its_worst_trial_whole_and_any_other_on_request(tenant, capsys):
     def shown(**asked):
         case = tenant.get("/evals/case", run="new", baseline="old", case="refund", **asked)
@@ -82,6 +84,7 @@ def test_a_case_shows_its_worst_trial_whole_and_any_other_on_request(tenant, cap
     assert re.search(r"Trial +3 \(fail\).*Wrong", capsys.readouterr().out, re.S)
 
 
+@pytest.mark.lengthy
 def test_a_list_gives_the_trace_and_tools_of_the_trial_that_the_case_opens_on(tenant):
     put_flaky(tenant)
     [change] = tenant.get("/evals/compare", baseline="old", candidate="new", tools=True)["regressions"]
@@ -106,6 +109,7 @@ def test_trials_that_share_a_trace_do_not_lend_each_other_their_tools(tenant):
     assert [each["kind"] for each in change["tools"]] == ["skipped"]
 
 
+@pytest.mark.lengthy
 def test_a_reason_opens_all_its_cases_and_a_case_walks_only_those(tenant, visitor):
     tenant.upload("old", scores([1] * 140))
     tenant.upload("new", scores([0] * 130 + [1] * 10))

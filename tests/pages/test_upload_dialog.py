@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from support.browser import Browser
@@ -12,6 +13,7 @@ def file(name, content):
     return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
 
 
+@pytest.mark.lengthy
 def test_the_dialog_takes_a_workbook_and_a_leaderboard_file_with_its_ids(chromium, tenant):
     browser = Browser(chromium, tenant.server.api_url)
     page, dialog = browser.page, browser.page.get_by_role("dialog")

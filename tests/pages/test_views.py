@@ -21,6 +21,7 @@ PAIR = {"baseline": "old", "candidate": "new"}
 RUN = {"agent": "triage", "version": "3", "set": "golden", "run_id": "sent", "file": "results.csv"}
 
 
+@pytest.mark.lengthy
 def test_each_tab_and_filter_lists_the_cases_that_the_api_does(tenant, visitor):
     put_both(tenant)
     eval_sets.create(
@@ -44,6 +45,7 @@ def test_each_tab_and_filter_lists_the_cases_that_the_api_does(tenant, visitor):
     assert "No case matches" in words(visitor.get("/evals/compare", **PAIR, evaluator="Other"))
 
 
+@pytest.mark.lengthy
 def test_compare_opens_on_the_newest_run_with_the_gates_verdict(tenant, visitor):
     assert "A comparison needs two runs" in words(visitor.get("/evals/compare"))
     put_both(tenant)
@@ -54,6 +56,7 @@ def test_compare_opens_on_the_newest_run_with_the_gates_verdict(tenant, visitor)
     assert "lookup skipped policy refund repeated refund" in shown
 
 
+@pytest.mark.lengthy
 def test_a_case_shows_the_skipped_tool_in_its_place_and_the_changed_words(tenant, visitor):
     put_both(tenant)
     page = visitor.get("/evals/compare/case", **PAIR, case="refund")
@@ -95,6 +98,7 @@ def test_an_upload_without_traces_shows_its_trials_inputs_and_flaky_cases(tenant
     assert listed_cases(page) == ["c"] and "1 from 0 to 0.1. 2 from 0.9 to 1." in page.text
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("engine", "thorough"),
     [
@@ -129,6 +133,7 @@ def test_every_link_works_and_users_text_stays_text_however_odd_the_runs(tenant,
     }
 
 
+@pytest.mark.lengthy
 def test_a_bad_address_gets_a_page_that_names_the_cause(tenant, visitor):
     put_both(tenant)
     for link, status, cause in (
@@ -167,6 +172,7 @@ def test_the_preview_stores_nothing_and_an_upload_sent_twice_is_stored_once(tena
     assert tenant.get("/evals/run", id="sent")["results"] == 2
 
 
+@pytest.mark.lengthy
 def test_a_run_is_pinned_closed_exported_and_deleted(tenant, visitor):
     tenant.upload("id:a/b", [{"case_id": "c", "name": "E", "score": 1}])
     named = "?id=id:id:a/b"
@@ -183,6 +189,7 @@ def test_a_run_is_pinned_closed_exported_and_deleted(tenant, visitor):
     assert tenant.get("/evals/runs")["runs"] == []
 
 
+@pytest.mark.lengthy
 def test_a_set_is_made_from_a_file_grows_from_traces_and_shows_when_a_case_broke(tenant, visitor):
     put_both(tenant)
     good, new = json.dumps(eval_sets.case("refund")), {"name": "golden", "agent": "triage"}

@@ -248,6 +248,7 @@ def test_exact_secrets_are_text_not_patterns():
     assert redactor.text(json.dumps(['q"r'])) == '["[REDACTED:secret]"]'
 
 
+@pytest.mark.lengthy
 @settings(max_examples=examples(200))
 @given(
     st.sampled_from(list(SECRETS)),
@@ -269,6 +270,7 @@ def test_json_in_json_stays_json_and_the_quick_look_misses_nothing(secret, noise
     assert secret not in redacted and f"[REDACTED:{SECRETS[secret]}]" in redacted
 
 
+@pytest.mark.lengthy
 def test_the_most_and_longest_fields_that_a_tenant_may_name_still_work():
     chance = random.Random(1)
     fields = ["".join(chance.choices("ksßжθ", k=128)) for _ in range(MAX_FIELDS)]

@@ -211,6 +211,7 @@ def same(left, right):
     return type(left) is type(right) and left == right
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("source", ["logs", "traces"])
 @pytest.mark.parametrize(("seed", "count"), [(1, 30), pytest.param(2, 1500, marks=pytest.mark.slow)])
 def test_generated_documents_get_the_answer_of_the_plain_reference(tenant, source, seed, count):

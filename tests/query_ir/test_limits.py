@@ -23,6 +23,7 @@ def refusal(tenant, asked):
     return answer.status_code, answer.json().get("errorType")
 
 
+@pytest.mark.lengthy
 def test_a_query_that_runs_over_is_cancelled_in_the_database(tenant, engine, limit):
     rng = random.Random(1)
     texts = [f"{rng.getrandbits(160):b}" for _ in range(40_000)]
@@ -61,6 +62,7 @@ def test_a_sum_that_overflows_is_refused(tenant):
         assert refusal(tenant, asked) == (422, "resource_limit")
 
 
+@pytest.mark.lengthy
 def test_the_longest_lists_match_as_short_ones_do(tenant):
     put_both(tenant)
     tenant.put(logs=[{"attributes": json.dumps({"n": value})} for value in (2**60, 2**60 + 1, 0.5, "1")])

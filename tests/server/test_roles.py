@@ -89,6 +89,7 @@ def positions(store):
     return sorted(store.commits.position(wal_id).sequence for wal_id in store.commits.open_wals())
 
 
+@pytest.mark.lengthy
 def test_one_name_spreads_batches_over_writers_that_come_and_go(start, connect, dns, store, dataset_key):
     client = connect(["grpc://writers.test:4319"])
     with pytest.raises(Unavailable, match="no writer"):
@@ -107,6 +108,7 @@ def test_one_name_spreads_batches_over_writers_that_come_and_go(start, connect, 
     assert stored_cases(store, dataset_key, "run") == list("0123456789")
 
 
+@pytest.mark.lengthy
 def test_a_writer_that_hangs_or_is_full_is_passed_over(start, connect, store, dataset_key, monkeypatch):
     monkeypatch.setattr(cluster, "SUBMIT_SECONDS", 0.5)
     full, well = start("full", writer={"min_free_disk_bytes": "1EB"}), start("well")
@@ -118,6 +120,7 @@ def test_a_writer_that_hangs_or_is_full_is_passed_over(start, connect, store, da
     assert stored_cases(store, dataset_key, "run") == list("abc")
 
 
+@pytest.mark.lengthy
 def test_the_same_batches_sent_to_two_writers_at_once_are_stored_once(start, connect, store, dataset_key):
     writers = [start(name, writer={"commit_interval": "0s"}) for name in "ab"]
     first, second = (connect([url]) for url in urls_of(writers))
@@ -131,6 +134,7 @@ def test_the_same_batches_sent_to_two_writers_at_once_are_stored_once(start, con
     assert stored_cases(store, dataset_key, "run") == [f"{n:02}" for n in range(40)]
 
 
+@pytest.mark.lengthy
 def test_nothing_counts_as_stored_while_a_writer_with_batches_is_gone_even_from_dns(
     start, connect, dns, store, dataset_key, tmp_path
 ):
@@ -173,6 +177,7 @@ def test_a_writer_logs_only_readable_batches_from_its_own_cluster(start, connect
     assert positions(store) == [0]
 
 
+@pytest.mark.lengthy
 def test_a_batch_past_the_usual_grpc_limit_gets_through(start, connect, store, dataset_key):
     client = connect(urls_of([start("writer")]))
     client.submit(for_writer(batch_of(dataset_key, *"abcdef", output="x" * 1_000_000))).result()
@@ -180,6 +185,7 @@ def test_a_batch_past_the_usual_grpc_limit_gets_through(start, connect, store, d
     assert stored_cases(store, dataset_key, "run") == list("abcdef")
 
 
+@pytest.mark.lengthy
 def test_known_keys_are_acknowledged_while_postgres_is_down(start, stack, tmp_path):
     database = stack.enter_context(postgres.Cluster())
     http = stack.enter_context(httpx.Client(verify=False))
@@ -204,6 +210,7 @@ def test_known_keys_are_acknowledged_while_postgres_is_down(start, stack, tmp_pa
     assert [path.name for path in tmp_path.iterdir()] == ["writer"]
 
 
+@pytest.mark.lengthy
 def test_known_keys_are_acknowledged_while_postgres_hangs(start, store, database_url, monkeypatch):
     monkeypatch.setattr(process, "_KEY_CHECK_SECONDS", 0.05)
     monkeypatch.setattr(authenticator, "FRESH_SECONDS", 0.5)
@@ -220,6 +227,7 @@ def test_known_keys_are_acknowledged_while_postgres_hangs(start, store, database
     assert stored_cases(store, caller.dataset_key, "run") == ["a", "b"]
 
 
+@pytest.mark.lengthy
 def test_every_listener_and_the_writer_client_speak_tls(start, connect, dns, store, tmp_path):
     cert, key_file = tmp_path / "cert.pem", tmp_path / "key.pem"
     subprocess.run(

@@ -53,6 +53,7 @@ def test_a_failed_log_answers_503_and_asks_for_a_restart(tmp_path, monkeypatch, 
         ] * 2
 
 
+@pytest.mark.lengthy
 def test_sigterm_stores_what_was_acknowledged_and_the_log_holds_no_key_or_payload(tmp_path, http):
     settings = {"data_dir": tmp_path / "data", "writer__commit_interval": "1h", "log_level": "debug"}
     with ServerProcess(tmp_path / "log", **settings) as server:

@@ -34,6 +34,7 @@ def tables_in(database_url):
         return connection.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").fetchone()[0]
 
 
+@pytest.mark.lengthy
 def test_the_first_key_is_printed_once_and_never_logged(signaldb, database_url):
     flags = ["--database-url", database_url] if database_url else []
     first, second = signaldb("serve", *flags), signaldb("serve", *flags)

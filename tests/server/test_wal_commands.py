@@ -27,6 +27,7 @@ def dataset_key(data):
     return dataset_key
 
 
+@pytest.mark.lengthy
 def test_an_operator_gets_from_a_flipped_bit_back_to_serving(signaldb, data, dataset_key):
     assert "3 batches (1 to 3)" in signaldb("wal", "inspect").out
     [path] = segment_paths(data / "wal")
@@ -59,6 +60,7 @@ def test_set_aside_batches_are_listed_and_replayed_beside_a_running_writer(signa
     assert len(Quarantine(data).to_replay()) == 1
 
 
+@pytest.mark.lengthy
 def test_a_lost_log_can_be_written_off(signaldb, data, dataset_key):
     wal_id = re.search(r"it awaits (\S+)", signaldb("wal", "forget", "typo").err)[1]
     assert signaldb("wal", "forget", wal_id).code == 0

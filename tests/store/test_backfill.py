@@ -86,6 +86,7 @@ def format_1(store, monkeypatch):
     return fill
 
 
+@pytest.mark.lengthy
 def test_it_leaves_what_commits_would_have_and_goes_on_after_a_kill(store, format_1, monkeypatch, caplog):
     old, new = format_1(EXPORTS), new_caller(store)[1].dataset_key
     assert (store.runs.get(old, "r").results, store.runs.get(old, "r").started_ns) == (6, EARLIER // 10**6)

@@ -38,6 +38,7 @@ def test_a_run_that_reads_from_the_cache_costs_less(tenant):
     assert (run["tokens"], run["cost_usd"]) == (10_100, pytest.approx(0.01475))
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("is_json", [False, True])
 def test_each_name_of_a_count_is_priced(is_json):
     for key, (count, cost) in DETAILS.items():

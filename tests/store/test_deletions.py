@@ -60,6 +60,7 @@ def seen(store, key):
     return len(listed.rows), store.records.of_trace(key, trace_id("doomed", 9), 10).num_rows
 
 
+@pytest.mark.lengthy
 def test_a_large_run_is_gone_at_once_and_its_rows_go_in_steps_that_survive_a_stop(store):
     key = new_caller(store)[1].dataset_key
     store.commits.commit(batches(key, "doomed"), None)
@@ -81,6 +82,7 @@ def test_removing_a_runs_results_holds_up_none_of_its_tenants_commits(store):
     assert rows(store, key) == [1, 1]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("steps_between", [0, 3, 11])
 def test_a_run_that_is_sent_again_while_its_rows_are_being_removed_is_whole(store, steps_between):
     key = new_caller(store)[1].dataset_key
@@ -101,6 +103,7 @@ def test_a_run_that_is_sent_again_while_its_rows_are_being_removed_is_whole(stor
     )
 
 
+@pytest.mark.lengthy
 def test_a_backup_between_two_steps_restores_no_part_of_the_run(store, tmp_path):
     key = new_caller(store)[1].dataset_key
     store.commits.commit(batches(key, "doomed"), None)
@@ -124,6 +127,7 @@ def test_a_trace_stays_while_another_run_or_production_refers_to_it(tenant):
     assert rows(store, key) == [2, 2]
 
 
+@pytest.mark.lengthy
 def test_a_server_removes_large_runs_and_the_traces_that_they_shared_by_itself(tenant):
     store, key = tenant.server.store, tenant.dataset_key
     store.commits.commit(batches(key, "doomed", 5), None)
@@ -156,6 +160,7 @@ def test_a_deleted_tenant_is_in_no_backup_and_its_rows_go_in_steps_that_survive_
     assert (store.deletions.unfinished(), rows(store, kept)) == (set(), [3, 3])
 
 
+@pytest.mark.lengthy
 def test_a_tenant_that_is_restored_before_its_rows_were_removed_is_not_emptied(store, tmp_path):
     caller = new_caller(store)[1]
     store.commits.commit(batches(caller.dataset_key, "run", 2), None)
@@ -166,6 +171,7 @@ def test_a_tenant_that_is_restored_before_its_rows_were_removed_is_not_emptied(s
     assert rows(store, caller.dataset_key) == [2, 2]
 
 
+@pytest.mark.lengthy
 def test_a_server_empties_a_deleted_dataset_by_itself(tenant):
     store = tenant.server.store
     store.commits.commit(batches(tenant.dataset_key, "run", 2), None)

@@ -53,6 +53,7 @@ def count_results(store):
     return store.database.rows(sa.select(sa.func.count()).select_from(tables.results))[0][0]
 
 
+@pytest.mark.lengthy
 def test_an_export_comes_in_order_in_parts_of_bounded_size_and_holds_no_connection(store, run):
     rows = []
     for part in exported.everything(store.database, run):
@@ -74,6 +75,7 @@ def test_an_export_of_results_that_are_deleted_meanwhile_fails(store, run):
         list(parts)
 
 
+@pytest.mark.lengthy
 def test_a_backup_has_parts_of_bounded_size_and_restores_whole_or_not_at_all(store, run, tmp_path):
     (path := tmp_path / "whole.zip").write_bytes(b"".join(backups.write_backup(store.database)))
     with zipfile.ZipFile(path) as whole, zipfile.ZipFile(tmp_path / "short.zip", "w") as short:
@@ -98,6 +100,7 @@ def test_a_backup_has_parts_of_bounded_size_and_restores_whole_or_not_at_all(sto
         assert longest_row_group(restored) < ROWS / 3
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_duckdb_never_merges_row_groups_of_long_texts_until_they_are_gone(store, run, tmp_path):
     def merges_after_a_restart():
@@ -112,6 +115,7 @@ def test_duckdb_never_merges_row_groups_of_long_texts_until_they_are_gone(store,
     assert merges_after_a_restart()
 
 
+@pytest.mark.lengthy
 def test_a_stream_keeps_its_order_beside_long_texts(store, run):
     case_id = tables.results.c.case_id
     with store.database.read() as connection:
@@ -123,6 +127,7 @@ def test_a_stream_keeps_its_order_beside_long_texts(store, run):
     assert pa.concat_tables(parts)["case_id"].to_pylist() == [str(n) for n in range(ROWS - 1, 9, -1)]
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_long_texts_that_arrive_during_a_backup_are_never_read_together(store, tmp_path):
     key, results = new_caller(store)[1].dataset_key, [{"run_id": "r", "output": "y" * TEXT}] * 10
@@ -149,6 +154,7 @@ def test_a_read_that_runs_out_of_memory_says_so(store):
         connection.exec_driver_sql("SELECT len(list(range)) FROM range(100000000)").all()
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_a_gap_that_a_kill_left_unfinished_is_in_no_backup_and_goes_at_the_next_start(store, run, tmp_path):
     with store.database.write() as connection:
@@ -162,6 +168,7 @@ def test_a_gap_that_a_kill_left_unfinished_is_in_no_backup_and_goes_at_the_next_
         assert count_results(opened) == ROWS
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_a_server_clears_away_what_a_killed_restore_had_loaded(store, run, tmp_path, monkeypatch):
     (path := tmp_path / "backup.zip").write_bytes(b"".join(backups.write_backup(store.database)))

@@ -110,6 +110,7 @@ def work_of(plans):
     return {plan["Query Text"]: visited(plan["Plan"]) for plan in list(plans)}
 
 
+@pytest.mark.lengthy
 @pytest.mark.sampled(1)
 def test_no_statement_multiplies_a_new_tenants_rows(new_tenant):
     tenant, plans = new_tenant
@@ -120,6 +121,7 @@ def test_no_statement_multiplies_a_new_tenants_rows(new_tenant):
     assert {statement: rows for statement, rows in work.items() if rows > 5 * stored} == {}
 
 
+@pytest.mark.lengthy
 def test_deleting_a_run_that_is_all_in_one_trace_is_linear(new_tenant):
     tenant, plans = new_tenant
     links = [{"trace_id": "a" * 32, "span_id": span_id(n + 1)} for n in range(500)]
@@ -130,6 +132,7 @@ def test_deleting_a_run_that_is_all_in_one_trace_is_linear(new_tenant):
     assert 500 <= max(work_of(plans).values()) <= 5 * TRACES * SPANS_IN_TRACE
 
 
+@pytest.mark.lengthy
 def test_a_query_for_one_run_or_trace_passes_over_the_others(new_tenant):
     tenant, plans = new_tenant
     of_run = queries.where("signaldb.eval.run_id", "eq", "run-0")

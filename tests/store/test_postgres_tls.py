@@ -58,6 +58,7 @@ def is_encrypted(url, tmp_path):
         store.close()
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("query", [VERIFY, "?sslrootcert=system", f"{VERIFY}&sslrootcert=system"])
 def test_the_machines_authorities_are_trusted_and_only_for_the_right_host(query, url, tmp_path):
     assert is_encrypted(url + query, tmp_path)

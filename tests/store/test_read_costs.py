@@ -62,6 +62,7 @@ def test_after_the_job_lists_and_overviews_read_no_record(dataset):
     assert dataset.run_job() == 0
 
 
+@pytest.mark.lengthy
 @on_one_engine
 def test_many_runs_take_the_statements_of_a_few(store):
     def statements(runs):
@@ -76,6 +77,7 @@ def test_many_runs_take_the_statements_of_a_few(store):
     assert statements(20) == statements(2)
 
 
+@pytest.mark.lengthy
 @on_one_engine
 def test_the_job_works_in_bounded_steps_and_leaves_a_growing_run_alone(dataset, monkeypatch):
     monkeypatch.setattr(rollups, "RESULTS_AT_ONCE", 12)
@@ -110,6 +112,7 @@ def test_the_job_rests_between_its_steps_during_a_burst_and_catches_up_after_it(
     assert steps == [0, 1, 2]
 
 
+@pytest.mark.lengthy
 @on_one_engine
 def test_a_read_makes_up_only_what_is_behind(dataset):
     dataset.put(tidy_runs(5, 4), spans=spans_of(4, 4))
@@ -127,6 +130,7 @@ def test_a_read_makes_up_only_what_is_behind(dataset):
     assert cost.spans == 1
 
 
+@pytest.mark.lengthy
 @on_one_engine
 def test_a_changed_setting_reads_only_its_evaluator(dataset):
     crash = {"run_id": "run-0", "case_id": "lost", "kind": 1, "task_error": "KeyError"}
@@ -161,6 +165,7 @@ def test_readers_at_once_share_the_work(dataset):
     assert cost.results == 60 and answers == answers[:1] * 4
 
 
+@pytest.mark.lengthy
 @on_one_engine
 def test_one_case_reads_only_its_own_records(store):
     def cost_of(size):
@@ -177,6 +182,7 @@ def test_one_case_reads_only_its_own_records(store):
     assert cost_of(60) == cost_of(3)
 
 
+@pytest.mark.lengthy
 def test_a_comparisons_stability_outlasts_the_process_until_its_history_changes(dataset):
     def put(run, failing=()):
         common = {"run_id": f"run-{run}", "agent": "triage", "name": "Tone", "time_ns": started + run}
@@ -218,6 +224,7 @@ def test_a_list_that_was_shown_gives_a_cases_neighbours_until_it_changes(dataset
     assert neighbours()[0].only == "all"
 
 
+@pytest.mark.lengthy
 @on_one_engine
 def test_a_comparison_is_remembered_but_not_what_can_change_without_its_results(dataset):
     dataset.put(tidy_runs(2, 3))
@@ -258,6 +265,7 @@ def test_what_is_remembered_is_bounded():
     assert "".join(made) == "abcbdedff"
 
 
+@pytest.mark.lengthy
 @on_one_engine
 def test_other_waiting_results_cost_a_comparison_nothing(dataset):
     def waiting(trace):

@@ -61,6 +61,7 @@ def test_every_span_of_a_trace_is_found_and_no_other_tenants(store, tmp_path):
     assert not {"spans", "results", "logs", "trace_batches"} & set(indexes)
 
 
+@pytest.mark.lengthy
 def test_a_backup_that_is_restored_over_deleted_tenants_is_found_whole(store, tmp_path):
     caller = new_caller(store)[1]
     sent = fill(store, [caller.dataset_key], random.Random(2))

@@ -9,7 +9,7 @@ from hypothesis import settings
 ENGINES = ("duckdb", "postgres")
 # Each variant of a test that takes one of these costs a tenant or a database, and many statements.
 COSTLY_FIXTURES = {"service", "duckdb_service", "database_url", "postgres_url", "signaldb"}
-COSTLY_VARIANTS = 3
+COSTLY_VARIANTS = 2
 
 
 def examples(count):
@@ -30,11 +30,15 @@ def shared_jobs(store, full=False):
 
 
 def left_out(items):
-    """The variants of parametrized tests that only the full form runs. Every test keeps at least one."""
+    """What only the full form runs: the `lengthy` tests, and some variants of the others."""
     tests = defaultdict(lambda: defaultdict(list))
     for item in items:
         name, _, variant = item.nodeid.partition("[")
-        if not item.get_closest_marker("slow"):
+        if item.get_closest_marker("slow"):
+            continue
+        if item.get_closest_marker("lengthy"):
+            yield item
+        else:
             tests[name][re.sub("|".join(ENGINES), "", variant)].append(item)
     for name, by_scenario in tests.items():
         scenarios = list(by_scenario.values())

@@ -99,6 +99,7 @@ def test_the_library_verifies_a_message_also_through_a_rotation(hooked, receiver
         Webhook(hooked.secret).verify(after.body, after.headers)
 
 
+@pytest.mark.lengthy
 def test_a_receiver_that_is_down_for_days_misses_none_and_gets_them_in_order(hooked, receiver, stub):
     failures, ports = counted("attempts_total", outcome="no_answer"), stub.ports
     stub.ports = {}

@@ -24,6 +24,7 @@ def client(tenant):
         yield made
 
 
+@pytest.mark.lengthy
 def test_a_webhooks_life_shows_its_url_nowhere_and_its_secret_once(tenant, client, receiver, caplog):
     url = SEALED.serve(receiver)
     made = client.create_webhook("on-call", f"{url}/hush-1", agents=["triage"])

@@ -70,6 +70,7 @@ def test_a_commit_during_a_pass_starts_another(service):
         eventually(lambda: passes == [B, B])
 
 
+@pytest.mark.lengthy
 def test_a_failure_is_counted_and_tried_again_and_spares_other_tenants(service, monkeypatch):
     monkeypatch.setattr(runner, "_RETRY_SECONDS", 0.01)
     done, broken = [], LocalJob("broken", 0.01, lambda: 1 / 0)

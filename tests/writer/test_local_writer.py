@@ -141,6 +141,7 @@ def test_a_full_backlog_refuses_until_the_store_is_back_and_counts_what_a_restar
     assert stored_cases(store, dataset_key, "run") == ["a", "b", "d"]
 
 
+@pytest.mark.lengthy
 def test_while_the_store_is_down_the_backlog_is_on_disk_and_not_in_memory(
     store, dataset_key, tmp_path, monkeypatch
 ):
@@ -176,6 +177,7 @@ def test_after_a_restart_every_dataset_waits_for_the_replay(store, dataset_key, 
         assert not writer.wait_until_stored(0, dataset_key)
 
 
+@pytest.mark.lengthy
 @both_engines
 def test_a_drained_writer_leaves_an_empty_log_that_nobody_waits_for(store, dataset_key, tmp_path):
     wal_id = leave_in_log(store, tmp_path, [batch_of(dataset_key, "a")])
@@ -190,6 +192,7 @@ def test_a_drained_writer_leaves_an_empty_log_that_nobody_waits_for(store, datas
         writer.submit(for_writer(batch_of(dataset_key, "late"))).result()
 
 
+@pytest.mark.lengthy
 def test_an_ingest_id_is_forgotten_after_the_window_but_not_while_its_resend_is_in_the_log(
     store, dataset_key, tmp_path
 ):
@@ -204,6 +207,7 @@ def test_an_ingest_id_is_forgotten_after_the_window_but_not_while_its_resend_is_
         eventually(lambda: store.ingests.status(dataset_key, batch.ingest_id).status == "pending")
 
 
+@pytest.mark.lengthy
 @both_engines
 def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away(
     store, dataset_key, tmp_path
@@ -231,6 +235,7 @@ def test_a_resend_counts_once_however_long_the_writer_that_first_took_it_is_away
     assert forgets()
 
 
+@pytest.mark.lengthy
 def test_batches_never_reach_another_store(store, dataset_key, tmp_path):
     leave_in_log(store, tmp_path, [batch_of(dataset_key, "a")])
     other = Store.open(data_dir=tmp_path / "other")

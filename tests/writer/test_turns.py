@@ -80,6 +80,7 @@ def test_a_tenant_over_its_share_is_refused_and_its_neighbour_is_not(store, data
     assert len(stored_cases(store, dataset_key, "run")) == 8
 
 
+@pytest.mark.lengthy
 def test_a_deletion_holds_up_only_its_own_tenant_and_a_restart_stores_nothing_twice(
     store, dataset_key, neighbour, tmp_path
 ):
@@ -146,6 +147,7 @@ class TestStoredLog:
             assert writer.wait_until_stored(30, dataset_key)
             assert stored_cases(store, dataset_key, "run") == list("abc")
 
+    @pytest.mark.lengthy
     @pytest.mark.parametrize(
         ("setting", "early"), [({"keep_stored_log": "50ms"}, False), ({"max_stored_log_bytes": 0}, True)]
     )
