@@ -28,7 +28,7 @@ bench: compiled
 
 soak: compiled
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,soak]'
-	$(PYTEST) --full -m slow
+	$(PYTEST) -n 2 --dist loadfile --full -m slow
 
 # As an installed wheel is. Under PYTHONDONTWRITEBYTECODE every start would otherwise compile the source.
 compiled: .venv/installed
