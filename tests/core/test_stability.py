@@ -4,6 +4,7 @@ import itertools
 import json
 import sys
 from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -177,7 +178,10 @@ def marked(rows, column, values):
         ("latency_ms", [812.25, 1234, 990.5], [812.25, 1234, 990.5], True),
         ("trace_id", ["a", "b", "c"], ["d", "e", "f"], False),
         ("trace_id", ["job"] * 3, ["job"] * 3, False),
+        ("trace_id", ["a", "b", "c"], ["c", "d", "e"], True),
         ("latency_ms", [1234, 1236, 1238], [1234, 1236, 1239], False),
+        ("latency_ms", [30001, 30002, 30001], [30001, 30002, 30002], False),
+        ("latency_ms", [30001, 812.25, 412], [30001, 812.25, 871], False),
         ("latency_ms", [1, 2, 0.107 * 1000], [1, 2, 0.107 * 1000], False),
     ],
 )
@@ -194,6 +198,36 @@ def test_the_candidates_own_results_are_no_rerun():
     candidate = marked(run(1, 2), "latency_ms", [500.125 + number for number in range(100)])
     with pytest.raises(BadData, match="so it is a copy"):
         gated_with(past(), run(), candidate, Rerun(results=candidate[1:3]))
+
+
+def test_one_of_the_candidates_results_is_no_rerun():
+    candidate = marked(run(1), "latency_ms", [500.125 + number for number in range(100)])
+    with pytest.raises(BadData, match="so it is a copy"):
+        gated_with(past(), run(), candidate, Rerun(results=candidate[1:2]))
+
+
+def test_a_file_that_a_round_was_added_to_is_refused_beside_its_earlier_self():
+    rows = marked(fresh({1: [0] * 4}), "latency_ms", [812.25, 1234, 990.5, 640.75])
+    for rounds in permutations([Rerun(results=rows[:3]), Rerun(results=rows)]):
+        with pytest.raises(BadData, match="so it is a copy"):
+            gated_with(past(), run(), run(1), *rounds)
+
+
+def test_trace_ids_show_a_copy_unless_its_latencies_differ():
+    traced = marked(fresh({1: [0] * 3}), "trace_id", "abc")
+    first, other = (Rerun(results=marked(traced, "latency_ms", own)) for own in ([5, 6, 7], [8, 9, 10]))
+    assert outcome(gated_with(past(), run(), run(1), first, other)) == BROKEN
+    with pytest.raises(BadData, match="so it is a copy"):
+        gated_with(past(), run(), run(1), first, Rerun(results=traced))
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("trace_id", "{:032x}".format), ("latency_ms", (500.125).__add__)]
+)
+def test_what_a_harness_gives_a_case_every_time_shows_no_copy(column, value):
+    baseline, candidate = (marked(rows, column, map(value, range(100))) for rows in (run(), run(1)))
+    rounds = [Rerun(results=candidate[1:2])] * 6
+    assert outcome(gated_with(past(), baseline, candidate, *rounds)) == BROKEN
 
 
 def test_without_history_it_takes_reruns_of_the_baseline_too():

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from signaldb_core.compare.alignment import Alignment
 from signaldb_core.errors import BadData, TooLarge
@@ -16,6 +15,7 @@ from signaldb_core.models.stability import MAX_RERUN_RESULTS, Rerun, RerunResult
 from signaldb_core.records import columns
 from signaldb_core.records.arrays import Ints
 from signaldb_core.scoring.trial_verdicts import with_trial_verdicts_applied
+from signaldb_core.stability.copies import refuse_copies
 from signaldb_core.stability.counts import CellTrials, Counter
 from signaldb_core.stability.history import MIN_RUNS
 from signaldb_core.stats import statistics
@@ -23,8 +23,6 @@ from signaldb_core.stats import statistics
 MIN_TRIALS, MAX_TRIALS = 3, 15
 
 _SCHEMA = pa.schema([columns.RESULTS.field(name) for name in RerunResult.model_fields])
-_MARKS = pa.schema([columns.RESULTS.field(name) for name in ("case_id", "trace_id", "latency_ms")])
-_Mark = tuple[str, str | None, float | None]
 _ERROR_CHARACTERS = 100  # Only that there was one matters.
 
 
@@ -57,29 +55,9 @@ def check_versions(reruns: Sequence[Rerun], baseline: str | None, candidate: str
             )
 
 
-def refuse_copies(pair: Alignment, reruns: Sequence[Rerun]) -> None:
-    """A copy of a run or of a round, or answers from a cache, would count the same trials again."""
-    if not (tables := [_as_table(each) for each in reruns if each.results]):
-        return
-    case_ids = pa.chunked_array([table["case_id"].unique() for table in tables]).unique()
-    runs = (columns.complete(run.rows.table, _MARKS) for run in (pair.candidate, pair.baseline))
-    seen = set[_Mark]().union(*(_marks(run.filter(pc.is_in(run["case_id"], case_ids))) for run in runs))
-    for own in map(_marks, tables):
-        if len({mark[1:] for mark in own}) > 1 and own <= seen:
-            raise BadData(
-                "a rerun has the very trace ids and latencies of a run or of another rerun, so it is a copy:"
-                " give each round once, and run it without a cache"
-            )
-        seen |= own
-
-
-def _marks(results: pa.Table) -> set[_Mark]:
-    """What a fresh trial is sure to change. A latency of under four digits may repeat by chance."""
-    return {
-        (case_id, trace_id, latency)
-        for case_id, trace_id, latency in zip(*results.select(_MARKS.names).to_pydict().values(), strict=True)
-        if trace_id or (latency and f"{latency:.9e}"[4:11] != "0000000")
-    }
+def check_fresh(pair: Alignment, reruns: Sequence[Rerun]) -> None:
+    rounds = [_as_table(each) for each in reruns if each.results]
+    refuse_copies(pair.baseline.rows.table, pair.candidate.rows.table, rounds)
 
 
 @dataclass(frozen=True)

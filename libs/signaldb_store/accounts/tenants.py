@@ -91,7 +91,7 @@ class Tenants:
 
     def grants(self, credentials: Collection[str]) -> dict[str, Grant]:
         """See `read_grants`."""
-        with self._database.lookup() as connection:
+        with self._database.read() as connection:
             return read_grants(connection, credentials)
 
     @contextmanager
