@@ -1,6 +1,6 @@
 """Refuses reruns that would count trials again: a copy, a file that was added to, or a cache's answers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -70,9 +70,13 @@ def _touching(run: pa.Table, given: pa.Table) -> pa.Table:
 
 
 def _is_telling(latencies: set[tuple[str, float]]) -> bool:
-    """A latency's first two digits may well repeat. Those that share them, as timeouts do, count as one."""
-    digits: dict[str, int] = {}
+    """Whether they have too many digits to repeat by chance.
+
+    The first two digits and the zeros after them say little, as in a timeout's 30,002, and neither does one
+    more. Of latencies that begin alike, all but the longest count as one digit.
+    """
+    alike = defaultdict(list)
     for _, latency in latencies:
-        size, written = f"{latency:.1e}", f"{abs(latency):.9e}"[3:11]
-        digits[size] = max(digits.get(size, 0), len(written.rstrip("0")))
-    return sum(digits.values()) >= _TELLING_DIGITS
+        if (digits := len(f"{abs(latency):.9e}"[3:11].strip("0"))) > 1:
+            alike[f"{latency:.1e}"].append(digits)
+    return sum(max(digits) + len(digits) - 1 for digits in alike.values()) >= _TELLING_DIGITS
