@@ -26,6 +26,27 @@ def test_a_null_scope_is_an_empty_one(scopes):
     assert (export.batch.rows, export.rejected) == (0, 0)
 
 
+@pytest.mark.parametrize("span", [b"null", b'{"name": 1, "events": [null]}', b'{"events": [1, null]}'])
+def test_a_null_in_a_span_that_is_refused_spares_its_neighbour(span):
+    sound = b'{"traceId": "%s", "spanId": "%s", "name": "sound"}' % (b"a" * 32, b"b" * 16)
+    body = b'{"resourceSpans": [{"scopeSpans": [{"spans": [%s, %s]}]}]}' % (span, sound)
+    export = otlp.read(body, "traces", is_json=True)
+    assert (export.batch.spans["name"].to_pylist(), export.rejected) == (["sound"], 1)
+
+
+def test_every_route_documents_its_errors_as_json(tenant):
+    paths = tenant.http.get(f"{tenant.server.api_url}/openapi.json").json()["paths"]
+    kinds = {
+        kind
+        for routes in paths.values()
+        for route in routes.values()
+        for status, answer in route["responses"].items()
+        if not status.startswith("2")
+        for kind in answer.get("content", ())
+    }
+    assert kinds == {"application/json"}
+
+
 def test_an_uploads_json_values_are_counted_before_they_are_parsed():
     limits, row = replace(UPLOAD_LIMITS, json_values=4), b'{"case_id": "a,b,[c]", "name": "n", "score": 1'
     assert read_results(b"[%s}]" % row, limits=limits).results.num_rows == 1

@@ -192,15 +192,16 @@ class JsonReader(Reader):
     def outline(self, raw: Any, signal: str) -> Log | SpanRecord:
         """Only what says whose results a record holds, for one that cannot be read whole."""
 
-        def kept(holder: Any, *keys: str) -> Object:
+        def kept(holder: Object, *keys: str) -> Object:
             pairs = (pair for pair in get(holder, "attributes", list) if isinstance(pair, dict))
             placing = [pair for pair in pairs if str(pair.get("key")) in PLACING]
             return {key: _field(holder, key) for key in keys} | {"attributes": placing}
 
-        record = kept(raw, "traceId", "spanId", "parentSpanId", "eventName")
+        record = kept(_checked(raw, "a record", dict), "traceId", "spanId", "parentSpanId", "eventName")
         if signal == "logs":
             return self.log(record)
-        return self.span(record | {"events": [kept(event, "name") for event in get(raw, "events", list)]})
+        events = [kept(event, "name") for event in get(raw, "events", list) if isinstance(event, dict)]
+        return self.span(record | {"events": events})
 
     def _event(self, event: Object) -> EventRecord:
         return EventRecord(

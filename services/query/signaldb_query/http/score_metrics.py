@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 
 from signaldb_query.http.guard import GuardedRoute, Reader, api_router
@@ -39,7 +38,7 @@ router = api_router("overviews")
 router.route_class = _ScrapedRoute
 
 
-@router.get("/evals/metrics", response_class=PlainTextResponse)
+@router.get("/evals/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def get_score_metrics(
     context: Reader, dataset: Annotated[str | None, Query(description="In place of `X-Dataset-ID`.")] = None
 ) -> Response:
