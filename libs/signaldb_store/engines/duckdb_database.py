@@ -27,7 +27,7 @@ from signaldb_store.engines.statements import compiled
 from signaldb_store.engines.tenant_locks import TenantLocks
 
 FILE_NAME = "store.duckdb"
-_STREAM_BYTES = 8 << 20
+_STREAM_BYTES = 4 << 20
 _FETCH_ROWS = 16_384
 # A commit that fills a row group writes it once, and not also to DuckDB's own log. The default is 122,880.
 _ROW_GROUP_ROWS = 16_384

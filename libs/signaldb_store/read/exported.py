@@ -22,7 +22,7 @@ from signaldb_store.read.removed import not_removed
 from signaldb_store.read.runs import StoredRun, of_run
 from signaldb_store.tables import datasets, origins, results, within
 
-PART_BYTES, PART_ROWS = 8 << 20, 16_384
+PART_BYTES, PART_ROWS = 4 << 20, 16_384
 
 _ORDER = ("time_ns", "batch", "position")
 _IN_ORDER = [(name, "ascending") for name in _ORDER]
