@@ -15,6 +15,7 @@ from signaldb_ingest.otlp.attributes import RESULT_COLUMNS
 _SCOPE = "signaldb.scores"
 _KEYS = {column.name: key for key, column in RESULT_COLUMNS.items()}
 _VALUES = {str: "stringValue", int: "intValue", float: "doubleValue"}
+_ONCE = {"key": semconv.EVAL_ONCE, "value": {"boolValue": True}}
 _OF_PRODUCTION = ("agent", "version")
 
 
@@ -30,7 +31,8 @@ def as_export(scores: Sequence[NewScore]) -> bytes:
                 {"key": _KEYS[name], "value": {_VALUES[type(value)]: value}}
                 for name, value in score
                 if name in _KEYS and value is not None
-            ],
+            ]
+            + [_ONCE] * score.once,
         }
         for score in scores
     ]

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 
 import pytest
 
@@ -97,6 +98,24 @@ def test_a_retry_counts_once_whatever_became_known_in_between(tenant):
     assert stored(tenant, "agent") == [("shop",)]
     score(tenant, DOWN | {"time": "2026-01-02T03:04:05Z"})
     assert len(stored(tenant, "agent")) == 2
+
+
+@pytest.mark.parametrize("trace_first", [False, True])
+@pytest.mark.parametrize("when", [{}, {"time": "2026-01-02T03:04:05Z"}], ids=["untimed", "timed"])
+def test_of_the_scores_sent_once_the_first_counts_beside_the_first_error(tenant, trace_first, when):
+    once = DOWN | when | {"once": True}
+    failed = once | {"score": None, "error": "timeout"}
+    if trace_first:
+        send(tenant, otlp.traces(span(ROOT), resource=SERVICE))
+    score(tenant, [failed, failed | {"error": "refused"}])
+    score(tenant, [once, once | {"score": 1}])
+    score(tenant, [once | {"score": 2, "explanation": "Worded anew", "evaluator": "v2"}, failed])
+    score(tenant, [once | {"score": 3, "span_id": CHILD.hex()}, once | {"score": 4, "once": False}])
+    send(tenant, otlp.traces(span(ROOT), span(CHILD, parent=ROOT), resource=SERVICE))
+    score(tenant, once | {"score": 5})
+    assert Counter(stored(tenant, "score", "error")) == Counter(
+        [(None, "timeout"), (0, None), (3, None), (4, None)]
+    )
 
 
 def test_a_score_whose_trace_never_comes_stays_and_takes_nothing_from_another_tenant(tenant):

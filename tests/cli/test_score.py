@@ -9,6 +9,7 @@ import pytest
 from signaldb_client import Client
 from signaldb_core.errors import Unavailable
 from signaldb_harness.production import scorer
+from signaldb_harness.production.grading import Grader
 from signaldb_harness.production.state import ScoringState
 from support import live_traffic
 from support.live_traffic import span_row, trace_id
@@ -120,6 +121,16 @@ def test_a_score_that_another_scorer_sent_meanwhile_is_not_doubled(score, tenant
         (trace_id(1), 1),
         (trace_id(2), 5),
     ]
+
+
+def test_two_scorers_that_send_at_the_same_moment_store_one_score(score, tenant, monkeypatch):
+    tenant.put(spans=[span_row(1), span_row(2)])
+    monkeypatch.setattr(Grader, "lacking", lambda grader, _: grader.plan)  # Neither sees the other's.
+    monkeypatch.setattr(scorer.TraceScorer, "_overtaken", lambda *_: [])
+    assert not score().code
+    first = stored(tenant)
+    assert json.loads(score("--json").out)["scored"] == 2
+    assert stored(tenant) == first and len(first) == 6
 
 
 @pytest.mark.lengthy

@@ -55,6 +55,10 @@ class NewScore(Request):
     scale_max: float | None = None
     judge_tokens: int | None = Field(default=None, ge=0, lt=2**53)
     judge_cost_usd: float | None = Field(default=None, ge=0)
+    once: bool = Field(
+        default=False,
+        description="Of such scores for one trace, span, name and time, keep the first, whatever it says.",
+    )
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:

@@ -13,8 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from signaldb_core import semconv
 from signaldb_core.records import columns
 from signaldb_core.records.arrays import Flags
+from signaldb_core.records.identity import WHOLE_TRACE
 from signaldb_core.times import MINUTE
 
 Hashes = NDArray[np.uint64]
@@ -26,6 +28,8 @@ MAX_AHEAD_NS = 10 * MINUTE
 # Without a span or a trial, only these tell one sender's record from another's.
 _CIRCUMSTANCES = ("origin", "observed_ns")
 _CONTENT = frozenset({*columns.RESULTS.names, *columns.LOGS.names}) - {"time_ns", *_CIRCUMSTANCES}
+# All that tells apart the scores that are sent with `once`, beside their time and whether they are errors.
+_SUBJECT = ("trace_id", "span_id", "name")
 _SAMPLE = 256
 # What `content_of` keeps beside its hash.
 _KEPT = ("batch", "position", "time_ns", "observed_ns", "arrived_ns", "source")
@@ -47,6 +51,9 @@ def content_of(records: pa.Table) -> pa.Table:
     content = _sum(records, _CONTENT)
     if not anchored.all():
         content += _sum(records, _CIRCUMSTANCES) * ~anchored
+    if (once := _sent_once(records)).any():
+        subject = _sum(records, _SUBJECT) + _mixed(_has(records, "error").astype(np.uint64), "once")
+        content, anchored = np.where(once, subject, content), anchored | once
     kept = columns.subset(records, _KEPT)
     return kept.append_column("content", [content]).append_column("anchored", [anchored])
 
@@ -102,6 +109,14 @@ def _has(records: pa.Table, name: str) -> Flags:
     if name not in records.column_names:
         return np.zeros(records.num_rows, np.bool_)
     return np.asarray(records[name].is_valid())
+
+
+def _sent_once(records: pa.Table) -> Flags:
+    """Only the scores route sends a result that awaits its whole trace."""
+    if not {"awaited_span_id", "attributes"} <= set(records.column_names):
+        return np.zeros(records.num_rows, np.bool_)
+    marked = pc.match_substring(records["attributes"], f'"{semconv.EVAL_ONCE}":true')
+    return np.asarray(pc.and_(marked, pc.equal(records["awaited_span_id"], WHOLE_TRACE)).fill_null(False))
 
 
 def _comes_from(records: pa.Table, *sources: str) -> Flags:

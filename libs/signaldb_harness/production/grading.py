@@ -103,6 +103,7 @@ def _as_sent(answer: TraceAnswer, evaluator: BaseEvaluator, score: Score) -> New
         "judge_cost_usd": score.cost_usd,
         # So that a backlog counts in the hours in which it happened.
         "time": answer.time if EARLIEST_TIME <= answer.time < END_OF_TIME else None,
+        "once": True,  # Two scorers may send at the same moment, and a judge words each answer anew.
     }
     return NewScore.model_validate(said | answer.model_dump(include={"trace_id", "span_id"}))
 
