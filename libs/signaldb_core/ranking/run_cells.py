@@ -1,7 +1,7 @@
 """The little that a ranking keeps of each run, once it is scored."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from signaldb_core.records.arrays import Flags, Floats, Ints
 from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import FAIL, PASS, Rule, rules_from
 
-_Counts = NDArray[np.int32]
+_Counts = NDArray[np.signedinteger[Any]]  # As narrow as its values allow: widen it before any arithmetic.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,7 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
     kept, in_a_case = cells.has_case, rows.trial_case < size
 
     def counts(values: Ints, where: Flags = kept) -> _Counts:
-        return values[where].astype(np.int32)
+        return _narrow(values[where])
 
     # A trial with an error is no pass, whatever its other steps were.
     errored = rows.errored
@@ -114,7 +114,7 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
         planned=planned_trials(rows),
         cases=ids,
         own_ids=ids,
-        crashes=rows.crashes[:size].astype(np.int32),
+        crashes=_narrow(rows.crashes[:size]),
         cost_usd=arrays.group_means(rows.trial_case, rows.units, scored.usage.cost_usd)[:size],
         trial_case=counts(rows.trial_case, in_a_case),
         latency_ms=scored.usage.latency_ms[in_a_case],
@@ -129,6 +129,11 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
         scored=counts(cells.trials_with(errored | ~np.isnan(rows.score)) - spoilt),
         mean=cells.mean[kept],
     )
+
+
+def _narrow(values: Ints) -> _Counts:
+    """All the runs are in memory at once, and most counts fit a byte."""
+    return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))
 
 
 def _usual(repeats: _Counts, evaluator: Ints, size: int) -> Ints:

@@ -92,9 +92,8 @@ class Assessment:
 
 def assess(pair: RunPair, history: History | None, given: Sequence[Rerun], alpha: float) -> Assessment:
     """All cases' history is read only if that of the flipped ones, and a sample's, shows something."""
-    reruns.check_fresh(pair, given)
     counter = Counter(pair)
-    fresh = Fresh.of(counter, given, "candidate"), Fresh.of(counter, given, "baseline")
+    fresh = reruns.fresh_trials(counter, given)
     flipped = pair.cases_of(_moved(pair, WORSE) | _moved(pair, BETTER))
     has_history = bool(history and history.run_ids)
     if not flipped.any():

@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from signaldb_core.compare.alignment import Alignment
 from signaldb_core.errors import BadData, TooLarge
 from signaldb_core.models.stability import MAX_RERUN_RESULTS, Rerun, RerunResult, RerunSide
 from signaldb_core.records import columns
@@ -55,11 +54,6 @@ def check_versions(reruns: Sequence[Rerun], baseline: str | None, candidate: str
             )
 
 
-def check_fresh(pair: Alignment, reruns: Sequence[Rerun]) -> None:
-    rounds = [_as_table(each) for each in reruns if each.results]
-    refuse_copies(pair.baseline.rows.table, pair.candidate.rows.table, rounds)
-
-
 @dataclass(frozen=True)
 class Fresh:
     """One side's reruns, added up."""
@@ -68,13 +62,12 @@ class Fresh:
     tried: Ints  # By case, with the trials that were lost.
 
     @classmethod
-    def of(cls, counter: Counter, reruns: Sequence[Rerun], side: RerunSide) -> Self:
+    def of(cls, counter: Counter, rounds: Sequence[pa.Table]) -> Self:
         """Raises BadData for results that cannot be the candidate's cases under its evaluators."""
         pair = counter.pair
         counts = np.zeros((3, len(pair.case)), dtype=np.int64)
         tried = np.zeros(len(pair.cases), dtype=np.int64)
-        for rerun in (each for each in reruns if each.side == side and each.results):
-            rows = counter.rows(_as_table(rerun))
+        for rows in map(counter.rows, rounds):
             if (counter.places(rows) < 0).all():
                 raise BadData(f"a rerun holds none of these runs' cases: its first is {rows.cases[0][:60]!r}")
             if rows.names and not set(rows.names) & set(pair.names):
@@ -91,6 +84,20 @@ class Fresh:
             tried += counter.by_case(rows, np.bincount(rows.trial_case, minlength=rows.units))
         by_judge = ~pair.corrected  # Only the judge saw the reruns, and people have found it wrong there.
         return cls(CellTrials(*(counts * by_judge)), tried)
+
+
+def fresh_trials(counter: Counter, reruns: Sequence[Rerun]) -> tuple[Fresh, Fresh]:
+    """The candidate's and the baseline's. Raises BadData if a rerun is a copy."""
+    pair, given = counter.pair, [each for each in reruns if each.results]
+    rounds = list(map(_as_table, given))
+    refuse_copies(pair.baseline.rows.table, pair.candidate.rows.table, rounds)
+
+    def of(side: RerunSide) -> Fresh:
+        return Fresh.of(
+            counter, [table for each, table in zip(given, rounds, strict=True) if each.side == side]
+        )
+
+    return of("candidate"), of("baseline")
 
 
 def _as_table(rerun: Rerun) -> pa.Table:

@@ -13,7 +13,8 @@ ALPHA = 0.05
 
 _TIE = 1e-9  # Of a sum over cases.
 _REMOVED = (0.02, 0.1, 0.2)
-_DRAWS, _FEWEST_DRAWS, _DRAWN_AT_ONCE = 10_000, 2_000, 2_000_000
+_DRAWS, _FEWEST_DRAWS = 10_000, 2_000
+_COUNTS_IN_ALL, _COUNTS_AT_ONCE = 2_000_000, 500_000  # A draw has a count for each kind of case.
 
 
 class PairTests(NamedTuple):
@@ -75,10 +76,10 @@ def _stays_ahead(leads: Floats, removed: int) -> float:
     if not len(rivals):
         return 1.0
     # Sorted, and with like cases as one kind, so that the draws depend on neither names nor order.
-    rivals = np.array(sorted(rivals.tolist()))
+    rivals = rivals[np.lexsort(rivals.T[::-1])]
     kinds, counts = np.unique(rivals.T, axis=0, return_counts=True)
-    draws = min(max(_DRAWN_AT_ONCE // len(kinds), _FEWEST_DRAWS), _DRAWS)
-    random, step, stays = np.random.default_rng(0), max(_DRAWN_AT_ONCE // len(kinds), 1), 0
+    draws = min(max(_COUNTS_IN_ALL // len(kinds), _FEWEST_DRAWS), _DRAWS)
+    random, step, stays = np.random.default_rng(0), max(_COUNTS_AT_ONCE // len(kinds), 1), 0
     for done in range(0, draws, step):
         gone = random.multivariate_hypergeometric(counts, removed, min(step, draws - done), method="count")
         stays += int(((counts - gone) @ kinds > _TIE).all(axis=1).sum())
