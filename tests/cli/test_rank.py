@@ -24,6 +24,7 @@ def engine(request):
 def rows(skill, cases=range(30)):
     return [
         {"case_id": f"c{at}", "trial": trial, "name": name, "cost_usd": skill / 10, "latency_ms": at + skill}
+        | {"input": f"question {at}" + ", reworded" * (at == skill == 5)}
         | (
             {"error": "timeout"}
             if (at, skill) == (4, 7)
@@ -93,6 +94,7 @@ def test_files_stored_runs_and_exports_give_one_answer_in_any_order(
     ]
     assert all(each == answers[0] for each in answers) and len(answers[0]["grid"]) == answers[0]["cases"]
     assert {each["name"]: each["unjudged"] for each in answers[0]["systems"]} == {"a": 0, "b": 1, "c": 0}
+    assert any("1 case (c5) had other inputs in c" in each["detail"] for each in answers[0]["differences"])
 
 
 @pytest.mark.lengthy

@@ -146,6 +146,40 @@ def test_a_gap_in_the_trials_fails_though_no_other_run_repeats():
     )
 
 
+def test_counts_that_outgrow_a_byte_stay_whole():
+    for trials in (127, 128, 300):
+        runs = {"a": [], "b": passing(1, of=2)}
+        for trial in range(trials):
+            runs["a"] += passing(2 if trial else 1, of=2, trial=trial)
+        assert by_name(ranked(runs), "pass_rate") == pytest.approx({"a": 1 - 0.5 / trials, "b": 0.5})
+
+
+@pytest.mark.parametrize("missing", [[], scores(["timeout"] * 36, "Links", first=4)], ids=["skip", "error"])
+def test_no_run_is_beaten_for_its_missing_verdicts_nor_named_the_cheapest_by_them(missing):
+    runs = {
+        "big": passing(36, of=40, cost_usd=1) + passing(4, of=4, name="Links") + missing,
+        "small": passing(24, of=40, cost_usd=2) + passing(40, of=40, name="Links"),
+        "bad": passing(2, of=40, cost_usd=3) + passing(40, of=40, name="Links"),
+    }
+    ranking = ranked(runs)
+    assert by_name(ranking, "rank_interval") == {"small": (1, 2), "big": (1, 3), "bad": (2, 3)}
+    assert words.headline(ranking).startswith("The best is small or big")
+    assert "ranks would rise: big from 3 to 1" in ranking.warnings[0] and ranking.cheapest.name == "small"
+
+
+@pytest.mark.parametrize(
+    "lost",
+    [[], crashes(range(10, 40)), passing(30, of=30, first=10, trial=0)],
+    ids=["skipped", "crashed", "lost trials"],
+)
+def test_a_run_is_beaten_for_the_answers_that_it_never_gave(lost):
+    def twice(cases):
+        return passing(cases, of=cases, trial=0) + passing(cases, of=cases, trial=1)
+
+    ranking = ranked({"whole": twice(40), "short": twice(10) + lost})
+    assert by_name(ranking, "rank_interval") == {"whole": (1, 1), "short": (2, 2)}
+
+
 def test_a_run_that_repeats_most_cannot_drop_a_case_s_last_trials():
     def repeated(cases):
         return passing(10, of=10, trial=0) + passing(cases, of=cases, trial=1)
@@ -232,6 +266,41 @@ def test_an_evaluator_that_differs_is_left_out_and_alone_separates_only_like_jud
 
     lacking = ranked(runs | {"kind": passing(10, name="Exact")})
     assert lacking.evaluators == ["Exact"] and "Judge did not judge kind" in lacking.differences[0].detail
+
+
+def test_another_judge_on_a_few_cases_takes_only_those_from_its_evaluator():
+    def run(judged, last="j1"):
+        rest = passing(0, of=1, first=19, name="Judge", evaluator=last)
+        return passing(20, name="Format") + passing(judged, of=19, name="Judge", evaluator="j1") + rest
+
+    ranking = ranked({"a": run(18), "b": run(6, "j2"), "c": run(16)})
+    assert by_name(ranking, "pass_rate") == pytest.approx({"a": 0.975, "c": 0.925, "b": 0.675})
+    assert differences(ranking) == [("judge", ["b"])] and "on 1 case" in ranking.differences[0].detail
+
+
+def test_runs_that_declare_different_scales_are_never_told_apart():
+    runs = {
+        "a": scores([4] * 20, scale_min=1, scale_max=5),
+        "b": scores([79, 80] * 10, scale_min=0, scale_max=100),
+        "c": scores([10, 11] * 10, scale_min=0, scale_max=100),
+    }
+    ranking = ranked(runs, by="mean")
+    assert [(each.first, each.second) for each in ranking.pairs if each.separated] == [("b", "c")]
+    assert differences(ranking) == [("judge", ["a"])] and "1 to 5 in a" in ranking.differences[0].detail
+
+
+def test_other_inputs_under_the_same_ids_are_named_unless_they_are_a_new_prompt():
+    def run(asked):
+        return [row | {"input": asked(at)} for at, row in enumerate(passing(15))]
+
+    runs = {
+        "a": run(lambda at: f"question {at}"),
+        "eased": run(lambda at: f"question {at}" + ", with a hint" * (at > 16)),
+        "prompted": run(lambda at: f"Be brief: question {at}"),
+    }
+    ranking = ranked(runs)
+    assert (ranking.cases, differences(ranking)) == (20, [("cases", ["eased"])])
+    assert ranking.differences[0].detail.startswith("3 cases (case-0017")
 
 
 def test_shuffled_ids_are_paired_by_their_inputs():

@@ -108,6 +108,17 @@ def test_a_pass_needs_every_evaluator_unless_one_is_named(audit_files):
     assert leads(audit_files([rows, rows], "--evaluator", "E"), "solved_by_all") == ["a", "b"]
 
 
+def test_a_trial_is_no_pass_without_the_verdict_that_others_fail(audit_files):
+    def run(**correct):
+        rows = [{"case_id": each, "name": "Format", "score": 1} for each in ("hard", "easy", "other")]
+        return rows + [{"case_id": each, "name": "Correct", "score": own} for each, own in correct.items()]
+
+    whole = run(hard=0, easy=1, other=0)
+    found = audit_files([whole, whole, run(other=1)])
+    assert (leads(found, "unsolved"), leads(found, "solved_by_all")) == (["hard"], ["easy"])
+    assert found["solved_by_all"][0]["evidence"] == "Passed in all 3 runs."
+
+
 def test_a_case_is_flaky_if_it_comes_and_goes_but_not_if_it_broke_and_was_fixed(tenant):
     table = {"comes and goes": "+ - + - + +", "was fixed": "+ + - - + +", "same version": "+ + + + + -"}
     table |= {f"c{n}": "+ + + + + +" for n in range(20)}
@@ -202,6 +213,19 @@ def test_duplicates_are_found_under_a_shared_prompt_and_questions_on_one_passage
         "reordered": "data",
     }
     assert found["reordered"].evidence == "Has the same input as data, but expects something else."
+
+
+def test_short_inputs_with_the_same_words_are_duplicates_unless_they_expect_otherwise():
+    given = [
+        ("Hello", None),
+        ("hello!", None),
+        ("Polish", "pl"),
+        ("polish", "shine"),
+        ("?", None),
+        ("!", None),
+    ]
+    found = found_in("duplicates", *(Case(text, answer, id=text) for text, answer in given))
+    assert {key: each.other_case_id for key, each in found.items()} == {"hello!": "Hello"}
 
 
 def test_planted_near_duplicates_are_found_among_many():

@@ -90,6 +90,12 @@ def test_a_provider_that_is_down_is_named_as_such():
         checking.list_models(Credentials(f"http://127.0.0.1:{unused.getsockname()[1]}", KEY))
 
 
+def test_an_impossible_count_of_tokens_is_unknown():
+    with MockServer(chat("Paris", usage=(10**400, 10**400))) as server:
+        found = check(server, CITY)
+    assert (found.passed, found.tokens, found.cost_usd) == (1, None, None)
+
+
 def test_whatever_a_provider_sends_the_key_is_not_in_the_result():
     escaped = "".join(f"\\u{ord(each):04x}" for each in KEY)
     replies = {

@@ -82,6 +82,9 @@ class LocalRuns:
     def load(self) -> Iterator[RunData]:
         return (replace(run.side.data, results=self._take(run.results)) for run in self._runs)
 
+    def has_same_inputs(self, at: int, reference: int) -> bool:
+        return bool(self._take(self._runs[at].inputs).equals(self._take(self._runs[reference].inputs)))
+
     def pairing(self, at: int, reference: int) -> Pairing:
         if self._reference is None or self._reference[0] != reference:
             table = self._take(self._runs[reference].inputs)

@@ -97,7 +97,7 @@ def show_report(summary: Summary, report: Report) -> None:
 def note_variant(summary: Summary, number: int, of: int) -> None:
     crashed = f", {formatting.count(summary.task_errors, 'task error')}" * bool(summary.task_errors)
     kept = summary.file + f", stored as {summary.run_id}" * summary.stored
-    passed = f": {formatting.percent(summary.pass_rate)}{crashed}"
+    passed = f": {formatting.percent(summary.pass_rate)} of its results pass{crashed}"
     output.note((f"{number} of {of} ", FAINT), (summary.version, STRONG), passed, (f", in {kept}", FAINT))
 
 

@@ -12,8 +12,9 @@ from signaldb_core.models.base import Direction
 from signaldb_core.models.ranking import CasesIn, Loss, RankedBy, RunDifference
 from signaldb_core.present.formatting import count
 from signaldb_core.ranking.doubts import HOW_TO_SET
+from signaldb_core.ranking.judges import shared_judges
 from signaldb_core.ranking.run_cells import RunCells, read_runs
-from signaldb_core.ranking.sharing import SharedCells, shared_cases, shared_evaluators
+from signaldb_core.ranking.sharing import SharedCells, shared_cases
 from signaldb_core.ranking.sources import RunSource
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Floats
@@ -53,6 +54,7 @@ class CaseOutcomes:
     direction_unknown: list[str]
     pass_rates: Floats | None  # None if the evaluator gives no verdicts.
     values: Floats  # What is ranked, from 0 for the worst to 1 for the best.
+    at_best: Floats  # The same, if each answer that was not judged had been found perfect.
     lost: NDArray[np.int8]  # Places in `LOSSES`.
     scale: WidenedScale  # Of the mean.
     sign: int
@@ -70,10 +72,10 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
     shared = SharedCells(runs)
     counted, edited, differences = shared_cases(shared, source, terms.cases_in)
     _require_overlap(shared, counted)
-    kept, alike, of_judges = shared_evaluators(shared, counted, rules, terms.evaluator, terms.by)
+    kept, cells, alike, of_judges = shared_judges(shared, counted, rules, terms.evaluator, terms.by)
     evaluators = [name for name, is_kept in zip(shared.evaluators, kept, strict=True) if is_kept]
 
-    cells, size = kept[shared.evaluator], len(shared.cases)
+    size = len(shared.cases)
     has_cell, has_any = (arrays.tally(shared.case, size, each) > 0 for each in (cells, cells | True))
     # A case that only ever crashed goes to the evaluators that judge most cases, as in a run's figures.
     applies = has_cell | (~has_any & judges_most(has_cell.sum(), int(has_any.sum())))
@@ -81,7 +83,7 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
         raise BadData(f"{listed(evaluators)} judged none of the cases that these runs share")
     rule = rules[evaluators[0]]
     scale = _scale(source, evaluators[0], rule) if terms.by == "mean" else None
-    rates, values, lost = _by_case(shared, cells, scale, rule.sign)
+    rates, values, at_best, lost = _by_case(shared, cells, scale, rule.sign)
     counted, unshared = counted & applies, ~counted & ~edited & applies
     if scale and rule.scale_assumed and not scale.is_unit and lost[:, counted].any():
         fix = settings_command(evaluators[0], "--scale LOW HIGH")
@@ -103,6 +105,7 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
         direction_unknown=sorted({name for name, doubt in doubts if doubt.of_direction}),
         pass_rates=rates[:, counted] if has_verdicts else None,
         values=values[:, counted],
+        at_best=at_best[:, counted],
         lost=lost[:, counted],
         scale=scale or WidenedScale(),
         sign=rule.sign if scale else 1,
@@ -136,8 +139,8 @@ def _scale(source: RunSource, name: str, rule: Rule) -> WidenedScale:
 
 def _by_case(
     shared: SharedCells, cells: Flags, scale: WidenedScale | None, sign: int
-) -> tuple[Floats, Floats, NDArray[np.int8]]:
-    """Each run's pass rates, its values, and its losses."""
+) -> tuple[Floats, Floats, Floats, NDArray[np.int8]]:
+    """Each run's pass rates, its values, those at best, and its losses."""
     runs, size, case = shared.runs, len(shared.cases), shared.case[cells]
     repeats, is_usual = np.ones(len(shared.case)), np.zeros(len(shared.case), dtype=np.bool_)
     for at, run in enumerate(runs):
@@ -147,6 +150,7 @@ def _by_case(
     weight = np.maximum(np.bincount(case, minlength=size), 1)
     rates, lost = np.zeros(shared.ran.shape), np.zeros(shared.ran.shape, dtype=np.int8)
     values = np.zeros(shared.ran.shape) if scale else rates
+    at_best = np.zeros(shared.ran.shape)
     for at, run in enumerate(runs):
         spread = shared.spread(at)
         # Fewer trials than another run made are lost ones, unless this run never makes as many.
@@ -160,6 +164,8 @@ def _by_case(
             shares = scale.shares(spread(run.mean, np.nan)[cells])
             shares = np.nan_to_num(shares if sign > 0 else 1 - shares) * answered / trials
             values[at] = np.round(np.bincount(case, shares, size), _DIGITS)
+        unjudged = np.maximum(np.minimum(shared.by_case(at, run.answers, 0)[case], trials) - answered, 0)
+        at_best[at] = np.round(values[at] + np.bincount(case, unjudged / trials, size) / weight, _DIGITS - 1)
         lost[at] = np.select(
             [
                 ~shared.ran[at],
@@ -169,7 +175,7 @@ def _by_case(
             [SKIPPED, CRASHED, UNJUDGED],
             INTACT,
         )
-    return rates, values, lost
+    return rates, values, at_best, lost
 
 
 def _losses(shared: SharedCells, lost: NDArray[np.int8]) -> list[RunDifference]:

@@ -1,10 +1,9 @@
 """The little that a ranking keeps of each run, once it is scored."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from signaldb_core.compare.lineup import LinedUpRun, line_up
 from signaldb_core.compare.losses import REGULAR, planned_trials
@@ -14,11 +13,10 @@ from signaldb_core.present.formatting import count
 from signaldb_core.ranking.doubts import EvaluatorDoubt, evaluator_doubts, run_doubts
 from signaldb_core.ranking.sources import Entrant, RunSource
 from signaldb_core.records import arrays
-from signaldb_core.records.arrays import Flags, Floats, Ints
+from signaldb_core.records.arrays import Flags, Floats, Ints, NarrowInts
 from signaldb_core.scoring.cells import Rows
-from signaldb_core.scoring.pass_rule import FAIL, PASS, Rule, rules_from
-
-_Counts = NDArray[np.signedinteger[Any]]  # As narrow as its values allow: widen it before any arithmetic.
+from signaldb_core.scoring.pass_rule import FAIL, PASS, Observed, Rule, rules_from
+from signaldb_core.scoring.scales import Scale
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,29 +31,31 @@ class RunCells:
     evaluators: list[str]
     gives_verdicts: Flags  # For each evaluator.
     usual_repeats: Ints  # For each evaluator.
+    scales: list[Scale | None]  # For each evaluator, as the run declared it.
     judges: list[str]  # The evaluators' versions.
     planned: int  # Trials of a case.
 
     # For each case.
     cases: list[str]
     own_ids: list[str]  # As it sent them.
-    crashes: _Counts
+    answers: NarrowInts  # Trials without a crash.
+    crashes: NarrowInts
     cost_usd: Floats
 
     # For each trial.
-    trial_case: _Counts
+    trial_case: NarrowInts
     latency_ms: Floats
 
     # For each cell.
-    evaluator: _Counts
-    case: _Counts
-    judge: _Counts
+    evaluator: NarrowInts
+    case: NarrowInts
+    judge: NarrowInts
     applies: Flags  # Not merely an empty place in a file.
-    trials: _Counts  # With those that crashed, and those that a gap in the numbers shows.
-    repeats: _Counts  # The same, but 1 where they may be a case's steps.
-    passes: _Counts
-    verdicts: _Counts
-    scored: _Counts
+    trials: NarrowInts  # With those that crashed, and those that a gap in the numbers shows.
+    repeats: NarrowInts  # The same, but 1 where they may be a case's steps.
+    passes: NarrowInts
+    verdicts: NarrowInts
+    scored: NarrowInts
     mean: Floats
 
     def paired_by(self, pairing: Pairing) -> Self:
@@ -84,8 +84,8 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
     rows, cells, size = scored.rows, scored.cells, len(scored.rows.cases)
     kept, in_a_case = cells.has_case, rows.trial_case < size
 
-    def counts(values: Ints, where: Flags = kept) -> _Counts:
-        return _narrow(values[where])
+    def counts(values: Ints, where: Flags = kept) -> NarrowInts:
+        return arrays.narrow(values[where])
 
     # A trial with an error is no pass, whatever its other steps were.
     errored = rows.errored
@@ -110,11 +110,13 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
         evaluators=rows.names,
         gives_verdicts=arrays.tally(cells.name, len(rows.names), cells.has_verdict & kept) > 0,
         usual_repeats=_usual(repeats, cells.name[kept], len(rows.names)),
+        scales=[entrant.observed.get(each, Observed()).scale for each in rows.names],
         judges=judges,
         planned=planned_trials(rows),
         cases=ids,
         own_ids=ids,
-        crashes=_narrow(rows.crashes[:size]),
+        answers=arrays.narrow(arrays.tally(rows.trial_case, rows.units, ~rows.trial_crashed)[:size]),
+        crashes=arrays.narrow(rows.crashes[:size]),
         cost_usd=arrays.group_means(rows.trial_case, rows.units, scored.usage.cost_usd)[:size],
         trial_case=counts(rows.trial_case, in_a_case),
         latency_ms=scored.usage.latency_ms[in_a_case],
@@ -131,12 +133,7 @@ def _cells_of(entrant: Entrant, lined_up: LinedUpRun, usual_ids: list[str]) -> R
     )
 
 
-def _narrow(values: Ints) -> _Counts:
-    """All the runs are in memory at once, and most counts fit a byte."""
-    return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))
-
-
-def _usual(repeats: _Counts, evaluator: Ints, size: int) -> Ints:
+def _usual(repeats: NarrowInts, evaluator: Ints, size: int) -> Ints:
     """For each evaluator, the most repeats that over half of its cells reach."""
     ordered = (np.sort(repeats[own]) for own in arrays.members(evaluator, size))
     return np.array([own[(len(own) - 1) // 2] if len(own) else 1 for own in ordered], np.int64)

@@ -1,4 +1,4 @@
-"""Which cases and evaluators the runs share, and in what they differ.
+"""Which cases the runs share, and in what they differ.
 
 Keeping only the cases that every run has would let a run drop those that it fails, and take them from all
 the others too. So a case that a few runs lack stays in, and they fail it.
@@ -8,16 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from signaldb_core.compare.warnings import listed
-from signaldb_core.errors import BadData
-from signaldb_core.models.ranking import CasesIn, RankedBy, RunDifference
+from signaldb_core.models.ranking import CasesIn, RunDifference
 from signaldb_core.present.formatting import count
 from signaldb_core.ranking.run_cells import RunCells
 from signaldb_core.ranking.sources import RunSource, paired_content
 from signaldb_core.records.arrays import Flags, Floats, Ints
-from signaldb_core.scoring.pass_rule import Rule
 from signaldb_core.stability.history import CaseContent
 
 
@@ -26,8 +24,8 @@ class SharedCells:
 
     def __init__(self, runs: Sequence[RunCells]) -> None:
         self.runs = runs
-        self.cases, self.case_of = _union([run.cases for run in runs])
-        self.evaluators, self.evaluator_of = _union([run.evaluators for run in runs])
+        self.cases, self.case_of = union_of([run.cases for run in runs])
+        self.evaluators, self.evaluator_of = union_of([run.evaluators for run in runs])
         self.ran: Flags = np.zeros((len(runs), len(self.cases)), dtype=np.bool_)
         self._keys = np.zeros(0, dtype=np.int64)
         for at, run in enumerate(runs):
@@ -61,7 +59,7 @@ class SharedCells:
         return [run.name for run, is_it in zip(self.runs, np.asarray(chosen).tolist(), strict=True) if is_it]
 
 
-def _union(lists: Sequence[list[str]]) -> tuple[list[str], list[Ints]]:
+def union_of(lists: Sequence[list[str]]) -> tuple[list[str], list[Ints]]:
     distinct = {id(each): each for each in lists}  # Runs with the same cases share one list.
     union = sorted(set().union(*distinct.values()))
     place = {text: at for at, text in enumerate(union)}
@@ -74,7 +72,7 @@ def shared_cases(
 ) -> tuple[Flags, Flags, list[RunDifference]]:
     """The cases that count, those that were edited between the runs, and what differs."""
     runs, ran = shared.runs, shared.ran
-    versions = _groups([run.run.set_version for run in runs])
+    versions = groups_of([run.run.set_version for run in runs])
     is_whole = np.array([run.is_whole for run in runs])
     skipped = ~ran & ~is_whole[:, None]
     in_every_version = np.ones(len(shared.cases), dtype=np.bool_)
@@ -89,10 +87,10 @@ def shared_cases(
     counted = {"most": most, "every": ran.all(axis=0), "any": ran.any(axis=0)}[cases_in] & ~edited
 
     found = []
-    if len(sets := _groups([run.run.set for run in runs])) > 1:
-        found.append(_differing(shared, "set", "The runs are of different eval sets", sets))
+    if len(sets := groups_of([run.run.set for run in runs])) > 1:
+        found.append(differing(shared, "set", "The runs are of different eval sets", sets))
     if len(versions) > 1:
-        found.append(_differing(shared, "set_version", "The eval set's versions differ", versions))
+        found.append(differing(shared, "set_version", "The eval set's versions differ", versions))
     if edited.any():
         ids = listed([shared.cases[at] for at in np.flatnonzero(edited).tolist()])
         found[-1].detail += f" Left out, as they were edited: {count(int(edited.sum()), 'case')} ({ids})."
@@ -102,14 +100,38 @@ def shared_cases(
             f"Left out, as not all runs have them: {count(int(unshared.sum()), 'case')} of {listed(holders)}."
         )
         found.append(RunDifference(kind="cases", systems=holders, detail=detail))
-    return counted, edited, found
+    return counted, edited, [*found, *(_reworded(shared, source, counted) if len(versions) < 2 else ())]
 
 
-def _groups(values: Sequence[str | None]) -> dict[str, Flags]:
+def _reworded(shared: SharedCells, source: RunSource, counted: Flags) -> list[RunDifference]:
+    """Without set versions, another input may be another prompt, which is what is being ranked."""
+    runs, first = shared.runs, int(np.argmax(shared.ran.sum(axis=1)))
+    others = [at for at in range(len(runs)) if at != first and not source.has_same_inputs(at, first)]
+    if not others:
+        return []
+    cases = [shared.cases[at] for at in np.flatnonzero(counted).tolist()]
+    before, differ = paired_content(source, first, runs[first].own_ids, runs[first].cases).inputs, {}
+    for at in others:
+        after = paired_content(source, at, runs[at].own_ids, runs[at].cases).inputs
+        both = [case for case in cases if case in before and case in after]
+        changed = [case for case in both if before[case] != after[case]]
+        if 0 < 2 * len(changed) <= len(both):  # A new prompt around every question is no edit.
+            differ[runs[at].name] = changed
+    if not differ:
+        return []
+    ids = sorted(set[str]().union(*differ.values()))
+    detail = (
+        f"{count(len(ids), 'case')} ({listed(ids)}) had other inputs in {listed(list(differ))} than in"
+        f" {runs[first].name}. They count: if they were edited, give each version of the set a name."
+    )
+    return [RunDifference(kind="cases", systems=list(differ), detail=detail)]
+
+
+def groups_of(values: Sequence[str | None]) -> dict[str, Flags]:
     return {each: np.array([own == each for own in values]) for each in sorted(filter(None, set(values)))}
 
 
-def _differing(shared: SharedCells, kind: str, words: str, groups: dict[str, Flags]) -> RunDifference:
+def differing(shared: SharedCells, kind: str, words: str, groups: dict[str, Flags]) -> RunDifference:
     """It names the runs outside the largest group, or all if no group is the largest."""
     sizes = sorted(int(own.sum()) for own in groups.values())
     odd = [own for own in groups.values() if own.sum() <= sizes[-2]]
@@ -138,85 +160,3 @@ def _edited(shared: SharedCells, source: RunSource, versions: dict[str, Flags]) 
             differs = ~np.array(before.same_cases(replace(after, inputs={}), shared.cases), dtype=np.bool_)
         edited |= differs & both
     return edited
-
-
-def shared_evaluators(
-    shared: SharedCells, counted: Flags, rules: dict[str, Rule], wanted: str | None, by: RankedBy
-) -> tuple[Flags, Flags, list[RunDifference]]:
-    """The evaluators that count, which pairs of runs have the same judges for them, and what differs."""
-    runs, names = shared.runs, shared.evaluators
-    chosen = _usable(shared, rules, wanted, by)
-    lacks = np.zeros((len(runs), len(names)), dtype=np.bool_)
-    judges, judge_of = _union([run.judges for run in runs])
-    judge = np.full((len(runs), len(shared.case) * (len(judges) > 1)), -1, dtype=np.int32)
-    for at, run in enumerate(runs):
-        # An evaluator that only crashes or skips kept from judging is not lacking.
-        answered = shared.by_case(at, run.crashes, 1) == 0
-        lacks[at, shared.evaluator[(answered & counted)[shared.case]]] = True
-        lacks[at, shared.evaluator_of[at]] = False
-        if judge.size:
-            judge[at] = shared.spread(at)(np.append(judge_of[at], -1)[run.judge], -1)
-    judge[:, ~counted[shared.case[: judge.shape[1]]]] = -1
-    clashes = ((judge >= 0) & (judge != judge.max(axis=0))).any(axis=0)
-    changed = np.bincount(shared.evaluator[np.flatnonzero(clashes)], minlength=len(names)) > 0
-    lacking = lacks.sum(axis=0) > 0
-
-    kept = chosen & ~lacking & ~changed
-    if not kept.any():
-        kept = chosen & ~lacking
-    found = []
-    for index in np.flatnonzero(chosen & (lacking | changed)).tolist():
-        if lacking[index]:
-            without = shared.names(lacks[:, index])
-            detail = f"{names[index]} did not judge {listed(without)}."
-            found.append(RunDifference(kind="judge", systems=without, detail=detail))
-        else:
-            used = judge[:, clashes & (shared.evaluator == index)]
-            groups = _groups([judges[code] if code >= 0 else None for code in _commonest(used)])
-            words = f"The versions of {names[index]} differ"
-            found.append(
-                _differing(shared, "judge", words, groups)
-                if len(groups) > 1
-                else RunDifference(
-                    kind="judge", systems=shared.names(used.max(axis=1) >= 0), detail=f"{words}."
-                )
-            )
-        found[-1].detail += (
-            " Runs with different judges are never told apart, and their order means little."
-            if kept[index]
-            else " It is left out."
-        )
-    if not kept.any():
-        raise BadData(
-            " ".join(["no evaluator judged all of these runs.", *(each.detail for each in found[:3])])
-        )
-    alike = np.ones((len(runs), len(runs)), dtype=np.bool_)
-    if (kept & changed).any():
-        used = judge[:, clashes & kept[shared.evaluator]]
-        alike = np.array([~((used != own) & (used >= 0) & (own >= 0)).any(axis=1) for own in used])
-    return kept, alike, found
-
-
-def _commonest(codes: NDArray[np.int32]) -> list[int]:
-    return [int(np.bincount(own[own >= 0]).argmax()) if (own >= 0).any() else -1 for own in codes]
-
-
-def _usable(shared: SharedCells, rules: dict[str, Rule], wanted: str | None, by: RankedBy) -> Flags:
-    names = shared.evaluators
-    usable = np.array(
-        [by == "mean" and rules[each].has_scores and rules[each].sign != 0 for each in names], bool
-    )
-    if by == "pass_rate":
-        for run, own in zip(shared.runs, shared.evaluator_of, strict=True):
-            usable[own] |= run.gives_verdicts
-    gives = "scores that have a direction" if by == "mean" else "verdicts"
-    choices = [name for name, is_it in zip(names, usable, strict=True) if is_it]
-    if not choices:
-        raise BadData(f"no evaluator of these runs gives {gives} on cases with an id")
-    if wanted is None and by == "mean" and choices[1:]:
-        raise BadData(f"a ranking by the mean needs one evaluator: name one of {listed(choices)}")
-    if wanted is not None and wanted not in choices:
-        raise BadData(
-            f"no evaluator {wanted[:256]!r} gives {gives} in these runs: choose from {listed(choices)}"
-        )
-    return usable if wanted is None else np.array([name == wanted for name in names])

@@ -37,6 +37,9 @@ class RunSource(Protocol):
     def pairing(self, at: int, reference: int) -> Pairing:
         """From the ids of one run's cases to the reference's."""
 
+    def has_same_inputs(self, at: int, reference: int) -> bool:
+        """A quick look, which may be False for runs that have."""
+
     def content(self, at: int, case_ids: Collection[str]) -> CaseContent:
         """At least for these of its cases."""
 

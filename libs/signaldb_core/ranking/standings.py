@@ -73,7 +73,10 @@ class Standings:
 
 def _ranking(outcomes: CaseOutcomes, terms: RankTerms, rank: Ints, order: list[int]) -> Ranking:
     values, names = outcomes.values, [run.name for run in outcomes.runs]
-    tests = ranks.pair_tests(values, outcomes.alike)
+    tests = as_failed = ranks.pair_tests(values, outcomes.alike)
+    if not np.allclose(outcomes.at_best, values, rtol=0):
+        # A judge's outage, or an evaluator that did not apply, says nothing of the agent.
+        tests = as_failed.and_also(ranks.pair_tests(outcomes.at_best, outcomes.alike))
     best, worst = tests.rank_intervals()
     on_frontier = ranks.frontier(rank, np.array(outcomes.cost_usd, dtype=np.float64))
     means = [arrays.mean(row) or 0.0 for row in values]
@@ -100,8 +103,8 @@ def _ranking(outcomes: CaseOutcomes, terms: RankTerms, rank: Ints, order: list[i
     ]
     first, is_alone = order[0], rank[order[1]] > 1
     floor = ranks.noise_floor(values, first) if is_alone else {}
-    # Not for want of a test: a run with another judge cannot be set beside the first.
-    in_reach = [at for at in order if best[at] == 1 and outcomes.alike[first, at]]
+    # Not for want of a test or of verdicts: a run with another judge cannot be set beside the first.
+    in_reach = [at for at in order if not as_failed.better[:, at].any() and outcomes.alike[first, at]]
     return Ranking(
         by=terms.by,
         evaluators=outcomes.evaluators,
@@ -116,7 +119,7 @@ def _ranking(outcomes: CaseOutcomes, terms: RankTerms, rank: Ints, order: list[i
         separated_pairs=sum(each.separated for each in pairs),
         total_pairs=len(pairs),
         differences=outcomes.differences,
-        warnings=[*_lifted(outcomes, rank), *outcomes.warnings],
+        warnings=[*_lifted(outcomes, rank), *_held_down(outcomes, rank), *outcomes.warnings],
         pairs=pairs,
     )
 
@@ -185,3 +188,17 @@ def _lifted(outcomes: CaseOutcomes, rank: Ints) -> list[str]:
     ]
     told = "The order depends on the cases left out. If they counted, failed where not run, ranks would fall"
     return [f"{told}: {listed(fallen)}."] if fallen else []
+
+
+def _held_down(outcomes: CaseOutcomes, rank: Ints) -> list[str]:
+    """Whoever loses a place by the answers that were not judged."""
+    risen = [
+        f"{run.name} from {now} to {then}"
+        for run, now, then in zip(outcomes.runs, rank, ranks.ranks(outcomes.at_best), strict=True)
+        if then < now
+    ]
+    told = (
+        f"The order depends on missing verdicts. If they were passes, ranks would rise: {listed(risen)}."
+        " Judge those answers again, or rank by an evaluator that applies to all of them."
+    )
+    return [told] if risen else []

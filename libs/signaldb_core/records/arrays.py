@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]  # NaN stands for unknown.
 Ints = NDArray[np.int64]  # As codes or positions, -1 stands for none.
+NarrowInts = NDArray[np.int8 | np.int16 | np.int32 | np.int64]  # Widen them before any arithmetic.
 Flags = NDArray[np.bool_]
 
 _EMPTY = pa.scalar("")
@@ -226,3 +227,8 @@ def all_known(values: Floats) -> list[float | None]:
 
 def share(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
+
+
+def narrow(values: Ints) -> NarrowInts:
+    """Counts or codes, from -1, in the fewest bytes that hold them: for keeping many runs in memory."""
+    return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))

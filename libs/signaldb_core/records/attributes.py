@@ -29,7 +29,7 @@ def number(value: Any) -> float | None:
     try:
         # Python would also read `1_0` as ten.
         read = math.nan if isinstance(value, str) and "_" in value else float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return None
     return read if math.isfinite(read) else None
 

@@ -13,7 +13,7 @@ from signaldb_core.present.formatting import count
 from signaldb_core.ranking.doubts import evaluator_doubts, run_doubts
 from signaldb_core.ranking.sources import RunSource, paired_content
 from signaldb_core.records import arrays
-from signaldb_core.records.arrays import Flags, Ints
+from signaldb_core.records.arrays import Flags, Ints, NarrowInts
 from signaldb_core.scoring.pass_rule import FAIL, PASS, rules_from
 from signaldb_core.stability.history import CaseContent
 
@@ -40,6 +40,17 @@ class AuditedTrials:
 
 
 @dataclass(frozen=True, kw_only=True)
+class _Verdicts:
+    """An entry for each evaluator on each case."""
+
+    names: list[str]
+    name: NarrowInts
+    case: NarrowInts
+    passes: NarrowInts
+    has_failed: Flags
+
+
+@dataclass(frozen=True, kw_only=True)
 class _OneRun:
     at: int  # In the source.
     name: str
@@ -48,6 +59,7 @@ class _OneRun:
     cases: list[str]
     counts: Ints  # Passes, fails and crashes, by case.
     evaluators: frozenset[str]
+    cells: _Verdicts
 
 
 def count_trials(
@@ -78,11 +90,14 @@ def count_trials(
     place = {case: at for at, case in enumerate(cases)}
     counts = np.zeros((3, len(read), len(cases)), np.int64)
     edited: set[str] = set()
+    placed = []
     for row, each in enumerate(read):
         same = set(known[each.at] or ())
         edited.update(case for case in each.cases if case in place and case not in same)
         places = np.array([place.get(case, -1) if case in same else -1 for case in each.cases], np.int64)
         counts[:, row, places[places >= 0]] = each.counts[:, places >= 0]
+        placed.append(places)
+    _withhold_passes(counts[0], read, placed)
     if edited:
         warnings.append(f"Results from before an edit are left out for {count(len(edited), 'case')}.")
     judged: Flags = (counts[0] + counts[1]).any(axis=1)
@@ -102,6 +117,26 @@ def count_trials(
         inputs=inputs,
         warnings=warnings,
     )
+
+
+def _withhold_passes(passes: Ints, read: Sequence[_OneRun], placed: Sequence[Ints]) -> None:
+    """A trial is no pass without the verdict of each evaluator that failed the case in any run."""
+    size, numbers = passes.shape[1], dict[str, int]()
+
+    def keys_of(run: _OneRun, places: Ints) -> Ints:
+        """A number for each cell that is the same in all runs; -1 if its case is left out."""
+        names = np.array([numbers.setdefault(each, len(numbers)) for each in run.cells.names], np.int64)
+        place = places[run.cells.case]
+        return np.where(place >= 0, names[run.cells.name] * size + place, -1)
+
+    failing = np.zeros(0, np.int64)
+    for run, places in zip(read, placed, strict=True):
+        keys = keys_of(run, places)
+        failing = np.union1d(failing, keys[run.cells.has_failed & (keys >= 0)])
+    for own, run, places in zip(passes, read, placed, strict=True):
+        held, most = np.isin(keys := keys_of(run, places), failing), np.zeros(len(failing), np.int64)
+        most[np.searchsorted(failing, keys[held])] = run.cells.passes[held]
+        np.minimum.at(own, failing % max(size, 1), most)
 
 
 def _read(source: RunSource, evaluator: str | None) -> tuple[list[_OneRun], list[str]]:
@@ -133,6 +168,8 @@ def _counted(
     outcomes = passed & ~failed & ~errored & ~crashed, failed & ~crashed, crashed
     deciding = np.unique(rows.name[chosen & (rows.name >= 0) & np.isin(rows.verdict, (PASS, FAIL))])
     ids = usual_ids if rows.cases == usual_ids else rows.cases  # Runs with the same cases share one list.
+    cells = lined_up.scored.cells
+    kept = cells.has_case & np.isin(cells.name, deciding)
     return _OneRun(
         at=at,
         name=name,
@@ -141,6 +178,13 @@ def _counted(
         cases=ids,
         counts=np.array([arrays.tally(rows.trial_case, rows.units, each)[: len(ids)] for each in outcomes]),
         evaluators=frozenset(rows.names[each] for each in deciding.tolist()),
+        cells=_Verdicts(
+            names=rows.names,
+            name=arrays.narrow(cells.name[kept]),
+            case=arrays.narrow(cells.case[kept]),
+            passes=arrays.narrow(cells.passes[kept]),
+            has_failed=cells.fails[kept] > 0,
+        ),
     )
 
 

@@ -1,7 +1,7 @@
 """Ranks with their uncertainty. A table has a row for each system and a column for each case, from 0 to 1."""
 
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class PairTests(NamedTuple):
     @property
     def better(self) -> Flags:
         return self.p_adjusted < ALPHA
+
+    def and_also(self, other: Self) -> Self:
+        """Only what both show. That holds its level if either's table is the true one."""
+        return self._replace(p_adjusted=np.maximum(self.p_adjusted, other.p_adjusted))
 
     def rank_intervals(self) -> tuple[Ints, Ints]:
         """They hold together unless one of the tests errs (Mogstad, Romano, Shaikh and Wilhelm, 2024)."""

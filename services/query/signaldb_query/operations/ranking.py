@@ -106,8 +106,11 @@ class StoredRuns:
         inputs = self._model.inputs
         return [each for records, part in self._in_parts() for each in inputs.of(records, self._marked[part])]
 
+    def has_same_inputs(self, at: int, reference: int) -> bool:
+        return self._inputs[at].digest == self._inputs[reference].digest
+
     def pairing(self, at: int, reference: int) -> Pairing:
-        if self._inputs[at].digest == self._inputs[reference].digest:
+        if self.has_same_inputs(at, reference):
             return BY_ID
         records = self._model.records(self._key)
         return self._model.inputs.pairing(records, self._marked[at], self._marked[reference])
