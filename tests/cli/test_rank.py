@@ -94,7 +94,7 @@ def test_files_stored_runs_and_exports_give_one_answer_in_any_order(
     ]
     assert all(each == answers[0] for each in answers) and len(answers[0]["grid"]) == answers[0]["cases"]
     assert {each["name"]: each["unjudged"] for each in answers[0]["systems"]} == {"a": 0, "b": 1, "c": 0}
-    assert any("1 case (c5) had other inputs in c" in each["detail"] for each in answers[0]["differences"])
+    assert any("1 case (c5) differ in" in each["detail"] for each in answers[0]["differences"])
 
 
 @pytest.mark.lengthy

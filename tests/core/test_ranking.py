@@ -165,6 +165,8 @@ def test_no_run_is_beaten_for_its_missing_verdicts_nor_named_the_cheapest_by_the
     assert by_name(ranking, "rank_interval") == {"small": (1, 2), "big": (1, 3), "bad": (2, 3)}
     assert words.headline(ranking).startswith("The best is small or big")
     assert "ranks would rise: big from 3 to 1" in ranking.warnings[0] and ranking.cheapest.name == "small"
+    runs["small"] = [row | {"cost_usd": None} for row in runs["small"]]
+    assert "lack verdicts" in words.cheapest(ranked(runs))
 
 
 @pytest.mark.parametrize(
@@ -278,6 +280,14 @@ def test_another_judge_on_a_few_cases_takes_only_those_from_its_evaluator():
     assert differences(ranking) == [("judge", ["b"])] and "on 1 case" in ranking.differences[0].detail
 
 
+def test_no_run_is_shown_to_lead_by_another_judge_on_its_worst_cases():
+    usual = passing(90, of=100, evaluator="j1")
+    gamed = scores([0] * 45, evaluator="j2") + scores([1] * 55, first=45, evaluator="j1")
+    ranking = ranked({"usual": usual, "gamed": gamed})
+    assert (ranking.cases, ranking.cases_left_out, ranking.separated_pairs) == (55, 45, 0)
+    assert "ranks would fall: gamed from 1 to 2" in ranking.warnings[0]
+
+
 def test_runs_that_declare_different_scales_are_never_told_apart():
     runs = {
         "a": scores([4] * 20, scale_min=1, scale_max=5),
@@ -295,12 +305,15 @@ def test_other_inputs_under_the_same_ids_are_named_unless_they_are_a_new_prompt(
 
     runs = {
         "a": run(lambda at: f"question {at}"),
+        "b": run(lambda at: f"question {at}"),
         "eased": run(lambda at: f"question {at}" + ", with a hint" * (at > 16)),
         "prompted": run(lambda at: f"Be brief: question {at}"),
     }
     ranking = ranked(runs)
     assert (ranking.cases, differences(ranking)) == (20, [("cases", ["eased"])])
-    assert ranking.differences[0].detail.startswith("3 cases (case-0017")
+    assert ranking.differences[0].detail.startswith("The inputs of 3 cases (case-0017")
+    runs["1st"] = runs.pop("eased")
+    assert differences(ranked(runs)) == [("cases", ["1st"])]
 
 
 def test_shuffled_ids_are_paired_by_their_inputs():

@@ -117,6 +117,13 @@ def test_a_trial_is_no_pass_without_the_verdict_that_others_fail(audit_files):
     found = audit_files([whole, whole, run(other=1)])
     assert (leads(found, "unsolved"), leads(found, "solved_by_all")) == (["hard"], ["easy"])
     assert found["solved_by_all"][0]["evidence"] == "Passed in all 3 runs."
+    # A run from before that evaluator keeps its passes.
+    found = audit_files([whole, whole, run()])
+    assert not found["unsolved"] and "different evaluators" in found["warnings"][0]
+    # The verdict must be on the trial that passed.
+    split = [("Format", 0, 0), ("Correct", 0, 1), ("Format", 1, 1)]
+    rows = [{"case_id": "hard", "name": name, "trial": trial, "score": own} for name, trial, own in split]
+    assert "hard" in leads(audit_files([whole, whole, rows]), "unsolved")
 
 
 def test_a_case_is_flaky_if_it_comes_and_goes_but_not_if_it_broke_and_was_fixed(tenant):
@@ -221,11 +228,15 @@ def test_short_inputs_with_the_same_words_are_duplicates_unless_they_expect_othe
         ("hello!", None),
         ("Polish", "pl"),
         ("polish", "shine"),
+        ("polish!", "shine"),
         ("?", None),
         ("!", None),
     ]
     found = found_in("duplicates", *(Case(text, answer, id=text) for text, answer in given))
-    assert {key: each.other_case_id for key, each in found.items()} == {"hello!": "Hello"}
+    assert {key: each.other_case_id for key, each in found.items()} == {
+        "hello!": "Hello",
+        "polish!": "polish",
+    }
 
 
 def test_planted_near_duplicates_are_found_among_many():

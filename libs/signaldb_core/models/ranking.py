@@ -84,7 +84,7 @@ class NoiseFloor(Answer):
 
 
 class Cheapest(Answer):
-    """The cheapest system that may be the best: none is shown to be better."""
+    """The cheapest system that may be the best: none is shown to be better, its missing verdicts failed."""
 
     name: str
     cost_usd: float
@@ -126,7 +126,7 @@ class Ranking(Answer):
     systems: list[RankedSystem] = Field(description="The best first.")
     leader: str | None = Field(description="Null if several share the first rank.")
     noise_floor: list[NoiseFloor]
-    cheapest: Cheapest | None = Field(description="Null if none that may be the best has a known cost.")
+    cheapest: Cheapest | None = Field(description="Null if no such system has a known cost.")
     separated_pairs: int
     total_pairs: int
     differences: list[RunDifference]

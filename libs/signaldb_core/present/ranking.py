@@ -68,8 +68,10 @@ def _some(names: list[str], joint: str) -> str:
 def cheapest(ranking: Ranking) -> str | None:
     """None if no run has a cost."""
     if (found := ranking.cheapest) is None:
-        has_costs = any(each.cost_usd is not None for each in ranking.systems)
-        return "No run that may be the best has a known cost." if has_costs else None
+        priced = [each for each in ranking.systems if each.cost_usd is not None]
+        if any(each.rank_interval[0] == 1 for each in priced):
+            return "The runs with a known cost that may be the best lack verdicts, or had another judge."
+        return "No run that may be the best has a known cost." if priced else None
     first, price = ranking.systems[0], f"{found.name}, at {formatting.dollars(found.cost_usd)} a trial."
     if found.name == first.name:
         return price

@@ -99,9 +99,10 @@ def _versions(shared: SharedCells, counted: Flags) -> tuple[list[str], _Codes]:
 def _scales(shared: SharedCells) -> tuple[list[str], _Codes]:
     """The declared scales, and that of each evaluator."""
     scales = sorted({each for run in shared.runs for each in run.scales if each})
+    place = {each: at for at, each in enumerate(scales)}
     codes = np.full((len(shared.runs), len(shared.evaluators)), -1, dtype=np.int32)
     for at, run in enumerate(shared.runs):
-        codes[at, shared.evaluator_of[at]] = [scales.index(each) if each else -1 for each in run.scales]
+        codes[at, shared.evaluator_of[at]] = [place[each] if each else -1 for each in run.scales]
     return [f"{low:g} to {high:g}" for low, high in scales], codes
 
 

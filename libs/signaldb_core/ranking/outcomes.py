@@ -55,6 +55,7 @@ class CaseOutcomes:
     pass_rates: Floats | None  # None if the evaluator gives no verdicts.
     values: Floats  # What is ranked, from 0 for the worst to 1 for the best.
     at_best: Floats  # The same, if each answer that was not judged had been found perfect.
+    by_any_judge: Floats | None  # With the cells and cases that were left out for their judges' versions.
     lost: NDArray[np.int8]  # Places in `LOSSES`.
     scale: WidenedScale  # Of the mean.
     sign: int
@@ -75,8 +76,10 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
     kept, cells, alike, of_judges = shared_judges(shared, counted, rules, terms.evaluator, terms.by)
     evaluators = [name for name, is_kept in zip(shared.evaluators, kept, strict=True) if is_kept]
 
-    size = len(shared.cases)
-    has_cell, has_any = (arrays.tally(shared.case, size, each) > 0 for each in (cells, cells | True))
+    all_cells, size = kept[shared.evaluator], len(shared.cases)
+    has_cell, has_alike, has_any = (
+        arrays.tally(shared.case, size, each) > 0 for each in (all_cells, cells, cells | True)
+    )
     # A case that only ever crashed goes to the evaluators that judge most cases, as in a run's figures.
     applies = has_cell | (~has_any & judges_most(has_cell.sum(), int(has_any.sum())))
     if not (applies & counted).any():
@@ -85,6 +88,10 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
     scale = _scale(source, evaluators[0], rule) if terms.by == "mean" else None
     rates, values, at_best, lost = _by_case(shared, cells, scale, rule.sign)
     counted, unshared = counted & applies, ~counted & ~edited & applies
+    by_any_judge = None
+    if (all_cells != cells).any():
+        by_any_judge = _by_case(shared, all_cells, scale, rule.sign)[1][:, counted]
+        counted &= has_alike | ~has_cell
     if scale and rule.scale_assumed and not scale.is_unit and lost[:, counted].any():
         fix = settings_command(evaluators[0], "--scale LOW HIGH")
         raise BadData(
@@ -106,6 +113,7 @@ def outcomes_of(source: RunSource, terms: RankTerms) -> CaseOutcomes:
         pass_rates=rates[:, counted] if has_verdicts else None,
         values=values[:, counted],
         at_best=at_best[:, counted],
+        by_any_judge=by_any_judge,
         lost=lost[:, counted],
         scale=scale or WidenedScale(),
         sign=rule.sign if scale else 1,

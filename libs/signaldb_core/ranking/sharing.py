@@ -4,8 +4,10 @@ Keeping only the cases that every run has would let a run drop those that it fai
 the others too. So a case that a few runs lack stays in, and they fail it.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -105,26 +107,30 @@ def shared_cases(
 
 def _reworded(shared: SharedCells, source: RunSource, counted: Flags) -> list[RunDifference]:
     """Without set versions, another input may be another prompt, which is what is being ranked."""
-    runs, first = shared.runs, int(np.argmax(shared.ran.sum(axis=1)))
-    others = [at for at in range(len(runs)) if at != first and not source.has_same_inputs(at, first)]
-    if not others:
+    if all(source.has_same_inputs(at, 0) for at in range(1, len(shared.runs))):
         return []
     cases = [shared.cases[at] for at in np.flatnonzero(counted).tolist()]
-    before, differ = paired_content(source, first, runs[first].own_ids, runs[first].cases).inputs, {}
-    for at in others:
-        after = paired_content(source, at, runs[at].own_ids, runs[at].cases).inputs
-        both = [case for case in cases if case in before and case in after]
-        changed = [case for case in both if before[case] != after[case]]
-        if 0 < 2 * len(changed) <= len(both):  # A new prompt around every question is no edit.
-            differ[runs[at].name] = changed
-    if not differ:
+    groups = defaultdict[bytes, list[int]](list)  # The runs, by the hashes of their inputs. 0 is none.
+    for at, run in enumerate(shared.runs):
+        inputs = paired_content(source, at, run.own_ids, run.cases).inputs
+        groups[np.array([hash(inputs.get(case, 0)) for case in cases], np.int64).tobytes()].append(at)
+    reworded, odd = np.zeros(len(cases), np.bool_), np.zeros(len(shared.runs), np.bool_)
+    for pair in combinations(groups, 2):
+        one, other = (np.frombuffer(each, np.int64) for each in pair)
+        both = (one != 0) & (other != 0)
+        differs = both & (one != other)
+        if 0 < 2 * differs.sum() <= both.sum():  # A new prompt around every question is no edit.
+            reworded |= differs
+            fewest = min(len(groups[each]) for each in pair)
+            odd[[at for each in pair if len(groups[each]) == fewest for at in groups[each]]] = True
+    if not reworded.any():
         return []
-    ids = sorted(set[str]().union(*differ.values()))
+    ids, names = [cases[at] for at in np.flatnonzero(reworded).tolist()], shared.names(odd)
     detail = (
-        f"{count(len(ids), 'case')} ({listed(ids)}) had other inputs in {listed(list(differ))} than in"
-        f" {runs[first].name}. They count: if they were edited, give each version of the set a name."
+        f"The inputs of {count(len(ids), 'case')} ({listed(ids)}) differ in {listed(names)}."
+        " They count: if they were edited, give each version of the set a name."
     )
-    return [RunDifference(kind="cases", systems=list(differ), detail=detail)]
+    return [RunDifference(kind="cases", systems=names, detail=detail)]
 
 
 def groups_of(values: Sequence[str | None]) -> dict[str, Flags]:

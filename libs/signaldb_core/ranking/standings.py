@@ -1,5 +1,6 @@
 """From the runs' outcomes to their ranking."""
 
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -32,6 +33,7 @@ from signaldb_core.stats import ranks, statistics
 from signaldb_core.variants import params_of
 
 _BYTES_PER_ENTRY = 600  # A pair, or a case's id.
+_UP, _DOWN = -1, 1
 
 
 class Standings:
@@ -73,10 +75,13 @@ class Standings:
 
 def _ranking(outcomes: CaseOutcomes, terms: RankTerms, rank: Ints, order: list[int]) -> Ranking:
     values, names = outcomes.values, [run.name for run in outcomes.runs]
-    tests = as_failed = ranks.pair_tests(values, outcomes.alike)
+    tests = ranks.pair_tests(values, outcomes.alike)
+    if outcomes.by_any_judge is not None:  # Or a run could lead by another judge on its worst cases.
+        tests = tests.and_also(ranks.pair_tests(outcomes.by_any_judge, outcomes.alike))
+    as_failed = tests
     if not np.allclose(outcomes.at_best, values, rtol=0):
         # A judge's outage, or an evaluator that did not apply, says nothing of the agent.
-        tests = as_failed.and_also(ranks.pair_tests(outcomes.at_best, outcomes.alike))
+        tests = tests.and_also(ranks.pair_tests(outcomes.at_best, outcomes.alike))
     best, worst = tests.rank_intervals()
     on_frontier = ranks.frontier(rank, np.array(outcomes.cost_usd, dtype=np.float64))
     means = [arrays.mean(row) or 0.0 for row in values]
@@ -178,27 +183,28 @@ def _gap(outcomes: CaseOutcomes, baseline: int, candidate: int) -> tuple[float, 
     return stats.delta, stats.interval
 
 
-def _lifted(outcomes: CaseOutcomes, rank: Ints) -> list[str]:
-    """Whoever owes a place to the cases that were left out."""
-    on_all = ranks.ranks(np.hstack((outcomes.values, outcomes.unshared)))
-    fallen = [
-        f"{run.name} from {now} to {then}"
-        for run, now, then in zip(outcomes.runs, rank.tolist(), on_all.tolist(), strict=True)
-        if then > now
-    ]
-    told = "The order depends on the cases left out. If they counted, failed where not run, ranks would fall"
-    return [f"{told}: {listed(fallen)}."] if fallen else []
+def _lifted(outcomes: CaseOutcomes, rank: Ints) -> Iterator[str]:
+    """Whoever owes a place to what was left out."""
+    if fallen := _moves(outcomes, rank, np.hstack((outcomes.values, outcomes.unshared)), _DOWN):
+        yield (
+            "The order depends on the cases left out. If they counted, failed where not run, ranks would"
+            f" fall: {fallen}."
+        )
+    if outcomes.by_any_judge is not None and (fallen := _moves(outcomes, rank, outcomes.by_any_judge, _DOWN)):
+        yield f"The order depends on the cases whose judges differ. With them, ranks would fall: {fallen}."
 
 
-def _held_down(outcomes: CaseOutcomes, rank: Ints) -> list[str]:
+def _held_down(outcomes: CaseOutcomes, rank: Ints) -> Iterator[str]:
     """Whoever loses a place by the answers that were not judged."""
-    risen = [
-        f"{run.name} from {now} to {then}"
-        for run, now, then in zip(outcomes.runs, rank, ranks.ranks(outcomes.at_best), strict=True)
-        if then < now
-    ]
-    told = (
-        f"The order depends on missing verdicts. If they were passes, ranks would rise: {listed(risen)}."
-        " Judge those answers again, or rank by an evaluator that applies to all of them."
-    )
-    return [told] if risen else []
+    if risen := _moves(outcomes, rank, outcomes.at_best, _UP):
+        yield (
+            f"The order depends on missing verdicts. If they were passes, ranks would rise: {risen}."
+            " Judge those answers again, or rank by an evaluator that applies to all of them."
+        )
+
+
+def _moves(outcomes: CaseOutcomes, rank: Ints, values: Floats, way: int) -> str:
+    """The runs that these values would move that way, in words."""
+    moves = zip(outcomes.runs, rank.tolist(), ranks.ranks(values).tolist(), strict=True)
+    moved = [f"{run.name} from {now} to {then}" for run, now, then in moves if way * (then - now) > 0]
+    return listed(moved) if moved else ""

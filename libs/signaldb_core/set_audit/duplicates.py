@@ -40,12 +40,14 @@ def duplicates(cases: Sequence[Case], texts: Sequence[str]) -> list[Lead]:
         shared = len(np.intersect1d(pairs[earlier], pairs[later], assume_unique=True))
         if (similarity := shared / (len(pairs[earlier]) + len(pairs[later]) - shared)) >= NEAR:
             near[later] = similarity, earlier
-    same_words = dict[tuple[str, ...], int]()
+    same_words = defaultdict[tuple[str, ...], list[int]](list)
     for later, at in enumerate(distinct):  # MinHash passes over short texts.
         if len(pairs[later]) < _FEWEST_PAIRS and (words := tuple(WORD.findall(texts[at]))):
-            earlier = same_words.setdefault(words, later)
-            if earlier != later and not _expect_otherwise(cases[distinct[earlier]], cases[at]):
-                near[later] = 1.0, earlier
+            alike = same_words[words]
+            for earlier in (*alike[:1], *alike[-1:]):
+                if not _expect_otherwise(cases[distinct[earlier]], cases[at]):
+                    near.setdefault(later, (1.0, earlier))
+            alike.append(later)
     for later, (similarity, earlier) in sorted(near.items(), key=lambda each: (-each[1][0], each[0])):
         case, other = cases[distinct[later]], cases[distinct[earlier]]
         evidence = f"Its input shares {similarity:.0%} of its word pairs with that of {other.id}."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from signaldb_core.ranking.doubts import evaluator_doubts, run_doubts
 from signaldb_core.ranking.sources import RunSource, paired_content
 from signaldb_core.records import arrays
 from signaldb_core.records.arrays import Flags, Ints, NarrowInts
+from signaldb_core.scoring.cells import Rows
 from signaldb_core.scoring.pass_rule import FAIL, PASS, rules_from
 from signaldb_core.stability.history import CaseContent
 
@@ -41,13 +43,28 @@ class AuditedTrials:
 
 @dataclass(frozen=True, kw_only=True)
 class _Verdicts:
-    """An entry for each evaluator on each case."""
+    """Which evaluators failed each case of a run, and which judged each trial that passed."""
 
     names: list[str]
-    name: NarrowInts
-    case: NarrowInts
-    passes: NarrowInts
-    has_failed: Flags
+    failed: tuple[NarrowInts, NarrowInts]  # Evaluators and their cases.
+    passed: tuple[NarrowInts, NarrowInts]  # Evaluators and their trials.
+    trial_case: NarrowInts
+
+    @classmethod
+    def of(cls, rows: Rows, chosen: Flags, passed: Flags) -> Self:
+        """`chosen` are rows, and `passed` trials."""
+        chosen = chosen & (rows.name >= 0) & (rows.case < len(rows.cases))
+
+        def pairs(among: Flags, other: Ints, size: int) -> tuple[NarrowInts, NarrowInts]:
+            name, own = np.divmod(np.unique((rows.name * size + other)[chosen & among]), max(size, 1))
+            return arrays.narrow(name), arrays.narrow(own)
+
+        return cls(
+            names=rows.names,
+            failed=pairs((rows.verdict == FAIL) & rows.survived, rows.case, rows.units),
+            passed=pairs((rows.verdict == PASS) & passed[rows.trial], rows.trial, rows.trials),
+            trial_case=arrays.narrow(rows.trial_case),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +76,7 @@ class _OneRun:
     cases: list[str]
     counts: Ints  # Passes, fails and crashes, by case.
     evaluators: frozenset[str]
-    cells: _Verdicts
+    verdicts: _Verdicts
 
 
 def count_trials(
@@ -120,23 +137,27 @@ def count_trials(
 
 
 def _withhold_passes(passes: Ints, read: Sequence[_OneRun], placed: Sequence[Ints]) -> None:
-    """A trial is no pass without the verdict of each evaluator that failed the case in any run."""
-    size, numbers = passes.shape[1], dict[str, int]()
+    """A trial is no pass without the verdict of each of its run's evaluators that fails the case anywhere."""
+    size, names = max(passes.shape[1], 1), {name for run in read for name in run.verdicts.names}
+    numbers = {name: at for at, name in enumerate(names)}
 
-    def keys_of(run: _OneRun, places: Ints) -> Ints:
-        """A number for each cell that is the same in all runs; -1 if its case is left out."""
-        names = np.array([numbers.setdefault(each, len(numbers)) for each in run.cells.names], np.int64)
-        place = places[run.cells.case]
-        return np.where(place >= 0, names[run.cells.name] * size + place, -1)
+    def cells(run: _OneRun, name: NarrowInts, place: Ints) -> Ints:
+        """A number for an evaluator on a case that is the same in all runs; -1 if the case is left out."""
+        own = np.array([numbers[each] for each in run.verdicts.names], np.int64)
+        return np.where(place >= 0, own[name] * size + place, -1)
 
     failing = np.zeros(0, np.int64)
     for run, places in zip(read, placed, strict=True):
-        keys = keys_of(run, places)
-        failing = np.union1d(failing, keys[run.cells.has_failed & (keys >= 0)])
-    for own, run, places in zip(passes, read, placed, strict=True):
-        held, most = np.isin(keys := keys_of(run, places), failing), np.zeros(len(failing), np.int64)
-        most[np.searchsorted(failing, keys[held])] = run.cells.passes[held]
-        np.minimum.at(own, failing % max(size, 1), most)
+        name, case = run.verdicts.failed
+        failing = np.union1d(failing, (own := cells(run, name, places[case]))[own >= 0])
+    for row, run, places in zip(passes, read, placed, strict=True):
+        (name, trial), trial_case = run.verdicts.passed, run.verdicts.trial_case
+        of_its_evaluators = np.isin(failing // size, [numbers[each] for each in run.evaluators])
+        needed = np.bincount(failing[of_its_evaluators] % size, minlength=size)
+        place = places[trial_case[trial]]
+        held = np.bincount(trial, np.isin(cells(run, name, place), failing))[trial]
+        lacking = np.unique(trial[(place >= 0) & (held < needed[place])])
+        np.subtract.at(row, places[trial_case[lacking]], 1)
 
 
 def _read(source: RunSource, evaluator: str | None) -> tuple[list[_OneRun], list[str]]:
@@ -168,8 +189,6 @@ def _counted(
     outcomes = passed & ~failed & ~errored & ~crashed, failed & ~crashed, crashed
     deciding = np.unique(rows.name[chosen & (rows.name >= 0) & np.isin(rows.verdict, (PASS, FAIL))])
     ids = usual_ids if rows.cases == usual_ids else rows.cases  # Runs with the same cases share one list.
-    cells = lined_up.scored.cells
-    kept = cells.has_case & np.isin(cells.name, deciding)
     return _OneRun(
         at=at,
         name=name,
@@ -178,13 +197,7 @@ def _counted(
         cases=ids,
         counts=np.array([arrays.tally(rows.trial_case, rows.units, each)[: len(ids)] for each in outcomes]),
         evaluators=frozenset(rows.names[each] for each in deciding.tolist()),
-        cells=_Verdicts(
-            names=rows.names,
-            name=arrays.narrow(cells.name[kept]),
-            case=arrays.narrow(cells.case[kept]),
-            passes=arrays.narrow(cells.passes[kept]),
-            has_failed=cells.fails[kept] > 0,
-        ),
+        verdicts=_Verdicts.of(rows, chosen, outcomes[0]),
     )
 
 
