@@ -13,6 +13,8 @@ from typing import Any
 
 import httpx
 import psutil
+import psycopg
+from sqlalchemy import make_url
 
 from signaldb_core.access import DATA_SCOPES
 
@@ -76,6 +78,21 @@ def scratch_folder() -> Iterator[str]:
     """In the working directory, since a temporary one may be in memory."""
     with tempfile.TemporaryDirectory(prefix="signaldb-bench-", dir=".") as folder:
         yield folder
+
+
+@contextmanager
+def database_beside(url: str | None) -> Iterator[str | None]:
+    """A new one on that Postgres, for a second server: two on one database would wait for each other."""
+    if url is None:
+        yield None
+        return
+    name = f"signaldb_bench_{secrets.token_hex(4)}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        try:
+            yield make_url(url).set(database=name).render_as_string(hide_password=False)
+        finally:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import seeded
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from senders import over_http, send_all, wait_until_idle, wait_until_queryable
-from server_process import ServerProcess, serving
+from server_process import ServerProcess, database_beside, serving
 from targets import Targets, in_turns
 
 SIZE, CASE, GATED_CASES = 200, "case-00042", 200
@@ -86,7 +86,7 @@ def awaiting_spans(body: bytes) -> bytes:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shrink", type=int, default=1, help="divides the size of the large company")
-    parser.add_argument("--database-url", help="an empty Postgres database to use instead of DuckDB")
+    parser.add_argument("--database-url", help="an empty Postgres database, whose user may create another")
     options = parser.parse_args()
     targets = Targets()
 
@@ -95,7 +95,11 @@ def main() -> int:
         print(f"{name}: {large * 1000:,.1f} ms, against {small * 1000:,.1f} ms")
         targets.at_most(name, large / small, 1.5)
 
-    with serving(options.database_url) as quiet, serving(options.database_url) as busy:
+    with (
+        database_beside(options.database_url) as quiet_url,
+        serving(quiet_url) as quiet,
+        serving(options.database_url) as busy,
+    ):
         few, plain = two_runs(quiet, 100), two_runs(quiet, GATED_CASES)
         many = two_runs(busy, seeded.CASES_PER_RUN // options.shrink)
         terse, wordy = two_uploads(quiet, 1), two_uploads(busy, 4000)
