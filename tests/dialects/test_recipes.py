@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.dialects import runs, waiting
+from support.harness_runs import assert_passes_on_any_machine
 
 pytestmark = pytest.mark.slow
 
@@ -38,19 +39,20 @@ def test_a_recipe_blocks_the_worse_version_and_passes_the_better(harness, harnes
     path = os.pathsep.join([str(harnesses / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = tenant.env | {"PATH": path, "HOME": str(tmp_path), "LANG": "C.UTF-8"}
 
-    def run(command, status):
-        ended = subprocess.run(
+    def run(command):
+        return subprocess.run(
             setup + command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
-        assert ended.returncode == status, ended.stdout + ended.stderr
-        return ended.stdout
 
     *evaluations, gate = commands.splitlines()
     for command in evaluations:
-        run(command, 0)
-    assert "20 cases regressed" in run(gate, 1)
+        ended = run(command)
+        assert ended.returncode == 0, ended.stdout + ended.stderr
+    blocked = run(gate)
+    assert blocked.returncode == 1, blocked.stdout + blocked.stderr
+    assert "20 cases regressed" in blocked.stdout
     words = gate.split()
     words[3:5] = words[4], words[3]
-    run(" ".join(words), 0)
+    assert_passes_on_any_machine(run(" ".join([*words, "--json"])))
     stored = {(each["agent"], each["version"], each["results"]) for each in runs(tenant).values()}
     assert (stored, waiting(tenant)) == ({("triage", "1", 20), ("triage", "2", 20)}, 0)

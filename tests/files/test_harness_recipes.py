@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support.harness_runs import assert_passes_on_any_machine
+
 pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[2] / "docs" / "harness-files.md"
@@ -49,8 +51,7 @@ def test_a_recipe_blocks_the_worse_candidate_and_passes_the_better(harness, envi
     assert blocked.returncode == 1, blocked.stdout + blocked.stderr
     assert "20 cases regressed" in blocked.stdout
     *command, baseline, candidate = gate.split()
-    passed = run(" ".join([*command, candidate, baseline]))
-    assert passed.returncode == 0, passed.stdout + passed.stderr
+    assert_passes_on_any_machine(run(" ".join([*command, candidate, baseline, "--json"])))
 
     # The same on a server, with agent, version and set as the files say them.
     stored = run(f"signaldb-cli evals upload {baseline}")

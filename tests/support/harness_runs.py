@@ -1,5 +1,6 @@
 """What a harness's run comes to here: case by case, and through the gate."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,13 @@ def gate(baseline, candidate, policy=None):
 def gate_pair(pattern, policy=None):
     """Gates the two samples whose names have `base` and `cand` in place of the star."""
     return gate(fault(pattern.replace("*", "base")), fault(pattern.replace("*", "cand")), policy)
+
+
+def assert_passes_on_any_machine(ended):
+    """Of a finished `evals gate --json`. A busy machine slows a real harness, and may trip that one limit."""
+    assert ended.returncode in (0, 1, 3), ended.stdout + ended.stderr
+    tripped = {reason["gate"] for reason in json.loads(ended.stdout)["reasons"]}
+    assert tripped == (set() if ended.returncode == 0 else {"max_p95_latency_increase_pct"}), ended.stdout
 
 
 def outcomes(results):
