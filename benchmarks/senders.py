@@ -82,12 +82,13 @@ def wait_until_queryable(server: ServerProcess, headers: dict[str, str]) -> None
 def wait_until_idle(*servers: ServerProcess) -> float:
     """Until their jobs have caught up: each has used under a tenth of a core for four seconds.
 
-    Returns how long they were busy.
+    A server that waits for Postgres uses no CPU, and is busy too. Returns how long they were busy.
     """
     started = busy_until = time.monotonic()
     while time.monotonic() - busy_until < 4:
         before = [server.cpu_seconds() for server in servers]
         time.sleep(0.5)
-        if any(server.cpu_seconds() - used > 0.05 for server, used in zip(servers, before, strict=True)):
-            busy_until = time.monotonic()
+        for server, used in zip(servers, before, strict=True):
+            if server.cpu_seconds() - used > 0.05 or server.waits_for_postgres():
+                busy_until = time.monotonic()
     return busy_until - started

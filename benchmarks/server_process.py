@@ -20,7 +20,7 @@ from signaldb_core.access import DATA_SCOPES
 
 
 class ServerProcess:
-    def __init__(self, process: "subprocess.Popen[str]", admin_key: str) -> None:
+    def __init__(self, process: "subprocess.Popen[str]", admin_key: str, database_url: str | None) -> None:
         assert process.stdout is not None
         addresses = {}
         for line in process.stdout:
@@ -34,6 +34,7 @@ class ServerProcess:
         self.api = httpx.Client(base_url=f"{addresses['API']}/api/v1", timeout=300)
         self.peak_bytes = 0
         self.admin = {"authorization": f"Bearer {admin_key}"}
+        self._database_url = database_url
         self._process = psutil.Process(process.pid)
         self._children: list[psutil.Process] = []
         self._look_again = 0.0
@@ -57,6 +58,16 @@ class ServerProcess:
 
     def cpu_seconds(self) -> float:
         return float(sum(sum(each.cpu_times()[:4]) for each in self._processes()))
+
+    def waits_for_postgres(self) -> bool:
+        if self._database_url is None:
+            return False
+        running = """
+            SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
+            AND backend_type = 'client backend' AND state = 'active'
+        """
+        with psycopg.connect(self._database_url) as connection:
+            return connection.execute(running).rowcount > 0
 
     def memory_bytes(self) -> int:
         return int(sum(each.memory_info().rss for each in self._processes()))
@@ -110,7 +121,7 @@ def serving(
         command += ["--database-url", database_url] if database_url else []
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
             try:
-                server = ServerProcess(process, admin_key)
+                server = ServerProcess(process, admin_key, database_url)
                 threading.Thread(target=server.watch_memory, args=(stopped,), daemon=True).start()
                 with server.api:
                     yield server
